@@ -1,0 +1,29 @@
+"""See what your model is really fed."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from batchlens.api import Data, browse, open
+    from batchlens.core.errors import BatchlensError
+    from batchlens.core.sample import Sample
+
+__version__ = "0.1.0"
+__all__ = ["BatchlensError", "Data", "Sample", "browse", "open"]
+
+_HOMES = {
+    "BatchlensError": "core.errors",
+    "Data": "api",
+    "Sample": "core.sample",
+    "browse": "api",
+    "open": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # `import batchlens` must stay free of cost and of dependencies inside a training script.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'batchlens' has no attribute {name!r}")
+    return getattr(import_module(f"batchlens.{_HOMES[name]}"), name)
