@@ -1,0 +1,1 @@
+"""Samples, batches, conventions and the views of them. NumPy only, and no I/O."""

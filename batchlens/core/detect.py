@@ -1,0 +1,174 @@
+"""Guess a split's convention from a handful of its samples."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from batchlens.core.convention import NAMED, Convention, Overrides, Role, Task
+from batchlens.core.documents import document_starts
+from batchlens.core.errors import BatchlensError
+from batchlens.core.roles import assign_roles, token_vector, vector
+from batchlens.core.sample import Sample
+from batchlens.core.tokenizer import Tokenizer
+from batchlens.core.values import Array
+
+_Guess = tuple[Task, bool]  # The task, and whether labels are pre-shifted.
+_ALIGNED: _Guess = (Task.CAUSAL, False)
+_SHIFTED: _Guess = (Task.CAUSAL, True)
+_SHIFTED_NAMES = {("x", "y"), ("tokens", "labels"), ("input_ids", "shift_labels")}
+_MAX_CLASSES = 128
+
+
+def detect(
+    samples: Sequence[Sample],
+    overrides: Overrides | None = None,
+    tokenizer: Tokenizer | None = None,
+    class_names: Mapping[str, Sequence[str]] | None = None,
+) -> Convention:
+    """Each sample votes, so that a few broken ones do not change how the rest are read."""
+    overrides = overrides or Overrides()
+    roles = assign_roles(samples, overrides.fields)
+    classes = tuple((class_names or {}).get(roles.get(Role.LABELS, ""), ()))
+    guess = Convention(roles=roles, classes=classes)
+    task, shifted = _task(samples, guess, tokenizer)
+    ignore = -1 if roles.get(Role.LABELS) == "y" and not _holds(samples, "y", -100) else -100
+    guess = replace(
+        guess,
+        task=task,
+        shifted=shifted,
+        ignore=ignore if overrides.ignore is None else overrides.ignore,
+        packed=Role.DOC_LENGTHS in roles or any(_is_packed(s, guess) for s in samples),
+    )
+    if overrides.convention is None:
+        return guess
+    chosen = replace(guess, **NAMED[overrides.convention])
+    if samples:
+        _require_roles(chosen, overrides.convention)
+    return chosen
+
+
+def _require_roles(convention: Convention, name: str) -> None:
+    options: dict[Task, list[tuple[Role, ...]]] = {
+        Task.PREFERENCE: [(Role.CHOSEN, Role.REJECTED), (Role.INPUT, Role.LOSS_MASK)],
+        Task.COMPLETION: [(Role.COMPLETION,)],
+        Task.SEQ2SEQ: [(Role.INPUT,), (Role.LABELS,)],
+        Task.CLASSIFICATION: [(Role.INPUT,), (Role.LABELS,)],
+    }
+    needs = options.get(convention.task, [(Role.INPUT,)])
+    if not any(convention.roles.keys() >= set(option) for option in needs):
+        flags = " ".join(f"--field {role.value}=NAME" for role in needs[0])
+        raise BatchlensError(
+            f"The fields that the convention {name} needs were not found.", f"Name them: {flags}."
+        )
+
+
+def _task(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | None) -> _Guess:
+    roles = guess.roles
+    if Role.CHOSEN in roles and Role.REJECTED in roles:
+        return Task.PREFERENCE, False
+    if Role.COMPLETION in roles:
+        return Task.COMPLETION, False
+    if Role.INPUT not in roles:
+        if Role.FEATURES in roles and Role.LABELS in roles:
+            spoken = any(len(_labels(sample, guess)) > 1 for sample in samples)
+            return Task.SEQ2SEQ if spoken else Task.CLASSIFICATION, False
+        return (Task.COMPLETION if Role.PROMPT in roles else Task.UNKNOWN), False
+    if Role.LABELS not in roles:
+        return (Task.PREFERENCE, False) if samples and _is_paired(samples[0], guess) else _ALIGNED
+    if Role.DECODER_INPUT in roles:
+        return Task.SEQ2SEQ, False
+    votes = Counter(filter(None, (_vote(sample, guess) for sample in samples)))
+    by_name = _SHIFTED if (roles[Role.INPUT], roles[Role.LABELS]) in _SHIFTED_NAMES else _ALIGNED
+    winner = votes.most_common(1)[0][0] if votes else by_name
+    # A short masked row can draw only tokens that were left unchanged, and so look causal.
+    if winner == _ALIGNED and 4 * votes[Task.MASKED_LM, False] >= votes.total() > 0:
+        return Task.MASKED_LM, False
+    if winner == _ALIGNED and tokenizer is not None:
+        # Labels that equal the input are right for a causal model only.
+        if tokenizer.encoder_decoder:
+            return Task.SEQ2SEQ, False
+        if tokenizer.specials.mask is not None and not tokenizer.specials.stops:
+            return Task.MASKED_LM, False
+    return winner
+
+
+def _labels(sample: Sample, guess: Convention) -> Array:
+    labels = token_vector(sample.get(guess.roles[Role.LABELS]))
+    return np.empty(0, np.int64) if labels is None else labels
+
+
+def _vote(sample: Sample, guess: Convention) -> _Guess | None:
+    ids = token_vector(sample.get(guess.roles[Role.INPUT]))
+    stored = sample.get(guess.roles[Role.LABELS])
+    if ids is None or stored is None:
+        return None
+    labels = token_vector(stored)
+    if labels is None:
+        return Task.CLASSIFICATION, False
+    if not len(labels):
+        return None
+    if len(labels) != len(ids):
+        classes = len(labels) == 1 or bool(guess.classes) or set(labels.tolist()) <= {0, 1}
+        return (Task.CLASSIFICATION if classes else Task.SEQ2SEQ), False
+    scored = labels >= 0
+    mask = vector(sample.get(guess.roles.get(Role.ATTENTION_MASK, "")))
+    if mask is not None and len(mask) == len(ids):
+        scored &= mask != 0
+    return _compare(ids, labels, scored, bool(guess.classes)) if scored.any() else None
+
+
+def _compare(ids: Array, labels: Array, scored: Array, has_classes: bool) -> _Guess | None:
+    """What labels of the input's length are, going by how they relate to it."""
+    differs = scored & (labels != ids)
+    if not differs.any():
+        return _ALIGNED
+    # Inside a run of one token, such as padding, every reading agrees: that is no evidence.
+    telling = scored[:-1] & (ids[:-1] != ids[1:])
+    if telling.any() and (labels[:-1] == ids[1:])[telling].mean() > 0.8:
+        return _SHIFTED
+    if has_classes or (labels.max() < _MAX_CLASSES and ids.max() > 4 * _MAX_CLASSES):
+        return Task.TAGGING, False
+    if _is_masked(ids, labels, scored, differs):
+        return Task.MASKED_LM, False
+    if telling.any() and (labels == ids)[:-1][telling].mean() > 0.8:
+        return _ALIGNED
+    # A target of its own starts at once. A masked prompt means causal labels gone wrong.
+    return (Task.SEQ2SEQ, False) if labels[0] >= 0 else _ALIGNED
+
+
+def _is_masked(ids: Array, labels: Array, scored: Array, differs: Array) -> bool:
+    """Most labels that differ from the input stand under one token, the mask."""
+    tokens, counts = np.unique(ids[differs], return_counts=True)
+    mask = tokens[counts.argmax()]
+    if counts.max() < 0.5 * differs.sum() or mask == ids[-1]:
+        return False
+    return bool(labels[0] < 0 or (counts.max() > 1 and differs.sum() < 0.5 * scored.sum()))
+
+
+def _is_paired(sample: Sample, guess: Convention) -> bool:
+    """TRL's preference batch: chosen rows, then rejected rows with the same prompts."""
+    batch = sample.batch
+    if batch is None or batch.size % 2 or guess.roles.get(Role.LOSS_MASK) != "completion_mask":
+        return False
+
+    def prompt(row: int) -> list[int]:
+        other = batch.row(row)
+        ids, mask = token_vector(other[guess.roles[Role.INPUT]]), vector(other["completion_mask"])
+        return [] if ids is None or mask is None else list(ids[: (mask != 0).argmax()])
+
+    half = batch.size // 2
+    return all(prompt(row) == prompt(row + half) != [] for row in range(min(half, 4)))
+
+
+def _is_packed(sample: Sample, guess: Convention) -> bool:
+    ids = token_vector(sample.get(guess.roles.get(Role.INPUT, "")))
+    return ids is not None and len(document_starts(sample, guess, len(ids))) > 1
+
+
+def _holds(samples: Sequence[Sample], path: str, value: int) -> bool:
+    vectors = (vector(sample.get(path)) for sample in samples)
+    return any(values is not None and value in values for values in vectors)

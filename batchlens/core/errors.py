@@ -1,0 +1,48 @@
+"""Failures that we expect, and can explain."""
+
+from __future__ import annotations
+
+
+class BatchlensError(Exception):
+    """A failure with its cause and, where there is one, the next step."""
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(cause, hint)
+        self.cause = cause
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.hint}".strip()
+
+
+class SampleError(BatchlensError):
+    """One sample cannot be read. Its neighbours may be fine."""
+
+
+class OutOfRangeError(BatchlensError, IndexError):
+    """An index that the split does not have."""
+
+    @classmethod
+    def of(cls, index: int, count: int) -> OutOfRangeError:
+        hint = f"Indices run from 0 to {count - 1}." if count else "The split is empty."
+        return cls(f"Index {index} is out of range.", hint)
+
+
+def reason(error: BaseException) -> str:
+    """Somebody else's exception, as a short clause for one of our messages."""
+    if isinstance(error, BatchlensError):
+        return error.cause.rstrip(".")
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
+def explained(error: Exception) -> BatchlensError:
+    """Any exception as one of ours, so that a surprise costs a message and not the screen."""
+    if isinstance(error, BatchlensError):
+        return error
+    return BatchlensError(
+        f"Unexpected {type(error).__name__}: {reason(error)}.",
+        "This is a bug in batchlens; `batchlens show --debug` prints a traceback.",
+    )

@@ -1,0 +1,42 @@
+"""Text that is safe to send to a terminal."""
+
+from __future__ import annotations
+
+import re
+
+# C0, DEL, C1, line separators, bidi controls, invisible spaces and lone surrogates. The
+# zero-width joiners stay, since emoji and several scripts are written with them.
+_HIDDEN = re.compile(
+    "[\x00-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
+)
+_SIGNS = {"\n": "↵", "\t": "⇥", "\x7f": "␡"}
+
+
+def _sign(match: re.Match[str]) -> str:
+    char = match.group()
+    if char in _SIGNS:
+        return _SIGNS[char]
+    return chr(0x2400 + ord(char)) if char < " " else f"⟨U+{ord(char):04X}⟩"
+
+
+def visible(text: str) -> str:
+    """One line in which every control character is a sign that can be seen."""
+    return _HIDDEN.sub(_sign, text)
+
+
+def visible_lines(text: str) -> str:
+    """As `visible`, but a line break also breaks the line."""
+    return "↵\n".join(map(visible, text.split("\n")))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """A share in whole percent. Only none is 0%: one trained token must not look like none."""
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,132 @@
+"""Which field plays which role, going by the names that the usual libraries use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.convention import Role
+from batchlens.core.errors import BatchlensError
+from batchlens.core.sample import Sample
+from batchlens.core.values import Array, is_integer, is_real, leaves
+
+
+def _side(side: str, *suffixes: str) -> tuple[str, ...]:
+    return tuple(f"{side}{joint}{suffix}" for suffix in suffixes for joint in "_.")
+
+
+# For each role, its names in order of preference. A dotted path matches by its end.
+NAMES: dict[Role, tuple[str, ...]] = {
+    Role.CHOSEN: (*_side("chosen", "ids", "input_ids"), "input_ids_chosen", "chosen"),
+    Role.CHOSEN_MASK: (*_side("chosen", "attention_mask", "mask"), "attention_mask_chosen"),
+    Role.CHOSEN_LABELS: _side("chosen", "labels"),
+    Role.REJECTED: (*_side("rejected", "ids", "input_ids"), "input_ids_rejected", "rejected"),
+    Role.REJECTED_MASK: (*_side("rejected", "attention_mask", "mask"), "attention_mask_rejected"),
+    Role.REJECTED_LABELS: _side("rejected", "labels"),
+    Role.PROMPT: (*_side("prompt", "ids", "input_ids"), "prompts", "prompt"),
+    Role.PROMPT_MASK: _side("prompt", "mask", "attention_mask"),
+    Role.COMPLETION: (
+        *_side("completion", "ids", "input_ids"),
+        *("response_ids", "responses", "completion", "response"),
+    ),
+    Role.INPUT: (
+        *("input_ids", "tokens", "token_ids", "ids", "x", "inputs", "input"),
+        *("input_tokens", "source_ids", "src_tokens"),
+    ),
+    Role.LABELS: (
+        *("shift_labels", "labels", "label", "label_ids", "y", "targets", "target"),
+        *("target_ids", "lm_labels", "ner_tags"),
+    ),
+    Role.ATTENTION_MASK: ("attention_mask", "attn_mask", "source_mask", "input_mask"),
+    Role.LOSS_MASK: (
+        *("loss_mask", "loss_masks", "loss_weights", "loss_weight", "label_mask"),
+        *("tool_mask", "response_mask", "completion_mask"),
+    ),
+    Role.ASSISTANT_MASK: ("assistant_masks", "assistant_mask"),
+    Role.POSITIONS: ("position_ids", "input_pos"),
+    Role.DOC_LENGTHS: ("seq_lengths", "seq_lens", "doc_lens"),
+    Role.DOC_OFFSETS: ("cu_seq_lens_q", "cu_seq_lens", "cu_seqlens"),
+    Role.DOC_IDS: ("seq_idx", "document_ids"),
+    Role.DECODER_INPUT: ("decoder_input_ids",),
+    Role.FEATURES: ("input_features", "input_values", "pixel_values"),
+    Role.EVENTS: ("event_sequence",),
+    Role.EVENT_TYPE: ("event_type_ids",),
+    Role.TIME: ("timestamps_float", "timestamps"),
+    Role.ENTITY: ("token_address", "token_addresses"),
+    Role.CUTOFF: ("t_cutoff", "t_cutoffs"),
+}
+TOKEN_ROLES = (
+    *(Role.INPUT, Role.PROMPT, Role.COMPLETION),
+    *(Role.CHOSEN, Role.REJECTED, Role.DECODER_INPUT),
+)
+_ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.EVENTS, Role.TIME, Role.ENTITY, Role.CUTOFF)
+# The collators that read these masks build the labels from them, so stored labels win.
+_LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
+
+
+def vector(value: Any) -> Array | None:
+    """A field as one number a position. A tokenizer's `[1, L]` and a `[L, 1]` count."""
+    if not isinstance(value, np.ndarray) or not is_real(value):
+        return None
+    if value.ndim == 1 or (value.ndim == 2 and 1 in value.shape):
+        return np.asarray(value).reshape(-1)
+    return None
+
+
+def token_vector(value: Any) -> Array | None:
+    ids = vector(value)
+    return ids if ids is not None and (is_integer(ids) or not ids.size) else None
+
+
+def assign_roles(samples: Sequence[Sample], given: Mapping[Role, str]) -> dict[Role, str]:
+    """The roles that the user gave, and a guess at each of the others."""
+    values: dict[str, Any] = {}
+    for sample in samples:
+        for path, value in leaves(sample.everything):
+            if values.get(path) is None:
+                values[path] = value
+    for role, path in given.items():
+        if path and samples and not any(path in sample for sample in samples):
+            raise BatchlensError(
+                f"There is no field {path!r} to use as {role.value}.",
+                f"The fields are {', '.join(values)}.",
+            )
+    roles = {role: path for role, path in given.items() if path}
+
+    def claim(role: Role, names: Sequence[str]) -> None:
+        free = [p for p, v in values.items() if p not in roles.values() and _fits(role, v)]
+        found = (p for name in names for p in sorted(free, key=len) if _is_named(p, name))
+        if role not in given and (path := next(found, None)):
+            roles[role] = path
+
+    for role, names in NAMES.items():
+        if role is Role.LOSS_MASK and Role.COMPLETION in roles:
+            claim(Role.COMPLETION_MASK, _side("completion", "mask", "attention_mask"))
+        elif Role.LABELS in roles:
+            names = tuple(name for name in names if name not in _LOSES_TO_LABELS)
+        claim(role, names)
+    if roles.get(Role.INPUT) == "tokens":  # torchtune, whose mask is True where nothing trains.
+        if Role.LABELS not in roles:
+            claim(Role.IGNORE_MASK, ["mask"])
+    else:
+        claim(Role.ATTENTION_MASK, [] if Role.ATTENTION_MASK in roles else ["mask"])
+    if not roles.keys() & {*TOKEN_ROLES, Role.FEATURES, Role.EVENTS, Role.EVENT_TYPE}:
+        claim(Role.INPUT, [path for path, value in values.items() if _looks_like_tokens(value)])
+    return roles
+
+
+def _is_named(path: str, name: str) -> bool:
+    return path.lower() == name.lower() or path.lower().endswith(f".{name}")
+
+
+def _fits(role: Role, value: Any) -> bool:
+    if role in _ANY_VALUE:
+        return value is not None
+    return (token_vector(value) if role in TOKEN_ROLES else vector(value)) is not None
+
+
+def _looks_like_tokens(value: Any) -> bool:
+    ids = token_vector(value)
+    return ids is not None and len(ids) > 2 and bool(ids.min() >= 0 and ids.max() > 1)

@@ -1,0 +1,101 @@
+"""Decoding: ids to text, whole or with the share of each token."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from batchlens.core.values import Array
+
+
+@dataclass(frozen=True)
+class Specials:
+    """The tokens that have a job."""
+
+    ids: frozenset[int] = frozenset()
+    pad: int | None = None
+    mask: int | None = None
+    stops: frozenset[int] = frozenset()
+    """The EOS, and whatever ends a chat turn."""
+    added: Mapping[str, int] = field(default_factory=dict)
+    """Every added token by its text, special or not."""
+
+
+def undecodable(token: int) -> str:
+    return f"⟨{token}⟩"
+
+
+class Tokenizer(ABC):
+    """Decodes any integers. One that is no token comes out as `⟨id⟩`."""
+
+    name: str
+    """A hub name or a path: what `--tokenizer` would take."""
+    size: int
+    specials: Specials
+    encoder_decoder: bool = False
+
+    @abstractmethod
+    def piece(self, token: int) -> str | None:
+        """The vocabulary's own spelling, such as `Ġthe`."""
+
+    @abstractmethod
+    def _decode(self, tokens: list[int], skip_special: bool) -> str: ...
+
+    @abstractmethod
+    def _stream(self, skip_special: bool) -> Callable[[int], str]:
+        """A function that takes tokens in turn and gives the text that each one completes."""
+
+    @property
+    def short_name(self) -> str:
+        parts = self.name.removesuffix("/tokenizer.json").rstrip("/").split("/")
+        vague = parts[-1].startswith(("checkpoint", "tokenizer"))
+        return "/".join(parts[-2:]) if vague else parts[-1]
+
+    def decode(self, ids: Array | Sequence[int], skip_special: bool = False) -> str:
+        return "".join(
+            self._decode(run, skip_special) if known else undecodable(run[0])
+            for run, known in self._runs(ids)
+        )
+
+    def spelling(self, token: int) -> str:
+        """One token's text or, if it is only part of a character, its piece."""
+        text = self.decode([token])
+        return (self.piece(token) or text) if "\ufffd" in text or not text else text
+
+    def texts(self, ids: Array | Sequence[int], skip_special: bool = False) -> list[str]:
+        """Each token's share of `decode(ids)`. They join to exactly that text.
+
+        A character that takes several tokens goes to the last of them, and the others get "".
+        """
+        texts: list[str] = []
+        for run, known in self._runs(ids):
+            texts += self._shares(run, skip_special) if known else [undecodable(run[0])]
+        return texts
+
+    def _shares(self, run: list[int], skip_special: bool) -> list[str]:
+        whole = self._decode(run, skip_special)
+        shares = list(map(self._stream(skip_special), run))
+        if "".join(shares) == whole:
+            return shares
+        # The run ends inside a character, or its decoder rewrote text that it had given out.
+        # The whole text is the truth, and the shares only say where to cut it.
+        done = 0
+        for position, share in enumerate(shares):
+            found = whole.find(share, done, done + len(share) + 8)
+            stop = done if found < 0 else found + len(share)
+            shares[position], done = whole[done:stop], stop
+        shares[-1] += whole[done:]
+        return shares
+
+    def _runs(self, ids: Array | Sequence[int]) -> Iterator[tuple[list[int], bool]]:
+        tokens: list[int] = list(ids) if isinstance(ids, Sequence) else ids.tolist()
+        unknown = {token for token in set(tokens) if self.piece(token) is None}
+        start = 0
+        for position in [i for i, t in enumerate(tokens) if t in unknown] if unknown else ():
+            if start < position:
+                yield tokens[start:position], True
+            yield [tokens[position]], False
+            start = position + 1
+        if start < len(tokens):
+            yield tokens[start:], True

@@ -1,0 +1,275 @@
+"""The values of fields: arrays with their true dtype, plain values, and nests of both."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchlens.core.errors import SampleError
+
+Array: TypeAlias = NDArray[Any]
+
+MAX_DEPTH = 64
+PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+# A dict with more plain entries than this is a lookup table: one value, not many fields.
+_MAX_NESTED_FIELDS = 32
+
+
+class _Tagged(np.ndarray[Any, Any]):
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        # What is computed from a stored value was not itself stored, so it loses the tag.
+        return array[()] if array.ndim == 0 else np.asarray(array)
+
+
+class ListArray(_Tagged):
+    """Stored as Python lists or, with no axes, as a Python number."""
+
+
+class TensorArray(_Tagged):
+    """Stored as a torch tensor."""
+
+
+CONTAINERS: dict[str, type[Array]] = {"list": ListArray, "tensor": TensorArray, "array": np.ndarray}
+
+
+def container_of(array: Array) -> str:
+    """How the array was stored. Collators care."""
+    return next(name for name, kind in CONTAINERS.items() if isinstance(array, kind))
+
+
+class Deferred(ABC):
+    """A value that is still on disk. `normalise` fetches it."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def load(self) -> Any: ...
+
+
+class DeferredRows(Deferred):
+    """An array or list on disk, whose rows can be fetched one by one."""
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """The shape of an array. A list has none."""
+        return None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, row: int) -> Any: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Opaque:
+    """An object of a class that we did not import: its name, and the state that it held."""
+
+    name: str
+    state: Any = None
+
+    def __repr__(self) -> str:
+        return self.name if self.state is None else f"{self.name}({self.state!r})"
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # Slow to import, so only data that needs it pays.
+
+        if not isinstance(kind := getattr(ml_dtypes, name, None), type):
+            raise SampleError(f"NumPy cannot hold values of type {name}.") from None
+        return np.dtype(kind)
+
+
+def is_float(array: Array) -> bool:
+    return array.dtype.kind == "f" or (array.dtype.kind == "V" and "float" in array.dtype.name)
+
+
+def is_integer(array: Array) -> bool:
+    return array.dtype.kind in "iu"
+
+
+def is_real(array: Array) -> bool:
+    return array.dtype.kind in "iub" or is_float(array)
+
+
+def is_torch_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_mapping(value: Any) -> Mapping[Any, Any] | None:
+    """The named parts of a dict, a named tuple or a dataclass."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, Opaque):
+        return value.state if isinstance(value.state, Mapping) else None
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def normalise(value: Any, depth: int = 0) -> Any:
+    """Fetch what is deferred, and turn tensors and lists of numbers into tagged arrays."""
+    if type(value) in PLAIN:
+        return value
+    if depth > MAX_DEPTH:
+        raise SampleError(f"A value is nested more than {MAX_DEPTH} deep, or contains itself.")
+    if type(value) is dict and PLAIN.issuperset(map(type, value.values())):
+        return value
+    if isinstance(value, Deferred):
+        return normalise(value.load(), depth + 1)
+    if isinstance(value, np.ndarray | np.generic):
+        return _from_numpy(value, depth)
+    if isinstance(value, Opaque):
+        return Opaque(value.name, normalise(value.state, depth + 1))
+    if (parts := as_mapping(value)) is not None:
+        return {key: normalise(part, depth + 1) for key, part in parts.items()}
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return _from_list(list(value), depth)
+    return _from_torch(value) if is_torch_tensor(value) else value
+
+
+def _from_numpy(value: Array | np.generic, depth: int) -> Any:
+    array = value if isinstance(value, _Tagged) else np.asarray(value)
+    if array.dtype.names:
+        return {name: normalise(array[name], depth + 1) for name in array.dtype.names}
+    if array.dtype.kind in "OUST":
+        return normalise(array.tolist(), depth + 1)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_list(items: list[Any], depth: int) -> Any:
+    kinds = set(map(type, items))
+    if kinds <= PLAIN:
+        numbers = _numbers(items, kinds)
+        return items if numbers is None else numbers.view(ListArray)
+    parts = [normalise(item, depth + 1) for item in items]
+    if all(issubclass(kind, np.generic) or kind is list or kind is ListArray for kind in kinds):
+        stacked = stack(parts)
+        if stacked is not None:
+            return stacked.view(ListArray)
+    return parts
+
+
+def _numbers(items: list[Any], kinds: set[type]) -> Array | None:
+    """The list as an array, if that changes none of its values."""
+    if kinds == {bool}:
+        return np.array(items, np.bool_)
+    if kinds <= {int}:
+        try:
+            return np.array(items, np.int64)
+        except OverflowError:
+            return None
+    if kinds == {float} or (
+        kinds == {int, float} and all(abs(item) <= 2**53 for item in items if type(item) is int)
+    ):
+        return np.array(items, np.float64)
+    return None
+
+
+def _from_torch(tensor: Any) -> Any:
+    torch = sys.modules["torch"]
+    if tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided:
+        return Opaque("torch.Tensor", str(tensor))
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    try:
+        array = tensor.numpy()
+    except TypeError:
+        bits = tensor.view(getattr(torch, f"int{tensor.element_size() * 8}")).numpy()
+        array = bits.view(dtype_named(str(tensor.dtype).removeprefix("torch.")))
+    return array.view(TensorArray)
+
+
+def stack(values: Sequence[Any]) -> Array | None:
+    """One array, if the values are all arrays of one shape and dtype."""
+    if not values or not all(isinstance(value, np.ndarray) for value in values):
+        return None
+    if len({(value.shape, value.dtype) for value in values}) > 1:
+        return None
+    return np.stack([np.asarray(value) for value in values])
+
+
+def ragged_arrays(value: Any, at: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The arrays and numbers in nested lists, each with its place. The rest comes as it is."""
+    if isinstance(value, list):
+        for number, item in enumerate(value):
+            if item is not None:
+                yield from ragged_arrays(item, (*at, number))
+    else:
+        yield at, np.asarray(value) if type(value) in (int, float, bool) else value
+
+
+def leaves(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every field with its dotted path, nested ones too."""
+    for name, value in fields.items():
+        if isinstance(value, Mapping) and _holds_fields(value):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _holds_fields(value: Mapping[Any, Any]) -> bool:
+    if not value or not all(isinstance(key, str) for key in value):
+        return False
+    return len(value) <= _MAX_NESTED_FIELDS or any(
+        isinstance(part, np.ndarray) and part.ndim for part in value.values()
+    )
+
+
+def lookup(fields: Mapping[Any, Any], path: str) -> Any:
+    """The value at a dotted path. A name may itself contain dots."""
+    if path in fields:
+        return fields[path]
+    for name, value in fields.items():
+        if isinstance(value, Mapping) and path.startswith(f"{name}."):
+            try:
+                return lookup(value, path[len(f"{name}.") :])
+            except KeyError:
+                continue
+    raise KeyError(path)
+
+
+def dtype_and_shape(value: Any) -> tuple[str, list[int | None]]:
+    """What a value is. An axis whose length varies is None."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.name, list(value.shape)
+    if isinstance(value, Opaque):
+        return value.name.rpartition(".")[2], []
+    if not isinstance(value, list):
+        return "null" if value is None else type(value).__name__, []
+    if not any(isinstance(item, np.ndarray | list) for item in value):
+        names = {dtype_and_shape(item)[0] for item in {type(i): i for i in value}.values()}
+        return _common_name(names), [len(value)]
+    parts = [dtype_and_shape(item) for item in value if item is not None]
+    inner: list[int | None] = []
+    if len({len(shape) for _, shape in parts}) == 1:
+        axes = zip(*(shape for _, shape in parts), strict=True)
+        inner = [axis[0] if len(set(axis)) == 1 else None for axis in axes]
+    # An empty list has no element type of its own, so it does not make the others "mixed".
+    names = {name for name, shape in parts if shape != [0]} or {parts[0][0]}
+    return _common_name(names), [len(value), *inner]
+
+
+def _common_name(names: set[str]) -> str:
+    named = names - {"null"} or {"null"}
+    return next(iter(named)) if len(named) == 1 else "mixed"
+
+
+def type_label(value: Any) -> str:
+    """`int64[8,512]`."""
+    name, shape = dtype_and_shape(value)
+    axes = ",".join("*" if axis is None else str(axis) for axis in shape)
+    return f"{name}[{axes}]" if shape else name
