@@ -1,0 +1,64 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path`, and move the result over it only once it is complete."""
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    with _draft(path) as (draft, stream):
+        yield stream
+        stream.close()
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+def write_new(path: Path, content: bytes) -> Path:
+    """Write to `path`, or to `name-2.ext` and so on if that is taken. Returns the path used."""
+    with _draft(path) as (draft, stream):
+        stream.write(content)
+        stream.close()
+        for number in count(1):
+            target = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+            if _claim(draft, target):
+                break
+    return target
+
+
+def _claim(draft: Path, target: Path) -> bool:
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        return False
+    except OSError:  # Object stores and FAT have no hard links.
+        if os.path.lexists(target):
+            return False
+        draft.replace(target)
+    return True
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    with suppress(FileExistsError):  # If it is a file, opening says so more clearly.
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".batchlens-{os.urandom(6).hex()}.tmp")
+    stream = draft.open("xb")
+    try:
+        with stream:
+            yield draft, stream
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,65 @@
+"""Get a `tokenizer.json`, in a child process: download it, or convert older files to one.
+
+A failure is one clause on stdout and a status of 1.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import NoReturn
+
+ANSWER_SECONDS = 6
+_CONFIGS = ["tokenizer_config.json", "special_tokens_map.json", "config.json"]
+_OLDER = ["vocab.json", "merges.txt", "vocab.txt", "added_tokens.json", "*.model", "*.spm"]
+
+
+def _fail(clause: str) -> NoReturn:
+    print(clause, flush=True)
+    os._exit(1)
+
+
+def download(name: str) -> None:
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, snapshot_download
+
+    # The library's own time-outs cover neither name look-ups nor its retries.
+    deadline = threading.Timer(ANSWER_SECONDS, _fail, ["the hub did not answer"])
+    deadline.daemon = True
+    deadline.start()
+    files = ["tokenizer.json"]
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "tokenizer.json"))
+    except errors.GatedRepoError:
+        _fail("the model is gated, so it needs HF_TOKEN")
+    except errors.EntryNotFoundError:
+        files = _OLDER
+    except errors.HfHubHTTPError as error:
+        _fail(f"the hub has no such model, or refuses it (HTTP {error.response.status_code})")
+    except Exception:
+        _fail("the hub cannot be reached")
+    deadline.cancel()
+    snapshot_download(name, allow_patterns=files + _CONFIGS, max_workers=2)
+
+
+def convert(folder: str, target: str) -> None:
+    try:
+        from transformers import AutoTokenizer
+    except ImportError:
+        _fail("converting its older files needs transformers (the extra `torch`)")
+    tokenizer = AutoTokenizer.from_pretrained(
+        folder, local_files_only=True, trust_remote_code=False
+    )
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        _fail(f"transformers cannot convert a {type(tokenizer).__name__}")
+    tokenizer.backend_tokenizer.save(target)
+
+
+if __name__ == "__main__":
+    try:
+        if sys.argv[1] == "download":
+            download(sys.argv[2])
+        else:
+            convert(sys.argv[2], sys.argv[3])
+    except Exception as failure:
+        _fail(f"{type(failure).__name__}: {' '.join(str(failure).split())[:200]}")

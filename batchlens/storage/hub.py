@@ -1,0 +1,75 @@
+"""The Hugging Face cache, read straight from disk, and fetching what it lacks."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from batchlens.core.errors import BatchlensError
+
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# The owners of the models that are still called by a bare name, such as gpt2 and t5-small.
+_OLD_OWNERS = ("openai-community", "google-t5", "google-bert", "FacebookAI", "distilbert")
+
+
+def is_hub_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and not name.endswith(".json")
+
+
+def is_offline() -> bool:
+    names = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+    return any(os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE") for name in names)
+
+
+def hub_cache() -> Path:
+    """As huggingface_hub works it out. Its own look-up would import an HTTP stack."""
+    env = os.environ.get
+    home = env("HF_HOME") or f"{env('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    folder = env("HF_HUB_CACHE") or env("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    return Path(os.path.expandvars(folder)).expanduser()
+
+
+def snapshots(name: str) -> list[Path]:
+    """The cached snapshots of a model, that of the main branch first."""
+    names = [name] if "/" in name else [name, *(f"{owner}/{name}" for owner in _OLD_OWNERS)]
+    found: list[Path] = []
+    for full_name in names:
+        repository = hub_cache() / f"models--{full_name.replace('/', '--')}"
+        try:
+            main = (repository / "refs" / "main").read_text().strip()
+        except OSError:
+            main = ""
+        found += sorted(repository.glob("snapshots/*"), key=lambda s, m=main: s.name != m)  # type: ignore[misc]
+    return found
+
+
+def cached_models() -> list[str]:
+    folders = sorted(hub_cache().glob("models--*"))
+    return [folder.name.removeprefix("models--").replace("--", "/") for folder in folders]
+
+
+def fetch(*arguments: str) -> None:
+    """Run `fetch.py`. In a child, slow imports, log lines and a hang cannot reach the screen."""
+    script = Path(__file__).with_name("fetch.py")
+    launch = (
+        f"import runpy, sys; sys.path.pop(0); runpy.run_path({str(script)!r}, run_name='__main__')"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", launch, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+    ) as child:
+        atexit.register(child.kill)
+        try:
+            said = child.communicate()[0].decode(errors="replace").strip()
+        finally:
+            child.kill()
+            atexit.unregister(child.kill)
+    if child.returncode:
+        raise BatchlensError(said.rpartition("\n")[2] or f"it ended with status {child.returncode}")

@@ -1,0 +1,178 @@
+"""Values as strict JSON, with a layout beside them that brings their types back.
+
+A layout mirrors the value, and is None wherever JSON says all that there is to say:
+
+    {"dtype": "bfloat16", "shape": [2, 3], "container": "tensor"}    an array
+    {"keys": {"name": LAYOUT}, "key_types": {"7": "int"}}            a dict
+    {"each": LAYOUT}  or  {"items": [LAYOUT, ...]}                   a list
+    "float", "datetime", "bytes", "absent", ...                      a value that JSON lacks
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import orjson
+
+from batchlens.core.sample import ABSENT
+from batchlens.core.values import CONTAINERS, Array, container_of, dtype_named, is_float
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
+
+
+def _timedelta(text: str) -> dt.timedelta:
+    days, _, clock = text.rpartition(", ")
+    hours, minutes, seconds = map(float, clock.split(":"))
+    return dt.timedelta(int(days.split()[0]) if days else 0, hours * 3600 + minutes * 60 + seconds)
+
+
+def _bytes(text: str) -> bytes:
+    return text[2:-1].encode("ascii").decode("unicode_escape").encode("latin-1")
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "absent": lambda _: ABSENT,
+    "bool": lambda text: text == "True",
+    "bytes": _bytes,
+    "date": dt.date.fromisoformat,
+    "datetime": dt.datetime.fromisoformat,
+    "Decimal": Decimal,
+    "float": float,
+    "int": int,
+    "NoneType": lambda _: None,
+    "time": dt.time.fromisoformat,
+    "timedelta": _timedelta,
+}
+
+
+def parse(text: bytes) -> Any:
+    """Also takes the bare NaN that Python writes, and keeps integers of any size."""
+    if b"0" * 19 not in text.translate(_DIGITS):  # orjson turns longer integers into floats.
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            pass
+    try:
+        return json.loads(text.decode("utf-8"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def dumps(value: Any) -> bytes:
+    """Strict JSON for any value, without its layout."""
+    return serialise(encode(value)[0])
+
+
+def serialise(encoded: Any) -> bytes:
+    return orjson.dumps(encoded, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def encode(value: Any) -> tuple[Any, Any]:
+    """The value in a form for `serialise`, and its layout."""
+    kind = type(value)
+    if kind is str:
+        lone = not value.isascii() and _SURROGATE.search(value)
+        return orjson.Fragment(json.dumps(value)) if lone else value, None
+    if kind is float:
+        return (value, None) if math.isfinite(value) else (_non_finite(value), "float")
+    if kind is int:
+        return value if -(2**63) <= value < 2**64 else orjson.Fragment(str(value)), None
+    if value is None or kind is bool:
+        return value, None
+    if isinstance(value, np.ndarray):
+        layout = {"dtype": value.dtype.name, "shape": list(value.shape)}
+        return _encode_array(np.asarray(value)), {**layout, "container": container_of(value)}
+    if isinstance(value, Mapping):
+        return _encode_dict(value)
+    if isinstance(value, list):
+        return _encode_list(value)
+    if value is ABSENT:
+        return None, "absent"
+    text = value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
+    return encode(text)[0], kind.__name__ if kind.__name__ in _READERS else None
+
+
+def _non_finite(value: float) -> str:
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def _encode_array(array: Array) -> Any:
+    if is_float(array) and array.dtype.itemsize <= 8:
+        # Widened, so that the digits name the stored value exactly, as `tolist` would.
+        with np.errstate(invalid="ignore"):
+            array = array.astype(np.float64)
+        if not np.isfinite(array).all():
+            if array.ndim > 1:
+                return [_encode_array(part) for part in array]
+            return encode(array.tolist())[0]
+    elif array.dtype.kind not in "iub":
+        return array.astype(str).tolist()
+    return np.ascontiguousarray(array) if array.ndim and array.size else array.tolist()
+
+
+def _encode_dict(value: Mapping[Any, Any]) -> tuple[Any, Any]:
+    encoded, layouts, renamed = {}, {}, {}
+    for key, part in value.items():
+        name = key
+        if type(key) is not str or not key.isascii():
+            name = _key_name(key, value)
+            if name != key and not isinstance(key, str):
+                renamed[name] = type(key).__name__
+        encoded[name], layout = encode(part)
+        if layout is not None:
+            layouts[name] = layout
+    parts = {"keys": layouts, "key_types": renamed}
+    return encoded, {name: part for name, part in parts.items() if part} or None
+
+
+def _key_name(key: Any, siblings: Mapping[Any, Any]) -> str:
+    name = str(key).encode("utf-8", "backslashreplace").decode()
+    while name != key and name in siblings:  # Both 1 and "1" are keys: lose neither.
+        name += " "
+    return name
+
+
+def _encode_list(value: list[Any]) -> tuple[Any, Any]:
+    pairs = [encode(item) for item in value]
+    encoded, layouts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    if not layouts or layouts.count(layouts[0]) == len(layouts):
+        return encoded, {"each": layouts[0]} if layouts and layouts[0] is not None else None
+    return encoded, {"items": layouts}
+
+
+def decode(value: Any, layout: Any) -> Any:
+    """The value that `encode` was given. An object that became its `str` stays one."""
+    if layout is None:
+        return value
+    if isinstance(layout, str):
+        return _READERS[layout](value)
+    if "dtype" in layout:
+        return _decode_array(value, layout)
+    if "each" in layout:
+        return [decode(item, layout["each"]) for item in value]
+    if "items" in layout:
+        return [decode(item, part) for item, part in zip(value, layout["items"], strict=True)]
+    keys, key_types = layout.get("keys", {}), layout.get("key_types", {})
+    return {
+        _READERS.get(key_types[name], str)(name.rstrip()) if name in key_types else name: decode(
+            part, keys.get(name)
+        )
+        for name, part in value.items()
+    }
+
+
+def _decode_array(value: Any, layout: Mapping[str, Any]) -> Array:
+    dtype = dtype_named(layout["dtype"])
+    if dtype.kind == "m":
+        value = np.char.partition(np.array(value, str), " ")[..., 0] if np.size(value) else value
+    wide = is_float(np.empty(0, dtype)) and dtype.itemsize <= 8
+    array = np.array(value, np.float64 if wide else dtype).astype(dtype, copy=False)
+    return array.reshape(layout["shape"]).view(CONTAINERS[layout["container"]])
