@@ -1,0 +1,1 @@
+"""Sources of samples: one module a format, and what they share."""

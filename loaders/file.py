@@ -1,0 +1,67 @@
+"""A data file that may grow, shrink or be replaced while it is open."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+import weakref
+from functools import cached_property
+from pathlib import Path
+
+from batchlens.core.errors import BatchlensError, reason
+
+
+class DataFile:
+    """The file as it was when opened. Bytes that are added later are not seen."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise BatchlensError(
+                f"Cannot open {path}: {reason(error)}.", "Check the path and its permissions."
+            ) from error
+        weakref.finalize(self, os.close, self._descriptor)
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise BatchlensError(
+                f"{path} is a pipe or a device, which cannot be read at random.",
+                "Save its content to a file first.",
+            )
+        self.size = status.st_size
+        self.modified = status.st_mtime_ns
+        self._tail = self._last_bytes()
+
+    def _last_bytes(self) -> bytes:
+        return os.pread(self._descriptor, min(self.size, 64), max(self.size - 64, 0))
+
+    def read(self, start: int, stop: int) -> bytes:
+        self.check()
+        return os.pread(self._descriptor, max(min(stop, self.size) - start, 0), start)
+
+    def mapped(self) -> mmap.mmap:
+        """The whole file. Call this, or `check`, before each use, and keep only copies."""
+        self.check()
+        return self._mapping
+
+    @cached_property
+    def _mapping(self) -> mmap.mmap:
+        return mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ)
+
+    def check(self) -> None:
+        """Touching a page past the end of a mapped file that shrank would kill the process."""
+        status = os.fstat(self._descriptor)
+        if (status.st_size, status.st_mtime_ns) == (self.size, self.modified):
+            return
+        if status.st_size <= self.size or self._last_bytes() != self._tail:
+            raise BatchlensError(
+                f"{self.path} has changed since it was opened.", "Open it again (r in the app)."
+            )
+
+    def damaged(self, cause: str) -> BatchlensError:
+        return BatchlensError(
+            f"{self.path} is cut short or damaged: {cause}.", "Copy or write it again."
+        )

@@ -1,0 +1,151 @@
+"""A JSON file: an array of records, an object of columns or splits, or one of our exports."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.indices import format_indices
+from batchlens.core.values import MAX_DEPTH, DeferredRows
+from batchlens.loaders import json_lines
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.json_lines import MAX_RECORD_BYTES, JsonRecords, line_end, why_invalid
+from batchlens.loaders.json_scan import next_content, separators
+from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
+from batchlens.loaders.splits import Chunk, Rows
+from batchlens.loaders.structure import source_of
+from batchlens.storage import export_file, strict_json
+
+PARSED_WHOLE_BYTES = 4 << 20
+_MAX_LAZY_MEMBERS = 4096
+_KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*")\s*:')
+_LINE_SUFFIXES = (".jsonl", ".ndjson")
+
+
+class JsonArray(JsonRecords):
+    """The elements of the array whose bracket is at `start`."""
+
+    def index(self) -> Iterator[Chunk]:
+        start = self.start + 1
+        for commas, end in separators(self.file, start, self.file.size):
+            if end is not None:
+                last = int(commas[-1]) + 1 if len(commas) else start
+                yield Chunk(start, end, len(commas) + (next_content(self.file, last)[0] < end))
+                return
+            # An empty chunk ends the step, however long one element is.
+            stop = int(commas[-1]) if len(commas) else start - 1
+            yield Chunk(start, stop, len(commas))
+            start = stop + 1
+        raise self.file.damaged("its JSON array never closes")
+
+    def cut(self, chunk: Chunk) -> list[bytes]:
+        raw = self.file.read(chunk.start, chunk.stop)
+        windows = separators(self.file, chunk.start, chunk.stop)
+        ends = [at - chunk.start for commas, _ in windows for at in commas.tolist()]
+        return [raw[a + 1 : b] for a, b in zip([-1, *ends], [*ends, len(raw)], strict=True)]
+
+
+class _Column(DeferredRows):
+    def __init__(self, array: JsonArray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return self._array.count()
+
+    def __getitem__(self, row: int) -> Any:
+        self._array.reaches(row)
+        return self._array.record(row)
+
+    def load(self) -> list[Any]:
+        return [self[row] for row in range(len(self))]
+
+
+def open_file(file: DataFile, stage: Stage | None) -> Source:
+    mark = len(codecs.BOM_UTF8) if file.read(0, 3) == codecs.BOM_UTF8 else 0
+    start, opener = next_content(file, mark)
+    if _is_lines(file, start, opener):
+        return json_lines.open_file(file, stage)
+    if opener == b"[" and next_content(file, start + 1)[1] in (b"{", b"["):
+        if not file.read(max(file.size - 4096, 0), file.size).rstrip().endswith(b"]"):
+            raise file.damaged("its JSON array never closes")
+        return Source.of("json", JsonArray(file, start))
+    content = _value(file, start, file.size)
+    if isinstance(content, dict) and export_file.KEY in content:
+        whole = content if file.size <= PARSED_WHOLE_BYTES else _parse(file, start, file.size)
+        return _export(export_file.read_export(whole, str(file.path)), stage)
+    return source_of(content, "json", stage)
+
+
+def _is_lines(file: DataFile, start: int, opener: bytes) -> bool:
+    """Whether the file has a value on each line, and not one value in all."""
+    named_so = file.path.suffix.lower() in _LINE_SUFFIXES
+    first_end = line_end(file, start, start + MAX_RECORD_BYTES // 4)
+    second, follower = next_content(file, first_end)
+    if not follower or first_end - start == MAX_RECORD_BYTES // 4:
+        # A lone line is a record only if the name says so: json.dump writes one line too.
+        return named_so and opener != b"[" and not _is_columns(file, start, first_end)
+    if _parses(file, start, first_end):
+        return True
+    if file.read(start, first_end).rstrip().endswith((b"[", b"{", b",")) and opener in b"[{":
+        return False
+    # The first line may be the one bad record, or the tail of one.
+    return follower in b"[{" and _parses(file, second, line_end(file, second, file.size))
+
+
+def _is_columns(file: DataFile, start: int, stop: int) -> bool:
+    return stop - start > PARSED_WHOLE_BYTES or b'"_batchlens"' in file.read(start, stop)
+
+
+def _parses(file: DataFile, start: int, stop: int) -> bool:
+    try:
+        strict_json.parse(file.read(start, min(stop, start + MAX_RECORD_BYTES)))
+    except ValueError:
+        return False
+    return True
+
+
+def _parse(file: DataFile, start: int, stop: int) -> Any:
+    try:
+        return strict_json.parse(file.mapped()[start:stop])
+    except ValueError as error:
+        raise BatchlensError(
+            f"{file.path} is cut short or not valid JSON: {why_invalid(error)}.",
+            "If it has one record a line, pass --format jsonl.",
+        ) from error
+
+
+def _value(file: DataFile, start: int, stop: int, depth: int = 0) -> Any:
+    """Parse a small value. Leave the arrays of a large one on disk."""
+    start, opener = next_content(file, start)
+    if stop - start <= PARSED_WHOLE_BYTES or opener not in (b"[", b"{") or depth > MAX_DEPTH:
+        return _parse(file, start, stop)
+    if opener == b"[":
+        return _Column(JsonArray(file, start))
+    ends: list[int] = []
+    for commas, end in separators(file, start + 1, stop):
+        ends += commas.tolist() + ([] if end is None else [end])
+    if end is None or next_content(file, end + 1)[0] < stop or len(ends) > _MAX_LAZY_MEMBERS:
+        return _parse(file, start, stop)
+    members = {}
+    for before, after in zip([start, *ends], ends, strict=False):
+        if (key := _KEY.match(file.read(before + 1, before + 4096))) is None:
+            return _parse(file, start, stop)
+        name = strict_json.parse(key.group(1))
+        members[name] = _value(file, before + 1 + key.end(), after, depth + 1)
+    return members
+
+
+def _export(export: export_file.Export, stage: Stage | None) -> Source:
+    about, indices = export.about, export.added.get("sample_indices")
+    rows = f" #{format_indices(indices)}" if indices else ""
+    return Source(
+        "export",
+        {about.get("split") or DEFAULT_SPLIT: Rows(export.batch, stage != "sample")},
+        stage or "batch",
+        convention=export.convention,
+        tokenizer=about.get("tokenizer"),
+        origin=f"{about.get('source')}{rows}",
+    )

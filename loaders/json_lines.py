@@ -1,0 +1,119 @@
+"""JSON Lines, and the indexed records that it shares with long JSON arrays."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.sample import Sample
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.json_scan import WINDOW, next_content
+from batchlens.loaders.record import sample_of
+from batchlens.loaders.source import Source, Stage
+from batchlens.loaders.splits import Chunk, Chunked
+from batchlens.storage import strict_json
+from batchlens.storage.cache import Shelf
+
+MAX_RECORD_BYTES = 256 << 20
+_CACHED_FROM_BYTES = 32 << 20
+_INDEXES = Shelf("indexes", version=1)
+
+
+def why_invalid(error: ValueError) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return f"byte {error.start} is not UTF-8"
+    if isinstance(error, json.JSONDecodeError):
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        return f"{error.msg.removesuffix(' at')} at {line}column {error.colno}"
+    return reason(error)
+
+
+class JsonRecords(Chunked):
+    """Records in byte ranges of a file. The index of a large file is kept in the cache."""
+
+    def __init__(self, file: DataFile, start: int) -> None:
+        self.file = file
+        self.start = start
+        super().__init__()
+
+    @abstractmethod
+    def index(self) -> Iterator[Chunk]: ...
+
+    @abstractmethod
+    def cut(self, chunk: Chunk) -> list[bytes]: ...
+
+    def scan(self) -> Iterator[Chunk]:
+        file = self.file
+        if file.size < _CACHED_FROM_BYTES:
+            yield from self.index()
+            return
+        key = [type(self).__name__, str(file.path.resolve()), file.size, file.modified, self.start]
+        try:
+            cached = [Chunk(*map(int, chunk)) for chunk in _INDEXES.get(key)]
+        except (TypeError, ValueError):
+            yield from self.index()
+            _INDEXES.put(key, self.chunks)
+        else:
+            yield from cached
+
+    def load(self, chunk: Chunk) -> list[bytes]:
+        if chunk.stop - chunk.start > MAX_RECORD_BYTES + WINDOW:
+            raise BatchlensError(
+                f"Its record in {self.file.path} is over the limit of {MAX_RECORD_BYTES >> 20} MB."
+            )
+        return self.cut(chunk)
+
+    def record(self, index: int) -> Any:
+        records, place = self.locate(index)
+        try:
+            return strict_json.parse(records[place])
+        except ValueError as error:
+            raise BatchlensError(
+                f"Its record in {self.file.path} is not valid JSON: {why_invalid(error)}.",
+                f"It starts with {records[place].strip()[:40].decode(errors='replace')!r}.",
+            ) from error
+
+    def read(self, index: int) -> Sample:
+        return sample_of(index, self.record(index))
+
+
+def _lines(raw: bytes) -> list[bytes]:
+    """Joined files carry a byte order mark in the middle. Blank lines take no index."""
+    lines = raw.splitlines() if b"\r" in raw else raw.split(b"\n")
+    bare = (line.removeprefix(codecs.BOM_UTF8) for line in lines)
+    return [line for line in bare if line and not line.isspace()]
+
+
+def line_end(file: DataFile, start: int, limit: int) -> int:
+    """The offset of the first line break from `start` on, else the end of the file or `limit`."""
+    while start < limit and (raw := file.read(start, min(start + (WINDOW >> 3), limit))):
+        if breaks := [at for at in (raw.find(b"\n"), raw.find(b"\r")) if at >= 0]:
+            return start + min(breaks)
+        start += len(raw)
+    return start
+
+
+class JsonLines(JsonRecords):
+    def index(self) -> Iterator[Chunk]:
+        start = self.start
+        while raw := self.file.read(start, start + WINDOW):
+            last = start + len(raw) == self.file.size
+            whole = len(raw) if last else max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1
+            if whole:
+                chunk = Chunk(start, start + whole, len(_lines(raw[:whole])))
+            else:  # One line that is longer than the window.
+                stop = line_end(self.file, start, self.file.size)
+                chunk = Chunk(start, stop, int(next_content(self.file, start)[0] < stop))
+            yield chunk
+            start = chunk.stop
+
+    def cut(self, chunk: Chunk) -> list[bytes]:
+        return _lines(self.file.read(chunk.start, chunk.stop))
+
+
+def open_file(file: DataFile, stage: Stage | None) -> Source:
+    return Source.of("jsonl", JsonLines(file, 0))

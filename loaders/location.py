@@ -1,0 +1,112 @@
+"""From what the user named, a path or a live object, to a source."""
+
+from __future__ import annotations
+
+import difflib
+import glob
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.sample import Sample
+from batchlens.loaders.folder import Files, is_datasets_folder, named_after
+from batchlens.loaders.formats import FORMATS, open_file
+from batchlens.loaders.source import Source, Split, Stage
+from batchlens.loaders.structure import NoSamplesError, source_of
+
+FORMAT_NAMES = ("datasets", *FORMATS)
+
+
+def folder_of(path: Path) -> Path:
+    """The folder that holds the data. For a glob, the part before its first wildcard."""
+    if os.path.lexists(path):
+        return path if path.is_dir() else path.parent
+    return Path(*takewhile(lambda part: not glob.has_magic(part), path.parts[:-1]))
+
+
+def open_path(
+    path: Path, format: str | None = None, stage: Stage | None = None, only: Sequence[str] = ()
+) -> Source:
+    """`only` picks entries of a folder, as a glob would."""
+    if format is not None and format not in FORMAT_NAMES:
+        raise BatchlensError(
+            f"There is no format {format!r}.", f"Formats: {', '.join(FORMAT_NAMES)}."
+        )
+    try:
+        if format == "datasets" and not (path.is_dir() and is_datasets_folder(path)):
+            raise BatchlensError(
+                f"{path} is not a folder that save_to_disk wrote.", "Leave out --format."
+            )
+        files = Files(folder_of(path), None if format == "datasets" else format, stage)
+        if path.is_dir():
+            return _open_entries(only, files) if only else files.open_folder()
+        if path.exists():
+            return named_after(open_file(path, format, stage), path.name)
+        return _open_glob(path, files)
+    except OSError as error:
+        raise BatchlensError(
+            f"Cannot read {error.filename or path}: {reason(error)}.", "Check the path."
+        ) from error
+
+
+def _open_glob(path: Path, files: Files) -> Source:
+    if not glob.has_magic(str(path)):
+        raise BatchlensError(f"{path} does not exist.", _suggestion(path))
+    pattern = str(path.relative_to(files.root))
+    matches = glob.glob(pattern, root_dir=files.root, recursive=True)  # noqa: PTH207
+    if not matches:
+        raise BatchlensError(f"No file matches {path}.", "Check the pattern.")
+    return _open_entries(matches, files)
+
+
+def _open_entries(entries: Sequence[str], files: Files) -> Source:
+    names = [name for name in entries if not Path(name).name.startswith("_")]
+    folders = [name for name in names if not Path(name).suffix and (files.root / name).is_dir()]
+    if saved := [name for name in folders if is_datasets_folder(files.root / name)]:
+        return files.open_saved(saved)
+    return files.open_files(set(names).difference(folders))
+
+
+def _suggestion(path: Path) -> str:
+    if ":/" in str(path):
+        return "batchlens reads local files: copy or mount it first."
+    with suppress(OSError):
+        nearby = [entry.name for entry, _ in zip(path.parent.iterdir(), range(2000), strict=False)]
+        if close := difflib.get_close_matches(path.name, nearby, n=1):
+            return f"Did you mean {path.parent / close[0]}?"
+    return "Check the path, or try `batchlens demo`."
+
+
+class _LiveDataset(Split):
+    """A `datasets.Dataset`, read as Arrow: its other formats cast floats."""
+
+    def __init__(self, dataset: Any) -> None:
+        from batchlens.loaders.arrow_values import class_names
+
+        self._dataset = dataset.with_format("arrow")
+        self.known = len(dataset)
+        self.class_names = class_names(dataset.features.arrow_schema)
+
+    def read(self, index: int) -> Sample:
+        from batchlens.loaders.arrow_values import row_fields
+
+        return Sample(index, row_fields(self._dataset[index].to_batches()[0], 0))
+
+
+def open_object(content: Any, stage: Stage | None = None) -> Source:
+    def adapted(value: Any) -> Any:
+        library = sys.modules.get("datasets")
+        stored = isinstance(value, getattr(library, "Dataset", ()))
+        return _LiveDataset(value) if stored and value.format["type"] != "custom" else value
+
+    if isinstance(content, dict):
+        content = {name: adapted(value) for name, value in content.items()}
+    try:
+        return source_of(adapted(content), "memory", stage)
+    except NoSamplesError as error:
+        raise BatchlensError(f"The argument {error.cause}", error.hint) from None

@@ -1,0 +1,73 @@
+"""Parquet. Only the footer is read up front, and then a few rows of one row group at a time."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchlens.core.errors import reason
+from batchlens.core.sample import Sample
+from batchlens.loaders.arrow_values import class_names, row_fields
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.source import Source, Split, Stage
+
+_PAGE_ROWS = 64
+_HELD_BYTES = 64 << 20
+
+
+class _Parquet(Split):
+    """A row group can hold millions of rows, and decodes only from its start."""
+
+    def __init__(self, file: DataFile) -> None:
+        self._file = file
+        self._parquet = pq.ParquetFile(
+            pa.OSFile(bytes(file.path)), buffer_size=1 << 20, pre_buffer=False
+        )
+        footer = self._parquet.metadata
+        sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+        self._firsts = [0, *accumulate(sizes)]
+        self.known = self._firsts[-1]
+        self.class_names = class_names(self._parquet.schema_arrow)
+        self._held: dict[range, pa.RecordBatch] = {}
+        self._pages: Iterator[pa.RecordBatch] = iter(())
+        self._ahead = range(0)  # The rows that `_pages` has yet to give.
+
+    def read(self, index: int) -> Sample:
+        self._file.check()
+        rows = next((rows for rows in self._held if index in rows), None) or self._decode(index)
+        return Sample(index, row_fields(self._held[rows], index - rows.start))
+
+    def _decode(self, index: int) -> range:
+        if index not in self._ahead:
+            group = bisect_right(self._firsts, index) - 1
+            self._pages = self._parquet.iter_batches(_PAGE_ROWS, [group], use_threads=False)
+            self._ahead = range(self._firsts[group], self._firsts[group + 1])
+        while True:
+            try:
+                page = next(self._pages)
+            except (pa.ArrowException, OSError, StopIteration) as error:
+                self._ahead = range(0)
+                raise self._file.damaged(reason(error)) from error
+            rows, self._ahead = self._ahead[: page.num_rows], self._ahead[page.num_rows :]
+            if index - rows.stop < 64 * _PAGE_ROWS:  # Keep those before it, for scrolling back.
+                self._hold(rows, page)
+            if index in rows:
+                return rows
+
+    def _hold(self, rows: range, page: pa.RecordBatch) -> None:
+        self._held.pop(rows, None)
+        self._held[rows] = page
+        most = max(_HELD_BYTES // max(page.get_total_buffer_size(), 1 << 18), 2)
+        while len(self._held) > most:
+            del self._held[next(iter(self._held))]
+
+
+def open_file(file: DataFile, stage: Stage | None) -> Source:
+    try:
+        return Source.of("parquet", _Parquet(file))
+    except (pa.ArrowException, OSError) as error:
+        raise file.damaged(reason(error)) from error

@@ -1,0 +1,52 @@
+"""One stored record as the named fields of a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.sample import Sample
+from batchlens.core.values import Array, Opaque, as_mapping, is_integer, normalise
+
+
+def sample_of(index: int, record: Any) -> Sample:
+    if isinstance(record, Sample):
+        return Sample(index, record.everything)
+    if type(record) is tuple and not all(isinstance(part, int | float) for part in record):
+        parts = [normalise(part) for part in record]
+        return Sample(index, dict(zip(positional_names(parts), parts, strict=True)))
+    value = normalise(record)
+    if (named := as_mapping(value)) is not None:
+        return Sample(index, {str(name): part for name, part in named.items()})
+    if isinstance(value, Opaque):
+        return Sample(index, {"object": value})
+    name = "input_ids" if _is_tokens(value) else "text" if isinstance(value, str) else "value"
+    return Sample(index, {name: value})
+
+
+def _is_tokens(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0 and is_integer(value)
+
+
+def positional_names(parts: Sequence[Any]) -> list[str]:
+    """Names for the parts of a tuple such as `(ids, mask, labels)`, from one sample's values."""
+    names: list[str] = []
+    ids: Array | None = None
+    for number, part in enumerate(parts):
+        name = f"field_{number}"
+        if ids is None:
+            if _is_tokens(part):
+                ids, name = part, "input_ids"
+        elif _is_flags(part, ids):
+            name = "attention_mask" if part.any() else name
+        elif isinstance(part, np.ndarray | int | float):
+            name = "labels"
+        names.append(f"field_{number}" if name in names else name)
+    return names
+
+
+def _is_flags(part: Any, ids: Array) -> bool:
+    alike = isinstance(part, np.ndarray) and part.shape == ids.shape
+    return alike and bool(((part == 0) | (part == 1)).all())
