@@ -1,0 +1,160 @@
+"""`batchlens.open` and `batchlens.browse`."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from batchlens.core.convention import Convention, Overrides
+from batchlens.core.digest import Digest
+from batchlens.core.errors import OutOfRangeError
+from batchlens.core.sample import Sample
+from batchlens.export import report, write
+from batchlens.loaders.dataset import Dataset, Request, open_with_tokenizer
+from batchlens.loaders.source import Stage
+
+Indices: TypeAlias = "int | Iterable[int] | None"
+
+
+class Data:
+    """One split of a source: `len(data)`, `data[4321]`, and what `show` and `export` do."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    @property
+    def split(self) -> str:
+        return self._dataset.split_name
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._dataset.source.splits)
+
+    @property
+    def convention(self) -> Convention:
+        return self._dataset.convention
+
+    def __len__(self) -> int:
+        return self._dataset.split.count()
+
+    def __bool__(self) -> bool:
+        return self._dataset.split.reaches(0)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self._dataset.split.sample(self._index(index))
+
+    def __iter__(self) -> Iterator[Sample]:
+        split = self._dataset.split
+        return map(split.sample, takewhile(split.reaches, count()))
+
+    def __repr__(self) -> str:
+        facts = [self._dataset.request.name, *self._dataset.describe()]
+        return f"<batchlens.Data {' · '.join(facts)}>"
+
+    def describe(self, index: int) -> dict[str, Any]:
+        """One entry of `show --json`: the decoded `input` and `target`, lengths and counts."""
+        reading = self._dataset.reading(self._index(index))
+        return Digest(reading, self._dataset.request.skip_special).as_json()
+
+    def show(self, idx: Indices = None) -> None:
+        """Print samples, the first five by default."""
+        first = filter(self._dataset.split.reaches, range(report.SHOWN_BY_DEFAULT))
+        report.print_samples(self._dataset, list(first) if idx is None else self._indices(idx))
+
+    def export(
+        self,
+        out: str | os.PathLike[str] = write.DEFAULT_NAME,
+        idx: Indices = None,
+        *,
+        all: bool = False,
+    ) -> Path:
+        """Write samples as `batchlens export` does, and return the path."""
+        indices = write.default_indices(self._dataset) if idx is None else self._indices(idx)
+        return write.export_to(self._dataset, indices, Path(out).expanduser(), all)
+
+    def _indices(self, idx: int | Iterable[int]) -> list[int]:
+        return list(map(self._index, idx if isinstance(idx, Iterable) else [idx]))
+
+    def _index(self, index: int) -> int:
+        number = operator.index(index)
+        position = number + len(self) if number < 0 else number
+        if not self._dataset.split.reaches(position):
+            raise OutOfRangeError.of(number, len(self))
+        return position
+
+
+def _request(
+    source: Any,
+    *,
+    fields: Mapping[str, str] | None = None,
+    convention: str | None = None,
+    ignore_index: int | None = None,
+    **options: Any,
+) -> Request:
+    return Request(
+        source, overrides=Overrides.parse(fields or {}, convention, ignore_index), **options
+    )
+
+
+def open(
+    source: Any,
+    *,
+    tokenizer: Any = None,
+    split: str | None = None,
+    model: str | None = None,
+    format: str | None = None,
+    stage: Stage | None = None,
+    fields: Mapping[str, str] | None = None,
+    convention: str | None = None,
+    ignore_index: int | None = None,
+    skip_special: bool = False,
+) -> Data:
+    """Open a path, a glob, or samples in memory. The arguments are the flags of the same names.
+
+    `tokenizer` may also be a live one, and `fields` maps roles to field names.
+    """
+    request = _request(
+        source,
+        tokenizer=tokenizer,
+        split=split,
+        model=model,
+        format=format,
+        stage=stage,
+        fields=fields,
+        convention=convention,
+        ignore_index=ignore_index,
+        skip_special=skip_special,
+    )
+    dataset = open_with_tokenizer(request)
+    dataset.convention  # noqa: B018 (A wrong override should fail here, and not at first use.)
+    return Data(dataset)
+
+
+def browse(
+    source: Any,
+    *,
+    idx: int = 0,
+    export_dir: str | os.PathLike[str] = ".",
+    theme: str | None = None,
+    **options: Any,
+) -> list[Path]:
+    """Open the app, and return the paths that were exported from it.
+
+    It takes what `open` takes or returns, and `batch_size`. With no terminal it prints samples.
+    """
+    from batchlens.tui.launch import has_terminal, launch
+
+    if isinstance(source, Data):
+        opened = source._dataset
+        request = replace(opened.request, split=opened.split_name, **options)
+    else:
+        request = _request(source, **options)
+    if not has_terminal():
+        Data(open_with_tokenizer(request)).show(idx or None)
+        return []
+    return launch(request, idx, Path(export_dir).expanduser(), theme)

@@ -1,0 +1,131 @@
+"""What `show` gives: samples as JSON, or as text for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from batchlens.core.convention import Task
+from batchlens.core.digest import Digest
+from batchlens.core.errors import SampleError
+from batchlens.core.passage import Kind, Passage
+from batchlens.core.printable import visible, visible_lines
+from batchlens.core.reading import Track
+from batchlens.core.stats import sample_stats
+from batchlens.loaders.dataset import Dataset
+
+SHOWN_BY_DEFAULT = 5
+_LISTED_LABELS = 12
+_MARGIN = 12
+_TONES = {"text": "", "muted": "dim", "trained": "green", "warning": "yellow", "error": "red"}
+
+
+def _digests(
+    dataset: Dataset, indices: Iterable[int]
+) -> Iterator[tuple[int, Digest | SampleError]]:
+    for index in indices:
+        try:
+            yield index, Digest(dataset.reading(index), dataset.request.skip_special)
+        except SampleError as error:
+            yield index, error
+
+
+def as_json(dataset: Dataset, indices: Iterable[int]) -> dict[str, Any]:
+    return {
+        "source": dataset.request.name,
+        "split": dataset.split_name,
+        "count": dataset.split.count(),
+        "format": dataset.source.format,
+        "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
+        "convention": str(dataset.convention),
+        "samples": [
+            digest.as_json()
+            if isinstance(digest, Digest)
+            else {"index": index, "error": str(digest)}
+            for index, digest in _digests(dataset, indices)
+        ],
+    }
+
+
+def print_samples(dataset: Dataset, indices: Iterable[int]) -> None:
+    console = Console(highlight=False, soft_wrap=True)
+    facts = visible(" · ".join(dataset.describe()))
+    console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
+    if dataset.tokenizer is None and dataset.convention.task is not Task.UNKNOWN:
+        console.print(
+            Text("Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH.", "yellow")
+        )
+    for index, digest in _digests(dataset, indices):
+        console.print(Text(f"\nSample {index}", "bold magenta"))
+        if isinstance(digest, SampleError):
+            entries = [("error", Text(visible(str(digest)), "red"))]
+        else:
+            entries = list(_entries(digest))
+        for name, text in entries:
+            lines = Text("\n" + " " * _MARGIN).join(text.split("\n"))
+            console.print(Text.assemble((f"  {name}".ljust(_MARGIN), "dim"), lines))
+
+
+def _entries(digest: Digest) -> Iterator[tuple[str, Text]]:
+    reading, facts = digest.reading, digest.as_json()
+    for problem in reading.problems:
+        yield "problem", Text(visible(problem), "red")
+    if digest.source is not None:
+        yield "input", _passage(digest, digest.source)
+    if digest.labels is not None:
+        target = facts["target"] or " ".join(map(str, facts.get("target_ids") or []))
+        yield "target", Text(visible_lines(target), "green") if target else Text("(none)", "red")
+    if (rejected := reading.track("rejected")) is not None and rejected is not digest.source:
+        yield "rejected", _passage(digest, rejected)
+    if reading.tracks:
+        yield "lengths", Text(f"input {facts['input_length']:,}, labels {facts['label_length']:,}")
+    if digest.answer is not None:
+        yield "distinct", Text(f"{facts['unique_labels']:,} label tokens{_distinct(digest)}")
+        yield "ignored", Text(f"{facts['ignored']:,} of {facts['label_length']:,} labels")
+        yield "identical", Text(*_verdict(digest))
+    lines = [
+        Text.assemble(
+            f"{visible(stats.path)} ",
+            (f"{stats.kind}  ", "cyan"),
+            Text(" · ").join(Text(visible(note.text), _TONES[note.tone]) for note in stats.notes),
+        )
+        for stats in sample_stats(reading)
+    ]
+    yield "fields", Text("\n").join(lines)
+
+
+def _passage(digest: Digest, track: Track) -> Text:
+    passage, text = Passage(digest.reading, track, digest.skip_special), Text()
+    pieces = (p for p in passage.pieces(0, len(passage)) if p.position < len(track.stored))
+    for (kind, trained), run in groupby(pieces, lambda piece: (piece.kind, bool(piece.weight))):
+        if kind is not Kind.LABEL:
+            style = {Kind.SPECIAL: "bold", Kind.PADDING: "dim"}.get(kind, "")
+            words = visible_lines("".join(piece.text for piece in run))
+            text.append(words, f"{style} green" if trained else style)
+    return text
+
+
+def _distinct(digest: Digest) -> str:
+    tokenizer, convention = digest.reading.tokenizer, digest.reading.convention
+    tokens = list(dict.fromkeys([] if digest.kept is None else digest.kept.tolist()))
+    if tokenizer is None or convention.task is Task.TAGGING:
+        names = list(map(convention.class_name, tokens[:_LISTED_LABELS]))
+    else:
+        names = [f'"{tokenizer.spelling(token)}"' for token in tokens[:_LISTED_LABELS]]
+    more = " …" if len(tokens) > _LISTED_LABELS else ""
+    return visible(f": {' '.join(names)}{more}") if names else ""
+
+
+def _verdict(digest: Digest) -> tuple[str, str]:
+    """Whether the labels equal the input, and whether that is a fault in this convention."""
+    if not digest.identical and not digest.identical_unpadded:
+        return "no: the labels differ from the input", ""
+    convention = digest.reading.convention
+    same = "yes" if digest.identical else "apart from padding"
+    if convention.task is Task.CAUSAL and not convention.shifted:
+        return f"{same}: the labels equal the input, which is right here, since the loss shifts", ""
+    return f"{same}: the labels equal the input. That is a fault here: it teaches copying", "red"
