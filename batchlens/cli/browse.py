@@ -1,0 +1,42 @@
+"""See what your model is really fed.
+
+commands:
+  batchlens [SOURCE]          browse samples in the terminal
+  batchlens demo              browse built-in data
+  batchlens show [SOURCE]     print samples
+  batchlens export [SOURCE]   write a batch to a file
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from batchlens.cli import arguments
+from batchlens.cli.opening import request_from
+from batchlens.themes import THEME_NAMES
+from batchlens.tui.launch import has_terminal, launch
+
+
+def configure(parser: arguments.Parser) -> None:
+    arguments.add_source(parser)
+    configure_app(parser)
+
+
+def configure_app(parser: arguments.Parser) -> None:
+    arguments.add_reading(parser, idx="the sample to start at")
+    add = parser.add_argument_group("the app").add_argument
+    add("--batch-size", type=arguments.positive, metavar="N", help="samples in a batch (8)")
+    add("--export-dir", metavar="D", help="where e writes (the working directory)")
+    add("--theme", choices=THEME_NAMES, help="default: dark")
+    add("--json", action="store_true", help="print what `show --json` does")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.json or not has_terminal():
+        from batchlens.cli import show
+
+        return show.run(args)
+    start = args.idx[0].start if args.idx else 0
+    launch(request_from(args), start, Path(args.export_dir or ".").expanduser(), args.theme)
+    return 0

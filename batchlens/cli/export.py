@@ -1,0 +1,38 @@
+"""Write a batch as JSON, or its samples as a .jsonl, .parquet or .pt dataset."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from batchlens.cli import arguments
+from batchlens.cli.opening import chosen_indices, open_dataset
+from batchlens.core.printable import counted, visible
+from batchlens.export import write
+from batchlens.storage import strict_json
+
+
+def configure(parser: arguments.Parser) -> None:
+    arguments.add_source(parser)
+    arguments.add_reading(parser, idx="samples, such as 3 9 20:28 (a saved batch whole, else 0)")
+    add = parser.add_argument_group("the file").add_argument
+    add("--out", metavar="FILE", help=f"default: {write.DEFAULT_NAME}; - is stdout")
+    add("--all", action="store_true", help="keep embeddings, which are left out otherwise")
+    add("--json", action="store_true", help="say what was written as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    dataset = open_dataset(args)
+    indices = chosen_indices(dataset, args) or write.default_indices(dataset)
+    if args.out == "-":
+        sys.stdout.buffer.write(write.render(dataset, indices, ".json", args.all))
+        return 0
+    path = Path(args.out or write.DEFAULT_NAME).expanduser()
+    write.export_to(dataset, indices, path, args.all)
+    if args.json:
+        written = {"path": str(path), "batch_size": len(indices), "sample_indices": list(indices)}
+        sys.stdout.buffer.write(strict_json.dumps(written) + b"\n")
+    else:
+        print(visible(f"Wrote {counted(len(indices), 'sample')} to {path}"), file=sys.stderr)
+    return 0

@@ -1,0 +1,37 @@
+"""Built-in data. It is written to the cache once, and opened like anyone's."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from batchlens.storage.cache import cache_folder
+
+_VERSION = 1  # Raise it when the data changes.
+_NAME = "tiny-chat"
+
+
+@contextmanager
+def demo_folder() -> Iterator[Path]:
+    kept = cache_folder() / f"demo-{_VERSION}" / _NAME
+    with suppress(OSError):  # An unwritable cache only costs the time to build it again.
+        if not kept.is_dir():
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
+                _build(Path(scratch, _NAME)).rename(kept)
+    if os.path.isdir(kept):  # noqa: PTH112 (Path.is_dir raises in a folder that is not ours.)
+        yield kept
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield _build(Path(scratch, _NAME))
+
+
+def _build(folder: Path) -> Path:
+    from batchlens.demo.text import write_dataset
+
+    folder.mkdir()
+    write_dataset(folder)
+    return folder

@@ -1,0 +1,3 @@
+"""Colours, and the roles that the screen draws with."""
+
+THEME_NAMES = ("dark", "light", "colour-blind")

@@ -1,0 +1,107 @@
+"""The style of each role on the screen, and the themes as Textual wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+
+from rich.style import Style
+from textual.theme import BUILTIN_THEMES, Theme
+
+from batchlens.themes.colours import COLOURS, DARK, Colours
+
+NO_COLOUR = "ansi-dark"
+"""The theme under NO_COLOR. It keeps the terminal's own two colours."""
+LANE_COLOURS = len(DARK.lanes)
+HEAT_LEVELS = len(DARK.heat)
+
+# Without colour, these alone tell the roles apart. Any other role is plain.
+_ATTRIBUTES = {
+    "brand": "bold reverse",
+    "heading": "bold",
+    "key": "bold",
+    "focus": "bold",
+    "row": "reverse",
+    "cursor": "reverse",
+    "special": "bold",
+    "trained": "underline",
+    "trained-mid": "underline italic",
+    "trained-low": "underline dim",
+    "trained-special": "bold underline",
+    "trained-padding": "bold underline",
+    "label": "italic underline",
+    "warning": "bold",
+    "error": "bold",
+}
+
+
+def _coloured(c: Colours) -> dict[str, str]:
+    line = "underline " if c.underline_trained else ""
+    return {
+        "text": c.text,
+        "muted": c.muted,
+        "border": c.border,
+        "heading": f"bold {c.bright}",
+        "accent": c.accent,
+        "focus": f"bold {c.accent}",
+        "key": f"bold {c.accent}",
+        "brand": f"bold {c.background} on {c.accent}",
+        "cursor": f"reverse {c.accent}",
+        "type": c.special,
+        "special": f"{c.special} on {c.raised}",
+        "share": c.trained[0],
+        "trained": line + c.trained[0],
+        "trained-mid": line + c.trained[1],
+        "trained-low": line + c.trained[2],
+        "trained-special": f"{line}bold reverse {c.trained[0]}",
+        "trained-padding": f"{line}bold reverse {c.error}",
+        "label": f"{line}bold {c.warning}",
+        "warning": c.warning,
+        "error": f"bold {c.error}",
+        **{f"lane-{number}": colour for number, colour in enumerate(c.lanes)},
+        **{f"heat-{level}": colour for level, colour in enumerate(c.heat)},
+    }
+
+
+@cache
+def palette(theme: str) -> Mapping[str, Style]:
+    """By role. `row` and `bar` are laid over a whole line."""
+    if theme not in COLOURS:
+        roles = [*_coloured(DARK), "row", "bar"]
+        return {role: Style.parse(_ATTRIBUTES.get(role, "none")) for role in roles}
+    colours = COLOURS[theme]
+    base = Style(bgcolor=colours.background)
+    styles = {role: base + Style.parse(text) for role, text in _coloured(colours).items()}
+    return {**styles, "row": Style(bgcolor=colours.highlight), "bar": Style(bgcolor=colours.raised)}
+
+
+def textual_themes() -> list[Theme]:
+    return [BUILTIN_THEMES[NO_COLOUR], *(_textual(name, c) for name, c in COLOURS.items())]
+
+
+def _textual(name: str, c: Colours) -> Theme:
+    return Theme(
+        name,
+        primary=c.accent,
+        accent=c.accent,
+        secondary=c.special,
+        success=c.trained[0],
+        warning=c.warning,
+        error=c.error,
+        foreground=c.text,
+        background=c.background,
+        surface=c.raised,
+        panel=c.highlight,
+        dark=c.dark,
+        variables={
+            "text-muted": c.muted,
+            "border": c.accent,
+            "border-blurred": c.border,
+            "block-cursor-background": c.accent,
+            "block-cursor-foreground": c.background,
+            "block-cursor-blurred-background": c.accent,
+            "block-cursor-blurred-foreground": c.background,
+            "scrollbar": c.border,
+            "scrollbar-background": c.background,
+        },
+    )

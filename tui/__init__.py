@@ -1,0 +1,1 @@
+"""The Textual app. `launch`, `session` and `worker` start without importing Textual."""

@@ -1,0 +1,84 @@
+"""The app: themes, the palette, and the path from the reader's thread to the screen."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding
+from textual.message import Message
+from textual.screen import Screen
+
+from batchlens.core.printable import visible
+from batchlens.themes import THEME_NAMES
+from batchlens.themes.palette import NO_COLOUR, textual_themes
+from batchlens.tui.browser import Browser
+from batchlens.tui.session import Session
+
+_NOTICE_SECONDS = {"information": 5, "warning": 8, "error": 12}
+_NOT_COMMANDS = ("pane(", "next_pane(", "app.")
+
+
+class _Wake(Message):
+    """The session has changed, or its worker has an answer."""
+
+
+class BatchlensApp(App[None]):
+    TITLE = "batchlens"
+    CSS = files("batchlens.themes").joinpath("app.tcss").read_text()
+    BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
+
+    def __init__(self, session: Session, theme: str | None = None) -> None:
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
+        self.session = session
+        self.browser = Browser(session)
+        self.crash: Exception | None = None
+        self.awake = False
+        """Whether a redraw is on its way. Any number of changes before it cost one frame."""
+        self.animation_level = "none"
+        for ours in textual_themes():
+            self.register_theme(ours)
+        self.theme = NO_COLOUR if self.no_color else theme or THEME_NAMES[0]
+
+    def get_default_screen(self) -> Screen[Any]:
+        return self.browser
+
+    def on_mount(self) -> None:
+        self.session.worker.wake = self._wake
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self.awake:
+            self.awake = True
+            self.post_message(_Wake())
+
+    def on__wake(self) -> None:
+        self.awake = False
+        self.session.worker.deliver()
+        self.browser.redraw()
+        while self.session.notices:
+            text, severity = self.session.notices.pop(0)
+            self.notify(
+                visible(text), severity=severity, timeout=_NOTICE_SECONDS[severity], markup=False
+            )
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        bindings = {b.action: b for b in reversed(self.browser.sections()["Everywhere"])}
+        for action, binding in bindings.items() if screen is self.browser else ():
+            if not action.startswith(_NOT_COMMANDS):
+                key = self.get_key_display(binding).replace("[", "\\[")
+                yield SystemCommand(
+                    binding.description, key, partial(self.browser.run_action, action)
+                )
+        for name in () if self.no_color else THEME_NAMES:
+            yield SystemCommand(f"Theme: {name}", "", partial(setattr, self, "theme", name))
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own report prints local variables, and here those are the user's data."""
+        self.crash = self.crash or error
+        super()._handle_exception(error)
+        self._exit_renderables.clear()

@@ -1,0 +1,100 @@
+"""The line at the top, with what was guessed, and the line of keys at the bottom."""
+
+from __future__ import annotations
+
+from rich.cells import cell_len
+from textual import events
+
+from batchlens.core.printable import visible
+from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
+from batchlens.tui.session import Session
+
+_ALWAYS_SHOWN = ("help", "quit")
+_MIN_NAME_CELLS = 12
+
+
+class Bar(Canvas):
+    """One line across the screen."""
+
+
+class HeaderBar(Bar):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        request, dataset = self._session.request, self._session.dataset
+        name = visible(request.title or request.name)
+        brand: list[Span] = [(" batchlens ", "brand")]
+        facts: list[Span] = []
+        if dataset is not None:
+            split, count, tokenizer, convention, *rest = dataset.describe()
+            if len(names := list(dataset.source.splits)) > 1:
+                split += f" {names.index(split) + 1}/{len(names)}"
+            facts = [
+                (split, "text"),
+                (count, "text"),
+                (tokenizer, "type" if dataset.tokenizer else "warning"),
+                (convention, "accent"),
+                *((fact, "muted") for fact in rest),
+            ]
+
+        def room() -> int:
+            return width - cells(brand) - 2 - sum(cell_len(visible(text)) + 3 for text, _ in facts)
+
+        # What gives way on a narrow screen: the format, the brand, then the longest names.
+        if len(facts) > 4 and room() < min(cell_len(name), 2 * _MIN_NAME_CELLS):
+            del facts[4]
+        if room() < min(cell_len(name), _MIN_NAME_CELLS):
+            brand = []
+        if facts and (short := min(cell_len(name), _MIN_NAME_CELLS) - room()) > 0:
+            facts[1] = (facts[1][0].split()[0], "text")
+            short = min(cell_len(name), _MIN_NAME_CELLS) - room()
+            facts[2] = (clipped(facts[2][0], max(cell_len(facts[2][0]) - short, 8)), facts[2][1])
+        spans = [*brand, (f" {_tail(name, max(room(), 6))}", "heading")]
+        for fact in facts:
+            spans += [(" · ", "muted"), fact]
+        return [Line(fitted(spans, width), "bar")]
+
+
+def _tail(name: str, width: int) -> str:
+    """The end of a path says more than its start."""
+    return name if cell_len(name) <= width else "…" + clipped(name[::-1], width)[-2::-1]
+
+
+class KeyBar(Bar):
+    """Made from the live bindings. Those that do not fit are left to `?`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._ends: list[tuple[int, str]] = []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        shown = {}
+        for key, (node, binding, enabled, _) in self.screen.active_bindings.items():
+            if binding.show and enabled and binding.action not in shown:
+                label = binding.tooltip or binding.description
+                spans = [(f" {self.app.get_key_display(binding)}", "key"), (f" {label} ", "text")]
+                shown[binding.action] = (node, key, spans)
+        # The way out first, then the one key that everyone came for, then the focused pane's.
+        order = sorted(shown, key=lambda a: (a != "export", shown[a][0] is not self.screen.focused))
+        last = [action for action in _ALWAYS_SHOWN if action in shown]
+        room = width - sum(cells(shown[action][2]) for action in last)
+        kept = []
+        for action in order:
+            if action not in last and (size := cells(shown[action][2])) <= room:
+                kept.append(action)
+                room -= size
+        line: list[Span] = []
+        self._ends = []
+        for action in kept + last:
+            if last and action == last[0]:
+                line.append((" " * max(room, 0), "text"))
+                self._ends.append((cells(line), ""))
+            line += shown[action][2]
+            self._ends.append((cells(line), shown[action][1]))
+        return [Line(fitted(line, width), "bar")]
+
+    def on_click(self, event: events.Click) -> None:
+        if key := next((key for end, key in self._ends if event.x < end), None):
+            self.app.simulate_key(key)

@@ -1,0 +1,218 @@
+"""The main screen: four panes over one session, and the keys that act on all of them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal, Vertical
+from textual.screen import Screen
+
+from batchlens.core.printable import counted
+from batchlens.export.write import suggested_name
+from batchlens.tui.bars import HeaderBar, KeyBar
+from batchlens.tui.canvas import Canvas
+from batchlens.tui.panes.pane import Pane
+from batchlens.tui.panes.sample_pane import SamplePane
+from batchlens.tui.panes.samples import SamplesPane
+from batchlens.tui.panes.tensors import TensorsPane
+from batchlens.tui.panes.text import TextPane
+from batchlens.tui.panes.timeline import TimelinePane
+from batchlens.tui.session import Notice, Session
+
+if TYPE_CHECKING:
+    from batchlens.tui.screens.export import Choice
+
+
+def _own_bindings(owner: type[Pane | Screen[None]]) -> list[Binding]:
+    return list(Binding.make_bindings(vars(owner).get("BINDINGS", [])))
+
+
+class Browser(Screen[None]):
+    AUTO_FOCUS = "#samples"
+    # A binding's tooltip is its short name in the key bar.
+    BINDINGS = [
+        Binding("e", "export", "Export the current batch", tooltip="Export batch"),
+        Binding("E", "export_as", "Export with a choice of path and format", show=False),
+        Binding("space", "select", "Select the sample", tooltip="Select"),
+        Binding("escape", "back", "Leave the zoom, or clear the selection", show=False),
+        Binding("t", "tokens", "Text, or one token a row", tooltip="Tokens"),
+        Binding("colon", "go_to", "Go to an index", tooltip="Go to"),
+        Binding("J", "sample(1)", "Next sample, from any pane", show=False),
+        Binding("K", "sample(-1)", "Previous sample, from any pane", show=False),
+        Binding("right_square_bracket", "batch(1)", "Next batch"),
+        Binding("left_square_bracket", "batch(-1)", "Previous batch", show=False),
+        Binding("z", "zoom", "Zoom the focused pane", tooltip="Zoom"),
+        Binding("s", "split", "Next split", tooltip="Split"),
+        Binding("T", "tokenizer", "Choose a tokenizer", tooltip="Tokenizer"),
+        Binding("y", "copy", "Copy the pane's text", tooltip="Copy"),
+        Binding("r", "reload", "Reload the data", show=False),
+        *(Binding(str(n), f"pane({n})", "Focus a pane", show=False) for n in range(1, 5)),
+        Binding("tab", "next_pane(1)", "Next pane", show=False),
+        Binding("shift+tab", "next_pane(-1)", "Previous pane", show=False),
+        Binding("ctrl+p", "app.command_palette", "Command palette, and themes", show=False),
+        Binding("question_mark", "help", "Help"),
+        Binding("q,ctrl+c", "quit", "Quit"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.samples = SamplesPane(session, "samples", 1)
+        self.text = TextPane(session, "text", 2)
+        self.timeline = TimelinePane(session, "timeline", 3)
+        self.tensors = TensorsPane(session, "tensors", 4)
+        self.panes: tuple[Pane, ...] = (self.samples, self.text, self.timeline, self.tensors)
+        self._detail = Vertical(*self.panes[1:], id="detail")
+        self._canvases: tuple[Canvas, ...] = (HeaderBar(session), *self.panes, KeyBar())
+        self._zoomed: Pane | None = None
+        self._rows_wanted = {self.timeline: 3, self.tensors: 3}
+
+    def compose(self) -> ComposeResult:
+        self._fit(self.app.size.height)
+        yield self._canvases[0]
+        yield Horizontal(self.samples, self._detail)
+        yield self._canvases[-1]
+
+    def redraw(self) -> None:
+        self._fit(self.app.size.height)
+        for canvas in self._canvases:
+            canvas.redraw()
+
+    def _fit(self, height: int) -> None:
+        """The lower panes grow to their content and never shrink, so that nothing jumps."""
+        for pane, most in ((self.timeline, height // 3 - 1), (self.tensors, height // 4)):
+            self._rows_wanted[pane] = rows = max(self._rows_wanted[pane], pane.rows_wanted)
+            cells = height - 2 if pane is self._zoomed else max(min(rows + 2, most), 3)
+            if pane.styles.height is None or pane.styles.height.value != cells:
+                pane.styles.height = cells
+
+    def on_descendant_focus(self) -> None:
+        self.redraw()
+
+    def on_screen_resume(self) -> None:
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def sections(self) -> dict[str, list[Binding]]:
+        """The bindings by where they apply, for the help and the palette."""
+        sections = {"Everywhere": _own_bindings(Browser), "In a pane": _own_bindings(Pane)}
+        return sections | {p.TITLE: own for p in self.panes if (own := _own_bindings(type(p)))}
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("export_as", "go_to", "tokenizer", "select"):
+            return self.session.count > 0
+        return True
+
+    def action_pane(self, number: int) -> None:
+        pane = self.panes[number - 1]
+        if self._zoomed is not None:
+            self._zoom(pane)
+        self.set_focus(pane)
+
+    def action_next_pane(self, step: int) -> None:
+        current = self.panes.index(self.focused) if isinstance(self.focused, Pane) else -step
+        self.action_pane((current + step) % len(self.panes) + 1)
+
+    def action_zoom(self) -> None:
+        self._zoom(
+            self.focused if self._zoomed is None and isinstance(self.focused, Pane) else None
+        )
+
+    def _zoom(self, zoomed: Pane | None) -> None:
+        self._zoomed = zoomed
+        for pane in self.panes:
+            pane.set_class(zoomed not in (None, pane), "hidden")
+            pane.set_class(pane is zoomed, "zoomed")
+        self._detail.set_class(zoomed is self.samples, "hidden")
+        self.redraw()
+
+    def action_back(self) -> None:
+        if self._zoomed is not None:
+            self._zoom(None)
+        else:
+            self.session.clear_selection()
+
+    def action_select(self) -> None:
+        self.session.toggle_selected(self.session.index)
+
+    def action_sample(self, step: int) -> None:
+        self.session.move_to(self.session.index + step)
+
+    def action_batch(self, step: int) -> None:
+        self.session.step_batch(step)
+
+    def action_split(self) -> None:
+        self.session.next_split()
+
+    def action_reload(self) -> None:
+        self.session.reload()
+
+    def action_tokens(self) -> None:
+        self.text.by_token = not self.text.by_token
+        self.text.redraw()
+
+    def action_export(self) -> None:
+        self.session.export()
+
+    def action_quit(self) -> None:
+        self.app.exit()
+
+    # Dialogs are imported when they are first asked for, which keeps their widgets off start-up.
+
+    def action_export_as(self) -> None:
+        from batchlens.tui.screens.export import ExportDialog
+
+        def chosen(choice: Choice | None) -> None:
+            if choice is not None:
+                self.session.export(*choice)
+
+        if (dataset := self.session.dataset) is not None:
+            batch = self.session.batch
+            path = self.session.export_folder / suggested_name(dataset.split_name, batch)
+            self.app.push_screen(ExportDialog(path, batch), chosen)
+
+    def action_go_to(self) -> None:
+        from batchlens.tui.screens.go_to import GoTo
+
+        def chosen(index: int | None) -> None:
+            if index is not None:
+                self.session.go_to(index)
+
+        if (dataset := self.session.dataset) is not None:
+            self.app.push_screen(GoTo(dataset.split), chosen)
+
+    def action_tokenizer(self) -> None:
+        from batchlens.tui.screens.tokenizers import TokenizerDialog
+
+        def chosen(name: str | None) -> None:
+            if name is not None:
+                self.session.choose_tokenizer(name)
+
+        if (dataset := self.session.dataset) is not None:
+            self.app.push_screen(TokenizerDialog(self.session.worker, dataset.folder), chosen)
+
+    def action_help(self) -> None:
+        from batchlens.tui.screens.help import Help
+
+        self.app.push_screen(Help(self.sections()))
+
+    def action_copy(self) -> None:
+        from batchlens.tui.clipboard import copy_to_tmux
+
+        pane = self.focused if isinstance(self.focused, SamplePane) else self.text
+        if not (text := pane.copy_text()):
+            self.session.notify(Notice("There is nothing to copy.", "warning"))
+            return
+        self.app.copy_to_clipboard(text.encode("utf-8", "replace").decode())
+
+        def told(in_tmux: bool) -> None:
+            # A terminal never says whether it took the text, so we cannot either.
+            place = "tmux's buffer" if in_tmux else "the terminal's clipboard, if it allows that"
+            self.session.notify(Notice(f"Sent {counted(len(text), 'character')} to {place}."))
+
+        self.session.worker.aside(partial(copy_to_tmux, text), told, self.session.fail)

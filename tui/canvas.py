@@ -1,0 +1,102 @@
+"""Widgets that draw whole lines, and send only those that changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+from typing import TypeAlias
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from batchlens.core.printable import visible
+from batchlens.themes.palette import palette
+
+Span: TypeAlias = tuple[str, str]
+"""Text, and its role in the palette. Never markup."""
+
+
+def cells(spans: Iterable[Span]) -> int:
+    return sum(cell_len(text) for text, _ in spans)
+
+
+def clipped(text: str, width: int) -> str:
+    """Text made visible, and cut to fit with an ellipsis."""
+    text = visible(text)
+    if cell_len(text) <= width:
+        return text
+    return set_cell_size(text, width - 1) + "…" if width > 0 else ""
+
+
+def padded(text: str, width: int) -> str:
+    return set_cell_size(clipped(text, width), max(width, 0))
+
+
+def fitted(spans: Iterable[Span], width: int, fill: Span = (" ", "text")) -> list[Span]:
+    """Exactly `width` cells, with neighbours of one role merged, since each style costs bytes."""
+    result = []
+    for role, group in groupby(spans, itemgetter(1)):
+        text = visible("".join(text for text, _ in group))
+        if (size := cell_len(text)) > width:
+            result.append((clipped(text, width), role))
+            return result
+        result.append((text, role))
+        width -= size
+    return [*result, (fill[0] * width, fill[1])] if width > 0 else result
+
+
+@dataclass(frozen=True)
+class Line:
+    spans: Sequence[Span] = ()
+    overlay: str | None = None
+    """A role laid over the line: the highlight of the current row, or a bar's background."""
+    margin: int = 0
+    """The spans at each end that the overlay leaves alone."""
+
+
+class Canvas(Widget):
+    """Textual sends every refreshed cell whether it changed or not, so we compare lines here."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._lines: list[Line] = []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        """`height` lines, each fitted to `width`."""
+        raise NotImplementedError
+
+    def redraw(self) -> None:
+        width, height = self.size
+        if not width or not height:
+            return
+        old, self._lines = self._lines, self.draw(width, height)
+        for y, line in enumerate(self._lines):
+            if y >= len(old) or old[y] != line:
+                self.refresh(Region(0, y, width, 1))
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        styles = palette(self.app.theme)
+        if y >= len(self._lines):
+            return Strip.blank(self.size.width, styles["text"])
+        line = self._lines[y]
+        segments = []
+        for place, (text, role) in enumerate(line.spans):
+            style = styles[role]
+            if (
+                line.overlay
+                and role != "brand"
+                and line.margin <= place < len(line.spans) - line.margin
+            ):
+                style += styles[line.overlay]
+            segments.append(Segment(text, style))
+        return Strip(segments).adjust_cell_length(self.size.width, styles["text"])

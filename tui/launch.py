@@ -1,0 +1,51 @@
+"""Start the app."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from pathlib import Path
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.printable import visible
+from batchlens.loaders.dataset import Request
+from batchlens.themes import THEME_NAMES
+from batchlens.tui.session import Session
+
+# How long the frame waits for the data, so that a quick failure is a plain error message.
+_PATIENCE_SECONDS = 0.6
+
+
+def has_terminal() -> bool:
+    return (
+        os.isatty(0) and sys.stdout.isatty() and os.isatty(2) and os.environ.get("TERM") != "dumb"
+    )
+
+
+def launch(request: Request, start: int, export_folder: Path, theme: str | None) -> list[Path]:
+    """Run until the user quits. Prints and returns the paths that were exported."""
+    if theme is not None and theme not in THEME_NAMES:
+        raise BatchlensError(f"There is no theme {theme!r}.", f"Themes: {', '.join(THEME_NAMES)}.")
+    session = Session(request, start, export_folder)
+    try:
+        collecting = gc.isenabled()
+        gc.disable()  # Importing makes many objects and no garbage.
+        try:
+            from batchlens.tui.app import BatchlensApp
+        finally:
+            if collecting:
+                gc.enable()
+        session.wait_for_first_sample(_PATIENCE_SECONDS)
+        if session.failure is not None:
+            raise session.failure
+        app = BatchlensApp(session, theme)
+        app.run()
+    finally:
+        for notice in session.close():
+            print(f"batchlens: {visible(notice.text)}", file=sys.stderr)
+        for path in session.exported:
+            print(visible(str(path)))
+    if app.crash is not None:
+        raise app.crash
+    return session.exported

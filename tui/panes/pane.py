@@ -1,0 +1,127 @@
+"""A titled frame around lines, with the keys and the mouse handling that all panes share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from textual import events
+from textual.binding import Binding
+
+from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
+from batchlens.tui.wrap import wrap_text
+
+_WHEEL_LINES = 3
+
+
+@dataclass(frozen=True)
+class Body:
+    lines: Sequence[Line] = ()
+    detail: Sequence[Span] = ()
+    """Follows the title."""
+    status: Sequence[Span] = ()
+    """Stands at the right of the bottom edge."""
+    extent: tuple[float, float] = (0, 1)
+    """The part of the content that is in view, for the scroll bar."""
+    ruler: Sequence[Span] = ()
+    """Takes the place of the bottom edge."""
+
+
+def message(text: str, role: str, width: int, hint: str = "") -> Body:
+    """A pane that is loading, empty or failed says so, and says what to do next."""
+    rows = [(row, role) for row in wrap_text(text, width - 2)]
+    rows += [(row, "muted") for row in wrap_text(hint, width - 2)] if hint else []
+    return Body([Line([(f" {row}", tone)]) for row, tone in rows])
+
+
+def scrolled(top: int, row: int, height: int) -> int:
+    """The least scroll that brings a row into view."""
+    return max(min(top, row), row - height + 1)
+
+
+class Pane(Canvas, can_focus=True):
+    """The frame is drawn here, since a new title on Textual's border repaints the whole widget."""
+
+    TITLE = ""
+    BINDINGS = [
+        Binding("down,j", "step(1)", "Down", show=False),
+        Binding("up,k", "step(-1)", "Up", show=False),
+        Binding("pagedown", "page(1)", "Page down", show=False),
+        Binding("pageup", "page(-1)", "Page up", show=False),
+        Binding("home,g", "edge(-1)", "To the start", show=False),
+        Binding("end,G", "edge(1)", "To the end", show=False),
+    ]
+
+    def __init__(self, id: str | None = None, number: int | None = None) -> None:
+        super().__init__(id)
+        self.number = number
+
+    def body(self, width: int, height: int) -> Body:
+        raise NotImplementedError
+
+    def action_step(self, lines: int) -> None:
+        raise NotImplementedError
+
+    def action_edge(self, direction: int) -> None:
+        raise NotImplementedError
+
+    def action_page(self, direction: int) -> None:
+        self.action_step(direction * max(self.size.height - 4, 1))
+
+    def wheel(self, lines: int) -> None:
+        self.action_step(lines)
+
+    def press(self, x: int, y: int, event: events.MouseDown) -> None:
+        """A click, at a place inside the frame."""
+
+    def jump(self, share: float) -> None:
+        """A click on the scroll bar, this far down it."""
+
+    @property
+    def active(self) -> bool:
+        """Also while the terminal itself has lost the focus, or a dialog is open."""
+        return self.screen.focused is self
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        inner, rows = max(width - 2, 1), max(height - 2, 1)
+        body = self.body(inner, rows)
+        role = "accent" if self.active else "border"
+        heavy = self.active and self.app.no_color
+        top_left, top_right, bottom_left, bottom_right, flat, side, thumb = (
+            "┏┓┗┛━┃█" if heavy else "╭╮╰╯─│┃"
+        )
+        title: list[Span] = [(flat, role), (" ", role)]
+        title += [(f"{self.number} ", "key")] if self.number else []
+        title += [(clipped(self.TITLE, inner), "focus" if self.active else "heading"), (" ", role)]
+        title += [("· ", "muted"), *body.detail, (" ", role)] if body.detail else []
+        status = [(" ", role), *body.status, (" ", role), (flat, role)] if body.status else []
+        bottom = body.ruler or [(flat * (inner - cells(status)), role), *status]
+        lines = [Line([(top_left, role), *fitted(title, inner, (flat, role)), (top_right, role)])]
+        start, stop = body.extent
+        first = min(int(start * rows), rows - 1)
+        bar = range(first, first + max(round((stop - start) * rows), 1)) if stop - start < 1 else ()
+        for y in range(rows):
+            line = body.lines[y] if y < len(body.lines) else Line()
+            right = (thumb, "accent" if self.active else "muted") if y in bar else (side, role)
+            lines.append(Line([(side, role), *fitted(line.spans, inner), right], line.overlay, 1))
+        edge = fitted([(t, role if r == "border" else r) for t, r in bottom], inner, (flat, role))
+        return [*lines, Line([(bottom_left, role), *edge, (bottom_right, role)])]
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        width, height = self.size
+        if event.button == 1 and 0 < event.y < height - 1:
+            if event.x == width - 1:
+                self.jump((event.y - 1) / max(height - 3, 1))
+            else:
+                self.press(event.x - 1, event.y - 1, event)
+            self.redraw()
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        event.stop()
+        self.wheel(_WHEEL_LINES)
+        self.redraw()
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        event.stop()
+        self.wheel(-_WHEEL_LINES)
+        self.redraw()

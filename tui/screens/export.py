@@ -1,0 +1,82 @@
+"""Export with a choice of path and format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.content import Content
+from textual.widgets import Input, OptionList
+
+from batchlens.core.indices import format_indices
+from batchlens.core.printable import counted, visible
+from batchlens.tui.screens.dialog import Dialog
+
+
+class Choice(NamedTuple):
+    path: Path
+    keep_all: bool
+
+
+_FORMATS = (
+    (".json", False, "the batch with its decoded text, less embeddings"),
+    (".json", True, "the same, with embeddings"),
+    (".jsonl", False, "one sample a line"),
+    (".parquet", False, "a table for datasets or pandas"),
+    (".pt", False, "a list of samples for torch.load"),
+)
+_SUFFIXES = [suffix for suffix, _, _ in _FORMATS]
+
+
+class ExportDialog(Dialog[Choice]):
+    BINDINGS = [Binding("down", "format(1)"), Binding("up", "format(-1)")]
+
+    def __init__(self, suggested: Path, indices: Sequence[int]) -> None:
+        super().__init__()
+        self._suggested = suggested
+        self._title = f"Export {counted(len(indices), 'sample')}: {format_indices(indices)}"
+        self._path = Input(visible(str(suggested)))
+        self._formats = OptionList(*(Content(f" {s:<9} {about}") for s, _, about in _FORMATS))
+        self._formats.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        with self.box(self._title, "↑↓ format · enter export · esc cancel"):
+            yield self._path
+            yield self._formats
+            yield self.note("A name that is taken gets a number: no file is replaced.")
+
+    def action_format(self, step: int) -> None:
+        self._choose(((self._formats.highlighted or 0) + step) % len(_FORMATS))
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self._choose(event.option_index)
+
+    def _choose(self, number: int) -> None:
+        self._formats.highlighted = number
+        text = self._path.value
+        if text and not text.endswith("/"):
+            suffix = Path(text).suffix
+            stem = text.removesuffix(suffix) if suffix.lower() in _SUFFIXES else text
+            self._path.value = stem + _SUFFIXES[number]
+            self._path.action_end()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        suffix = Path(event.value).suffix.lower()
+        if suffix in _SUFFIXES and suffix != _SUFFIXES[self._formats.highlighted or 0]:
+            self._formats.highlighted = _SUFFIXES.index(suffix)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        suffix, keep_all, _ = _FORMATS[self._formats.highlighted or 0]
+        if not (text := event.value.strip()):
+            self.complain("Type the path of the file to write.")
+            return
+        path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user.)
+        if text.endswith("/") or os.path.isdir(path):  # noqa: PTH112
+            path /= self._suggested.stem + suffix
+        elif path.suffix.lower() not in _SUFFIXES:
+            path = path.with_name(path.name + suffix)
+        self.dismiss(Choice(path, keep_all))

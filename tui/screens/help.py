@@ -1,0 +1,60 @@
+"""Help, made from the live bindings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.widgets import Static
+
+from batchlens.themes.palette import palette
+from batchlens.tui.screens.dialog import Dialog
+
+_KEY_CELLS = 16
+_NAMES = {"pagedown": "PgDn", "pageup": "PgUp", "home": "Home", "end": "End", "escape": "esc"}
+_LEGEND = (
+    ("▌ text", "trained", "The loss is computed on these tokens"),
+    ("<|end|>", "trained-special", "A special token that is trained"),
+    ("<|end|>", "special", "A special token that is not"),
+    ("⟨pad × 9⟩", "muted", "Folded padding"),
+    ("⟨pad × 9⟩", "trained-padding", "Padding that is trained"),
+    ("→word", "label", "A label that is not the token before it"),
+    ("⟨70000⟩", "error", "An id that the tokenizer lacks"),
+    ("• ✓", "accent", "A sample of the current batch; a selected one"),
+)
+
+
+class Help(Dialog[None]):
+    BINDINGS = [
+        Binding("question_mark,q", "dismiss", "Close"),
+        Binding("j", "scroll(1)"),
+        Binding("k", "scroll(-1)"),
+    ]
+
+    def __init__(self, sections: Mapping[str, Iterable[Binding]]) -> None:
+        super().__init__()
+        self._sections = sections
+
+    def compose(self) -> ComposeResult:
+        styles, text = palette(self.app.theme), Text()
+        for title, bindings in self._sections.items():
+            keys: dict[str, list[str]] = {}
+            for binding in bindings:
+                shown = _NAMES.get(binding.key) or self.app.get_key_display(binding)
+                keys.setdefault(binding.description, []).append(shown)
+            text.append(f"{title}\n", styles["heading"])
+            for description, spelled in keys.items():
+                text.append(f"  {' '.join(dict.fromkeys(spelled)):<{_KEY_CELLS}}", styles["key"])
+                text.append(f"{description}\n")
+            text.append("\n")
+        text.append("Marks", styles["heading"])
+        for example, role, meaning in _LEGEND:
+            text.append("\n  ").append(example, styles[role])
+            text.append(" " * (_KEY_CELLS - len(example)) + meaning)
+        with self.box("Help", "↑↓ scroll · esc close", scrolls=True):
+            yield Static(text)
+
+    def action_scroll(self, lines: int) -> None:
+        self.query_one(".box").scroll_relative(y=lines, animate=False)
