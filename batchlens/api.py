@@ -53,7 +53,7 @@ class Data:
         return map(split.sample, takewhile(split.reaches, count()))
 
     def __repr__(self) -> str:
-        facts = [self._dataset.request.name, *self._dataset.describe()]
+        facts = [self._dataset.request.name, *self._dataset.describe().values()]
         return f"<batchlens.Data {' · '.join(facts)}>"
 
     def describe(self, index: int) -> dict[str, Any]:

@@ -109,18 +109,19 @@ class Dataset:
                     samples.append(self.split.sample(index))
         return detect(samples, overrides, self.tokenizer, self.split.class_names)
 
-    def describe(self) -> list[str]:
-        """What was opened and what was guessed: the split, its count, the tokenizer, the rest."""
+    def describe(self) -> dict[str, str]:
+        """What was opened and what was guessed, in a few words each."""
         split, source = self.split, self.source
         count = counted(split.known, "sample") if split.complete else f"{split.known:,}+ samples"
-        return [
-            self.split_name,
-            count,
-            self.tokenizer.short_name if self.tokenizer else "no tokenizer",
-            str(self.convention),
-            source.format + (f" of {source.origin}" if source.origin else ""),
-            *(["collated batch"] if source.stage == "batch" and source.format != "export" else []),
-        ]
+        facts = {
+            "split": self.split_name,
+            "count": count,
+            "tokenizer": self.tokenizer.short_name if self.tokenizer else "no tokenizer",
+            "convention": str(self.convention),
+            "format": source.format + (f" of {source.origin}" if source.origin else ""),
+        }
+        guessed_batch = source.stage == "batch" and not source.origin
+        return {**facts, "stage": "collated batch"} if guessed_batch else facts
 
     def wanted_tokenizer(self) -> Any:
         """The tokenizer to use, as a name or a live object. None if nothing points at one."""

@@ -25,6 +25,7 @@ class Colours:
     """From low to high."""
     dark: bool = True
     underline_trained: bool = False
+    behind_trained: str | None = None
 
 
 DARK = Colours(
@@ -59,6 +60,7 @@ LIGHT = Colours(
     lanes=("#005fd7", "#af00af", "#af5f00", "#008787", "#d7005f", "#5f5fd7"),
     heat=("#d7d7ff", "#afafff", "#af87ff", "#af5fd7", "#af5f87", "#af005f", "#87005f", "#5f005f"),
     dark=False,
+    behind_trained="#d7ffd7",
 )
 # Blue against orange and yellow, which stay apart in all three kinds of colour blindness.
 COLOUR_BLIND = replace(

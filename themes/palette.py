@@ -50,7 +50,7 @@ def _coloured(c: Colours) -> dict[str, str]:
         "type": c.special,
         "special": f"{c.special} on {c.raised}",
         "share": c.trained[0],
-        "trained": line + c.trained[0],
+        "trained": f"{line}{c.trained[0]} on {c.behind_trained or c.background}",
         "trained-mid": line + c.trained[1],
         "trained-low": line + c.trained[2],
         "trained-special": f"{line}bold reverse {c.trained[0]}",

@@ -11,6 +11,13 @@ from batchlens.tui.session import Session
 
 _ALWAYS_SHOWN = ("help", "quit")
 _MIN_NAME_CELLS = 12
+_FACT_ROLES = {
+    "split": "text",
+    "count": "text",
+    "convention": "accent",
+    "format": "muted",
+    "stage": "muted",
+}
 
 
 class Bar(Canvas):
@@ -25,34 +32,34 @@ class HeaderBar(Bar):
     def draw(self, width: int, height: int) -> list[Line]:
         request, dataset = self._session.request, self._session.dataset
         name = visible(request.title or request.name)
-        brand: list[Span] = [(" batchlens ", "brand")]
-        facts: list[Span] = []
+        facts: dict[str, Span] = {}
+        splits = list(dataset.source.splits) if dataset else []
         if dataset is not None:
-            split, count, tokenizer, convention, *rest = dataset.describe()
-            if len(names := list(dataset.source.splits)) > 1:
-                split += f" {names.index(split) + 1}/{len(names)}"
-            facts = [
-                (split, "text"),
-                (count, "text"),
-                (tokenizer, "type" if dataset.tokenizer else "warning"),
-                (convention, "accent"),
-                *((fact, "muted") for fact in rest),
-            ]
+            roles = {"tokenizer": "type" if dataset.tokenizer else "warning", **_FACT_ROLES}
+            facts = {key: (visible(text), roles[key]) for key, text in dataset.describe().items()}
+            if len(splits) > 1:
+                number = splits.index(dataset.split_name) + 1
+                facts["split"] = (f"{facts['split'][0]} {number}/{len(splits)}", "text")
+        brand: list[Span] = [(" batchlens ", "brand")]
 
         def room() -> int:
-            return width - cells(brand) - 2 - sum(cell_len(visible(text)) + 3 for text, _ in facts)
+            return width - cells(brand) - 2 - cells(facts.values()) - 3 * len(facts)
 
-        # What gives way on a narrow screen: the format, the brand, then the longest names.
-        if len(facts) > 4 and room() < min(cell_len(name), 2 * _MIN_NAME_CELLS):
-            del facts[4]
-        if room() < min(cell_len(name), _MIN_NAME_CELLS):
+        # What gives way on a narrow screen, in order. The guesses stay.
+        least = min(cell_len(name), _MIN_NAME_CELLS)
+        if room() < min(cell_len(name), 2 * _MIN_NAME_CELLS):
+            facts.pop("format", None)
+        if room() < least:
             brand = []
-        if facts and (short := min(cell_len(name), _MIN_NAME_CELLS) - room()) > 0:
-            facts[1] = (facts[1][0].split()[0], "text")
-            short = min(cell_len(name), _MIN_NAME_CELLS) - room()
-            facts[2] = (clipped(facts[2][0], max(cell_len(facts[2][0]) - short, 8)), facts[2][1])
+        if room() < least and len(splits) == 1:
+            del facts["split"]
+        if room() < least and "stage" in facts:
+            facts["stage"] = ("batch", "muted")
+        if room() < least and facts:
+            text, role = facts["tokenizer"]
+            facts["tokenizer"] = (clipped(text, max(cell_len(text) + room() - least, 8)), role)
         spans = [*brand, (f" {_tail(name, max(room(), 6))}", "heading")]
-        for fact in facts:
+        for fact in facts.values():
             spans += [(" · ", "muted"), fact]
         return [Line(fitted(spans, width), "bar")]
 

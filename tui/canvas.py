@@ -39,15 +39,19 @@ def padded(text: str, width: int) -> str:
 
 def fitted(spans: Iterable[Span], width: int, fill: Span = (" ", "text")) -> list[Span]:
     """Exactly `width` cells, with neighbours of one role merged, since each style costs bytes."""
+    merged = [
+        (visible("".join(text for text, _ in group)), role)
+        for role, group in groupby(spans, itemgetter(1))
+    ]
+    if (spare := width - cells(merged)) >= 0:
+        return [*merged, (fill[0] * spare, fill[1])] if spare else merged
     result = []
-    for role, group in groupby(spans, itemgetter(1)):
-        text = visible("".join(text for text, _ in group))
-        if (size := cell_len(text)) > width:
-            result.append((clipped(text, width), role))
-            return result
+    for text, role in merged:
+        if (size := cell_len(text)) >= width:
+            return [*result, (set_cell_size(text, max(width - 1, 0)) + "…", role)]
         result.append((text, role))
         width -= size
-    return [*result, (fill[0] * width, fill[1])] if width > 0 else result
+    return result
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain, groupby, islice, pairwise
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -64,6 +64,24 @@ class Page(ABC):
             return 0
         track, within = self.reading.locate(position)
         return self._firsts[track] + self._block_at(track, within)
+
+    def overview(self, height: int) -> list[Row]:
+        """The start of every track, so that a long input does not push its target off screen."""
+        tracks = [
+            list(islice(chain.from_iterable(map(self.rows, range(first, last))), height + 1))
+            for first, last in pairwise(self._firsts)
+        ]
+        if sum(map(len, tracks)) > height:
+            tracks = [rows[bool(number) :] for number, rows in enumerate(tracks)]  # The gaps go.
+        shares = [len(rows) for rows in tracks]
+        while sum(shares) > height and max(shares) > 3:
+            shares[shares.index(max(shares))] -= 1
+        more = Row([Word("⋯ press 2 to read on", "muted")])
+        return [
+            row
+            for rows, share in zip(tracks, shares, strict=True)
+            for row in (rows if share == len(rows) else [*rows[: share - 1], more])
+        ]
 
     def _rows(self, block: int) -> list[Row]:
         rows = [] if block else list(self._notices)
@@ -136,12 +154,17 @@ class TextPage(Page):
         passage, offset = self._passages[track], self.reading.offsets[track]
         pieces = passage.pieces(self._start(track, block), self._start(track, block + 1))
         full = self.reading.tracks[track].full_weight
-        words = [Word(p.text, role_of(p, full), p.position + offset) for p in pieces]
         trained = {piece.position + offset for piece in pieces if piece.weight}
-        return [
-            Row(_with_faint_break(line), any(word.position in trained for word in line))
-            for line in wrap(words, self.width)
-        ]
+        starts = self.reading.tracks[track].documents.tolist()
+        rows = []
+        for number, part in groupby(pieces, lambda piece: bisect_right(starts, piece.position)):
+            words = [Word(p.text, role_of(p, full), p.position + offset) for p in part]
+            if len(starts) > 1 and number and words[0].position == starts[number - 1] + offset:
+                rows.append(self._rule(Word(f"document {number} of {len(starts)}", "muted")))
+            for line in wrap(words, self.width):
+                marked = any(word.position in trained for word in line)
+                rows.append(Row(_with_faint_break(line), marked))
+        return rows
 
 
 def _with_faint_break(line: list[Word]) -> list[Word]:

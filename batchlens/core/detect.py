@@ -89,7 +89,9 @@ def _task(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | N
         return Task.MASKED_LM, False
     if winner == _ALIGNED and tokenizer is not None:
         # Labels that equal the input are right for a causal model only.
-        if tokenizer.encoder_decoder:
+        if tokenizer.encoder_decoder and all(
+            _labels(s, guess)[:1].min(initial=0) >= 0 for s in samples
+        ):
             return Task.SEQ2SEQ, False
         if tokenizer.specials.mask is not None and not tokenizer.specials.stops:
             return Task.MASKED_LM, False

@@ -9,14 +9,11 @@ import re
 _HIDDEN = re.compile(
     "[\x00-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
 )
-_SIGNS = {"\n": "↵", "\t": "⇥", "\x7f": "␡"}
+_SIGNS = {"\n": "↵", "\t": "⇥", "\r": "⟨CR⟩", "\0": "⟨NUL⟩", "\x1b": "⟨ESC⟩", "\x7f": "⟨DEL⟩"}
 
 
 def _sign(match: re.Match[str]) -> str:
-    char = match.group()
-    if char in _SIGNS:
-        return _SIGNS[char]
-    return chr(0x2400 + ord(char)) if char < " " else f"⟨U+{ord(char):04X}⟩"
+    return _SIGNS.get(match.group()) or f"⟨U+{ord(match.group()):04X}⟩"
 
 
 def visible(text: str) -> str:

@@ -53,7 +53,7 @@ def as_json(dataset: Dataset, indices: Iterable[int]) -> dict[str, Any]:
 
 def print_samples(dataset: Dataset, indices: Iterable[int]) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    facts = visible(" · ".join(dataset.describe()))
+    facts = visible(" · ".join(dataset.describe().values()))
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
     if dataset.tokenizer is None and dataset.convention.task is not Task.UNKNOWN:
         console.print(

@@ -7,6 +7,7 @@ from collections.abc import Container
 from textual import events
 
 from batchlens.core.digest import PROFILE_CELLS, Row
+from batchlens.core.indices import format_indices
 from batchlens.core.printable import percent
 from batchlens.tui.canvas import Line, Span, padded
 from batchlens.tui.panes.pane import Body, Pane, message, scrolled
@@ -60,7 +61,7 @@ class SamplesPane(Pane):
             return [(f"counting up to {goal}…", "warning")]
         if session.selection:
             return [(f"✓ {len(session.selection):,} selected", "accent")]
-        return [("• ", "accent"), (f"batch {session.batch[0]}-{session.batch[-1]}", "muted")]
+        return [("• ", "accent"), (f"batch {format_indices(session.batch)}", "muted")]
 
     def action_step(self, lines: int) -> None:
         self.session.move_to(self.session.index + lines)

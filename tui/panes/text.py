@@ -40,6 +40,7 @@ class TextPane(SamplePane):
         self._top: _Place = (0, 0)
         self._followed: int | None = None
         self._height = 1
+        self._rows: list[Row] = []
 
     def body(self, width: int, height: int) -> Body:
         session = self.session
@@ -63,7 +64,11 @@ class TextPane(SamplePane):
         cursor = self._drawn_position(page, position) if in_use else None
         places = list(islice(_walk(page, self._top, 1), self._height))
         lines = [self._line(Row(page.heading), None)] if page.heading else []
-        lines += [self._line(page.rows(block)[row], cursor) for block, row in places]
+        if len(reading.tracks) > 1 and not in_use and self._top == (0, 0):
+            self._rows = page.overview(self._height)
+        else:
+            self._rows = [page.rows(block)[row] for block, row in places]
+        lines += [self._line(row, cursor) for row in self._rows]
         last = places[-1]
         extent = (_share(page, self._top), _share(page, (last[0], last[1] + 1)))
         status = _token_status(reading, position) if in_use and reading.length else []
@@ -170,9 +175,9 @@ class TextPane(SamplePane):
         self.session.move_cursor(round(share * self._page.reading.length) if self._page else 0)
 
     def press(self, x: int, y: int, event: events.MouseDown) -> None:
-        if (page := self._page) is not None:
-            block, row = _moved(page, self._top, max(y - bool(page.heading), 0))
-            if (position := _position_at(page.rows(block)[row], x - _GUTTER)) is not None:
+        if self._page is not None and self._rows:
+            row = self._rows[max(min(y - bool(self._page.heading), len(self._rows) - 1), 0)]
+            if (position := _position_at(row, x - _GUTTER)) is not None:
                 self.session.move_cursor(position)
 
     def copy_text(self) -> str:
