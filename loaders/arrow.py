@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
 
 import pyarrow as pa
 
@@ -29,17 +28,15 @@ class _Arrow(Chunked):
         batch, row = self.locate(index)
         return Sample(index, row_fields(batch, row))
 
-    def scan(self) -> Iterator[Chunk]:
+    def scan(self, start: int) -> Chunk | None:
+        self._file.check()
         try:
-            self._file.check()
-            for chunk in self._batches():
-                yield chunk
-                self._file.check()
+            return self._next_batch(start)
         except (pa.ArrowException, OSError) as error:
             raise self._file.damaged(reason(error)) from error
 
     @abstractmethod
-    def _batches(self) -> Iterator[Chunk]: ...
+    def _next_batch(self, start: int) -> Chunk | None: ...
 
 
 class _Stream(_Arrow):
@@ -54,14 +51,13 @@ class _Stream(_Arrow):
         self._keeps_batches = "dictionary<" in str(self._reader.schema.types)
         self._kept: dict[int, pa.RecordBatch] = {}
 
-    def _batches(self) -> Iterator[Chunk]:
+    def _next_batch(self, start: int) -> Chunk | None:
         start = self._position.tell()
-        for batch in self._reader:
-            if self._keeps_batches:
-                self._kept[start] = batch
-            stop = self._position.tell()
-            yield Chunk(start, stop, batch.num_rows)
-            start = stop
+        if (batch := next(iter(self._reader), None)) is None:
+            return None
+        if self._keeps_batches:
+            self._kept[start] = batch
+        return Chunk(start, self._position.tell(), batch.num_rows)
 
     def load(self, chunk: Chunk) -> pa.RecordBatch:
         if self._keeps_batches:
@@ -76,9 +72,10 @@ class _Footed(_Arrow):
         self._reader = pa.ipc.open_file(self._buffer, options=_OPTIONS)
         self.class_names = class_names(self._reader.schema)
 
-    def _batches(self) -> Iterator[Chunk]:
-        for number in range(self._reader.num_record_batches):
-            yield Chunk(number, number + 1, self._reader.get_batch(number).num_rows)
+    def _next_batch(self, start: int) -> Chunk | None:
+        if start == self._reader.num_record_batches:
+            return None
+        return Chunk(start, start + 1, self._reader.get_batch(start).num_rows)
 
     def load(self, chunk: Chunk) -> pa.RecordBatch:
         return self._reader.get_batch(chunk.start)

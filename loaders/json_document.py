@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
@@ -28,17 +27,16 @@ _LINE_SUFFIXES = (".jsonl", ".ndjson")
 class JsonArray(JsonRecords):
     """The elements of the array whose bracket is at `start`."""
 
-    def index(self) -> Iterator[Chunk]:
-        start = self.start + 1
+    def index(self, start: int) -> Chunk | None:
+        if start and self.file.read(start, start + 1) != b",":
+            return None
+        start = (start or self.start) + 1
         for commas, end in separators(self.file, start, self.file.size):
             if end is not None:
                 last = int(commas[-1]) + 1 if len(commas) else start
-                yield Chunk(start, end, len(commas) + (next_content(self.file, last)[0] < end))
-                return
-            # An empty chunk ends the step, however long one element is.
-            stop = int(commas[-1]) if len(commas) else start - 1
-            yield Chunk(start, stop, len(commas))
-            start = stop + 1
+                return Chunk(start, end, len(commas) + (next_content(self.file, last)[0] < end))
+            if len(commas):
+                return Chunk(start, int(commas[-1]), len(commas))
         raise self.file.damaged("its JSON array never closes")
 
     def cut(self, chunk: Chunk) -> list[bytes]:

@@ -32,33 +32,43 @@ def why_invalid(error: ValueError) -> str:
     return reason(error)
 
 
+def _cached_index(key: object) -> Iterator[Chunk] | None:
+    try:
+        return iter([Chunk(*map(int, chunk)) for chunk in _INDEXES.get(key)])
+    except (TypeError, ValueError):
+        return None
+
+
 class JsonRecords(Chunked):
     """Records in byte ranges of a file. The index of a large file is kept in the cache."""
 
     def __init__(self, file: DataFile, start: int) -> None:
         self.file = file
         self.start = start
+        self._key = [
+            type(self).__name__,
+            str(file.path.absolute()),
+            file.size,
+            file.modified,
+            start,
+        ]
+        self._cached = _cached_index(self._key) if file.size >= _CACHED_FROM_BYTES else None
         super().__init__()
 
     @abstractmethod
-    def index(self) -> Iterator[Chunk]: ...
+    def index(self, start: int) -> Chunk | None:
+        """As `scan`, from the file itself."""
 
     @abstractmethod
     def cut(self, chunk: Chunk) -> list[bytes]: ...
 
-    def scan(self) -> Iterator[Chunk]:
-        file = self.file
-        if file.size < _CACHED_FROM_BYTES:
-            yield from self.index()
-            return
-        key = [type(self).__name__, str(file.path.resolve()), file.size, file.modified, self.start]
-        try:
-            cached = [Chunk(*map(int, chunk)) for chunk in _INDEXES.get(key)]
-        except (TypeError, ValueError):
-            yield from self.index()
-            _INDEXES.put(key, self.chunks)
-        else:
-            yield from cached
+    def scan(self, start: int) -> Chunk | None:
+        if self._cached is not None:
+            return next(self._cached, None)
+        chunk = self.index(start)
+        if chunk is None and self.file.size >= _CACHED_FROM_BYTES:
+            _INDEXES.put(self._key, self.chunks)
+        return chunk
 
     def load(self, chunk: Chunk) -> list[bytes]:
         if chunk.stop - chunk.start > MAX_RECORD_BYTES + WINDOW:
@@ -98,18 +108,14 @@ def line_end(file: DataFile, start: int, limit: int) -> int:
 
 
 class JsonLines(JsonRecords):
-    def index(self) -> Iterator[Chunk]:
-        start = self.start
-        while raw := self.file.read(start, start + WINDOW):
-            last = start + len(raw) == self.file.size
-            whole = len(raw) if last else max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1
-            if whole:
-                chunk = Chunk(start, start + whole, len(_lines(raw[:whole])))
-            else:  # One line that is longer than the window.
-                stop = line_end(self.file, start, self.file.size)
-                chunk = Chunk(start, stop, int(next_content(self.file, start)[0] < stop))
-            yield chunk
-            start = chunk.stop
+    def index(self, start: int) -> Chunk | None:
+        if not (raw := self.file.read(start, start + WINDOW)):
+            return None
+        last = start + len(raw) == self.file.size
+        if whole := len(raw) if last else max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1:
+            return Chunk(start, start + whole, len(_lines(raw[:whole])))
+        stop = line_end(self.file, start, self.file.size)  # A line longer than the window.
+        return Chunk(start, stop, int(next_content(self.file, start)[0] < stop))
 
     def cut(self, chunk: Chunk) -> list[bytes]:
         return _lines(self.file.read(chunk.start, chunk.stop))

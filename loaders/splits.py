@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from batchlens.core.errors import BatchlensError
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Batch, Sample
 from batchlens.loaders.record import sample_of
 from batchlens.loaders.source import Split
 
 _OPEN_PARTS = 16
 _HELD_CHUNKS = 4
+
+
+def _detached(error: Exception) -> BatchlensError:
+    """A copy without the traceback, whose frames would keep the file open."""
+    return BatchlensError(
+        f"{reason(error)}.", error.hint if isinstance(error, BatchlensError) else ""
+    )
 
 
 class Records(Split):
@@ -48,10 +55,10 @@ class Unreadable(Split):
     known = 1
 
     def __init__(self, error: Exception) -> None:
-        self._error = error
+        self._error = _detached(error)
 
     def read(self, index: int) -> Sample:
-        raise self._error.with_traceback(None)
+        raise _detached(self._error)
 
 
 class Chunk(NamedTuple):
@@ -68,26 +75,29 @@ class Chunked(Split):
     def __init__(self) -> None:
         self.complete = False
         self.chunks: list[Chunk] = []
-        self.damage: Exception | None = None
+        self.damage: BatchlensError | None = None
         self._firsts: list[int] = []
-        self._scanner = self.scan()
+        self._scanned = 0
         self._held: dict[Chunk, Any] = {}
 
     @abstractmethod
-    def scan(self) -> Iterator[Chunk]: ...
+    def scan(self, start: int) -> Chunk | None:
+        """The chunk after the one that stopped at `start`, which is 0 at first. None at the end."""
 
     @abstractmethod
     def load(self, chunk: Chunk) -> Any: ...
 
     def advance(self) -> None:
         try:
-            chunk = next(self._scanner, None)
+            chunk = self.scan(self._scanned)
         except Exception as error:
-            self.damage, chunk = error, None
+            self.damage, chunk = _detached(error), None
             self.known += 1
         if chunk is None:
             self.complete = True
-        elif chunk.rows:
+            return
+        self._scanned = chunk.stop
+        if chunk.rows:
             self.chunks.append(chunk)
             self._firsts.append(self.known)
             self.known += chunk.rows
@@ -95,7 +105,7 @@ class Chunked(Split):
     def locate(self, index: int) -> tuple[Any, int]:
         """The loaded chunk that holds a record, and the record's place in it."""
         if self.damage is not None and index == self.known - 1:
-            raise self.damage.with_traceback(None)
+            raise _detached(self.damage)
         number = bisect_right(self._firsts, index) - 1
         chunk = self.chunks[number]
         self._held[chunk] = self._held.pop(chunk) if chunk in self._held else self.load(chunk)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from functools import partial
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from textual.app import App, SystemCommand
@@ -13,6 +13,7 @@ from textual.binding import Binding
 from textual.message import Message
 from textual.screen import Screen
 
+from batchlens import themes
 from batchlens.core.printable import visible
 from batchlens.themes import THEME_NAMES
 from batchlens.themes.palette import NO_COLOUR, textual_themes
@@ -29,7 +30,7 @@ class _Wake(Message):
 
 class BatchlensApp(App[None]):
     TITLE = "batchlens"
-    CSS = files("batchlens.themes").joinpath("app.tcss").read_text()
+    CSS_PATH = Path(themes.__file__).with_name("app.tcss")
     BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
 
     def __init__(self, session: Session, theme: str | None = None) -> None:
@@ -42,7 +43,9 @@ class BatchlensApp(App[None]):
         self.animation_level = "none"
         for ours in textual_themes():
             self.register_theme(ours)
-        self.theme = NO_COLOUR if self.no_color else theme or THEME_NAMES[0]
+        # Assigning to `theme` would parse every stylesheet a second time before the first frame.
+        self.set_reactive(App.theme, NO_COLOUR if self.no_color else theme or THEME_NAMES[0])
+        self.stylesheet.set_variables(self.get_css_variables())
 
     def get_default_screen(self) -> Screen[Any]:
         return self.browser
@@ -50,6 +53,7 @@ class BatchlensApp(App[None]):
     def on_mount(self) -> None:
         self.session.worker.wake = self._wake
         self._wake()
+        self.call_after_refresh(self.session.painted)
 
     def _wake(self) -> None:
         if not self.awake:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -71,6 +71,7 @@ class Canvas(Widget):
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self._lines: list[Line] = []
+        self._drawn_at = Size()
 
     def draw(self, width: int, height: int) -> list[Line]:
         """`height` lines, each fitted to `width`."""
@@ -80,13 +81,15 @@ class Canvas(Widget):
         width, height = self.size
         if not width or not height:
             return
-        old, self._lines = self._lines, self.draw(width, height)
+        old, self._lines, self._drawn_at = self._lines, self.draw(width, height), self.size
         for y, line in enumerate(self._lines):
             if y >= len(old) or old[y] != line:
                 self.refresh(Region(0, y, width, 1))
 
-    def on_resize(self) -> None:
-        self.redraw()
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._drawn_at != self.size:  # Waiting for the resize event would cost a stale frame.
+            self._lines, self._drawn_at = self.draw(*self.size), self.size
+        return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         styles = palette(self.app.theme)

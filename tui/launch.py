@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from pathlib import Path
@@ -29,13 +28,8 @@ def launch(request: Request, start: int, export_folder: Path, theme: str | None)
         raise BatchlensError(f"There is no theme {theme!r}.", f"Themes: {', '.join(THEME_NAMES)}.")
     session = Session(request, start, export_folder)
     try:
-        collecting = gc.isenabled()
-        gc.disable()  # Importing makes many objects and no garbage.
-        try:
-            from batchlens.tui.app import BatchlensApp
-        finally:
-            if collecting:
-                gc.enable()
+        from batchlens.tui.app import BatchlensApp  # Meanwhile the session opens the data.
+
         session.wait_for_first_sample(_PATIENCE_SECONDS)
         if session.failure is not None:
             raise session.failure

@@ -83,6 +83,7 @@ class Session:
         self._asked: dict[Slot, object] = {}
         self._loading_tokenizer: str | None = None
         self._left_at: dict[str, tuple[int, dict[int, None]]] = {}
+        self._painted = False
         self.reload()
 
     @property
@@ -312,8 +313,14 @@ class Session:
         self._ask(Slot.BATCH, batch, partial(stats_over, indices=batch), done)
         return None
 
+    def painted(self) -> None:
+        """Counting waits for this, unless an index is sought: it would slow the first frame."""
+        self._painted = True
+        self._count_on()
+
     def _count_on(self, _: object = None) -> None:
-        if self.dataset is not None and not self.dataset.split.complete:
+        wanted = self._painted or self.sought is not None
+        if wanted and self.dataset is not None and not self.dataset.split.complete:
             self._ask(Slot.COUNT, None, lambda dataset: count_some(dataset.split), self._count_on)
         if self.sought is not None:
             self.go_to(self.sought)

@@ -60,7 +60,7 @@ class Passage:
         weights = [0.0] * len(at) if track.weights is None else track.weights[at].tolist()
         targets = ids if track.targets is None else track.targets[at].tolist()
         special = tokenizer.specials.ids if tokenizer else frozenset()
-        unknown = {t for t in set(ids) if tokenizer.piece(t) is None} if tokenizer else set()
+        unknown = tokenizer.unknown(ids) if tokenizer else set()
         tagged = self._reading.convention.task is Task.TAGGING
         pieces = []
         for position, token, text, weight, target, padding, repeats in zip(

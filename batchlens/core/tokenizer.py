@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from batchlens.core.values import Array
 
@@ -31,9 +32,13 @@ class Tokenizer(ABC):
 
     name: str
     """A hub name or a path: what `--tokenizer` would take."""
-    size: int
     specials: Specials
     encoder_decoder: bool = False
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """With the added tokens."""
 
     @abstractmethod
     def piece(self, token: int) -> str | None:
@@ -57,6 +62,17 @@ class Tokenizer(ABC):
             self._decode(run, skip_special) if known else undecodable(run[0])
             for run, known in self._runs(ids)
         )
+
+    @cached_property
+    def _known(self) -> set[int]:
+        return set()
+
+    def unknown(self, tokens: Iterable[int]) -> set[int]:
+        """Those that are no token. A vocabulary may have gaps, so its size does not tell."""
+        new = set(tokens) - self._known
+        unknown = {token for token in new if self.piece(token) is None}
+        self._known.update(new - unknown)
+        return unknown
 
     def spelling(self, token: int) -> str:
         """One token's text or, if it is only part of a character, its piece."""
@@ -90,7 +106,7 @@ class Tokenizer(ABC):
 
     def _runs(self, ids: Array | Sequence[int]) -> Iterator[tuple[list[int], bool]]:
         tokens: list[int] = list(ids) if isinstance(ids, Sequence) else ids.tolist()
-        unknown = {token for token in set(tokens) if self.piece(token) is None}
+        unknown = self.unknown(tokens)
         start = 0
         for position in [i for i, t in enumerate(tokens) if t in unknown] if unknown else ():
             if start < position:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Specials, Tokenizer
-from batchlens.storage.text_file import read_json_object, read_text
+from batchlens.storage.text_file import read_json_object
 
 _ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
 # Older files name no special tokens, because the tokenizer's class knew them.
@@ -19,6 +21,8 @@ _ENCODER_DECODERS = (
     *("Marian", "Pegasus", "Nllb", "M2M100", "Whisper"),
 )
 _MAX_FAILED_STEPS = 16
+_MERGES = re.compile(rb'"merges":\s*\[')
+_MODEL_END = re.compile(rb"\]\s*\}\s*\}\s*$")
 
 
 class FastTokenizer(Tokenizer):
@@ -27,11 +31,14 @@ class FastTokenizer(Tokenizer):
     def __init__(self, name: str, backend: Any, config: Mapping[str, Any]) -> None:
         self.name = name
         self._backend = backend
-        self.size = backend.get_vocab_size(with_added_tokens=True)
         self.specials = _specials(backend, config)
         self.encoder_decoder = config.get(
             "is_encoder_decoder", str(config.get("tokenizer_class")).startswith(_ENCODER_DECODERS)
         )
+
+    @property
+    def size(self) -> int:
+        return int(self._backend.get_vocab_size(with_added_tokens=True))
 
     def piece(self, token: int) -> str | None:
         return self._backend.id_to_token(token) if 0 <= token < 2**32 else None
@@ -63,7 +70,7 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     import tokenizers
 
     try:
-        backend = tokenizers.Tokenizer.from_str(read_text(file))
+        backend = tokenizers.Tokenizer.from_buffer(_without_merges(file.read_bytes()))
     except Exception as error:
         raise BatchlensError(
             f"{file} is not a readable tokenizer: {reason(error)}.",
@@ -74,6 +81,16 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
         config |= {k: v for k, v in read_json_object(folder / part).items() if v is not None}
     _add_configured_tokens(backend, config)
     return FastTokenizer(name, backend, config)
+
+
+def _without_merges(raw: bytes) -> bytes:
+    """Decoding needs no merges, and they take most of the time to load. They end the file."""
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    start = raw.rfind(b'"merges":')
+    after_the_rest = all(0 <= raw.find(key) < start for key in (b'"decoder":', b'"vocab":'))
+    if after_the_rest and _MERGES.match(raw, start) and _MODEL_END.search(raw[-64:]):
+        return raw[:start] + b'"merges":[]}}'
+    return raw
 
 
 def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
