@@ -83,7 +83,7 @@ class Data:
     def _index(self, index: int) -> int:
         number = operator.index(index)
         position = number + len(self) if number < 0 else number
-        if not self._dataset.split.reaches(position):
+        if position < 0:
             raise OutOfRangeError.of(number, len(self))
         return position
 

@@ -75,9 +75,7 @@ def first_paint(folder: Path, runs: int) -> None:
             for title, command in commands.items():
                 paints[title].append(paint(command, f"{cache}/kept"))
     bare = median(run.seconds for run in paints["bare app (baseline)"][1:])
-    print(
-        "| Command to decoded sample | Seconds | x bare app | First opening, s | Peak MB | MB read |"
-    )
+    print("| Command to decoded sample | Seconds | x bare app | First time | Peak MB | MB read |")
     print("|---|--:|--:|--:|--:|--:|")
     for title, (first, *later) in paints.items():
         seconds, peak, read = map(median, zip(*later, strict=True))

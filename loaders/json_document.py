@@ -11,17 +11,17 @@ from batchlens.core.indices import format_indices
 from batchlens.core.values import MAX_DEPTH, DeferredRows
 from batchlens.loaders import json_lines
 from batchlens.loaders.file import DataFile
+from batchlens.loaders.formats import format_by_suffix
 from batchlens.loaders.json_lines import MAX_RECORD_BYTES, JsonRecords, line_end, why_invalid
 from batchlens.loaders.json_scan import next_content, separators
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
 from batchlens.loaders.splits import Chunk, Rows
-from batchlens.loaders.structure import source_of
+from batchlens.loaders.structure import has_token_rows, source_of
 from batchlens.storage import export_file, strict_json
 
 PARSED_WHOLE_BYTES = 4 << 20
 _MAX_LAZY_MEMBERS = 4096
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*")\s*:')
-_LINE_SUFFIXES = (".jsonl", ".ndjson")
 
 
 class JsonArray(JsonRecords):
@@ -64,7 +64,7 @@ class _Column(DeferredRows):
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     mark = len(codecs.BOM_UTF8) if file.read(0, 3) == codecs.BOM_UTF8 else 0
     start, opener = next_content(file, mark)
-    if _is_lines(file, start, opener):
+    if _is_lines(file, start):
         return json_lines.open_file(file, stage)
     if opener == b"[" and next_content(file, start + 1)[1] in (b"{", b"["):
         if not file.read(max(file.size - 4096, 0), file.size).rstrip().endswith(b"]"):
@@ -74,27 +74,30 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
     if isinstance(content, dict) and export_file.KEY in content:
         whole = content if file.size <= PARSED_WHOLE_BYTES else _parse(file, start, file.size)
         return _export(export_file.read_export(whole, str(file.path)), stage)
+    # json.dump writes one line too, so a lone line is a record only if the name says so.
+    named_so = format_by_suffix(file.path.name) == "jsonl"
+    if (
+        named_so
+        and line_end(file, start, file.size) >= file.size - 2
+        and not has_token_rows(content)
+    ):
+        return json_lines.open_file(file, stage)
     return source_of(content, "json", stage)
 
 
-def _is_lines(file: DataFile, start: int, opener: bytes) -> bool:
-    """Whether the file has a value on each line, and not one value in all."""
-    named_so = file.path.suffix.lower() in _LINE_SUFFIXES
-    first_end = line_end(file, start, start + MAX_RECORD_BYTES // 4)
-    second, follower = next_content(file, first_end)
-    if not follower or first_end - start == MAX_RECORD_BYTES // 4:
-        # A lone line is a record only if the name says so: json.dump writes one line too.
-        return named_so and opener != b"[" and not _is_columns(file, start, first_end)
-    if _parses(file, start, first_end):
-        return True
-    if file.read(start, first_end).rstrip().endswith((b"[", b"{", b",")) and opener in b"[{":
+def _is_lines(file: DataFile, start: int) -> bool:
+    """Whether the file has a value on each of several lines, and not one value in all."""
+    limit = start + MAX_RECORD_BYTES // 4
+    lines = []
+    while len(lines) < 3 and start < min(limit, file.size):
+        lines.append((start, line_end(file, start, limit)))
+        start = next_content(file, lines[-1][1])[0]
+    if len(lines) < 2:
         return False
-    # The first line may be the one bad record, or the tail of one.
-    return follower in b"[{" and _parses(file, second, line_end(file, second, file.size))
-
-
-def _is_columns(file: DataFile, start: int, stop: int) -> bool:
-    return stop - start > PARSED_WHOLE_BYTES or b'"_batchlens"' in file.read(start, stop)
+    if _parses(file, *lines[0]):
+        return True
+    # The first line may be the one bad record. In a document, lines end in commas or brackets.
+    return all(file.read(a, a + 1) in b"[{" and _parses(file, a, b) for a, b in lines[1:])
 
 
 def _parses(file: DataFile, start: int, stop: int) -> bool:

@@ -14,6 +14,8 @@ from batchlens.core.values import Array, Opaque, as_mapping, is_integer, normali
 def sample_of(index: int, record: Any) -> Sample:
     if isinstance(record, Sample):
         return Sample(index, record.everything)
+    if isinstance(record, Opaque) and type(record.state) is tuple:
+        record = record.state  # A pickled named tuple has lost its names.
     if type(record) is tuple and not all(isinstance(part, int | float) for part in record):
         parts = [normalise(part) for part in record]
         return Sample(index, dict(zip(positional_names(parts), parts, strict=True)))

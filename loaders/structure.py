@@ -153,6 +153,12 @@ def _anchor(fields: Mapping[Any, Any]) -> tuple[Any, int] | None:
     return next(filter(None, map(_anchor, nested)), None)
 
 
+def has_token_rows(content: Any) -> bool:
+    """Whether a dict holds the ids of several samples."""
+    anchor = _anchor(as_mapping(content) or {})
+    return anchor is not None and anchor[1] > 0 and len(anchor[0]) > 1
+
+
 def _holds_text(value: Any) -> bool:
     return _shape(value) is None and len(value) > 0 and isinstance(value[0], str)
 

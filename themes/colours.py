@@ -1,4 +1,4 @@
-"""Each theme's colours. All are among xterm's 256, so that SSH and tmux show them unchanged."""
+"""Each theme's colours. All are among xterm's 256, which is what SSH and tmux usually give."""
 
 from __future__ import annotations
 

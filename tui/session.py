@@ -35,6 +35,11 @@ class Notice(NamedTuple):
     severity: Literal["information", "warning", "error"] = "information"
 
 
+class _Goal(NamedTuple):
+    index: int
+    or_nearest: bool
+
+
 class _Opened(NamedTuple):
     dataset: Dataset
     pending_tokenizer: str | None = None
@@ -69,7 +74,7 @@ class Session:
         self.failure: BatchlensError | None = None
         self.tokenizer_status: str | None = None
         self.index = 0
-        self.sought: int | None = start
+        self.sought = _Goal(start, or_nearest=False) if start else None
         """An index to move to as soon as the count has reached it."""
         self.position = 0
         """The token cursor, which the text and the timeline share."""
@@ -149,12 +154,13 @@ class Session:
             self.fail(error)
 
     def _adopt(self, dataset: Dataset) -> None:
-        target = self.index if self.sought is None else self.sought
-        self.dataset, self.index, self.sought = dataset, 0, None
+        self.dataset = dataset
         self.rows, self._snapshots, self._asked, self._batch_stats = {}, {}, {}, ((), [])
-        self.go_to(target)
-        if self.sought is not None or self.index != target:
-            self._show()
+        if dataset.split.complete:
+            self.selection = {index: None for index in self.selection if index < self.count}
+        sought = self.sought or _Goal(self.index, or_nearest=True)
+        self.move_to(min(self.index, sought.index))
+        self.go_to(*sought)
         self._count_on()
 
     def next_split(self) -> None:
@@ -212,19 +218,19 @@ class Session:
 
     # Moving
 
-    def go_to(self, index: int) -> None:
+    def go_to(self, index: int, or_nearest: bool = False) -> None:
         """Move now if the sample is known, else when counting gets there."""
         if self.dataset is None:
             return
         complete, count = self.dataset.split.complete, self.count
-        if index < 0 or (complete and count <= index < END and (count or index)):
-            self.sought = None
-            self.fail(OutOfRangeError.of(index, count))
-        elif index < count or complete:
+        if index >= count and not complete:
+            self.sought = _Goal(index, or_nearest)
+            self.changed()
+        elif 0 <= index < count or or_nearest:
             self.move_to(index)
         else:
-            self.sought = index
-            self.changed()
+            self.sought = None
+            self.fail(OutOfRangeError.of(index, count))
 
     def move_to(self, index: int) -> None:
         """Move to the nearest sample that is known."""
@@ -323,7 +329,7 @@ class Session:
         if wanted and self.dataset is not None and not self.dataset.split.complete:
             self._ask(Slot.COUNT, None, lambda dataset: count_some(dataset.split), self._count_on)
         if self.sought is not None:
-            self.go_to(self.sought)
+            self.go_to(*self.sought)
 
     # Exporting
 

@@ -168,7 +168,7 @@ def _is_paired(sample: Sample, guess: Convention) -> bool:
 
 def _is_packed(sample: Sample, guess: Convention) -> bool:
     ids = token_vector(sample.get(guess.roles.get(Role.INPUT, "")))
-    return ids is not None and len(document_starts(sample, guess, len(ids))) > 1
+    return ids is not None and len(document_starts(sample, guess, ids)) > 1
 
 
 def _holds(samples: Sequence[Sample], path: str, value: int) -> bool:

@@ -17,9 +17,10 @@ def role_vector(sample: Sample, convention: Convention, role: Role) -> Array | N
 
 
 def document_starts(
-    sample: Sample, convention: Convention, length: int, padding: Array | None = None
+    sample: Sample, convention: Convention, ids: Array, padding: Array | None = None
 ) -> Array:
     """The first position of each document. Padding starts none."""
+    length = len(ids)
 
     def per_token(role: Role) -> Array | None:
         values = role_vector(sample, convention, role)
@@ -27,7 +28,7 @@ def document_starts(
 
     mask, positions = per_token(Role.ATTENTION_MASK), per_token(Role.POSITIONS)
     if padding is None:
-        padding = mask == 0 if mask is not None else position_padding(positions, length)
+        padding = mask == 0 if mask is not None else position_padding(ids, positions)
     if (lengths := role_vector(sample, convention, Role.DOC_LENGTHS)) is not None:
         starts = np.cumsum(lengths.astype(np.int64))
     elif (offsets := role_vector(sample, convention, Role.DOC_OFFSETS)) is not None:
@@ -48,11 +49,15 @@ def document_starts(
     return np.array(sorted({int(real[0]), *starts[~padding[starts]].tolist()}), np.int64)
 
 
-def position_padding(positions: Array | None, length: int) -> Array:
-    """Packing collators pad the positions with zeros, and make no attention mask."""
-    padding = np.zeros(length, np.bool_)
-    if positions is not None and (tail := _leading((positions == 0)[::-1])) > 1:
-        padding[length - tail :] = True
+def position_padding(ids: Array, positions: Array | None, pad: int | None = None) -> Array:
+    """Packing collators make no attention mask: their padding is a last document of one token."""
+    padding = np.zeros(len(ids), np.bool_)
+    if positions is None or len(positions) != len(ids) or not len(ids):
+        return padding
+    tail = max(len(ids) - _leading((ids == ids[-1])[::-1]), 1)
+    restarts = np.flatnonzero(positions[tail:] == 0) + tail
+    if len(restarts) and (restarts[0] < len(ids) - 1 or ids[-1] == pad):
+        padding[restarts[0] :] = True
     return padding
 
 

@@ -166,12 +166,12 @@ class _Reader:
             padding = mask == 0
         else:
             positions = self._mask(Role.POSITIONS, len(ids)) if role is Role.INPUT else None
-            padding = position_padding(positions, len(ids))
+            padding = position_padding(ids, positions, self.specials.pad)
             if not padding.any():
                 padding = token_padding(ids, self.specials)
         track = Track(name, self.convention.roles[role], ids, padding)
         if role is Role.INPUT and self.convention.packed:
-            starts = document_starts(self.sample, self.convention, len(ids), padding)
+            starts = document_starts(self.sample, self.convention, ids, padding)
             return replace(track, documents=starts)
         return track
 

@@ -24,6 +24,11 @@ _MARGIN = 12
 _TONES = {"text": "", "muted": "dim", "trained": "green", "warning": "yellow", "error": "red"}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with a status of 1.
+
+
 def _digests(
     dataset: Dataset, indices: Iterable[int]
 ) -> Iterator[tuple[int, Digest | SampleError]]:
@@ -52,7 +57,7 @@ def as_json(dataset: Dataset, indices: Iterable[int]) -> dict[str, Any]:
 
 
 def print_samples(dataset: Dataset, indices: Iterable[int]) -> None:
-    console = Console(highlight=False, soft_wrap=True)
+    console = _Console(highlight=False, soft_wrap=True)
     facts = visible(" · ".join(dataset.describe().values()))
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
     if dataset.tokenizer is None and dataset.convention.task is not Task.UNKNOWN:

@@ -132,8 +132,9 @@ def _pytz_zone(key: str, offset: int | None = None, *_: object) -> dt.tzinfo | O
 
 def _attribute(owner: Any, name: Any) -> Any:
     """Pickles spell a class method as `getattr(Class, "method")`."""
-    path = f"{owner!r}.{name}" if isinstance(owner, _Class) else "builtins.getattr"
-    return _global(path)
+    if isinstance(owner, _Class):
+        return _global(f"{owner!r}.{name}")
+    return _global("getattr")(owner, name)
 
 
 def _reconstructed(kind: Any, base: Any, state: Any) -> Any:

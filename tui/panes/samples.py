@@ -57,7 +57,7 @@ class SamplesPane(Pane):
     def _status(self) -> list[Span]:
         session = self.session
         if session.sought is not None:
-            goal = "the end" if session.sought == END else f"#{session.sought}"
+            goal = "the end" if session.sought.index == END else f"#{session.sought.index}"
             return [(f"counting up to {goal}…", "warning")]
         if session.selection:
             return [(f"✓ {len(session.selection):,} selected", "accent")]
@@ -67,7 +67,7 @@ class SamplesPane(Pane):
         self.session.move_to(self.session.index + lines)
 
     def action_edge(self, direction: int) -> None:
-        self.session.go_to(END if direction > 0 else 0)
+        self.session.go_to(END if direction > 0 else 0, or_nearest=True)
 
     def wheel(self, lines: int) -> None:
         self._top += lines

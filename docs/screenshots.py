@@ -1,0 +1,42 @@
+"""Draw the pictures of the README and the docs from the demo: `make screenshot`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from batchlens.demo import demo_folder
+from batchlens.loaders.dataset import Request
+from batchlens.tui.app import BatchlensApp
+from batchlens.tui.session import Session
+
+HERE = Path(__file__).parent
+
+
+async def shoot(name: str, request: Request, keys: Sequence[str], size: tuple[int, int]) -> None:
+    session = Session(request)
+    app = BatchlensApp(session)
+    async with app.run_test(size=size) as pilot:
+        for key in ("escape", *keys):
+            await pilot.press(key)
+            while not session.worker.idle or app.awake:
+                await pilot.pause(0.01)
+        await pilot.pause()
+        picture = app.export_screenshot(title="batchlens demo")
+    session.close()
+    # The picture should fetch no font, and change only when the screen does.
+    picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+    (HERE / f"{name}.svg").write_text(re.sub(r"terminal-\d+", "terminal", picture))
+
+
+def main() -> None:
+    os.environ.pop("NO_COLOR", None)
+    with demo_folder() as folder:
+        asyncio.run(shoot("screenshot", Request(folder, title="demo"), "jjjjjj", (132, 36)))
+
+
+if __name__ == "__main__":
+    main()

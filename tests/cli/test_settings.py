@@ -1,0 +1,79 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.data import numbered_rows, save_lines
+
+
+@pytest.fixture
+def splits():
+    for name in ("train", "val", "dev", "test", "eval"):
+        save_lines(f"d/{name}.jsonl", numbered_rows(3))
+
+
+def test_flags_then_environment_then_dotenv_then_config(cli, splits):
+    def split(*words):
+        return cli("show", "--json", *words).json["split"]
+
+    Path("batchlens.toml").write_text('version = 1\nsource = "d"\nsplit = "val"\n')
+    assert split() == "val"
+    Path(".env").write_text("BATCHLENS_SPLIT=dev\n")
+    assert split() == "dev"
+    os.environ["BATCHLENS_SPLIT"] = "test"
+    assert split() == "test"
+    assert split("--split", "eval") == "eval"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_every_kind_of_flag_in_the_config(cli, encoding):
+    save_lines("a.jsonl", [{"a": [5, 6], "b": [6, 7], "c": [5, 6]}] * 4)
+    lines = [
+        'idx = [3, "0:2"]',
+        "json = true",
+        "batch_size = 4",
+        "[field]",
+        'input = "a"',
+        'labels = "b"',
+    ]
+    Path("other.toml").write_bytes("\r\n".join(lines).encode(encoding))
+    result = cli("show", "a.jsonl", "--config", "other.toml")
+    assert [sample["index"] for sample in result.json["samples"]] == [3, 0, 1]
+    assert (result.json["convention"], result.err) == ("causal, labels pre-shifted", "")
+    typed = cli("show", "a.jsonl", "--config", "other.toml", "--field", "labels=c", "--idx", 2).json
+    assert (typed["convention"], len(typed["samples"])) == ("causal, labels aligned", 1)
+
+
+def test_dotenv_is_looked_for_up_to_the_repositorys_root(cli, splits, monkeypatch):
+    data = Path("d").absolute()
+    Path(".env").write_text("BATCHLENS_SPLIT=dev\nLD_PRELOAD=x\n")
+    Path("repo/.git").mkdir(parents=True)
+    Path("repo/src").mkdir()
+    monkeypatch.chdir("repo/src")
+    assert cli("show", data, "--json").json["split"] == "train"
+    Path("../../.env").rename("../.env")
+    assert cli("show", data, "--json").json["split"] == "dev"
+    assert os.environ.get("LD_PRELOAD") != "x"
+
+
+def test_the_default_source(cli):
+    for folder in ("data/cache", "data/processed"):
+        save_lines(f"{folder}/a.jsonl", numbered_rows(1))
+        assert cli("show", "--json").json["source"] == folder
+    assert cli("show", "--json", "--cache_dir", "data/cache").json["source"] == "data/cache"
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "message"),
+    [
+        ("split = ", 2, "Cannot read batchlens.toml"),
+        ('stage = "both"', 2, "batchlens.toml has a bad value for stage"),
+        ("version = 2", 2, "Upgrade batchlens"),
+        ('tokeniser = "x"', 0, "tokeniser is not a setting"),
+    ],
+)
+def test_a_wrong_config(cli, splits, text, status, message):
+    Path("batchlens.toml").write_text(text)
+    result = cli("show", "d")
+    assert result.status == status
+    assert message in result.err

@@ -1,0 +1,61 @@
+import json
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from batchlens.cli.main import main
+from tests.data import SMOL, chat_rows, save_dataset
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test works in an empty folder, with an empty cache and none of the user's settings."""
+    before = dict(os.environ)
+    for name in before:
+        if name.startswith("BATCHLENS_") or name in ("NO_COLOR", "TMUX", "FORCE_COLOR"):
+            del os.environ[name]
+    os.environ["BATCHLENS_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def sft(tmp_path_factory):
+    """A `datasets` folder of chats in two splits, with SmolLM2's tokenizer saved in it."""
+    folder = tmp_path_factory.mktemp("data") / "sft"
+    rows = chat_rows(60)
+    return save_dataset(folder, {"train": rows[:50], "test": rows[50:]}, tokenizer=SMOL)
+
+
+class Result:
+    def __init__(self, status, out, err):
+        self.status, self.out, self.err = status, out, err
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture
+def cli(capfd):
+    def run(*words):
+        capfd.readouterr()
+        status = main([str(word) for word in words])
+        return Result(status, *capfd.readouterr())
+
+    return run

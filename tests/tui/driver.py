@@ -1,0 +1,87 @@
+"""Drives the app as a user would, and reads the screen that it composes."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from rich.cells import cell_len
+from textual.events import Key
+from textual.keys import _character_to_key
+
+from batchlens.loaders.dataset import Request
+from batchlens.tui.app import BatchlensApp
+from batchlens.tui.session import Session
+
+
+class Driver:
+    def __init__(self, app, pilot):
+        self.app, self.pilot, self.session = app, pilot, app.session
+
+    async def settle(self):
+        async def until_idle():
+            await self.pilot.pause(0)
+            while not self.session.worker.idle or self.app.awake:
+                await self.pilot.pause(0.002)  # Spinning would keep the reader from running.
+            await self.pilot.pause(0)
+
+        for _ in range(2):  # A frame may ask for more, such as the rows that came into view.
+            await asyncio.wait_for(until_idle(), 60)
+
+    async def press(self, *keys):
+        for key in keys:
+            # Pilot's own press waits until the process has used no CPU for a while.
+            character = key if len(key) == 1 else None
+            self.app.post_message(Key(_character_to_key(key) if character else key, character))
+            await self.settle()
+
+    async def enter(self, text):
+        await self.press("ctrl+u", *text, "enter")
+
+    async def click(self, text, **options):
+        await self.pilot.click(offset=self.find(text), **options)
+        await self.settle()
+
+    @property
+    def strips(self):
+        return self.app.screen._compositor.render_strips()
+
+    @property
+    def text(self):
+        return "\n".join(strip.text.rstrip() for strip in self.strips)
+
+    def pane(self, name):
+        region = self.app.browser.query_one(f"#{name}").region
+        rows = self.strips[region.y : region.bottom]
+        return "\n".join(strip.crop(region.x, region.right).text for strip in rows)
+
+    def find(self, text):
+        y, line = next((y, s.text) for y, s in enumerate(self.strips) if text in s.text)
+        return cell_len(line[: line.index(text)]), y
+
+    def style(self, text, offset=0):
+        x, y = self.find(text)
+        return next(iter(self.strips[y].crop(x + offset, x + offset + 1))).style
+
+    @property
+    def notices(self):
+        return [notice.message for notice in self.app._notifications]
+
+
+@asynccontextmanager
+async def running(source, size=(160, 45), start=0, folder=".", theme=None, **options):
+    session = Session(Request(source, **options), start, Path(folder))
+    app = BatchlensApp(session, theme)
+    try:
+        async with app.run_test(size=size, notifications=True) as pilot:
+            driver = Driver(app, pilot)
+            await driver.settle()
+            yield driver
+    finally:
+        session.close()
+
+
+async def browse_once(source, tokenizer):
+    async with running(source, tokenizer=tokenizer) as ui:
+        await ui.press("j", "e")
+        assert "Answer 1." in ui.pane("text")
+        assert ui.session.exported
