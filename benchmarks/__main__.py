@@ -64,9 +64,10 @@ def bare_app(folder: Path) -> Command:
 
 def first_paint(folder: Path, runs: int) -> None:
     script = [sys.executable, BASELINES / "print_script.py", workload(folder, "text"), TOKENIZER]
-    commands = {"bare app (baseline)": bare_app(folder), "print script": script}
+    commands = {"bare app (baseline)": bare_app(folder)}
     for name, title in _SOURCES.items():
         commands[title] = [BATCHLENS, workload(folder, name), "--tokenizer", TOKENIZER]
+    commands["print script"] = script
     paints: dict[str, list[Paint]] = {title: [] for title in commands}
     with tempfile.TemporaryDirectory() as cache:
         for command in commands.values():  # Warm the page cache, but not ours.

@@ -29,13 +29,16 @@ async def shoot(name: str, request: Request, keys: Sequence[str], size: tuple[in
     session.close()
     # The picture should fetch no font, and change only when the screen does.
     picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+    picture = picture.replace("Fira Code", "DejaVu Sans Mono, Menlo, Consolas")  # No ligatures.
+    picture = picture.replace("font-size: 20px", "font-size: 20.26px")  # Their cell, exactly.
+    picture = picture.replace("<text ", '<text xml:space="preserve" ')
     (HERE / f"{name}.svg").write_text(re.sub(r"terminal-\d+", "terminal", picture))
 
 
 def main() -> None:
     os.environ.pop("NO_COLOR", None)
     with demo_folder() as folder:
-        asyncio.run(shoot("screenshot", Request(folder, title="demo"), "jjjjjj", (132, 36)))
+        asyncio.run(shoot("screenshot", Request(folder, title="demo"), "jj", (132, 40)))
 
 
 if __name__ == "__main__":

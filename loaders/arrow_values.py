@@ -1,6 +1,7 @@
 """Arrow rows as field values, with their dtypes.
 
-pyarrow's own `to_numpy` imports pandas when it is installed, which costs a third of a second.
+pyarrow's own `to_numpy` imports pandas when it is installed, which costs a third of a second, and a
+list's `flatten` imports `pyarrow.compute`.
 """
 
 from __future__ import annotations
@@ -77,7 +78,7 @@ def _cell(cell: pa.Array) -> Any:
         return _numbers(cell).reshape(()).view(ListArray)
     if _types.is_struct(kind):
         return {field.name: _cell(part) for field, part in zip(kind, cell.flatten(), strict=True)}
-    return _sequence(cell.flatten()) if _is_list(kind) else normalise(_plain(cell)[0])
+    return _sequence(_items(cell)) if _is_list(kind) else normalise(_plain(cell)[0])
 
 
 def _sequence(items: pa.Array) -> Any:
@@ -85,7 +86,7 @@ def _sequence(items: pa.Array) -> Any:
     if items.null_count == 0 and _is_number(items.type):
         return _numbers(items).view(ListArray)
     if items.null_count == 0 and _is_list(items.type):
-        inner, ends = _sequence(items.flatten()), _ends(items)
+        inner, ends = _sequence(_items(items)), _ends(items)
         widths = set(np.diff(ends).tolist())
         if isinstance(inner, np.ndarray) and len(widths) <= 1:
             return inner.reshape(len(items), widths.pop() if widths else 0, *inner.shape[1:])
@@ -93,6 +94,15 @@ def _sequence(items: pa.Array) -> Any:
     if _is_list(items.type):
         return [_cell(items.slice(row, 1)) for row in range(len(items))]
     return [normalise(item) for item in _plain(items)]
+
+
+def _items(lists: pa.Array) -> pa.Array:
+    """The elements of lists that have no nulls among them."""
+    if _types.is_fixed_size_list(lists.type):
+        first = lists.offset * lists.type.list_size
+    else:
+        first = lists.offsets[0].as_py() if len(lists) else 0
+    return lists.values.slice(first, _ends(lists)[-1])
 
 
 def _ends(lists: pa.Array) -> list[int]:

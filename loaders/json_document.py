@@ -88,7 +88,7 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
 def _is_lines(file: DataFile, start: int) -> bool:
     """Whether the file has a value on each of several lines, and not one value in all."""
     limit = start + MAX_RECORD_BYTES // 4
-    lines = []
+    lines: list[tuple[int, int]] = []
     while len(lines) < 3 and start < min(limit, file.size):
         lines.append((start, line_end(file, start, limit)))
         start = next_content(file, lines[-1][1])[0]

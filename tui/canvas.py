@@ -45,7 +45,7 @@ def fitted(spans: Iterable[Span], width: int, fill: Span = (" ", "text")) -> lis
     ]
     if (spare := width - cells(merged)) >= 0:
         return [*merged, (fill[0] * spare, fill[1])] if spare else merged
-    result = []
+    result: list[Span] = []
     for text, role in merged:
         if (size := cell_len(text)) >= width:
             return [*result, (set_cell_size(text, max(width - 1, 0)) + "…", role)]

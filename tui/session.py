@@ -36,7 +36,7 @@ class Notice(NamedTuple):
 
 
 class _Goal(NamedTuple):
-    index: int
+    target: int
     or_nearest: bool
 
 
@@ -159,7 +159,7 @@ class Session:
         if dataset.split.complete:
             self.selection = {index: None for index in self.selection if index < self.count}
         sought = self.sought or _Goal(self.index, or_nearest=True)
-        self.move_to(min(self.index, sought.index))
+        self.move_to(min(self.index, sought.target))
         self.go_to(*sought)
         self._count_on()
 

@@ -54,7 +54,7 @@ def run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # Start-up makes many objects and no garbage. The default would walk them again and again.
-    gc.set_threshold(100_000)
+    gc.set_threshold(400_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

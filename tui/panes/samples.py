@@ -57,7 +57,7 @@ class SamplesPane(Pane):
     def _status(self) -> list[Span]:
         session = self.session
         if session.sought is not None:
-            goal = "the end" if session.sought.index == END else f"#{session.sought.index}"
+            goal = "the end" if session.sought.target == END else f"#{session.sought.target}"
             return [(f"counting up to {goal}…", "warning")]
         if session.selection:
             return [(f"✓ {len(session.selection):,} selected", "accent")]
