@@ -1,0 +1,1 @@
+"""A first lens.py and batchlens.toml for a project, worked out from its source."""
