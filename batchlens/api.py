@@ -15,7 +15,10 @@ from batchlens.core.digest import Digest
 from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
 from batchlens.export import report, write
-from batchlens.loaders.dataset import Dataset, Request, open_with_tokenizer
+from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.opening import open_with_tokenizer
+from batchlens.loaders.pipeline.code import Code
+from batchlens.loaders.request import EventSettings, Request
 from batchlens.loaders.source import Stage
 
 Indices: TypeAlias = "int | Iterable[int] | None"
@@ -40,6 +43,8 @@ class Data:
         return self._dataset.convention
 
     def __len__(self) -> int:
+        if self._dataset.split.on_demand and not self._dataset.split.complete:
+            raise TypeError("An iterable has no length until it has been read to its end.")
         return self._dataset.split.count()
 
     def __bool__(self) -> bool:
@@ -64,7 +69,8 @@ class Data:
     def show(self, idx: Indices = None) -> None:
         """Print samples, the first five by default."""
         first = filter(self._dataset.split.reaches, range(report.SHOWN_BY_DEFAULT))
-        report.print_samples(self._dataset, list(first) if idx is None else self._indices(idx))
+        indices = list(first) if idx is None else self._indices(idx)
+        report.print_samples(self._dataset, report.entries(self._dataset, indices))
 
     def export(
         self,
@@ -94,10 +100,18 @@ def _request(
     fields: Mapping[str, str] | None = None,
     convention: str | None = None,
     ignore_index: int | None = None,
+    collate: str | None = None,
+    python: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    event_names: str | Mapping[Any, Any] | None = None,
     **options: Any,
 ) -> Request:
     return Request(
-        source, overrides=Overrides.parse(fields or {}, convention, ignore_index), **options
+        source,
+        overrides=Overrides.parse(fields or {}, convention, ignore_index),
+        code=Code(collate, python, arguments or {}),
+        events=EventSettings(event_names),
+        **options,
     )
 
 
@@ -113,10 +127,15 @@ def open(
     convention: str | None = None,
     ignore_index: int | None = None,
     skip_special: bool = False,
+    collate: str | None = None,
+    python: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    event_names: str | Mapping[Any, Any] | None = None,
 ) -> Data:
-    """Open a path, a glob, or samples in memory. The arguments are the flags of the same names.
+    """Open a path, a glob, `module:name` or samples in memory. The keywords are the flags.
 
-    `tokenizer` may also be a live one, and `fields` maps roles to field names.
+    `tokenizer` may also be a live one, `fields` maps roles to field names, and `arguments` is
+    what `--set` hands to your code.
     """
     request = _request(
         source,
@@ -129,6 +148,10 @@ def open(
         convention=convention,
         ignore_index=ignore_index,
         skip_special=skip_special,
+        collate=collate,
+        python=python,
+        arguments=arguments,
+        event_names=event_names,
     )
     dataset = open_with_tokenizer(request)
     dataset.convention  # noqa: B018 (A wrong override should fail here, and not at first use.)

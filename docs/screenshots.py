@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from batchlens.demo import demo_folder
-from batchlens.loaders.dataset import Request
+from batchlens.loaders.request import Request
 from batchlens.tui.app import BatchlensApp
 from batchlens.tui.session import Session
 
@@ -22,7 +22,7 @@ async def shoot(name: str, request: Request, keys: Sequence[str], size: tuple[in
     async with app.run_test(size=size) as pilot:
         for key in ("escape", *keys):
             await pilot.press(key)
-            while not session.worker.idle or app.awake:
+            while not session.worker.idle or app.awake or app.keys.pending:
                 await pilot.pause(0.01)
         await pilot.pause()
         picture = app.export_screenshot(title="batchlens demo")

@@ -1,16 +1,17 @@
-"""One split of a source, with its tokenizer and convention: what every command works on."""
+"""One split of a source, with its tokenizer, convention and collator: what commands work on."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from batchlens.core.convention import Convention, Overrides
+from batchlens.core.changes import Changes, compare
+from batchlens.core.convention import Convention, Overrides, Role
 from batchlens.core.detect import detect
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError
 from batchlens.core.indices import IndexRange
@@ -18,44 +19,20 @@ from batchlens.core.printable import counted
 from batchlens.core.reading import Reading, read
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.loaders.location import folder_of, open_object, open_path
-from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
+from batchlens.loaders.location import folder_of
+from batchlens.loaders.request import Request
+from batchlens.loaders.source import Source, Split
 from batchlens.storage import tokenizer_search
 from batchlens.storage.tokenizer_file import adopt_tokenizer
 
+if TYPE_CHECKING:
+    from batchlens.loaders.collation import Collated
+    from batchlens.loaders.pipeline.process import Process
+
+BATCH_SIZE = 8
 _VOTERS = 8
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to open, and the guesses that the user overrode."""
-
-    source: Any
-    """A path, a glob, or a live object."""
-    split: str | None = None
-    tokenizer: Any = None
-    """A name, a path, or a live tokenizer."""
-    model: str | None = None
-    format: str | None = None
-    stage: Stage | None = None
-    overrides: Overrides = field(default_factory=Overrides)
-    batch_size: int = 8
-    skip_special: bool = False
-    title: str | None = None
-    only: tuple[str, ...] = ()
-    """Entries of the folder `source`: what is left of a glob that the shell expanded."""
-
-    @property
-    def path(self) -> Path | None:
-        return (
-            Path(self.source).expanduser() if isinstance(self.source, str | os.PathLike) else None
-        )
-
-    @property
-    def name(self) -> str:
-        if self.only:
-            return f"{self.source}/{{{self.only[0]} and {len(self.only) - 1:,} more}}"
-        return f"<{type(self.source).__name__}>" if self.path is None else os.fspath(self.source)
+_HELD_BATCHES = 3
+_TOLERATED_CRASHES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,30 +41,8 @@ class Dataset:
     source: Source
     split_name: str
     tokenizer: Tokenizer | None = None
-
-    @classmethod
-    def open(cls, request: Request) -> Dataset:
-        """Without the tokenizer, which may need the network: see `with_tokenizer`."""
-        if request.path is None:
-            source = open_object(request.source, request.stage)
-        else:
-            source = open_path(request.path, request.format, request.stage, request.only)
-        # Splits are tried in turn, since an empty `train` should not hide the others.
-        names = sorted(source.splits, key=lambda name: name != DEFAULT_SPLIT)
-        if request.split is not None and request.split not in names:
-            raise BatchlensError(
-                f"{request.name} has no split {request.split!r}.",
-                f"Its splits are {', '.join(source.splits)}.",
-            )
-        wanted = names if request.split is None else [request.split]
-        name = next((name for name in wanted if source.splits[name].reaches(0)), None)
-        if name is None:
-            subject = f"The split {request.split!r} of " if len(wanted) < len(names) else ""
-            raise BatchlensError(
-                f"{subject}{request.name} is empty: it holds no samples.",
-                "Check the step that wrote it; a filter may have dropped every row.",
-            )
-        return cls(request, source, name)
+    process: Process | None = None
+    event_names: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def split(self) -> Split:
@@ -95,33 +50,74 @@ class Dataset:
 
     @property
     def folder(self) -> Path | None:
-        return None if self.request.path is None else folder_of(self.request.path)
+        """Where the data is. For a pipeline, its `cache_dir`."""
+        path, cache = self.request.path, self.request.code.arguments.get("cache_dir")
+        return folder_of(path) if path else Path(cache) if isinstance(cache, str) else None
+
+    @property
+    def collator(self) -> str | None:
+        return self.request.code.collate or self.split.collator
+
+    @property
+    def batch_size(self) -> int:
+        return self.request.batch_size or self.split.batch_size or BATCH_SIZE
+
+    @property
+    def reads_freely(self) -> bool:
+        """False once the user's code keeps crashing: each sample read unasked costs a restart."""
+        return self.process is None or self.process.crashes <= _TOLERATED_CRASHES
 
     @cached_property
     def convention(self) -> Convention:
         overrides, recorded = self.request.overrides, self.source.convention
         if recorded is not None and overrides == Overrides():
-            return recorded
+            return self._with_event_settings(recorded)
         samples: list[Sample] = []
-        for index in range(_VOTERS * 4):  # Look past a few that cannot be read.
-            if len(samples) < _VOTERS and self.split.reaches(index):
+        # A file is read past a few bad samples. The user's code is asked as little as will do.
+        for index in self.request.voters[:_VOTERS] if self.request.is_code else range(_VOTERS * 4):
+            if len(samples) < _VOTERS and self.reads_freely and self.split.reaches(index):
                 with suppress(SampleError):
                     samples.append(self.split.sample(index))
-        return detect(samples, overrides, self.tokenizer, self.split.class_names)
+        return self._detect(samples)
+
+    def _detect(self, samples: Sequence[Sample]) -> Convention:
+        # With a collator, an override may be meant for the other stage.
+        overrides = self.request.overrides
+        found = detect(
+            samples, overrides, self.tokenizer, self.split.class_names, not self.collator
+        )
+        return self._with_event_settings(found)
+
+    def _with_event_settings(self, convention: Convention) -> Convention:
+        events, arguments, split = self.request.events, self.request.code.arguments, self.split
+
+        def numbers(*choices: Any) -> tuple[Any, ...]:
+            return tuple(next((c for c in choices if isinstance(c, list | tuple) and c), ()))
+
+        horizons = arguments.get("horizons"), arguments.get("horizons_seconds"), split.horizons
+        quantiles = arguments.get("quantiles"), split.quantiles
+        return replace(
+            convention,
+            event_names=self.event_names or convention.event_names,
+            pointers=events.pointers,
+            horizons=numbers(events.horizons, *horizons, convention.horizons),
+            quantiles=numbers(events.quantiles, *quantiles, convention.quantiles),
+        )
 
     def describe(self) -> dict[str, str]:
         """What was opened and what was guessed, in a few words each."""
         split, source = self.split, self.source
         count = counted(split.known, "sample") if split.complete else f"{split.known:,}+ samples"
-        facts = {
-            "split": self.split_name,
-            "count": count,
-            "tokenizer": self.tokenizer.short_name if self.tokenizer else "no tokenizer",
-            "convention": str(self.convention),
-            "format": source.format + (f" of {source.origin}" if source.origin else ""),
-        }
-        guessed_batch = source.stage == "batch" and not source.origin
-        return {**facts, "stage": "collated batch"} if guessed_batch else facts
+        facts = {"split": self.split_name, "count": count}
+        if self.tokenizer or not self.convention.is_events:
+            facts["tokenizer"] = self.tokenizer.short_name if self.tokenizer else "no tokenizer"
+        facts["convention"] = str(self.convention)
+        facts["format"] = source.format + (f" of {source.origin}" if source.origin else "")
+        if self.collator:
+            facts["collator"] = self.collator.rpartition(":")[2]
+        elif source.stage == "batch" and not source.origin:
+            facts["stage"] = "collated batch"
+        return facts
 
     def wanted_tokenizer(self) -> Any:
         """The tokenizer to use, as a name or a live object. None if nothing points at one."""
@@ -129,14 +125,14 @@ class Dataset:
         if request.tokenizer is not None:
             named = isinstance(request.tokenizer, os.PathLike)
             return os.fspath(request.tokenizer) if named else request.tokenizer
-        if request.path is None or folder is None:
-            return request.model
+        key = None if request.model else request.key
         # A name that comes from a file is only used if it is here: data asks for no download.
-        chosen = None if request.model else tokenizer_search.remembered_tokenizer(request.path)
-        for name in (chosen, self.source.tokenizer):
-            if isinstance(name, str) and tokenizer_search.is_at_hand(name):
-                return name
-        return tokenizer_search.tokenizer_beside(folder) or request.model
+        for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):
+            if isinstance(found, Tokenizer) or (found and request.is_code):
+                return found
+            if isinstance(found, str) and tokenizer_search.is_at_hand(found):
+                return found
+        return (folder and tokenizer_search.tokenizer_beside(folder)) or request.model
 
     def with_tokenizer(self, tokenizer: Any) -> Dataset:
         """From a name, a path or a live object. It reads no sample, so any thread may call it."""
@@ -150,27 +146,71 @@ class Dataset:
     def interpret(self, sample: Sample) -> Reading:
         return read(sample, self.convention, self.tokenizer)
 
+    @cached_property
+    def _batches(self) -> dict[tuple[int, ...], tuple[Collated, Convention]]:
+        return {}
+
+    def collated(self, indices: Sequence[int]) -> tuple[Collated, Convention]:
+        """The last few are kept, so that what is exported is what was on screen."""
+        from batchlens.loaders.collation import collate, with_raw_events
+
+        if (key := tuple(indices)) not in self._batches:
+            assert self.process is not None
+            samples = [self.split.sample(index) for index in indices]
+            collated = collate(self.process, self.split, self.split_name, samples)
+            if (path := self.convention.roles.get(Role.EVENTS)) is not None:
+                collated = with_raw_events(collated, path)
+            rows = list(map(collated.batch.row, range(min(collated.batch.size, _VOTERS))))
+            if len(self._batches) >= _HELD_BATCHES:
+                del self._batches[next(iter(self._batches))]
+            self._batches[key] = collated, self._detect(rows)
+        return self._batches[key]
+
+    def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
+        collated, convention = self.collated(indices)
+        rows = map(collated.batch.row, range(collated.batch.size))
+        return [read(row, convention, self.tokenizer) for row in rows]
+
+    def collated_reading(self, index: int, indices: Sequence[int]) -> tuple[Reading, Changes]:
+        """The row that a sample became in the batch of `indices`, and how it differs."""
+        collated, convention = self.collated(indices)
+        place, size = indices.index(index), collated.batch.size
+        if (row := collated.row_of(place)) is None:
+            raise SampleError(
+                f"Sample {index} has no row of its own: the collator made "
+                f"{counted(size, 'row')} from {counted(len(indices), 'sample')}.",
+                "The batch can still be exported.",
+            )
+        reading = read(collated.batch.row(row, index), convention, self.tokenizer)
+        document = place if size == 1 < len(indices) else None
+        return reading, compare(self.interpret(collated.samples[place]), reading, document)
+
+    def unused_settings(self) -> list[str]:
+        """Warnings for what was given to the user's code, and that nothing asked for."""
+        names = self.process.ask("Loading the collator", "unused") if self.process else []
+        source_itself = "cache_dir" if not self.request.is_code else None
+        return [f"Your code has no argument {name}." for name in names if name != source_itself]
+
     def window(self, index: int, saved: range | None = None) -> range:
         """The saved batch that holds an index, else its window of `batch_size` known samples."""
-        first = index - index % self.request.batch_size
-        return saved or range(first, min(first + self.request.batch_size, self.split.known))
+        first = index - index % self.batch_size
+        return saved or range(first, min(first + self.batch_size, self.split.known))
 
     def batch_at(self, index: int) -> range:
         """As `window`, reading what it takes to be sure."""
-        self.split.reaches(index + self.request.batch_size)
+        self.split.reaches(index - index % self.batch_size + self.batch_size - 1)
         return self.window(index, self.split.sample(index).batch_indices)
 
     def indices(self, ranges: Iterable[IndexRange]) -> Iterator[int]:
         """A range is cut off at the end of the split, like a slice. It must start inside."""
         for span in ranges:
+            if span.stop is None and self.split.on_demand:
+                raise BatchlensError(
+                    "An iterable may have no end.", "Give the range one, as in 0:8."
+                )
             if not self.split.reaches(span.start):
-                raise OutOfRangeError.of(span.start, self.split.count())
+                raise OutOfRangeError.of(span.start, self.split.known)
             index = span.start
             while (span.stop is None or index < span.stop) and self.split.reaches(index):
                 yield index
                 index += 1
-
-
-def open_with_tokenizer(request: Request) -> Dataset:
-    dataset = Dataset.open(request)
-    return dataset.with_tokenizer(dataset.wanted_tokenizer())

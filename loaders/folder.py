@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
+from batchlens.core.values import TensorArray
 from batchlens.loaders.formats import FORMATS, format_by_suffix, open_file
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
 from batchlens.loaders.splits import Chain, Unreadable
@@ -97,13 +101,12 @@ class Files:
 
     def _shards(self, folder: str) -> Split:
         state = self.root / folder / _STATE
+        saved = read_json_object(state)
         try:
-            names = [
-                str(Path(folder, f["filename"])) for f in read_json_object(state)["_data_files"]
-            ]
+            names = [str(Path(folder, f["filename"])) for f in saved["_data_files"]]
         except (KeyError, TypeError):
             return Unreadable(BatchlensError(f"{state} is missing or damaged.", "Save it again."))
-        return Chain([partial(self._part, name) for name in names])
+        return _Saved([partial(self._part, name) for name in names], saved)
 
     def _listing(self) -> tuple[list[str], list[str]]:
         """The files under the root, and the `datasets` folders right in it."""
@@ -196,6 +199,27 @@ class Files:
         if whole and len(names) > _COUNTED_FILES and all(map(holds_one, probes)):
             return _OneEach(names, self)
         return Chain([partial(part, name) for name in names])
+
+
+class _Saved(Chain):
+    """`set_format` is saved with a dataset, and decides what a collator is given."""
+
+    def __init__(self, shards: Sequence[Callable[[], Split]], state: Mapping[str, Any]) -> None:
+        super().__init__(shards)
+        self._kind = {"torch": TensorArray, "numpy": np.ndarray}.get(str(state.get("_format_type")))
+        self._columns = state.get("_format_columns")
+        self._keeps_the_rest = state.get("_output_all_columns")
+
+    def record(self, sample: Sample) -> Any:
+        chosen = [name for name in sample if not self._columns or name in self._columns]
+        rest = dict(sample) if self._keeps_the_rest else {}
+        return rest | {name: self._formatted(sample[name]) for name in chosen}
+
+    def _formatted(self, value: Any) -> Any:
+        if self._kind is None or not isinstance(value, np.ndarray):
+            return value
+        dtype = {"i": np.int64, "u": np.int64, "f": np.float32}.get(value.dtype.kind, value.dtype)
+        return np.asarray(value, dtype).view(self._kind)
 
 
 class _OneEach(Split):

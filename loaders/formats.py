@@ -60,6 +60,10 @@ def sniff(file: DataFile) -> str:
     for name, format in FORMATS.items():
         if (text if name == "json" and b"\0" not in head else head).startswith(format.magic):
             return name
+    if file.path.suffix == ".py":
+        raise BatchlensError(
+            f"{file.path} is code.", f"Name what to run, as in {file.path}:pipeline."
+        )
     if (named := format_by_suffix(file.path.name)) is None:
         raise BatchlensError(
             f"{file.path} is in no format that batchlens knows.",

@@ -55,7 +55,7 @@ class _Column(DeferredRows):
 
     def __getitem__(self, row: int) -> Any:
         self._array.reaches(row)
-        return self._array.record(row)
+        return self._array.parsed(row)
 
     def load(self) -> list[Any]:
         return [self[row] for row in range(len(self))]

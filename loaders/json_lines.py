@@ -77,7 +77,7 @@ class JsonRecords(Chunked):
             )
         return self.cut(chunk)
 
-    def record(self, index: int) -> Any:
+    def parsed(self, index: int) -> Any:
         records, place = self.locate(index)
         try:
             return strict_json.parse(records[place])
@@ -88,7 +88,7 @@ class JsonRecords(Chunked):
             ) from error
 
     def read(self, index: int) -> Sample:
-        return sample_of(index, self.record(index))
+        return sample_of(index, self.parsed(index))
 
 
 def _lines(raw: bytes) -> list[bytes]:

@@ -18,14 +18,14 @@ def sample_of(index: int, record: Any) -> Sample:
         record = record.state  # A pickled named tuple has lost its names.
     if type(record) is tuple and not all(isinstance(part, int | float) for part in record):
         parts = [normalise(part) for part in record]
-        return Sample(index, dict(zip(positional_names(parts), parts, strict=True)))
+        return Sample(index, dict(zip(positional_names(parts), parts, strict=True)), form="tuple")
     value = normalise(record)
     if (named := as_mapping(value)) is not None:
         return Sample(index, {str(name): part for name, part in named.items()})
     if isinstance(value, Opaque):
         return Sample(index, {"object": value})
     name = "input_ids" if _is_tokens(value) else "text" if isinstance(value, str) else "value"
-    return Sample(index, {name: value})
+    return Sample(index, {name: value}, form="value")
 
 
 def _is_tokens(value: Any) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, reason
 from batchlens.core.sample import Sample
+from batchlens.core.tokenizer import Tokenizer
 
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
@@ -26,6 +27,21 @@ class Split(ABC):
     complete: bool = True
     class_names: Mapping[str, Sequence[str]] = {}
     """By field, where the format names its class labels."""
+
+    on_demand: bool = False
+    """It may have no end, so it is never counted unasked."""
+    # What the user's DataLoader or dataset says, if the split is theirs.
+    collator: str | None = None
+    batch_size: int | None = None
+    horizons: Sequence[float] | None = None
+    quantiles: Sequence[float] | None = None
+
+    def record(self, sample: Sample) -> Any:
+        """A sample in the form that the format's own library would give to a collator."""
+        values = tuple(sample.fields.values())
+        return {"dict": dict(sample), "tuple": values, "value": values[0] if values else None}[
+            sample.form
+        ]
 
     @abstractmethod
     def read(self, index: int) -> Sample:
@@ -47,12 +63,13 @@ class Split(ABC):
 
     def sample(self, index: int) -> Sample:
         if not self.reaches(index):
-            raise OutOfRangeError.of(index, self.count())
+            raise OutOfRangeError.of(index, self.known if self.on_demand else self.count())
         try:
             return self.read(index)
         except Exception as error:
-            hint = error.hint if isinstance(error, BatchlensError) else ""
-            raise SampleError(f"Sample {index} cannot be read: {reason(error)}.", hint) from error
+            ours = error if isinstance(error, BatchlensError) else BatchlensError("")
+            cause = f"Sample {index} cannot be read: {reason(error)}."
+            raise SampleError(cause, ours.hint, ours.detail) from error
 
 
 @dataclass(frozen=True)
@@ -64,8 +81,8 @@ class Source:
     """What the user should know about how it was read, such as what was left out."""
     convention: Convention | None = None
     """For a source that recorded how it is to be read."""
-    tokenizer: str | None = None
-    """The name of the tokenizer that the source recorded."""
+    tokenizer: Tokenizer | str | None = None
+    """The one that the source recorded, or that the pipeline returned."""
     origin: str = ""
     """For an export: where its rows came from."""
 

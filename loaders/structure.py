@@ -15,7 +15,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.roles import NAMES, TOKEN_ROLES
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import DeferredRows, Opaque, as_mapping, normalise
-from batchlens.loaders.record import positional_names
+from batchlens.loaders.record import positional_names, sample_of
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
 from batchlens.loaders.splits import Chain, Records, Rows
 
@@ -128,17 +128,45 @@ def _columns(fields: dict[str, Any], stage: Stage | None) -> tuple[Split, Stage]
     size = _rows_in(fields)
     if size is None:
         return Records([fields] if fields else []), "sample"
-    shared = frozenset(
-        name
-        for name, value in fields.items()
-        if _WHOLE_BATCH.fullmatch(name) or not _has_rows(value, size)
-    )
+    shared = _shared(fields, size)
     if stage is None:
         limit = MAX_BATCH_ROWS_WITH_SHARED if shared else MAX_BATCH_ROWS
         stacked = any(len(_shape(value) or ()) > 1 for value in fields.values())
         packed = any(_WHOLE_BATCH.fullmatch(name) for name in shared)
         stage = "batch" if 0 < size <= limit and (stacked or packed) else "sample"
     return Rows(Batch(fields, size, shared), stage == "batch"), stage
+
+
+def _shared(fields: Mapping[str, Any], size: int) -> frozenset[str]:
+    return frozenset(
+        name
+        for name, value in fields.items()
+        if _WHOLE_BATCH.fullmatch(name) or not _has_rows(value, size)
+    )
+
+
+def batch_of(content: Any, samples: int) -> Batch | None:
+    """What a collator returned for so many samples. None if it is nothing like a batch."""
+    if isinstance(content, list | tuple) and content:
+        is_columns = isinstance(content, tuple) or _is_tuple_of_columns(content)
+        if len(content) == samples and not is_columns:  # It left them as they were.
+            return Batch.of([sample_of(row, record) for row, record in enumerate(content)])
+    elif _shape(content):
+        content = [content]
+    if isinstance(content, list | tuple) and content:
+        firsts = [normalise(part[0]) if _length(part) else None for part in content]
+        merged: dict[str, Any] = {}
+        for name, part in zip(positional_names(firsts), content, strict=True):
+            merged |= part if isinstance(part, dict) else {name: part}  # As in `(inputs, labels)`.
+        content = merged
+    if not isinstance(content, dict):
+        return None
+    fields = {str(name): normalise(part) for name, part in content.items()}
+    anchor = _anchor(fields)
+    if anchor is not None and anchor[1] < 1:  # One flat row, with no axis for the batch.
+        return Batch.of([Sample(0, fields)])
+    size = len(anchor[0]) if anchor else samples if fields else 0
+    return Batch(fields, size, _shared(fields, size))
 
 
 def _anchor(fields: Mapping[Any, Any]) -> tuple[Any, int] | None:

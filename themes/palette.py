@@ -30,6 +30,7 @@ _ATTRIBUTES = {
     "trained-special": "bold underline",
     "trained-padding": "bold underline",
     "label": "italic underline",
+    "masked": "bold italic reverse",
     "warning": "bold",
     "error": "bold",
 }
@@ -55,6 +56,7 @@ def _coloured(c: Colours) -> dict[str, str]:
         "trained-low": line + c.trained[2],
         "trained-special": f"{line}bold reverse {c.trained[0]}",
         "trained-padding": f"{line}bold reverse {c.error}",
+        "masked": f"bold reverse {c.warning}",
         "label": f"{line}bold {c.warning}",
         "warning": c.warning,
         "error": f"bold {c.error}",

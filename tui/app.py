@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.message import Message
@@ -18,9 +19,11 @@ from batchlens.core.printable import visible
 from batchlens.themes import THEME_NAMES
 from batchlens.themes.palette import NO_COLOUR, textual_themes
 from batchlens.tui.browser import Browser
+from batchlens.tui.key_queue import KeyQueue
 from batchlens.tui.session import Session
 
 _NOTICE_SECONDS = {"information": 5, "warning": 8, "error": 12}
+_TICK_SECONDS = 0.3
 _NOT_COMMANDS = ("pane(", "next_pane(", "app.")
 
 
@@ -37,6 +40,7 @@ class BatchlensApp(App[None]):
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         self.session = session
         self.browser = Browser(session)
+        self.keys = KeyQueue(self, super().on_event, lambda: session.in_transit)
         self.crash: Exception | None = None
         self.awake = False
         """Whether a redraw is on its way. Any number of changes before it cost one frame."""
@@ -52,8 +56,24 @@ class BatchlensApp(App[None]):
 
     def on_mount(self) -> None:
         self.session.worker.wake = self._wake
+        self.run_worker(self.keys.run())
+        if self.session.process is not None:
+            self.set_interval(_TICK_SECONDS, self._tick)
         self._wake()
         self.call_after_refresh(self.session.painted)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            self.keys.put(event)
+        else:
+            await super().on_event(event)
+
+    def _tick(self) -> None:
+        """Progress for the user's code, and a look at its files. Otherwise it draws nothing."""
+        if self.session.request.code.watch:
+            self.session.reload_if_saved()
+        if self.session.process is not None and self.session.process.activity is not None:
+            self._wake()
 
     def _wake(self) -> None:
         if not self.awake:

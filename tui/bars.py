@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rich.cells import cell_len
 from textual import events
 
@@ -10,6 +12,7 @@ from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
 from batchlens.tui.session import Session
 
 _ALWAYS_SHOWN = ("help", "quit")
+_FIRST = ("export", "flip")
 _MIN_NAME_CELLS = 12
 _FACT_ROLES = {
     "split": "text",
@@ -17,6 +20,7 @@ _FACT_ROLES = {
     "convention": "accent",
     "format": "muted",
     "stage": "muted",
+    "collator": "type",
 }
 
 
@@ -40,6 +44,9 @@ class HeaderBar(Bar):
             if len(splits) > 1:
                 number = splits.index(dataset.split_name) + 1
                 facts["split"] = (f"{facts['split'][0]} {number}/{len(splits)}", "text")
+        if (activity := self._session.slow_activity) is not None:
+            facts = {"activity": (visible(f"{activity} · x cancels"), "warning")}
+            splits = []
         brand: list[Span] = [(" batchlens ", "brand")]
 
         def room() -> int:
@@ -55,7 +62,9 @@ class HeaderBar(Bar):
             del facts["split"]
         if room() < least and "stage" in facts:
             facts["stage"] = ("batch", "muted")
-        if room() < least and facts:
+        if room() < least and "collator" in facts:
+            facts["collator"] = (clipped(facts["collator"][0], 12), "type")
+        if room() < least and "tokenizer" in facts:
             text, role = facts["tokenizer"]
             facts["tokenizer"] = (clipped(text, max(cell_len(text) + room() - least, 8)), role)
         spans = [*brand, (f" {_tail(name, max(room(), 6))}", "heading")]
@@ -72,19 +81,23 @@ def _tail(name: str, width: int) -> str:
 class KeyBar(Bar):
     """Made from the live bindings. Those that do not fit are left to `?`."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_idle: Callable[[str], bool] = lambda action: False) -> None:
         super().__init__()
+        self._is_idle = is_idle
         self._ends: list[tuple[int, str]] = []
 
     def draw(self, width: int, height: int) -> list[Line]:
         shown = {}
         for key, (node, binding, enabled, _) in self.screen.active_bindings.items():
-            if binding.show and enabled and binding.action not in shown:
+            idle = self._is_idle(binding.action)
+            if binding.show and enabled and not idle and binding.action not in shown:
                 label = binding.tooltip or binding.description
                 spans = [(f" {self.app.get_key_display(binding)}", "key"), (f" {label} ", "text")]
                 shown[binding.action] = (node, key, spans)
-        # The way out first, then the one key that everyone came for, then the focused pane's.
-        order = sorted(shown, key=lambda a: (a != "export", shown[a][0] is not self.screen.focused))
+        # The way out first, then the keys that everyone came for, then the focused pane's.
+        order = sorted(
+            shown, key=lambda a: (a not in _FIRST, shown[a][0] is not self.screen.focused)
+        )
         last = [action for action in _ALWAYS_SHOWN if action in shown]
         room = width - sum(cells(shown[action][2]) for action in last)
         kept = []

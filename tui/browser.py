@@ -14,8 +14,9 @@ from batchlens.core.printable import counted
 from batchlens.export.write import suggested_name
 from batchlens.tui.bars import HeaderBar, KeyBar
 from batchlens.tui.canvas import Canvas
+from batchlens.tui.panes.events import EventsPane
 from batchlens.tui.panes.pane import Pane
-from batchlens.tui.panes.sample_pane import SamplePane
+from batchlens.tui.panes.sample_pane import MainPane, SamplePane
 from batchlens.tui.panes.samples import SamplesPane
 from batchlens.tui.panes.tensors import TensorsPane
 from batchlens.tui.panes.text import TextPane
@@ -36,9 +37,11 @@ class Browser(Screen[None]):
     BINDINGS = [
         Binding("e", "export", "Export the current batch", tooltip="Export batch"),
         Binding("E", "export_as", "Export with a choice of path and format", show=False),
+        Binding("c", "flip", "Stored sample, or after the collator", tooltip="Collate"),
         Binding("space", "select", "Select the sample", tooltip="Select"),
         Binding("escape", "back", "Leave the zoom, or clear the selection", show=False),
         Binding("t", "tokens", "Text, or one token a row", tooltip="Tokens"),
+        Binding("w", "clock", "Timeline by position, or by the clock", tooltip="Clock"),
         Binding("colon", "go_to", "Go to an index", tooltip="Go to"),
         Binding("J", "sample(1)", "Next sample, from any pane", show=False),
         Binding("K", "sample(-1)", "Previous sample, from any pane", show=False),
@@ -48,7 +51,9 @@ class Browser(Screen[None]):
         Binding("s", "split", "Next split", tooltip="Split"),
         Binding("T", "tokenizer", "Choose a tokenizer", tooltip="Tokenizer"),
         Binding("y", "copy", "Copy the pane's text", tooltip="Copy"),
-        Binding("r", "reload", "Reload the data", show=False),
+        Binding("r", "reload", "Reload the data and your code", tooltip="Reload"),
+        Binding("x", "cancel", "Cancel your code, if it hangs", show=False),
+        Binding("o", "output", "What your code printed", tooltip="Output"),
         *(Binding(str(n), f"pane({n})", "Focus a pane", show=False) for n in range(1, 5)),
         Binding("tab", "next_pane(1)", "Next pane", show=False),
         Binding("shift+tab", "next_pane(-1)", "Previous pane", show=False),
@@ -64,11 +69,22 @@ class Browser(Screen[None]):
         self.text = TextPane(session, "text", 2)
         self.timeline = TimelinePane(session, "timeline", 3)
         self.tensors = TensorsPane(session, "tensors", 4)
-        self.panes: tuple[Pane, ...] = (self.samples, self.text, self.timeline, self.tensors)
-        self._detail = Vertical(*self.panes[1:], id="detail")
-        self._canvases: tuple[Canvas, ...] = (HeaderBar(session), *self.panes, KeyBar())
+        self.events = EventsPane(session, "events", 2)
+        self.events.add_class("hidden")
+        self._every_pane = (self.samples, self.text, self.events, self.timeline, self.tensors)
+        self._detail = Vertical(*self._every_pane[1:], id="detail")
+        self._canvases: tuple[Canvas, ...] = (
+            HeaderBar(session),
+            *self._every_pane,
+            KeyBar(self._is_idle),
+        )
+        self._main: MainPane = self.text
         self._zoomed: Pane | None = None
         self._rows_wanted = {self.timeline: 3, self.tensors: 3}
+
+    @property
+    def panes(self) -> tuple[Pane, ...]:
+        return self.samples, self._main, self.timeline, self.tensors
 
     def compose(self) -> ComposeResult:
         self._fit(self.app.size.height)
@@ -77,13 +93,24 @@ class Browser(Screen[None]):
         yield self._canvases[-1]
 
     def redraw(self) -> None:
+        if (reading := self.session.reading) is not None:
+            self._show_as_main(self.text if reading.events is None else self.events)
         self._fit(self.app.size.height)
         for canvas in self._canvases:
             canvas.redraw()
 
+    def _show_as_main(self, pane: MainPane) -> None:
+        """Text and events take turns in the second place."""
+        if pane is not (old := self._main):
+            self._main, focused = pane, self.focused is old
+            self.samples.set_class(pane is self.events, "narrow")
+            self._zoom(pane if self._zoomed is old else self._zoomed)
+            if focused:
+                self.set_focus(pane)
+
     def _fit(self, height: int) -> None:
         """The lower panes grow to their content and never shrink, so that nothing jumps."""
-        for pane, most in ((self.timeline, height // 3 - 1), (self.tensors, height // 4)):
+        for pane, most in ((self.timeline, height // 3 - 1), (self.tensors, height // 5 + 1)):
             self._rows_wanted[pane] = rows = max(self._rows_wanted[pane], pane.rows_wanted)
             cells = height - 2 if pane is self._zoomed else max(min(rows + 2, most), 3)
             if pane.styles.height is None or pane.styles.height.value != cells:
@@ -106,7 +133,13 @@ class Browser(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("export_as", "go_to", "tokenizer", "select"):
             return self.session.count > 0
-        return True
+        if action in ("cancel", "output"):
+            return self.session.process is not None
+        return {"tokens": self.text, "clock": self.events}.get(action, self._main) is self._main
+
+    def _is_idle(self, action: str) -> bool:
+        """Its key only explains why it does nothing, so it earns no place in the key bar."""
+        return action == "flip" and not (self.session.dataset and self.session.dataset.collator)
 
     def action_pane(self, number: int) -> None:
         pane = self.panes[number - 1]
@@ -125,8 +158,8 @@ class Browser(Screen[None]):
 
     def _zoom(self, zoomed: Pane | None) -> None:
         self._zoomed = zoomed
-        for pane in self.panes:
-            pane.set_class(zoomed not in (None, pane), "hidden")
+        for pane in self._every_pane:
+            pane.set_class(zoomed not in (None, pane) or pane not in self.panes, "hidden")
             pane.set_class(pane is zoomed, "zoomed")
         self._detail.set_class(zoomed is self.samples, "hidden")
         self.redraw()
@@ -151,6 +184,15 @@ class Browser(Screen[None]):
 
     def action_reload(self) -> None:
         self.session.reload()
+
+    def action_flip(self) -> None:
+        self.session.flip()
+
+    def action_cancel(self) -> None:
+        self.session.cancel()
+
+    def action_clock(self) -> None:
+        self.timeline.switch_axis()
 
     def action_tokens(self) -> None:
         self.text.by_token = not self.text.by_token
@@ -196,6 +238,15 @@ class Browser(Screen[None]):
         if (dataset := self.session.dataset) is not None:
             self.app.push_screen(TokenizerDialog(self.session.worker, dataset.folder), chosen)
 
+    def action_output(self) -> None:
+        from batchlens.tui.screens.values import OutlinePane, ValuesScreen
+
+        if (process := self.session.process) is not None:
+            # A progress bar overwrites its line, so only its last state is kept.
+            lines = [line.rstrip("\r").rpartition("\r")[2] for line in process.output.split("\n")]
+            pane = OutlinePane("Your code's output", [], lines, at_end=True)
+            self.app.push_screen(ValuesScreen(pane))
+
     def action_help(self) -> None:
         from batchlens.tui.screens.help import Help
 
@@ -204,7 +255,7 @@ class Browser(Screen[None]):
     def action_copy(self) -> None:
         from batchlens.tui.clipboard import copy_to_tmux
 
-        pane = self.focused if isinstance(self.focused, SamplePane) else self.text
+        pane = self.focused if isinstance(self.focused, SamplePane) else self._main
         if not (text := pane.copy_text()):
             self.session.notify(Notice("There is nothing to copy.", "warning"))
             return

@@ -59,8 +59,8 @@ class Line:
     spans: Sequence[Span] = ()
     overlay: str | None = None
     """A role laid over the line: the highlight of the current row, or a bar's background."""
-    margin: int = 0
-    """The spans at each end that the overlay leaves alone."""
+    overlaid: range | None = None
+    """The spans that the overlay covers, if not all."""
 
 
 class Canvas(Widget):
@@ -99,11 +99,8 @@ class Canvas(Widget):
         segments = []
         for place, (text, role) in enumerate(line.spans):
             style = styles[role]
-            if (
-                line.overlay
-                and role != "brand"
-                and line.margin <= place < len(line.spans) - line.margin
-            ):
+            covered = line.overlaid is None or place in line.overlaid
+            if line.overlay and covered and role != "brand":
                 style += styles[line.overlay]
             segments.append(Segment(text, style))
         return Strip(segments).adjust_cell_length(self.size.width, styles["text"])

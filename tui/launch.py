@@ -8,7 +8,7 @@ from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
-from batchlens.loaders.dataset import Request
+from batchlens.loaders.request import Request
 from batchlens.themes import THEME_NAMES
 from batchlens.tui.session import Session
 
@@ -30,8 +30,9 @@ def launch(request: Request, start: int, export_folder: Path, theme: str | None)
     try:
         from batchlens.tui.app import BatchlensApp  # Meanwhile the session opens the data.
 
-        session.wait_for_first_sample(_PATIENCE_SECONDS)
-        if session.failure is not None:
+        # The user's code is slow to load, and its failures are mended with the app still open.
+        session.wait_for_first_sample(0 if request.is_code else _PATIENCE_SECONDS)
+        if session.failure is not None and not request.is_code:
             raise session.failure
         app = BatchlensApp(session, theme)
         app.run()

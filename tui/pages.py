@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, groupby, islice, pairwise
 from typing import NamedTuple
@@ -128,10 +128,15 @@ class TextPage(Page):
     _REACH = 192
 
     def __init__(
-        self, reading: Reading, passages: Sequence[Passage], notices: Sequence[Word], width: int
+        self,
+        reading: Reading,
+        passages: Sequence[Passage],
+        notices: Sequence[Word],
+        width: int,
+        masked: Container[int],
     ) -> None:
         super().__init__(reading, list(map(len, passages)), notices, width)
-        self._passages = passages
+        self._passages, self._masked = passages, masked
         self._start = lru_cache(64)(self._find_start)
 
     def _find_start(self, track: int, block: int) -> int:
@@ -159,6 +164,7 @@ class TextPage(Page):
         rows = []
         for number, part in groupby(pieces, lambda piece: bisect_right(starts, piece.position)):
             words = [Word(p.text, role_of(p, full), p.position + offset) for p in part]
+            words = [w._replace(role="masked") if w.position in self._masked else w for w in words]
             if len(starts) > 1 and number and words[0].position == starts[number - 1] + offset:
                 rows.append(self._rule(Word(f"document {number} of {len(starts)}", "muted")))
             for line in wrap(words, self.width):

@@ -17,9 +17,12 @@ from batchlens.core.reading import Reading
 from batchlens.core.stats import FieldStats
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.export import write
-from batchlens.loaders.dataset import Dataset, Request
+from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.opening import process_for
+from batchlens.loaders.request import Request
 from batchlens.storage import tokenizer_search
-from batchlens.tui.snapshot import Snapshot, count_some, snapshot, some_rows, stats_over
+from batchlens.tui.opening import Opened, detected, open_for_screen
+from batchlens.tui.snapshot import Snapshot, Wanted, count_some, snapshot, some_rows, stats_over
 from batchlens.tui.worker import Slot, Worker
 
 T = TypeVar("T")
@@ -28,6 +31,8 @@ END = sys.maxsize
 """An index that stands for the last sample, however many there turn out to be."""
 _HELD_SNAPSHOTS = 5
 _HELD_ROWS = 4096
+_READ_AHEAD = 64  # Samples of an iterable, past the cursor: enough to fill the list.
+_EXPORT_PATIENCE_SECONDS = 3
 
 
 class Notice(NamedTuple):
@@ -40,36 +45,14 @@ class _Goal(NamedTuple):
     or_nearest: bool
 
 
-class _Opened(NamedTuple):
-    dataset: Dataset
-    pending_tokenizer: str | None = None
-    """One that may take a while, and loads behind the ids."""
-    tokenizer_problem: str | None = None
-
-
-def _open(request: Request) -> _Opened:
-    dataset = Dataset.open(request)
-    wanted = dataset.wanted_tokenizer()
-    if isinstance(wanted, str) and not tokenizer_search.is_at_hand(wanted):
-        return _Opened(_detected(dataset), wanted)
-    try:
-        dataset = dataset.with_tokenizer(wanted)
-    except BatchlensError as error:
-        return _Opened(_detected(dataset), tokenizer_problem=str(error))
-    return _Opened(_detected(dataset))
-
-
-def _detected(dataset: Dataset) -> Dataset:
-    """Detection reads samples, so it must be done before the screen asks for its result."""
-    dataset.convention  # noqa: B018
-    return dataset
-
-
 class Session:
     def __init__(self, request: Request, start: int = 0, export_folder: Path = Path()) -> None:
         self.request = request
         self.export_folder = export_folder
         self.worker = Worker()
+        self.process = process_for(request)
+        self.collated = request.stage == "batch"
+        """Whether the row after the collator is wanted, where there is one."""
         self.dataset: Dataset | None = None
         self.failure: BatchlensError | None = None
         self.tokenizer_status: str | None = None
@@ -83,12 +66,12 @@ class Session:
         self.selection: dict[int, None] = {}
         self.notices: list[Notice] = []
         self.exported: list[Path] = []
-        self._snapshots: dict[int, Snapshot] = {}
-        self._batch_stats: tuple[Sequence[int], list[FieldStats] | BatchlensError] = ((), [])
+        self._snapshots: dict[Wanted, Snapshot] = {}
+        self._batch_stats: tuple[object, list[FieldStats] | BatchlensError] = ((), [])
         self._asked: dict[Slot, object] = {}
         self._loading_tokenizer: str | None = None
         self._left_at: dict[str, tuple[int, dict[int, None]]] = {}
-        self._painted = False
+        self._painted = self._choosing = False
         self.reload()
 
     @property
@@ -107,8 +90,27 @@ class Session:
         return self._window(self.dataset)
 
     def _window(self, dataset: Dataset) -> range:
-        saved = self.reading.sample.batch_indices if self.reading else None
+        saved = self.shown.saved_batch if self.shown else None
         return dataset.window(self.index, saved if saved and self.index in saved else None)
+
+    @property
+    def wanted(self) -> Wanted:
+        if not (self.collated and self.dataset and self.dataset.collator):
+            return Wanted(self.index)
+        return Wanted(self.index, True, tuple(self.batch) if self.index in self.selection else ())
+
+    @property
+    def in_transit(self) -> bool:
+        """What the next key would act on is about to change."""
+        return bool(
+            self._asked.keys() & {Slot.OPEN, Slot.TOKENIZER} or self.sought or self._choosing
+        )
+
+    @property
+    def slow_activity(self) -> str | None:
+        """What the user's code is doing, once that has taken long enough to notice."""
+        activity = self.process.activity if self.process else None
+        return str(activity) if activity and time.monotonic() - activity.since > 1 else None
 
     def wait_for_first_sample(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -117,6 +119,9 @@ class Session:
 
     def close(self) -> list[Notice]:
         """Wait for the exports. Returns the errors that came too late for the screen."""
+        if self.process is not None:  # The user's code may hang, so it gets only a moment.
+            self.worker.wait_for_exports(_EXPORT_PATIENCE_SECONDS)
+            self.process.close()
         self.worker.close()
         return [notice for notice in self.notices if notice.severity == "error"]
 
@@ -128,33 +133,51 @@ class Session:
         self.changed()
 
     def fail(self, error: BatchlensError) -> None:
-        self.notify(Notice(str(error), "error"))
+        more = " Press o for the traceback." * bool(error.detail)
+        self.notify(Notice(f"{error}{more}", "error"))
 
     # Opening
 
     def reload(self) -> None:
-        request = self.request
+        """The cursor and the split stay, also through a reload that fails."""
         if self.dataset is not None:
-            request = replace(request, split=self.dataset.split_name)
-        self.worker.submit(Slot.OPEN, partial(_open, request), self._opened, self._not_opened)
+            self.request = replace(self.request, split=self.dataset.split_name)
+        self.cancel()
+        first = self.sought.target if self.sought and self.sought.target != END else self.index
+        request = replace(self.request, voters=(0, 1, first))
+        work = partial(open_for_screen, request, self.process)
+        self.worker.submit(Slot.OPEN, work, self._opened, self._not_opened)
 
-    def _opened(self, opened: _Opened) -> None:
-        if self.dataset is not None:
+    def cancel(self) -> None:
+        """Stop the user's code, if it is running."""
+        if self.process is not None:
+            self.process.cancel()
+
+    def reload_if_saved(self) -> None:
+        if self.process is not None and self.process.code_changed():
+            self.process.note_code()
+            self.reload()
+
+    def _opened(self, opened: Opened) -> None:
+        if self.dataset is not None or self.failure is not None:
             self.notify(Notice("Reloaded."))
-        self.notices += [Notice(note, "warning") for note in opened.dataset.source.notes]
+        self._warn(opened.dataset.source.notes)
         self.failure, self.tokenizer_status = None, opened.tokenizer_problem
         self._adopt(opened.dataset)
         if opened.pending_tokenizer is not None:
             self._load_tokenizer(opened.pending_tokenizer)
+        if self.process is not None:  # This also has the collator loaded before it is asked for.
+            self.worker.aside(opened.dataset.unused_settings, self._warn, self.fail)
+
+    def _warn(self, notes: Sequence[str]) -> None:
+        self.notices += [Notice(note, "warning") for note in notes]
 
     def _not_opened(self, error: BatchlensError) -> None:
-        if self.dataset is None:
-            self.failure = error
-        else:
-            self.fail(error)
+        self.failure, self.dataset, self.shown = error, None, None
 
     def _adopt(self, dataset: Dataset) -> None:
         self.dataset = dataset
+        chosen = self.request.tokenizer
         self.rows, self._snapshots, self._asked, self._batch_stats = {}, {}, {}, ((), [])
         if dataset.split.complete:
             self.selection = {index: None for index in self.selection if index < self.count}
@@ -162,6 +185,8 @@ class Session:
         self.move_to(min(self.index, sought.target))
         self.go_to(*sought)
         self._count_on()
+        if isinstance(chosen, Tokenizer) and dataset.tokenizer is not chosen:
+            self._use_tokenizer(chosen)  # It arrived while this split was being opened.
 
     def next_split(self) -> None:
         if (dataset := self.dataset) is None:
@@ -178,9 +203,10 @@ class Session:
             self.sought = self.shown = None
             self._adopt(other)
 
-        self._ask(Slot.OPEN, name, lambda d: _detected(replace(d, split_name=name)), switched)
+        self._ask(Slot.OPEN, name, lambda d: detected(replace(d, split_name=name)), switched)
 
     def choose_tokenizer(self, name: str) -> None:
+        self._choosing = True
         self._load_tokenizer(name, remember=True)
 
     def _load_tokenizer(self, name: str, remember: bool = False) -> None:
@@ -189,32 +215,29 @@ class Session:
 
         def loaded(tokenizer: Tokenizer) -> None:
             if self._loading_tokenizer == name:
-                self.request, self.tokenizer_status = (
-                    replace(self.request, tokenizer=tokenizer),
-                    None,
-                )
-                if remember and (path := self.request.path) is not None:
+                self.request = replace(self.request, tokenizer=tokenizer)
+                self.tokenizer_status = None
+                if remember and (path := self.request.key) is not None:
                     tokenizer_search.remember_tokenizer(path, tokenizer.name)
-                self._use_tokenizer(tokenizer)
+                if remember and self.process is not None:  # The user's code may have taken it.
+                    self._choosing = False
+                    self.reload()
+                else:
+                    self._use_tokenizer(tokenizer)
 
         def failed(error: BatchlensError) -> None:
             if self._loading_tokenizer == name:
-                self.tokenizer_status = str(error)
+                self.tokenizer_status, self._choosing = str(error), False
                 if self.dataset is not None and self.dataset.tokenizer is not None:
                     self.fail(error)
 
         self.worker.aside(partial(tokenizer_search.load_tokenizer, name), loaded, failed)
 
     def _use_tokenizer(self, tokenizer: Tokenizer) -> None:
-        def detected(dataset: Dataset) -> None:
-            if self.dataset is not None and self.dataset.split is not dataset.split:
-                self._use_tokenizer(tokenizer)  # The split changed meanwhile.
-            else:
-                self._adopt(dataset)
-
-        if (current := self.dataset) is not None:
-            work = partial(_detected, current.with_tokenizer(tokenizer))
-            self.worker.submit(Slot.TOKENIZER, work, detected, self.fail)
+        self._choosing = False
+        self._ask(
+            Slot.TOKENIZER, tokenizer, lambda d: detected(d.with_tokenizer(tokenizer)), self._adopt
+        )
 
     # Moving
 
@@ -223,8 +246,10 @@ class Session:
         if self.dataset is None:
             return
         complete, count = self.dataset.split.complete, self.count
-        if index >= count and not complete:
+        endless = index == END and self.dataset.split.on_demand
+        if index >= count and not complete and not endless:
             self.sought = _Goal(index, or_nearest)
+            self._count_more()
             self.changed()
         elif 0 <= index < count or or_nearest:
             self.move_to(index)
@@ -236,13 +261,14 @@ class Session:
         """Move to the nearest sample that is known."""
         self.index, self.sought = max(min(index, self.count - 1), 0), None
         self._show()
+        self._count_more()
         self.changed()
 
     def step_batch(self, step: int) -> None:
         if self.dataset is not None:
             window = self._window(self.dataset)
-            saved = self.reading is not None and self.reading.sample.batch is not None
-            size = len(window) if saved else self.request.batch_size
+            saved = self.shown is not None and self.shown.saved_batch is not None
+            size = len(window) if saved else self.dataset.batch_size
             if (target := window.stop if step > 0 else window.start - size) < self.count:
                 self.move_to(target)
 
@@ -256,11 +282,21 @@ class Session:
             del self.selection[index]
         elif index < self.count:
             self.selection[index] = None
+        self._show()
         self.changed()
 
     def clear_selection(self) -> None:
         self.selection.clear()
+        self._show()
         self.changed()
+
+    def flip(self) -> None:
+        if self.dataset is not None and not self.dataset.collator:
+            self.notify(Notice("There is no collator. Name one with --collate module:name."))
+        else:
+            self.collated = not self.collated
+            self._show()
+            self.changed()
 
     # Reading
 
@@ -284,39 +320,52 @@ class Session:
     def _show(self) -> None:
         if not self.count:
             self.shown = None
-        elif (ready := self._snapshots.get(self.index)) is None:
-            self._ask(Slot.SAMPLE, self.index, partial(snapshot, index=self.index), self._arrived)
+        elif (ready := self._snapshots.get(wanted := self.wanted)) is None:
+            self._ask(Slot.SAMPLE, wanted, partial(snapshot, wanted=wanted), self._arrived)
         else:
             same = self.shown is not None and self.shown.index == ready.index
             self.shown = ready
             self.move_cursor(self.position if same else 0)
-            near = (self.index + 1, self.index - 1)
-            for index in [i for i in near if 0 <= i < self.count and i not in self._snapshots][:1]:
-                self._ask(Slot.AHEAD, index, partial(snapshot, index=index), self._arrived)
+            # Unasked, no other batch is collated.
+            within = self.batch if wanted.collated else range(self.count)
+            near = (
+                wanted._replace(number=i) for i in (self.index + 1, self.index - 1) if i in within
+            )
+            ahead = next((each for each in near if each not in self._snapshots), None)
+            if ahead is not None and self._reads_freely:
+                self._ask(Slot.AHEAD, ahead, partial(snapshot, wanted=ahead), self._arrived)
+
+    @property
+    def _reads_freely(self) -> bool:
+        return self.dataset is not None and self.dataset.reads_freely
 
     def _arrived(self, arrived: Snapshot) -> None:
-        self._snapshots[arrived.index] = arrived
+        self._snapshots[arrived.wanted] = arrived
         if len(self._snapshots) > _HELD_SNAPSHOTS:
-            del self._snapshots[max(self._snapshots, key=lambda index: abs(index - self.index))]
+            now = self.wanted
+            farthest = max(
+                self._snapshots, key=lambda w: (w[1:] != now[1:], abs(w.number - now.number))
+            )
+            del self._snapshots[farthest]
         self._show()
 
     def need_rows(self, indices: range) -> None:
         if len(self.rows) > _HELD_ROWS:
             self.rows = {index: row for index, row in self.rows.items() if index in indices}
-        if missing := [index for index in indices if index not in self.rows]:
+        if self._reads_freely and (missing := [i for i in indices if i not in self.rows]):
             work = partial(some_rows, indices=missing)
             self._ask(Slot.ROWS, missing, work, lambda rows: self.rows.update(rows))
 
     def batch_stats(self) -> list[FieldStats] | BatchlensError | None:
         """None until they have been worked out."""
-        batch = self.batch
-        if self._batch_stats[0] == batch:
+        batch, collated = wanted = self.batch, self.wanted.collated
+        if self._batch_stats[0] == wanted:
             return self._batch_stats[1]
 
         def done(stats: list[FieldStats] | BatchlensError) -> None:
-            self._batch_stats = batch, stats
+            self._batch_stats = wanted, stats
 
-        self._ask(Slot.BATCH, batch, partial(stats_over, indices=batch), done)
+        self._ask(Slot.BATCH, wanted, partial(stats_over, indices=batch, collated=collated), done)
         return None
 
     def painted(self) -> None:
@@ -324,10 +373,20 @@ class Session:
         self._painted = True
         self._count_on()
 
+    def _count_more(self) -> None:
+        if (
+            self.dataset is None
+            or self.dataset.split.complete
+            or not (self._painted or self.sought)
+        ):
+            return
+        goal = self.sought.target if self.sought else self.index
+        enough = goal + _READ_AHEAD if self.dataset.split.on_demand else END
+        if self.count < enough:
+            self._ask(Slot.COUNT, None, lambda d: count_some(d.split, enough), self._count_on)
+
     def _count_on(self, _: object = None) -> None:
-        wanted = self._painted or self.sought is not None
-        if wanted and self.dataset is not None and not self.dataset.split.complete:
-            self._ask(Slot.COUNT, None, lambda dataset: count_some(dataset.split), self._count_on)
+        self._count_more()
         if self.sought is not None:
             self.go_to(*self.sought)
 

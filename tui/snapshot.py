@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from batchlens.core.axis import Axis, by_position
+from batchlens.core.changes import Changes
 from batchlens.core.digest import Row, row_of
-from batchlens.core.errors import BatchlensError, SampleError, explained
+from batchlens.core.errors import BatchlensError, explained
 from batchlens.core.passage import Passage
 from batchlens.core.reading import Reading
 from batchlens.core.stats import FieldStats, batch_stats, sample_stats
-from batchlens.core.timeline import Lane, lanes
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import Split
 
@@ -19,25 +21,49 @@ from batchlens.loaders.source import Split
 _SLICE_SECONDS = 0.04
 
 
+class Wanted(NamedTuple):
+    number: int
+    collated: bool = False
+    selection: tuple[int, ...] = ()
+    """The batch to collate it in, if not its own window."""
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """One sample, or why there is none."""
 
-    index: int
+    wanted: Wanted
     reading: Reading | None = None
     passages: Sequence[Passage] = ()
-    lanes: Sequence[Lane] = ()
+    axis: Axis | None = None
     stats: Sequence[FieldStats] = ()
+    changes: Changes | None = None
     error: BatchlensError | None = None
 
+    @property
+    def index(self) -> int:
+        return self.wanted.number
 
-def snapshot(dataset: Dataset, index: int) -> Snapshot:
+    @property
+    def saved_batch(self) -> range | None:
+        stored = self.reading is not None and not self.wanted.collated
+        return self.reading.sample.batch_indices if stored and self.reading else None
+
+
+def snapshot(dataset: Dataset, wanted: Wanted) -> Snapshot:
+    index, changes = wanted.number, None
     try:
-        reading = dataset.reading(index)
+        if wanted.collated:
+            batch = wanted.selection or dataset.batch_at(index)
+            reading, changes = dataset.collated_reading(index, batch)
+        else:
+            reading = dataset.reading(index)
         passages = [Passage(reading, t, dataset.request.skip_special) for t in reading.tracks]
-        return Snapshot(index, reading, passages, lanes(reading), sample_stats(reading))
+        return Snapshot(
+            wanted, reading, passages, by_position(reading), sample_stats(reading), changes
+        )
     except Exception as error:
-        return Snapshot(index, error=explained(error))
+        return Snapshot(wanted, error=explained(error))
 
 
 def some_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, Row]:
@@ -48,19 +74,22 @@ def some_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, Row]:
             rows[index] = row_of(dataset.reading(index))
         except Exception:  # The sample's own panes give the reason.
             rows[index] = Row(preview="cannot be read", broken=True)
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or not dataset.reads_freely:
             break
     return rows
 
 
-def count_some(split: Split) -> None:
+def count_some(split: Split, enough: int) -> None:
     deadline = time.monotonic() + _SLICE_SECONDS
-    while not split.complete and time.monotonic() < deadline:
+    while not split.complete and split.known < enough and time.monotonic() < deadline:
         split.advance()
 
 
-def stats_over(dataset: Dataset, indices: Sequence[int]) -> list[FieldStats] | BatchlensError:
+def stats_over(
+    dataset: Dataset, indices: Sequence[int], collated: bool
+) -> list[FieldStats] | BatchlensError:
     try:
-        return batch_stats([dataset.reading(index) for index in indices])
-    except SampleError as error:
+        rows = dataset.collated_rows(indices) if collated else list(map(dataset.reading, indices))
+        return batch_stats(rows) if rows else []
+    except BatchlensError as error:
         return error

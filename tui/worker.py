@@ -79,15 +79,19 @@ class Worker:
             self._unanswered -= 1
             answer()
 
+    def wait_for_exports(self, timeout: float | None = None) -> None:
+        with self._change:
+            self._change.wait_for(
+                lambda: not self._waiting[Slot.EXPORT] and self._running is not Slot.EXPORT, timeout
+            )
+
     def close(self) -> None:
         """Finish the exports, and drop everything else."""
         self.wake = lambda: None
         with self._change:
             self._closed = True
             self._change.notify_all()
-            self._change.wait_for(
-                lambda: not self._waiting[Slot.EXPORT] and self._running is not Slot.EXPORT
-            )
+            self.wait_for_exports()
             # A thread that is inside a C library as Python shuts down can abort the process.
             self._change.wait_for(lambda: self._running is None, timeout=0.2)
         self.deliver()

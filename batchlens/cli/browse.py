@@ -5,6 +5,7 @@ commands:
   batchlens demo              browse built-in data
   batchlens show [SOURCE]     print samples
   batchlens export [SOURCE]   write a batch to a file
+  batchlens init              write a starting lens.py and batchlens.toml
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ def configure(parser: arguments.Parser) -> None:
 def configure_app(parser: arguments.Parser) -> None:
     arguments.add_reading(parser, idx="the sample to start at")
     add = parser.add_argument_group("the app").add_argument
-    add("--batch-size", type=arguments.positive, metavar="N", help="samples in a batch (8)")
+    add("--watch", action="store_true", help="reload your code when it is saved")
     add("--export-dir", metavar="D", help="where e writes (the working directory)")
     add("--theme", choices=THEME_NAMES, help="default: dark")
     add("--json", action="store_true", help="print what `show --json` does")

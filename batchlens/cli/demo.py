@@ -1,19 +1,29 @@
-"""Browse built-in data: a few thousand chats, with some faults planted in them."""
+"""Browse built-in data: chats with some faults planted in them, or a shop's event streams."""
 
 from __future__ import annotations
 
 import argparse
+import sys
 
 from batchlens.cli import arguments, browse
 from batchlens.demo import demo_folder
 
+_EVENTS = "batchlens.demo.events"
+
 
 def configure(parser: arguments.Parser) -> None:
-    parser.add_argument("kind", nargs="?", choices=["text"], default="text")
+    parser.add_argument("kind", nargs="?", choices=["text", "events"], default="text")
     browse.configure_app(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    defaults = arguments.Parser()
+    arguments.add_source(defaults)
+    args = argparse.Namespace(**vars(defaults.parse_args([])), **vars(args), title="demo")
+    if args.kind == "events":  # A pipeline like anyone's, so that there is a collator to flip to.
+        args.source, args.collate = [f"{_EVENTS}:Visits"], f"{_EVENTS}:Collator"
+        args.event_names, args.python = f"{_EVENTS}:EVENT_NAMES", sys.executable
+        return browse.run(args)
     with demo_folder() as folder:
-        args.source, args.cache_dir, args.title = [str(folder)], None, "demo"
+        args.source = [str(folder)]
         return browse.run(args)

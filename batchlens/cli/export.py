@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 from batchlens.cli import arguments
-from batchlens.cli.opening import chosen_indices, open_dataset
+from batchlens.cli.opening import chosen_indices, opened
+from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
 from batchlens.export import write
 from batchlens.storage import strict_json
@@ -23,13 +24,13 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    dataset = open_dataset(args)
-    indices = chosen_indices(dataset, args) or write.default_indices(dataset)
-    if args.out == "-":
-        sys.stdout.buffer.write(write.render(dataset, indices, ".json", args.all))
-        return 0
     path = Path(args.out or write.DEFAULT_NAME).expanduser()
-    write.export_to(dataset, indices, path, args.all)
+    with opened(args, IndexRange(0, 1)) as dataset:
+        indices = chosen_indices(dataset, args.idx) or write.default_indices(dataset)
+        if args.out == "-":
+            sys.stdout.buffer.write(write.render(dataset, indices, ".json", args.all))
+            return 0
+        write.export_to(dataset, indices, path, args.all)
     if args.json:
         written = {"path": str(path), "batch_size": len(indices), "sample_indices": list(indices)}
         sys.stdout.buffer.write(strict_json.dumps(written) + b"\n")

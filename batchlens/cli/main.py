@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import argparse
 import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
+from batchlens import __version__
 from batchlens.core.errors import BatchlensError, explained
+from batchlens.core.indices import parse_indices
 from batchlens.core.printable import visible
 
-COMMANDS = ("demo", "show", "export")
+COMMANDS = ("demo", "show", "export", "init")
 FAILED = 2
 
 
@@ -20,14 +24,36 @@ def warn(message: object) -> None:
     print(f"batchlens: {visible(str(message))}", file=sys.stderr)
 
 
+def _parse(name: str, command: ModuleType, words: Sequence[str]) -> argparse.Namespace:
+    from batchlens.cli import arguments, layers
+
+    parser = arguments.Parser(
+        prog="batchlens" if name == "browse" else f"batchlens {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    command.configure(parser)
+    parser.add_argument("--config", metavar="FILE", help="default: ./batchlens.toml")
+    parser.add_argument(
+        "--debug", action="store_true", help="print tracebacks, and your code's output"
+    )
+    parser.add_argument("--version", action="version", version=f"batchlens {__version__}")
+    args = parser.parse_intermixed_args(words)
+    if hasattr(args, "source"):
+        arguments.recover_source(args)
+    if hasattr(args, "idx"):  # `init` reads no data, and must work while the settings are broken.
+        layers.fill_in(args, parser)
+        args.idx = parse_indices(args.idx or [])
+    return args
+
+
 def main(argv: Sequence[str]) -> int:
     name, words = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("browse", argv)
     debug = "--debug" in words
     try:
-        from batchlens.cli.arguments import parse
-
         command = import_module(f"batchlens.cli.{name}")
-        args = parse(name, command, words)
+        args = _parse(name, command, words)
         debug = args.debug
         status: int = command.run(args)
         sys.stdout.flush()
@@ -43,8 +69,8 @@ def main(argv: Sequence[str]) -> int:
             traceback.print_exc()
         failure: BatchlensError = explained(error)
         warn(failure.cause)
-        if failure.hint:
-            print(f"  {visible(failure.hint)}", file=sys.stderr)
+        for line in [*failure.detail.splitlines(), *failure.hint.splitlines()]:
+            print(f"  {visible(line)}", file=sys.stderr)
         return FAILED
     return status
 

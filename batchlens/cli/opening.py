@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import difflib
 import os
 import sys
+import threading
 import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from batchlens.cli.main import warn
+from batchlens.cli.main import COMMANDS, warn
 from batchlens.core.convention import Overrides
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.dataset import Dataset, Request, open_with_tokenizer
+from batchlens.core.indices import IndexRange
+from batchlens.core.printable import visible
+from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.opening import open_with_tokenizer, process_for
+from batchlens.loaders.pipeline.code import Code
+from batchlens.loaders.request import EventSettings, ExportSettings, Request
 from batchlens.loaders.source import Split
 
 _USUAL_PLACES = ("data/processed", "data/cache")
@@ -20,18 +31,26 @@ _PROGRESS_SECONDS = 0.25
 
 def request_from(args: argparse.Namespace) -> Request:
     source, only = _source(args)
+    given = {"cache_dir": args.cache_dir, "max_seq_len": args.max_seq_len}
+    arguments = {name.replace("-", "_"): value for name, value in args.set or []}
+    arguments |= {name: value for name, value in given.items() if value is not None}
     return Request(
         source,
         only=only,
         split=args.split,
         tokenizer=args.tokenizer,
         model=args.model,
-        format=getattr(args, "format", None),
-        stage=getattr(args, "stage", None),
+        format=args.format,
+        stage=args.stage,
         overrides=Overrides.parse(dict(args.field or []), args.convention, args.ignore_index),
-        batch_size=getattr(args, "batch_size", None) or Request.batch_size,
+        batch_size=args.batch_size,
         skip_special=args.skip_special,
         title=getattr(args, "title", None),
+        code=Code(args.collate, args.python, arguments, getattr(args, "watch", False)),
+        events=EventSettings(
+            args.event_names, args.horizons or (), args.quantiles or (), dict(args.pointer or [])
+        ),
+        export=ExportSettings(args.omit or (), dict(args.copy or [])),
     )
 
 
@@ -39,7 +58,9 @@ def _source(args: argparse.Namespace) -> tuple[str, tuple[str, ...]]:
     if len(args.source) > 1:
         for name in args.source:
             if not os.path.lexists(name):
-                raise BatchlensError(f"{name} does not exist.", "See `batchlens --help`.")
+                close = difflib.get_close_matches(name, COMMANDS, n=1)
+                hint = f"Did you mean {close[0]}?" if close else "See `batchlens --help`."
+                raise BatchlensError(f"{name} is no command, and no such file exists.", hint)
         paths = [os.path.abspath(name) for name in args.source]  # noqa: PTH100 (It resolves "..".)
         root = os.path.commonpath([str(Path(path).parent) for path in paths])
         return os.path.relpath(root), tuple(os.path.relpath(path, root) for path in paths)
@@ -52,28 +73,68 @@ def _source(args: argparse.Namespace) -> tuple[str, tuple[str, ...]]:
     return source, ()
 
 
-def open_dataset(args: argparse.Namespace) -> Dataset:
-    dataset = open_with_tokenizer(request_from(args))
-    for note in dataset.source.notes:
-        warn(note)
-    return dataset
+@contextmanager
+def opened(args: argparse.Namespace, default: IndexRange) -> Iterator[Dataset]:
+    """The user's code ends with the block. It is only asked for the samples that were named."""
+    named = (range(span.start, span.stop or span.start + 1) for span in args.idx or [default])
+    request = replace(request_from(args), voters=[i for span in named for i in islice(span, 8)])
+    process = process_for(request)
+    try:
+        with _progress(lambda: process and process.activity):
+            dataset = open_with_tokenizer(request, process)
+            for note in dataset.source.notes:
+                warn(note)
+            yield dataset
+            for note in dataset.unused_settings() if request.code.arguments else ():
+                warn(note)
+    finally:
+        if process is not None:
+            process.close()
+            if args.debug:
+                print(*map(visible, process.output.splitlines()), sep="\n", file=sys.stderr)
+
+
+@contextmanager
+def _progress(state: Callable[[], object]) -> Iterator[None]:
+    """On a terminal, a line that says what is being waited for, while anything is."""
+    done = threading.Event()
+
+    def report() -> None:
+        shown = False
+        while not done.wait(_PROGRESS_SECONDS):
+            if (text := state()) or shown:  # The cursor goes back, so that output overwrites it.
+                print(
+                    f"\x1b[K{visible(str(text or ''))[:78]}\r", end="", file=sys.stderr, flush=True
+                )
+            shown = bool(text)
+        print("\x1b[K" * shown, end="", file=sys.stderr, flush=True)
+
+    reporter = threading.Thread(target=report, daemon=True)
+    if sys.stderr.isatty():
+        reporter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if reporter.is_alive():
+            reporter.join()
 
 
 def count_up_to(split: Split, stop: int | None, seconds: float = float("inf")) -> None:
-    """Count `stop` samples or all of them, with progress if that takes a while."""
-    started = shown = time.monotonic()
-    while not split.complete and (stop is None or split.known < stop):
-        if (now := time.monotonic()) - started > seconds:
-            break
-        if now - shown > _PROGRESS_SECONDS and sys.stderr.isatty():
-            print(f"\rCounting samples: {split.known:,}", end="", file=sys.stderr, flush=True)
-            shown = now
-        split.advance()
-    if shown > started:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    """Count `stop` samples or all of them. An iterable may have no end, so it needs a `stop`."""
+    if split.on_demand and stop is None:
+        return
+    deadline = time.monotonic() + seconds
+    with _progress(lambda: f"Counting samples: {split.known:,}"):
+        while (
+            not split.complete
+            and (stop is None or split.known < stop)
+            and time.monotonic() < deadline
+        ):
+            split.advance()
 
 
-def chosen_indices(dataset: Dataset, args: argparse.Namespace) -> list[int]:
-    for span in args.idx:
+def chosen_indices(dataset: Dataset, ranges: Sequence[IndexRange]) -> list[int]:
+    for span in ranges:
         count_up_to(dataset.split, span.stop)
-    return list(dataset.indices(args.idx))
+    return list(dataset.indices(ranges))

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 
 from batchlens.cli import arguments
-from batchlens.cli.opening import chosen_indices, count_up_to, open_dataset
+from batchlens.cli.opening import chosen_indices, count_up_to, opened
 from batchlens.core.errors import SampleError
 from batchlens.core.indices import IndexRange
 from batchlens.export import report
@@ -25,16 +25,16 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    dataset = open_dataset(args)
-    args.idx = args.idx or [IndexRange(0, report.SHOWN_BY_DEFAULT)]
-    indices = chosen_indices(dataset, args)
-    _require_readable(dataset.split, indices)
+    first = IndexRange(0, report.SHOWN_BY_DEFAULT)
+    with opened(args, first) as dataset:
+        indices = chosen_indices(dataset, args.idx or [first])
+        _require_readable(dataset.split, indices)
+        count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
+        entries = report.entries(dataset, indices)
     if args.json:
-        count_up_to(dataset.split, None)
-        sys.stdout.buffer.write(strict_json.dumps(report.as_json(dataset, indices)) + b"\n")
+        sys.stdout.buffer.write(strict_json.dumps(report.as_json(dataset, entries)) + b"\n")
     else:
-        count_up_to(dataset.split, None, _COUNTING_SECONDS)
-        report.print_samples(dataset, indices)
+        report.print_samples(dataset, entries)
     return 0
 
 

@@ -48,6 +48,7 @@ class Task(str, Enum):
     TAGGING = "tagging"
     PREFERENCE = "preference"
     COMPLETION = "completion"
+    EVENTS = "events"
     UNKNOWN = "unknown"
 
 
@@ -63,6 +64,15 @@ class Convention:
     packed: bool = False
     classes: tuple[str, ...] = ()
     """The names of class labels, where the data gives them."""
+
+    event_names: Mapping[int, str] = field(default_factory=dict)
+    pointers: Mapping[str, str] = field(default_factory=dict)
+    horizons: tuple[float, ...] = ()
+    quantiles: tuple[float, ...] = ()
+
+    @property
+    def is_events(self) -> bool:
+        return self.task is Task.EVENTS
 
     def role_of(self, path: str) -> Role | None:
         return next((role for role, name in self.roles.items() if name == path), None)
@@ -86,6 +96,7 @@ class Convention:
         return ", ".join(words)
 
 
+NO_TOKENS = "No field is one row of integer ids. If one holds them, pass --field input=NAME."
 _TITLES = {
     Task.MASKED_LM: "masked LM",
     Task.COMPLETION: "prompt and completion",

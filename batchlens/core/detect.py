@@ -28,10 +28,14 @@ def detect(
     overrides: Overrides | None = None,
     tokenizer: Tokenizer | None = None,
     class_names: Mapping[str, Sequence[str]] | None = None,
+    strict: bool = True,
 ) -> Convention:
-    """Each sample votes, so that a few broken ones do not change how the rest are read."""
+    """Each sample votes, so that a few broken ones do not change how the rest are read.
+
+    Unless `strict`, an override that these samples have no fields for is passed over.
+    """
     overrides = overrides or Overrides()
-    roles = assign_roles(samples, overrides.fields)
+    roles = assign_roles(samples, overrides.fields, strict)
     classes = tuple((class_names or {}).get(roles.get(Role.LABELS, ""), ()))
     guess = Convention(roles=roles, classes=classes)
     task, shifted = _task(samples, guess, tokenizer)
@@ -46,14 +50,19 @@ def detect(
     if overrides.convention is None:
         return guess
     chosen = replace(guess, **NAMED[overrides.convention])
-    if samples:
+    try:
         _require_roles(chosen, overrides.convention)
+    except BatchlensError:
+        if samples and strict:
+            raise
+        return guess
     return chosen
 
 
 def _require_roles(convention: Convention, name: str) -> None:
     options: dict[Task, list[tuple[Role, ...]]] = {
         Task.PREFERENCE: [(Role.CHOSEN, Role.REJECTED), (Role.INPUT, Role.LOSS_MASK)],
+        Task.EVENTS: [(Role.EVENTS,), (Role.EVENT_TYPE,)],
         Task.COMPLETION: [(Role.COMPLETION,)],
         Task.SEQ2SEQ: [(Role.INPUT,), (Role.LABELS,)],
         Task.CLASSIFICATION: [(Role.INPUT,), (Role.LABELS,)],
@@ -68,6 +77,8 @@ def _require_roles(convention: Convention, name: str) -> None:
 
 def _task(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | None) -> _Guess:
     roles = guess.roles
+    if Role.INPUT not in roles and roles.keys() & {Role.EVENTS, Role.EVENT_TYPE}:
+        return Task.EVENTS, False
     if Role.CHOSEN in roles and Role.REJECTED in roles:
         return Task.PREFERENCE, False
     if Role.COMPLETION in roles:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.convention import Task
+from batchlens.core.convention import Role, Task
+from batchlens.core.printable import shortened
 from batchlens.core.reading import Reading, Track
 from batchlens.core.spans import runs, turns
 from batchlens.core.timeline import Lane, cell_edges
@@ -110,6 +111,10 @@ class Digest:
         if reading.tokenizer is None and reading.tracks:
             facts["input_ids"] = None if self.source is None else self.source.stored.tolist()
             facts["target_ids"] = None if self.answer is None or kept is None else kept.tolist()
+        if (events := reading.events) is not None:
+            facts["input_length"] = len(events)
+            facts["event_counts"] = events.counts
+            facts["events_after_cutoff"] = int(np.count_nonzero(events.late))
         if reading.problems:
             facts["problems"] = list(reading.problems)
         return facts
@@ -129,6 +134,12 @@ class Row:
 
 
 def row_of(reading: Reading) -> Row:
+    if (events := reading.events) is not None:
+        entity = reading.sample.get(reading.convention.roles.get(Role.ENTITY, ""))
+        words = [shortened(str(entity), 12)] * (entity is not None)
+        words += [f"{name} {count:,}" for name, count in list(events.counts.items())[:4]]
+        count, late = sum(events.counts.values()), bool(events.late.any())
+        return Row(count, preview=" · ".join(words), broken=late or not count)
     if not reading.tracks:
         texts = (value for _, value in leaves(reading.sample.fields) if isinstance(value, str))
         preview = "; ".join(reading.problems) or next(texts, ", ".join(reading.sample.fields))

@@ -6,8 +6,10 @@ from __future__ import annotations
 class BatchlensError(Exception):
     """A failure with its cause and, where there is one, the next step."""
 
-    def __init__(self, cause: str, hint: str = "") -> None:
-        super().__init__(cause, hint)
+    def __init__(self, cause: str, hint: str = "", detail: str = "") -> None:
+        super().__init__(cause, hint, detail)
+        self.detail = detail
+        """Lines that locate the cause, such as the frames of the user's code."""
         self.cause = cause
         self.hint = hint
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import SupportsInt
 
 # C0, DEL, C1, line separators, bidi controls, invisible spaces and lone surrogates. The
 # zero-width joiners stay, since emoji and several scripts are written with them.
@@ -26,8 +27,8 @@ def visible_lines(text: str) -> str:
     return "↵\n".join(map(visible, text.split("\n")))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: SupportsInt, noun: str) -> str:
+    return f"{int(number):,} {noun}{'' if int(number) == 1 else 's'}"
 
 
 def percent(share: float) -> str:

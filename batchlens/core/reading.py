@@ -11,6 +11,7 @@ import numpy as np
 
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.documents import document_starts, position_padding, role_vector, token_padding
+from batchlens.core.events import Events, read_events
 from batchlens.core.roles import token_vector
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Specials, Tokenizer
@@ -65,6 +66,7 @@ class Reading:
     tracks: tuple[Track, ...]
     problems: tuple[str, ...] = ()
     """Fields that could not be read in their role."""
+    events: Events | None = None
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -72,7 +74,7 @@ class Reading:
 
     @property
     def length(self) -> int:
-        return self.offsets[-1]
+        return self.offsets[-1] if self.events is None else len(self.events)
 
     @cached_property
     def tokens(self) -> int:
@@ -111,6 +113,10 @@ class Reading:
 
 
 def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = None) -> Reading:
+    if convention.is_events:
+        events = read_events(sample, convention)
+        problems = ("its events are missing",) if events is None else ()
+        return Reading(sample, convention, tokenizer, (), problems, events)
     reader = _Reader(sample, convention, tokenizer.specials if tokenizer else Specials())
     tracks = tuple(track for track in reader.tracks() if track is not None)
     return Reading(sample, convention, tokenizer, tracks, tuple(dict.fromkeys(reader.problems)))

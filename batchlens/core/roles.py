@@ -41,7 +41,7 @@ NAMES: dict[Role, tuple[str, ...]] = {
     ),
     Role.ATTENTION_MASK: ("attention_mask", "attn_mask", "source_mask", "input_mask"),
     Role.LOSS_MASK: (
-        *("loss_mask", "loss_masks", "loss_weights", "loss_weight", "label_mask"),
+        *("loss_mask", "loss_masks", "loss_weights", "loss_weight", "label_mask", "labels_mask"),
         *("tool_mask", "response_mask", "completion_mask"),
     ),
     Role.ASSISTANT_MASK: ("assistant_masks", "assistant_mask"),
@@ -51,17 +51,17 @@ NAMES: dict[Role, tuple[str, ...]] = {
     Role.DOC_IDS: ("seq_idx", "document_ids"),
     Role.DECODER_INPUT: ("decoder_input_ids",),
     Role.FEATURES: ("input_features", "input_values", "pixel_values"),
-    Role.EVENTS: ("event_sequence",),
+    Role.EVENTS: ("event_sequence", "events"),
     Role.EVENT_TYPE: ("event_type_ids",),
-    Role.TIME: ("timestamps_float", "timestamps"),
-    Role.ENTITY: ("token_address", "token_addresses"),
-    Role.CUTOFF: ("t_cutoff", "t_cutoffs"),
+    Role.TIME: ("timestamps_float", "timestamps", "times", "relative_ts"),
+    Role.ENTITY: ("entity", "entities", "entity_id", "token_address", "token_addresses"),
+    Role.CUTOFF: ("t_cutoff", "t_cutoffs", "cutoff", "cutoffs"),
 }
 TOKEN_ROLES = (
     *(Role.INPUT, Role.PROMPT, Role.COMPLETION),
     *(Role.CHOSEN, Role.REJECTED, Role.DECODER_INPUT),
 )
-_ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.EVENTS, Role.TIME, Role.ENTITY, Role.CUTOFF)
+_ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.TIME, Role.ENTITY, Role.CUTOFF)
 # The collators that read these masks build the labels from them, so stored labels win.
 _LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
 
@@ -80,19 +80,27 @@ def token_vector(value: Any) -> Array | None:
     return ids if ids is not None and (is_integer(ids) or not ids.size) else None
 
 
-def assign_roles(samples: Sequence[Sample], given: Mapping[Role, str]) -> dict[Role, str]:
+def assign_roles(
+    samples: Sequence[Sample], given: Mapping[Role, str], strict: bool = True
+) -> dict[Role, str]:
     """The roles that the user gave, and a guess at each of the others."""
     values: dict[str, Any] = {}
     for sample in samples:
         for path, value in leaves(sample.everything):
             if values.get(path) is None:
                 values[path] = value
-    for role, path in given.items():
-        if path and samples and not any(path in sample for sample in samples):
-            raise BatchlensError(
-                f"There is no field {path!r} to use as {role.value}.",
-                f"The fields are {', '.join(values)}.",
-            )
+    lists = (value for value in values.values() if isinstance(value, list))
+    event_keys = {k for items in lists for e in items[:32] if isinstance(e, dict) for k in e}
+    given = dict(given)
+    for role, path in list(given.items()):
+        of_an_event = role in (Role.EVENT_TYPE, Role.TIME) and path in event_keys
+        if path and samples and not of_an_event and not any(path in sample for sample in samples):
+            if strict:
+                raise BatchlensError(
+                    f"There is no field {path!r} to use as {role.value}.",
+                    f"The fields are {', '.join(values)}.",
+                )
+            del given[role]
     roles = {role: path for role, path in given.items() if path}
 
     def claim(role: Role, names: Sequence[str]) -> None:
@@ -122,6 +130,9 @@ def _is_named(path: str, name: str) -> bool:
 
 
 def _fits(role: Role, value: Any) -> bool:
+    if role is Role.EVENTS:
+        records = isinstance(value, list) and any(isinstance(item, dict) for item in value[:8])
+        return records or (isinstance(value, np.ndarray) and not value.size)
     if role in _ANY_VALUE:
         return value is not None
     return (token_vector(value) if role in TOKEN_ROLES else vector(value)) is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Sample(Mapping[str, Any]):
     fields: Mapping[str, Any]
     batch: Batch | None = None
     row: int = 0
+    form: Literal["dict", "tuple", "value"] = "dict"
+    """A tuple or a bare value got its names from us."""
 
     def __getitem__(self, path: str) -> Any:
         return lookup(self.everything, path)
@@ -77,6 +79,8 @@ class Batch:
     size: int
     shared: frozenset[str] = frozenset()
     collated: bool = True
+    raw_events: Sequence[Any] | None = None
+    """For each row, the events that the collator made it from."""
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Batch:
@@ -105,7 +109,8 @@ class Batch:
             name: self.shared_fields[name] if name in self.shared else _cells(column, rows)
             for name, column in self.columns.items()
         }
-        return Batch(columns, len(rows), self.shared, self.collated)
+        raw = self.raw_events and [self.raw_events[row] for row in rows]
+        return Batch(columns, len(rows), self.shared, self.collated, raw)
 
 
 def _cell(column: Any, row: int) -> Any:

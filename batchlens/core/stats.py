@@ -11,9 +11,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from batchlens.core.convention import Convention, Role, Task
+from batchlens.core.events import Events
 from batchlens.core.printable import counted, percent, shortened
 from batchlens.core.reading import Reading, Track
 from batchlens.core.roles import TOKEN_ROLES
+from batchlens.core.times import clock, duration
 from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays, stack, type_label
 
 Tone = Literal["text", "muted", "trained", "warning", "error"]
@@ -38,6 +40,13 @@ class FieldStats:
     role: Role | None
     notes: tuple[Note, ...]
     value: Any
+
+    @property
+    def all_zero(self) -> bool:
+        return _ALL_ZERO in self.notes
+
+
+_ALL_ZERO = Note("all zero", "warning")
 
 
 def sample_stats(reading: Reading) -> list[FieldStats]:
@@ -70,6 +79,10 @@ def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> F
         notes = _plain(value)
     elif not flat.size:
         notes = [Note("empty", "warning")]
+    elif role in (Role.TIME, Role.EVENT_TYPE) and (
+        events := [r.events for r in readings if r.events]
+    ):
+        notes = _event_notes(role, events)
     elif is_float(flat) and not _is_mask(path, flat):
         notes = _floats(value, flat)
     elif role in _LABEL_ROLES and readings[0].trained is not None and readings[0].label is None:
@@ -145,47 +158,68 @@ def _labels(flat: Array, tracks: list[Track], convention: Convention) -> list[No
     ]
 
 
+def _event_notes(role: Role, rows: list[Events]) -> list[Note]:
+    padded = sum(int(np.count_nonzero(events.padding)) for events in rows)
+    padding = [Note(f"{padded:,} pad", "muted")] * bool(padded)
+    if role is Role.EVENT_TYPE:
+        types = sum((Counter(events.counts) for events in rows), Counter[str]())
+        return [Note(counted(types.total(), "event")), Note(counted(len(types), "type")), *padding]
+    times = np.concatenate([events.times[~events.padding] for events in rows])
+    missing = [Note(f"{n:,} not finite", "error") for n in [np.isnan(times).sum()] if n]
+    if np.isnan(times).all():
+        return missing + padding
+    low, high = float(np.nanmin(times)), float(np.nanmax(times))
+    return [
+        *missing,
+        Note(f"{clock(low, date=True)}…{clock(high)}"),
+        Note(duration(high - low)),
+        *padding,
+    ]
+
+
 def _integers(flat: Array) -> list[Note]:
-    if flat.size <= _LISTED:
+    if flat.size == 1 or (flat.size <= _LISTED and flat.any()):
         return [Note(", ".join(map(str, flat.tolist())))]
     nonzero = np.count_nonzero(flat)
-    return (
-        [*_range(flat), Note(f"{nonzero:,} nonzero")] if nonzero else [Note("all zero", "warning")]
-    )
+    return [*_range(flat), Note(f"{nonzero:,} nonzero")] if nonzero else [_ALL_ZERO]
 
 
 def _floats(value: Any, flat: Array) -> list[Note]:
     wide = flat if flat.dtype in (np.float32, np.float64) else flat.astype(np.float64)
-    finite = np.isfinite(wide)
-    flaws = [] if finite.all() else _non_finite(value, wide)
+    # Event features are mostly zeros, so those are counted, and only the rest is looked at.
+    values = wide[wide != 0].astype(np.float64)
+    zeros, finite = flat.size - len(values), np.isfinite(values)
+    flaws = [] if finite.all() else _non_finite(value, values)
+    if flat.size == 1:
+        return flaws or [Note(str(flat[0]))]
+    if zeros == flat.size:
+        return [_ALL_ZERO]
     if flat.size <= _LISTED:
-        return (
-            [*flaws, Note(", ".join(map(str, flat)))]
-            if flat.size > 1
-            else flaws or [Note(str(flat[0]))]
-        )
-    values = wide[finite] if flaws else wide
-    nonzero = np.count_nonzero(values)
-    if not nonzero:
-        return [*flaws, Note("the rest zero")] if flaws else [Note("all zero", "warning")]
-    low, high = float(values.min()), float(values.max())
+        return [*flaws, Note(", ".join(map(str, flat)))]
+    if not len(values := values[finite]):
+        return [*flaws, Note("the rest zero")] if zeros else flaws
+    ends = [float(values.min()), float(values.max()), *[0.0] * bool(zeros)]
+    low, high = min(ends), max(ends)
     if low == high:
         return [*flaws, Note(f"{'the rest' if flaws else 'all'} {low:.6g}")]
     # Scaled into -1..1, so that neither the sums nor the bins overflow near a dtype's limit.
     scale = max(abs(low), abs(high))
-    unit = values.astype(np.float64) / scale
+    unit, weights = np.append(values / scale, 0), np.append(np.ones(len(values)), zeros)
+    mean = np.average(unit, weights=weights)
+    deviation = np.sqrt(np.average((unit - mean) ** 2, weights=weights))
+    bars = _histogram(unit, weights, low / scale, high / scale)
     digits = min(4 + max(int(-np.log10(max(high / scale - low / scale, 1e-17))), 0), 17)
     return [
         *flaws,
-        Note(f"{low:.{digits}g} {_histogram(unit, low / scale, high / scale)} {high:.{digits}g}"),
-        Note(f"μ {unit.mean() * scale:.{digits - 1}g} σ {unit.std() * scale:.3g}"),
-        Note(f"{nonzero:,} nonzero ({percent(nonzero / flat.size)})", "muted"),
+        Note(f"{low:.{digits}g} {bars} {high:.{digits}g}"),
+        Note(f"μ {mean * scale:.{digits - 1}g} σ {deviation * scale:.3g}"),
+        Note(f"{len(values):,} nonzero ({percent(len(values) / flat.size)})", "muted"),
     ]
 
 
-def _histogram(values: Array, low: float, high: float) -> str:
-    bins = ((values - low) * (len(_BARS) / (high - low or 1))).astype(np.intp)
-    counts = np.bincount(np.minimum(bins, len(_BARS) - 1), minlength=len(_BARS))
+def _histogram(values: Array, weights: Array, low: float, high: float) -> str:
+    places = np.clip((values - low) / (high - low or 1), 0, 1) * len(_BARS)
+    counts = np.bincount(np.minimum(places.astype(np.intp), len(_BARS) - 1), weights, len(_BARS))
     heights = np.ceil(counts / counts.max() * len(_BARS)).astype(int)
     return "".join(_BARS[height - 1] if height else " " for height in heights)
 

@@ -12,12 +12,12 @@ from batchlens.core.reading import Reading
 from batchlens.core.spans import runs, turns
 from batchlens.core.values import Array
 
-LaneKind = Literal["track", "speaker", "trained", "documents", "padding"]
+LaneKind = Literal["track", "speaker", "trained", "documents", "padding", "event", "others"]
 
 
 @dataclass(frozen=True, eq=False)
 class Lane:
-    """Half-open spans, in order and without overlap."""
+    """Half-open spans, in order. Only events at one moment overlap."""
 
     name: str
     kind: LaneKind
@@ -41,11 +41,6 @@ class Lane:
             return np.asarray(before[begun] - unreached)
 
         return np.asarray((covered(highs) - covered(lows)) / (highs - lows))
-
-    def next_start(self, position: int, step: int) -> int | None:
-        """The start of the span after a position or, for a negative step, before it."""
-        starts = self.starts[self.starts > position if step > 0 else self.starts < position]
-        return int(starts[0 if step > 0 else -1]) if len(starts) else None
 
 
 def cell_edges(start: int, span: int, cells: int) -> Array:

@@ -18,6 +18,7 @@ Array: TypeAlias = NDArray[Any]
 MAX_DEPTH = 64
 PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 # A dict with more plain entries than this is a lookup table: one value, not many fields.
+# So is one with a name like `address_to_index`.
 _MAX_NESTED_FIELDS = 32
 
 
@@ -215,7 +216,7 @@ def ragged_arrays(value: Any, at: tuple[int, ...] = ()) -> Iterator[tuple[tuple[
 def leaves(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every field with its dotted path, nested ones too."""
     for name, value in fields.items():
-        if isinstance(value, Mapping) and _holds_fields(value):
+        if isinstance(value, Mapping) and "_to_" not in str(name) and _holds_fields(value):
             yield from leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value

@@ -4,79 +4,58 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from batchlens.core.convention import Role
 from batchlens.core.digest import Digest
-from batchlens.core.sample import Batch, Sample
-from batchlens.core.values import is_float, is_real, leaves
+from batchlens.core.events import raw_types, type_name
+from batchlens.core.reading import read
+from batchlens.core.sample import Batch
+from batchlens.core.values import is_real, leaves
+from batchlens.export.trimming import arrays_in, trimmed
 from batchlens.loaders.dataset import Dataset
 from batchlens.storage.export_file import Export, write_export
 
 
-def dump(dataset: Dataset, samples: Sequence[Sample], keep_embeddings: bool) -> bytes:
-    batch = Batch.of(samples)
-    omitted: dict[str, None] = {}
-    if not keep_embeddings:
-        batch = replace(batch, columns=_without_embeddings(batch.columns, "", omitted))
-    added: dict[str, Any] = {
-        "batch_size": batch.size,
-        "sample_indices": [sample.index for sample in samples],
-    }
-    if dataset.tokenizer is not None:
+def dump(dataset: Dataset, indices: Sequence[int], keep_embeddings: bool) -> bytes:
+    """The samples go through the collator, if there is one."""
+    if dataset.collator:
+        collated, convention = dataset.collated(indices)
+        samples, whole = collated.samples, collated.batch
+        rows = [whole.row(row) for row in range(whole.size)]
+    else:
+        rows = samples = [dataset.split.sample(index) for index in indices]
+        whole, convention = Batch.of(samples), dataset.convention
+    batch, omitted = trimmed(whole, dataset.request.export, keep_embeddings)
+    added: dict[str, Any] = {"batch_size": len(samples), "sample_indices": list(indices)}
+    if (tokenizer := dataset.tokenizer) is not None:
         skip = dataset.request.skip_special
-        added["decoded"] = [Digest(dataset.interpret(s), skip).decoded() for s in samples]
+        added["decoded"] = [
+            Digest(read(row, convention, tokenizer), skip).decoded() for row in rows
+        ]
+    raw = whole.raw_events
     if (path := dataset.convention.roles.get(Role.EVENTS)) is not None:
-        added["raw_events"] = events = [sample.get(path) for sample in samples]
-        added["raw_event_counts"] = list(map(_event_counts, events))
+        raw = [sample.get(path) for sample in samples]
+    if raw is not None:
+        added["raw_events"] = raw = [events if isinstance(events, list) else [] for events in raw]
+        added["raw_event_counts"] = [Counter(raw_types(e, dataset.convention)) for e in raw]
+    if (path := convention.roles.get(Role.EVENT_TYPE)) is not None and path in rows[0]:
+        added["event_type_names"] = [_names(row.get(path), convention.event_names) for row in rows]
     added["nonzero_summary"] = _nonzero_summary(batch)
     about = {
         "source": dataset.request.name,
         "split": dataset.split_name,
         "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
-        "collator": None,
-        "omitted": list(omitted),
+        "collator": dataset.collator,
+        "omitted": omitted,
     }
-    return write_export(Export(batch, added, about, dataset.convention))
+    return write_export(Export(batch, added, about, convention))
 
 
-def _arrays_in(value: Any) -> list[Any]:
-    if isinstance(value, list):
-        return [array for item in value if not isinstance(item, dict) for array in _arrays_in(item)]
-    return [value] if isinstance(value, np.ndarray) else []
-
-
-def _without_embeddings(value: Any, path: str, omitted: dict[str, None]) -> Any:
-    if isinstance(value, list):
-        nested = any(isinstance(item, dict | list) for item in value)
-        return [_without_embeddings(item, path, omitted) for item in value] if nested else value
-    if not isinstance(value, Mapping):
-        return value
-    kept = {}
-    for name, part in value.items():
-        if isinstance(part, np.ndarray | list | Mapping):
-            inner = f"{path}.{name}" if path else str(name)
-            if _is_embedding(inner, part):
-                omitted[inner] = None
-                continue
-            part = _without_embeddings(part, inner, omitted)
-        kept[name] = part
-    return kept
-
-
-def _is_embedding(path: str, value: Any) -> bool:
-    name = path.lower()
-    named = "embedding" in name or name.endswith("_embeds")
-    return named and any(map(is_float, _arrays_in(value)))
-
-
-def _event_counts(events: Any) -> dict[str, int]:
-    records = [event for event in events if isinstance(event, dict)] if type(events) is list else []
-    kinds = (event.get("event_type") for event in records)
-    return dict(Counter("UNKNOWN" if kind is None else str(kind) for kind in kinds))
+def _names(ids: Any, names: Mapping[int, str]) -> list[str]:
+    return [] if ids is None else [type_name(number, names) for number in np.ravel(ids).tolist()]
 
 
 def _nonzero_summary(batch: Batch) -> dict[str, int]:
@@ -85,6 +64,6 @@ def _nonzero_summary(batch: Batch) -> dict[str, int]:
         per_row = isinstance(column, list) and name not in batch.shared
         for cell in column if per_row else [column]:
             for path, value in leaves({name: cell}):
-                for array in filter(is_real, _arrays_in(value)):
+                for array in filter(is_real, arrays_in(value)):
                     counts[path] = counts.get(path, 0) + int(np.count_nonzero(array))
     return counts

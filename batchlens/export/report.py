@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
-from batchlens.core.convention import Task
+from batchlens.core.changes import Changes
+from batchlens.core.convention import NO_TOKENS, Task
 from batchlens.core.digest import Digest
 from batchlens.core.errors import SampleError
+from batchlens.core.event_detail import targets
 from batchlens.core.passage import Kind, Passage
 from batchlens.core.printable import visible, visible_lines
 from batchlens.core.reading import Track
-from batchlens.core.stats import sample_stats
+from batchlens.core.stats import Note, sample_stats
+from batchlens.core.times import clock
 from batchlens.loaders.dataset import Dataset
 
 SHOWN_BY_DEFAULT = 5
@@ -29,56 +32,91 @@ class _Console(Console):
         raise BrokenPipeError  # Rich would exit with a status of 1.
 
 
-def _digests(
-    dataset: Dataset, indices: Iterable[int]
-) -> Iterator[tuple[int, Digest | SampleError]]:
+class Entry(NamedTuple):
+    number: int
+    content: Digest | SampleError
+    changes: Changes | None = None
+
+
+def entries(dataset: Dataset, indices: Sequence[int]) -> list[Entry]:
+    """With a collator: the rows of one batch of those that can be read, unless `--stage sample`."""
+    found, skip = [], dataset.request.skip_special
     for index in indices:
         try:
-            yield index, Digest(dataset.reading(index), dataset.request.skip_special)
+            found.append(Entry(index, Digest(dataset.reading(index), skip)))
         except SampleError as error:
-            yield index, error
+            found.append(Entry(index, error))
+    if not dataset.collator or dataset.request.stage == "sample":
+        return found
+    batch = [entry.number for entry in found if isinstance(entry.content, Digest)]
+    for place, entry in enumerate(found):
+        if entry.number in batch:
+            try:
+                reading, changes = dataset.collated_reading(entry.number, batch)
+                found[place] = Entry(entry.number, Digest(reading, skip), changes)
+            except SampleError as error:
+                found[place] = Entry(entry.number, error)
+    return found
 
 
-def as_json(dataset: Dataset, indices: Iterable[int]) -> dict[str, Any]:
+def _entry_json(entry: Entry) -> dict[str, Any]:
+    if isinstance(error := entry.content, SampleError):
+        return {"index": entry.number, "error": "\n".join([str(error), *error.detail.splitlines()])}
+    changes = {"changes": [note.text for note in entry.changes.notes]} if entry.changes else {}
+    return error.as_json() | changes
+
+
+def as_json(dataset: Dataset, shown: Iterable[Entry]) -> dict[str, Any]:
     return {
         "source": dataset.request.name,
         "split": dataset.split_name,
-        "count": dataset.split.count(),
+        "count": dataset.split.known if dataset.split.complete else None,
         "format": dataset.source.format,
         "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
+        "collator": dataset.collator,
         "convention": str(dataset.convention),
-        "samples": [
-            digest.as_json()
-            if isinstance(digest, Digest)
-            else {"index": index, "error": str(digest)}
-            for index, digest in _digests(dataset, indices)
-        ],
+        "samples": list(map(_entry_json, shown)),
     }
 
 
-def print_samples(dataset: Dataset, indices: Iterable[int]) -> None:
+def print_samples(dataset: Dataset, shown: Iterable[Entry]) -> None:
     console = _Console(highlight=False, soft_wrap=True)
     facts = visible(" · ".join(dataset.describe().values()))
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
-    if dataset.tokenizer is None and dataset.convention.task is not Task.UNKNOWN:
+    if dataset.convention.task is Task.UNKNOWN and not dataset.collator:
+        console.print(Text(NO_TOKENS, "yellow"))
+    elif dataset.tokenizer is None and not dataset.convention.is_events:
         console.print(
             Text("Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH.", "yellow")
         )
-    for index, digest in _digests(dataset, indices):
-        console.print(Text(f"\nSample {index}", "bold magenta"))
-        if isinstance(digest, SampleError):
-            entries = [("error", Text(visible(str(digest)), "red"))]
+    for index, content, changes in shown:
+        console.print(Text(f"\nSample {index}{', collated' * bool(changes)}", "bold magenta"))
+        if isinstance(content, SampleError):
+            lines = map(visible, [str(content), *content.detail.splitlines()])
+            parts = [("error", Text("\n".join(lines), "red"))]
         else:
-            entries = list(_entries(digest))
-        for name, text in entries:
-            lines = Text("\n" + " " * _MARGIN).join(text.split("\n"))
-            console.print(Text.assemble((f"  {name}".ljust(_MARGIN), "dim"), lines))
+            parts = list(_entries(content))
+        if changes is not None:
+            parts.insert(0, ("collator", Text("\n").join(map(_note, changes.notes))))
+        for name, text in parts:
+            indented = Text("\n" + " " * _MARGIN).join(text.split("\n"))
+            console.print(Text.assemble((f"  {name}".ljust(_MARGIN), "dim"), indented))
+
+
+def _note(note: Note) -> Text:
+    return Text(visible(note.text), _TONES[note.tone])
 
 
 def _entries(digest: Digest) -> Iterator[tuple[str, Text]]:
     reading, facts = digest.reading, digest.as_json()
     for problem in reading.problems:
         yield "problem", Text(visible(problem), "red")
+    if (events := reading.events) is not None:
+        yield "events", Text(visible(", ".join(f"{n} {c:,}" for n, c in events.counts.items())))
+        late = f", with {facts['events_after_cutoff']:,} events after it" * bool(events.late.any())
+        yield "cutoff", Text(clock(events.cutoff, date=True) + late, "red" if late else "")
+        if rows := targets(reading):
+            yield "targets", Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
     if digest.source is not None:
         yield "input", _passage(digest, digest.source)
     if digest.labels is not None:
@@ -96,7 +134,7 @@ def _entries(digest: Digest) -> Iterator[tuple[str, Text]]:
         Text.assemble(
             f"{visible(stats.path)} ",
             (f"{stats.kind}  ", "cyan"),
-            Text(" · ").join(Text(visible(note.text), _TONES[note.tone]) for note in stats.notes),
+            Text(" · ").join(map(_note, stats.notes)),
         )
         for stats in sample_stats(reading)
     ]

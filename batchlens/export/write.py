@@ -9,7 +9,6 @@ from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.indices import format_indices
-from batchlens.core.sample import Sample
 from batchlens.export import subset
 from batchlens.export.dump import dump
 from batchlens.export.torch_file import torch_file
@@ -19,6 +18,7 @@ from batchlens.storage.atomic import replacing, write_new
 
 _SUBSETS = {".jsonl": subset.json_lines, ".parquet": subset.parquet, ".pt": torch_file}
 SUFFIXES = (".json", *_SUBSETS)
+_OTHER_FORMATS = (".arrow", ".csv", ".gz", ".npy", ".npz", ".pkl", ".pth", ".safetensors", ".tsv")
 DEFAULT_NAME = "collator_dump.json"
 
 
@@ -30,9 +30,13 @@ def default_indices(dataset: Dataset) -> Sequence[int]:
 def render(dataset: Dataset, indices: Sequence[int], suffix: str, keep_all: bool = False) -> bytes:
     if not indices:
         raise BatchlensError("There is nothing to export.", "Name at least one index.")
-    samples: list[Sample] = [dataset.split.sample(index) for index in indices]
-    writer = _SUBSETS.get(suffix.lower())
-    return writer(samples) if writer else dump(dataset, samples, keep_all)
+    if suffix.lower() in _OTHER_FORMATS:
+        raise BatchlensError(
+            f"batchlens does not write {suffix}.", f"It writes {', '.join(SUFFIXES)}."
+        )
+    if (writer := _SUBSETS.get(suffix.lower())) is None:
+        return dump(dataset, indices, keep_all)
+    return writer([dataset.split.sample(index) for index in indices])
 
 
 def export_to(dataset: Dataset, indices: Sequence[int], path: Path, keep_all: bool = False) -> Path:

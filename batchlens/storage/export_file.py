@@ -46,6 +46,9 @@ def write_export(export: Export) -> bytes:
             "ignore": convention.ignore,
             "packed": convention.packed,
             "classes": list(convention.classes),
+            "event_names": dict(convention.event_names),
+            "horizons": list(convention.horizons),
+            "quantiles": list(convention.quantiles),
         },
         "rows": batch.size,
         "collated": batch.collated,
@@ -85,12 +88,17 @@ def read_export(content: dict[str, Any], name: str) -> Export:
     try:
         stored = {k: v for k, v in content.items() if k != KEY and k not in header["added"]}
         columns = strict_json.decode(stored, header["layout"])
-        batch = Batch(columns, header["rows"], frozenset(header["shared"]), header["collated"])
+        size, raw = header["rows"], content.get("raw_events")
+        raw = raw if "raw_events" in header["added"] and raw and len(raw) == size else None
+        batch = Batch(columns, size, frozenset(header["shared"]), header["collated"], raw)
         saved = header["convention"]
         convention = Convention(
             Task(saved["task"]),
             {Role(role): path for role, path in saved["roles"].items()},
             *(saved["shifted"], saved["ignore"], saved["packed"], tuple(saved["classes"])),
+            event_names={int(id): name for id, name in saved.get("event_names", {}).items()},
+            horizons=tuple(saved.get("horizons", ())),
+            quantiles=tuple(saved.get("quantiles", ())),
         )
         added = {key: content[key] for key in header["added"] if key in content}
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:

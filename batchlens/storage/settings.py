@@ -15,7 +15,8 @@ from batchlens.storage.text_file import read_text
 CONFIG_NAME = "batchlens.toml"
 CONFIG_VERSION = 1
 # A `.env` is shared with other programs, and may have been downloaded. Take only what is ours.
-_ENV_PREFIXES = ("BATCHLENS_", "HF_HOME", "HF_HUB_", "HF_TOKEN")
+_ENV_PREFIXES = ("BATCHLENS_", "HF_HOME", "HF_HUB_", "HF_TOKEN", "CLICKHOUSE_", "NEO4J_")
+_NAMES_CODE = ("BATCHLENS_COLLATE", "BATCHLENS_PYTHON", "BATCHLENS_EVENT_NAMES")
 
 
 @dataclass(frozen=True)
@@ -25,16 +26,28 @@ class Config:
     """By the flag's name, with hyphens."""
 
 
-def read_config(named: str | None) -> Config:
-    path = Path(named or CONFIG_NAME).expanduser()
-    if named is None and not path.is_file():
-        return Config()
+def _parse_toml(text: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
+    return tomllib.loads(text)
+
+
+def toml_value(text: str) -> Any:
+    """`false`, `3` or `[1, 2]` as such, and anything else as the string that it is."""
     try:
-        values = tomllib.loads(read_text(path))
+        return _parse_toml(f"value = {text}")["value"]
+    except ValueError:
+        return text
+
+
+def read_config(named: str | None) -> Config:
+    path = Path(named or CONFIG_NAME).expanduser()
+    if named is None and not path.is_file():
+        return Config()
+    try:
+        values = _parse_toml(read_text(path))
     except (OSError, ValueError) as error:
         raise BatchlensError(
             f"Cannot read {path}: {reason(error)}.", "Mend it, or name another with --config."
@@ -60,7 +73,7 @@ def load_dotenv() -> None:
             f"Cannot read {path}: {reason(error)}.", "Make it a readable UTF-8 file."
         ) from error
     for name, value in values.items():
-        if value is not None and name.startswith(_ENV_PREFIXES):
+        if value is not None and name.startswith(_ENV_PREFIXES) and name not in _NAMES_CODE:
             os.environ.setdefault(name, value)
 
 

@@ -93,6 +93,14 @@ def _without_merges(raw: bytes) -> bytes:
     return raw
 
 
+def tokenizer_from_json(name: str, json: str, config: Mapping[str, Any]) -> FastTokenizer:
+    import tokenizers
+
+    return FastTokenizer(
+        name, tokenizers.Tokenizer.from_buffer(_without_merges(json.encode())), config
+    )
+
+
 def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
     """A live tokenizer or processor of transformers, or a tokenizer of `tokenizers`."""
     if isinstance(tokenizer, Tokenizer):

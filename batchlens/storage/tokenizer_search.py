@@ -76,6 +76,14 @@ def is_at_hand(name: str) -> bool:
     return any(map(_is_file, [path, path / _FILE, *([folder / _FILE] if folder else [])]))
 
 
+def local_name(name: str) -> str:
+    """What to give transformers, so that it asks no network for what is on this machine."""
+    path = Path(name).expanduser()
+    folders = (path, path / "tokenizer", *(hub.snapshots(name) if hub.is_hub_name(name) else ()))
+    found = path if _is_file(path) else next(filter(_holds_tokenizer, folders), None)
+    return name if found is None else str(found.absolute())
+
+
 def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises in a folder that is not ours.)
 

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from textual.events import Key
 from textual.keys import _character_to_key
 
-from batchlens.loaders.dataset import Request
+from batchlens.loaders.request import Request
 from batchlens.tui.app import BatchlensApp
 from batchlens.tui.session import Session
 
@@ -20,7 +20,7 @@ class Driver:
     async def settle(self):
         async def until_idle():
             await self.pilot.pause(0)
-            while not self.session.worker.idle or self.app.awake:
+            while not self.session.worker.idle or self.app.awake or self.app.keys.pending:
                 await self.pilot.pause(0.002)  # Spinning would keep the reader from running.
             await self.pilot.pause(0)
 

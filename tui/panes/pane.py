@@ -27,9 +27,10 @@ class Body:
     """Takes the place of the bottom edge."""
 
 
-def message(text: str, role: str, width: int, hint: str = "") -> Body:
+def message(text: str, role: str, width: int, hint: str = "", detail: str = "") -> Body:
     """A pane that is loading, empty or failed says so, and says what to do next."""
     rows = [(row, role) for row in wrap_text(text, width - 2)]
+    rows += [(row, "text") for line in detail.splitlines() for row in wrap_text(line, width - 2)]
     rows += [(row, "muted") for row in wrap_text(hint, width - 2)] if hint else []
     return Body([Line([(f" {row}", tone)]) for row, tone in rows])
 
@@ -103,7 +104,9 @@ class Pane(Canvas, can_focus=True):
         for y in range(rows):
             line = body.lines[y] if y < len(body.lines) else Line()
             right = (thumb, "accent" if self.active else "muted") if y in bar else (side, role)
-            lines.append(Line([(side, role), *fitted(line.spans, inner), right], line.overlay, 1))
+            spans = fitted(line.spans, inner)
+            overlaid = range(1, 1 + len(line.overlaid or spans))
+            lines.append(Line([(side, role), *spans, right], line.overlay, overlaid))
         edge = fitted([(t, role if r == "border" else r) for t, r in bottom], inner, (flat, role))
         return [*lines, Line([(bottom_left, role), *edge, (bottom_right, role)])]
 

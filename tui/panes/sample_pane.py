@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from batchlens.core.reading import Reading
+from batchlens.tui.canvas import Span
 from batchlens.tui.panes.pane import Body, Pane, message
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
+from batchlens.tui.wrap import Word
 
 
 class SamplePane(Pane):
@@ -27,3 +29,40 @@ class SamplePane(Pane):
         if shown is None or shown.reading is None:
             return message("No sample." if shown or self.session.failure else "", "muted", width)
         return self.sample_body(shown, shown.reading, width, height)
+
+
+class MainPane(SamplePane):
+    """The second pane, which also explains whatever keeps a sample off the screen."""
+
+    TITLE = "Input / Target"
+
+    def body(self, width: int, height: int) -> Body:
+        session, shown = self.session, self.session.shown
+        if (error := session.failure or (shown.error if shown else None)) is not None:
+            hints = [error.hint, "r tries again." * bool(session.failure or session.process)]
+            hints.append("o shows your code's output." * bool(session.process))
+            hint = " ".join(filter(None, hints))
+            return message(f"✖ {error.cause}", "error", width, hint, error.detail)
+        if shown is None and session.process and (activity := session.process.activity):
+            return message(str(activity), "accent", width, "x cancels it, and o shows its output.")
+        return super().body(width, height)
+
+    def heading(self, shown: Snapshot) -> list[Span]:
+        """The index, and which side of the collator this is."""
+        stage = (" collated", "focus") if shown.wanted.collated else (" stored", "muted")
+        has_collator = self.session.dataset is not None and self.session.dataset.collator
+        return [(f"#{shown.index}", "text"), *([stage] if has_collator else [])]
+
+    def waiting(self, shown: Snapshot) -> list[Span]:
+        wanted = self.session.wanted
+        verb = "collating" if wanted.collated else "reading"
+        return [] if shown.wanted == wanted else [(f"{verb} #{wanted.number}…", "muted")]
+
+
+def change_words(shown: Snapshot) -> list[Word]:
+    """What the collator changed: a line for each grave thing, and one for all the rest."""
+    notes = shown.changes.notes if shown.changes else ()
+    signs = {"error": "✖", "warning": "!"}
+    grave = [Word(f"{signs[tone]} {text}", tone) for text, tone in notes if tone in signs]
+    rest = "; ".join(text for text, tone in notes if tone not in signs)
+    return grave + [Word(f"Collator: {rest}", "muted")] * bool(rest)

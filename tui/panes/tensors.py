@@ -9,6 +9,7 @@ from textual import events
 from textual.binding import Binding
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.field_groups import FieldGroup, grouped
 from batchlens.core.indices import format_indices
 from batchlens.core.reading import Reading
 from batchlens.core.stats import FieldStats
@@ -25,7 +26,9 @@ _FULL_TYPES_FROM_CELLS = 70
 class TensorsPane(SamplePane):
     TITLE = "Tensors"
     BINDINGS = [
-        Binding("enter", "values", "Open the values", tooltip="Values", key_display="enter"),
+        Binding(
+            "enter", "values", "Open the values, or the group", tooltip="Open", key_display="enter"
+        ),
         Binding("b", "scope", "This sample, or the whole batch", tooltip="Sample/batch"),
     ]
 
@@ -33,14 +36,16 @@ class TensorsPane(SamplePane):
         super().__init__(session, id, number)
         self._whole_batch = False
         self._stats: Sequence[FieldStats] = ()
+        self._rows: Sequence[FieldStats | FieldGroup] = ()
+        self._open: set[str] = set()
         self._row = self._top = 0
 
     @property
     def rows_wanted(self) -> int:
-        return len(self.session.shown.stats) if self.session.shown else 0
+        return len(grouped(self.session.shown.stats)) if self.session.shown else 0
 
     def body(self, width: int, height: int) -> Body:
-        self._stats = ()
+        self._stats = self._rows = ()
         return super().body(width, height)
 
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
@@ -49,33 +54,49 @@ class TensorsPane(SamplePane):
             return message(f"✖ {stats.cause}", "error", width, "b goes back to the sample.")
         if not stats:
             return message("Reading the batch…" if stats is None else "No fields.", "muted", width)
-        self._stats, self._row = stats, min(self._row, len(stats) - 1)
-        self._top = max(min(scrolled(self._top, self._row, height), len(stats) - height), 0)
-        kinds = [_shortened(s.kind) if width < _FULL_TYPES_FROM_CELLS else s.kind for s in stats]
-        name_cells = min(max(cell_len(s.path) for s in stats), width // 3)
-        kind_cells = min(max(map(cell_len, kinds)), width // 3)
-        gap = " " if width < _FULL_TYPES_FROM_CELLS else "  "
-        lines = []
-        for row in range(self._top, min(self._top + height, len(stats))):
-            current = self.active and row == self._row
-            spans: list[Span] = [
-                ("▸" if current else " ", "key"),
-                (padded(stats[row].path, name_cells) + gap, "text"),
-                (padded(kinds[row], kind_cells) + gap, "type"),
-            ]
-            for number, (text, tone) in enumerate(stats[row].notes):
+        rows: list[FieldStats | FieldGroup] = []
+        for entry in grouped(stats):
+            rows.append(entry)
+            if isinstance(entry, FieldGroup) and entry.name in self._open:
+                rows += entry.fields
+        self._stats, self._rows, self._row = stats, rows, min(self._row, len(rows) - 1)
+        self._top = max(min(scrolled(self._top, self._row, height), len(rows) - height), 0)
+        narrow = width < _FULL_TYPES_FROM_CELLS
+        cells = [self._cells(row, narrow) for row in rows]
+        widths = [min(max(cell_len(row[n]) for row in cells), width // 3) for n in (0, 1)]
+        gap, lines = " " if narrow else "  ", []
+        for number in range(self._top, min(self._top + height, len(rows))):
+            row, current = rows[number], self.active and number == self._row
+            name, kind = (padded(cells[number][n], widths[n]) + gap for n in (0, 1))
+            role = (
+                "heading" if isinstance(row, FieldGroup) else "warning" if row.all_zero else "text"
+            )
+            spans: list[Span] = [("▸" if current else " ", "key"), (name, role), (kind, "type")]
+            for place, (text, tone) in enumerate(row.notes):
                 spans += [
-                    (" · " * bool(number), "border"),
+                    (" · " * bool(place), "border"),
                     (text, "share" if tone == "trained" else tone),
                 ]
             lines.append(Line(spans, "row" if current else None))
-        role = stats[self._row].role
+        used_as = chosen.role if isinstance(chosen := rows[self._row], FieldStats) else None
+        zero = sum(field.all_zero for field in stats)
         return Body(
             lines,
-            detail=[(self._scope, "text")],
-            status=[(f"role: {role.value}", "muted")] if role and self.active else [],
-            extent=(self._top / len(stats), (self._top + height) / len(stats)),
+            detail=[
+                (self._scope, "text"),
+                *[(f" · {zero} of {len(stats)} all zero", "warning")] * (zero > 1),
+            ],
+            status=[(f"role: {used_as.value}", "muted")] if used_as and self.active else [],
+            extent=(self._top / len(rows), (self._top + height) / len(rows)),
         )
+
+    def _cells(self, row: FieldStats | FieldGroup, narrow: bool) -> tuple[str, str]:
+        if isinstance(row, FieldGroup):
+            return (
+                f"{'−' if row.name in self._open else '+'} {row.name}",
+                f"{len(row.fields)} fields",
+            )
+        return row.path, _shortened(row.kind) if narrow else row.kind
 
     @property
     def _scope(self) -> str:
@@ -84,11 +105,11 @@ class TensorsPane(SamplePane):
         return f"#{self.session.shown.index}" if self.session.shown else ""
 
     def action_step(self, lines: int) -> None:
-        self._row = max(min(self._row + lines, len(self._stats) - 1), 0)
+        self._row = max(min(self._row + lines, len(self._rows) - 1), 0)
         self.redraw()
 
     def action_edge(self, direction: int) -> None:
-        self.action_step(direction * len(self._stats))
+        self.action_step(direction * len(self._rows))
 
     def action_scope(self) -> None:
         self._whole_batch = not self._whole_batch
@@ -97,11 +118,16 @@ class TensorsPane(SamplePane):
     def action_values(self) -> None:
         from batchlens.tui.screens.values import ValuesScreen
 
-        if self._stats:
-            self.app.push_screen(ValuesScreen(self._stats[self._row], self._scope))
+        for row in self._rows[self._row : self._row + 1]:
+            if isinstance(row, FieldGroup):
+                self._open ^= {row.name}
+                self._top = self._row
+                self.redraw()
+            else:
+                self.app.push_screen(ValuesScreen.of(row, self._scope))
 
     def jump(self, share: float) -> None:
-        self.action_step(round(share * len(self._stats)) - self._row)
+        self.action_step(round(share * len(self._rows)) - self._row)
 
     def press(self, x: int, y: int, event: events.MouseDown) -> None:
         self.action_step(self._top + y - self._row)

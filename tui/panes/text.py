@@ -9,14 +9,14 @@ from rich.cells import cell_len
 from textual import events
 from textual.binding import Binding
 
-from batchlens.core.convention import Task
+from batchlens.core.convention import NO_TOKENS, Task
 from batchlens.core.digest import Digest
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading
 from batchlens.tui.canvas import Line, Span
 from batchlens.tui.pages import Page, Row, TextPage, TokenPage
-from batchlens.tui.panes.pane import Body, message
-from batchlens.tui.panes.sample_pane import SamplePane
+from batchlens.tui.panes.pane import Body
+from batchlens.tui.panes.sample_pane import MainPane, change_words
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
 from batchlens.tui.wrap import Word
@@ -25,8 +25,7 @@ _Place = tuple[int, int]  # A block of the page, and a row in it.
 _GUTTER = 2
 
 
-class TextPane(SamplePane):
-    TITLE = "Input / Target"
+class TextPane(MainPane):
     BINDINGS = [
         Binding("right,l", "token(1)", "Next token", show=False),
         Binding("left,h", "token(-1)", "Previous token", show=False),
@@ -43,13 +42,8 @@ class TextPane(SamplePane):
         self._rows: list[Row] = []
 
     def body(self, width: int, height: int) -> Body:
-        session = self.session
-        if (
-            error := session.failure or (session.shown.error if session.shown else None)
-        ) is not None:
+        if self.session.reading is None:
             self._page = None
-            retry = " Press r to try again." if session.failure else ""
-            return message(f"✖ {error.cause}", "error", width, (error.hint + retry).strip())
         return super().body(width, height)
 
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
@@ -72,18 +66,19 @@ class TextPane(SamplePane):
         last = places[-1]
         extent = (_share(page, self._top), _share(page, (last[0], last[1] + 1)))
         status = _token_status(reading, position) if in_use and reading.length else []
-        if shown.index != self.session.index:
-            status = [(f"reading #{self.session.index}…", "muted")]
-        return Body(lines, _summary(reading), status, extent)
+        return Body(
+            lines, self.heading(shown) + _summary(reading), self.waiting(shown) or status, extent
+        )
 
     def _lay_out(self, shown: Snapshot, reading: Reading, width: int) -> Page:
-        notices = self._notices(reading)
+        notices = change_words(shown) + self._notices(reading)
         wanted = (shown, width, self.by_token, notices)
         if self._page is None or self._laid_out != wanted:
             if self.by_token:
                 self._page = TokenPage(reading, notices, width)
             else:
-                self._page = TextPage(reading, shown.passages, notices, width)
+                masked = shown.changes.masked if shown.changes else frozenset()
+                self._page = TextPage(reading, shown.passages, notices, width, masked)
             self._laid_out, self._top = wanted, (0, 0)
             self._followed = None if self.session.position else 0
         return self._page
@@ -91,8 +86,9 @@ class TextPane(SamplePane):
     def _notices(self, reading: Reading) -> list[Word]:
         notices = [Word(f"✖ {problem}", "error") for problem in reading.problems]
         if reading.convention.task is Task.UNKNOWN:
-            hint = "No token ids were found. If a field holds them, pass --field input=NAME."
-            notices.append(Word(hint, "warning"))
+            collator = self.session.dataset and self.session.dataset.collator
+            flip = collator and not self.session.wanted.collated
+            notices.append(Word("Press c to see it collated." if flip else NO_TOKENS, "warning"))
         elif reading.tokenizer is None and reading.tracks:
             status = self.session.tokenizer_status or "No tokenizer, so these are ids."
             notices.append(Word(f"{status} Press T to choose one, or pass --tokenizer.", "warning"))
@@ -221,7 +217,7 @@ def _position_at(row: Row, column: int) -> int | None:
 
 
 def _summary(reading: Reading) -> list[Span]:
-    spans = [(f"#{reading.sample.index}", "text")]
+    spans: list[Span] = []
     if reading.tracks:
         spans.append((f" · {counted(reading.tokens, 'token')}", "muted"))
     if reading.trained is not None:
@@ -229,6 +225,8 @@ def _summary(reading: Reading) -> list[Span]:
             (", ", "muted"),
             (f"{reading.trained:,} trained", "share" if reading.trained else "error"),
         ]
+    if padded := sum(int((track.trained & track.padding).sum()) for track in reading.tracks):
+        spans.append((f" ({padded:,} padding)", "error"))
     return spans
 
 

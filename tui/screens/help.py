@@ -20,6 +20,7 @@ _LEGEND = (
     ("<|end|>", "special", "A special token that is not"),
     ("⟨pad × 9⟩", "muted", "Folded padding"),
     ("⟨pad × 9⟩", "trained-padding", "Padding that is trained"),
+    ("<|end|>", "masked", "The collator masked this token's label"),
     ("→word", "label", "A label that is not the token before it"),
     ("⟨70000⟩", "error", "An id that the tokenizer lacks"),
     ("• ✓", "accent", "A sample of the current batch; a selected one"),

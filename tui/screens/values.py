@@ -31,10 +31,10 @@ class GridPane(Pane):
         Binding("m", "heat", "Numbers or heat map"),
     ]
 
-    def __init__(self, grid: Grid, stats: FieldStats, scope: str) -> None:
+    def __init__(self, title: str, detail: list[Span], grid: Grid) -> None:
         super().__init__()
-        self.TITLE = stats.path
-        self._grid, self._detail = grid, [(stats.kind, "type"), (f" · {scope}", "muted")]
+        self.TITLE = title
+        self._grid, self._detail = grid, detail
         self._heat = False
         self._row = self._column = self._top = self._left = 0
         self._margin = self._cell = self._across = 1
@@ -140,12 +140,18 @@ class GridPane(Pane):
 class OutlinePane(Pane):
     """For strings, records and lookup tables. It scrolls by wrapped rows, laid out on demand."""
 
-    def __init__(self, stats: FieldStats, scope: str) -> None:
+    def __init__(
+        self, title: str, detail: list[Span], items: list[str], at_end: bool = False
+    ) -> None:
         super().__init__()
-        self.TITLE = stats.path
-        self._detail = [(stats.kind, "type"), (f" · {scope}", "muted")]
-        self._items = outline(stats.value) or ["empty"]
+        self.TITLE = title
+        self._detail, self._items, self._at_end = detail, items or ["empty"], at_end
         self._item = self._skipped = 0
+
+    def on_resize(self) -> None:
+        if self._at_end:
+            self._at_end = False
+            self.action_edge(1)
 
     def _wrapped(self, item: int) -> list[str]:
         return wrap_text(self._items[item], self.size.width - 4) or [""]
@@ -184,10 +190,16 @@ class OutlinePane(Pane):
 class ValuesScreen(ModalScreen[None]):
     BINDINGS = [Binding("escape,q,enter", "dismiss", "Back", key_display="esc")]
 
-    def __init__(self, stats: FieldStats, scope: str) -> None:
+    def __init__(self, pane: Pane) -> None:
         super().__init__()
-        grid = grid_of(stats.value)
-        self._pane = OutlinePane(stats, scope) if grid is None else GridPane(grid, stats, scope)
+        self._pane = pane
+
+    @classmethod
+    def of(cls, stats: FieldStats, scope: str) -> ValuesScreen:
+        detail = [(stats.kind, "type"), (f" · {scope}", "muted")]
+        if (grid := grid_of(stats.value)) is not None:
+            return cls(GridPane(stats.path, detail, grid))
+        return cls(OutlinePane(stats.path, detail, outline(stats.value)))
 
     def compose(self) -> ComposeResult:
         yield self._pane

@@ -1,0 +1,85 @@
+"""What stands in for a flag that was not typed: the environment, `.env`, `batchlens.toml`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from batchlens.cli.arguments import Parser, assignment, setting
+from batchlens.cli.main import warn
+from batchlens.core.errors import BatchlensError
+from batchlens.loaders.pipeline.code import is_code
+from batchlens.storage.settings import load_dotenv, read_config
+
+# Flags that only some commands have. A setting for another command is no mistake.
+_OF_OTHER_COMMANDS = {"all", "export-dir", "json", "out", "source", "theme", "watch"}
+# BATCHLENS_CACHE_DIR moves our own cache, and has nothing to do with --cache-dir.
+_NOT_FROM_ENVIRONMENT = {"cache-dir", "help", "version"}
+_TRUE = ("1", "true", "yes", "on")
+
+
+def fill_in(args: argparse.Namespace, parser: Parser) -> None:
+    """Flags win over the environment, which wins over `.env`, which wins over the config."""
+    load_dotenv()
+    _fill(args, parser, _environment(parser), "The environment")
+    if not hasattr(args, "source"):  # A project's settings describe its own data, not the demo.
+        return
+    config = read_config(args.config)
+    values = dict(config.values)
+    if isinstance(values.get("export"), dict):
+        values |= values.pop("export")
+    for key in sorted(values.keys() - parser.flags.keys() - _OF_OTHER_COMMANDS):
+        warn(f"{config.path}: {key} is not a setting, and was left out.")
+    # A downloaded folder may hold a config, so opening some data there must not run its code.
+    own_source = not args.source and "source" in values
+    if not (own_source or args.config or any(map(is_code, args.source))):
+        names = ["collate", "python", *["event-names"] * is_code(values.get("event-names"))]
+        code = [name for name in names if values.pop(name, None)]
+        if left_out := [name for name in code if getattr(args, name.replace("-", "_")) is None]:
+            warn(
+                f"{config.path} names code ({', '.join(left_out)}), which was left out, since the "
+                f"source is not its own. Pass --config {config.path} to run it."
+            )
+    _fill(args, parser, values, str(config.path))
+
+
+def _environment(parser: Parser) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name in (parser.flags.keys() | {"source"}) - _NOT_FROM_ENVIRONMENT:
+        if text := os.environ.get(f"BATCHLENS_{name.upper().replace('-', '_')}"):
+            is_switch = name in parser.flags and parser.flags[name].nargs == 0
+            values[name] = text.lower() in _TRUE if is_switch else text
+    return values
+
+
+def _fill(args: argparse.Namespace, parser: Parser, values: Mapping[str, Any], origin: str) -> None:
+    """Give each flag that has no value yet the one in `values`, checked as if it were typed."""
+    if "source" in values and getattr(args, "source", None) == []:
+        named = values["source"]
+        args.source = [str(path) for path in (named if isinstance(named, list) else [named])]
+    for name in values.keys() & parser.flags.keys() - {"help", "version"}:
+        action, value = parser.flags[name], values[name]
+        try:
+            if action.type is setting and isinstance(value, dict):
+                value = list(value.items())  # These have their types already.
+            else:
+                value = getattr(parser.parse_args(list(_words(action, value))), action.dest)
+        except BatchlensError as error:
+            raise BatchlensError(f"{origin} has a bad value for {name}.", error.cause) from None
+        typed = getattr(args, action.dest)
+        if action.type in (assignment, setting):  # Each name counts alone, and later ones win.
+            setattr(args, action.dest, [*(value or []), *(typed or [])])
+        elif typed is None or typed is False:
+            setattr(args, action.dest, value)
+
+
+def _words(action: argparse.Action, value: Any) -> Iterator[str]:
+    flag = action.option_strings[0]
+    if action.nargs == 0 and isinstance(value, bool):
+        yield from [flag] * value
+    elif isinstance(value, dict):
+        yield from (f"{flag}={name}={part}" for name, part in value.items())
+    else:
+        yield from (f"{flag}={part}" for part in (value if isinstance(value, list) else [value]))

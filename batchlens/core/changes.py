@@ -1,0 +1,159 @@
+"""What the collator did to a sample."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from batchlens.core.convention import Task
+from batchlens.core.events import Events
+from batchlens.core.printable import counted
+from batchlens.core.reading import Reading, Track
+from batchlens.core.stats import Note
+from batchlens.core.values import Array, leaves
+
+_LISTED = 4
+_SEVERITY = ("error", "warning", "text", "muted")
+
+
+@dataclass(frozen=True)
+class Changes:
+    notes: Sequence[Note] = ()
+    """The gravest first."""
+    masked: frozenset[int] = field(default_factory=frozenset)
+    """Positions of the collated row whose tokens would have been trained, and are not."""
+
+
+def compare(before: Reading, after: Reading, document: int | None = None) -> Changes:
+    """`document` is the sample's place in a row that packs the whole batch."""
+    notes, masked = list(_fields(before, after)), set()
+    if before.events is not None and after.events is not None:
+        notes += _events(before.events, after.events)
+    for track, offset in zip(after.tracks, after.offsets, strict=False):
+        old = before.track(track.name) or (
+            before.tracks[0] if len(before.tracks) == 1 == len(after.tracks) else None
+        )
+        if old is not None:
+            name = f"{track.name}: " if len(after.tracks) > 1 else ""
+            found, positions = _tokens(old, track, after, document)
+            notes += [Note(name + text, tone) for text, tone in found]
+            masked.update((positions + offset).tolist())
+    if document is not None:
+        notes.append(Note(f"packed into one row with the others, as document {document + 1}"))
+    notes.sort(key=lambda note: _SEVERITY.index(note.tone))
+    return Changes(notes or [Note("nothing changed", "muted")], frozenset(masked))
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def _fields(before: Reading, after: Reading) -> Iterator[Note]:
+    old, new = dict(leaves(before.sample.everything)), dict(leaves(after.sample.everything))
+    if added := [path for path in new if path not in old]:
+        yield Note(f"added {_listed(added)}", "muted")
+    if dropped := [path for path in old if path not in new]:
+        yield Note(f"dropped {_listed(dropped)}", "muted")
+    casts = [
+        f"{path} {value.dtype.name} → {new[path].dtype.name}"
+        for path, value in old.items()
+        if isinstance(value, np.ndarray)
+        and isinstance(new.get(path), np.ndarray)
+        and value.dtype != new[path].dtype
+    ]
+    if casts:
+        yield Note(f"cast {_listed(casts)}", "muted")
+
+
+def _events(old: Events, new: Events) -> Iterator[Note]:
+    had, has = sum(old.counts.values()), sum(new.counts.values())
+    if had != has:
+        verb = "cut off" if has < had else "added"
+        yield Note(f"{verb} {counted(abs(had - has), 'event')}: {had:,} → {has:,}", "warning")
+    if new.raw_counts is not None and (gone := [n for n in old.counts if n not in new.counts]):
+        yield Note(f"no event is left of {_listed(gone)}", "warning")
+    if padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding):
+        yield Note(f"padded with {counted(padded, 'position')}")
+    if (late := np.count_nonzero(new.late)) > np.count_nonzero(old.late):
+        yield Note(f"{counted(late, 'event')} now after the cutoff", "error")
+
+
+def _shift(old: Array, new: Array, first: int, last: int) -> int:
+    """Where the old tokens start in the new row: before its start, if the front was cut off."""
+
+    def matches(shift: int) -> int:
+        start, stop = max(first, shift), min(last, shift + len(old))
+        return (
+            int(np.count_nonzero(new[start:stop] == old[start - shift : stop - shift]))
+            if start < stop
+            else 0
+        )
+
+    return max((first, last - len(old), first + 1, last - len(old) - 1, first - 1), key=matches)
+
+
+def _tokens(
+    old: Track, new: Track, after: Reading, document: int | None
+) -> tuple[list[Note], Array]:
+    real, room = np.flatnonzero(~old.padding), np.flatnonzero(~new.padding)
+    if not len(real) or not len(room):
+        return [Note("no token is left", "error")] * bool(len(real)), np.empty(0, np.int64)
+    first, last = int(room[0]), int(room[-1]) + 1
+    if document is not None and document < len(new.documents):
+        first, last = np.append(new.documents, last)[document : document + 2].tolist()
+    was = np.arange(real[0], real[-1] + 1)
+    now = was - was[0] + _shift(old.ids[was], new.ids, first, last)
+    # A token that is still there, but hidden from attention, was not cut off.
+    inside = (now >= first) & (now < (last if document is not None else len(new)))
+    inside[inside] &= (now[inside] < last) | (new.ids[now[inside]] == old.ids[was[inside]])
+    notes = []
+    if cut := np.count_nonzero(~inside):
+        lost = np.count_nonzero(old.trained[was[~inside]])
+        where = "start" if not inside[0] else "end"
+        trained = f", {lost:,} of them trained" if lost else ""
+        notes.append(Note(f"cut off {counted(cut, 'token')} at the {where}{trained}", "warning"))
+    was, now = was[inside], now[inside]
+    if (added := last - first - len(now)) > 0:
+        notes.append(Note(f"added {counted(added, 'token')}"))
+    if replaced := np.count_nonzero(new.ids[now] != old.ids[was]):
+        notes.append(Note(f"replaced {counted(replaced, 'token')}"))
+    if (
+        document is None
+        and (padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding)) > 0
+    ):
+        notes.append(
+            Note(f"padded with {counted(padded, 'token')} on the {'left' if first else 'right'}")
+        )
+    if (taught := np.count_nonzero(new.trained & new.padding)) > np.count_nonzero(
+        old.trained & old.padding
+    ):
+        notes.append(Note(f"{counted(taught, 'padding token')} trained", "error"))
+    if new.weights is None:
+        return notes, np.empty(0, np.int64)
+    causal = after.convention.task is Task.CAUSAL
+    # A causal sample with no labels is meant to be trained on all of it.
+    meant = np.full(len(was), causal) if old.weights is None else old.trained[was]
+    masked = now[meant & ~new.trained[now] & ((now != first) | (not causal))]
+    unmasked = (
+        now[~meant & new.trained[now] & (now != first)] if old.weights is not None else now[:0]
+    )
+    return notes + list(_labels(new, masked, unmasked, after)), masked
+
+
+def _labels(track: Track, masked: Array, unmasked: Array, after: Reading) -> Iterator[Note]:
+    tokenizer = after.tokenizer
+    counts = Counter(track.ids[masked].tolist())
+    for stop in sorted(counts.keys() & tokenizer.specials.stops) if tokenizer else ():
+        assert tokenizer is not None
+        text = f"masked the EOS label {tokenizer.spelling(stop)} × {counts.pop(stop)}"
+        yield Note(f"{text}: the model will not learn to stop there", "error")
+    if counts:
+        spell = tokenizer.spelling if tokenizer else str
+        tokens = [f'"{spell(token)}" × {count}' for token, count in counts.most_common()]
+        yield Note(f"masked {counted(counts.total(), 'label')}: {_listed(tokens)}", "warning")
+    if len(unmasked):
+        yield Note(f"unmasked {counted(len(unmasked), 'label')} that the sample ignores", "error")

@@ -1,0 +1,150 @@
+"""One event in full: its payload, its features, where its pointers lead; and the targets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.convention import Role
+from batchlens.core.events import Events, record_keys
+from batchlens.core.reading import Reading
+from batchlens.core.stats import Note
+from batchlens.core.times import duration
+from batchlens.core.values import Array, is_float, is_real, leaves
+
+_POINTER = re.compile(r"(.+)_(indices|idx|index)")
+_NOT_FEATURES = (Role.EVENT_TYPE, Role.TIME, Role.ATTENTION_MASK, Role.LABELS, Role.LOSS_MASK)
+_PLACEHOLDERS = ("", "<pad>", "__pad__", "[pad]", "none")
+_LISTED_TARGETS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class EventDetails:
+    reading: Reading
+    events: Events
+
+    @cached_property
+    def _columns(self) -> dict[str, Array]:
+        """The fields that have something for each position."""
+        convention = self.reading.convention
+        return {
+            path: value
+            for path, value in leaves(self.reading.sample.fields)
+            if Role.EVENT_TYPE in convention.roles
+            and isinstance(value, np.ndarray)
+            and value.shape[:1] == (len(self.events),)
+            and is_real(value)
+            and convention.role_of(path) not in _NOT_FEATURES
+        }
+
+    @cached_property
+    def _tables(self) -> dict[str, dict[int, str]]:
+        """The names in each lookup table of the batch, by the pointer that leads to them."""
+        batch, tables = self.reading.sample.batch, {}
+        for path, value in leaves(batch.shared_fields) if batch else ():
+            if isinstance(value, dict) and value and all(type(v) is int for v in value.values()):
+                shift = 0 in value.values()  # A pointer of 0 means none, so it is then one more.
+                tables[path] = {number + shift: str(name) for name, number in value.items()}
+            elif isinstance(value, list) and value and isinstance(value[-1], str):
+                tables[path] = dict(enumerate(value, str(value[0]).lower() not in _PLACEHOLDERS))
+        return tables
+
+    @cached_property
+    def _own_keys(self) -> tuple[str, str]:
+        records = [payload for payload in (self.events.payloads or [])[:1024] if payload]
+        return record_keys(records, self.reading.convention)
+
+    def payload(self, position: int, whole: bool = False) -> list[tuple[str, str]]:
+        """Without the type and the time, unless it is wanted whole."""
+        record = self.events.payloads[position] if self.events.payloads else None
+        items = leaves(record or {})
+        return [(key, _text(value)) for key, value in items if whole or key not in self._own_keys]
+
+    def features(self, position: int) -> list[tuple[str, str]]:
+        """The fields that are not zero here. A vector lists its nonzero places."""
+        found = []
+        for path, column in self._columns.items():
+            values = np.asarray(column[position]).ravel()
+            if not self._is_pointer(path) and len(places := np.flatnonzero(values != 0)):
+                listed = "  ".join(
+                    f"[{place}] {values[place]!s}" for place in places[:_LISTED_TARGETS]
+                )
+                more = " …" if len(places) > _LISTED_TARGETS else ""
+                found.append((path, listed + more if len(values) > 1 else str(values[0])))
+        return found
+
+    def _is_pointer(self, path: str) -> bool:
+        column = self._columns[path]
+        named = bool(_POINTER.fullmatch(path)) or path in self.reading.convention.pointers
+        return named and not is_float(column) and column.size == len(column)
+
+    def pointers(self, position: int) -> list[tuple[str, Note]]:
+        return [
+            (path, self._resolve(path, pointer, position))
+            for path, column in self._columns.items()
+            if self._is_pointer(path) and (pointer := int(column.flat[position]))
+        ]
+
+    def _resolve(self, path: str, pointer: int, position: int) -> Note:
+        table = self.reading.convention.pointers.get(path) or self._table_named_like(path)
+        if table in self._tables:
+            name = self._tables[table].get(pointer)
+            return (
+                Note(f"{pointer} → {name}")
+                if name
+                else Note(f"{pointer}, which {table} lacks", "error")
+            )
+        # The name says nothing, but a table that gives one of the payload's own values does.
+        said = {text for _, text in self.payload(position)}
+        names = (table.get(pointer) for table in self._tables.values())
+        name = next((name for name in names if name in said), None)
+        return Note(f"{pointer} → {name}" if name else str(pointer))
+
+    def _table_named_like(self, path: str) -> str:
+        """`dest_wallet_indices` points into the table with `wallet` in its path."""
+        noun = path.split("_")[-2] if "_" in path else path
+        return next((t for t in self._tables if noun in re.split(r"[._]", t)), "")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return str(value[()] if not value.ndim else value.tolist())
+    return str(value)
+
+
+def targets(reading: Reading) -> list[list[Note]]:
+    """Rows of cells: horizons down and quantiles across if they fit. Masked ones are bracketed."""
+    sample, convention = reading.sample, reading.convention
+    if (path := convention.roles.get(Role.LABELS)) is None:
+        return []
+    value = sample.get(path)
+    if isinstance(value, Mapping) or not is_real(
+        array := np.asarray(value, object if type(value) is list else None)
+    ):
+        return [[Note("none" if value is None else _text(value), "muted")]]
+    values, mask = array.ravel(), np.ravel(sample.get(convention.roles.get(Role.LOSS_MASK, ""), 1))
+    if not is_real(mask) or not mask.size or len(values) % mask.size:
+        mask = np.ones(1)
+    on = np.repeat(mask != 0, len(values) // mask.size)  # One flag may stand for a horizon.
+    cells = [
+        Note(f"{v:.4g}", "trained" if np.isfinite(v) else "error")
+        if kept
+        else Note(f"({v:.4g})", "muted")
+        for v, kept in zip(values[:_LISTED_TARGETS].astype(float), on, strict=False)
+    ]
+    horizons, across = convention.horizons, len(convention.quantiles)
+    if horizons and len(cells) in (len(horizons) * across, len(horizons)):
+        across = len(cells) // len(horizons)
+        names = [f"q{q}" for q in convention.quantiles] if across > 1 else [""]
+        rows = [
+            [Note(f"{h} s" if h < 3600 else duration(h), "muted"), *cells[n * across :][:across]]
+            for n, h in enumerate(horizons)
+        ]
+        return [[Note(name, "muted") for name in ("", *names)], *rows] if across > 1 else rows
+    more = [[Note(f"{len(values) - len(cells):,} more", "muted")]] * (len(values) > len(cells))
+    return [cells[first : first + 4] for first in range(0, len(cells), 4)] + more

@@ -1,0 +1,66 @@
+"""Moments, however they are stored, as seconds; and seconds as people read them."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.values import Array, is_real
+
+_EPOCH_FROM = 1e8  # 1973. Anything less counts from some other moment.
+_SECONDS_UP_TO = 1e11  # The year 5138. Anything more is in a finer unit.
+
+
+def seconds_of(values: Sequence[Any] | Array) -> Array:
+    """NaN for what is no time. A time without a zone is UTC."""
+    if isinstance(values, np.ndarray) and is_real(values):
+        seconds = np.asarray(values, np.float64)
+    else:
+        seconds = np.array([v if type(v) is float else _seconds(v) for v in values], np.float64)
+    seconds = np.where(np.isfinite(seconds), seconds, np.nan)
+    for _ in ("milli", "micro", "nano"):
+        seconds = np.where(np.abs(seconds) > _SECONDS_UP_TO, seconds / 1000, seconds)
+    return np.where(np.abs(seconds) > _SECONDS_UP_TO, np.nan, seconds)
+
+
+def _seconds(value: Any) -> float:
+    try:
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "M":
+            moment: Any = value
+            return float((moment - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+        if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
+            value = dt.datetime.fromisoformat(value.replace("Z", "+00:00"))
+        if isinstance(value, dt.datetime):
+            return (value if value.tzinfo else value.replace(tzinfo=dt.timezone.utc)).timestamp()
+        if isinstance(value, dt.date):
+            return _seconds(dt.datetime.combine(value, dt.time()))
+        return float(value.item() if isinstance(value, np.ndarray) else value)
+    except (OverflowError, TypeError, ValueError):
+        return math.nan
+
+
+def clock(seconds: float, date: bool = False, decimals: int = 3) -> str:
+    """In UTC. A time that is no epoch is given in seconds."""
+    if math.isnan(seconds):
+        return "no time"
+    if seconds < _EPOCH_FROM:
+        return f"{seconds:,.{decimals}f} s"
+    text = dt.datetime.fromtimestamp(seconds, dt.timezone.utc).strftime("%Y-%m-%d %H:%M:%S.%f")
+    return text[0 if date else 11 : 20 + decimals if decimals else 19]
+
+
+def duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return ""
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        if abs(seconds) >= size:
+            return (
+                f"{seconds / size:.3g} {unit}"
+                if abs(seconds) < 999 * size
+                else f"{seconds / size:.0f} {unit}"
+            )
+    return f"{seconds * 1000:.3g} ms" if seconds else "0"

@@ -1,0 +1,114 @@
+"""From a request to a dataset: the source, the user's code, the event names and the split."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.values import normalise
+from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.location import open_object, open_path
+from batchlens.loaders.pipeline.code import is_code
+from batchlens.loaders.request import Request
+from batchlens.loaders.source import DEFAULT_SPLIT, Source
+from batchlens.storage import tokenizer_search
+from batchlens.storage.text_file import read_text
+
+if TYPE_CHECKING:
+    from batchlens.loaders.pipeline.process import Process
+
+
+def process_for(request: Request) -> Process | None:
+    """Not started yet. Files alone need none, and do not pay for importing it."""
+    if not request.runs_code:
+        return None
+    from batchlens.loaders.pipeline.process import Process
+
+    return Process(request.code.python)
+
+
+def open_dataset(request: Request, process: Process | None) -> Dataset:
+    """Without the tokenizer, which may need the network: see `Dataset.with_tokenizer`."""
+    # What a collator is given are samples, however they were stored.
+    stage = "sample" if request.code.collate else request.stage
+    if request.is_code:
+        source = Source("pipeline", {})
+    elif request.path is None:
+        source = open_object(request.source, stage)
+    else:
+        source = open_path(request.path, request.format, stage, request.only)
+    dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)
+    if process is not None:
+        process.configure(_setup(request, dataset.wanted_tokenizer()))
+        if request.is_code:
+            from batchlens.loaders.pipeline.splits import open_code
+
+            source = open_code(process, stage)
+    names = _event_names(request.events.names, process)
+    return replace(dataset, source=source, split_name=_split(request, source), event_names=names)
+
+
+def open_with_tokenizer(request: Request, process: Process | None = None) -> Dataset:
+    dataset = open_dataset(request, process or process_for(request))
+    return dataset.with_tokenizer(dataset.wanted_tokenizer())
+
+
+def _setup(request: Request, tokenizer: Any) -> dict[str, Any]:
+    if not isinstance(tokenizer, str):
+        tokenizer = getattr(tokenizer, "name", None) or getattr(tokenizer, "name_or_path", None)
+    return {
+        "source": request.source if request.is_code else None,
+        "collate": request.code.collate,
+        "event_names": request.events.names if is_code(request.events.names) else None,
+        "arguments": dict(request.code.arguments),
+        "tokenizer": tokenizer_search.local_name(tokenizer) if tokenizer else None,
+    }
+
+
+def _split(request: Request, source: Source) -> str:
+    """Splits are tried in turn, since an empty `train` should not hide the others."""
+    names = sorted(source.splits, key=lambda name: name != DEFAULT_SPLIT)
+    if names and request.split is not None and request.split not in names:
+        raise BatchlensError(
+            f"{request.name} has no split {request.split!r}.",
+            f"Its splits are {', '.join(source.splits)}.",
+        )
+    wanted = [name for name in names if request.split in (None, name)]
+    if (name := next((name for name in wanted if source.splits[name].reaches(0)), None)) is None:
+        subject = f"The split {request.split!r} of " if len(wanted) < len(names) else ""
+        raise BatchlensError(
+            f"{subject}{request.name} is empty: it holds no samples.",
+            "Check the step that made it; a filter may have dropped every row.",
+        )
+    return name
+
+
+def _event_names(named: Any, process: Process | None) -> dict[int, str]:
+    """From ids to names, from names to ids, or a list of names."""
+    content = named
+    if process is not None and is_code(named):
+        content = process.opened()["event_names"]
+    elif isinstance(named, str):
+        try:
+            content = json.loads(read_text(Path(named).expanduser()))
+        except (OSError, ValueError) as error:
+            raise BatchlensError(
+                f"Cannot read the event names in {named}: {reason(error)}.",
+                "--event-names takes a JSON file, or module:name.",
+            ) from error
+    if named is None:
+        return {}
+    try:
+        pairs = content.items() if isinstance(content, Mapping) else enumerate(content)
+        return dict(
+            (int(key), value) if isinstance(value, str) else (int(normalise(value)), str(key))
+            for key, value in pairs
+        )
+    except (TypeError, ValueError):
+        raise BatchlensError(
+            f"{named} does not hold event names.", "It should map ids to names, or names to ids."
+        ) from None

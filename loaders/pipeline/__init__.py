@@ -1,0 +1,1 @@
+"""The user's own dataset and collator, run in a child process."""

@@ -1,0 +1,107 @@
+"""The interpreter around the user's code: its modules, its random generators, its tracebacks."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import linecache
+import random
+import sys
+import traceback
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_OURS = str(Path(__file__).parent)
+_STANDARD = str(Path(traceback.__file__).parent)
+_seed = 0
+
+
+def seed(*key: object) -> None:
+    """The same request draws the same numbers, whatever was asked before it."""
+    global _seed
+    _seed = zlib.crc32(repr(key).encode())
+    random.seed(_seed)
+    for name, prepare in _PREPARE.items():
+        if name in sys.modules:
+            prepare(sys.modules[name])
+
+
+def _prepare_torch(torch: Any) -> None:
+    torch.default_generator.manual_seed(_seed)
+    if not any(entry[2] is _on_the_cpu for entry in torch.serialization._package_registry):
+        torch.serialization.register_package(0, lambda _: None, _on_the_cpu)
+
+
+def _on_the_cpu(storage: Any, location: str) -> Any:
+    return storage if location.startswith(("cuda", "mps", "xpu")) else None
+
+
+_PREPARE: dict[str, Callable[[Any], object]] = {
+    "numpy": lambda numpy: numpy.random.seed(_seed),
+    "torch": _prepare_torch,
+}
+
+
+class ImportWatch:
+    """Reports what the user's code imports, and prepares NumPy and torch as they arrive."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report = report
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if path is None and name not in sys.stdlib_module_names:
+            frame: Any = sys._getframe(1)
+            while frame.f_back and "importlib" in frame.f_code.co_filename:
+                frame = frame.f_back
+            if not is_library(frame.f_code.co_filename):
+                self._report(name)
+        spec: Any = importlib.machinery.PathFinder.find_spec(name) if name in _PREPARE else None
+        if spec is not None and spec.origin is not None:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (execute(module), _PREPARE[name](module))
+        return spec
+
+
+def is_library(file: str) -> bool:
+    installed = "site-packages" in file or "dist-packages" in file
+    return not file.startswith(_OURS) and (installed or file.startswith(("<frozen", _STANDARD)))
+
+
+def _is_users(file: str) -> bool:
+    return not is_library(file) and not file.startswith(_OURS)
+
+
+def own_modules(roots: list[Path]) -> dict[str, str]:
+    """The project's Python modules that are loaded, and their files."""
+    found, prefixes = {}, tuple(f"{root}/" for root in roots)
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if (
+            isinstance(file, str)
+            and file.endswith(".py")
+            and file.startswith(prefixes)
+            and _is_users(file)
+        ):
+            found[name] = file
+    return found
+
+
+def forget(modules: dict[str, str]) -> None:
+    """The next import runs these again. Libraries stay loaded, which makes a reload quick."""
+    for name in modules:
+        parent, _, last = name.rpartition(".")
+        getattr(sys.modules.get(parent), "__dict__", {}).pop(last, None)
+        del sys.modules[name]
+    importlib.invalidate_caches()
+    linecache.clearcache()
+
+
+def frames_of(error: BaseException) -> list[traceback.FrameSummary]:
+    """The user's own frames, and the library's last one if it was a library that raised."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
+    last = [f for f in frames[-1:] if is_library(f.filename) and not f.filename.startswith("<")]
+    return [frame for frame in frames if _is_users(frame.filename)][-12:] + last

@@ -1,0 +1,90 @@
+"""Answer requests, one at a time, until the connection closes."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from . import runtime, wire
+from .naming import UsageError
+from .pipeline import Pipeline
+from .values import stored_array
+
+_BUILDERS: dict[str, Any] = {"array": stored_array, "foreign": lambda name, text: text}
+
+
+class _Server:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._pid = os.getpid()
+        self._roots = [Path.cwd()]
+        self._pipeline: Pipeline
+
+    def send(self, *message: Any) -> None:
+        # The user's own threads and forks import too, and must not write into a reply.
+        if os.getpid() == self._pid and threading.current_thread() is threading.main_thread():
+            self._connection.send_bytes(wire.dumps(message))
+
+    def answer(self, raw: bytes) -> None:
+        files = None
+        try:
+            name, *arguments = wire.loads(raw, _BUILDERS)
+            reply = getattr(self, f"on_{name}")(*arguments)
+            if name in ("open", "unused", "collate"):
+                files = list(runtime.own_modules(self._roots).values())
+            self.send("done", reply, files or [])
+        except BaseException as error:  # sys.exit() is a failure of that request like any other.
+            frames = runtime.frames_of(error)
+            files = [*runtime.own_modules(self._roots).values(), *(f.filename for f in frames)]
+            places = [(f.filename, f.lineno, f.name, f.line) for f in frames]
+            if isinstance(error, UsageError):
+                self.send("refused", (*error.args, places), files)
+            else:
+                traceback.print_exc()
+                self.send("raised", (type(error).__name__, str(error), places), files)
+
+    def on_open(self, setup: dict[str, Any]) -> Any:
+        os.chdir(self._roots[0])
+        specs = filter(None, (setup["source"], setup["collate"], setup["event_names"]))
+        places = (spec.rpartition(":")[0] for spec in specs)
+        self._roots[1:] = [
+            Path(p).expanduser().absolute().parent for p in places if p.endswith(".py")
+        ]
+        runtime.forget(runtime.own_modules(self._roots))
+        self._pipeline = Pipeline(setup)
+        return self._pipeline.open()
+
+    def on_unused(self) -> list[str]:
+        return self._pipeline.unused_settings()
+
+    def on_reaches(self, split: str, index: int) -> bool:
+        return self._pipeline.splits[split].reaches(index)
+
+    def on_sample(self, split: str, index: int) -> Any:
+        return wire.packed(self._pipeline.splits[split].sample(index))
+
+    def on_collate(self, split: str, indices: list[int], samples: list[Any] | None) -> Any:
+        return wire.packed(self._pipeline.collate(split, indices, samples))
+
+
+def serve(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    os.nice(5)
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)  # Says where a hang is.
+    connection = Connection(descriptor)
+    server = _Server(connection)
+    sys.meta_path.insert(0, runtime.ImportWatch(lambda name: server.send("importing", name, [])))
+    while True:
+        try:
+            raw = connection.recv_bytes()
+        except EOFError:
+            os._exit(0)  # Without waiting for the user's threads.
+        server.answer(raw)

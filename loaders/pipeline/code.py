@@ -1,0 +1,51 @@
+"""Which of the user's code to run, with what, and in which interpreter."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from batchlens.core.errors import BatchlensError
+
+_SPEC = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
+
+
+def is_code(name: object) -> bool:
+    """`module:name` or `file.py:name`, unless a file really has that name."""
+    return isinstance(name, str) and bool(_SPEC.fullmatch(name)) and not os.path.lexists(name)
+
+
+@dataclass(frozen=True)
+class Code:
+    collate: str | None = None
+    python: str | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """From `--set`, `--cache-dir` and `--max-seq-len`."""
+    watch: bool = False
+
+    def __post_init__(self) -> None:
+        if self.collate is not None and not is_code(self.collate):
+            raise BatchlensError(
+                f"{self.collate!r} does not name a collator.", "Give module:name or file.py:name."
+            )
+
+
+def interpreter(named: str | None) -> str:
+    """The one named, else that of the active virtual or conda environment, else ours."""
+    if named is None:
+        folders = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+        found = (shutil.which(Path(folder, "bin", "python")) for folder in folders)
+        return str(next(filter(None, found), sys.executable))
+    path = Path(named).expanduser()
+    program = str(path / "bin" / "python") if path.is_dir() else os.path.expanduser(named)  # noqa: PTH111
+    if (python := shutil.which(program)) is None:
+        raise BatchlensError(
+            f"{named} is not a Python interpreter.", "Give --python a program, or an environment."
+        )
+    return python

@@ -1,0 +1,86 @@
+"""What to tell the user when their code fails."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.printable import shortened
+from batchlens.loaders.pipeline.child.runtime import is_library
+
+Frame: TypeAlias = tuple[str, int, str, "str | None"]
+"""The file, the line's number, the function and the line."""
+
+_SECRET_NAME = re.compile(r"PASSWORD|SECRET|TOKEN$|API_KEY")
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_CHILD = str(Path(__file__).resolve().with_name("child"))
+_LAST_LINES = 5
+END_OF_PROCESS = "\n[batchlens: this process has ended]\n"
+
+
+class CodeError(BatchlensError):
+    """The user's code raised."""
+
+
+class StoppedError(CodeError):
+    """The user's code crashed, exited or was cancelled, and its process is gone."""
+
+
+def without_secrets(text: str) -> str:
+    for name, value in os.environ.items():
+        if len(value) >= 4 and _SECRET_NAME.search(name):
+            text = text.replace(value, "***")
+    return text
+
+
+def _listed(frames: Iterable[Frame]) -> str:
+    lines = []
+    for file, number, function, line in frames:
+        name = file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
+        lines += [f"{name}:{number} in {function}", *([f"    {line.strip()}"] if line else [])]
+    return without_secrets("\n".join(lines))
+
+
+def refused(cause: str, hint: str, frames: list[Frame]) -> CodeError:
+    return CodeError(cause, hint, _listed(frames))
+
+
+def raised(python: str, kind: str, text: str, frames: list[Frame]) -> CodeError:
+    said = shortened(" ".join(without_secrets(text).split()), 600).rstrip(".")
+    hint = ""
+    if kind == "ModuleNotFoundError":
+        hint = f"It ran in {python}: activate your environment, or name it with --python."
+    elif "CUDA" in text or "NVIDIA" in text:
+        hint = "batchlens hides the GPU from your code: use the CPU there."
+    return CodeError(f"Your code raised {kind}{': ' * bool(said)}{said}.", hint, _listed(frames))
+
+
+def stopped(status: int | None, output: str) -> StoppedError:
+    """For a status of None, it was cancelled. faulthandler's last dump says where it was."""
+    if status is None:
+        cause = "Your code was cancelled."
+    elif status >= 0:
+        cause = f"Your code exited with status {status}."
+    else:
+        cause = f"Your code crashed: {signal.strsignal(-status)}."
+    output = output.rpartition(END_OF_PROCESS)[2]
+    _, found, dump = output.rpartition("(most recent call first):")
+    frames = [
+        (file, int(number), function, _line(file, int(number)))
+        for file, number, function in _DUMPED_FRAME.findall(dump if found else "")
+        if not is_library(file) and not file.startswith(_CHILD)
+    ]
+    last = "" if status is None else "\n".join(output.splitlines()[-_LAST_LINES:])
+    hint = "It may have run out of memory." if status == -signal.SIGKILL else ""
+    return StoppedError(cause, hint, _listed(reversed(frames[:12])) or last)
+
+
+def _line(file: str, number: int) -> str:
+    linecache.checkcache(file)
+    return linecache.getline(file, number)

@@ -1,0 +1,223 @@
+"""The child process that runs the user's code: starting it, asking it, and making sure it ends."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.values import CONTAINERS, Opaque, dtype_named
+from batchlens.loaders.pipeline import failure
+from batchlens.loaders.pipeline.child import wire
+from batchlens.loaders.pipeline.code import interpreter
+
+_THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
+_ENVIRONMENT = {
+    **{f"{library}_NUM_THREADS": "2" for library in _THREADS},
+    **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"), ""),
+    "JAX_PLATFORMS": "cpu",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    # Bytecode is matched to its source by the second, which an edit and a reload can beat.
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+_LOG_CHUNKS = 256
+_POLL_SECONDS = 0.05
+
+
+def _array(container: str, dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
+    try:
+        return np.frombuffer(data, dtype_named(dtype)).reshape(shape).view(CONTAINERS[container])
+    except BatchlensError:
+        return Opaque("Tensor", {"dtype": dtype, "shape": shape})
+
+
+_BUILDERS: dict[str, Any] = {"array": _array, "foreign": lambda name, text: Opaque(text or name)}
+
+
+class Activity(NamedTuple):
+    what: str
+    since: float
+
+    def __str__(self) -> str:
+        return f"{self.what}… {time.monotonic() - self.since:.0f} s"
+
+
+class _Child:
+    def __init__(self, python: str, log: deque[bytes]) -> None:
+        ours, theirs = socket.socketpair()
+        script = Path(__file__).resolve().parent / "child" / "__main__.py"
+        with theirs:
+            self.process = subprocess.Popen(
+                [python, script, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **_ENVIRONMENT},
+                start_new_session=True,  # No terminal to write to, and one group to end.
+            )
+        self.connection = Connection(ours.detach())
+        # However we end, even by SIGKILL, its pipe closes, and it ends the child's whole group.
+        guard = subprocess.Popen(
+            ["/bin/sh", "-c", f"read _; kill -s KILL -- -{self.process.pid}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self.listener = threading.Thread(
+            target=_listen, args=(self.process.stdout, log), daemon=True
+        )
+        self.listener.start()
+        self.end = weakref.finalize(self, _end, self.process, guard)
+
+
+def _listen(output: Any, log: deque[bytes]) -> None:
+    with output:
+        while chunk := output.read1(1 << 14):
+            log.append(chunk)
+            time.sleep(0.001)  # A flood of prints is slowed down, and not the screen.
+
+
+def _end(process: subprocess.Popen[bytes], guard: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    guard.kill()
+    guard.communicate()
+    process.wait()
+
+
+class Process:
+    """It starts when it is first asked, and again after a crash. Any thread may ask."""
+
+    def __init__(self, python: str | None = None) -> None:
+        self.activity: Activity | None = None
+        self.crashes = 0
+        self._python = python
+        self._log: deque[bytes] = deque(maxlen=_LOG_CHUNKS)
+        self._lock = threading.Lock()
+        self._child: _Child | None = None
+        self._setup: Mapping[str, Any] = {}
+        self._opened: dict[str, Any] | None = None
+        self._stamps: dict[str, int | None] = {}
+        self._failed_to_open = self._cancelled = self._closed = False
+
+    @property
+    def output(self) -> str:
+        """The last of what the user's code printed."""
+        return failure.without_secrets(b"".join(list(self._log)).decode(errors="replace"))
+
+    def configure(self, setup: Mapping[str, Any]) -> None:
+        """The next request runs the user's modules anew, with the libraries still loaded."""
+        with self._lock:
+            if self._failed_to_open and not self.code_changed():
+                self._discard()  # The same code again: only a clean process could fare better.
+            self._setup, self._opened, self.crashes = setup, None, 0
+            self.note_code()
+
+    def note_code(self) -> None:
+        self._stamps = {file: _stamp(file) for file in self._stamps}
+
+    def code_changed(self) -> bool:
+        return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
+
+    def opened(self) -> dict[str, Any]:
+        with self._lock:
+            return self._open()
+
+    def ask(self, what: str, *request: Any) -> Any:
+        with self._lock:
+            self._open()
+            return self._exchange(what, request)
+
+    def cancel(self) -> None:
+        """Give up the request in progress, if there is one. It raises `StoppedError`."""
+        if self.activity is not None and (child := self._child) is not None:
+            self._cancelled = True
+            child.process.send_signal(signal.SIGUSR1)
+
+    def close(self) -> None:
+        self._closed = self._cancelled = True
+        if (child := self._child) is not None:
+            child.end()
+
+    def _discard(self) -> None:
+        if self._child is not None:
+            self._child.end()
+            self._child.listener.join(0.5)
+        self._child = self._opened = None
+
+    def _open(self) -> dict[str, Any]:
+        if self._opened is None:
+            self._failed_to_open = True
+            self._opened = self._exchange("Loading your code", ("open", self._setup))
+            self._failed_to_open = False
+        assert self._opened is not None
+        return self._opened
+
+    def _exchange(self, what: str, request: tuple[Any, ...]) -> Any:
+        if self._closed:
+            raise failure.stopped(None, "")
+        python = interpreter(self._python)
+        try:
+            child = self._child = self._child or _Child(python, self._log)
+        except OSError as error:
+            raise BatchlensError(
+                f"Cannot run {python}: {reason(error)}.", "Check --python."
+            ) from error
+        self._cancelled, self.activity = False, Activity(what, time.monotonic())
+        try:
+            child.connection.send_bytes(wire.dumps(request))
+            while (message := self._receive(child))[0] == "importing":
+                self.activity = self.activity._replace(what=f"{what}: importing {message[1]}")
+        except (EOFError, OSError):
+            raise self._stopped(child) from None
+        except BaseException:  # Interrupted: its answer would be taken for that of the next one.
+            self._discard()
+            raise
+        finally:
+            self.activity = None
+        outcome, answer, files = message
+        self._stamps = {file: _stamp(file) for file in files} | self._stamps
+        if outcome == "done":
+            return answer
+        raise failure.refused(*answer) if outcome == "refused" else failure.raised(python, *answer)
+
+    def _receive(self, child: _Child) -> Any:
+        # A fork of the child may hold the connection open, so its end alone proves nothing.
+        while not self._cancelled and not child.connection.poll(_POLL_SECONDS):
+            if child.process.poll() is not None:
+                raise EOFError
+        if self._cancelled:
+            raise EOFError
+        return wire.loads(child.connection.recv_bytes(), _BUILDERS)
+
+    def _stopped(self, child: _Child) -> failure.StoppedError:
+        with suppress(subprocess.TimeoutExpired):  # Time to say where it was.
+            child.process.wait(0.1 if self._cancelled else 2)
+        self._discard()
+        self.crashes += 1
+        error = failure.stopped(None if self._cancelled else child.process.returncode, self.output)
+        self._log.append(failure.END_OF_PROCESS.encode())
+        return error
+
+
+def _stamp(file: str) -> int | None:
+    try:
+        return Path(file).stat().st_mtime_ns
+    except OSError:
+        return None

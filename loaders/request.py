@@ -1,0 +1,79 @@
+"""What the user asked to open."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from batchlens.core.convention import Overrides
+from batchlens.loaders.pipeline.code import Code, is_code
+from batchlens.loaders.source import Stage
+
+
+@dataclass(frozen=True)
+class EventSettings:
+    names: str | Mapping[Any, Any] | None = None
+    """A JSON file, code, or the mapping itself."""
+    horizons: Sequence[float] = ()
+    quantiles: Sequence[float] = ()
+    pointers: Mapping[str, str] = field(default_factory=dict)
+    """The table that a field points into, where its name does not say."""
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    omit: Sequence[str] = ()
+    """Patterns of dotted paths."""
+    copy: Mapping[str, str] = field(default_factory=dict)
+    """From a new path to the old one."""
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Any
+    """A path, a glob, `module:name`, or a live object."""
+    split: str | None = None
+    tokenizer: Any = None
+    """A name, a path, or a live tokenizer."""
+    model: str | None = None
+    format: str | None = None
+    stage: Stage | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    batch_size: int | None = None
+    skip_special: bool = False
+    title: str | None = None
+    only: tuple[str, ...] = ()
+    """Entries of the folder `source`: what is left of a glob that the shell expanded."""
+    code: Code = field(default_factory=Code)
+    events: EventSettings = field(default_factory=EventSettings)
+    export: ExportSettings = field(default_factory=ExportSettings)
+    voters: Sequence[int] = range(3)
+    """Where the user's code is asked for the samples that decide the convention."""
+
+    @cached_property
+    def is_code(self) -> bool:
+        return is_code(self.source)
+
+    @property
+    def runs_code(self) -> bool:
+        return self.is_code or self.code.collate is not None or is_code(self.events.names)
+
+    @property
+    def key(self) -> Path | None:
+        """What a choice of tokenizer is remembered under."""
+        named = isinstance(self.source, str | os.PathLike)
+        return Path(os.path.expanduser(self.source)) if named else None  # noqa: PTH111
+
+    @property
+    def path(self) -> Path | None:
+        return None if self.is_code else self.key
+
+    @property
+    def name(self) -> str:
+        if self.only:
+            return f"{self.source}/{{{self.only[0]} and {len(self.only) - 1:,} more}}"
+        return f"<{type(self.source).__name__}>" if self.key is None else os.fspath(self.source)

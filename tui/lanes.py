@@ -1,0 +1,83 @@
+"""A lane of the timeline as a row of cells, and the ruler under the lanes."""
+
+from __future__ import annotations
+
+import zlib
+
+import numpy as np
+
+from batchlens.core.axis import Axis
+from batchlens.core.timeline import Lane
+from batchlens.core.values import Array
+from batchlens.themes.palette import LANE_COLOURS
+from batchlens.tui.canvas import Span
+
+_TICK_CELLS = 12
+_DENSITY = "▂▃▄▅▆"
+_USUAL_COLOURS = {"user": 0, "input": 0, "prompt": 0, "assistant": 1, "target": 1, "system": 2}
+
+
+def colour_of(name: str) -> str:
+    """By name, so that a type keeps its colour from one sample to the next."""
+    number = zlib.crc32(name.encode("utf-8", "replace")) % LANE_COLOURS
+    return f"lane-{_USUAL_COLOURS.get(name, number)}"
+
+
+def cell_of(edges: Array, step: int) -> int | None:
+    if not edges[0] <= step < edges[-1]:
+        return None
+    at = int(np.searchsorted(edges, step))
+    return at if edges[at] == step else at - 1
+
+
+def _glyphs(lane: Lane, edges: Array) -> list[str]:
+    shares = lane.coverage(edges)
+    if lane.kind == "padding":
+        return ["░" if share else " " for share in shares]
+    if lane.kind in ("event", "others"):  # Against the lane's own peak: a lone event is as tall.
+        levels = np.sqrt(shares / (shares.max() or 1)) * (len(_DENSITY) - 1)
+        return [_DENSITY[round(level)] if level else " " for level in levels.tolist()]
+    if lane.kind != "documents":
+        return ["▆" if share >= 0.5 else "▂" if share else " " for share in shares]
+    starts = {cell_of(edges, start) for start in lane.starts.tolist()}
+    return ["┣" if cell in starts else "━" if share else " " for cell, share in enumerate(shares)]
+
+
+def bar(lane: Lane, edges: Array, cursor: int | None, cutoff: int | None) -> list[Span]:
+    """One cell wider than the axis, so that a cutoff at its very end has a place."""
+    roles = {"trained": "share", "padding": "muted", "others": "text"}
+    role = roles.get(lane.kind) or colour_of(lane.name)
+    spans = [(glyph, role) for glyph in (*_glyphs(lane, edges), " ")]
+    if cutoff is not None:
+        late = lane.starts[lane.starts >= cutoff]
+        for cell in np.flatnonzero(Lane("", "event", late, late + 1).coverage(edges)).tolist():
+            spans[cell] = (spans[cell][0], "error")
+        if (at := _cutoff_cell(edges, cutoff)) is not None and spans[at][0] == " ":
+            spans[at] = ("┊", "warning")
+    if cursor is not None:
+        spans[cursor] = ("│" if spans[cursor][0] in " ┊" else "┃", "heading")
+    return spans
+
+
+def _cutoff_cell(edges: Array, cutoff: int | None) -> int | None:
+    if cutoff is None:
+        return None
+    return len(edges) - 1 if cutoff == edges[-1] else cell_of(edges, cutoff)
+
+
+def ruler(axis: Axis, edges: Array, left: int, cursor: int | None) -> list[Span]:
+    cells, start, stop = len(edges) - 1, int(edges[0]), int(edges[-1])
+    marks: list[Span] = [("─", "border")] * (left + cells + 1)
+
+    def write(at: int, spans: list[Span]) -> None:
+        room = marks[max(at - 1, 0) : at + len(spans)]
+        if at >= 0 and at + len(spans) <= len(marks) and set(room) == {("─", "border")}:
+            marks[at : at + len(spans)] = spans
+
+    if (cell := _cutoff_cell(edges, axis.cutoff)) is not None:
+        write(left + cell - 6, [(char, "warning") for char in "cutoff┴"])
+    for step, label in axis.ticks(start, stop, (stop - start) * _TICK_CELLS / cells):
+        write(left + (cell_of(edges, step) or 0), [("┴", "border"), *((c, "muted") for c in label)])
+    if cursor is not None and marks[left + cursor][1] == "border":
+        marks[left + cursor] = ("▲", "heading")
+    return marks
