@@ -86,10 +86,11 @@ def first_paint(folder: Path, runs: int) -> None:
         print(f"| {title} | {cells} |")
 
 
-def _keys(command: Command, presses: int) -> tuple[float, float, int]:
+def _keys(command: Command, presses: int, first: str = "") -> tuple[float, float, int]:
     """The median time and bytes of a key, and the bytes sent in an idle second."""
     with Terminal(command) as terminal:
-        terminal.wait_for(OPENING)
+        terminal.wait_for(lambda: OPENING in terminal.text or "16,000 events" in terminal.text)
+        terminal.send(first)
         while terminal.read(1):
             pass
         times, sizes = [], []
@@ -108,7 +109,11 @@ def next_sample(folder: Path, runs: int) -> None:
         "512 tokens": [BATCHLENS, workload(folder, "text"), "--tokenizer", TOKENIZER],
         "131,072 tokens": [BATCHLENS, workload(folder, "long.pt"), "--tokenizer", TOKENIZER],
     }
-    results = {title: _keys(command, min(4 * runs, 36)) for title, command in commands.items()}
+    events = [BATCHLENS, workload(folder, "long-events.pt")]
+    presses = min(4 * runs, 19)
+    results = {title: _keys(command, presses) for title, command in commands.items()}
+    results["16,000 events"] = _keys(events, presses)
+    results["the next event among 16,000"] = _keys(events, presses, first="2")
     bare = next(iter(results.values()))[0]
     print("| Next sample, to the last byte | ms | x bare app | KB a key | Idle bytes |")
     print("|---|--:|--:|--:|--:|")

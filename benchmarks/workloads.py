@@ -70,10 +70,10 @@ def _json_lines(path: Path) -> None:
     path.write_text("".join(lines))
 
 
-def _event_batch(path: Path) -> None:
-    """Two rows of 16,000 events. Each feature tensor is zero except at events of its kind."""
+def _event_batch(path: Path, rows: int) -> None:
+    """Rows of 16,000 events. Each feature tensor is zero except at events of its kind."""
     random = np.random.default_rng(0)
-    kinds = random.integers(1, 31, (2, 16_000))
+    kinds = random.integers(1, 31, (rows, 16_000))
     offsets = np.cumsum(random.exponential(2.0, kinds.shape), axis=1)
     batch = {
         "event_type_ids": kinds,
@@ -98,7 +98,8 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
     "dicts.pt": lambda path: _save(_rows(20_000), path),
     "text.jsonl": _json_lines,
     "long.pt": lambda path: _save(_rows(40, 131_072), path),
-    "events.pt": _event_batch,
+    "events.pt": lambda path: _event_batch(path, 2),
+    "long-events.pt": lambda path: _event_batch(path, 20),
 }
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from batchlens.demo import demo_folder
-from batchlens.loaders.request import Request
+from batchlens.loaders.pipeline.code import Code
+from batchlens.loaders.request import EventSettings, Request
 from batchlens.tui.app import BatchlensApp
 from batchlens.tui.session import Session
 
@@ -39,6 +41,10 @@ def main() -> None:
     os.environ.pop("NO_COLOR", None)
     with demo_folder() as folder:
         asyncio.run(shoot("screenshot", Request(folder, title="demo"), "jj", (132, 40)))
+    demo = "batchlens.demo.events"
+    code, names = Code(f"{demo}:Collator", sys.executable), EventSettings(f"{demo}:EVENT_NAMES")
+    request = Request(f"{demo}:Visits", title="demo", code=code, events=names)
+    asyncio.run(shoot("events", request, "jjjcw2jj1", (150, 46)))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchlens.core.changes import Changes, compare
 from batchlens.core.convention import Convention, Overrides, Role
-from batchlens.core.detect import detect
+from batchlens.core.detect import detect, is_undecided
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted
@@ -72,13 +72,18 @@ class Dataset:
         overrides, recorded = self.request.overrides, self.source.convention
         if recorded is not None and overrides == Overrides():
             return self._with_event_settings(recorded)
+        # The user's code is asked as little as will do. A file is read on past rows that say nothing.
+        rounds = [range(first, first + _VOTERS) for first in range(0, 8 * _VOTERS, _VOTERS)]
         samples: list[Sample] = []
-        # A file is read past a few bad samples. The user's code is asked as little as will do.
-        for index in self.request.voters[:_VOTERS] if self.request.is_code else range(_VOTERS * 4):
-            if len(samples) < _VOTERS and self.reads_freely and self.split.reaches(index):
-                with suppress(SampleError):
-                    samples.append(self.split.sample(index))
-        return self._detect(samples)
+        for voters in [self.request.voters[:_VOTERS]] if self.request.is_code else rounds:
+            for index in voters:
+                if self.reads_freely and self.split.reaches(index):
+                    with suppress(SampleError):
+                        samples.append(self.split.sample(index))
+            convention = self._detect(samples)
+            if samples and not is_undecided(samples, convention):
+                break
+        return convention
 
     def _detect(self, samples: Sequence[Sample]) -> Convention:
         # With a collator, an override may be meant for the other stage.
@@ -182,8 +187,9 @@ class Dataset:
                 "The batch can still be exported.",
             )
         reading = read(collated.batch.row(row, index), convention, self.tokenizer)
-        document = place if size == 1 < len(indices) else None
-        return reading, compare(self.interpret(collated.samples[place]), reading, document)
+        return reading, compare(
+            self.interpret(collated.samples[place]), reading, size == 1 < len(indices)
+        )
 
     def unused_settings(self) -> list[str]:
         """Warnings for what was given to the user's code, and that nothing asked for."""

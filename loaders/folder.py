@@ -60,14 +60,15 @@ class Files:
         if is_datasets_folder(self.root):
             return self._saved_datasets()
         try:
-            names, saved = self._listing()
+            names, saved, unread = self._listing()
         except OSError as error:
             raise BatchlensError(
                 f"Cannot list {self.root}: {reason(error)}.", "Check its permissions."
             ) from error
-        if saved:
-            return self.open_saved(saved)
-        return self.open_files(names)
+        source = self.open_saved(saved) if saved else self.open_files(names)
+        why = "Not read, being too deep or unreadable"
+        notes = [f"{why}: {counted(len(unread), 'folder')}, such as {name}." for name in unread[:1]]
+        return replace(source, notes=(*source.notes, *notes))
 
     def open_saved(self, folders: Sequence[str]) -> Source:
         """Several `datasets` folders. Each is a split, or its splits are."""
@@ -108,9 +109,9 @@ class Files:
             return Unreadable(BatchlensError(f"{state} is missing or damaged.", "Save it again."))
         return _Saved([partial(self._part, name) for name in names], saved)
 
-    def _listing(self) -> tuple[list[str], list[str]]:
-        """The files under the root, and the `datasets` folders right in it."""
-        names, saved, queue = [], [], [""]
+    def _listing(self) -> tuple[list[str], list[str], list[str]]:
+        """The files under the root, its `datasets` folders, and the folders left unread."""
+        names, saved, unread, queue = [], [], [], [""]
         for prefix in queue:
             with os.scandir(self.root / prefix) as entries:
                 for entry in entries:
@@ -123,7 +124,9 @@ class Files:
                         saved.append(prefix + entry.name)
                     elif prefix.count("/") < _MAX_DEPTH and os.access(entry.path, os.R_OK):
                         queue.append(f"{prefix}{entry.name}/")
-        return names, saved
+                    else:
+                        unread.append(prefix + entry.name)
+        return names, saved, unread
 
     def open_files(self, names: Iterable[str]) -> Source:
         data, notes = self._data_files(names)

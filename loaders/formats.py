@@ -80,4 +80,11 @@ def open_file(path: Path, format: str | None = None, stage: Stage | None = None)
         source: Source = loader.open_file(file, stage)
     except NoSamplesError as error:
         raise BatchlensError(f"{path} {error.cause}", error.hint) from None
+    except BatchlensError as error:
+        found = sniff(file)
+        if not name.startswith(found):
+            raise BatchlensError(
+                f"{path} is {found}, not {name}.", "Leave out --format."
+            ) from error
+        raise
     return source

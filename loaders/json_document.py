@@ -82,7 +82,22 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
         and not has_token_rows(content)
     ):
         return json_lines.open_file(file, stage)
-    return source_of(content, "json", stage)
+    return source_of(_from_pandas(content), "json", stage)
+
+
+def _from_pandas(content: Any) -> Any:
+    """The layouts of `DataFrame.to_json`, as columns or rows. Anything else stays as it is."""
+    if not isinstance(content, dict) or not content:
+        return content
+    if content.keys() - {"index"} == {"columns", "data"}:
+        return [dict(zip(content["columns"], row, strict=False)) for row in content["data"]]
+    if all(isinstance(part, dict) and part for part in content.values()):
+        if all(map(str.isdecimal, content)):
+            return list(content.values())
+        if all(key.isdecimal() for column in content.values() for key in column):
+            rows = dict.fromkeys(key for column in content.values() for key in column)
+            return {name: list(map(column.get, rows)) for name, column in content.items()}
+    return content
 
 
 def _is_lines(file: DataFile, start: int) -> bool:

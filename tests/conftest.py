@@ -1,5 +1,7 @@
 import json
 import os
+import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,6 +18,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+_FOREIGN = ("NO_COLOR", "FORCE_COLOR", "TMUX", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +26,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in an empty folder, with an empty cache and none of the user's settings."""
     before = dict(os.environ)
     for name in before:
-        if name.startswith("BATCHLENS_") or name in ("NO_COLOR", "TMUX", "FORCE_COLOR"):
+        if name.startswith(("BATCHLENS_", "CLICKHOUSE_", "NEO4J_")) or name in _FOREIGN:
             del os.environ[name]
     os.environ["BATCHLENS_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     (tmp_path / "work").mkdir()
@@ -39,6 +42,18 @@ def sft(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data") / "sft"
     rows = chat_rows(60)
     return save_dataset(folder, {"train": rows[:50], "test": rows[50:]}, tokenizer=SMOL)
+
+
+@pytest.fixture
+def databases_down():
+    """Settings that point at a port of our own, on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        port = held.getsockname()[1]
+        lines = ["CLICKHOUSE_HOST=127.0.0.1", f"CLICKHOUSE_PORT={port}", "CLICKHOUSE_USER=me"]
+        lines += ["CLICKHOUSE_PASSWORD=hunter22", f"NEO4J_URI=bolt://127.0.0.1:{port}"]
+        Path(".env").write_text("\n".join(lines))
+        yield port
 
 
 class Result:

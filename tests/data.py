@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from pathlib import Path
+from textwrap import dedent
 
 import numpy as np
 
@@ -83,6 +84,11 @@ def save_lines(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def write_code(text, name="lens.py"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(dedent(text))
 
 
 def readings(content, tokenizer=None, overrides=None):

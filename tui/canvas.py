@@ -80,6 +80,7 @@ class Canvas(Widget):
     def redraw(self) -> None:
         width, height = self.size
         if not width or not height:
+            self._drawn_at = Size()  # It is hidden, and must be drawn anew when it comes back.
             return
         old, self._lines, self._drawn_at = self._lines, self.draw(width, height), self.size
         for y, line in enumerate(self._lines):

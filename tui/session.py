@@ -142,7 +142,8 @@ class Session:
         """The cursor and the split stay, also through a reload that fails."""
         if self.dataset is not None:
             self.request = replace(self.request, split=self.dataset.split_name)
-        self.cancel()
+        if self.slow_activity is not None:  # Quick work is let finish: a restart costs the imports.
+            self.cancel()
         first = self.sought.target if self.sought and self.sought.target != END else self.index
         request = replace(self.request, voters=(0, 1, first))
         work = partial(open_for_screen, request, self.process)
@@ -154,8 +155,7 @@ class Session:
             self.process.cancel()
 
     def reload_if_saved(self) -> None:
-        if self.process is not None and self.process.code_changed():
-            self.process.note_code()
+        if self.process is not None and self.process.code_was_saved():
             self.reload()
 
     def _opened(self, opened: Opened) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,8 +27,8 @@ class Changes:
     """Positions of the collated row whose tokens would have been trained, and are not."""
 
 
-def compare(before: Reading, after: Reading, document: int | None = None) -> Changes:
-    """`document` is the sample's place in a row that packs the whole batch."""
+def compare(before: Reading, after: Reading, packed: bool = False) -> Changes:
+    """`packed` says that the row holds the batch's other samples too."""
     notes, masked = list(_fields(before, after)), set()
     if before.events is not None and after.events is not None:
         notes += _events(before.events, after.events)
@@ -38,11 +38,9 @@ def compare(before: Reading, after: Reading, document: int | None = None) -> Cha
         )
         if old is not None:
             name = f"{track.name}: " if len(after.tracks) > 1 else ""
-            found, positions = _tokens(old, track, after, document)
+            found, positions = _tokens(old, track, after, packed)
             notes += [Note(name + text, tone) for text, tone in found]
             masked.update((positions + offset).tolist())
-    if document is not None:
-        notes.append(Note(f"packed into one row with the others, as document {document + 1}"))
     notes.sort(key=lambda note: _SEVERITY.index(note.tone))
     return Changes(notes or [Note("nothing changed", "muted")], frozenset(masked))
 
@@ -82,35 +80,36 @@ def _events(old: Events, new: Events) -> Iterator[Note]:
         yield Note(f"{counted(late, 'event')} now after the cutoff", "error")
 
 
-def _shift(old: Array, new: Array, first: int, last: int) -> int:
+def _shift(old: Array, new: Array, room: range, candidates: Iterable[int]) -> int:
     """Where the old tokens start in the new row: before its start, if the front was cut off."""
 
     def matches(shift: int) -> int:
-        start, stop = max(first, shift), min(last, shift + len(old))
-        return (
-            int(np.count_nonzero(new[start:stop] == old[start - shift : stop - shift]))
-            if start < stop
-            else 0
-        )
+        start, stop = max(room.start, shift), min(room.stop, shift + len(old))
+        same = new[start:stop] == old[start - shift : stop - shift] if start < stop else []
+        return int(np.count_nonzero(same))
 
-    return max((first, last - len(old), first + 1, last - len(old) - 1, first - 1), key=matches)
+    return max(candidates, key=matches)
 
 
-def _tokens(
-    old: Track, new: Track, after: Reading, document: int | None
-) -> tuple[list[Note], Array]:
+def _tokens(old: Track, new: Track, after: Reading, packed: bool) -> tuple[list[Note], Array]:
     real, room = np.flatnonzero(~old.padding), np.flatnonzero(~new.padding)
     if not len(real) or not len(room):
         return [Note("no token is left", "error")] * bool(len(real)), np.empty(0, np.int64)
     first, last = int(room[0]), int(room[-1]) + 1
-    if document is not None and document < len(new.documents):
-        first, last = np.append(new.documents, last)[document : document + 2].tolist()
-    was = np.arange(real[0], real[-1] + 1)
-    now = was - was[0] + _shift(old.ids[was], new.ids, first, last)
+    was, notes = np.arange(real[0], real[-1] + 1), []
+    starts = new.documents.tolist() or [first]
+    if packed:
+        first = _shift(old.ids[was], new.ids, range(first, last), starts)
+        ends = [end for end in (*starts, last) if end > first]
+        last = max((end for end in ends if end <= first + len(was)), default=ends[0])
+        notes.append(Note(f"packed into one row with the others, from position {first:,}"))
+    ends = [first, last - len(was), first + 1, last - len(was) - 1, first - 1]
+    if new.name in ("chosen", "rejected"):  # The prompt was put before it.
+        ends.insert(0, last - len(was))
+    now = was - was[0] + _shift(old.ids[was], new.ids, range(first, last), ends)
     # A token that is still there, but hidden from attention, was not cut off.
-    inside = (now >= first) & (now < (last if document is not None else len(new)))
+    inside = (now >= first) & (now < (last if packed else len(new)))
     inside[inside] &= (now[inside] < last) | (new.ids[now[inside]] == old.ids[was[inside]])
-    notes = []
     if cut := np.count_nonzero(~inside):
         lost = np.count_nonzero(old.trained[was[~inside]])
         where = "start" if not inside[0] else "end"
@@ -121,10 +120,7 @@ def _tokens(
         notes.append(Note(f"added {counted(added, 'token')}"))
     if replaced := np.count_nonzero(new.ids[now] != old.ids[was]):
         notes.append(Note(f"replaced {counted(replaced, 'token')}"))
-    if (
-        document is None
-        and (padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding)) > 0
-    ):
+    if not packed and (padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding)) > 0:
         notes.append(
             Note(f"padded with {counted(padded, 'token')} on the {'left' if first else 'right'}")
         )
@@ -135,12 +131,11 @@ def _tokens(
     if new.weights is None:
         return notes, np.empty(0, np.int64)
     causal = after.convention.task is Task.CAUSAL
+    opening = np.isin(now, [first, *starts])  # Nothing predicts a document's first token.
     # A causal sample with no labels is meant to be trained on all of it.
     meant = np.full(len(was), causal) if old.weights is None else old.trained[was]
-    masked = now[meant & ~new.trained[now] & ((now != first) | (not causal))]
-    unmasked = (
-        now[~meant & new.trained[now] & (now != first)] if old.weights is not None else now[:0]
-    )
+    masked = now[meant & ~new.trained[now] & ~(opening & causal)]
+    unmasked = now[~meant & new.trained[now] & ~opening] if old.weights is not None else now[:0]
     return notes + list(_labels(new, masked, unmasked, after)), masked
 
 

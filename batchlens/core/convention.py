@@ -83,6 +83,8 @@ class Convention:
 
     def __str__(self) -> str:
         words = [_TITLES.get(self.task, self.task.value)]
+        if self.task is Task.MASKED_LM and Role.LABELS not in self.roles:
+            words = ["encoder", "no labels"]
         if self.packed:
             words.append("packed")
         if self.task is Task.CAUSAL:

@@ -14,7 +14,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.roles import assign_roles, token_vector, vector
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.core.values import Array
+from batchlens.core.values import Array, dtype_and_shape
 
 _Guess = tuple[Task, bool]  # The task, and whether labels are pre-shifted.
 _ALIGNED: _Guess = (Task.CAUSAL, False)
@@ -59,6 +59,12 @@ def detect(
     return chosen
 
 
+def is_undecided(samples: Sequence[Sample], guess: Convention) -> bool:
+    """They have labels, but none that tells one convention from another."""
+    labelled = guess.task is Task.CAUSAL and guess.roles.keys() >= {Role.INPUT, Role.LABELS}
+    return labelled and not any(_vote(sample, guess) for sample in samples)
+
+
 def _require_roles(convention: Convention, name: str) -> None:
     options: dict[Task, list[tuple[Role, ...]]] = {
         Task.PREFERENCE: [(Role.CHOSEN, Role.REJECTED), (Role.INPUT, Role.LOSS_MASK)],
@@ -89,7 +95,9 @@ def _task(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | N
             return Task.SEQ2SEQ if spoken else Task.CLASSIFICATION, False
         return (Task.COMPLETION if Role.PROMPT in roles else Task.UNKNOWN), False
     if Role.LABELS not in roles:
-        return (Task.PREFERENCE, False) if samples and _is_paired(samples[0], guess) else _ALIGNED
+        if samples and _is_paired(samples[0], guess):
+            return Task.PREFERENCE, False
+        return (Task.MASKED_LM, False) if _is_encoder(tokenizer) else _ALIGNED
     if Role.DECODER_INPUT in roles:
         return Task.SEQ2SEQ, False
     votes = Counter(filter(None, (_vote(sample, guess) for sample in samples)))
@@ -104,9 +112,14 @@ def _task(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | N
             _labels(s, guess)[:1].min(initial=0) >= 0 for s in samples
         ):
             return Task.SEQ2SEQ, False
-        if tokenizer.specials.mask is not None and not tokenizer.specials.stops:
+        if _is_encoder(tokenizer):
             return Task.MASKED_LM, False
     return winner
+
+
+def _is_encoder(tokenizer: Tokenizer | None) -> bool:
+    specials = tokenizer.specials if tokenizer else None
+    return specials is not None and specials.mask is not None and not specials.stops
 
 
 def _labels(sample: Sample, guess: Convention) -> Array:
@@ -120,8 +133,9 @@ def _vote(sample: Sample, guess: Convention) -> _Guess | None:
     if ids is None or stored is None:
         return None
     labels = token_vector(stored)
-    if labels is None:
-        return Task.CLASSIFICATION, False
+    if labels is None:  # One for each token, with a null or a NaN among them, is a broken row.
+        per_token = dtype_and_shape(stored)[1][:1] == [len(ids)]
+        return None if per_token else (Task.CLASSIFICATION, False)
     if not len(labels):
         return None
     if len(labels) != len(ids):
@@ -147,8 +161,6 @@ def _compare(ids: Array, labels: Array, scored: Array, has_classes: bool) -> _Gu
         return Task.TAGGING, False
     if _is_masked(ids, labels, scored, differs):
         return Task.MASKED_LM, False
-    if telling.any() and (labels == ids)[:-1][telling].mean() > 0.8:
-        return _ALIGNED
     # A target of its own starts at once. A masked prompt means causal labels gone wrong.
     return (Task.SEQ2SEQ, False) if labels[0] >= 0 else _ALIGNED
 

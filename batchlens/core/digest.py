@@ -151,7 +151,10 @@ def row_of(reading: Reading) -> Row:
         lane = Lane("trained", "trained", *runs(flags))
         profile = tuple(lane.coverage(cell_edges(0, len(flags), PROFILE_CELLS)).tolist())
     preview = _preview(reading.tracks[0], reading)
-    return Row(reading.tokens, share, profile, reading.label_text, preview, bool(reading.problems))
+    # A short masked-LM row may well draw no mask.
+    untrained = share == 0 and reading.convention.task is not Task.MASKED_LM
+    broken = bool(reading.problems) or untrained
+    return Row(reading.tokens, share, profile, reading.label_text, preview, broken)
 
 
 def _preview(track: Track, reading: Reading) -> str:
@@ -164,5 +167,7 @@ def _preview(track: Track, reading: Reading) -> str:
     asked = next((turn for turn in turns(opening, tokenizer) if turn.speaker == "user"), None)
     if asked is not None:
         ids = ids[asked.start : asked.stop]
-    text = " ".join(tokenizer.decode(ids[:_PREVIEW_TOKENS], skip_special=True).split())
+    hidden = tokenizer.specials.ids - {tokenizer.specials.mask}
+    words = [token for token in ids[:_PREVIEW_TOKENS].tolist() if token not in hidden]
+    text = " ".join(tokenizer.decode(words).split())
     return text.removeprefix("user").lstrip() if asked else text

@@ -72,7 +72,7 @@ class EventDetails:
             values = np.asarray(column[position]).ravel()
             if not self._is_pointer(path) and len(places := np.flatnonzero(values != 0)):
                 listed = "  ".join(
-                    f"[{place}] {values[place]!s}" for place in places[:_LISTED_TARGETS]
+                    f"[{place}]={values[place]!s}" for place in places[:_LISTED_TARGETS]
                 )
                 more = " …" if len(places) > _LISTED_TARGETS else ""
                 found.append((path, listed + more if len(values) > 1 else str(values[0])))

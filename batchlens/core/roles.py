@@ -104,7 +104,9 @@ def assign_roles(
     roles = {role: path for role, path in given.items() if path}
 
     def claim(role: Role, names: Sequence[str]) -> None:
-        free = [p for p, v in values.items() if p not in roles.values() and _fits(role, v)]
+        # Labels that were named may be the input itself.
+        taken = [p for r, p in roles.items() if (role, r) != (Role.INPUT, Role.LABELS)]
+        free = [p for p, v in values.items() if p not in taken and _fits(role, v)]
         found = (p for name in names for p in sorted(free, key=len) if _is_named(p, name))
         if role not in given and (path := next(found, None)):
             roles[role] = path
@@ -121,7 +123,10 @@ def assign_roles(
     else:
         claim(Role.ATTENTION_MASK, [] if Role.ATTENTION_MASK in roles else ["mask"])
     if not roles.keys() & {*TOKEN_ROLES, Role.FEATURES, Role.EVENTS, Role.EVENT_TYPE}:
-        claim(Role.INPUT, [path for path, value in values.items() if _looks_like_tokens(value)])
+        if "input_ids" in values and Role.INPUT not in given:
+            roles[Role.INPUT] = "input_ids"  # Reading it then says what is wrong with it.
+        else:
+            claim(Role.INPUT, [path for path, value in values.items() if _looks_like_tokens(value)])
     return roles
 
 

@@ -77,7 +77,7 @@ def _marked(ids: Array, tokenizer: Tokenizer) -> list[tuple[int, str]]:
 
 def _spelled(ids: Array, tokenizer: Tokenizer) -> list[tuple[int, str]]:
     found = list(_SPELLED.finditer(tokenizer.decode(ids)))
-    if not found:
+    if len(found) < 2:  # One alone is a quotation, not a chat.
         return []
     ends = np.cumsum([len(text) for text in tokenizer.texts(ids)])
     return [

@@ -111,6 +111,8 @@ def _tracks(readings: Sequence[Reading], path: str, labelled: bool = False) -> l
 
 
 def _flattened(value: Any) -> Array | None:
+    if isinstance(value, list) and len({type(item) for item in value} & {bool, int, float}) > 1:
+        return None  # One array would change some of them.
     parts = []
     for _, array in ragged_arrays(value):
         if not isinstance(array, np.ndarray) or not is_real(array):

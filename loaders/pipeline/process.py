@@ -114,7 +114,7 @@ class Process:
         self._setup: Mapping[str, Any] = {}
         self._opened: dict[str, Any] | None = None
         self._stamps: dict[str, int | None] = {}
-        self._failed_to_open = self._cancelled = self._closed = False
+        self._failed_to_open = self._edited = self._cancelled = self._closed = False
 
     @property
     def output(self) -> str:
@@ -124,16 +124,18 @@ class Process:
     def configure(self, setup: Mapping[str, Any]) -> None:
         """The next request runs the user's modules anew, with the libraries still loaded."""
         with self._lock:
-            if self._failed_to_open and not self.code_changed():
+            self.code_was_saved()
+            if self._failed_to_open and not self._edited:
                 self._discard()  # The same code again: only a clean process could fare better.
             self._setup, self._opened, self.crashes = setup, None, 0
-            self.note_code()
+            self._edited = False
 
-    def note_code(self) -> None:
-        self._stamps = {file: _stamp(file) for file in self._stamps}
-
-    def code_changed(self) -> bool:
-        return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
+    def code_was_saved(self) -> bool:
+        """Since this was last asked."""
+        before = self._stamps
+        self._stamps = now = {file: _stamp(file) for file in before}
+        self._edited |= now != before
+        return now != before
 
     def opened(self) -> dict[str, Any]:
         with self._lock:

@@ -7,6 +7,7 @@ import transformers
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling as SftCollator
 
+import batchlens
 from batchlens.core.convention import Overrides, Role, Task
 from batchlens.core.digest import Digest
 from batchlens.core.errors import BatchlensError
@@ -292,3 +293,32 @@ def test_overrides():
 def test_wrong_overrides(fields, convention, message):
     with pytest.raises(BatchlensError, match=message):
         readings(chat_rows(1), overrides=Overrides.parse(fields, convention))
+
+
+def test_a_correction_that_resembles_its_input_is_seq2seq():
+    rows = [{**r, "labels": [*r["input_ids"][:3], 1550, *r["input_ids"][4:]]} for r in encoded(T5)]
+    assert readings(rows)[0].convention.task is Task.SEQ2SEQ
+
+
+def test_rows_that_say_nothing_do_not_decide():
+    silent = [{"input_ids": [5, 6, 7], "labels": [-100] * 3}] * 9
+    shifted = [{"input_ids": ids[:-1], "labels": ids[1:]} for ids in streams()]
+    assert batchlens.open(silent + shifted).convention.shifted
+    for hole in (None, float("nan")):
+        assert readings([{"input_ids": [5, 6], "labels": [5, hole]}, *shifted[:1]])[
+            0
+        ].convention.shifted
+
+
+def test_input_ids_that_are_no_ids_say_why():
+    (reading,) = readings([{"input_ids": [1.0, 2.0, 3.0]}])
+    assert reading.problems == ("input_ids is float64[3], not a row of integers",)
+
+
+def test_the_input_can_be_its_own_labels():
+    overrides = Overrides.parse({"labels": "input_ids"})
+    assert readings([{"input_ids": [5, 6, 7]}], overrides=overrides)[0].trained == 2
+
+
+def test_an_encoders_rows_are_not_called_causal():
+    assert str(readings(encoded(BERT), BERT)[0].convention) == "encoder, no labels"

@@ -16,7 +16,7 @@ from batchlens.core.stats import batch_stats, sample_stats
 from batchlens.core.timeline import Lane, cell_edges, lanes
 from batchlens.core.token_table import TokenTable
 from batchlens.core.values import normalise
-from tests.data import GPT2, SMOL, chat_rows, hf, readings
+from tests.data import BERT, GPT2, SMOL, chat_rows, hf, readings
 
 
 def lines(stats):
@@ -150,3 +150,14 @@ def test_indices():
     for word in ("x", "3:3", "1.5", "1:2:3"):
         with pytest.raises(BatchlensError):
             parse_indices([word])
+
+
+def test_a_masked_row_keeps_its_masks_in_the_preview_and_may_draw_none():
+    ids = hf(BERT)("the cat sat")["input_ids"]
+    masked = {"input_ids": [*ids[:2], 103, *ids[3:]], "labels": [-100, -100, ids[2], -100, -100]}
+    first, second = map(row_of, readings([masked, {"input_ids": ids, "labels": [-100] * 5}], BERT))
+    assert (first.preview, second.share, second.broken) == ("the [MASK] sat", 0, False)
+
+
+def test_a_mixed_list_is_not_cast():
+    assert "9007199254740993" in lines(sample_stats(readings([{"a": [2**53 + 1, 0.5]}])[0]))["a"]

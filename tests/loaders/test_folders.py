@@ -134,3 +134,14 @@ def test_unusable_paths():
     }.items():
         with pytest.raises(BatchlensError, match=message):
             batchlens.open(source)
+
+
+def test_a_folder_that_is_too_deep_is_named():
+    save_lines("d/a.jsonl", ROWS)
+    save_lines("d/1/2/3/4/5/b.jsonl", ROWS)
+    assert "1 folder, such as 1/2/3/4/5" in open_path(Path("d")).notes[0]
+
+
+def test_a_wrong_format_flag_is_blamed_and_not_the_file():
+    with pytest.raises(BatchlensError, match=r"is arrow, not parquet\. Leave out --format"):
+        batchlens.open(next(save_dataset("d", ROWS).glob("*.arrow")), format="parquet")

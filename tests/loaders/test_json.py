@@ -129,3 +129,10 @@ def test_a_record_over_the_limit_is_refused(tiny_windows, monkeypatch):
     assert plain(data[2]) == ROWS[1]
     with pytest.raises(BatchlensError, match="over the limit"):
         data[1]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "records"])
+def test_what_pandas_writes(orient):
+    import pandas as pd
+
+    assert rows_of(pd.DataFrame(ROWS).to_json(orient=orient), "a.json") == ROWS

@@ -34,6 +34,11 @@ class Driver:
             self.app.post_message(Key(_character_to_key(key) if character else key, character))
             await self.settle()
 
+    async def until(self, wanted):
+        """For what arrives while the reader is still busy. pytest's timeout ends a vain wait."""
+        while not (wanted() if callable(wanted) else wanted in self.text):
+            await self.pilot.pause(0.01)
+
     async def enter(self, text):
         await self.press("ctrl+u", *text, "enter")
 
@@ -68,13 +73,14 @@ class Driver:
 
 
 @asynccontextmanager
-async def running(source, size=(160, 45), start=0, folder=".", theme=None, **options):
+async def running(source, size=(160, 45), start=0, folder=".", theme=None, settle=True, **options):
     session = Session(Request(source, **options), start, Path(folder))
     app = BatchlensApp(session, theme)
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             driver = Driver(app, pilot)
-            await driver.settle()
+            if settle:
+                await driver.settle()
             yield driver
     finally:
         session.close()

@@ -194,8 +194,9 @@ async def test_zoom(sft):
             await ui.press("z")
         await ui.press("z", "tab")
         assert [t for t in TITLES if t in ui.text] == [TITLES[0]]
-        await ui.press("escape")
+        await ui.press("j", "escape")
         assert all(title in ui.text for title in TITLES)
+        assert "Answer 1." in ui.pane("text")
 
 
 async def test_mouse(sft):
@@ -220,7 +221,7 @@ async def test_help_and_palette(sft):
         await ui.press("?")
         for line in (
             "Export the current batch",
-            "Next span in this lane",
+            "Next span or event in this lane",
             "Padding that is trained",
         ):
             assert line in ui.text
@@ -229,7 +230,7 @@ async def test_help_and_palette(sft):
         for command in ("Theme: light", "Next split"):
             await ui.press("ctrl+p")
             await ui.pilot.press(*command)
-            await ui.app.workers.wait_for_complete()
+            await ui.until(lambda command=command: ui.text.count(command) == 2)
             await ui.press("enter")
         assert ui.style("You are").bgcolor != before
         assert "test 2/2" in ui.text

@@ -76,3 +76,12 @@ def test_a_crash_prints_no_local_variables(sft, debug):
     after = terminal.output.rpartition(LEAVES_THE_SCREEN)[2]
     assert b"Unexpected ValueError: boom" in after
     assert (b"Traceback" in after, b"userdata" in after) == (bool(debug), False)
+
+
+def test_keys_that_come_in_one_burst_take_effect_in_order(sft):
+    with Terminal([BATCHLENS, sft]) as terminal:
+        terminal.wait_for("Answer 0.")
+        terminal.send(":37\reEseq.json\rseq")
+        assert terminal.wait_for_exit() == 0
+    names = {path.name for path in Path().iterdir()}
+    assert names == {"batch-train-32-39.json", "seq.json", "batch-test-0-7.json"}

@@ -73,7 +73,9 @@ class EventsPane(MainPane):
         self._top = max(min(scrolled(self._top, position, rows), len(events) - rows), 0)
         table = self._table(details, width - side_width - 3 if beside else width)
         if beside:
-            room = max(height - len(goals), (height + 1) // 2)
+            # The targets give way to the event once somebody is looking at events.
+            in_use = self.active or position > 0
+            room = max(height - len(goals), min(len(about), height) if in_use else height // 2)
             side = _cut(about, room) + [[]] * (room - len(about)) + goals
             for left, right in zip_longest(table, side[:height], fillvalue=list[Span]()):
                 cells = fitted(left, width - side_width - 3)
@@ -116,7 +118,7 @@ class EventsPane(MainPane):
     def _table(self, details: EventDetails, width: int) -> list[list[Span]]:
         events = details.events
         digits = len(str(len(events)))
-        names = min(max(map(cell_len, ["type", *events.names])), width // 3)
+        names = min(max(map(cell_len, ["type", *events.names])), width // 4)
         gap = 9 if width >= _GAP_FROM else 0
         heading = f" {'#':>{digits + 1}}  {'time':<12}{'gap':>{gap}.{gap}}"
         rows = [
@@ -162,8 +164,8 @@ class EventsPane(MainPane):
         if events.late[at]:
             title.append(Word(f" · {duration(time - events.cutoff)} after the cutoff", "error"))
         sections = {
-            "features": [(key, Note(text)) for key, text in details.features(at)],
             "pointers": details.pointers(at),
+            "features": [(key, Note(text)) for key, text in details.features(at)],
             "payload": [(key, Note(text)) for key, text in details.payload(at, whole=not brief)],
         }
         paragraphs = [title]
@@ -246,6 +248,6 @@ def _wrapped(paragraphs: list[list[Word]], width: int) -> list[list[Span]]:
 def _cut(rows: list[list[Span]], height: int) -> list[list[Span]]:
     if len(rows) <= height:
         return rows
-    return [*rows[: max(height - 1, 0)], [("⋯ 2, then enter, shows all", "muted")]][
+    return [*rows[: max(height - 1, 0)], [("⋯ enter in this pane shows all", "muted")]][
         : max(height, 0)
     ]

@@ -112,13 +112,13 @@ class _Columns:
             spans.append((f" {'' if row.length is None else row.length:>{self._length}} ", "muted"))
         if self._share:
             share = "" if row.share is None else percent(row.share)
-            spans.append((f"{share:>4} ", "error" if row.share == 0 else "share"))
+            spans.append((f"{share:>4} ", "error" if row.broken else "share"))
         if self._profile:
             spans += map(_profile_cell, row.profile)
             spans.append((" " * (PROFILE_CELLS - len(row.profile) + 1), "text"))
         if self._label:
             spans.append((f" {padded(row.label or '', _LABEL_CELLS)} ", "share"))
         spans.append((" " * self._profile, "text"))
-        if row.broken or row.share == 0:
+        if row.broken:
             spans.append(("✖ ", "error"))
         return [*spans, (row.preview, "text")]

@@ -44,6 +44,8 @@ class TimelinePane(SamplePane):
         self._timed: tuple[Snapshot | None, Axis | None] = (None, None)
         self._followed: object = None
         self._zoom = 1.0
+        self._numbers: Sequence[int] = ()
+        """The lane in each row."""
         self._start = self._lane = self._top = 0
         self._span = self._cells = self._left = 1
 
@@ -70,7 +72,7 @@ class TimelinePane(SamplePane):
             return message(f"This sample has no {noun}.", "muted", width)
         self._lane = min(self._lane, len(lanes) - 1)
         self._top = max(min(scrolled(self._top, self._lane, height), len(lanes) - height), 0)
-        rows = self._rows(lanes, height)
+        self._numbers, rows = zip(*self._rows(lanes, height), strict=True)
         counts = [_count(lane, reading) for lane in rows]
         digits = max(3, *(len(_count(lane, reading)[0]) for lane in [*lanes, *rows]))
         names = min(max(_NAME_CELLS, *(cell_len(lane.name) for lane in lanes)), max(width // 4, 8))
@@ -83,7 +85,7 @@ class TimelinePane(SamplePane):
         edges = cell_edges(self._start, self._span, self._cells)
         cursor = cell_of(edges, step) if self.active or self.session.position else None
         lines = []
-        for number, (lane, (count, role)) in enumerate(zip(rows, counts, strict=True), self._top):
+        for number, lane, (count, role) in zip(self._numbers, rows, counts, strict=True):
             chosen = self.active and number == self._lane
             name = (
                 ("▸" if chosen else " ") + padded(lane.name, names) + " ",
@@ -101,13 +103,15 @@ class TimelinePane(SamplePane):
             ruler=ruler(axis, edges, self._left, cursor),
         )
 
-    def _rows(self, lanes: Sequence[Lane], height: int) -> list[Lane]:
-        """The types that do not fit share the last row, so that no event is out of sight."""
-        rows, last = list(lanes[self._top : self._top + height]), self._top + height - 1
-        if len(rest := lanes[last:]) > 1 and rest[0].kind == "event" and self._lane < last:
-            starts = np.sort(np.concatenate([lane.starts for lane in rest]))
-            rows[-1] = Lane(f"{len(rest)} rarer", "others", starts, starts + 1)
-        return rows
+    def _rows(self, lanes: Sequence[Lane], height: int) -> list[tuple[int, Lane]]:
+        """At rest, the commonest and the rarest types have rows, and those between share one."""
+        rows = list(enumerate(lanes))
+        if self.active or len(lanes) <= height or lanes[0].kind != "event":
+            return rows[self._top : self._top + height]
+        head, tail = (height - 1) // 2, len(lanes) - height // 2
+        starts = np.sort(np.concatenate([lane.starts for lane in lanes[head:tail]]))
+        others = Lane(f"{tail - head} more", "others", starts, starts + 1)
+        return [*rows[:head], (head, others), *rows[tail:]]
 
     def switch_axis(self) -> None:
         reading = self.session.reading
@@ -164,7 +168,9 @@ class TimelinePane(SamplePane):
         self.action_step(round(share * len(self._lanes)) - self._lane)
 
     def press(self, x: int, y: int, event: events.MouseDown) -> None:
-        self.action_step(self._top + y - self._lane)
+        if y < len(self._numbers):
+            self._lane = self._numbers[y]
+            self._top = self._lane - y
         if (
             (axis := self._axis) is None
             or not axis.lanes
@@ -172,7 +178,7 @@ class TimelinePane(SamplePane):
         ):
             return
         low, high = cell_edges(self._start, self._span, self._cells)[cell : cell + 2].tolist()
-        lane = axis.lanes[self._lane]
+        lane = axis.lanes[min(self._lane, len(axis.lanes) - 1)]
         starts = axis.starts(lane).tolist() if lane.kind == "event" else []
         under = (position for position in starts if low <= axis.step_of(position) < high)
         self.session.move_cursor(next(under, axis.position_at(low)))

@@ -134,7 +134,7 @@ class Pipeline:
         if (named := _splits(content)) is None:
             if not isinstance(content, Mapping | tuple | list) and not hasattr(content, "dtype"):
                 raise UsageError(
-                    f"{spec} gave a {type(content).__name__}, which holds no samples.",
+                    f"{spec} gave a value of type {type(content).__name__}, which holds no samples.",
                     "It should be a dataset, a DataLoader or a mapping of splits.",
                 )
             reply["content"] = packed(content)

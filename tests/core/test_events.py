@@ -1,0 +1,127 @@
+import datetime as dt
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import batchlens
+from batchlens.core.axis import by_position, by_time
+from batchlens.core.convention import Overrides
+from batchlens.core.event_detail import EventDetails, targets
+from batchlens.core.reading import read
+from batchlens.core.times import seconds_of
+from tests.data import readings
+
+T = 1_760_000_000
+NAMES = {0: "__PAD__", 1: "A", 2: "B"}
+RAW = [{"event_type": kind, "timestamp": T + n // 2, "n": n} for n, kind in enumerate("ABABAA")]
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        *(
+            T,
+            float(T),
+            T * 10**3,
+            T * 10**9,
+            str(T),
+            np.asarray(T),
+            np.asarray(np.datetime64(T, "s")),
+        ),
+        *("2025-10-09T08:53:20Z", dt.datetime(2025, 10, 9, 8, 53, 20)),
+        dt.datetime(2025, 10, 9, 17, 53, 20, tzinfo=dt.timezone(dt.timedelta(hours=9))),
+    ],
+)
+def test_a_moment_in_any_form(moment):
+    assert seconds_of([moment, None, "soon"]) == pytest.approx(
+        [T, np.nan, np.nan], abs=1e-6, nan_ok=True
+    )
+
+
+def test_raw_events_and_the_cutoff():
+    events = readings([{"event_sequence": [*RAW, {"timestamp": T}], "t_cutoff": T + 1}])[0].events
+    assert events.counts == {"A": 4, "B": 2, "UNKNOWN": 1}
+    assert np.flatnonzero(events.late).tolist() == [4, 5]
+
+
+def test_other_names_for_the_type_and_the_time():
+    row = {"log": [{"level": "warn", "at": T}], "until": T - 1}
+    fields = {"events": "log", "event_type": "level", "time": "at", "cutoff": "until"}
+    events = readings([row], overrides=Overrides.parse(fields))[0].events
+    assert (events.counts, events.late.tolist()) == ({"warn": 1}, [True])
+
+
+def collated(kept, names=NAMES, dtype=np.float64, **more):
+    ids = [[*(" AB".index(RAW[n]["event_type"]) for n in kept), 0]]
+    times = np.array([[*(RAW[n]["timestamp"] for n in kept), 0]], dtype)[..., None]
+    (reading,) = readings({"event_type_ids": np.array(ids), "timestamps_float": times, **more})
+    row = replace(reading.sample.batch, raw_events=[RAW]).row(0)
+    return read(row, replace(reading.convention, event_names=names))
+
+
+@pytest.mark.parametrize("kept", [[0, 1, 2, 3, 4, 5], [2, 3, 4, 5], [0, 1, 2], [1, 3], [1, 0]])
+def test_a_collated_event_finds_its_raw_payload(kept):
+    events = collated(kept).events
+    assert [payload and payload["n"] for payload in events.payloads] == [*kept, None]
+    assert events.raw_counts == {"A": 4, "B": 2}
+
+
+def test_payloads_are_found_through_coarse_times_and_without_names():
+    assert collated([3, 4, 5], dtype=np.float32).events.payloads[0]["n"] == 3
+    events = collated([2, 3, 4, 5], names={}).events
+    assert (events.payloads[0]["n"], events.counts) == (2, {"UNK_1": 3, "UNK_2": 1})
+
+
+def test_a_dropped_type_keeps_an_empty_lane():
+    assert [(lane.name, lane.count) for lane in by_position(collated([1, 3])).lanes] == [
+        ("B", 2),
+        ("A", 0),
+    ]
+
+
+def test_features_and_pointers():
+    reading = collated(
+        [0, 1],
+        a_features=np.array([[[0, 1.5], [0, 0], [0, 0]]]),
+        dest_wallet_indices=np.array([[2, 7, 0]]),
+        quote_token_indices=np.array([[1, 0, 0]]),
+        wallet_addr_to_batch_idx={"alice": 1, "bob": 2},
+        token_encoder_inputs={"_addresses_for_lookup": ["gold"]},
+    )
+    details = EventDetails(reading, reading.events)
+    assert (details.features(0), details.features(1)) == ([("a_features", "[1]=1.5")], [])
+    assert [note.text for _, note in details.pointers(0)] == ["2 → bob", "1 → gold"]
+    assert details.pointers(1)[0][1] == ("7, which wallet_addr_to_batch_idx lacks", "error")
+
+
+def test_targets_as_a_grid_with_their_mask():
+    row = {"event_sequence": RAW, "labels": np.arange(4.0), "labels_mask": [1, 0]}
+    (reading,) = readings([row])
+    shaped = read(
+        reading.sample, replace(reading.convention, horizons=(30, 60), quantiles=(0.1, 0.9))
+    )
+    assert [[note.text for note in cells] for cells in targets(shaped)] == [
+        ["", "q0.1", "q0.9"],
+        ["30 s", "0", "1"],
+        ["60 s", "(2)", "(3)"],
+    ]
+
+
+def test_the_clock_axis():
+    events = [{"event_type": "A", "timestamp": T + gap} for gap in (0, 1, 2, 900)]
+    axis = by_time(readings([{"event_sequence": events, "t_cutoff": T + 1000}])[0])
+    assert axis.step_of(3) / axis.length == pytest.approx(0.9)
+    assert axis.cutoff == axis.length
+    assert (axis.position_at(axis.length // 4), axis.position_at(axis.length // 4, 1)) == (2, 3)
+    assert [label for _, label in axis.ticks(0, axis.length, axis.length / 4)][:2] == [
+        "08:55:00",
+        "09:00:00",
+    ]
+
+
+@pytest.mark.parametrize("content", ['{"1": "A"}', '{"A": 1}', '["__PAD__", "A"]'])
+def test_event_names_from_a_file(content, tmp_path):
+    (tmp_path / "names.json").write_text(content)
+    data = batchlens.open([{"event_type_ids": [1, 9, 0]}], event_names=str(tmp_path / "names.json"))
+    assert data.describe(0)["event_counts"] == {"A": 1, "UNK_9": 1}
