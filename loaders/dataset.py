@@ -72,7 +72,7 @@ class Dataset:
         overrides, recorded = self.request.overrides, self.source.convention
         if recorded is not None and overrides == Overrides():
             return self._with_event_settings(recorded)
-        # The user's code is asked as little as will do. A file is read on past rows that say nothing.
+        # The user's code is asked as little as will do. A file is read past silent rows.
         rounds = [range(first, first + _VOTERS) for first in range(0, 8 * _VOTERS, _VOTERS)]
         samples: list[Sample] = []
         for voters in [self.request.voters[:_VOTERS]] if self.request.is_code else rounds:

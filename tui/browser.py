@@ -14,6 +14,7 @@ from batchlens.core.printable import counted
 from batchlens.export.write import suggested_name
 from batchlens.tui.bars import HeaderBar, KeyBar
 from batchlens.tui.canvas import Canvas
+from batchlens.tui.navigator import Notice
 from batchlens.tui.panes.events import EventsPane
 from batchlens.tui.panes.pane import Pane
 from batchlens.tui.panes.sample_pane import MainPane, SamplePane
@@ -21,7 +22,7 @@ from batchlens.tui.panes.samples import SamplesPane
 from batchlens.tui.panes.tensors import TensorsPane
 from batchlens.tui.panes.text import TextPane
 from batchlens.tui.panes.timeline import TimelinePane
-from batchlens.tui.session import Notice, Session
+from batchlens.tui.session import Session
 
 if TYPE_CHECKING:
     from batchlens.tui.screens.export import Choice

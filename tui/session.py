@@ -1,103 +1,42 @@
-"""The state behind the screen, and the reads that keep it filled. It knows no widget."""
+"""What is open: the data, its tokenizer and the user's code. It knows no widget."""
 
 from __future__ import annotations
 
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
 
-from batchlens.core.digest import Row
-from batchlens.core.errors import BatchlensError, OutOfRangeError
+from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
-from batchlens.core.reading import Reading
-from batchlens.core.stats import FieldStats
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.export import write
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
 from batchlens.storage import tokenizer_search
+from batchlens.tui.navigator import END, Navigator, Notice
 from batchlens.tui.opening import Opened, detected, open_for_screen
-from batchlens.tui.snapshot import Snapshot, Wanted, count_some, snapshot, some_rows, stats_over
-from batchlens.tui.worker import Slot, Worker
+from batchlens.tui.worker import Slot
 
-T = TypeVar("T")
-
-END = sys.maxsize
-"""An index that stands for the last sample, however many there turn out to be."""
-_HELD_SNAPSHOTS = 5
-_HELD_ROWS = 4096
-_READ_AHEAD = 64  # Samples of an iterable, past the cursor: enough to fill the list.
 _EXPORT_PATIENCE_SECONDS = 3
+_NOT_EXPORTED = "Not exported. "
 
 
-class Notice(NamedTuple):
-    text: str
-    severity: Literal["information", "warning", "error"] = "information"
-
-
-class _Goal(NamedTuple):
-    target: int
-    or_nearest: bool
-
-
-class Session:
+class Session(Navigator):
     def __init__(self, request: Request, start: int = 0, export_folder: Path = Path()) -> None:
+        super().__init__(start, collated=request.stage == "batch")
         self.request = request
         self.export_folder = export_folder
-        self.worker = Worker()
         self.process = process_for(request)
-        self.collated = request.stage == "batch"
-        """Whether the row after the collator is wanted, where there is one."""
-        self.dataset: Dataset | None = None
         self.failure: BatchlensError | None = None
         self.tokenizer_status: str | None = None
-        self.index = 0
-        self.sought = _Goal(start, or_nearest=False) if start else None
-        """An index to move to as soon as the count has reached it."""
-        self.position = 0
-        """The token cursor, which the text and the timeline share."""
-        self.shown: Snapshot | None = None
-        self.rows: dict[int, Row] = {}
-        self.selection: dict[int, None] = {}
-        self.notices: list[Notice] = []
         self.exported: list[Path] = []
-        self._snapshots: dict[Wanted, Snapshot] = {}
-        self._batch_stats: tuple[object, list[FieldStats] | BatchlensError] = ((), [])
-        self._asked: dict[Slot, object] = {}
         self._loading_tokenizer: str | None = None
+        self._choosing = False
         self._left_at: dict[str, tuple[int, dict[int, None]]] = {}
-        self._painted = self._choosing = False
         self.reload()
-
-    @property
-    def count(self) -> int:
-        return self.dataset.split.known if self.dataset else 0
-
-    @property
-    def reading(self) -> Reading | None:
-        return self.shown.reading if self.shown else None
-
-    @property
-    def batch(self) -> Sequence[int]:
-        """The selection, else the saved batch or the window that holds the cursor."""
-        if self.selection or self.dataset is None:
-            return sorted(self.selection)
-        return self._window(self.dataset)
-
-    def _window(self, dataset: Dataset) -> range:
-        saved = self.shown.saved_batch if self.shown else None
-        return dataset.window(self.index, saved if saved and self.index in saved else None)
-
-    @property
-    def wanted(self) -> Wanted:
-        if not (self.collated and self.dataset and self.dataset.collator):
-            return Wanted(self.index)
-        return Wanted(self.index, True, tuple(self.batch) if self.index in self.selection else ())
 
     @property
     def in_transit(self) -> bool:
@@ -118,25 +57,12 @@ class Session:
             self.worker.deliver(left)
 
     def close(self) -> list[Notice]:
-        """Wait for the exports. Returns the errors that came too late for the screen."""
+        """Wait for the exports. Returns their failures that came too late for the screen."""
         if self.process is not None:  # The user's code may hang, so it gets only a moment.
             self.worker.wait_for_exports(_EXPORT_PATIENCE_SECONDS)
             self.process.close()
         self.worker.close()
-        return [notice for notice in self.notices if notice.severity == "error"]
-
-    def changed(self) -> None:
-        self.worker.wake()
-
-    def notify(self, notice: Notice) -> None:
-        self.notices.append(notice)
-        self.changed()
-
-    def fail(self, error: BatchlensError) -> None:
-        more = " Press o for the traceback." * bool(error.detail)
-        self.notify(Notice(f"{error}{more}", "error"))
-
-    # Opening
+        return [notice for notice in self.notices if notice.text.startswith(_NOT_EXPORTED)]
 
     def reload(self) -> None:
         """The cursor and the split stay, also through a reload that fails."""
@@ -176,15 +102,8 @@ class Session:
         self.failure, self.dataset, self.shown = error, None, None
 
     def _adopt(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+        super()._adopt(dataset)
         chosen = self.request.tokenizer
-        self.rows, self._snapshots, self._asked, self._batch_stats = {}, {}, {}, ((), [])
-        if dataset.split.complete:
-            self.selection = {index: None for index in self.selection if index < self.count}
-        sought = self.sought or _Goal(self.index, or_nearest=True)
-        self.move_to(min(self.index, sought.target))
-        self.go_to(*sought)
-        self._count_on()
         if isinstance(chosen, Tokenizer) and dataset.tokenizer is not chosen:
             self._use_tokenizer(chosen)  # It arrived while this split was being opened.
 
@@ -239,159 +158,6 @@ class Session:
             Slot.TOKENIZER, tokenizer, lambda d: detected(d.with_tokenizer(tokenizer)), self._adopt
         )
 
-    # Moving
-
-    def go_to(self, index: int, or_nearest: bool = False) -> None:
-        """Move now if the sample is known, else when counting gets there."""
-        if self.dataset is None:
-            return
-        complete, count = self.dataset.split.complete, self.count
-        endless = index == END and self.dataset.split.on_demand
-        if index >= count and not complete and not endless:
-            self.sought = _Goal(index, or_nearest)
-            self._count_more()
-            self.changed()
-        elif 0 <= index < count or or_nearest:
-            self.move_to(index)
-        else:
-            self.sought = None
-            self.fail(OutOfRangeError.of(index, count))
-
-    def move_to(self, index: int) -> None:
-        """Move to the nearest sample that is known."""
-        self.index, self.sought = max(min(index, self.count - 1), 0), None
-        self._show()
-        self._count_more()
-        self.changed()
-
-    def step_batch(self, step: int) -> None:
-        if self.dataset is not None:
-            window = self._window(self.dataset)
-            saved = self.shown is not None and self.shown.saved_batch is not None
-            size = len(window) if saved else self.dataset.batch_size
-            if (target := window.stop if step > 0 else window.start - size) < self.count:
-                self.move_to(target)
-
-    def move_cursor(self, position: int) -> None:
-        length = self.reading.length if self.reading else 0
-        self.position = max(min(position, length - 1), 0)
-        self.changed()
-
-    def toggle_selected(self, index: int) -> None:
-        if index in self.selection:
-            del self.selection[index]
-        elif index < self.count:
-            self.selection[index] = None
-        self._show()
-        self.changed()
-
-    def clear_selection(self) -> None:
-        self.selection.clear()
-        self._show()
-        self.changed()
-
-    def flip(self) -> None:
-        if self.dataset is not None and not self.dataset.collator:
-            self.notify(Notice("There is no collator. Name one with --collate module:name."))
-        else:
-            self.collated = not self.collated
-            self._show()
-            self.changed()
-
-    # Reading
-
-    def _ask(
-        self, slot: Slot, what: object, work: Callable[[Dataset], T], done: Callable[[T], None]
-    ) -> None:
-        """Ask once, and drop the answer if another dataset has been adopted since."""
-        if (dataset := self.dataset) is None or self._asked.get(slot, self) == what:
-            return
-
-        def answered(handle: Callable[[Any], None], answer: Any) -> None:
-            if self.dataset is dataset:
-                if self._asked.get(slot, self) == what:
-                    del self._asked[slot]
-                handle(answer)
-
-        self._asked[slot] = what
-        handlers = partial(answered, done), partial(answered, self.fail)
-        self.worker.submit(slot, partial(work, dataset), *handlers)
-
-    def _show(self) -> None:
-        if not self.count:
-            self.shown = None
-        elif (ready := self._snapshots.get(wanted := self.wanted)) is None:
-            self._ask(Slot.SAMPLE, wanted, partial(snapshot, wanted=wanted), self._arrived)
-        else:
-            same = self.shown is not None and self.shown.index == ready.index
-            self.shown = ready
-            self.move_cursor(self.position if same else 0)
-            # Unasked, no other batch is collated.
-            within = self.batch if wanted.collated else range(self.count)
-            near = (
-                wanted._replace(number=i) for i in (self.index + 1, self.index - 1) if i in within
-            )
-            ahead = next((each for each in near if each not in self._snapshots), None)
-            if ahead is not None and self._reads_freely:
-                self._ask(Slot.AHEAD, ahead, partial(snapshot, wanted=ahead), self._arrived)
-
-    @property
-    def _reads_freely(self) -> bool:
-        return self.dataset is not None and self.dataset.reads_freely
-
-    def _arrived(self, arrived: Snapshot) -> None:
-        self._snapshots[arrived.wanted] = arrived
-        if len(self._snapshots) > _HELD_SNAPSHOTS:
-            now = self.wanted
-            farthest = max(
-                self._snapshots, key=lambda w: (w[1:] != now[1:], abs(w.number - now.number))
-            )
-            del self._snapshots[farthest]
-        self._show()
-
-    def need_rows(self, indices: range) -> None:
-        if len(self.rows) > _HELD_ROWS:
-            self.rows = {index: row for index, row in self.rows.items() if index in indices}
-        if self._reads_freely and (missing := [i for i in indices if i not in self.rows]):
-            work = partial(some_rows, indices=missing)
-            self._ask(Slot.ROWS, missing, work, lambda rows: self.rows.update(rows))
-
-    def batch_stats(self) -> list[FieldStats] | BatchlensError | None:
-        """None until they have been worked out."""
-        batch, collated = wanted = self.batch, self.wanted.collated
-        if self._batch_stats[0] == wanted:
-            return self._batch_stats[1]
-
-        def done(stats: list[FieldStats] | BatchlensError) -> None:
-            self._batch_stats = wanted, stats
-
-        self._ask(Slot.BATCH, wanted, partial(stats_over, indices=batch, collated=collated), done)
-        return None
-
-    def painted(self) -> None:
-        """Counting waits for this, unless an index is sought: it would slow the first frame."""
-        self._painted = True
-        self._count_on()
-
-    def _count_more(self) -> None:
-        if (
-            self.dataset is None
-            or self.dataset.split.complete
-            or not (self._painted or self.sought)
-        ):
-            return
-        goal = self.sought.target if self.sought else self.index
-        enough = goal + _READ_AHEAD if self.dataset.split.on_demand else END
-        if self.count < enough:
-            self._ask(Slot.COUNT, None, lambda d: count_some(d.split, enough), self._count_on)
-
-    def _count_on(self, _: object = None) -> None:
-        self._count_more()
-        if self.sought is not None:
-            self.go_to(*self.sought)
-
-    # Exporting
-
     def export(self, path: Path | None = None, keep_all: bool = False) -> None:
         """Write the current batch. No file is replaced: a name that is taken gets a number."""
         if (dataset := self.dataset) is None or not self.count:
@@ -409,4 +175,4 @@ class Session:
             self.exported.append(written[0])
             self.notify(Notice(f"Exported {counted(written[1], 'sample')} to {written[0]}"))
 
-        self.worker.submit(Slot.EXPORT, work, done, self.fail)
+        self.worker.submit(Slot.EXPORT, work, done, partial(self.fail, lead=_NOT_EXPORTED))

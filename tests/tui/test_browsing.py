@@ -257,7 +257,9 @@ async def test_e_exports_a_saved_batch_whole():
 async def test_an_unwritable_folder_and_then_a_choice_of_path(sft):
     async with running(sft, folder="/proc/none", batch_size=2) as ui:
         await ui.press("e")
-        assert ui.notices[0].startswith("Cannot write /proc/none/batch-train-0-1.json")
+        assert ui.notices[0].startswith(
+            "Not exported. Cannot write /proc/none/batch-train-0-1.json"
+        )
         await ui.press("E", "up")
         assert "batch-train-0-1.pt" in ui.text
         await ui.enter("[b]")

@@ -234,7 +234,7 @@ def _targets(reading: Reading) -> list[list[Word]]:
         else 0
     )
     masked = any(note.text.startswith("(") for row in rows for note in row)
-    heading = [Word("targets", "heading"), Word(" · (in brackets) is masked" * masked, "muted")]
+    heading = [Word("targets", "heading"), Word(" · masked ones in brackets" * masked, "muted")]
     return [
         heading,
         *([_word(note._replace(text=note.text.rjust(width))) for note in row] for row in rows),

@@ -10,8 +10,9 @@ from batchlens.core.digest import PROFILE_CELLS, Row
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import percent
 from batchlens.tui.canvas import Line, Span, padded
+from batchlens.tui.navigator import END
 from batchlens.tui.panes.pane import Body, Pane, message, scrolled
-from batchlens.tui.session import END, Session
+from batchlens.tui.session import Session
 
 _PROFILE_FROM_CELLS = 44
 _LABEL_CELLS = 8

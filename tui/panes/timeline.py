@@ -15,9 +15,10 @@ from batchlens.core.reading import Reading
 from batchlens.core.timeline import Lane, cell_edges
 from batchlens.tui.canvas import Line, Span, padded
 from batchlens.tui.lanes import bar, cell_of, ruler
+from batchlens.tui.navigator import Notice
 from batchlens.tui.panes.pane import Body, message, scrolled
 from batchlens.tui.panes.sample_pane import SamplePane
-from batchlens.tui.session import Notice, Session
+from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
 
 _NAME_CELLS = 10

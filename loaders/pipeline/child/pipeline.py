@@ -134,7 +134,7 @@ class Pipeline:
         if (named := _splits(content)) is None:
             if not isinstance(content, Mapping | tuple | list) and not hasattr(content, "dtype"):
                 raise UsageError(
-                    f"{spec} gave a value of type {type(content).__name__}, which holds no samples.",
+                    f"{spec} gave a value of type {type(content).__name__}, not samples.",
                     "It should be a dataset, a DataLoader or a mapping of splits.",
                 )
             reply["content"] = packed(content)
@@ -174,7 +174,7 @@ class Pipeline:
         if samples is None:
             samples = [fresh(self.splits[split].sample(index)) for index in indices]
         runtime.seed(split, indices)
-        if is_maker(collator):  # A function may ask for more than the samples.
+        if self._setup["collate"] and is_maker(collator):  # It may ask for more than samples.
             return self._arguments.call(functools.partial(collator, samples))
         return collator(samples)
 

@@ -125,9 +125,11 @@ def test_the_export_equals_a_direct_call(case):
 
 
 def changes(cli, body, row):
-    write_code(
-        f"def collate(samples):\n    (s,) = samples\n    ids, labels = s['input_ids'], s['labels']\n    return {body}"
-    )
+    write_code(f"""
+        def collate(samples):
+            ids, labels = samples[0]["input_ids"], samples[0]["labels"]
+            return {body}
+    """)
     words = ("show", save_lines("a.jsonl", [row]), "--collate", "lens:collate", "--json")
     return cli(*words).json["samples"][0]["changes"]
 
@@ -219,3 +221,19 @@ def test_a_collator_that_fails_drops_rows_or_returns_nothing(cli):
     assert "made 2 rows from 3 samples" in cli("show", path, "--collate", "lens:drops").out
     assert "does not name a collator" in cli("show", path, "--collate", "drops").err
     assert cli("show", path, "--collate", "lens:fails", "--stage", "sample").status == 0
+
+
+def test_a_loaders_collator_keeps_its_own_arguments_and_gets_batch_encodings(cli):
+    write_code("""
+        import functools, torch, transformers
+        def collate(samples, max_seq_len):
+            ids = [sample.pop("input_ids")[:max_seq_len] for sample in samples]
+            kinds = [type(sample).__name__ for sample in samples]
+            return transformers.BatchEncoding({"input_ids": ids, "kind": kinds})
+        rows = [transformers.BatchEncoding({"input_ids": [5, 6, 7]})]
+        def pipeline(max_seq_len):
+            bound = functools.partial(collate, max_seq_len=2)
+            return torch.utils.data.DataLoader(rows, collate_fn=bound)
+    """)
+    dump = cli("export", "lens:pipeline", "--max-seq-len", 1, "--idx", 0, 0, "--out", "-").json
+    assert (dump["input_ids"], dump["kind"][0]) == ([[5, 6]] * 2, "BatchEncoding")

@@ -105,7 +105,8 @@ def test_a_collator_gets_fresh_samples_of_the_datasets_types_and_the_same_draws(
             def __getitem__(self, index): return HELD[index]
 
         def collate(samples):
-            for sample in samples: sample.input_ids += [random.randrange(9999), numpy.random.randint(9999)]
+            for sample in samples:
+                sample.input_ids += [random.randrange(9999), numpy.random.randint(9999)]
             return {"input_ids": numpy.array([sample.input_ids for sample in samples])}
     """)
     one, other = (batchlens.open("lens:Data", collate="lens:collate")._dataset for _ in range(2))

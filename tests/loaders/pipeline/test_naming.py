@@ -99,7 +99,8 @@ def test_splits_with_a_tokenizer_and_a_data_loader(cli):
         class Data(torch.utils.data.Dataset):
             def __len__(self): return 7
             def init_fetcher(self): calls.append("fetcher")
-            def __getitem__(self, index): return {{"input_ids": torch.tensor([index]), "calls": str(calls)}}
+            def __getitem__(self, index):
+                return {{"input_ids": torch.tensor([index]), "calls": str(calls)}}
 
         class Endless(IterableDataset):
             def __iter__(self):
@@ -110,7 +111,8 @@ def test_splits_with_a_tokenizer_and_a_data_loader(cli):
         def pipeline():
             loader = DataLoader(Data(), 3, shuffle=True, num_workers=9, worker_init_fn=start)
             stored = datasets.Dataset.from_list({ROWS})
-            splits = {{"train": loader, "endless": Endless(), "val": stored, "lazy": stored.to_iterable_dataset()}}
+            splits = {{"train": loader, "endless": Endless(), "val": stored}}
+            splits["lazy"] = stored.to_iterable_dataset()
             return splits, transformers.AutoTokenizer.from_pretrained("{GPT2}")
     """)
     dataset = batchlens.open("lens.py:pipeline")._dataset
@@ -149,7 +151,7 @@ def test_an_endless_iterable_is_shown_without_a_count(cli):
         ("lens.py:nothing", "returned None, so there is no data"),
         ("lens.py:pair", "returned None, so there is no data"),
         ("lens.py:hollow", "is empty: it holds no samples"),
-        ("lens.py:number", "of type int, which holds no samples"),
+        ("lens.py:number", "of type int, not samples"),
     ],
 )
 def test_what_cannot_be_run(spec, message):
@@ -180,8 +182,9 @@ def test_an_environment_without_batchlens(cli, other_environment, how):
     write_code("""
         import importlib.util, sys, numpy
         def pipeline(clickhouse_client, neo4j_driver):
-            ours = [name for name in ("batchlens", "torch", "wire") if importlib.util.find_spec(name)]
-            return [{"input_ids": numpy.arange(2, dtype="u2"), "about": f"{sys.prefix} {ours} {sys.argv[1:]}"}]
+            ours = list(filter(importlib.util.find_spec, ("batchlens", "torch", "wire")))
+            about = f"{sys.prefix} {ours} {sys.argv[1:]}"
+            return [{"input_ids": numpy.arange(2, dtype="u2"), "about": about}]
         def collate(samples): return {k: numpy.array([s[k] for s in samples]) for k in samples[0]}
     """)
     words = [how, other_environment] if how == "--python" else []
