@@ -44,7 +44,7 @@ def main() -> None:
     demo = "batchlens.demo.events"
     code, names = Code(f"{demo}:Collator", sys.executable), EventSettings(f"{demo}:EVENT_NAMES")
     request = Request(f"{demo}:Visits", title="demo", code=code, events=names)
-    asyncio.run(shoot("events", request, "jjjcw2jj1", (150, 46)))
+    asyncio.run(shoot("events", request, "jjjcw2jj1", (150, 51)))
 
 
 if __name__ == "__main__":

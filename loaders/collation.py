@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Batch, Sample
-from batchlens.core.values import container_of, normalise
+from batchlens.core.values import container_of
 from batchlens.loaders.pipeline.child.wire import packed
 from batchlens.loaders.pipeline.process import Process
 from batchlens.loaders.pipeline.splits import CodeSplit
@@ -22,19 +23,20 @@ class Collated:
     """As they were before the collator."""
     batch: Batch
 
-    def row_of(self, place: int) -> int | None:
-        """The row that a sample went into. None if rows were dropped, and nothing says which."""
-        size, count = self.batch.size, len(self.samples)
-        if size and size % count == 0:  # Twice as many for pairs: the first half stands for both.
-            return place
-        listed = normalise(self.batch.columns.get("sample_indices"))
-        if hasattr(listed, "__len__") and len(listed) == size:
-            index = self.samples[place].index
-            return next((row for row, each in enumerate(listed) if each == index), None)
-        return 0 if size == 1 else None
+    convention: Convention
+    rows: Sequence[int | None]
+    """For each sample, the row that it went into."""
+
+    @property
+    def in_row_order(self) -> list[Sample]:
+        """The samples, sorted as the collator sorted them."""
+        order = sorted(range(len(self.rows)), key=lambda place: self.rows[place] or 0)
+        return [
+            self.samples[place] for place in (order if None not in self.rows else sorted(order))
+        ]
 
 
-def collate(process: Process, split: Split, name: str, samples: Sequence[Sample]) -> Collated:
+def collate(process: Process, split: Split, name: str, samples: Sequence[Sample]) -> Batch:
     indices = [sample.index for sample in samples]
     # A pipeline's samples are in its process already, in their own types.
     sent = (
@@ -48,13 +50,13 @@ def collate(process: Process, split: Split, name: str, samples: Sequence[Sample]
         raise BatchlensError(
             f"The collator returned {kind}, not a batch.", "It should return a dict of tensors."
         )
-    return Collated(samples, batch)
+    return batch
 
 
 def with_raw_events(collated: Collated, path: str) -> Collated:
     """Let each row know the events that it was made from."""
     raw: list[Any] = [None] * collated.batch.size
-    for place, sample in enumerate(collated.samples):
-        if (row := collated.row_of(place)) is not None and raw[row] is None:
+    for row, sample in zip(collated.rows, collated.samples, strict=True):
+        if row is not None and raw[row] is None:
             raw[row] = sample.get(path)
     return replace(collated, batch=replace(collated.batch, raw_events=raw))

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from batchlens.core.changes import Changes, compare
 from batchlens.core.convention import Convention, Overrides, Role
 from batchlens.core.detect import detect, is_undecided
-from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError
+from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.indices import IndexRange
+from batchlens.core.matching import match_rows
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading, read
 from batchlens.core.sample import Sample
@@ -113,6 +114,7 @@ class Dataset:
         """What was opened and what was guessed, in a few words each."""
         split, source = self.split, self.source
         count = counted(split.known, "sample") if split.complete else f"{split.known:,}+ samples"
+        count += ", then an error" * (split.damage is not None)
         facts = {"split": self.split_name, "count": count}
         if self.tokenizer or not self.convention.is_events:
             facts["tokenizer"] = self.tokenizer.short_name if self.tokenizer else "no tokenizer"
@@ -152,44 +154,48 @@ class Dataset:
         return read(sample, self.convention, self.tokenizer)
 
     @cached_property
-    def _batches(self) -> dict[tuple[int, ...], tuple[Collated, Convention]]:
+    def _batches(self) -> dict[tuple[int, ...], Collated]:
         return {}
 
-    def collated(self, indices: Sequence[int]) -> tuple[Collated, Convention]:
+    def collated(self, indices: Sequence[int]) -> Collated:
         """The last few are kept, so that what is exported is what was on screen."""
-        from batchlens.loaders.collation import collate, with_raw_events
+        from batchlens.loaders.collation import Collated, collate, with_raw_events
 
         if (key := tuple(indices)) not in self._batches:
             assert self.process is not None
             samples = [self.split.sample(index) for index in indices]
-            collated = collate(self.process, self.split, self.split_name, samples)
+            batch = collate(self.process, self.split, self.split_name, samples)
+            rows = list(map(batch.row, range(batch.size)))
+            convention = self._detect(rows[:_VOTERS])
+            after = [read(row, convention, self.tokenizer) for row in rows]
+            places = match_rows(list(map(self.interpret, samples)), after)
+            collated = Collated(samples, batch, convention, places)
             if (path := self.convention.roles.get(Role.EVENTS)) is not None:
                 collated = with_raw_events(collated, path)
-            rows = list(map(collated.batch.row, range(min(collated.batch.size, _VOTERS))))
             if len(self._batches) >= _HELD_BATCHES:
                 del self._batches[next(iter(self._batches))]
-            self._batches[key] = collated, self._detect(rows)
+            self._batches[key] = collated
         return self._batches[key]
 
     def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
-        collated, convention = self.collated(indices)
+        collated = self.collated(indices)
         rows = map(collated.batch.row, range(collated.batch.size))
-        return [read(row, convention, self.tokenizer) for row in rows]
+        return [read(row, collated.convention, self.tokenizer) for row in rows]
 
     def collated_reading(self, index: int, indices: Sequence[int]) -> tuple[Reading, Changes]:
         """The row that a sample became in the batch of `indices`, and how it differs."""
-        collated, convention = self.collated(indices)
+        collated = self.collated(indices)
         place, size = indices.index(index), collated.batch.size
-        if (row := collated.row_of(place)) is None:
+        if (row := collated.rows[place]) is None:
             raise SampleError(
                 f"Sample {index} has no row of its own: the collator made "
                 f"{counted(size, 'row')} from {counted(len(indices), 'sample')}.",
-                "The batch can still be exported.",
+                "batchlens takes the first axis for the batch. It can still be exported.",
             )
-        reading = read(collated.batch.row(row, index), convention, self.tokenizer)
-        return reading, compare(
-            self.interpret(collated.samples[place]), reading, size == 1 < len(indices)
-        )
+        reading = read(collated.batch.row(row, index), collated.convention, self.tokenizer)
+        packed = size == 1 and collated.rows.count(0) > 1
+        moved = None if packed or row == place else row
+        return reading, compare(self.interpret(collated.samples[place]), reading, packed, moved)
 
     def unused_settings(self) -> list[str]:
         """Warnings for what was given to the user's code, and that nothing asked for."""
@@ -215,7 +221,7 @@ class Dataset:
                     "An iterable may have no end.", "Give the range one, as in 0:8."
                 )
             if not self.split.reaches(span.start):
-                raise OutOfRangeError.of(span.start, self.split.known)
+                raise self.split.out_of_range(span.start)
             index = span.start
             while (span.stop is None or index < span.stop) and self.split.reaches(index):
                 yield index

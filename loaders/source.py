@@ -28,6 +28,8 @@ class Split(ABC):
     class_names: Mapping[str, Sequence[str]] = {}
     """By field, where the format names its class labels."""
 
+    damage: BatchlensError | None = None
+    """Why the count ended early. The last index stands for it."""
     on_demand: bool = False
     """It may have no end, so it is never counted unasked."""
     # What the user's DataLoader or dataset says, if the split is theirs.
@@ -61,9 +63,15 @@ class Split(ABC):
             self.advance()
         return self.known
 
+    def out_of_range(self, index: int) -> OutOfRangeError:
+        if index >= 0 and (damage := self.damage) is not None:
+            cause = f"Index {index} cannot be reached, since reading ended at {self.known - 1}."
+            return OutOfRangeError(f"{cause} {damage.cause}", damage.hint, damage.detail)
+        return OutOfRangeError.of(index, self.known if self.on_demand else self.count())
+
     def sample(self, index: int) -> Sample:
         if not self.reaches(index):
-            raise OutOfRangeError.of(index, self.known if self.on_demand else self.count())
+            raise self.out_of_range(index)
         try:
             return self.read(index)
         except Exception as error:

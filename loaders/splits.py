@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from batchlens.core.errors import BatchlensError, OutOfRangeError, reason
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Batch, Sample
 from batchlens.loaders.record import sample_of
 from batchlens.loaders.source import Split
@@ -75,7 +75,6 @@ class Chunked(Split):
     def __init__(self) -> None:
         self.complete = False
         self.chunks: list[Chunk] = []
-        self.damage: BatchlensError | None = None
         self._firsts: list[int] = []
         self._scanned = 0
         self._held: dict[Chunk, Any] = {}
@@ -101,13 +100,6 @@ class Chunked(Split):
             self.chunks.append(chunk)
             self._firsts.append(self.known)
             self.known += chunk.rows
-
-    def sample(self, index: int) -> Sample:
-        if index >= 0 and not self.reaches(index) and self.damage is not None:
-            raise OutOfRangeError(
-                f"Index {index} cannot be reached: {self.damage.cause}", self.damage.hint
-            )
-        return super().sample(index)
 
     def locate(self, index: int) -> tuple[Any, int]:
         """The loaded chunk that holds a record, and the record's place in it."""

@@ -68,16 +68,15 @@ class Session(Navigator):
         """The cursor and the split stay, also through a reload that fails."""
         if self.dataset is not None:
             self.request = replace(self.request, split=self.dataset.split_name)
-        if self.slow_activity is not None:  # Quick work is let finish: a restart costs the imports.
-            self.cancel()
+        self.cancel()
         first = self.sought.target if self.sought and self.sought.target != END else self.index
         request = replace(self.request, voters=(0, 1, first))
         work = partial(open_for_screen, request, self.process)
         self.worker.submit(Slot.OPEN, work, self._opened, self._not_opened)
 
     def cancel(self) -> None:
-        """Stop the user's code, if it is running."""
-        if self.process is not None:
+        """Stop the user's code if it is slow. Quick work is let finish: it may be innocent."""
+        if self.process is not None and self.slow_activity is not None:
             self.process.cancel()
 
     def reload_if_saved(self) -> None:

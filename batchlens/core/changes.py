@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from batchlens.core.convention import Task
+from batchlens.core.convention import Role, Task
 from batchlens.core.events import Events
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading, Track
 from batchlens.core.stats import Note
-from batchlens.core.values import Array, leaves
+from batchlens.core.values import Array, is_float, is_real, leaves
 
 _LISTED = 4
 _SEVERITY = ("error", "warning", "text", "muted")
@@ -27,9 +27,11 @@ class Changes:
     """Positions of the collated row whose tokens would have been trained, and are not."""
 
 
-def compare(before: Reading, after: Reading, packed: bool = False) -> Changes:
-    """`packed` says that the row holds the batch's other samples too."""
-    notes, masked = list(_fields(before, after)), set()
+def compare(
+    before: Reading, after: Reading, packed: bool = False, moved: int | None = None
+) -> Changes:
+    """`packed`: the row holds the other samples too. `moved`: its row, if the order changed."""
+    notes, masked = [*_fields(before, after), *_values(before, after)], set()
     if before.events is not None and after.events is not None:
         notes += _events(before.events, after.events)
     for track, offset in zip(after.tracks, after.offsets, strict=False):
@@ -41,6 +43,14 @@ def compare(before: Reading, after: Reading, packed: bool = False) -> Changes:
             found, positions = _tokens(old, track, after, packed)
             notes += [Note(name + text, tone) for text, tone in found]
             masked.update((positions + offset).tolist())
+    if moved is not None:
+        notes.append(Note(f"moved to row {moved} of the batch"))
+    old_way, new_way = before.convention, after.convention
+    if Role.LABELS in old_way.roles and (old_way.task, old_way.shifted) != (
+        new_way.task,
+        new_way.shifted,
+    ):
+        notes.append(Note(f"was {old_way}, and now reads as {new_way}", "warning"))
     notes.sort(key=lambda note: _SEVERITY.index(note.tone))
     return Changes(notes or [Note("nothing changed", "muted")], frozenset(masked))
 
@@ -67,17 +77,47 @@ def _fields(before: Reading, after: Reading) -> Iterator[Note]:
         yield Note(f"cast {_listed(casts)}", "muted")
 
 
+def _values(before: Reading, after: Reading) -> Iterator[Note]:
+    """Fields that kept their name and shape, but not their values. Tokens are told elsewhere."""
+    new, changed = dict(leaves(after.sample.fields)), []
+    for path, old in leaves(before.sample.fields):
+        is_tokens = before.trained is not None and before.convention.role_of(path) is not None
+        is_track = any(track.path == path for track in before.tracks)
+        pair = [
+            np.asarray(v) for v in (old, new.get(path)) if isinstance(v, np.ndarray | int | float)
+        ]
+        if (
+            not (is_tokens or is_track)
+            and len(pair) == 2
+            and pair[0].shape == pair[1].shape
+            and all(map(is_real, pair))
+        ):
+            was, now = pair[0].astype(pair[1].dtype) if is_float(pair[1]) else pair[0], pair[1]
+            if not np.array_equal(was.astype(np.float64), now.astype(np.float64), equal_nan=True):
+                changed.append(path)
+    if changed:
+        yield Note(f"changed the values of {_listed(changed)}", "warning")
+
+
 def _events(old: Events, new: Events) -> Iterator[Note]:
     had, has = sum(old.counts.values()), sum(new.counts.values())
     if had != has:
         verb = "cut off" if has < had else "added"
         yield Note(f"{verb} {counted(abs(had - has), 'event')}: {had:,} → {has:,}", "warning")
+    elif new.raw_counts is not None and old.counts != new.counts:
+        yield Note("changed the types of some events", "warning")
+    if _is_sorted(old) and not _is_sorted(new):
+        yield Note("the events are no longer in time order", "warning")
     if new.raw_counts is not None and (gone := [n for n in old.counts if n not in new.counts]):
         yield Note(f"no event is left of {_listed(gone)}", "warning")
     if padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding):
         yield Note(f"padded with {counted(padded, 'position')}")
-    if (late := np.count_nonzero(new.late)) > np.count_nonzero(old.late):
-        yield Note(f"{counted(late, 'event')} now after the cutoff", "error")
+    if (late := np.count_nonzero(new.late) - np.count_nonzero(old.late)) > 0:
+        yield Note(f"moved {counted(late, 'event')} past the cutoff", "error")
+
+
+def _is_sorted(events: Events) -> bool:
+    return not (np.diff(events.times[~events.padding]) < 0).any()
 
 
 def _shift(old: Array, new: Array, room: range, candidates: Iterable[int]) -> int:
@@ -117,7 +157,10 @@ def _tokens(old: Track, new: Track, after: Reading, packed: bool) -> tuple[list[
         notes.append(Note(f"cut off {counted(cut, 'token')} at the {where}{trained}", "warning"))
     was, now = was[inside], now[inside]
     if (added := last - first - len(now)) > 0:
-        notes.append(Note(f"added {counted(added, 'token')}"))
+        tail = new.ids[last - added : last]
+        alike = added > 1 and len(now) > 0 and now[-1] < last - added and (tail == tail[0]).all()
+        what = f"padded with {added:,} × id {tail[0]}, with no mask to say so"
+        notes.append(Note(what if alike else f"added {counted(added, 'token')}"))
     if replaced := np.count_nonzero(new.ids[now] != old.ids[was]):
         notes.append(Note(f"replaced {counted(replaced, 'token')}"))
     if not packed and (padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding)) > 0:
@@ -136,6 +179,10 @@ def _tokens(old: Track, new: Track, after: Reading, packed: bool) -> tuple[list[
     meant = np.full(len(was), causal) if old.weights is None else old.trained[was]
     masked = now[meant & ~new.trained[now] & ~(opening & causal)]
     unmasked = now[~meant & new.trained[now] & ~opening] if old.weights is not None else now[:0]
+    if new.targets is not None and after.convention.task is not Task.TAGGING:
+        wanted = (old.ids if old.targets is None else old.targets)[was]
+        if altered := np.count_nonzero(meant & new.trained[now] & (new.targets[now] != wanted)):
+            notes.append(Note(f"changed {counted(altered, 'label')}", "error"))
     return notes + list(_labels(new, masked, unmasked, after)), masked
 
 

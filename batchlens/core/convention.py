@@ -98,7 +98,7 @@ class Convention:
         return ", ".join(words)
 
 
-NO_TOKENS = "No field is one row of integer ids. If one holds them, pass --field input=NAME."
+NO_TOKENS = "No token ids or events were found. --field input=NAME or events=NAME names them."
 _TITLES = {
     Task.MASKED_LM: "masked LM",
     Task.COMPLETION: "prompt and completion",

@@ -39,7 +39,12 @@ def detect(
     classes = tuple((class_names or {}).get(roles.get(Role.LABELS, ""), ()))
     guess = Convention(roles=roles, classes=classes)
     task, shifted = _task(samples, guess, tokenizer)
-    ignore = -1 if roles.get(Role.LABELS) == "y" and not _holds(samples, "y", -100) else -100
+    ignore = (
+        -1
+        if (roles.get(Role.INPUT), roles.get(Role.LABELS)) == ("x", "y")
+        and not _holds(samples, "y", -100)
+        else -100
+    )
     guess = replace(
         guess,
         task=task,

@@ -19,7 +19,7 @@ from batchlens.core.values import Array, is_float, is_real, leaves
 
 _POINTER = re.compile(r"(.+)_(indices|idx|index)")
 _NOT_FEATURES = (Role.EVENT_TYPE, Role.TIME, Role.ATTENTION_MASK, Role.LABELS, Role.LOSS_MASK)
-_PLACEHOLDERS = ("", "<pad>", "__pad__", "[pad]", "none")
+_PLACEHOLDER = re.compile(r"[\W_]*(pad|padding|unk|unknown|none|null)?[\W_]*", re.IGNORECASE)
 _LISTED_TARGETS = 64
 
 
@@ -48,10 +48,11 @@ class EventDetails:
         batch, tables = self.reading.sample.batch, {}
         for path, value in leaves(batch.shared_fields) if batch else ():
             if isinstance(value, dict) and value and all(type(v) is int for v in value.values()):
-                shift = 0 in value.values()  # A pointer of 0 means none, so it is then one more.
+                # A pointer of 0 means none. If a real name has 0, every pointer is one more.
+                shift = any(n == 0 and not _is_placeholder(name) for name, n in value.items())
                 tables[path] = {number + shift: str(name) for name, number in value.items()}
             elif isinstance(value, list) and value and isinstance(value[-1], str):
-                tables[path] = dict(enumerate(value, str(value[0]).lower() not in _PLACEHOLDERS))
+                tables[path] = dict(enumerate(value, not _is_placeholder(value[0])))
         return tables
 
     @cached_property
@@ -109,6 +110,10 @@ class EventDetails:
         """`dest_wallet_indices` points into the table with `wallet` in its path."""
         noun = path.split("_")[-2] if "_" in path else path
         return next((t for t in self._tables if noun in re.split(r"[._]", t)), "")
+
+
+def _is_placeholder(name: Any) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(str(name)))
 
 
 def _text(value: Any) -> str:

@@ -131,10 +131,10 @@ def _from_arrays(
     if not isinstance(raw, list):
         return Events(names, kinds, times, padding, cutoff)
     types = raw_types(raw, convention)
-    named = bool(convention.event_names)
-    places = _sources(
-        types, _raw_times(raw, convention), [names[k] for k in kinds.tolist()], times, padding
-    )
+    named, raw_times = bool(convention.event_names), _raw_times(raw, convention)
+    if stored is not None and stored.dtype == np.float32:  # Round them as the collator did.
+        raw_times = raw_times.astype(np.float32).astype(np.float64)
+    places = _sources(types, raw_times, [names[k] for k in kinds.tolist()], times, padding)
     payloads = [
         None if place < 0 or not isinstance(raw[place], dict) else raw[place] for place in places
     ]
@@ -149,15 +149,18 @@ def _sources(
     places = np.full(len(names), -1)
     wanted, known = [names[position] for position in real.tolist()], set(types)
     # Most collators keep all of the events, the last ones or the first ones.
-    for first in (len(types) - len(real), 0) if len(real) <= len(types) else ():
-        part = slice(first, first + len(real))
-        timed = np.isfinite(times[real]).any()
-        on_time = not (np.abs(raw_times[part] - times[real]) > np.abs(times[real]) * 2**-23).any()
-        alike = all(a == b or b not in known for a, b in zip(types[part], wanted, strict=True))
-        exact = np.array_equal(raw_times[part], times[real], equal_nan=True)
-        if alike and (exact or (not known.isdisjoint(wanted) and (on_time or not timed))):
-            places[real] = np.arange(part.start, part.stop)
-            return list(places.tolist())
+    firsts = dict.fromkeys((len(types) - len(real), 0) if len(real) <= len(types) else ())
+    alike = [
+        first
+        for first in firsts
+        if all(a == b or b not in known for a, b in zip(types[first:], wanted, strict=False))
+    ]
+    on_time = [f for f in alike if np.array_equal(raw_times[f:][: len(real)], times[real])]
+    # If the times were changed or left out, the types alone decide, when they can.
+    by_type = len(alike) == 1 and not np.isin(times[real], raw_times).any()
+    if on_time or (by_type and (len(real) == len(types) or not known.isdisjoint(wanted))):
+        places[real] = np.arange(len(real)) + (on_time or alike)[0]
+        return list(places.tolist())
     waiting: dict[float, deque[int]] = defaultdict(deque)
     for place, time in enumerate(raw_times.tolist()):
         waiting[time].append(place)

@@ -22,14 +22,17 @@ from batchlens.storage.export_file import Export, write_export
 def dump(dataset: Dataset, indices: Sequence[int], keep_embeddings: bool) -> bytes:
     """The samples go through the collator, if there is one."""
     if dataset.collator:
-        collated, convention = dataset.collated(indices)
-        samples, whole = collated.samples, collated.batch
+        collated = dataset.collated(indices)
+        samples, whole, convention = collated.in_row_order, collated.batch, collated.convention
         rows = [whole.row(row) for row in range(whole.size)]
     else:
         rows = samples = [dataset.split.sample(index) for index in indices]
         whole, convention = Batch.of(samples), dataset.convention
     batch, omitted = trimmed(whole, dataset.request.export, keep_embeddings)
-    added: dict[str, Any] = {"batch_size": len(samples), "sample_indices": list(indices)}
+    added: dict[str, Any] = {
+        "batch_size": len(samples),
+        "sample_indices": [s.index for s in samples],
+    }
     if (tokenizer := dataset.tokenizer) is not None:
         skip = dataset.request.skip_special
         added["decoded"] = [

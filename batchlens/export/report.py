@@ -36,6 +36,7 @@ class Entry(NamedTuple):
     number: int
     content: Digest | SampleError
     changes: Changes | None = None
+    batch_size: int = 0
 
 
 def entries(dataset: Dataset, indices: Sequence[int]) -> list[Entry]:
@@ -53,7 +54,7 @@ def entries(dataset: Dataset, indices: Sequence[int]) -> list[Entry]:
         if entry.number in batch:
             try:
                 reading, changes = dataset.collated_reading(entry.number, batch)
-                found[place] = Entry(entry.number, Digest(reading, skip), changes)
+                found[place] = Entry(entry.number, Digest(reading, skip), changes, len(batch))
             except SampleError as error:
                 found[place] = Entry(entry.number, error)
     return found
@@ -89,8 +90,13 @@ def print_samples(dataset: Dataset, shown: Iterable[Entry]) -> None:
         console.print(
             Text("Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH.", "yellow")
         )
-    for index, content, changes in shown:
-        console.print(Text(f"\nSample {index}{', collated' * bool(changes)}", "bold magenta"))
+    for index, content, changes, size in shown:
+        console.print(
+            Text(
+                f"\nSample {index}" + f", collated in a batch of {size}" * bool(size),
+                "bold magenta",
+            )
+        )
         if isinstance(content, SampleError):
             lines = map(visible, [str(content), *content.detail.splitlines()])
             parts = [("error", Text("\n".join(lines), "red"))]

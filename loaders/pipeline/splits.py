@@ -38,7 +38,8 @@ class CodeSplit(Split):
                 f"Reading sample {self.known}", "reaches", self._name, self.known
             )
         except BatchlensError as error:  # An iterator that has raised cannot go on.
-            self._failures[self.known], self.complete = error, True
+            self.damage = self._failures[self.known] = error
+            self.complete = True
             self.known += 1
         else:
             self.known, self.complete = self.known + more, not more

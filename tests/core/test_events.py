@@ -125,3 +125,21 @@ def test_event_names_from_a_file(content, tmp_path):
     (tmp_path / "names.json").write_text(content)
     data = batchlens.open([{"event_type_ids": [1, 9, 0]}], event_names=str(tmp_path / "names.json"))
     assert data.describe(0)["event_counts"] == {"A": 1, "UNK_9": 1}
+
+
+def test_the_first_events_of_a_burst_are_not_taken_for_the_last():
+    (reading,) = readings(
+        {"event_type_ids": np.ones((1, 2), int), "timestamps": np.array([[T, T + 1.0]])}
+    )
+    raw = [{"event_type": "A", "timestamp": T + n, "n": n} for n in range(9)]
+    row = replace(reading.sample.batch, raw_events=[raw]).row(0)
+    events = read(row, replace(reading.convention, event_names=NAMES)).events
+    assert [payload["n"] for payload in events.payloads] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "table", [{"<pad>": 0, "a": 1, "b": 2}, {"a": 0, "b": 1}, ["a", "b"], ["__PAD__", "a", "b"]]
+)
+def test_a_table_may_or_may_not_hold_the_padding(table):
+    reading = collated([0], user_indices=np.array([[2, 0]]), user_to_index=table)
+    assert EventDetails(reading, reading.events).pointers(0)[0][1].text == "2 → b"

@@ -99,9 +99,10 @@ async def test_finding_the_one_rare_event_of_a_batch(project, cache):  # noqa: F
         assert "pool_created_numerical_features [0]" in ui.pane("events")
         assert f"→ {pool['wallet_address']}"[:20] in ui.pane("events")
         assert "q0.1" in ui.pane("events")
-        assert "420 s" in ui.pane("events")
         summary = next(
             line for line in ui.pane("tensors").splitlines() if "*_numerical_features" in line
         )
         assert "all zero" in summary
         assert "supply_lock" in summary
+        await ui.press("2", "enter")
+        assert "420 s" in ui.text

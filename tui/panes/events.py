@@ -77,7 +77,7 @@ class EventsPane(MainPane):
             in_use = self.active or position > 0
             room = max(height - len(goals), min(len(about), height) if in_use else height // 2)
             side = _cut(about, room) + [[]] * (room - len(about)) + goals
-            for left, right in zip_longest(table, side[:height], fillvalue=list[Span]()):
+            for left, right in zip_longest(table, _cut(side, height), fillvalue=list[Span]()):
                 cells = fitted(left, width - side_width - 3)
                 current = bool(left) and len(lines) - self._first_row + self._top == position
                 lines.append(

@@ -142,6 +142,15 @@ def changes(cli, body, row):
         ("[ids[2:]], [labels[2:]]", ["cut off 2 tokens at the start"]),
         ("[ids], [ids]", ["unmasked 2 labels that the sample ignores"]),
         ("[ids], [labels[:-1] + [-100]]", ['masked 1 label: "15" × 1']),
+        ("[ids], [labels[:-1] + [77]]", ["changed 1 label"]),
+        (
+            "[ids], [labels[1:] + [-100]]",
+            ["was causal, labels aligned, and now reads as causal, labels pre-shifted"],
+        ),
+        (
+            "[ids + [0] * 3], [labels + [-100] * 3]",
+            ["padded with 3 × id 0, with no mask to say so"],
+        ),
         ("[[1] + ids], [[-100] + labels]", ["added 1 token"]),
         (
             "dict(input_ids=[[0] + ids], labels=[[-100] + labels], attention_mask=[[0] + [1] * 6])",
@@ -237,3 +246,37 @@ def test_a_loaders_collator_keeps_its_own_arguments_and_gets_batch_encodings(cli
     """)
     dump = cli("export", "lens:pipeline", "--max-seq-len", 1, "--idx", 0, 0, "--out", "-").json
     assert (dump["input_ids"], dump["kind"][0]) == ([[5, 6]] * 2, "BatchEncoding")
+
+
+def test_rows_that_were_sorted_are_matched_to_their_samples(cli):
+    write_code("""
+        def by_length(samples):
+            samples.sort(key=lambda sample: -len(sample["input_ids"]))
+            return {"input_ids": [sample["input_ids"] for sample in samples]}
+        def time_major(samples): return {"input_ids": [[5] * len(samples)] * 8}
+    """)
+    path = save_lines("a.jsonl", [{"input_ids": [5, 6]}, {"input_ids": [5, 6, 7, 8]}])
+    words = (path, "--idx", 0, 1, "--collate")
+    first = cli("show", *words, "lens:by_length", "--json").json["samples"][0]
+    assert (first["input_ids"], first["changes"]) == ([5, 6], ["moved to row 1 of the batch"])
+    assert cli("export", *words, "lens:by_length", "--out", "-").json["sample_indices"] == [1, 0]
+    assert "made 8 rows from 2 samples" in cli("show", *words, "lens:time_major").out
+
+
+def test_what_a_collator_did_to_events_and_their_targets(cli):
+    write_code("""
+        def collate(samples):
+            rows = [sample["event_sequence"][::-1] for sample in samples[::-1]]
+            return {"event_type_ids": [[1] * len(row) for row in rows],
+                    "timestamps": [[event["timestamp"] for event in row] for row in rows],
+                    "labels_mask": [[0, 0]] * len(rows)}
+    """)
+    events = [[{"timestamp": first + n} for n in range(3)] for first in (10, 20)]
+    path = save_lines("a.jsonl", [{"event_sequence": e, "labels_mask": [1, 1]} for e in events])
+    assert cli("show", path, "--collate", "lens:collate", "--json").json["samples"][0]["changes"][
+        :3
+    ] == [
+        "changed the values of labels_mask",
+        "the events are no longer in time order",
+        "moved to row 1 of the batch",
+    ]

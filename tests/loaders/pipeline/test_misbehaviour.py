@@ -90,6 +90,7 @@ def test_an_iterable_that_raises_keeps_what_it_gave(cli):
     write_code("def stream():\n    yield {'input_ids': [1]}\n    raise OSError('gone')")
     first, second = cli("show", "lens.py:stream", "--json").json["samples"]
     assert (first["input_ids"], "raised OSError: gone" in second["error"]) == ([1], True)
+    assert "ended at 1. Your code raised OSError" in cli("show", "lens.py:stream", "--idx", 5).err
 
 
 def test_a_collator_gets_fresh_samples_of_the_datasets_types_and_the_same_draws():
@@ -111,8 +112,8 @@ def test_a_collator_gets_fresh_samples_of_the_datasets_types_and_the_same_draws(
     """)
     one, other = (batchlens.open("lens:Data", collate="lens:collate")._dataset for _ in range(2))
     one.collated([1]), one.collated([1, 0])
-    batch = plain(one.collated([0, 1])[0].batch.columns)
-    assert batch == plain(other.collated([0, 1])[0].batch.columns)
+    batch = plain(one.collated([0, 1]).batch.columns)
+    assert batch == plain(other.collated([0, 1]).batch.columns)
     assert [len(row) for row in batch["input_ids"]] == [3, 3]
 
 

@@ -116,7 +116,7 @@ def test_splits_with_a_tokenizer_and_a_data_loader(cli):
             return splits, transformers.AutoTokenizer.from_pretrained("{GPT2}")
     """)
     dataset = batchlens.open("lens.py:pipeline")._dataset
-    batch = dataset.collated(dataset.batch_at(4))[0].batch
+    batch = dataset.collated(dataset.batch_at(4)).batch
     assert plain(batch.columns) == {
         "input_ids": [[3], [4], [5]],
         "calls": ["['Data', 'fetcher']"] * 3,
