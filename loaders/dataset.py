@@ -21,6 +21,7 @@ from batchlens.core.reading import Reading, read
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.location import folder_of
+from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request
 from batchlens.loaders.source import Source, Split
 from batchlens.storage import tokenizer_search
@@ -132,14 +133,15 @@ class Dataset:
         if request.tokenizer is not None:
             named = isinstance(request.tokenizer, os.PathLike)
             return os.fspath(request.tokenizer) if named else request.tokenizer
-        key = None if request.model else request.key
+        model = None if is_code(request.model) else request.model  # Code brings no tokenizer.
+        key = None if model else request.key
         # A name that comes from a file is only used if it is here: data asks for no download.
         for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):
             if isinstance(found, Tokenizer) or (found and request.is_code):
                 return found
             if isinstance(found, str) and tokenizer_search.is_at_hand(found):
                 return found
-        return (folder and tokenizer_search.tokenizer_beside(folder)) or request.model
+        return (folder and tokenizer_search.tokenizer_beside(folder)) or model
 
     def with_tokenizer(self, tokenizer: Any) -> Dataset:
         """From a name, a path or a live object. It reads no sample, so any thread may call it."""

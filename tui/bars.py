@@ -41,6 +41,8 @@ class HeaderBar(Bar):
         if dataset is not None:
             roles = {"tokenizer": "type" if dataset.tokenizer else "warning", **_FACT_ROLES}
             facts = {key: (visible(text), roles[key]) for key, text in dataset.describe().items()}
+            if (reading := self._session.reading) is not None:  # A collated row has its own.
+                facts["convention"] = (str(reading.convention), roles["convention"])
             if len(splits) > 1:
                 number = splits.index(dataset.split_name) + 1
                 facts["split"] = (f"{facts['split'][0]} {number}/{len(splits)}", "text")

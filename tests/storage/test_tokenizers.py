@@ -42,7 +42,7 @@ def test_named_without_the_network(name, no_network):
 
 def test_the_order_of_choice(no_network):
     path = save_lines("d/a.jsonl", HELLO)
-    assert decoded(path) is None
+    assert decoded(path) is decoded(path, model="src.model:MyT5") is None
     assert decoded(path, model=GPT2) == "Hello world"
     remember_tokenizer(path, GPT2)
     assert decoded(path) == "Hello world"

@@ -25,6 +25,7 @@ async def test_c_makes_the_masked_eos_obvious_and_e_exports_what_was_shown():
         assert "#0 stored" in ui.pane("text")
         await ui.press("c")
         assert "✖ masked the EOS label <|im_end|> × 3" in ui.pane("text").splitlines()[1]
+        assert "labels aligned" in ui.text.splitlines()[0]
         await ui.press("2", "z")
         assert ui.style("north.<|im_end|>", 8).color == ui.style("Face<|im_end|>", 8).color
         assert ui.style("north.<|im_end|>", 8).color != ui.style("<|im_start|>user").color
