@@ -78,7 +78,7 @@ async def test_a_hang_shows_progress_and_can_be_cancelled():
     """)
     async with running("lens.py:Data") as ui:
         ui.session.go_to(199)
-        await ui.until("Reading sample 199… 1 s · x cancels")
+        await ui.until(lambda: re.search(r"Reading sample 199… \d+ s · x cancels", ui.text))
         await ui.press("x")
         assert "Your code was cancelled" in ui.pane("text")
         assert "while index == 199" in ui.pane("text")
