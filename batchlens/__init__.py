@@ -6,18 +6,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from batchlens.api import Data, browse, open
+    from batchlens.api import Data, browse, check, open
+    from batchlens.checks.report import Finding, Report
     from batchlens.core.errors import BatchlensError
     from batchlens.core.sample import Sample
 
 __version__ = "0.1.0"
-__all__ = ["BatchlensError", "Data", "Sample", "browse", "open"]
+__all__ = ["BatchlensError", "Data", "Finding", "Report", "Sample", "browse", "check", "open"]
 
 _HOMES = {
     "BatchlensError": "core.errors",
     "Data": "api",
+    "Finding": "checks.report",
+    "Report": "checks.report",
     "Sample": "core.sample",
     "browse": "api",
+    "check": "api",
     "open": "api",
 }
 

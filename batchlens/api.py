@@ -1,4 +1,4 @@
-"""`batchlens.open` and `batchlens.browse`."""
+"""`batchlens.open`, `batchlens.check` and `batchlens.browse`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from batchlens.core.convention import Convention, Overrides
 from batchlens.core.digest import Digest
@@ -16,10 +16,13 @@ from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
 from batchlens.export import report, write
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.opening import open_with_tokenizer
+from batchlens.loaders.opening import open_with_tokenizer, process_for
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings, Request
 from batchlens.loaders.source import Stage
+
+if TYPE_CHECKING:
+    from batchlens.checks.report import Report
 
 Indices: TypeAlias = "int | Iterable[int] | None"
 
@@ -106,6 +109,8 @@ def _request(
     event_names: str | Mapping[Any, Any] | None = None,
     **options: Any,
 ) -> Request:
+    if isinstance(source, Data):
+        return replace(source._dataset.request, **{"split": source.split, **options})
     return Request(
         source,
         overrides=Overrides.parse(fields or {}, convention, ignore_index),
@@ -120,7 +125,7 @@ def open(
     *,
     tokenizer: Any = None,
     split: str | None = None,
-    model: str | None = None,
+    model: Any = None,
     format: str | None = None,
     stage: Stage | None = None,
     fields: Mapping[str, str] | None = None,
@@ -158,6 +163,35 @@ def open(
     return Data(dataset)
 
 
+def check(
+    source: Any,
+    *,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    limit: int | None = None,
+    workers: int = 1,
+    cache: bool = True,
+    **options: Any,
+) -> Report:
+    """Run the rules over every sample, and return the report. `print` shows it as `check` does.
+
+    It takes what `open` takes or returns, and `batch_size`. `model` may also be an `nn.Module`.
+    """
+    from batchlens.checks.registry import chosen
+    from batchlens.checks.scan import Options, scan_of
+
+    rules, request = chosen(select, ignore), _request(source, **options)
+    process = process_for(request)
+    try:
+        dataset = open_with_tokenizer(request, process, empty=True)
+        return (
+            scan_of(dataset, Options(rules, request.split, limit, workers, cache)).finish().report()
+        )
+    finally:
+        if process is not None:
+            process.close()
+
+
 def browse(
     source: Any,
     *,
@@ -172,11 +206,7 @@ def browse(
     """
     from batchlens.tui.launch import has_terminal, launch
 
-    if isinstance(source, Data):
-        opened = source._dataset
-        request = replace(opened.request, split=opened.split_name, **options)
-    else:
-        request = _request(source, **options)
+    request = _request(source, **options)
     if not has_terminal():
         Data(open_with_tokenizer(request)).show(idx or None)
         return []

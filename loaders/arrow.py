@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 
-from batchlens.core.errors import reason
+from batchlens.core.block import Cut, Stretch
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
-from batchlens.loaders.arrow_values import class_names, row_fields
+from batchlens.core.values import Array
+from batchlens.loaders.arrow_blocks import arrow_block
+from batchlens.loaders.arrow_values import class_names, dtype_of, numbers, row_fields
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.splits import Chunk, Chunked
@@ -27,6 +32,29 @@ class _Arrow(Chunked):
         self._file.check()
         batch, row = self.locate(index)
         return Sample(index, row_fields(batch, row))
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        self._file.check()
+        parts, index, room = [], start, cut.bytes
+        stop = min(stop, start + cut.rows)
+        with suppress(BatchlensError, pa.ArrowException, OSError):  # Its own index says why.
+            while index < stop and room > cut.bytes * 3 // 4 and self.reaches(index):
+                batch, row = self.locate(index)
+                row_bytes = batch.get_total_buffer_size() // batch.num_rows + 1
+                parts.append(batch.slice(row, min(stop - index, room // row_bytes + 1)))
+                index, room = index + parts[-1].num_rows, room - parts[-1].num_rows * row_bytes
+        if not parts or (block := arrow_block(start, parts, cut.paths, self._values)) is None:
+            return super().stretch(start, index if parts else stop, cut)
+        return Stretch(start, index, [block])
+
+    def _values(self, array: pa.Array) -> Array:
+        """By a read and not through the mapping, which a file that shrinks would turn fatal."""
+        dtype = dtype_of(array.type)
+        start = array.buffers()[1].address - self._buffer.address if len(array) else -1
+        if dtype.kind == "b" or not 0 <= start < self._buffer.size:
+            return numbers(array)
+        start += array.offset * dtype.itemsize
+        return np.frombuffer(self._file.read(start, start + len(array) * dtype.itemsize), dtype)
 
     def scan(self, start: int) -> Chunk | None:
         self._file.check()

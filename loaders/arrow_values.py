@@ -41,16 +41,21 @@ def class_names(schema: pa.Schema) -> dict[str, list[str]]:
         return {}
 
 
-def _is_number(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
     return bool(_types.is_integer(kind) or _types.is_floating(kind) or _types.is_boolean(kind))
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     tests = (_types.is_list, _types.is_large_list, _types.is_fixed_size_list)
     return any(test(kind) for test in tests) and not _types.is_map(kind)
 
 
-def _numbers(array: pa.Array) -> Array:
+def dtype_of(kind: pa.DataType) -> np.dtype[Any]:
+    letter = "f" if _types.is_floating(kind) else "u" if _types.is_unsigned_integer(kind) else "i"
+    return np.dtype(np.bool_ if _types.is_boolean(kind) else f"{letter}{kind.bit_width // 8}")
+
+
+def numbers(array: pa.Array) -> Array:
     """A copy of a column of numbers, whatever stands under its nulls."""
     kind, data = array.type, array.buffers()[1] or b""
     if _types.is_boolean(kind):
@@ -58,8 +63,7 @@ def _numbers(array: pa.Array) -> Array:
         return np.unpackbits(bits, bitorder="little")[array.offset % 8 :][: len(array)].view(
             np.bool_
         )
-    letter = "f" if _types.is_floating(kind) else "u" if _types.is_unsigned_integer(kind) else "i"
-    dtype = np.dtype(f"{letter}{kind.bit_width // 8}")
+    dtype = dtype_of(kind)
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize).copy()
@@ -74,42 +78,39 @@ def _cell(cell: pa.Array) -> Any:
         value = _cell(cell.storage)
         is_tensor = isinstance(kind, pa.FixedShapeTensorType) and isinstance(value, np.ndarray)
         return cell.to_numpy_ndarray()[0].copy().view(ListArray) if is_tensor else value
-    if _is_number(kind):
-        return _numbers(cell).reshape(()).view(ListArray)
+    if is_number(kind):
+        return numbers(cell).reshape(()).view(ListArray)
     if _types.is_struct(kind):
         return {field.name: _cell(part) for field, part in zip(kind, cell.flatten(), strict=True)}
-    return _sequence(_items(cell)) if _is_list(kind) else normalise(_plain(cell)[0])
+    return _sequence(_items(cell)) if is_list(kind) else normalise(_plain(cell)[0])
 
 
 def _sequence(items: pa.Array) -> Any:
     """The elements of one list: an array if they are rectangular numbers."""
-    if items.null_count == 0 and _is_number(items.type):
-        return _numbers(items).view(ListArray)
-    if items.null_count == 0 and _is_list(items.type):
-        inner, ends = _sequence(_items(items)), _ends(items)
+    if items.null_count == 0 and is_number(items.type):
+        return numbers(items).view(ListArray)
+    if items.null_count == 0 and is_list(items.type):
+        inner, ends = _sequence(_items(items)), offsets_of(items)
         widths = set(np.diff(ends).tolist())
         if isinstance(inner, np.ndarray) and len(widths) <= 1:
             return inner.reshape(len(items), widths.pop() if widths else 0, *inner.shape[1:])
-        return [inner[start:stop] for start, stop in pairwise(ends)]
-    if _is_list(items.type):
+        return [inner[start:stop] for start, stop in pairwise(ends - ends[0])]
+    if is_list(items.type):
         return [_cell(items.slice(row, 1)) for row in range(len(items))]
     return [normalise(item) for item in _plain(items)]
 
 
 def _items(lists: pa.Array) -> pa.Array:
     """The elements of lists that have no nulls among them."""
-    if _types.is_fixed_size_list(lists.type):
-        first = lists.offset * lists.type.list_size
-    else:
-        first = lists.offsets[0].as_py() if len(lists) else 0
-    return lists.values.slice(first, _ends(lists)[-1])
+    offsets = offsets_of(lists)
+    return lists.values.slice(offsets[0], offsets[-1] - offsets[0])
 
 
-def _ends(lists: pa.Array) -> list[int]:
+def offsets_of(lists: pa.Array) -> Array:
+    """Where each list starts in `lists.values`, and where the last one ends."""
     if _types.is_fixed_size_list(lists.type):
-        return [row * lists.type.list_size for row in range(len(lists) + 1)]
-    offsets = _numbers(lists.offsets) if len(lists) else np.zeros(1, np.int64)
-    return list((offsets - offsets[0]).tolist())
+        return (np.arange(len(lists) + 1) + lists.offset) * lists.type.list_size  # type: ignore[no-any-return]
+    return numbers(lists.offsets).astype(np.int64) if len(lists) else np.zeros(1, np.int64)
 
 
 def _plain(array: pa.Array) -> list[Any]:

@@ -28,6 +28,7 @@ from batchlens.storage import tokenizer_search
 from batchlens.storage.tokenizer_file import adopt_tokenizer
 
 if TYPE_CHECKING:
+    from batchlens.core.model import Model
     from batchlens.loaders.collation import Collated
     from batchlens.loaders.pipeline.process import Process
 
@@ -133,7 +134,10 @@ class Dataset:
         if request.tokenizer is not None:
             named = isinstance(request.tokenizer, os.PathLike)
             return os.fspath(request.tokenizer) if named else request.tokenizer
-        model = None if is_code(request.model) else request.model  # Code brings no tokenizer.
+        named = isinstance(request.model, str | os.PathLike) and not is_code(request.model)
+        model = os.fspath(request.model) if named else None  # Code brings no tokenizer.
+        if model and os.path.isdir(model) and not tokenizer_search.holds_tokenizer(Path(model)):  # noqa: PTH112
+            model = None
         key = None if model else request.key
         # A name that comes from a file is only used if it is here: data asks for no download.
         for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):
@@ -149,6 +153,27 @@ class Dataset:
             return replace(self, tokenizer=tokenizer_search.load_tokenizer(tokenizer))
         return replace(self, tokenizer=None if tokenizer is None else adopt_tokenizer(tokenizer))
 
+    def model(self) -> Model | None:
+        """What `--model` takes. It reads no sample, but may run the user's code or ask the hub."""
+        from batchlens.core.model import Weight, describe_model
+        from batchlens.loaders.pipeline.child.model import measured
+        from batchlens.storage.model_files import read_model
+
+        if (name := self.request.model) is None:
+            return None
+        if self.process is not None and is_code(name):
+            size = self.tokenizer.size if self.tokenizer else None
+            reply = self.process.ask("Building the model", "model", size)
+        elif isinstance(name, str | os.PathLike):
+            return read_model(os.fspath(name))
+        elif hasattr(name, "named_modules"):
+            name, reply = type(name).__name__, measured(name)
+        else:
+            raise BatchlensError(
+                f"A {type(name).__name__} is no model.", "Pass an nn.Module or a name."
+            )
+        return describe_model(name, reply["config"], [Weight(*w) for w in reply["weights"]])
+
     def reading(self, index: int) -> Reading:
         return self.interpret(self.split.sample(index))
 
@@ -161,23 +186,30 @@ class Dataset:
 
     def collated(self, indices: Sequence[int]) -> Collated:
         """The last few are kept, so that what is exported is what was on screen."""
-        from batchlens.loaders.collation import Collated, collate, with_raw_events
-
         if (key := tuple(indices)) not in self._batches:
-            assert self.process is not None
-            samples = [self.split.sample(index) for index in indices]
-            batch = collate(self.process, self.split, self.split_name, samples)
-            rows = list(map(batch.row, range(batch.size)))
-            convention = self._detect(rows[:_VOTERS])
-            after = [read(row, convention, self.tokenizer) for row in rows]
-            places = match_rows(list(map(self.interpret, samples)), after)
-            collated = Collated(samples, batch, convention, places)
-            if (path := self.convention.roles.get(Role.EVENTS)) is not None:
-                collated = with_raw_events(collated, path)
+            collated = self.collate([self.split.sample(index) for index in indices])
             if len(self._batches) >= _HELD_BATCHES:
                 del self._batches[next(iter(self._batches))]
             self._batches[key] = collated
         return self._batches[key]
+
+    def collate(self, samples: Sequence[Sample], convention: Convention | None = None) -> Collated:
+        """Without a convention, the batch's own rows decide it."""
+        from batchlens.loaders.collation import Collated, collate, with_raw_events
+
+        assert self.process is not None
+        batch = collate(self.process, self.split, self.split_name, samples)
+        rows = list(map(batch.row, range(batch.size)))
+        convention = convention or self._detect(rows[:_VOTERS])
+        before = list(map(self.interpret, samples))
+        places = match_rows(before, [read(row, convention, self.tokenizer) for row in rows])
+        sources: dict[int, list[Reading]] = {}
+        for place, reading in zip(places, before, strict=True):
+            if place is not None:
+                sources.setdefault(place, []).append(reading)
+        collated = Collated(samples, replace(batch, sources=sources), convention, places)
+        path = self.convention.roles.get(Role.EVENTS)
+        return collated if path is None else with_raw_events(collated, path)
 
     def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
         collated = self.collated(indices)

@@ -11,6 +11,14 @@ from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
 
+_MAPPINGS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+
+def release_mappings() -> None:
+    """Pages that were read count as our memory until this. The page cache keeps them anyway."""
+    for mapping in list(_MAPPINGS):
+        mapping.madvise(mmap.MADV_DONTNEED)
+
 
 class DataFile:
     """The file as it was when opened. Bytes that are added later are not seen."""
@@ -49,7 +57,8 @@ class DataFile:
 
     @cached_property
     def _mapping(self) -> mmap.mmap:
-        return mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ)
+        _MAPPINGS.add(mapping := mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ))
+        return mapping
 
     def check(self) -> None:
         """Touching a page past the end of a mapped file that shrank would kill the process."""

@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from batchlens.core.block import Cut, Stretch
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.loaders.folder import Files, is_datasets_folder, named_after
@@ -96,6 +97,14 @@ class _LiveDataset(Split):
         from batchlens.loaders.arrow_values import row_fields
 
         return Sample(index, row_fields(self._dataset[index].to_batches()[0], 0))
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        from batchlens.loaders.arrow_blocks import arrow_block
+
+        rows = min(cut.rows, cut.bytes // (self._dataset[start].nbytes + 1) + 1)
+        stop = min(stop, start + rows, self.known)
+        block = arrow_block(start, self._dataset[start:stop].to_batches(), cut.paths)
+        return super().stretch(start, stop, cut) if block is None else Stretch(start, stop, [block])
 
 
 def open_object(content: Any, stage: Stage | None = None) -> Source:

@@ -31,8 +31,8 @@ def process_for(request: Request) -> Process | None:
     return Process(request.code.python)
 
 
-def open_dataset(request: Request, process: Process | None) -> Dataset:
-    """Without the tokenizer, which may need the network: see `Dataset.with_tokenizer`."""
+def open_dataset(request: Request, process: Process | None, empty: bool = False) -> Dataset:
+    """Without the tokenizer, which may need the network. `empty`: no samples is no failure."""
     # What a collator is given are samples, however they were stored.
     stage = "sample" if request.code.collate else request.stage
     if request.is_code:
@@ -49,11 +49,15 @@ def open_dataset(request: Request, process: Process | None) -> Dataset:
 
             source = open_code(process, stage)
     names = _event_names(request.events.names, process)
-    return replace(dataset, source=source, split_name=_split(request, source), event_names=names)
+    return replace(
+        dataset, source=source, split_name=_split(request, source, empty), event_names=names
+    )
 
 
-def open_with_tokenizer(request: Request, process: Process | None = None) -> Dataset:
-    dataset = open_dataset(request, process or process_for(request))
+def open_with_tokenizer(
+    request: Request, process: Process | None = None, empty: bool = False
+) -> Dataset:
+    dataset = open_dataset(request, process or process_for(request), empty)
     return dataset.with_tokenizer(dataset.wanted_tokenizer())
 
 
@@ -64,12 +68,13 @@ def _setup(request: Request, tokenizer: Any) -> dict[str, Any]:
         "source": request.source if request.is_code else None,
         "collate": request.code.collate,
         "event_names": request.events.names if is_code(request.events.names) else None,
+        "model": request.model if is_code(request.model) else None,
         "arguments": dict(request.code.arguments),
         "tokenizer": tokenizer_search.local_name(tokenizer) if tokenizer else None,
     }
 
 
-def _split(request: Request, source: Source) -> str:
+def _split(request: Request, source: Source, empty: bool) -> str:
     """Splits are tried in turn, since an empty `train` should not hide the others."""
     names = sorted(source.splits, key=lambda name: name != DEFAULT_SPLIT)
     if names and request.split is not None and request.split not in names:
@@ -79,6 +84,8 @@ def _split(request: Request, source: Source) -> str:
         )
     wanted = [name for name in names if request.split in (None, name)]
     if (name := next((name for name in wanted if source.splits[name].reaches(0)), None)) is None:
+        if empty and wanted:
+            return wanted[0]
         subject = f"The split {request.split!r} of " if len(wanted) < len(names) else ""
         raise BatchlensError(
             f"{subject}{request.name} is empty: it holds no samples.",

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchlens.core.errors import reason
+from batchlens.core.block import Cut, Stretch
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
+from batchlens.loaders.arrow_blocks import arrow_block
 from batchlens.loaders.arrow_values import class_names, row_fields
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.source import Source, Split, Stage
@@ -38,8 +41,29 @@ class _Parquet(Split):
 
     def read(self, index: int) -> Sample:
         self._file.check()
-        rows = next((rows for rows in self._held if index in rows), None) or self._decode(index)
+        rows = self._rows_with(index)
         return Sample(index, row_fields(self._held[rows], index - rows.start))
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        self._file.check()
+        parts, index, room = [], start, cut.bytes
+        stop = min(stop, start + cut.rows, self.known)
+        with suppress(BatchlensError):  # Its own index says why.
+            while index < stop and room > 0:
+                rows = self._rows_with(index)
+                parts.append(self._held[rows].slice(index - rows.start, stop - index))
+                index, room = index + parts[-1].num_rows, room - parts[-1].get_total_buffer_size()
+        if not parts or (block := arrow_block(start, parts, cut.paths)) is None:
+            return super().stretch(start, index if parts else stop, cut)
+        return Stretch(start, index, [block])
+
+    def seam(self, index: int, slack: int) -> int:
+        return next((first for first in self._firsts if 0 <= first - index <= slack), index)
+
+    def _rows_with(self, index: int) -> range:
+        return next((rows for rows in reversed(self._held) if index in rows), None) or self._decode(
+            index
+        )
 
     def _decode(self, index: int) -> range:
         if index not in self._ahead:

@@ -39,7 +39,8 @@ class Request:
     split: str | None = None
     tokenizer: Any = None
     """A name, a path, or a live tokenizer."""
-    model: str | None = None
+    model: Any = None
+    """A hub name, a folder, code, or a live `nn.Module`."""
     format: str | None = None
     stage: Stage | None = None
     overrides: Overrides = field(default_factory=Overrides)
@@ -60,7 +61,7 @@ class Request:
 
     @property
     def runs_code(self) -> bool:
-        return self.is_code or self.code.collate is not None or is_code(self.events.names)
+        return self.is_code or any(map(is_code, (self.code.collate, self.events.names, self.model)))
 
     @property
     def key(self) -> Path | None:

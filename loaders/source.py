@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from batchlens.core.block import Cut, Stretch, blocks_of, weight
 from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
+from batchlens.loaders.file import release_mappings
 
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
+_STRETCH_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
 
 
 class Split(ABC):
@@ -78,6 +82,29 @@ class Split(ABC):
             ours = error if isinstance(error, BatchlensError) else BatchlensError("")
             cause = f"Sample {index} cannot be read: {reason(error)}."
             raise SampleError(cause, ours.hint, ours.detail) from error
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        """Some samples from `start`, which is known, on. A format may have a faster way."""
+        samples, failures, size, index = [], {}, 0, start
+        deadline = time.monotonic() + _STRETCH_SECONDS
+        while index < min(stop, start + cut.rows) and size < cut.bytes and self.reaches(index):
+            try:
+                samples.append(self.sample(index))
+                size += weight(samples[-1])
+            except SampleError as error:
+                failures[index] = SampleError(*error.args)  # Without the frames that it holds.
+            index += 1
+            if time.monotonic() > deadline:
+                break
+        return Stretch(start, index, blocks_of(samples, cut.paths), failures)
+
+    def seam(self, index: int, slack: int) -> int:
+        """A good place to part the work of two readers: `index`, or up to `slack` after it."""
+        return index
+
+    def release(self, before: int) -> None:
+        """A scan has passed these samples, so that they need take no more memory."""
+        release_mappings()
 
 
 @dataclass(frozen=True)

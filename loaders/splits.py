@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from batchlens.core.block import Cut, Stretch, stacked_block
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Batch, Sample
+from batchlens.core.values import is_real, leaves, normalise
 from batchlens.loaders.record import sample_of
 from batchlens.loaders.source import Split
 
 _OPEN_PARTS = 16
 _HELD_CHUNKS = 4
+_FEW_ROWS = 32
 
 
 def _detached(error: Exception) -> BatchlensError:
@@ -47,6 +53,22 @@ class Rows(Split):
     def read(self, index: int) -> Sample:
         row = self._columns.row(index)
         return row if self._is_batch else Sample(index, row.everything)
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        columns = dict(leaves(self._columns.columns))
+        shapes = [getattr(column, "shape", None) for column in columns.values()]
+        if self._is_batch or self._columns.shared or None in shapes:
+            return super().stretch(start, stop, cut)
+        row_bytes = 8 * sum(math.prod(shape[1:]) for shape in shapes if shape)
+        stop = min(stop, self.known, start + min(cut.rows, 2 * cut.bytes // (row_bytes + 1) + 1))
+        try:
+            arrays = {path: normalise(column[start:stop]) for path, column in columns.items()}
+        except BatchlensError:
+            arrays = {}
+        if not arrays or not all(isinstance(a, np.ndarray) and is_real(a) for a in arrays.values()):
+            return super().stretch(start, stop, cut)
+        block = stacked_block(start, arrays, cut.paths, lambda row: self.read(start + row))
+        return Stretch(start, stop, [block])
 
 
 class Unreadable(Split):
@@ -145,10 +167,30 @@ class Chain(Split):
             self._firsts.append(self.known)
             self.complete = len(self._firsts) > self._parts
 
-    def read(self, index: int) -> Sample:
+    def _locate(self, index: int) -> tuple[Split, int]:
+        """The part that holds an index, and that part's first index."""
         number = bisect_right(self._firsts, index) - 1
         counting = self._counting if number == len(self._firsts) - 1 else None
-        part, within = counting or self._part(number), index - self._firsts[number]
-        if not part.reaches(within):
+        part, first = counting or self._part(number), self._firsts[number]
+        if not part.reaches(index - first):
             raise BatchlensError("Its file has lost rows.", "Open it again (r in the app).")
-        return replace(part.read(within), index=index)
+        return part, first
+
+    def read(self, index: int) -> Sample:
+        part, first = self._locate(index)
+        return replace(part.read(index - first), index=index)
+
+    def seam(self, index: int, slack: int) -> int:
+        following = self._firsts[min(bisect_left(self._firsts, index), len(self._firsts) - 1)]
+        if index >= self.known or 0 <= following - index <= slack // 8:
+            return max(following, index)
+        part, first = self._locate(index)
+        return part.seam(index - first, slack) + first
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        part, first = self._locate(start)
+        if part.complete and part.known < _FEW_ROWS:  # Many small parts make one stretch.
+            return super().stretch(start, stop, cut._replace(rows=min(cut.rows, 16 * _FEW_ROWS)))
+        found = part.stretch(start - first, stop - first, cut).moved(first)
+        # A part numbers its samples from 0, also in what it says of them.
+        return super().stretch(start, found.stop, cut) if found.failures and first else found

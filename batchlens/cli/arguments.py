@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from typing import Any, NoReturn
 
 from batchlens.core.convention import NAMED, Role
@@ -68,14 +69,21 @@ def add_source(parser: Parser) -> None:
     add("--copy", action="append", type=assignment, metavar="NEW=OLD", help="copy a field")
 
 
-def add_reading(parser: Parser, idx: str) -> None:
+def add_reading(parser: Parser, idx: str | None) -> None:
     add = parser.add_argument_group("how to read it").add_argument
-    add("--idx", nargs="+", action="extend", metavar="N", help=idx)
+    if idx is None:
+        parser.set_defaults(idx=None)
+    else:
+        add("--idx", nargs="+", action="extend", metavar="N", help=idx)
     add("--batch-size", type=positive, metavar="N", help="default: the DataLoader's, else 8")
     add("--stage", choices=["sample", "batch"], help="stored samples, or a collated batch")
     add("--split", metavar="NAME", help="default: train, else the first")
     add("--tokenizer", metavar="NAME_OR_PATH", help="default: the one in or beside the data")
-    add("--model", metavar="NAME_OR_PATH", help="use this model's tokenizer if the data has none")
+    add(
+        "--model",
+        metavar="NAME_PATH_OR_CODE",
+        help="to check against; its tokenizer if the data has none",
+    )
     add(
         "--field",
         action="append",
@@ -90,5 +98,13 @@ def add_reading(parser: Parser, idx: str) -> None:
 
 def recover_source(args: argparse.Namespace) -> None:
     """In `--idx 3 9 data/train`, argparse gives the source to --idx."""
-    if args.idx and len(args.idx) > 1 and not args.source and args.idx[-1].strip("0123456789:,_-"):
-        args.source = [args.idx.pop()]
+    for name in ("idx", "ids", "select", "ignore"):
+        words = getattr(args, name, None) or []
+        if len(words) > 1 and not args.source:
+            numbers = name in ("idx", "ids")
+            is_source = words[-1].strip("0123456789:,_-") if numbers else _is_source(words[-1])
+            args.source = [words.pop()] if is_source else []
+
+
+def _is_source(word: str) -> bool:
+    return os.path.lexists(word) or any(sign in word for sign in "/.:*")

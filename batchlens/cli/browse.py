@@ -5,6 +5,10 @@ commands:
   batchlens demo              browse built-in data
   batchlens show [SOURCE]     print samples
   batchlens export [SOURCE]   write a batch to a file
+  batchlens check [SOURCE]    run the rules over every sample
+  batchlens stats [SOURCE]    draw the distributions of each split
+  batchlens find [SOURCE]     print the indices that match a text or an expression
+  batchlens rules [NAME]      list the rules, or explain one
   batchlens init              write a starting lens.py and batchlens.toml
 """
 

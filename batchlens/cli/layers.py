@@ -14,7 +14,11 @@ from batchlens.loaders.pipeline.code import is_code
 from batchlens.storage.settings import load_dotenv, read_config
 
 # Flags that only some commands have. A setting for another command is no mistake.
-_OF_OTHER_COMMANDS = {"all", "export-dir", "json", "out", "source", "theme", "watch"}
+_OF_OTHER_COMMANDS = {
+    *("all", "export-dir", "idx", "json", "out", "scan", "source", "theme", "watch"),
+    *("engine", "ignore", "limit", "no-cache", "select", "workers"),
+    *("event", "ids", "ignore-case", "regex", "reverse", "sort", "text", "where"),
+}
 # BATCHLENS_CACHE_DIR moves our own cache, and has nothing to do with --cache-dir.
 _NOT_FROM_ENVIRONMENT = {"cache-dir", "help", "version"}
 _TRUE = ("1", "true", "yes", "on")
@@ -35,7 +39,8 @@ def fill_in(args: argparse.Namespace, parser: Parser) -> None:
     # A downloaded folder may hold a config, so opening some data there must not run its code.
     own_source = not args.source and "source" in values
     if not (own_source or args.config or any(map(is_code, args.source))):
-        names = ["collate", "python", *["event-names"] * is_code(values.get("event-names"))]
+        maybe = (name for name in ("event-names", "model") if is_code(values.get(name)))
+        names = ["collate", "python", *maybe]
         code = [name for name in names if values.pop(name, None)]
         if left_out := [name for name in code if getattr(args, name.replace("-", "_")) is None]:
             warn(

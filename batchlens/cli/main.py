@@ -16,7 +16,7 @@ from batchlens.core.errors import BatchlensError, explained
 from batchlens.core.indices import parse_indices
 from batchlens.core.printable import visible
 
-COMMANDS = ("demo", "show", "export", "init")
+COMMANDS = ("demo", "show", "export", "check", "stats", "find", "rules", "init")
 FAILED = 2
 
 
@@ -50,7 +50,7 @@ def _parse(name: str, command: ModuleType, words: Sequence[str]) -> argparse.Nam
 
 def main(argv: Sequence[str]) -> int:
     name, words = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("browse", argv)
-    debug = "--debug" in words
+    debug, args = "--debug" in words, None
     try:
         command = import_module(f"batchlens.cli.{name}")
         args = _parse(name, command, words)
@@ -59,7 +59,7 @@ def main(argv: Sequence[str]) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return getattr(args, "status", 0)
     except KeyboardInterrupt:
         return 130
     except Exception as error:

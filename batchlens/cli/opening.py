@@ -27,6 +27,7 @@ from batchlens.loaders.source import Split
 
 _USUAL_PLACES = ("data/processed", "data/cache")
 _PROGRESS_SECONDS = 0.25
+_STATES: list[Callable[[], object]] = []
 
 
 def request_from(args: argparse.Namespace) -> Request:
@@ -74,14 +75,14 @@ def _source(args: argparse.Namespace) -> tuple[str, tuple[str, ...]]:
 
 
 @contextmanager
-def opened(args: argparse.Namespace, default: IndexRange) -> Iterator[Dataset]:
+def opened(args: argparse.Namespace, default: IndexRange, empty: bool = False) -> Iterator[Dataset]:
     """The user's code ends with the block. It is only asked for the samples that were named."""
     named = (range(span.start, span.stop or span.start + 1) for span in args.idx or [default])
     request = replace(request_from(args), voters=[i for span in named for i in islice(span, 8)])
     process = process_for(request)
     try:
-        with _progress(lambda: process and process.activity):
-            dataset = open_with_tokenizer(request, process)
+        with progress(lambda: process and process.activity):
+            dataset = open_with_tokenizer(request, process, empty)
             for note in dataset.source.notes:
                 warn(note)
             yield dataset
@@ -95,13 +96,18 @@ def opened(args: argparse.Namespace, default: IndexRange) -> Iterator[Dataset]:
 
 
 @contextmanager
-def _progress(state: Callable[[], object]) -> Iterator[None]:
-    """On a terminal, a line that says what is being waited for, while anything is."""
+def progress(state: Callable[[], object]) -> Iterator[bool]:
+    """On a terminal, a line that says what is being waited for. Says whether it is one.
+
+    Of two at a time, the inner one has the line.
+    """
     done = threading.Event()
 
     def report() -> None:
         shown = False
         while not done.wait(_PROGRESS_SECONDS):
+            if _STATES[-1:] != [state]:
+                continue
             if (text := state()) or shown:  # The cursor goes back, so that output overwrites it.
                 print(
                     f"\x1b[K{visible(str(text or ''))[:78]}\r", end="", file=sys.stderr, flush=True
@@ -112,9 +118,11 @@ def _progress(state: Callable[[], object]) -> Iterator[None]:
     reporter = threading.Thread(target=report, daemon=True)
     if sys.stderr.isatty():
         reporter.start()
+    _STATES.append(state)
     try:
-        yield
+        yield reporter.is_alive()
     finally:
+        _STATES.remove(state)
         done.set()
         if reporter.is_alive():
             reporter.join()
@@ -125,7 +133,7 @@ def count_up_to(split: Split, stop: int | None, seconds: float = float("inf")) -
     if split.on_demand and stop is None:
         return
     deadline = time.monotonic() + seconds
-    with _progress(lambda: f"Counting samples: {split.known:,}"):
+    with progress(lambda: f"Counting samples: {split.known:,}"):
         while (
             not split.complete
             and (stop is None or split.known < stop)

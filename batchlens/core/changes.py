@@ -11,6 +11,7 @@ import numpy as np
 from batchlens.core.convention import Role, Task
 from batchlens.core.events import Events
 from batchlens.core.printable import counted
+from batchlens.core.ragged import NOWHERE
 from batchlens.core.reading import Reading, Track
 from batchlens.core.stats import Note
 from batchlens.core.values import Array, is_float, is_real, leaves
@@ -25,13 +26,17 @@ class Changes:
     """The gravest first."""
     masked: frozenset[int] = field(default_factory=frozenset)
     """Positions of the collated row whose tokens would have been trained, and are not."""
+    unmasked: frozenset[int] = field(default_factory=frozenset)
+    """Those that the sample ignores, and the collated row trains."""
 
 
 def compare(
     before: Reading, after: Reading, packed: bool = False, moved: int | None = None
 ) -> Changes:
     """`packed`: the row holds the other samples too. `moved`: its row, if the order changed."""
-    notes, masked = [*_fields(before, after), *_values(before, after)], set()
+    notes = [*_fields(before, after), *_values(before, after)]
+    masked: set[int] = set()
+    unmasked: set[int] = set()
     if before.events is not None and after.events is not None:
         notes += _events(before.events, after.events)
     for track, offset in zip(after.tracks, after.offsets, strict=False):
@@ -40,9 +45,10 @@ def compare(
         )
         if old is not None:
             name = f"{track.name}: " if len(after.tracks) > 1 else ""
-            found, positions = _tokens(old, track, after, packed)
+            found, off, on = _tokens(old, track, after, packed)
             notes += [Note(name + text, tone) for text, tone in found]
-            masked.update((positions + offset).tolist())
+            masked.update((off + offset).tolist())
+            unmasked.update((on + offset).tolist())
     if moved is not None:
         notes.append(Note(f"moved to row {moved} of the batch"))
     old_way, new_way = before.convention, after.convention
@@ -52,7 +58,9 @@ def compare(
     ):
         notes.append(Note(f"was {old_way}, and now reads as {new_way}", "warning"))
     notes.sort(key=lambda note: _SEVERITY.index(note.tone))
-    return Changes(notes or [Note("nothing changed", "muted")], frozenset(masked))
+    return Changes(
+        notes or [Note("nothing changed", "muted")], frozenset(masked), frozenset(unmasked)
+    )
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -131,10 +139,13 @@ def _shift(old: Array, new: Array, room: range, candidates: Iterable[int]) -> in
     return max(candidates, key=matches)
 
 
-def _tokens(old: Track, new: Track, after: Reading, packed: bool) -> tuple[list[Note], Array]:
+def _tokens(
+    old: Track, new: Track, after: Reading, packed: bool
+) -> tuple[list[Note], Array, Array]:
+    """With the positions that were masked, and those that were unmasked."""
     real, room = np.flatnonzero(~old.padding), np.flatnonzero(~new.padding)
     if not len(real) or not len(room):
-        return [Note("no token is left", "error")] * bool(len(real)), np.empty(0, np.int64)
+        return [Note("no token is left", "error")] * bool(len(real)), NOWHERE, NOWHERE
     first, last = int(room[0]), int(room[-1]) + 1
     was, notes = np.arange(real[0], real[-1] + 1), []
     starts = new.documents.tolist() or [first]
@@ -172,7 +183,7 @@ def _tokens(old: Track, new: Track, after: Reading, packed: bool) -> tuple[list[
     ):
         notes.append(Note(f"{counted(taught, 'padding token')} trained", "error"))
     if new.weights is None:
-        return notes, np.empty(0, np.int64)
+        return notes, NOWHERE, NOWHERE
     causal = after.convention.task is Task.CAUSAL
     opening = np.isin(now, [first, *starts])  # Nothing predicts a document's first token.
     # A causal sample with no labels is meant to be trained on all of it.
@@ -183,7 +194,7 @@ def _tokens(old: Track, new: Track, after: Reading, packed: bool) -> tuple[list[
         wanted = (old.ids if old.targets is None else old.targets)[was]
         if altered := np.count_nonzero(meant & new.trained[now] & (new.targets[now] != wanted)):
             notes.append(Note(f"changed {counted(altered, 'label')}", "error"))
-    return notes + list(_labels(new, masked, unmasked, after)), masked
+    return notes + list(_labels(new, masked, unmasked, after)), masked, unmasked
 
 
 def _labels(track: Track, masked: Array, unmasked: Array, after: Reading) -> Iterator[Note]:

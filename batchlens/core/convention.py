@@ -21,6 +21,8 @@ class Role(str, Enum):
     DOC_LENGTHS = "doc_lengths"
     DOC_OFFSETS = "doc_offsets"
     DOC_IDS = "doc_ids"
+    TOKEN_TYPES = "token_types"
+    IMAGE_GRID = "image_grid"
     DECODER_INPUT = "decoder_input"
     PROMPT = "prompt"
     PROMPT_MASK = "prompt_mask"
@@ -74,6 +76,15 @@ class Convention:
     def is_events(self) -> bool:
         return self.task is Task.EVENTS
 
+    @property
+    def named_pre_shifted(self) -> bool:
+        """Its fields have the names of a trainer whose loss shifts nothing."""
+        return (self.roles.get(Role.INPUT), self.roles.get(Role.LABELS)) in _PRE_SHIFTED_NAMES
+
+    def covers_response(self, role: Role) -> bool:
+        """Whether a role's mask may be as narrow as the response that ends the row."""
+        return role is Role.LOSS_MASK and self.roles[role].endswith("response_mask")
+
     def role_of(self, path: str) -> Role | None:
         return next((role for role, name in self.roles.items() if name == path), None)
 
@@ -99,6 +110,7 @@ class Convention:
 
 
 NO_TOKENS = "No token ids or events were found. --field input=NAME or events=NAME names them."
+_PRE_SHIFTED_NAMES = {("x", "y"), ("tokens", "labels"), ("input_ids", "shift_labels")}
 _TITLES = {
     Task.MASKED_LM: "masked LM",
     Task.COMPLETION: "prompt and completion",

@@ -19,7 +19,6 @@ from batchlens.core.values import Array, dtype_and_shape
 _Guess = tuple[Task, bool]  # The task, and whether labels are pre-shifted.
 _ALIGNED: _Guess = (Task.CAUSAL, False)
 _SHIFTED: _Guess = (Task.CAUSAL, True)
-_SHIFTED_NAMES = {("x", "y"), ("tokens", "labels"), ("input_ids", "shift_labels")}
 _MAX_CLASSES = 128
 
 
@@ -106,11 +105,15 @@ def _task(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | N
     if Role.DECODER_INPUT in roles:
         return Task.SEQ2SEQ, False
     votes = Counter(filter(None, (_vote(sample, guess) for sample in samples)))
-    by_name = _SHIFTED if (roles[Role.INPUT], roles[Role.LABELS]) in _SHIFTED_NAMES else _ALIGNED
+    by_name = _SHIFTED if guess.named_pre_shifted else _ALIGNED
     winner = votes.most_common(1)[0][0] if votes else by_name
     # A short masked row can draw only tokens that were left unchanged, and so look causal.
     if winner == _ALIGNED and 4 * votes[Task.MASKED_LM, False] >= votes.total() > 0:
         return Task.MASKED_LM, False
+    # A decoder's tokenizer, and targets that all have their input's length: labels gone wrong.
+    decoder = tokenizer is not None and not tokenizer.encoder_decoder and len(samples) > 1
+    if winner[0] is Task.SEQ2SEQ and decoder and all(_is_per_token(s, guess) for s in samples):
+        return by_name
     if winner == _ALIGNED and tokenizer is not None:
         # Labels that equal the input are right for a causal model only.
         if tokenizer.encoder_decoder and all(
@@ -132,6 +135,16 @@ def _labels(sample: Sample, guess: Convention) -> Array:
     return np.empty(0, np.int64) if labels is None else labels
 
 
+def _is_per_token(sample: Sample, guess: Convention) -> bool:
+    ids, labels = token_vector(sample.get(guess.roles[Role.INPUT])), _labels(sample, guess)
+    if ids is None or len(ids) != len(labels) or len(ids) < 2:
+        return False
+    mask = vector(sample.get(guess.roles.get(Role.ATTENTION_MASK, "")))
+    if mask is not None and np.count_nonzero(mask) < len(ids):
+        return bool(np.count_nonzero(mask) == np.count_nonzero(labels >= 0))
+    return bool(labels[-1] >= 0 and labels[-1] != labels[-2] and ids[-1] != ids[-2])
+
+
 def _vote(sample: Sample, guess: Convention) -> _Guess | None:
     ids = token_vector(sample.get(guess.roles[Role.INPUT]))
     stored = sample.get(guess.roles[Role.LABELS])
@@ -145,6 +158,10 @@ def _vote(sample: Sample, guess: Convention) -> _Guess | None:
         return None
     if len(labels) != len(ids):
         classes = len(labels) == 1 or bool(guess.classes) or set(labels.tolist()) <= {0, 1}
+        if not classes and labels[0] < 0:  # A masked prompt: causal labels of the wrong length.
+            return _ALIGNED
+        if not classes and len(labels) > 4 and np.array_equal(labels, ids[1:]):
+            return _ALIGNED
         return (Task.CLASSIFICATION if classes else Task.SEQ2SEQ), False
     scored = labels >= 0
     mask = vector(sample.get(guess.roles.get(Role.ATTENTION_MASK, "")))
@@ -162,6 +179,8 @@ def _compare(ids: Array, labels: Array, scored: Array, has_classes: bool) -> _Gu
     telling = scored[:-1] & (ids[:-1] != ids[1:])
     if telling.any() and (labels[:-1] == ids[1:])[telling].mean() > 0.8:
         return _SHIFTED
+    if len(ids) > 8 and any((np.roll(ids, by) == labels)[differs].mean() > 0.7 for by in (-2, 1)):
+        return _ALIGNED  # Shifted twice, or the wrong way.
     if has_classes or (labels.max() < _MAX_CLASSES and ids.max() > 4 * _MAX_CLASSES):
         return Task.TAGGING, False
     if _is_masked(ids, labels, scored, differs):

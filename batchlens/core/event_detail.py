@@ -29,7 +29,7 @@ class EventDetails:
     events: Events
 
     @cached_property
-    def _columns(self) -> dict[str, Array]:
+    def columns(self) -> dict[str, Array]:
         """The fields that have something for each position."""
         convention = self.reading.convention
         return {
@@ -69,9 +69,9 @@ class EventDetails:
     def features(self, position: int) -> list[tuple[str, str]]:
         """The fields that are not zero here. A vector lists its nonzero places."""
         found = []
-        for path, column in self._columns.items():
+        for path, column in self.columns.items():
             values = np.asarray(column[position]).ravel()
-            if not self._is_pointer(path) and len(places := np.flatnonzero(values != 0)):
+            if not self.is_pointer(path) and len(places := np.flatnonzero(values != 0)):
                 listed = "  ".join(
                     f"[{place}]={values[place]!s}" for place in places[:_LISTED_TARGETS]
                 )
@@ -79,16 +79,16 @@ class EventDetails:
                 found.append((path, listed + more if len(values) > 1 else str(values[0])))
         return found
 
-    def _is_pointer(self, path: str) -> bool:
-        column = self._columns[path]
+    def is_pointer(self, path: str) -> bool:
+        column = self.columns[path]
         named = bool(_POINTER.fullmatch(path)) or path in self.reading.convention.pointers
         return named and not is_float(column) and column.size == len(column)
 
     def pointers(self, position: int) -> list[tuple[str, Note]]:
         return [
             (path, self._resolve(path, pointer, position))
-            for path, column in self._columns.items()
-            if self._is_pointer(path) and (pointer := int(column.flat[position]))
+            for path, column in self.columns.items()
+            if self.is_pointer(path) and (pointer := int(column.flat[position]))
         ]
 
     def _resolve(self, path: str, pointer: int, position: int) -> Note:
@@ -107,9 +107,28 @@ class EventDetails:
         return Note(f"{pointer} → {name}" if name else str(pointer))
 
     def _table_named_like(self, path: str) -> str:
-        """`dest_wallet_indices` points into the table with `wallet` in its path."""
-        noun = path.split("_")[-2] if "_" in path else path
-        return next((t for t in self._tables if noun in re.split(r"[._]", t)), "")
+        return next((table for table in self._tables if _is_named_like(table, path)), "")
+
+    def last_pointer(self, path: str) -> tuple[int, str] | None:
+        """The highest that a field may point, and its table. None if the table is not known."""
+        given, batch = self.reading.convention.pointers.get(path), self.reading.sample.batch
+        if (table := given or self._table_named_like(path)) in self._tables:
+            return max(self._tables[table]), table
+        fields: dict[str, Any] = {given: self.reading.sample.get(given)} if given else {}
+        fields = fields or dict(leaves(batch.shared_fields) if batch else ())
+        sizes = [
+            (len(value), table)
+            for table, value in fields.items()
+            if (given or _is_named_like(table, path))
+            and (isinstance(value, list | dict) or np.ndim(value))
+        ]
+        return max(sizes, default=None)
+
+
+def _is_named_like(table: str, pointer: str) -> bool:
+    """`dest_wallet_indices` points into the table with `wallet` in its path."""
+    noun = pointer.split("_")[-2] if "_" in pointer else pointer
+    return noun in re.split(r"[._]", table)
 
 
 def _is_placeholder(name: Any) -> bool:

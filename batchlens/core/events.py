@@ -36,6 +36,8 @@ class Events:
     """The raw record at each position, where it is known."""
     raw_counts: Mapping[str, int] | None = None
     """For a collated row: the counts before the collator."""
+    raw: Sequence[Any] | None = None
+    """For a collated row: all the records before the collator."""
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -88,7 +90,7 @@ def _spelled(kind: Any, convention: Convention) -> str:
     return UNKNOWN if kind is None else str(kind)
 
 
-def _raw_times(records: Sequence[Any], convention: Convention) -> Array:
+def raw_times(records: Sequence[Any], convention: Convention) -> Array:
     key = record_keys(records, convention)[1]
     return seconds_of([record.get(key) if isinstance(record, dict) else None for record in records])
 
@@ -109,7 +111,7 @@ def read_events(sample: Sample, convention: Convention) -> Events | None:
     numbers = {name: number for number, name in enumerate(dict.fromkeys(types))}
     kinds = np.array([numbers[name] for name in types], np.int64)
     payloads = [record if isinstance(record, dict) else {"value": record} for record in records]
-    times = _raw_times(records, convention)
+    times = raw_times(records, convention)
     return Events(list(numbers), kinds, times, np.zeros(len(kinds), np.bool_), cutoff, payloads)
 
 
@@ -131,18 +133,19 @@ def _from_arrays(
     if not isinstance(raw, list):
         return Events(names, kinds, times, padding, cutoff)
     types = raw_types(raw, convention)
-    named, raw_times = bool(convention.event_names), _raw_times(raw, convention)
+    named, moments = bool(convention.event_names), raw_times(raw, convention)
     if stored is not None and stored.dtype == np.float32:  # Round them as the collator did.
-        raw_times = raw_times.astype(np.float32).astype(np.float64)
-    places = _sources(types, raw_times, [names[k] for k in kinds.tolist()], times, padding)
+        moments = moments.astype(np.float32).astype(np.float64)
+    places = _sources(types, moments, [names[k] for k in kinds.tolist()], times, padding)
     payloads = [
         None if place < 0 or not isinstance(raw[place], dict) else raw[place] for place in places
     ]
-    return Events(names, kinds, times, padding, cutoff, payloads, Counter(types) if named else None)
+    counts = Counter(types) if named else None
+    return Events(names, kinds, times, padding, cutoff, payloads, counts, raw)
 
 
 def _sources(
-    types: list[str], raw_times: Array, names: list[str], times: Array, padding: Array
+    types: list[str], moments: Array, names: list[str], times: Array, padding: Array
 ) -> list[int]:
     """For each position, the raw event that it was made from, or -1."""
     real = np.flatnonzero(~padding)
@@ -155,14 +158,14 @@ def _sources(
         for first in firsts
         if all(a == b or b not in known for a, b in zip(types[first:], wanted, strict=False))
     ]
-    on_time = [f for f in alike if np.array_equal(raw_times[f:][: len(real)], times[real])]
+    on_time = [f for f in alike if np.array_equal(moments[f:][: len(real)], times[real])]
     # If the times were changed or left out, the types alone decide, when they can.
-    by_type = len(alike) == 1 and not np.isin(times[real], raw_times).any()
+    by_type = len(alike) == 1 and not np.isin(times[real], moments).any()
     if on_time or (by_type and (len(real) == len(types) or not known.isdisjoint(wanted))):
         places[real] = np.arange(len(real)) + (on_time or alike)[0]
         return list(places.tolist())
     waiting: dict[float, deque[int]] = defaultdict(deque)
-    for place, time in enumerate(raw_times.tolist()):
+    for place, time in enumerate(moments.tolist()):
         waiting[time].append(place)
     for position, name in zip(real.tolist(), wanted, strict=True):
         queue = waiting.get(float(times[position])) or deque()

@@ -17,6 +17,13 @@ from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Specials, Tokenizer
 from batchlens.core.values import Array, type_label
 
+_TRACK_OF = {
+    **dict.fromkeys((Role.CHOSEN_MASK, Role.CHOSEN_LABELS), "chosen"),
+    **dict.fromkeys((Role.REJECTED_MASK, Role.REJECTED_LABELS), "rejected"),
+    Role.COMPLETION_MASK: "completion",
+    Role.DECODER_INPUT: "target",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Track:
@@ -106,6 +113,14 @@ class Reading:
     def track(self, name: str) -> Track | None:
         return next((track for track in self.tracks if track.name == name), None)
 
+    def position_of(self, path: str | None, position: int | None) -> int:
+        """The cursor for a place in a field. A pre-shifted label leads to the token it is for."""
+        role = self.convention.role_of(path or "")
+        name = _TRACK_OF.get(role) if role else None
+        named = (n for n, t in enumerate(self.tracks) if t.path == path or t.name == name)
+        shift = role is Role.LABELS and self.convention.shifted
+        return self.offsets[next(named, 0)] + (0 if position is None else position + shift)
+
     def locate(self, position: int) -> tuple[int, int]:
         """The number of the track that holds a position, and the place in it."""
         number = int(np.searchsorted(self.offsets[1:-1], position, side="right"))
@@ -162,8 +177,11 @@ class _Reader:
         return np.append(values[:length], np.full(max(length - len(values), 0), fill))
 
     def _mask(self, role: Role, length: int) -> Array | None:
-        values = role_vector(self.sample, self.convention, role)
-        return None if values is None else self._fit(values, role, length, 1)
+        if (values := role_vector(self.sample, self.convention, role)) is None:
+            return None
+        if self.convention.covers_response(role):
+            values = np.pad(values, (max(length - len(values), 0), 0))
+        return self._fit(values, role, length, 1)
 
     def _track(self, name: str, role: Role, mask_role: Role) -> Track | None:
         if (ids := self._tokens(role)) is None:

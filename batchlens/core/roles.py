@@ -49,6 +49,8 @@ NAMES: dict[Role, tuple[str, ...]] = {
     Role.DOC_LENGTHS: ("seq_lengths", "seq_lens", "doc_lens"),
     Role.DOC_OFFSETS: ("cu_seq_lens_q", "cu_seq_lens", "cu_seqlens"),
     Role.DOC_IDS: ("seq_idx", "document_ids"),
+    Role.TOKEN_TYPES: ("token_type_ids",),
+    Role.IMAGE_GRID: ("image_grid_thw",),
     Role.DECODER_INPUT: ("decoder_input_ids",),
     Role.FEATURES: ("input_features", "input_values", "pixel_values"),
     Role.EVENTS: ("event_sequence", "events"),
@@ -61,7 +63,7 @@ TOKEN_ROLES = (
     *(Role.INPUT, Role.PROMPT, Role.COMPLETION),
     *(Role.CHOSEN, Role.REJECTED, Role.DECODER_INPUT),
 )
-_ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.TIME, Role.ENTITY, Role.CUTOFF)
+_ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
 # The collators that read these masks build the labels from them, so stored labels win.
 _LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from batchlens.core.values import (
     normalise,
     stack,
 )
+
+if TYPE_CHECKING:
+    from batchlens.core.reading import Reading
 
 
 class _Absent:
@@ -81,6 +84,8 @@ class Batch:
     collated: bool = True
     raw_events: Sequence[Any] | None = None
     """For each row, the events that the collator made it from."""
+    sources: Mapping[int, Sequence[Reading]] = field(default_factory=dict)
+    """By row, the samples that the collator made it from."""
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Batch:

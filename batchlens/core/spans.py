@@ -12,7 +12,7 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 
 # Tokens that are followed by the speaker's name: ChatML, Llama 3, Gemma, Granite, Harmony.
-_HEADERS = (
+HEADERS = (
     "<|im_start|>",
     "<|start_header_id|>",
     "<start_of_turn>",
@@ -25,9 +25,9 @@ _SPEAKERS = {
     "user": ("<|user|>", "<｜User｜>", "[INST]", "### Instruction:", "### Human:", "### User:"),
     "assistant": ("<|assistant|>", "<｜Assistant｜>", "[/INST]", "### Response:", "### Assistant:"),
 }
-_SPEAKER_OF = {marker: name for name, markers in _SPEAKERS.items() for marker in markers}
+SPEAKER_OF = {marker: name for name, markers in _SPEAKERS.items() for marker in markers}
 _SPELLED = re.compile(
-    "|".join(map(re.escape, _SPEAKER_OF)) + r"|<\|im_start\|>(system|user|assistant|tool)\b"
+    "|".join(map(re.escape, SPEAKER_OF)) + r"|<\|im_start\|>(system|user|assistant|tool)\b"
 )
 _HEADER_NAME = re.compile(r"\s*([A-Za-z_]{1,16})(?:\s*\n|<\|)")
 # Spelled markers take a decode of the whole row, which a long row cannot afford on every key.
@@ -66,10 +66,10 @@ def turns(track: Track, tokenizer: Tokenizer | None) -> list[Turn]:
 def _marked(ids: Array, tokenizer: Tokenizer) -> list[tuple[int, str]]:
     added = tokenizer.specials.added
     marks = []
-    for marker in added.keys() & {*_HEADERS, *_SPEAKER_OF}:
+    for marker in added.keys() & {*HEADERS, *SPEAKER_OF}:
         for start in np.flatnonzero(ids == added[marker]).tolist():
-            if marker in _SPEAKER_OF:
-                marks.append((start, _SPEAKER_OF[marker]))
+            if marker in SPEAKER_OF:
+                marks.append((start, SPEAKER_OF[marker]))
             elif name := _HEADER_NAME.match(tokenizer.decode(ids[start + 1 : start + 9])):
                 marks.append((start, name.group(1)))
     return sorted(marks)
@@ -81,6 +81,6 @@ def _spelled(ids: Array, tokenizer: Tokenizer) -> list[tuple[int, str]]:
         return []
     ends = np.cumsum([len(text) for text in tokenizer.texts(ids)])
     return [
-        (int(np.searchsorted(ends, m.start(), side="right")), m.group(1) or _SPEAKER_OF[m.group()])
+        (int(np.searchsorted(ends, m.start(), side="right")), m.group(1) or SPEAKER_OF[m.group()])
         for m in found
     ]

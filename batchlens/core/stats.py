@@ -16,7 +16,15 @@ from batchlens.core.printable import counted, percent, shortened
 from batchlens.core.reading import Reading, Track
 from batchlens.core.roles import TOKEN_ROLES
 from batchlens.core.times import clock, duration
-from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays, stack, type_label
+from batchlens.core.values import (
+    Array,
+    flattened,
+    is_float,
+    leaves,
+    ragged_arrays,
+    stack,
+    type_label,
+)
 
 Tone = Literal["text", "muted", "trained", "warning", "error"]
 
@@ -74,7 +82,7 @@ def _shared_stats(reading: Reading) -> list[FieldStats]:
 def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> FieldStats:
     convention = readings[0].convention
     role = convention.role_of(path)
-    flat = _flattened(value)
+    flat = flattened(value)
     if flat is None:
         notes = _plain(value)
     elif not flat.size:
@@ -108,20 +116,6 @@ def _tracks(readings: Sequence[Reading], path: str, labelled: bool = False) -> l
         return track.labels is not None and owner == path
 
     return [t for reading in readings for t in reading.tracks if holds(t, reading.convention)]
-
-
-def _flattened(value: Any) -> Array | None:
-    if isinstance(value, list) and len({type(item) for item in value} & {bool, int, float}) > 1:
-        return None  # One array would change some of them.
-    parts = []
-    for _, array in ragged_arrays(value):
-        if not isinstance(array, np.ndarray) or not is_real(array):
-            return None
-        parts.append(np.asarray(array).ravel())
-    if len({part.dtype for part in parts if part.size}) > 1:
-        parts = [part.astype(np.float64) if is_float(part) else part for part in parts]
-    parts = [part for part in parts if part.size] or parts[:1]
-    return None if not parts else parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _is_mask(path: str, flat: Array) -> bool:

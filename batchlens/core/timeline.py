@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from batchlens.core.ragged import Runs
 from batchlens.core.reading import Reading
 from batchlens.core.spans import runs, turns
 from batchlens.core.values import Array
@@ -32,15 +33,8 @@ class Lane:
 
     def coverage(self, edges: Array) -> Array:
         """The share of each cell that the lane covers: above 0 however small the span."""
-        before = np.concatenate([[0], np.cumsum(self.stops - self.starts)])
         lows, highs = edges[:-1], np.maximum(edges[1:], edges[:-1] + 1)
-
-        def covered(limit: Array) -> Array:
-            begun = np.searchsorted(self.starts, limit)
-            unreached = np.maximum(np.append(0, self.stops)[begun] - limit, 0)
-            return np.asarray(before[begun] - unreached)
-
-        return np.asarray((covered(highs) - covered(lows)) / (highs - lows))
+        return np.asarray(Runs(self.starts, self.stops).covered(lows, highs) / (highs - lows))
 
 
 def cell_edges(start: int, span: int, cells: int) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from batchlens.core.values import Array, is_real
 
-_EPOCH_FROM = 1e8  # 1973. Anything less counts from some other moment.
+EPOCH_FROM = 1e8  # 1973. Anything less counts from some other moment.
 _SECONDS_UP_TO = 1e11  # The year 5138. Anything more is in a finer unit.
 
 
@@ -47,7 +47,7 @@ def clock(seconds: float, date: bool = False, decimals: int = 3) -> str:
     """In UTC. A time that is no epoch is given in seconds."""
     if math.isnan(seconds):
         return "no time"
-    if seconds < _EPOCH_FROM:
+    if seconds < EPOCH_FROM:
         return f"{seconds:,.{decimals}f} s"
     text = dt.datetime.fromtimestamp(seconds, dt.timezone.utc).strftime("%Y-%m-%d %H:%M:%S.%f")
     return text[0 if date else 11 : 20 + decimals if decimals else 19]

@@ -21,6 +21,8 @@ class Specials:
     """The EOS, and whatever ends a chat turn."""
     added: Mapping[str, int] = field(default_factory=dict)
     """Every added token by its text, special or not."""
+    bos: int | None = None
+    unk: int | None = None
 
 
 def undecodable(token: int) -> str:
@@ -43,6 +45,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def piece(self, token: int) -> str | None:
         """The vocabulary's own spelling, such as `Ġthe`."""
+
+    @abstractmethod
+    def vocabulary(self) -> Mapping[str, int]:
+        """Every piece with its id."""
 
     @abstractmethod
     def _decode(self, tokens: list[int], skip_special: bool) -> str: ...

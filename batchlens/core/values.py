@@ -6,7 +6,7 @@ import dataclasses
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,6 +81,11 @@ class Opaque:
         return self.name if self.state is None else f"{self.name}({self.state!r})"
 
 
+class HasDtype(Protocol):
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
 def dtype_named(name: str) -> np.dtype[Any]:
     try:
         return np.dtype(name)
@@ -92,7 +97,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
         return np.dtype(kind)
 
 
-def is_float(array: Array) -> bool:
+def is_float(array: Array | HasDtype) -> bool:
     return array.dtype.kind == "f" or (array.dtype.kind == "V" and "float" in array.dtype.name)
 
 
@@ -211,6 +216,23 @@ def ragged_arrays(value: Any, at: tuple[int, ...] = ()) -> Iterator[tuple[tuple[
                 yield from ragged_arrays(item, (*at, number))
     else:
         yield at, np.asarray(value) if type(value) in (int, float, bool) else value
+
+
+def flattened(value: Any) -> Array | None:
+    """All the numbers of a value in one flat array. None if it holds anything else."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value).ravel() if is_real(value) else None
+    if isinstance(value, list) and len({type(item) for item in value} & {bool, int, float}) > 1:
+        return None  # One array would change some of them.
+    parts = []
+    for _, array in ragged_arrays(value):
+        if not isinstance(array, np.ndarray) or not is_real(array):
+            return None
+        parts.append(np.asarray(array).ravel())
+    if len({part.dtype for part in parts if part.size}) > 1:
+        parts = [part.astype(np.float64) if is_float(part) else part for part in parts]
+    parts = [part for part in parts if part.size] or parts[:1]
+    return None if not parts else parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def leaves(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

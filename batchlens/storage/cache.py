@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from batchlens.storage.atomic import replacing
 
@@ -25,14 +26,16 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class Shelf:
-    """JSON values by key, in one subfolder. The oldest go when it outgrows its bound."""
+    """Files by key, in one subfolder. The oldest go when it outgrows its bound."""
 
     name: str
     version: int
+    most_bytes: int = MAX_SHELF_BYTES
+    suffix: str = ".json"
 
     def path(self, key: object) -> Path:
         digest = hashlib.sha256(json.dumps([self.version, key]).encode()).hexdigest()[:32]
-        return cache_folder() / self.name / f"{digest}.json"
+        return cache_folder() / self.name / f"{digest}{self.suffix}"
 
     def get(self, key: object) -> Any:
         try:
@@ -41,22 +44,25 @@ class Shelf:
             return None
 
     def put(self, key: object, value: object) -> bool:
-        """Says whether the value was stored."""
+        return self.write(key, lambda stream: stream.write(json.dumps(value).encode()))
+
+    def write(self, key: object, writer: Callable[[BinaryIO], object]) -> bool:
+        """Says whether it was stored."""
         path = self.path(key)
         try:
             with replacing(path) as stream:
-                stream.write(json.dumps(value).encode())
+                writer(stream)
         except OSError:
             return False
         with suppress(OSError):
-            _prune(path.parent)
+            _prune(path.parent, self.most_bytes)
         return True
 
 
-def _prune(folder: Path) -> None:
+def _prune(folder: Path, most_bytes: int) -> None:
     entries = [(path.stat(), path) for path in folder.iterdir()]
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += status.st_size
-        if total > MAX_SHELF_BYTES:
+        if total > most_bytes:
             path.unlink()

@@ -1,4 +1,4 @@
-"""Get a `tokenizer.json`, in a child process: download it, or convert older files to one.
+"""In a child process: download a tokenizer or a model's configuration, or convert older files.
 
 A failure is one clause on stdout and a status of 1.
 """
@@ -20,20 +20,20 @@ def _fail(clause: str) -> NoReturn:
     os._exit(1)
 
 
-def download(name: str) -> None:
+def download(name: str, file: str) -> None:
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, snapshot_download
 
     # The library's own time-outs cover neither name look-ups nor its retries.
     deadline = threading.Timer(ANSWER_SECONDS, _fail, ["the hub did not answer"])
     deadline.daemon = True
     deadline.start()
-    files = ["tokenizer.json"]
+    files = [file]
     try:
-        get_hf_file_metadata(hf_hub_url(name, "tokenizer.json"))
+        get_hf_file_metadata(hf_hub_url(name, file))
     except errors.GatedRepoError:
         _fail("the model is gated, so it needs HF_TOKEN")
     except errors.EntryNotFoundError:
-        files = _OLDER
+        files = _OLDER if file == "tokenizer.json" else ["adapter_config.json"]
     except errors.HfHubHTTPError as error:
         _fail(f"the hub has no such model, or refuses it (HTTP {error.response.status_code})")
     except Exception:
@@ -58,7 +58,7 @@ def convert(folder: str, target: str) -> None:
 if __name__ == "__main__":
     try:
         if sys.argv[1] == "download":
-            download(sys.argv[2])
+            download(sys.argv[2], sys.argv[3])
         else:
             convert(sys.argv[2], sys.argv[3])
     except Exception as failure:

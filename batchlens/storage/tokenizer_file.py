@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,13 @@ from batchlens.storage.text_file import read_json_object
 
 _ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
 # Older files name no special tokens, because the tokenizer's class knew them.
-_USUAL = {"pad": ("[PAD]", "<pad>"), "mask": ("[MASK]", "<mask>"), "eos": ("</s>", "<|endoftext|>")}
+_USUAL = {
+    "pad": ("[PAD]", "<pad>"),
+    "mask": ("[MASK]", "<mask>"),
+    "eos": ("</s>", "<|endoftext|>"),
+    "bos": ("<s>", "[CLS]"),
+    "unk": ("[UNK]", "<unk>"),
+}
 _TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>", "<|return|>")
 _ENCODER_DECODERS = (
     *("T5", "MT5", "ByT5", "UMT5", "Bart", "MBart"),
@@ -36,12 +43,15 @@ class FastTokenizer(Tokenizer):
             "is_encoder_decoder", str(config.get("tokenizer_class")).startswith(_ENCODER_DECODERS)
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         return int(self._backend.get_vocab_size(with_added_tokens=True))
 
     def piece(self, token: int) -> str | None:
         return self._backend.id_to_token(token) if 0 <= token < 2**32 else None
+
+    def vocabulary(self) -> Mapping[str, int]:
+        return self._backend.get_vocab(with_added_tokens=True)  # type: ignore[no-any-return]
 
     def _decode(self, tokens: list[int], skip_special: bool) -> str:
         return str(self._backend.decode(tokens, skip_special_tokens=skip_special))
@@ -160,4 +170,6 @@ def _specials(backend: Any, config: Mapping[str, Any]) -> Specials:
         mask=next(iter(ids("mask")), None),
         stops=frozenset([*ids("eos"), *(added[text] for text in _TURN_ENDS if text in added)]),
         added=added,
+        bos=next(iter(ids("bos")), None),
+        unk=next(iter(ids("unk")), None),
     )

@@ -50,7 +50,7 @@ def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
     if os.path.isfile(path) and path.name not in (*_OLDER_FILES, "tokenizer_config.json"):  # noqa: PTH113
         return read_tokenizer(str(path.absolute()), path, path.parent)
     for folder in (path.parent,) if os.path.isfile(path) else (path, path / "tokenizer"):  # noqa: PTH113
-        if _holds_tokenizer(folder):
+        if holds_tokenizer(folder):
             return _from_folder(str(folder.absolute()), folder)
     hint = "Name a folder that holds tokenizer.json, or a hub model."
     if not hub.is_hub_name(name) or (os.path.lexists(path) and not _cached(name)):
@@ -61,7 +61,7 @@ def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
         if hub.is_offline():
             raise BatchlensError(f"{missing}, and HF_HUB_OFFLINE is set.", hint)
         try:
-            hub.fetch("download", name)
+            hub.fetch("download", name, _FILE)
         except BatchlensError as error:
             raise BatchlensError(f"{missing}, and {reason(error)}.", hint) from error
     if (snapshot := _cached(name)) is None:
@@ -80,7 +80,7 @@ def local_name(name: str) -> str:
     """What to give transformers, so that it asks no network for what is on this machine."""
     path = Path(name).expanduser()
     folders = (path, path / "tokenizer", *(hub.snapshots(name) if hub.is_hub_name(name) else ()))
-    found = path if _is_file(path) else next(filter(_holds_tokenizer, folders), None)
+    found = path if _is_file(path) else next(filter(holds_tokenizer, folders), None)
     return name if found is None else str(found.absolute())
 
 
@@ -88,7 +88,7 @@ def _is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises in a folder that is not ours.)
 
 
-def _holds_tokenizer(folder: Path) -> bool:
+def holds_tokenizer(folder: Path) -> bool:
     if _is_file(folder / _FILE):
         return True
     configured = _is_file(folder / "tokenizer_config.json") or _is_file(folder / "config.json")
@@ -96,7 +96,7 @@ def _holds_tokenizer(folder: Path) -> bool:
 
 
 def _cached(name: str) -> Path | None:
-    return next(filter(_holds_tokenizer, hub.snapshots(name)), None)
+    return next(filter(holds_tokenizer, hub.snapshots(name)), None)
 
 
 def _from_folder(name: str, folder: Path) -> Tokenizer:
@@ -126,7 +126,7 @@ def tokenizer_beside(folder: Path) -> str | None:
     folder = folder.resolve() if ".." in folder.parts else folder
     for place in (folder, folder.parent):
         for candidate in (place, place / "tokenizer"):
-            if _holds_tokenizer(candidate):
+            if holds_tokenizer(candidate):
                 return str(candidate)
     return None
 
@@ -147,7 +147,7 @@ def candidates(folder: Path | None) -> list[Candidate]:
     nearby = [
         Candidate(str(f.relative_to(here) if f.is_relative_to(here) else f), "nearby")
         for f in _folders_near(roots)
-        if _holds_tokenizer(f)
+        if holds_tokenizer(f)
     ]
     return nearby + [Candidate(name, "hub cache") for name in hub.cached_models() if _cached(name)]
 

@@ -58,6 +58,10 @@ class CodeSplit(Split):
             self._held[index] = sample_of(index, record)
         return self._held[index]
 
+    def release(self, before: int) -> None:
+        if self.on_demand and not self.complete:
+            self._process.ask("Reading", "release", self._name, before)
+
 
 def open_code(process: Process, stage: Stage | None) -> Source:
     reply = process.opened()

@@ -49,7 +49,14 @@ class Tensor(DeferredRows):
     def __len__(self) -> int:
         return self._shape[0]
 
-    def __getitem__(self, row: int) -> Tensor:
+    def __getitem__(self, row: int | slice) -> Tensor:
+        if isinstance(row, slice):
+            rows = range(len(self))[row]
+            offset, shape = (
+                self._offset + rows.start * self._strides[0],
+                (len(rows), *self.shape[1:]),
+            )
+            return Tensor(self._storage, self._dtype, offset, shape, self._strides, self._flags)
         if not 0 <= row < len(self):
             raise IndexError(row)
         offset, shape = self._offset + row * self._strides[0], self._shape[1:]

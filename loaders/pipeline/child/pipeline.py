@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import clients, runtime
+from . import clients, model, runtime
 from .naming import Arguments, UsageError, find, is_maker
 from .values import fresh
 from .wire import is_a, packed
@@ -31,6 +31,7 @@ class Split:
         self.is_iterable = not indexed or is_a(self.dataset, "torch.utils.data", "IterableDataset")
         self._iterator: Iterator[Any] | None = None
         self._held: dict[int, Any] = {}
+        self._drawn = 0
         self._connected = False
 
     def describe(self) -> dict[str, Any]:
@@ -69,15 +70,19 @@ class Split:
     def reaches(self, index: int) -> bool:
         """Read an iterable on to an index. What was read is kept, since it cannot come again."""
         self._connect()
-        while len(self._held) <= index:
-            runtime.seed(self.name, len(self._held))
+        while self._drawn <= index:
+            runtime.seed(self.name, self._drawn)
             if self._iterator is None:
                 self._iterator = iter(self.dataset)
             try:
-                self._held[len(self._held)] = fresh(next(self._iterator))
+                self._held[self._drawn] = fresh(next(self._iterator))
             except StopIteration:
                 return False
+            self._drawn += 1
         return True
+
+    def release(self, before: int) -> None:
+        self._held = {index: sample for index, sample in self._held.items() if index >= before}
 
     def sample(self, index: int) -> Any:
         """Recent ones are kept, so that the collator gets the very sample that was shown."""
@@ -165,7 +170,20 @@ class Pipeline:
     def unused_settings(self) -> list[str]:
         if self._setup["collate"]:
             self.named_collator  # noqa: B018 (It may be the one that takes them.)
+        if self._setup["model"]:
+            return []  # So may the model, which is built only for a check.
         return [name for name in self._setup["arguments"] if name not in self._arguments.used]
+
+    def model(self, vocab_size: int | None) -> dict[str, Any]:
+        runtime.seed("model")
+        if vocab_size is not None:
+            self._arguments.makers.setdefault("vocab_size", lambda: vocab_size)
+        spec = self._setup["model"]
+        # Its module is imported first, so that what that builds for others is real.
+        value = find(spec, self._arguments)
+        return model.describe(
+            spec, lambda: self._arguments.call(value) if is_maker(value) else value
+        )
 
     def collate(self, split: str, indices: list[int], samples: list[Any] | None) -> Any:
         collator: Any = (

@@ -37,7 +37,7 @@ class _Server:
         try:
             name, *arguments = wire.loads(raw, _BUILDERS)
             reply = getattr(self, f"on_{name}")(*arguments)
-            if name in ("open", "unused", "collate"):
+            if name in ("open", "unused", "collate", "model"):
                 files = list(runtime.own_modules(self._roots).values())
             self.send("done", reply, files or [])
         except BaseException as error:  # sys.exit() is a failure of that request like any other.
@@ -52,7 +52,7 @@ class _Server:
 
     def on_open(self, setup: dict[str, Any]) -> Any:
         os.chdir(self._roots[0])
-        specs = filter(None, (setup["source"], setup["collate"], setup["event_names"]))
+        specs = filter(None, map(setup.get, ("source", "collate", "event_names", "model")))
         places = (spec.rpartition(":")[0] for spec in specs)
         self._roots[1:] = [
             Path(p).expanduser().absolute().parent for p in places if p.endswith(".py")
@@ -66,6 +66,12 @@ class _Server:
 
     def on_reaches(self, split: str, index: int) -> bool:
         return self._pipeline.splits[split].reaches(index)
+
+    def on_release(self, split: str, before: int) -> None:
+        self._pipeline.splits[split].release(before)
+
+    def on_model(self, vocab_size: int | None) -> dict[str, Any]:
+        return self._pipeline.model(vocab_size)
 
     def on_sample(self, split: str, index: int) -> Any:
         return wire.packed(self._pipeline.splits[split].sample(index))

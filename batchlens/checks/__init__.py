@@ -1,0 +1,1 @@
+"""Rules, and the scans that run them: `check`, `stats` and `find`."""

@@ -1,0 +1,207 @@
+"""Filter expressions. Python's parser reads them, and only what is listed here is worked out."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Protocol
+
+import numpy as np
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.values import Array
+
+SEARCHES = ("text", "regex", "ids", "event", "has")
+MEASURES = ("index", "length", "trained", "trained_tokens", "padding")
+OF_FINDINGS = ("findings", "errors", "warnings")
+_MAX_CHARACTERS = 2000
+_MAX_DEPTH = 64
+_LITERALS = {"true": True, "false": False, "null": None, "none": None}
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda part, whole: part in whole,
+    ast.NotIn: lambda part, whole: part not in whole,
+}
+_HINT = "An expression looks like: trained == 0 and length > 500."
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+
+    def value(self, name: str, is_field: bool) -> Array: ...
+
+    def search(self, kind: str, wanted: tuple[Any, ...]) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    is_field: bool = False
+    """It was written `field("...")`, so it is a field whatever else has that name."""
+
+
+@dataclass(frozen=True)
+class Search:
+    kind: str
+    wanted: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Operation:
+    operator: type
+    operands: tuple[Any, ...]
+    """Names, searches, operations and constants."""
+
+
+def all_of(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else Operation(ast.And, tuple(parts))
+
+
+def parse(text: str) -> Any:
+    try:
+        if len(text) > _MAX_CHARACTERS:
+            raise ValueError(f"it is over {_MAX_CHARACTERS:,} characters long")
+        return _node(ast.parse(text.strip(), mode="eval").body, 0)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        why = error.msg if isinstance(error, SyntaxError) else str(error) or "it is nested too deep"
+        single = re.search(r"[^=!<>]=[^=]", text) and isinstance(error, SyntaxError)
+        why = "equality is written ==" if single else why
+        raise BatchlensError(f"Cannot read the expression: {why}.", _HINT) from None
+
+
+def search(kind: str, *wanted: Any) -> Search:
+    """Raises ValueError if they are not what that search takes."""
+    if kind == "ids":
+        if not wanted or not all(type(each) is int for each in wanted):
+            raise ValueError("ids takes whole numbers")
+    elif len(wanted) != 1 or not isinstance(wanted[0], str) or not wanted[0]:
+        raise ValueError(f"{kind} takes one text, which is not empty")
+    elif kind == "regex":
+        try:
+            re.compile(wanted[0])
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"{wanted[0]!r} is no regular expression ({error})") from None
+    return Search(kind, wanted)
+
+
+def _node(node: ast.expr, depth: int) -> Any:
+    if depth > _MAX_DEPTH:
+        raise ValueError("it is nested too deep")
+
+    def each(*nodes: ast.expr) -> tuple[Any, ...]:
+        return tuple(_node(part, depth + 1) for part in nodes)
+
+    match node:
+        case ast.Constant(value=None | str() | int() | float() as value):
+            return value
+        case ast.Name(id=name):
+            return _LITERALS.get(name, Name(name))
+        case ast.Attribute(value=owner, attr=name) if isinstance(each(owner)[0], Name):
+            return Name(f"{each(owner)[0].name}.{name}")
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as value)):
+            return -value
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return Operation(ast.Sub, (0, *each(operand)))
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return Operation(ast.Not, each(operand))
+        case ast.BoolOp(op=op, values=values):
+            return Operation(type(op), each(*values))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+            return Operation(type(op), each(left, right))
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            if not any(isinstance(item, Name | Search | Operation) for item in each(*items)):
+                return each(*items)
+        case ast.Compare(left=left, ops=ops, comparators=others):
+            sides = each(left, *others)
+            return all_of(list(map(_comparison, map(type, ops), sides, sides[1:])))
+        case ast.Call(func=ast.Name(id="field"), args=[ast.Constant(value=str(name))], keywords=[]):
+            return Name(name, is_field=True)
+        case ast.Call(func=ast.Name(id=kind), args=arguments, keywords=[]) if kind in SEARCHES:
+            return search(kind, *each(*arguments))
+    raise ValueError(f"{ast.unparse(node)[:60]} is not allowed in one")
+
+
+def _comparison(kind: type, left: Any, right: Any) -> Any:
+    kind = ast.Eq if kind is ast.Is else ast.NotEq if kind is ast.IsNot else kind
+    asked = {Name("findings"): "has", Name("events"): "event", Name("text"): "text"}
+    if isinstance(left, str) and right in asked and kind in (ast.In, ast.NotIn):
+        found = search(asked[right], left)
+        return found if kind is ast.In else Operation(ast.Not, (found,))
+    for name, number in ((left, right), (right, left)):
+        if name == Name("trained") and isinstance(number, int | float) and number > 1:
+            raise ValueError("trained is a share from 0 to 1, and trained_tokens is the count")
+    return Operation(kind, (left, right))
+
+
+def parts_of(node: Any) -> Iterator[Name | Search]:
+    if isinstance(node, Name | Search):
+        yield node
+    for operand in node.operands if isinstance(node, Operation) else ():
+        yield from parts_of(operand)
+
+
+def evaluate(node: Any, rows: Rows) -> Array:
+    """One value for each row."""
+    if isinstance(node, Name):
+        return rows.value(node.name, node.is_field)
+    if isinstance(node, Search):
+        return rows.search(node.kind, node.wanted)
+    if not isinstance(node, Operation):
+        is_number = isinstance(node, float) or (isinstance(node, int) and abs(node) < 2**63)
+        column = np.empty(len(rows), type(node) if is_number else object)
+        column.fill(node)
+        return column
+    operands = [evaluate(operand, rows) for operand in node.operands]
+    if node.operator is ast.Not:
+        return ~truth(operands[0])
+    if node.operator in (ast.And, ast.Or):
+        join = operator.and_ if node.operator is ast.And else operator.or_
+        return np.asarray(reduce(join, map(truth, operands)))
+    if node.operator in _ARITHMETIC:
+        return np.asarray(_ARITHMETIC[node.operator](*map(numbers, operands)))
+    compare = _COMPARISONS[node.operator]
+    if object not in [each.dtype for each in operands] and node.operator not in (ast.In, ast.NotIn):
+        return np.asarray(compare(*operands))
+    return np.array([_holds(compare, *pair) for pair in zip(*operands, strict=True)], np.bool_)
+
+
+def _holds(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
+    """A missing value is not less, not more, and not in anything."""
+    try:
+        return bool(compare(left, right))
+    except (TypeError, ValueError):
+        return False
+
+
+def truth(values: Array) -> Array:
+    if values.dtype == object:
+        return np.array(
+            [_holds(lambda v, _: v and v == v, value, None) for value in values], np.bool_
+        )
+    return np.asarray((values != 0) & (values == values))
+
+
+def numbers(values: Array) -> Array:
+    """NaN for what is no number."""
+    if values.dtype == object:
+        values = np.array(
+            [v if isinstance(v, int | float) and abs(v) < 1e308 else np.nan for v in values]
+        )
+    return values.astype(np.float64)

@@ -1,0 +1,215 @@
+"""Find the samples of a split that match a query."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import sys
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchlens.checks import expression
+from batchlens.checks.expression import MEASURES, OF_FINDINGS, Name, Search, parts_of
+from batchlens.checks.parallel import mapped
+from batchlens.checks.registry import rule_named
+from batchlens.checks.report import Finding
+from batchlens.checks.scan import Options, scan_of
+from batchlens.checks.searching import SearchedRows
+from batchlens.checks.setting import Setting
+from batchlens.checks.tally import Place
+from batchlens.checks.walk import Headway, Step, collated_convention
+from batchlens.core.block_reading import BlockReading
+from batchlens.core.convention import Convention, Task
+from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.values import leaves
+from batchlens.loaders.dataset import Dataset
+
+_NAMING_SAMPLES = 64
+_PREFIX = re.compile(r"(text|regex|re|ids?|event|where):\s*(.*)", re.DOTALL)
+_LOOKS_LIKE_EXPRESSION = re.compile(
+    rf"[(\s]*(not\s+)?[(\s]*(({'|'.join(expression.SEARCHES)}|field)\(|"
+    rf"[\w.]+(\s*[-+*/%]\s*[\w.]+)*\s*([<>]=?|[=!]=)\s*\S|.+\sin\s+(findings|text|events)\b|"
+    rf"[\w.]+\s+(not\s+)?in\s+[(\[])"
+)
+
+
+@dataclass(frozen=True)
+class Query:
+    test: Any
+    sort: Any = None
+    ignore_case: bool = False
+    collated: bool = False
+    """Whether to search what the collator returns."""
+
+    @property
+    def parts(self) -> list[Name | Search]:
+        return [*parts_of(self.test), *parts_of(self.sort)]
+
+
+class Match(NamedTuple):
+    place: Place
+    length: float
+    trained: float
+    key: Any = None
+    """Its value of the query's `sort`."""
+
+
+class Found(NamedTuple):
+    matches: Sequence[Match]
+    """The new ones."""
+    headway: Headway
+    checking: bool = False
+    """The rules are still running, since the query asks about findings."""
+
+
+def term(kind: str, *wanted: Any) -> Search:
+    try:
+        return expression.search(kind, *wanted)
+    except ValueError as error:
+        raise BatchlensError(f"Cannot search for that: {error}.") from None
+
+
+def ids_term(text: str) -> Search:
+    words = text.replace(",", " ").strip("[] ").split()
+    return term(
+        "ids", *(int(word) if re.fullmatch(r"-?\d{1,18}", word) else word for word in words)
+    )
+
+
+def typed_query(text: str) -> tuple[Query, str]:
+    """What one line of the app's search box asks for, and that in words."""
+    kind, rest = "text", text
+    if prefix := _PREFIX.fullmatch(text):
+        kind, rest = {"re": "regex", "id": "ids"}.get(prefix[1], prefix[1]), prefix[2]
+    elif len(text) > 2 and text[0] == text[-1] == "/":
+        kind, rest = "regex", text[1:-1]
+    elif len(text) > 2 and text[0] == text[-1] == '"' and '"' not in text[1:-1]:
+        rest = text[1:-1]
+    elif _LOOKS_LIKE_EXPRESSION.match(text) or text.strip() in OF_FINDINGS:
+        kind = "where"
+    test = (
+        expression.parse(rest)
+        if kind == "where"
+        else ids_term(rest)
+        if kind == "ids"
+        else term(kind, rest)
+    )
+    words = {
+        "where": "an expression",
+        "regex": "a regular expression",
+        "ids": "token ids",
+        "event": "an event type",
+    }
+    any_case = kind == "text" and rest.islower()
+    return Query(test, ignore_case=any_case), words.get(kind, "text" + ", in any case" * any_case)
+
+
+def _vet(query: Query, dataset: Dataset, convention: Convention) -> None:
+    """A misspelled name would match nothing, and look like a clean result."""
+    names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field}
+    if unknown := names - {*MEASURES, *OF_FINDINGS}:
+        fields: dict[str, None] = {}
+        for index in range(_NAMING_SAMPLES):
+            if unknown - fields.keys() and dataset.reads_freely and dataset.split.reaches(index):
+                with suppress(SampleError):
+                    rows = (
+                        dataset.collated_rows(dataset.batch_at(index))
+                        if query.collated
+                        else [dataset.reading(index)]
+                    )
+                    fields |= {path: None for row in rows for path, _ in leaves(row.sample.fields)}
+        for name in sorted(unknown - fields.keys()):
+            known = [*MEASURES, *OF_FINDINGS, *fields]
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(known)}."
+            raise BatchlensError(f"There is no field {name}.", f"{hint} Put text in quotes.")
+    kinds = {part.kind for part in query.parts if isinstance(part, Search)}
+    has_tokens = convention.task not in (Task.EVENTS, Task.UNKNOWN)
+    if kinds & {"text", "regex"} and has_tokens and dataset.tokenizer is None:
+        raise BatchlensError(
+            "Searching text needs a tokenizer.", "Name one with --tokenizer, or T in the app."
+        )
+    if "event" in kinds and not convention.is_events:
+        raise BatchlensError("These samples hold no events.", "Search for text or ids.")
+    for part in query.parts:
+        if (
+            isinstance(part, Search)
+            and part.kind == "has"
+            and rule_named(part.wanted[0]).name != part.wanted[0]
+        ):
+            raise BatchlensError(f"The rule is spelled {rule_named(part.wanted[0]).name}.")
+
+
+def _asks_for_findings(part: Name | Search) -> bool:
+    return (
+        part.kind == "has"
+        if isinstance(part, Search)
+        else part.name in OF_FINDINGS and not part.is_field
+    )
+
+
+def find(dataset: Dataset, query: Query, options: Options) -> Generator[Found, None, None]:
+    """Matches come in index order, a stretch at a time."""
+    collated = collated_convention(dataset) if query.collated else None
+    convention = collated or dataset.convention
+    _vet(query, dataset, convention)
+    findings: list[Finding] = []
+    if any(map(_asks_for_findings, query.parts)):
+        if dataset.split.on_demand:
+            raise BatchlensError(
+                "An iterable cannot be read twice.", "`check --json` lists its findings."
+            )
+        # A report lists only the first samples of a finding. If that cuts one, it takes another.
+        for most in (options.most, sys.maxsize):
+            scan = scan_of(dataset, replace(options, most=most, split=None))
+            yield from (Found((), scan.headway, checking=True) for _ in scan.steps())
+            findings = [f for f in scan.report().findings if f.split == dataset.split_name]
+            if all(not f.hits or f.count == len(f.hits.indices) for f in findings):
+                break
+    specials = Setting(convention, tokenizer=dataset.tokenizer).specials
+
+    def look(step: Step) -> Found:
+        stretch = step.collated or step.stored
+        readings = [BlockReading(block, convention, specials) for block in stretch.blocks]
+        groups: list[tuple[Any, BlockReading | None]] = [(r.whole.indices, r) for r in readings]
+        groups += [(np.array(sorted(stretch.failures)), None)] * bool(stretch.failures)
+        matches: dict[int, Match] = {}
+        for indices, reading in groups:
+            rows = SearchedRows(indices, reading, dataset.tokenizer, findings, query.ignore_case)
+            matches = {m.place.index: m for m in reversed(_matches(query, rows))} | matches
+        headway = Headway.of(dataset, stretch.stop, options.limit)
+        return Found([matches[index] for index in sorted(matches)], headway)
+
+    for found in mapped(look, options.walk(dataset, 0, collated), options.workers):
+        yield found
+        dataset.split.release(found.headway.done)
+
+
+def _matches(query: Query, rows: SearchedRows) -> list[Match]:
+    with np.errstate(all="ignore"):
+        if not len(hits := np.flatnonzero(expression.truth(expression.evaluate(query.test, rows)))):
+            return []
+        keys = expression.evaluate(query.sort, rows)
+    columns = (rows.indices, rows.value("length"), rows.value("trained"), keys)
+    return [
+        Match(rows.places.get(index, Place(index)), *values)
+        for index, *values in zip(*(column[hits].tolist() for column in columns), strict=True)
+    ]
+
+
+def ordered(matches: Sequence[Match], keys: Sequence[Any], descending: bool = False) -> list[Match]:
+    """Numbers, then texts, then those with no value. Ties stay in index order."""
+    ranked: dict[int, list[tuple[Any, Match]]] = {0: [], 1: [], 2: []}
+    for key, match in zip(keys, matches, strict=True):
+        rank = (
+            1 if isinstance(key, str) else 0 if isinstance(key, int | float) and key == key else 2
+        )
+        ranked[rank].append((key if rank < 2 else 0, match))
+    groups = (
+        sorted(group, key=lambda pair: pair[0], reverse=descending) for group in ranked.values()
+    )
+    return [match for group in groups for _, match in group]

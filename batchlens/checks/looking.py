@@ -1,0 +1,71 @@
+"""The map of a scan: every rule's look at one stretch of samples."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from batchlens.checks import overview
+from batchlens.checks.inspection import Inspection
+from batchlens.checks.registry import rules
+from batchlens.checks.rule import Rule
+from batchlens.checks.rules.data import UnreadableSample
+from batchlens.checks.setting import Setting
+from batchlens.checks.tally import LISTED, Hits, Tally, counter_of
+from batchlens.core.block import Block, Stretch
+from batchlens.core.errors import BatchlensError
+
+
+@dataclass(frozen=True, eq=False)
+class Looker:
+    setting: Setting
+    most: int = LISTED
+    left_out: frozenset[str] = frozenset()
+    measures: bool = True
+    """Whether it also tallies what `stats` draws."""
+
+    @cached_property
+    def rules(self) -> Sequence[Rule]:
+        """Those that can run here."""
+        return [
+            rule
+            for rule in rules().values()
+            if (rule.after_collator or not self.setting.collator)
+            and rule.name not in self.left_out
+            and rule.lacks(self.setting) is None
+        ]
+
+    def __call__(self, stretch: Stretch) -> Tally:
+        tally = Tally()
+        with np.errstate(all="ignore"):
+            for block in stretch.blocks:
+                tally.absorb(self._block(block))
+        if indices := sorted(stretch.failures):
+            note = _cause(stretch.failures[indices[0]])
+            tally.add(
+                UnreadableSample.name, Hits.of(np.array(indices), None, None, note, self.most)
+            )
+        return tally
+
+    def _block(self, block: Block) -> Tally:
+        inspection = Inspection(block, self.setting, self.most)
+        for rule in self.rules:
+            inspection.excused = rule.unless
+            rule.look(inspection)
+        tally, lengths = inspection.tally, inspection.reading.lengths
+        tally.update(rows=len(lengths), tokens=int(lengths.sum()))
+        tally.add("widths", counter_of(inspection.widths))
+        if self.measures:
+            overview.measure(inspection)
+        return tally
+
+
+def _cause(error: BatchlensError) -> str:
+    """With the last frame of the user's own code, if it was theirs that raised."""
+    frames = [line for line in error.detail.splitlines() if re.match(r"\S+:\d+ in ", line)]
+    cause = re.sub(r"^Sample \d+ cannot be read: ", "", error.cause).rstrip(".")
+    return f"{cause} ({frames[-1]})" if frames else cause

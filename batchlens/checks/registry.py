@@ -1,0 +1,63 @@
+"""Every rule: the built-in ones, then those of the entry point group `batchlens.rules`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+from batchlens.checks.rule import Rule
+from batchlens.core.errors import BatchlensError, reason
+
+# In the order in which they run, since a rule may excuse the samples of an earlier one.
+_FAMILIES = (
+    *("data", "model", "padding", "labels", "stops"),
+    *("turns", "tokens", "packing", "duplicates", "events"),
+)
+
+
+def _defined_in(module: ModuleType) -> Iterator[type[Rule]]:
+    for value in vars(module).values():
+        if isinstance(value, type) and issubclass(value, Rule) and "name" in vars(value):
+            yield from [value] * (value.__module__ == module.__name__)
+
+
+@cache
+def rules() -> Mapping[str, Rule]:
+    from importlib.metadata import entry_points
+
+    modules = [import_module(f"batchlens.checks.rules.{family}") for family in _FAMILIES]
+    for point in entry_points(group="batchlens.rules"):
+        try:
+            modules.append(import_module(point.module))
+        except Exception as error:
+            raise BatchlensError(
+                f"The rules of {point.module} cannot be loaded: {reason(error)}.",
+                "Mend or uninstall the package that provides them.",
+            ) from error
+    return {kind.name: kind() for module in modules for kind in _defined_in(module)}
+
+
+def family_of(rule: Rule) -> str:
+    """The first line of its module's docstring."""
+    return (import_module(type(rule).__module__).__doc__ or "Others").split("\n")[0].rstrip(".")
+
+
+def rule_named(name: str) -> Rule:
+    if (rule := rules().get(name.strip().lower().replace("_", "-"))) is None:
+        close = difflib.get_close_matches(name, rules(), n=1)
+        hint = f"Did you mean {close[0]}?" if close else "`batchlens rules` lists them."
+        raise BatchlensError(f"There is no rule {name!r}.", hint)
+    return rule
+
+
+def chosen(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> frozenset[str]:
+    """Each entry may hold several names, with commas or spaces between them."""
+
+    def names(entries: Iterable[str]) -> set[str]:
+        text = entries if isinstance(entries, str) else ",".join(entries)
+        return {rule_named(word).name for word in text.replace(",", " ").split()}
+
+    return frozenset((names(select) or set(rules())) - names(ignore))

@@ -1,0 +1,197 @@
+"""Samples that cannot be used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from batchlens.checks.inspection import Inspection
+from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.core.convention import Convention, Role, Task
+from batchlens.core.reading import read
+from batchlens.core.sample import Sample
+from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays
+
+
+class EmptyData(Rule):
+    """A split with no samples, or a sample with no tokens or events.
+
+    Why: An empty split trains or evaluates on nothing, and an empty sample crashes the model or
+    makes its loss NaN.
+
+    Fix: Check the filter or the tokenizer call that made it, and drop empty rows.
+    """
+
+    name = "empty-data"
+    severity = "error"
+    message = "The sample is empty."
+
+    def look(self, block: Inspection) -> None:
+        reading, roles = block.reading, block.convention.roles
+        if block.convention.is_events:
+            rows = [n for n, events in enumerate(reading.events) if events is not None]
+            path = roles.get(Role.EVENT_TYPE) or roles.get(Role.EVENTS)
+            block.flag_rows(self.name, [row for row in rows if not reading.lengths[row]], path)
+        elif tracks := [track for track in reading.tracks if track.name != "target"]:
+            stored = sum(track.layout.lengths for track in tracks)
+            block.flag_rows(self.name, np.flatnonzero(stored == 0), tracks[0].path)
+        elif block.convention.task is Task.UNKNOWN and not reading.block.columns:
+            rows = [n for n in range(len(reading.block)) if not reading.block.sample(n).fields]
+            block.flag_rows(self.name, rows)
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        if evidence.found.number("no samples"):
+            yield Verdict("The split holds no samples.")
+        yield from super().judge(evidence)
+
+
+class NonFinite(Rule):
+    """NaN or infinity in a float field or in an event's payload.
+
+    Why: One NaN makes the loss NaN, and the next step spreads it to every weight.
+
+    Fix: Look for a division by zero, the log of zero, a missing value or an overflow in a cast to
+    16 bits.
+
+    Quiet: -inf in an additive mask or bias, and values under a zero of their mask.
+    """
+
+    name = "non-finite"
+    severity = "error"
+    message = "A value is not finite."
+    mendable = True
+
+    def look(self, block: Inspection) -> None:
+        whole, suspects = block.reading.whole, set()
+        for column in filter(is_float, whole.columns.values()):
+            if not (finite := np.isfinite(column.values)).all():
+                suspects.update(column.layout.rows_of(column.layout.firsts(~finite)).tolist())
+        if whole.shared:  # What belongs to a whole batch is put down to its first row.
+            suspects.update(row for row in range(len(whole)) if not whole.sample(row).row)
+        if Role.EVENTS in block.convention.roles:
+            suspects.update(range(len(whole)))
+        for sample in map(whole.sample, sorted(suspects)):
+            if found := next(_non_finite(sample, block.convention), None):
+                path, at, value = found
+                note = f"{path}{list(at) if at else ''} is {value}"
+                block.flag_samples(self.name, [sample.index], path, at[:1] or None, note)
+
+
+def _non_finite(sample: Sample, convention: Convention) -> Iterator[tuple[str, list[int], str]]:
+    for path, value in leaves(sample.fields if sample.row else sample.everything):
+        if convention.role_of(path) is Role.EVENTS and isinstance(value, list):
+            yield from ((path, [n], f"{v} in {k}") for n, k, v in _in_records(value))
+            continue
+        for outer, array in ragged_arrays(value):
+            if isinstance(array, np.ndarray) and is_float(array) and not np.isfinite(array).all():
+                bad = ~np.isfinite(np.asarray(array))
+                if "mask" in path or "bias" in path:
+                    bad &= ~(array < 0)
+                for mask in () if outer else _masks_over(path, array, sample, convention):
+                    bad = bad & mask
+                for at in np.argwhere(bad)[:1].tolist():
+                    yield path, [*outer, *at], _spelled(array[tuple(at)])
+
+
+def _spelled(value: Any) -> str:
+    return str(float(value)).replace("nan", "NaN")
+
+
+def _in_records(records: list[Any]) -> Iterator[tuple[int, str, str]]:
+    for number, record in enumerate(records):
+        for key, value in record.items() if isinstance(record, Mapping) else ():
+            if type(value) is float:
+                if value - value:  # Only NaN and infinity leave anything.
+                    yield number, key, _spelled(value)
+            elif isinstance(value, np.ndarray) and is_float(value):
+                yield from ((number, key, _spelled(v)) for v in value[~np.isfinite(value)][:1])
+
+
+def _masks_over(path: str, array: Array, sample: Sample, convention: Convention) -> Iterator[Array]:
+    """The masks that go with a field, shaped to lie over it."""
+    stem, roles = path.rpartition("_")[0] or path.removesuffix("s"), convention.roles
+    names = [f"{name}_mask" for name in (path, stem)]
+    is_labels = convention.role_of(path) is Role.LABELS
+    others = [Role.LOSS_MASK] if is_labels else [Role.ATTENTION_MASK, Role.COMPLETION_MASK]
+    names += [roles[role] for role in others if role in roles and convention.role_of(path) != role]
+    for name in names:
+        mask: Any = sample.get(name)
+        if mask is not None and is_real(
+            mask := np.asarray(mask, object if type(mask) is list else None)
+        ):
+            on = np.squeeze(mask != 0) if mask.ndim > array.ndim else mask != 0
+            if on.shape == array.shape[: on.ndim]:
+                yield on.reshape(on.shape + (1,) * (array.ndim - on.ndim))
+            elif on.shape == array.shape[-on.ndim :]:
+                yield on
+            elif is_labels and on.size and not array.size % on.size:  # One flag for a horizon.
+                yield np.repeat(on.ravel(), array.size // on.size).reshape(array.shape)
+
+
+class UnreadableSample(Rule):
+    """A sample that cannot be read, lacks a field that the others have, or makes your code raise.
+
+    Why: Training stops when it gets there, which may be hours in.
+
+    Fix: `batchlens show --idx N` gives the whole error. Write the sample again, or drop it.
+    """
+
+    name = "unreadable-sample"
+    severity = "error"
+    message = "The sample cannot be read."
+    unless = ("non-finite",)
+
+    def look(self, block: Inspection) -> None:
+        reading = block.reading
+
+        def problem(row: int) -> str:
+            return "; ".join(read(reading.whole.sample(row), block.convention).problems[:1])
+
+        if reading.unreadable is not None:
+            block.flag_samples(self.name, reading.whole.indices, reading.unreadable, note=problem)
+        missing = [row for row, events in enumerate(reading.events) if events is None]
+        block.flag_rows(self.name, missing, note="its events are missing")
+
+
+class LengthMismatch(Rule):
+    """Fields that must have one length and do not: ids and their labels, masks or positions.
+
+    Why: The model raises or, if a collator pads both to one width, labels land on the wrong tokens.
+
+    Fix: Truncate, pad and add special tokens to all of these fields in the same step.
+
+    Quiet: Seq2seq labels, and a response mask that is as wide as the response.
+    """
+
+    name = "length-mismatch"
+    severity = "error"
+    message = "Fields that go together differ in length."
+    mendable = True
+
+    def look(self, block: Inspection) -> None:
+        reading, columns = block.reading, block.reading.whole.columns
+        for rows, path, leader in reading.misfits:
+            own, other = (columns[name].layout.lengths[rows] for name in (path, leader))
+            note = f"{path} has {own[0]:,} values, and {leader} {other[0]:,}"
+            block.flag_samples(self.name, reading.whole.indices[rows], path, note=note)
+        lengths, text = reading.column(Role.DOC_LENGTHS), next(iter(reading.tracks), None)
+        if lengths is not None and text is not None:
+            sums = np.diff(np.append(0, np.cumsum(lengths.values))[lengths.layout.offsets])
+            most = text.layout.lengths - text.overhang + text.shift
+            rows = np.flatnonzero((sums > most) | (sums < text.tokens))
+            path = block.convention.roles[Role.DOC_LENGTHS]
+            block.flag_rows(
+                self.name,
+                rows,
+                path,
+                note=lambda n: f"{path} adds up to {sums[rows[n]]:,}, of {text.tokens[rows[n]]:,}",
+            )
+        model = block.setting.model
+        if model and model.shifts and block.convention.task is Task.SEQ2SEQ and reading.tracks[1:]:
+            own, other = (track.layout.lengths for track in reading.tracks)
+            note = f"{model.name} is a causal model, whose labels have the input's length"
+            block.flag_rows(
+                self.name, np.flatnonzero(own != other), reading.tracks[1].path, note=note
+            )

@@ -1,0 +1,298 @@
+"""Events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from batchlens.checks.inspection import Inspection
+from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.checks.setting import Setting
+from batchlens.core.convention import Role
+from batchlens.core.event_detail import EventDetails
+from batchlens.core.events import UNKNOWN, Events, raw_times, raw_types
+from batchlens.core.printable import counted
+from batchlens.core.reading import Reading
+from batchlens.core.times import EPOCH_FROM, duration, seconds_of
+from batchlens.core.values import Array, is_float
+
+_FEATURE = re.compile(r"(?:.*\.)?(.+?)(?:_numerical)?_(?:features|feats|flags)")
+_COLLATED = "needs collated events"
+
+
+def _each(block: Inspection) -> Iterator[tuple[int, Events]]:
+    return ((row, events) for row, events in enumerate(block.reading.events) if events is not None)
+
+
+def _details(block: Inspection, row: int, events: Events) -> EventDetails:
+    reading = Reading(block.reading.block.sample(row), block.convention, None, (), events=events)
+    return EventDetails(reading, events)
+
+
+def _path(block: Inspection, role: Role) -> str:
+    roles = block.convention.roles
+    return roles[role if Role.EVENT_TYPE in roles and role in roles else _own_role(block)]
+
+
+def _own_role(block: Inspection) -> Role:
+    return Role.EVENT_TYPE if Role.EVENT_TYPE in block.convention.roles else Role.EVENTS
+
+
+def _coarseness(block: Inspection, row: int, role: Role) -> float:
+    """The step in seconds between the epoch times that a field's type holds. 0 if it is fine."""
+    column = block.reading.block.columns.get(block.convention.roles.get(role, ""))
+    if column is None or not is_float(column) or column.dtype.itemsize > 4:
+        return 0
+    stored = column.row(row)[np.isfinite(column.row(row))]
+    largest = np.abs(stored).max(initial=0)
+    seconds = float(seconds_of([float(largest)])[0])
+    return float(np.spacing(largest)) * seconds / float(largest) if seconds >= EPOCH_FROM else 0
+
+
+class _EventRule(Rule):
+    mendable = True
+
+    def lacks(self, setting: Setting) -> str | None:
+        return None if setting.convention.is_events else "needs events"
+
+
+class _BatchRule(_EventRule):
+    def lacks(self, setting: Setting) -> str | None:
+        collated = Role.EVENT_TYPE in setting.convention.roles
+        return super().lacks(setting) or (None if collated else _COLLATED)
+
+
+class FutureEvent(_EventRule):
+    """An event after the sample's cutoff.
+
+    Why: The target leaks into the input. Validation looks excellent, and the model fails in use.
+
+    Fix: Filter by `time <= cutoff`, with both in the same unit and time zone.
+
+    Quiet: An event exactly at the cutoff, padding, and what float32 has rounded past it.
+    """
+
+    name = "future-event"
+    severity = "error"
+    message = "An event is after the cutoff."
+
+    def lacks(self, setting: Setting) -> str | None:
+        known = Role.CUTOFF in setting.convention.roles
+        return super().lacks(setting) or (None if known else "needs a cutoff")
+
+    def look(self, block: Inspection) -> None:
+        for row, events in _each(block):
+            if events.late.any():
+                slack = max(_coarseness(block, row, role) for role in (Role.TIME, Role.CUTOFF)) / 2
+                if len(
+                    late := np.flatnonzero(events.late & (events.times > events.cutoff + slack))
+                ):
+                    ahead = duration(events.times[late].max() - events.cutoff)
+                    note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
+                    block.flag_rows(self.name, [row], _path(block, Role.TIME), late[:1], note)
+
+
+class TimeBackwards(_EventRule):
+    """Event times that decrease.
+
+    Why: A causal model then sees later events first, and gaps between events come out negative.
+
+    Fix: Sort by time after merging the sources, and before truncating.
+
+    Quiet: Ties, and padding.
+    """
+
+    name = "time-backwards"
+    severity = "warning"
+    message = "Time goes backwards."
+
+    def look(self, block: Inspection) -> None:
+        for row, events in _each(block):
+            timed = np.flatnonzero(~np.isnan(events.times) & ~events.padding)
+            gaps = np.diff(events.times[timed])
+            if len(back := np.flatnonzero(gaps < 0)[:1]):
+                note = f"it steps back by {duration(-gaps[back[0]])}"
+                block.flag_rows(self.name, [row], _path(block, Role.TIME), timed[back + 1], note)
+
+
+class TimePrecision(_BatchRule):
+    """Epoch times in a float type that is too coarse for the gaps between them.
+
+    Why: float32 holds today's epoch in steps of 128 s, so events that are close get one time.
+
+    Fix: Keep times in float64 or int64, or subtract a start before the cast.
+
+    Quiet: Relative times, float64, and events that are days apart.
+    """
+
+    name = "time-precision"
+    severity = "warning"
+    message = "The times are too coarse for their gaps."
+
+    def look(self, block: Inspection) -> None:
+        for row, events in _each(block):
+            if (step := _coarseness(block, row, Role.TIME)) and len(events) > 1:
+                gaps = np.abs(np.diff(events.times[~events.padding]))
+                spaced = gaps.any() and gaps[gaps > 0].min(initial=np.inf) >= 64 * step
+                if len(gaps) and (gaps <= 4 * step).mean() >= 0.1 and not spaced:
+                    path = block.convention.roles[Role.TIME]
+                    dtype = block.reading.block.columns[path].dtype
+                    note = f"{path} is {dtype}, which steps by {step:,.0f} s there"
+                    block.flag_rows(self.name, [row], path, note=note)
+
+
+class UnknownEventType(_EventRule):
+    """An event type id that has no name, or a raw event that has no type.
+
+    Why: The vocabulary and the data have drifted apart, so the event passes for another.
+
+    Fix: Add the type to the vocabulary, or find the source that leaves it out.
+
+    Quiet: Ids, when no `--event-names` were given.
+    """
+
+    name = "unknown-event-type"
+    severity = "warning"
+    message = "An event has no known type."
+    mendable = False
+
+    def look(self, block: Inspection) -> None:
+        named = block.convention.event_names
+        for row, events in _each(block):
+            unknown = [
+                kind
+                for kind, name in enumerate(events.names)
+                if name not in named.values()
+                and (name == UNKNOWN or (named and re.fullmatch(r"UNK_-?\d+", name)))
+            ]
+            if len(places := np.flatnonzero(np.isin(events.kinds, unknown) & ~events.padding)[:1]):
+                name = events.name_at(places[0])
+                note = "it has none" if name == UNKNOWN else f"the id {name[4:]} has no name"
+                block.flag_rows(self.name, [row], _path(block, Role.EVENT_TYPE), places, note)
+
+
+class EventsDropped(_BatchRule):
+    """A type of which the sample has events, and its collated row has none.
+
+    Why: The model never sees them. The collator's vocabulary or a filter has lost the type.
+
+    Fix: Check the type's spelling in the vocabulary, and the collator's branch for it.
+
+    Quiet: When truncation cut them off, it is only a note.
+    """
+
+    name = "events-dropped"
+    severity = "warning"
+    outside = f"{name}/outside"
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not setting.convention.event_names:
+            return super().lacks(setting) or "needs --event-names"
+        return super().lacks(setting)
+
+    def look(self, block: Inspection) -> None:
+        path = _path(block, Role.EVENT_TYPE)
+        for row, events in _each(block):
+            gone = [n for n in events.raw_counts or () if n not in events.counts and n != UNKNOWN]
+            if not gone or events.raw is None:
+                continue
+            types, times = (
+                np.array(raw_types(events.raw, block.convention)),
+                raw_times(events.raw, block.convention),
+            )
+            kept, length = events.times[~events.padding], block.reading.lengths[row]
+            slack = _coarseness(block, row, Role.TIME)
+            inside = (times > kept.min(initial=np.inf) + slack) & (
+                times < kept.max(initial=-np.inf) - slack
+            )
+            was_cut = np.count_nonzero(~np.isin(types, gone)) > length
+            lost = [n for n in gone if inside[types == n].any()]
+            if lost or not length:
+                block.flag_rows(self.name, [row], path, note=f"it loses {', '.join(lost or gone)}")
+            else:  # Only a row of the longest length can have been truncated.
+                widths = np.array([length])
+                key = f"{self.name}/cut" if was_cut else self.outside
+                block.flag_rows(key, [row], path, note=f"it loses {', '.join(gone)}", widths=widths)
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        longest, shorter = evidence.parted(self.outside)
+        cut = evidence.found.hits(f"{self.name}/cut")
+        was_cut = evidence.whole.counter("widths")[evidence.longest] > 1 or evidence.is_limit(
+            evidence.longest
+        )
+        never_kept = evidence.whole.hits(self.name) or evidence.parted(self.outside, whole=True)[1]
+        if was_cut and not never_kept:
+            cut, longest = cut + longest, type(longest)()
+        if hits := evidence.found.hits(self.name) + shorter + longest:
+            yield Verdict("The collator drops every event of a type.", hits)
+        if cut:
+            yield Verdict("Truncation leaves no event of a type.", cut, "info")
+
+
+class DeadFeature(_BatchRule):
+    """A feature tensor that is zero everywhere, although events of its kind occur.
+
+    Why: The model never gets those numbers. A key was misspelled, and `.get(key, 0)` hid it.
+
+    Fix: Compare the payload of such an event with the keys that the collator reads.
+
+    Quiet: A tensor whose kind does not occur, or is not known from its name, is only a note.
+    """
+
+    name = "dead-feature"
+    severity = "warning"
+
+    def look(self, block: Inspection) -> None:
+        for row, events in _each(block):
+            kinds = {_plain(name): name for name in events.counts}
+            for path, values in block.once(_details, row, events).columns.items():
+                if match := _FEATURE.fullmatch(path):
+                    alive = bool(values.any()) and bool(values[~events.padding].any())
+                    block.tally.add(f"alive/{path}", int(alive))
+                    if not alive and (kind := kinds.get(_plain(match.group(1)))):
+                        first, note = events.positions_of(kind)[:1], f"it has {kind} events"
+                        block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        unused = []
+        for path in (path for path, rows in evidence.whole.under("alive/").items() if not rows):
+            if hits := evidence.found.hits(f"{self.name}/{path}"):
+                yield Verdict(f"{path} is all zero, although its events occur.", hits)
+            elif not evidence.whole.hits(f"{self.name}/{path}"):
+                unused.append(path)
+        if unused:
+            message = f"All zero, with no event of their kind: {', '.join(unused)}."
+            yield Verdict(message, severity="info")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+class PointerOutOfRange(_BatchRule):
+    """A pointer that is negative, or past the end of its table in the batch.
+
+    Why: The look-up raises or, if it is clamped, the event gets somebody else's row.
+
+    Fix: Build the table and the pointers in one pass. `--pointer FIELD=TABLE` names a table that
+    the field's name does not give away.
+
+    Quiet: 0, which points at nothing.
+    """
+
+    name = "pointer-out-of-range"
+    severity = "error"
+    message = "A pointer is outside its table."
+
+    def look(self, block: Inspection) -> None:
+        for row, events in _each(block):
+            details = block.once(_details, row, events)
+            for path in filter(details.is_pointer, details.columns):
+                pointers: Array = np.ravel(details.columns[path])
+                if pointers.any() and (table := details.last_pointer(path)) is not None:
+                    outside = ((pointers < 0) | (pointers > table[0])) & ~events.padding
+                    if len(places := np.flatnonzero(outside)[:1]):
+                        note = f"it is {pointers[places[0]]}, and {table[1]} ends at {table[0]:,}"
+                        block.flag_rows(self.name, [row], path, places, note)

@@ -1,0 +1,269 @@
+"""The data against the tokenizer and the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from batchlens.checks.inspection import Inspection
+from batchlens.checks.rule import (
+    NEEDS_MODEL,
+    NEEDS_TOKENIZER,
+    NEEDS_TOKENS,
+    Evidence,
+    Rule,
+    Verdict,
+)
+from batchlens.checks.setting import Setting
+from batchlens.core.block import Column
+from batchlens.core.convention import Role, Task
+from batchlens.core.ragged import Layout, among
+from batchlens.core.roles import TOKEN_ROLES
+from batchlens.core.tokenizer import Tokenizer
+from batchlens.core.values import Array
+
+_WHISPER_TARGET = 448
+_PLACEHOLDERS = ("<|image_pad|>", "<|image|>", "<image>")
+_USUAL_MERGE = 2
+
+
+def sizes(setting: Setting) -> dict[str, int | None]:
+    model, tokenizer = setting.model, setting.tokenizer
+    return {
+        "tokenizer": tokenizer.size if tokenizer else None,
+        "embedding": model.embedding if model else None,
+        "head": model.head if model else None,
+    }
+
+
+def unknown_to(tokenizer: Tokenizer, ids: Array) -> Array:
+    """Which ids are past the tokenizer. A vocabulary with gaps has some that are past its size."""
+    past = ids >= tokenizer.size
+    if past.any():
+        past[past] = np.isin(ids[past], list(tokenizer.unknown(np.unique(ids[past]).tolist())))
+    return past
+
+
+def _id_columns(block: Inspection, *more: Role) -> Iterator[tuple[str, Column]]:
+    for role in (*TOKEN_ROLES, *more):
+        if (column := block.reading.column(role)) is not None and column.dtype.kind in "iu":
+            yield block.convention.roles[role], column
+
+
+class VocabMismatch(Rule):
+    """A tokenizer that is longer than the embedding, or an embedding and head of different sizes.
+
+    Why: An added token then indexes past the embedding, or can never be predicted. On a GPU that
+    shows as a device-side assert, far from its cause.
+
+    Fix: Call `model.resize_token_embeddings(len(tokenizer))`, or build both layers with
+    `len(tokenizer)` rows. `tokenizer.vocab_size` leaves the added tokens out.
+
+    Quiet: An embedding that is padded past the tokenizer, as T5's is, is only a note.
+    """
+
+    name = "vocab-mismatch"
+    severity = "error"
+    after_collator = False
+
+    def lacks(self, setting: Setting) -> str | None:
+        if setting.model is None:
+            return NEEDS_MODEL
+        return None if setting.model.embedding else "found no embedding in the model"
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        if evidence.earlier:  # It is said once, and not for each split.
+            return
+        found = sizes(evidence.setting)
+        tokens, embedding, head = found.values()
+        said = ", ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in found.items())
+        assert embedding is not None
+        faults = ["the tokenizer is longer than the embedding"] * ((tokens or 0) > embedding)
+        faults += ["the embedding and the head differ in size"] * (head not in (None, embedding))
+        if faults:
+            yield Verdict(f"{', and '.join(faults).capitalize()}: {said}.")
+        elif tokens and tokens < embedding:
+            yield Verdict(f"The embedding has rows that no token uses: {said}.", severity="info")
+
+
+class DtypeTooNarrow(Rule):
+    """Token ids stored in a type that cannot hold the tokenizer's largest.
+
+    Why: Large ids wrapped around when they were stored. They still look valid, and are other words.
+
+    Fix: Tokenize again into uint32 or int32. A cast cannot bring the lost bits back.
+
+    Quiet: GPT-2's 50,257 ids in uint16.
+    """
+
+    name = "dtype-too-narrow"
+    severity = "error"
+    message = "The ids are stored in a type that is too small for the tokenizer."
+
+    def lacks(self, setting: Setting) -> str | None:
+        return (
+            NEEDS_TOKENS
+            if not setting.has_tokens
+            else None
+            if setting.tokenizer
+            else NEEDS_TOKENIZER
+        )
+
+    def look(self, block: Inspection) -> None:
+        assert block.setting.tokenizer is not None
+        size = block.setting.tokenizer.size
+        for path, column in _id_columns(block, *[Role.LABELS] * block.setting.generates):
+            if (most := np.iinfo(column.dtype).max) < size - 1:
+                note = f"{path} is {column.dtype}, which ends at {most:,}, for {size:,} tokens"
+                block.flag_rows(self.name, np.flatnonzero(column.layout.lengths), path, note=note)
+
+
+class IdOutOfRange(Rule):
+    """An input id below 0 or past the embedding. One that is only past the tokenizer is a warning.
+
+    Why: The embedding look-up fails, or the data was made with another tokenizer.
+
+    Fix: Use the tokenizer that made the data, resize the embedding after adding tokens, and pad
+    inputs with the pad id and not with the labels' -100.
+
+    Quiet: Added tokens.
+    """
+
+    name = "id-out-of-range"
+    severity = "error"
+    unless = ("dtype-too-narrow",)
+    mendable = True
+    past_tokenizer = f"{name}/tokenizer"
+
+    def lacks(self, setting: Setting) -> str | None:
+        return None if setting.has_tokens else NEEDS_TOKENS
+
+    def look(self, block: Inspection) -> None:
+        tokens, embedding, _ = sizes(block.setting).values()
+        known = {t.path: t.bounds for t in block.reading.tracks if not t.shift}
+        for path, column in _id_columns(block):
+            ids = column.values
+            low, high = known.get(path) or (int(ids.min(initial=0)), int(ids.max(initial=0)))
+            if low < 0 or (embedding and high >= embedding):
+                outside = (ids < 0) | (ids >= embedding) if embedding else ids < 0
+                limit = f", and the embedding has {embedding:,} rows" if embedding else ""
+                self._flag(block, self.name, path, column, outside, limit)
+            if block.setting.tokenizer and tokens and high >= tokens:
+                block.excused = (*self.unless, self.name)
+                outside = unknown_to(block.setting.tokenizer, ids)
+                limit = f", and the tokenizer has {tokens:,} tokens"
+                self._flag(block, self.past_tokenizer, path, column, outside, limit)
+
+    def _flag(
+        self, block: Inspection, key: str, path: str, column: Column, outside: Array, limit: str
+    ) -> None:
+        places = column.layout.firsts(outside)
+        rows = column.layout.rows_of(places)
+        positions = places - column.layout.starts[rows]
+        block.flag_rows(
+            key, rows, path, positions, lambda n: f"the id is {column.values[places[n]]}{limit}"
+        )
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        if hits := evidence.found.hits(self.name):
+            yield Verdict("An input id is outside the embedding.", hits)
+        if hits := evidence.found.hits(self.past_tokenizer):
+            yield Verdict("An input id is past the tokenizer.", hits, "warning")
+
+
+class TooLong(Rule):
+    """A row that is longer than the model takes, padding included.
+
+    Why: Learned positions end at that length, and the model raises. Rotary ones go on, badly.
+
+    Fix: Truncate, split or drop long rows.
+
+    Quiet: Models with relative positions, such as T5, and packs whose positions restart in time.
+    """
+
+    name = "too-long"
+    severity = "error"
+    message = "The row is longer than the model takes."
+    mendable = True
+
+    def _limits(self, setting: Setting) -> tuple[int | None, int | None]:
+        if (model := setting.model) is not None:
+            return model.longest, model.longest_target
+        return None, _WHISPER_TARGET if "<|startoftranscript|>" in setting.specials.added else None
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not setting.has_tokens:
+            return NEEDS_TOKENS
+        if any(self._limits(setting)):
+            return None
+        return "the model states no longest input" if setting.model else NEEDS_MODEL
+
+    def look(self, block: Inspection) -> None:
+        tracks, limits = block.reading.tracks, self._limits(block.setting)
+        prompt = next((t.layout.lengths for t in tracks if t.name == "prompt"), 0)
+        for track in tracks:
+            if (limit := limits[track.name == "target"]) is None:
+                continue
+            layout, room = track.layout, limit - (prompt if track.name != "prompt" else 0)
+            if block.convention.task is Task.PREFERENCE and track.labels_path:
+                room = limit  # A side with labels of its own holds its prompt.
+            starts = np.sort(np.concatenate([layout.starts, track.documents]))
+            parts = Layout(np.append(starts, layout.total))
+            rows = np.minimum(layout.rows_of(starts), len(layout) - 1)
+            rooms = np.maximum(np.broadcast_to(room, len(layout))[rows], 0)
+            lengths = parts.lengths - np.broadcast_to(track.overhang, len(layout))[rows]
+            over = np.flatnonzero(lengths > rooms)
+            totals = (lengths - rooms + limit)[over]
+            note = f"it has {totals[0]:,} tokens, and the limit is {limit:,}" if len(over) else ""
+            block.flag_places(self.name, track, (starts + rooms)[over], note)
+
+
+class ImageTokensMismatch(Rule):
+    """Image placeholder tokens whose number does not follow from `image_grid_thw`.
+
+    Why: The model cannot put the image's features in their place, and raises.
+
+    Fix: Truncation is the usual cause: raise the maximum length, or lower the images' size.
+
+    Quiet: One placeholder for each image, which some models expand themselves.
+    """
+
+    name = "image-tokens-mismatch"
+    severity = "error"
+    message = "The image placeholders do not match the image grid."
+
+    def _placeholder(self, setting: Setting) -> int | None:
+        named = (setting.specials.added.get(text) for text in _PLACEHOLDERS)
+        told = setting.model and setting.model.image_token
+        return told or next((token for token in named if token is not None), None)
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not setting.convention.roles.keys() >= {Role.IMAGE_GRID, Role.INPUT}:
+            return "needs image_grid_thw"
+        known = self._placeholder(setting) is not None
+        return None if known else "needs a tokenizer or --model that has an image token"
+
+    def look(self, block: Inspection) -> None:
+        token, model = self._placeholder(block.setting), block.setting.model
+        merge, roles = (model and model.merge) or _USUAL_MERGE, block.convention.roles
+        assert token is not None
+        for row in range(len(block.reading.block)):
+            sample = block.reading.block.sample(row)
+            if sample.row:  # A batch lists its images together, so its first row speaks for it.
+                continue
+            batch = sample.batch
+            rows = [batch.row(n) for n in range(batch.size)] if batch else [sample]
+            owners = rows[:1] if batch and roles[Role.IMAGE_GRID] in batch.shared else rows
+            grids = [each.get(roles[Role.IMAGE_GRID]) for each in owners]
+            numbers = [np.ravel(grid) for grid in grids if isinstance(grid, np.ndarray)]
+            flat = np.concatenate([np.empty(0, np.int64), *numbers])
+            images = flat[: len(flat) // 3 * 3].reshape(-1, 3)
+            wanted = int(images.prod(axis=1).sum()) // merge**2
+            marks = [among(np.ravel(each[roles[Role.INPUT]]), [token]) for each in rows]
+            if (found := sum(map(np.count_nonzero, marks))) not in (wanted, len(images)):
+                note = (
+                    f"{'its batch' if batch else 'it'} has {found:,}, and the grid needs {wanted:,}"
+                )
+                last = np.flatnonzero(marks[0])[-1:].tolist() or None
+                block.flag_rows(self.name, [row], roles[Role.INPUT], last, note)

@@ -1,0 +1,192 @@
+"""What is found in one block, in parts that merge. Any order of merging gives the same result."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.ragged import NOWHERE
+from batchlens.core.values import Array
+
+LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Place:
+    index: int
+    field: str | None = None
+    position: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """How many samples are at fault, and where in the first `most` of them."""
+
+    count: int = 0
+    indices: Array = field(default_factory=lambda: NOWHERE)
+    fields: Array = field(default_factory=lambda: np.empty(0, str))
+    positions: Array = field(default_factory=lambda: NOWHERE)
+    """-1 for a fault of the whole field."""
+    note: str = ""
+    """What is particular to the first."""
+    most: int = LISTED
+
+    @classmethod
+    def of(
+        cls, indices: Array, path: str | None, positions: Array | None, note: str, most: int
+    ) -> Hits:
+        """The indices must rise."""
+        listed = indices[:most].copy()
+        at = np.full(len(listed), -1) if positions is None else positions[:most].astype(np.int64)
+        return cls(len(indices), listed, np.full(len(listed), path or ""), at, note, most)
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __add__(self, other: Hits) -> Hits:
+        if not self or not other:
+            return self or other
+        first, second = (self, other) if self.indices[0] <= other.indices[0] else (other, self)
+        listed = first.indices, first.fields, first.positions
+        if len(first.indices) < self.most or second.indices[0] < first.indices[-1]:
+            more = second.indices, second.fields, second.positions
+            indices, fields, positions = map(np.concatenate, zip(listed, more, strict=True))
+            order = np.argsort(indices, kind="stable")[: self.most]
+            listed = indices[order], fields[order], positions[order]
+        return Hits(self.count + other.count, *listed, first.note, self.most)
+
+    def place(self, number: int) -> Place:
+        position = int(self.positions[number])
+        path = str(self.fields[number]) or None
+        return Place(int(self.indices[number]), path, None if position < 0 else position)
+
+    def __iter__(self) -> Iterator[Place]:
+        return map(self.place, range(len(self.indices)))
+
+    def at(self, index: int) -> Place | None:
+        number = int(np.searchsorted(self.indices, index))
+        found = number < len(self.indices) and self.indices[number] == index
+        return self.place(number) if found else None
+
+
+@dataclass(frozen=True, eq=False)
+class ByWidth:
+    """Hits in the widest rows so far, apart from the others. Only the widest can be truncated."""
+
+    width: int = 0
+    widest: Hits = field(default_factory=Hits)
+    others: Hits = field(default_factory=Hits)
+
+    def __add__(self, other: ByWidth) -> ByWidth:
+        width = max(self.width, other.width)
+        (a, b), (c, d) = self.parted(width), other.parted(width)
+        return ByWidth(width, a + c, b + d)
+
+    def parted(self, width: int) -> tuple[Hits, Hits]:
+        """Those in rows of this width, which no row exceeds, and the others."""
+        if self.width == width:
+            return self.widest, self.others
+        return Hits(), self.widest + self.others
+
+
+@dataclass(frozen=True)
+class Bounds:
+    low: float
+    high: float
+
+    def __add__(self, other: Bounds) -> Bounds:
+        return Bounds(min(self.low, other.low), max(self.high, other.high))
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A count for each number from 0."""
+
+    counts: Array
+
+    def __add__(self, other: Bins) -> Bins:
+        short, long = sorted((self.counts, other.counts), key=len)
+        total = long.copy()
+        total[: len(short)] += short
+        return Bins(total)
+
+
+@dataclass(eq=False)
+class Hashes:
+    """Eight bytes a sample: the only part that grows with the data."""
+
+    parts: list[tuple[int | Array, Array]]
+    """Hashes with their indices or, where those have no gaps, the first."""
+
+    def __add__(self, other: Hashes) -> Hashes:
+        return Hashes(self.parts + other.parts)
+
+    def __iadd__(self, other: Hashes) -> Hashes:
+        self.parts += other.parts
+        return self
+
+    def values(self) -> Array:
+        return np.concatenate([np.empty(0, np.uint64), *(hashes for _, hashes in self.parts)])
+
+    def matching(self, wanted: Array) -> tuple[Array, Array]:
+        """The indices, in order, and the hashes of the samples that have one of these, sorted."""
+        indices, hashes = [NOWHERE], [np.empty(0, np.uint64)]
+        for where, own in self.parts if len(wanted) else ():
+            rows = np.flatnonzero(wanted.take(np.searchsorted(wanted, own), mode="clip") == own)
+            indices.append(where + rows if isinstance(where, int) else where[rows])
+            hashes.append(own[rows])
+        order = np.argsort(found := np.concatenate(indices), kind="stable")
+        return found[order], np.concatenate(hashes)[order]
+
+
+class Tally(dict[str, Any]):
+    """Parts by name: those above, numbers and counters."""
+
+    def add(self, key: str, part: Any) -> None:
+        if key not in self:
+            self[key] = part
+        elif isinstance(part, Counter):
+            self[key].update(part)
+        else:
+            self[key] += part
+
+    def absorb(self, other: Tally) -> None:
+        """`other` is used up."""
+        for key, part in other.items():
+            self.add(key, part)
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            {**self, **other, **{key: self[key] + other[key] for key in self if key in other}}
+        )
+
+    def without(self, kind: type) -> Tally:
+        return Tally({key: part for key, part in self.items() if not isinstance(part, kind)})
+
+    def hits(self, key: str) -> Hits:
+        part = self.get(key, Hits())
+        return part.widest + part.others if isinstance(part, ByWidth) else part
+
+    def every_hits(self) -> Iterator[Hits]:
+        for part in self.values():
+            parts = (part.widest, part.others) if isinstance(part, ByWidth) else (part,)
+            yield from (hits for hits in parts if isinstance(hits, Hits))
+
+    def number(self, key: str) -> int:
+        return int(self.get(key, 0))
+
+    def counter(self, key: str) -> Counter[Any]:
+        return self.get(key) or Counter()
+
+    def under(self, prefix: str) -> dict[str, Any]:
+        """The parts whose keys start so, by the rest of their key."""
+        return {k.removeprefix(prefix): self[k] for k in sorted(self) if k.startswith(prefix)}
+
+
+def counter_of(values: Array) -> Counter[int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))

@@ -1,0 +1,165 @@
+"""Reports and rules as lines of text and colour roles, for the commands and the screen alike."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TypeAlias
+
+from batchlens.checks.excerpt import Excerpt
+from batchlens.checks.registry import family_of, rules
+from batchlens.checks.report import Finding, Report
+from batchlens.checks.rule import SEVERITIES, Rule, Severity
+from batchlens.core.printable import counted, percent, visible
+
+Spans: TypeAlias = list[tuple[str, str]]
+SIGNS: dict[Severity, tuple[str, str]] = {
+    "error": ("✖", "error"),
+    "warning": ("!", "warning"),
+    "info": ("i", "type"),
+}
+_NOUNS = {"error": "error", "warning": "warning", "info": "note"}
+_FIRST_INDICES = 8
+_MARGIN = 8
+_REMEDIES = re.compile("--|needs a (tokenizer|collator)|no embedding")
+
+
+def labelled(label: str, text: str, width: int, role: str = "text") -> Iterator[Spans]:
+    room = max(width - _MARGIN, 20)
+    for number, row in enumerate(textwrap.wrap(visible(text), room, break_on_hyphens=False)):
+        yield [(f"  {label * (not number)}".ljust(_MARGIN), "muted"), (row, role)]
+
+
+def excerpt_spans(excerpt: Excerpt, room: int) -> Spans:
+    """The marks stay where there is no colour, as in a log."""
+    before, marked, after = map(visible, excerpt)
+    marked = f"«{marked}»" if marked else ""
+    if len(before) > (most := max(room - len(marked) - min(len(after), room // 4), 2)):
+        before = (
+            "…" + before[1 - most :] if marked or before[0] == "…" else before[: most - 1] + "…"
+        )
+    if len(after) > (most := max(room - len(marked) - len(before), 1)):
+        after = after[: most - 1] + "…"
+    return [(before, "text"), (marked, "masked"), (after, "text")]
+
+
+def severity_counts(report: Report, notes: bool = True) -> Spans:
+    numbers = [(s, report.number_of(s)) for s in SEVERITIES if notes or s != "info"]
+    return [(counted(n, _NOUNS[s]), SIGNS[s][1]) for s, n in numbers if n]
+
+
+def finding_title(finding: Finding, report: Report) -> Spans:
+    sign, role = SIGNS[finding.severity]
+    facts = [visible(finding.split)] * (finding.rule != "vocab-mismatch")
+    if finding.hits is not None:
+        share = finding.count / max(report.splits.get(finding.split, 0), finding.count)
+        facts.append(counted(finding.count, "sample") + f" ({percent(share)})" * (share >= 0.01))
+    facts += ["after the collator"] * finding.collated
+    return [(f"{sign} {finding.rule}", role), ("".join(f" · {fact}" for fact in facts), "muted")]
+
+
+def finding_lines(finding: Finding, width: int) -> Iterator[Spans]:
+    yield from labelled("what", finding.message, width)
+    if finding.hits is not None:
+        first = finding.hits.place(0)
+        listed = " ".join(f"#{index}" for index in finding.hits.indices[:_FIRST_INDICES])
+        at = (first.field or "") + (f"[{first.position}]" if first.position is not None else "")
+        more = " …" * (finding.count > _FIRST_INDICES)
+        said = f" · {'the first ' * (finding.count > 1)}in {at}" if at else ""
+        yield from labelled("where", listed + more + said, width)
+    if finding.excerpt is not None:
+        yield [(" " * _MARGIN, "text"), *excerpt_spans(finding.excerpt, width - _MARGIN)]
+    if finding.severity != "info":
+        yield from labelled("fix", finding.fix, width, "share")
+
+
+def sizes_line(report: Report) -> Spans:
+    sizes = (report.sizes or {}).items()
+    return [(" · ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in sizes), "type")]
+
+
+def _joined(spans: Spans, separator: str) -> Spans:
+    return [part for span in spans for part in ((separator, "muted"), span)][1:]
+
+
+def report_lines(report: Report, width: int) -> Iterator[Spans]:
+    splits = ", ".join(f"{name} {count:,}" for name, count in report.splits.items())
+    facts = [counted(report.scanned, "sample") + f" ({splits})" * (len(report.splits) > 1)]
+    facts += [report.convention, *([f"collator {report.collator}"] if report.collator else [])]
+    yield [(visible(report.source), "heading"), (visible(f" · {' · '.join(facts)}"), "muted")]
+    if report.sizes is not None:
+        yield [("Vocabulary sizes: ", "muted"), *sizes_line(report)]
+    for finding in report.findings:
+        yield from ([], finding_title(finding, report), *finding_lines(finding, width))
+    yield []
+    verdict = _joined(severity_counts(report), ", ") or [("No findings", "share")]
+    extent = "" if report.complete else f", in the first {counted(report.scanned, 'sample')} only"
+    yield [*verdict, (f" from {counted(len(report.checked), 'rule')}{extent}.", "text")]
+    if report.ok:
+        yield from _listed("Checked: ", ", ".join(report.checked) + ".", width)
+    yield from skipped_lines(report, width)
+
+
+def _listed(lead: str, text: str, width: int) -> Iterator[Spans]:
+    rows = textwrap.wrap(lead + text, width, subsequent_indent="  ", break_on_hyphens=False)
+    return ([(row, "muted")] for row in rows)
+
+
+def skipped_lines(report: Report, width: int) -> Iterator[Spans]:
+    """Those that the user could turn on come with the way to do it."""
+    reasons: dict[str, list[str]] = {}
+    for name, why in report.skipped.items():
+        reasons.setdefault(why if _REMEDIES.search(why) else "", []).append(name)
+    for why, names in sorted(reasons.items(), key=lambda entry: not entry[0]):
+        lead = f"Skipped ({why or 'not for this data'}): "
+        yield from _listed(lead, ", ".join(names) + ".", width)
+
+
+def rule_lines(rule: Rule, width: int) -> Iterator[Spans]:
+    sign, role = SIGNS[rule.severity]
+    yield [(f"{sign} {rule.name}", role), (f" · {rule.severity}", "muted")]
+    for label, text in rule.help._asdict().items():
+        yield from labelled(label, text, width, "share" if label == "fix" else "text")
+
+
+def _families() -> Iterator[tuple[str, Sequence[Rule]]]:
+    return ((family, list(members)) for family, members in groupby(rules().values(), family_of))
+
+
+def rule_list(width: int) -> Iterator[Spans]:
+    margin = max(map(len, rules())) + 5
+    for family, members in _families():
+        yield [(family, "heading")]
+        for rule in members:
+            sign, role = SIGNS[rule.severity]
+            lead = f" {sign} {rule.name}"
+            for row in textwrap.wrap(rule.help.finds, max(width - margin, 30)):
+                yield [(lead.ljust(margin), role), (row, "text")]
+                lead = ""
+        yield []
+    yield [("✖ error, ! warning, i note. `batchlens rules NAME` explains one.", "muted")]
+
+
+def rule_reference() -> str:
+    """docs/rules.md."""
+    parts = [
+        "# Rules",
+        "`batchlens rules --markdown` writes this page from the rules' own docstrings.\n"
+        "[Checking](checking.md) says how to run them.",
+    ]
+    for family, members in _families():
+        parts.append(f"## {family}")
+        for rule in members:
+            finds, *others = rule.help
+            titles = ("Why it hurts", "Fix", "Look-alikes")
+            items = [f"- **{t}:** {text}" for t, text in zip(titles, others, strict=True) if text]
+            wrapped = (
+                textwrap.fill(i, 100, subsequent_indent="  ", break_on_hyphens=False) for i in items
+            )
+            lead = textwrap.fill(
+                f"{rule.severity.capitalize()}. {finds}", 100, break_on_hyphens=False
+            )
+            parts += [f"### {rule.name}", lead, "\n".join(wrapped)]
+    return "\n\n".join(parts) + "\n"

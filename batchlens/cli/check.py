@@ -1,0 +1,29 @@
+"""Run the rules over every sample of every split.
+
+The exit status is 1 if there is a warning or an error. `batchlens rules` explains the rules.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from batchlens.checks.registry import chosen
+from batchlens.checks.wording import report_lines
+from batchlens.cli import arguments, printing, scanning
+
+
+def configure(parser: arguments.Parser) -> None:
+    add = scanning.configure(parser).add_argument
+    add("--select", nargs="+", action="extend", metavar="RULE", help="report only these")
+    add("--ignore", nargs="+", action="extend", metavar="RULE", help="report all but these")
+
+
+def run(args: argparse.Namespace) -> int:
+    with scanning.scanned(args, rules=chosen(args.select or (), args.ignore or ())) as scan:
+        report = scan.report()
+    args.status = int(not report.ok)  # It stands even if the reader closes the pipe.
+    if args.json:
+        printing.print_json(report.as_json())
+    else:
+        printing.print_lines(report_lines(report, printing.width()))
+    return int(args.status)

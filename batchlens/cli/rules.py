@@ -1,0 +1,32 @@
+"""List the rules of `batchlens check`, or explain one."""
+
+from __future__ import annotations
+
+import argparse
+
+from batchlens.checks import wording
+from batchlens.checks.registry import family_of, rule_named, rules
+from batchlens.cli import arguments, printing
+
+
+def configure(parser: arguments.Parser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the rule to explain")
+    parser.add_argument("--json", action="store_true", help="print strict JSON")
+    parser.add_argument("--markdown", action="store_true", help="print the whole reference")
+
+
+def run(args: argparse.Namespace) -> int:
+    named = rule_named(args.name) if args.name else None
+    if args.json:
+        described = [
+            {"rule": r.name, "severity": r.severity, "family": family_of(r), **r.help._asdict()}
+            for r in ([named] if named else rules().values())
+        ]
+        printing.print_json({"rules": described})
+    elif args.markdown:
+        print(wording.rule_reference(), end="")
+    elif named:
+        printing.print_lines(wording.rule_lines(named, printing.width()))
+    else:
+        printing.print_lines(wording.rule_list(printing.width()))
+    return 0

@@ -1,0 +1,50 @@
+"""What `check`, `stats` and `find` share: their flags, and a scan with progress."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from batchlens.checks.parallel import default_workers
+from batchlens.checks.scan import Options, Scan, scan_of
+from batchlens.cli import arguments
+from batchlens.cli.main import warn
+from batchlens.cli.opening import opened, progress
+from batchlens.core.indices import IndexRange
+
+
+def configure(parser: arguments.Parser) -> argparse._ArgumentGroup:
+    arguments.add_source(parser)
+    arguments.add_reading(parser, idx=None)
+    group = parser.add_argument_group("the scan")
+    add = group.add_argument
+    add("--limit", type=arguments.positive, metavar="N", help="only the first N samples of a split")
+    add("--no-cache", action="store_true", help="neither use nor keep the results of a scan")
+    add("--workers", type=arguments.positive, metavar="N", help="processes; default: up to 4")
+    add("--engine", choices=["local"], help="where it runs")
+    add("--json", action="store_true", help="print strict JSON")
+    return group
+
+
+def options_from(args: argparse.Namespace) -> Options:
+    return Options(
+        split=args.split,
+        limit=args.limit,
+        workers=args.workers or default_workers(),
+        cache=not args.no_cache,
+    )
+
+
+@contextmanager
+def scanned(args: argparse.Namespace, **options: object) -> Iterator[Scan]:
+    with opened(args, IndexRange(0, 3), empty=True) as dataset:
+        scan = scan_of(dataset, replace(options_from(args), **options))  # type: ignore[arg-type]
+        if not args.limit and any(split.on_demand for split in dataset.source.splits.values()):
+            warn("An iterable may have no end. --limit N stops after N samples.")
+        with progress(lambda: f"Scanning {scan.headway} · {scan.scanned:,} samples"):
+            scan.finish()
+        if not args.limit and not all(each.complete for each in scan.progress.values()):
+            warn("Your code kept crashing, so the scan ended early.")
+        yield scan

@@ -1,0 +1,105 @@
+"""What a model takes, read from its configuration and the shapes of its weights."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+_EMBEDDING = re.compile(
+    r"embed_tokens|wte|word_embeddings?|tok(en)?s?_?emb\w*|shared|embed(_in|dings?)?|emb"
+)
+_POSITIONS = re.compile(r"wpe|(embed_positions|pos(ition(al)?)?s?_?(emb|enc)\w*)")
+_HEAD = re.compile(r"(lm|mlm|output|vocab)_head|embed_out|unembed\w*|proj_out|vocab_projector")
+_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
+_STRETCHED = ("linear", "dynamic", "yarn")
+
+
+class Weight(NamedTuple):
+    """A matrix: its module's dotted name and its rows. Only a live model knows the kind."""
+
+    name: str
+    rows: int
+    kind: str = ""
+
+    @property
+    def last(self) -> str:
+        return self.name.rpartition(".")[2].lower()
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    embedding: int | None = None
+    head: int | None = None
+    classes: int | None = None
+    longest: int | None = None
+    """The most tokens that it takes. None for relative positions, and where it does not say."""
+    longest_target: int | None = None
+    shifts: bool | None = None
+    """Whether its loss shifts the labels. Only transformers' own models tell."""
+    image_token: int | None = None
+    merge: int | None = None
+    """So many image patches, squared, make one token."""
+
+
+def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weight]) -> Model:
+    """Weights win over the configuration, which a resize may have left behind."""
+    text = {**config, **(config.get("text_config") or {})}
+    kinds = " ".join(map(str, config.get("architectures") or ()))
+    classifies = "Classification" in kinds or "QuestionAnswering" in kinds
+    vocabulary = _number(text, "vocab_size")
+    embedding, head = _embedding(weights), None if classifies else _head(weights)
+    rows = embedding.rows if embedding else vocabulary
+    if head is None and kinds and not classifies:  # A tied head is not saved.
+        tied = text.get("tie_word_embeddings", True)
+        head = _number(text, "decoder_vocab_size") or (rows if tied else vocabulary)
+    learned = next((w.rows for w in weights if _POSITIONS.fullmatch(w.last)), None)
+    causal = ("CausalLM" in kinds or "LMHead" in kinds) and not config.get("is_encoder_decoder")
+    longest = _longest(text) if vocabulary else learned
+    return Model(
+        name,
+        rows,
+        head,
+        classes=(len(config.get("id2label") or ()) or 2) if "Classification" in kinds else None,
+        longest=longest,
+        longest_target=_number(text, "max_target_positions") or longest,
+        shifts=causal if causal or config.get("is_encoder_decoder") else None,
+        image_token=_number(config, "image_token_id", "image_token_index"),
+        merge=_number(config.get("vision_config") or {}, "spatial_merge_size"),
+    )
+
+
+def _number(config: Mapping[str, Any], *keys: str) -> int | None:
+    return next((v for key in keys if type(v := config.get(key)) is int and v > 0), None)
+
+
+def _embedding(weights: Sequence[Weight]) -> Weight | None:
+    tables = [w for w in weights if w.kind != "linear" and not _POSITIONS.fullmatch(w.last)]
+    told = [w for w in tables if w.kind == "input"]
+    named = [w for w in tables if _EMBEDDING.fullmatch(w.last)]
+    others = [w for w in tables if w.kind == "embedding"]
+    return max(told or named or others, key=lambda weight: weight.rows, default=None)
+
+
+def _head(weights: Sequence[Weight]) -> int | None:
+    if named := [w for w in weights if w.kind == "output" or _HEAD.fullmatch(w.last)]:
+        return max(named, key=lambda weight: weight.kind == "output").rows
+    # Else the last linear layer that is about as wide as the vocabulary, and not a hidden one.
+    table, linear = _embedding(weights), [w for w in weights if w.kind == "linear"]
+    near = [w for w in linear if table and 0.5 < w.rows / table.rows < 2]
+    outer = [w for w in near if w is linear[-1] or not re.search(r"\.\d+\.", w.name)]
+    return outer[-1].rows if outer else None
+
+
+def _longest(config: Mapping[str, Any]) -> int | None:
+    if "relative_attention_num_buckets" in config or config.get("alibi"):
+        return None
+    if config.get("position_biased_input") is False or not (limit := _number(config, *_LIMITS)):
+        return None
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if rope.get("rope_type", rope.get("type")) in _STRETCHED:
+        original = _number(rope, "original_max_position_embeddings") or limit
+        return max(int(original * (rope.get("factor") or 1)), limit)
+    return limit - 2 if re.search("roberta|camembert", str(config.get("model_type"))) else limit

@@ -1,0 +1,106 @@
+"""Find where ordinary tokens spell out a word, without decoding the rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from batchlens.core.ragged import NOWHERE, Layout
+from batchlens.core.tokenizer import Tokenizer
+from batchlens.core.values import Array
+
+# The marks that vocabularies use for spaces and for the inside of a word.
+_NO_LETTER = re.compile(r"[\sĠĊĉč▁]|^##(?=\w)|</w>$")
+_BYTE = re.compile(r"<0x([0-7][0-9A-F])>")
+_MAX_TOKENS = 64
+_DEAD = -1
+
+
+class Spelled(NamedTuple):
+    starts: Array
+    stops: Array
+    words: Array
+    """Each one's number in `Speller.words`."""
+
+
+def _bare(piece: str) -> str:
+    if byte := _BYTE.fullmatch(piece):
+        piece = chr(int(byte.group(1), 16))
+    return _NO_LETTER.sub("", piece).lower()
+
+
+class Speller:
+    """Spaces and case are passed over, and the pieces at either edge may hold other text too.
+
+    Only ASCII is spelled alike in every vocabulary, so other words are left out.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, words: Iterable[str], added: bool = False) -> None:
+        """`added`: special and other added tokens count as text too."""
+        self.words = [word for word in words if word.isascii() and _bare(word)]
+        self._tokenizer = tokenizer
+        self._silent = frozenset() if added else tokenizer.specials.ids
+        self._bare = [_bare(word) for word in self.words]
+        prefixes = {word[:size] for word in self._bare for size in range(1, len(word))}
+        # A state is the text matched so far, or a whole word.
+        self._states = [*self._bare, *sorted(prefixes - set(self._bare))]
+        self._numbers = {text: n for n, text in reversed(list(enumerate(self._states)))}
+        self._steps: dict[int, int] = {}
+        self._openings = self._opening_states()
+        self._opens = (self._openings != _DEAD).any(axis=1)
+
+    def _opening_states(self) -> Array:
+        """For each token, and a last row for ids that are none: the states that it can start."""
+        firsts = {word[0] for word in self._bare}
+        likely = re.compile("|".join([*map(re.escape, firsts), "<0x"]), re.IGNORECASE)
+        found = {}
+        for piece, token in self._tokenizer.vocabulary().items() if firsts else ():
+            if likely.search(piece) and token not in self._silent:
+                text = _bare(piece)
+                tails = (text[at:] for at, letter in enumerate(text) if letter in firsts)
+                if states := {self._after("", tail) for tail in tails} - {_DEAD}:
+                    found[token] = sorted(states)
+        shape = max(found, default=0) + 2, max(map(len, found.values()), default=1)
+        table = np.full(shape, _DEAD, np.int32)
+        for token, own in found.items():
+            table[token, : len(own)] = own
+        return table
+
+    def _after(self, matched: str, text: str) -> int:
+        text = matched + text
+        if text in self._numbers:
+            return self._numbers[text]
+        ends = (self._numbers.get(text[:size], _DEAD) for size in range(len(matched), len(text)))
+        return next((state for state in ends if 0 <= state < len(self.words)), _DEAD)
+
+    def _step(self, key: int) -> int:
+        if key not in self._steps:
+            state, token = divmod(key, 1 << 32)
+            piece = None if token in self._silent else self._tokenizer.piece(token)
+            after = _DEAD if piece is None else self._after(self._states[state], _bare(piece))
+            self._steps[key] = after
+        return self._steps[key]
+
+    def find(self, ids: Array, layout: Layout) -> Spelled:
+        starts = np.flatnonzero(self._opens.take(ids, mode="clip"))
+        starts = starts[ids[starts] >= 0]
+        table = self._openings[ids[starts]]
+        which, column = np.nonzero(table != _DEAD)
+        starts, states = starts[which], table[which, column].astype(np.int64)
+        limits, found = layout.stops[layout.rows_of(starts)], [(NOWHERE, NOWHERE, NOWHERE)]
+        for size in range(1, _MAX_TOKENS):
+            done = (states != _DEAD) & (states < len(self.words))
+            found.append((starts[done], starts[done] + size, states[done]))
+            going = (states >= len(self.words)) & (starts + size < limits)
+            if not going.any():
+                break
+            starts, limits = starts[going], limits[going]
+            keys = states[going] << 32 | ids[starts + size].astype(np.uint32)
+            distinct, inverse = np.unique(keys, return_inverse=True)
+            states = np.array(list(map(self._step, distinct.tolist())), np.int64)[inverse]
+        starts, stops, words = map(np.concatenate, zip(*found, strict=True))
+        order = np.argsort(starts, kind="stable")
+        return Spelled(starts[order], stops[order], words[order])

@@ -1,0 +1,17 @@
+"""The same three questions as check_loop.py, put to DuckDB over the mapped Arrow files."""
+
+import sys
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+shards = sorted(Path(sys.argv[1]).glob("*.arrow"))
+rows = pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(s))).read_all() for s in shards)
+query = """
+    select count_if(list_max(labels) = -100),
+           count_if(list_max(input_ids) >= 49152),
+           count_if(list_sum(attention_mask) = 512)
+    from rows
+"""
+print(*duckdb.sql(query).fetchall()[0])
