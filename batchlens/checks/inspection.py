@@ -128,7 +128,8 @@ def _places_of(_: Inspection, track: BlockTrack, tokens: frozenset[int]) -> Arra
     low, high = track.bounds
     if not (wanted := [token for token in tokens if low <= token <= high]):
         return NOWHERE
-    return np.flatnonzero(among(track.ids, wanted) > track.padding)
+    found = among(track.ids, wanted)
+    return np.flatnonzero(found > track.padding if track.is_padded else found)
 
 
 def _spelled(inspection: Inspection, track: BlockTrack) -> Spelled:

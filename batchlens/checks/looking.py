@@ -25,8 +25,7 @@ class Looker:
     setting: Setting
     most: int = LISTED
     left_out: frozenset[str] = frozenset()
-    measures: bool = True
-    """Whether it also tallies what `stats` draws."""
+    measures: bool = False
 
     @cached_property
     def rules(self) -> Sequence[Rule]:

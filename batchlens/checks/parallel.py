@@ -16,6 +16,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from batchlens.checks.walk import Step, Walk
 from batchlens.core.errors import BatchlensError
 
@@ -36,6 +38,8 @@ def mapped(look: Callable[[Step], R], walk: Walk, workers: int) -> Generator[R, 
     """It starts on the caller's thread, and stays there for small data and the user's code."""
     split, request = walk.dataset.split, walk.dataset.request
     can_fork = workers > 1 and walk.collated is None and request.path is not None
+    # Once glibc has freed this much, it keeps a block's arrays for the next and faults in no more.
+    np.empty(30 << 20, np.uint8)
     for step in walk:
         yield look(step)
         rest, size = replace(walk, start=step.stored.stop), step.stored.stop - step.stored.start

@@ -41,7 +41,8 @@ class Options:
     """Samples of each split."""
     workers: int = 1
     cache: bool = True
-    collate: bool = True
+    measures: bool = False
+    """Whether it also tallies what `stats` draws."""
     most: int = LISTED
     block_rows: int = Walk.rows
 
@@ -92,11 +93,13 @@ class Scan:
                 stated=dataset.request.overrides.convention is not None,
                 collator=collated,
             )
-            self._lookers[name, collated] = Looker(setting, self.options.most, self._left_out)
+            self._lookers[name, collated] = Looker(
+                setting, self.options.most, self._left_out, self.options.measures
+            )
         return self._lookers[name, collated]
 
     def _collates(self, dataset: Dataset) -> bool:
-        return self.options.collate and bool(dataset.collator) and dataset.request.stage != "sample"
+        return bool(dataset.collator) and dataset.request.stage != "sample"
 
     @property
     def scanned(self) -> int:
@@ -116,9 +119,11 @@ class Scan:
         if self.options.cache and not any(map(self._collates, self._datasets.values())):
             options = self.options
             settings = list(self._datasets), options.limit, options.most, sorted(self._left_out)
-            self._key = memory.key_for(self.dataset, (settings, self.model), most_files)
-        if self._key is not None and isinstance(state := memory.recall(self._key), dict):
-            self.progress = state
+            if key := memory.key_for(self.dataset, (settings, self.model), most_files):
+                self._key = [key, options.measures]
+                fuller = memory.recall([key, True])
+                serves = options.measures or (fuller and all(p.done for p in fuller.values()))
+                self.progress = (fuller if serves else memory.recall(self._key)) or self.progress
         return all(progress.done for progress in self.progress.values())
 
     def _save(self) -> None:
@@ -268,6 +273,6 @@ class Scan:
 
 def scan_of(dataset: Dataset, options: Options) -> Scan:
     """A collator or a model that cannot be loaded fails here, and not as a finding in each row."""
-    if dataset.request.code.collate and options.collate:
+    if dataset.request.code.collate:
         dataset.unused_settings()
     return Scan(dataset, options, dataset.model())

@@ -32,9 +32,13 @@ class BlockTrack:
     overhang: Array | int = 0
 
     @cached_property
+    def is_padded(self) -> bool:
+        return bool(self.padding.any())
+
+    @cached_property
     def real(self) -> Runs:
         """The runs that are not padding."""
-        if self.padding.any():
+        if self.is_padded:
             return self.layout.runs(~self.padding)
         rows = np.flatnonzero(self.layout.lengths)
         return Runs(self.layout.starts[rows], self.layout.stops[rows], rows)
@@ -70,7 +74,11 @@ class BlockTrack:
 
     @cached_property
     def trained_padding(self) -> Runs:
-        if self.trained is None or not (both := self.trained & self.padding).any():
+        if (
+            self.trained is None
+            or not self.is_padded
+            or not (both := self.trained & self.padding).any()
+        ):
             return Runs(NOWHERE, NOWHERE)
         return self.layout.runs(both)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -112,7 +112,5 @@ def trailing(groups: Array) -> Array:
 
 def among(values: Array, wanted: frozenset[int] | Sequence[int]) -> Array:
     """As `np.isin`, which is slower for a handful."""
-    found = np.zeros(values.shape, np.bool_)
-    for each in wanted:
-        found |= values == each
-    return found
+    flags = (values == each for each in wanted)
+    return reduce(np.logical_or, flags) if wanted else np.zeros(values.shape, np.bool_)

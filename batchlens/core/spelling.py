@@ -16,6 +16,7 @@ from batchlens.core.values import Array
 _NO_LETTER = re.compile(r"[\sĠĊĉč▁]|^##(?=\w)|</w>$")
 _BYTE = re.compile(r"<0x([0-7][0-9A-F])>")
 _MAX_TOKENS = 64
+_AT_ONCE = 1 << 15
 _DEAD = -1
 
 
@@ -51,6 +52,12 @@ class Speller:
         self._steps: dict[int, int] = {}
         self._openings = self._opening_states()
         self._opens = (self._openings != _DEAD).any(axis=1)
+        self._is_whole = ((self._openings != _DEAD) & (self._openings < len(self.words))).any(
+            axis=1
+        )
+        self._ends = {word[at:] for word in self._bare for at in range(1, len(word))}
+        self._middles = {end[:size] for end in self._ends for size in range(len(end) + 1)}
+        self._follows = np.full(tokenizer.size + 1, _DEAD, np.int8)
 
     def _opening_states(self) -> Array:
         """For each token, and a last row for ids that are none: the states that it can start."""
@@ -84,9 +91,25 @@ class Speller:
             self._steps[key] = after
         return self._steps[key]
 
+    def _may_follow(self, tokens: Array) -> Array:
+        """Whether each could be the second piece of any word. Most cannot, which ends it early."""
+        for token in set(tokens[self._follows.take(tokens, mode="clip") == _DEAD].tolist()):
+            text = _bare(self._tokenizer.piece(token) or "")
+            fits = text in self._middles or any(text[:n] in self._ends for n in range(len(text)))
+            self._follows[min(max(token, 0), len(self._follows) - 1)] = (
+                fits or not 0 <= token < len(self._follows) - 1
+            )
+        return np.asarray(self._follows.take(tokens, mode="clip") > 0)
+
     def find(self, ids: Array, layout: Layout) -> Spelled:
-        starts = np.flatnonzero(self._opens.take(ids, mode="clip"))
+        opens = np.empty(len(ids), np.bool_)
+        for at in range(0, len(ids), _AT_ONCE):  # `take` widens them first, best inside the cache.
+            self._opens.take(ids[at : at + _AT_ONCE], out=opens[at : at + _AT_ONCE], mode="clip")
+        starts = np.flatnonzero(opens)
         starts = starts[ids[starts] >= 0]
+        starts = starts[
+            self._is_whole[ids[starts]] | self._may_follow(ids.take(starts + 1, mode="clip"))
+        ]
         table = self._openings[ids[starts]]
         which, column = np.nonzero(table != _DEAD)
         starts, states = starts[which], table[which, column].astype(np.int64)

@@ -24,8 +24,8 @@ _NOTED_BELOW = 0.01
 
 def _hashed(values: Array, starts: Array, stops: Array) -> Array:
     raw, width = np.ascontiguousarray(values).view(np.uint8).data, values.itemsize
-    spans = zip((starts * width).tolist(), (stops * width).tolist(), strict=True)
-    return np.array([xxh3_64_intdigest(raw[a:b]) for a, b in spans], np.uint64)
+    spans = map(slice, (starts * width).tolist(), (stops * width).tolist())
+    return np.fromiter(map(xxh3_64_intdigest, map(raw.__getitem__, spans)), np.uint64, len(starts))
 
 
 def _mixed(values: Array) -> Array:

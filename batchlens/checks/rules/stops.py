@@ -41,15 +41,15 @@ def _ends(block: Inspection, track: BlockTrack) -> _Ends:
     places = track.spans.stops
     if len(track.documents):
         places = np.union1d(places, track.documents[track.trained[track.documents - 1]])
-    last, closed = places - 1, np.zeros(len(places), np.bool_)
-    floor, going = track.layout.starts[track.layout.rows_of(last)], np.arange(len(places))
-    for _ in range(3):  # Templates put a line break or a space after the stop.
-        tokens = track.wanted(last[going])
-        closed[going] = is_stop = among(tokens, block.setting.stops)
-        distinct = np.unique(tokens[~is_stop]).tolist()
-        going = going[among(tokens, [t for t in distinct if block.setting.is_blank(t)])]
-        last[going] -= 1
-        going = going[(last[going] >= floor[going]) & track.trained[last[going]]]
+    closed = among(track.wanted(places - 1), block.setting.stops)
+    for back in (2, 3):  # Templates put a line break or a space after the stop.
+        stop = places - back
+        near = np.flatnonzero(~closed & among(track.wanted(stop), block.setting.stops))
+        near = near[track.layout.rows_of(stop[near]) == track.layout.rows_of(places[near] - 1)]
+        after = stop[near, None] + np.arange(back)
+        tokens = track.wanted(after[:, 1:])
+        blank = among(tokens, list(filter(block.setting.is_blank, set(tokens.ravel().tolist()))))
+        closed[near] = blank.all(axis=1) & track.trained[after].all(axis=1)
     return _Ends(places, closed)
 
 
