@@ -36,6 +36,8 @@ class Split(ABC):
     """Why the count ended early. The last index stands for it."""
     on_demand: bool = False
     """It may have no end, so it is never counted unasked."""
+    is_stored: bool = True
+    """Reading it runs no code of the user's and asks no server, so some may be read unasked."""
     # What the user's DataLoader or dataset says, if the split is theirs.
     collator: str | None = None
     batch_size: int | None = None

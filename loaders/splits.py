@@ -42,6 +42,12 @@ class Records(Split):
         return sample_of(index, self._records[index])
 
 
+class Computed(Records):
+    """A live map-style dataset. Reading it runs the user's code, which may be costly."""
+
+    is_stored = False
+
+
 class Rows(Split):
     """The rows of stacked columns. If they are a batch, each row knows it."""
 

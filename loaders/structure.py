@@ -17,7 +17,7 @@ from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import DeferredRows, Opaque, as_mapping, normalise
 from batchlens.loaders.record import positional_names, sample_of
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
-from batchlens.loaders.splits import Chain, Records, Rows
+from batchlens.loaders.splits import Chain, Computed, Records, Rows
 
 MAX_BATCH_ROWS = 256
 # Beyond this, a field that is no column is a dataset's metadata and not a sign of a batch.
@@ -95,7 +95,7 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
     if not size:
         return Records([]), "sample"
     if not isinstance(content, list | tuple | DeferredRows) and _shape(content) is None:
-        return Records(content), "sample"  # A map-style dataset: reading it may be costly.
+        return Computed(content), "sample"
     if _shape(content) == (size,) or (_axes(content) == 1 and isinstance(content[0], int | float)):
         return Records([content]), "sample"
     if _shape(content) is not None or _is_tuple_of_columns(content):

@@ -83,7 +83,10 @@ class BatchlensApp(App[None]):
     def on__wake(self) -> None:
         self.awake = False
         self.session.worker.deliver()
+        self.session.check_shown()
         self.browser.redraw()
+        if self.screen is not self.browser and hasattr(self.screen, "redraw"):
+            self.screen.redraw()
         while self.session.notices:
             text, severity = self.session.notices.pop(0)
             self.notify(

@@ -14,6 +14,7 @@ from batchlens.tui.session import Session
 _ALWAYS_SHOWN = ("help", "quit")
 _FIRST = ("export", "flip")
 _MIN_NAME_CELLS = 12
+_FULL_BADGE_CELLS = 140
 _FACT_ROLES = {
     "split": "text",
     "count": "text",
@@ -49,6 +50,11 @@ class HeaderBar(Bar):
         if (activity := self._session.slow_activity) is not None:
             facts = {"activity": (visible(f"{activity} · x cancels"), "warning")}
             splits = []
+        triage, badge = self._session.triage, []
+        for text, role in triage.badge(brief=width < _FULL_BADGE_CELLS) if triage else ():
+            badge += [(" " + " " * (width >= _FULL_BADGE_CELLS) + text, role)]
+        badge += [(" ", "text")] * bool(badge)
+        width -= cells(badge)
         brand: list[Span] = [(" batchlens ", "brand")]
 
         def room() -> int:
@@ -72,7 +78,7 @@ class HeaderBar(Bar):
         spans = [*brand, (f" {_tail(name, max(room(), 6))}", "heading")]
         for fact in facts.values():
             spans += [(" · ", "muted"), fact]
-        return [Line(fitted(spans, width), "bar")]
+        return [Line(fitted(spans, width) + badge, "bar")]
 
 
 def _tail(name: str, width: int) -> str:

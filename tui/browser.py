@@ -25,7 +25,9 @@ from batchlens.tui.panes.timeline import TimelinePane
 from batchlens.tui.session import Session
 
 if TYPE_CHECKING:
+    from batchlens.checks.find import Query
     from batchlens.tui.screens.export import Choice
+    from batchlens.tui.triage import Triage
 
 
 def _own_bindings(owner: type[Pane | Screen[None]]) -> list[Binding]:
@@ -40,10 +42,22 @@ class Browser(Screen[None]):
         Binding("E", "export_as", "Export with a choice of path and format", show=False),
         Binding("c", "flip", "Stored sample, or after the collator", tooltip="Collate"),
         Binding("space", "select", "Select the sample", tooltip="Select"),
-        Binding("escape", "back", "Leave the zoom, or clear the selection", show=False),
+        Binding("slash", "find", "Find text, ids or events, or filter", tooltip="Find"),
+        Binding(
+            "exclamation_mark", "triage('findings')", "What the rules found", tooltip="Findings"
+        ),
+        Binding("n", "match(1)", "Next match", tooltip="Next"),
+        Binding("N", "match(-1)", "Previous match", show=False),
+        Binding("a", "select_all", "Select all matches", tooltip="All"),
+        Binding("S", "sort", "Sort the matches", tooltip="Sort"),
+        Binding("escape", "back", "Leave the zoom, the matches, the selection", show=False),
         Binding("t", "tokens", "Text, or one token a row", tooltip="Tokens"),
         Binding("w", "clock", "Timeline by position, or by the clock", tooltip="Clock"),
         Binding("colon", "go_to", "Go to an index", tooltip="Go to"),
+        Binding("F", "scan", "Scan every sample, or cancel that", tooltip="Full scan"),
+        Binding(
+            "percent_sign", "triage('overview')", "The distributions of the data", tooltip="Stats"
+        ),
         Binding("J", "sample(1)", "Next sample, from any pane", show=False),
         Binding("K", "sample(-1)", "Previous sample, from any pane", show=False),
         Binding("right_square_bracket", "batch(1)", "Next batch"),
@@ -53,7 +67,7 @@ class Browser(Screen[None]):
         Binding("T", "tokenizer", "Choose a tokenizer", tooltip="Tokenizer"),
         Binding("y", "copy", "Copy the pane's text", tooltip="Copy"),
         Binding("r", "reload", "Reload the data and your code", tooltip="Reload"),
-        Binding("x", "cancel", "Cancel your code, if it hangs", show=False),
+        Binding("x", "cancel", "Cancel a search, or your code if it hangs", show=False),
         Binding("o", "output", "What your code printed", tooltip="Output"),
         *(Binding(str(n), f"pane({n})", "Focus a pane", show=False) for n in range(1, 5)),
         Binding("tab", "next_pane(1)", "Next pane", show=False),
@@ -80,6 +94,7 @@ class Browser(Screen[None]):
             KeyBar(self._is_idle),
         )
         self._main: MainPane = self.text
+        self._last_query = ""
         self._zoomed: Pane | None = None
         self._rows_wanted = {self.timeline: 3, self.tensors: 3}
 
@@ -132,9 +147,11 @@ class Browser(Screen[None]):
         return sections | {p.TITLE: own for p in self.panes if (own := _own_bindings(type(p)))}
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in ("export_as", "go_to", "tokenizer", "select"):
+        if action in ("export_as", "go_to", "tokenizer", "select", "find"):
             return self.session.count > 0
-        if action in ("cancel", "output"):
+        if action in ("match", "select_all", "sort"):
+            return self.session.matches is not None
+        if action == "output":
             return self.session.process is not None
         return {"tokens": self.text, "clock": self.events}.get(action, self._main) is self._main
 
@@ -168,6 +185,8 @@ class Browser(Screen[None]):
     def action_back(self) -> None:
         if self._zoomed is not None:
             self._zoom(None)
+        elif self.session.matches is not None:
+            self.session.narrow(None)
         else:
             self.session.clear_selection()
 
@@ -175,7 +194,23 @@ class Browser(Screen[None]):
         self.session.toggle_selected(self.session.index)
 
     def action_sample(self, step: int) -> None:
-        self.session.move_to(self.session.index + step)
+        self.session.step(step)
+
+    def action_match(self, step: int) -> None:
+        self.session.step(step, wrap=True)
+
+    def action_select_all(self) -> None:
+        self.session.select_matches()
+
+    def action_sort(self) -> None:
+        if (matches := self.session.matches) is not None and matches.job is None:
+            self.session.notify(Notice(f'To sort these, find them: /has("{matches.title}")'))
+        elif matches is not None:
+            matches.next_order()
+            self.session.move_to_match(0)
+
+    def action_scan(self) -> None:
+        self.session.with_triage(lambda triage: triage.toggle())
 
     def action_batch(self, step: int) -> None:
         self.session.step_batch(step)
@@ -190,7 +225,10 @@ class Browser(Screen[None]):
         self.session.flip()
 
     def action_cancel(self) -> None:
+        if self.session.matches is not None:
+            self.session.matches.stop()
         self.session.cancel()
+        self.session.changed()
 
     def action_clock(self) -> None:
         self.timeline.switch_axis()
@@ -228,6 +266,26 @@ class Browser(Screen[None]):
 
         if (dataset := self.session.dataset) is not None:
             self.app.push_screen(GoTo(dataset.split), chosen)
+
+    def action_find(self) -> None:
+        from batchlens.tui.screens.find import FindDialog
+        from batchlens.tui.search import search
+
+        def chosen(answer: tuple[str, Query] | None) -> None:
+            if answer is not None:
+                self._last_query = answer[0]
+                search(self.session, *answer)
+
+        self.app.push_screen(FindDialog(self._last_query), chosen)
+
+    def action_triage(self, which: str) -> None:
+        from batchlens.tui.screens.triage import TriageScreen
+
+        def show(triage: Triage) -> None:
+            if self.is_current:
+                self.app.push_screen(TriageScreen(self.session, triage, which == "overview"))
+
+        self.session.with_triage(show)
 
     def action_tokenizer(self) -> None:
         from batchlens.tui.screens.tokenizers import TokenizerDialog

@@ -22,11 +22,13 @@ def has_terminal() -> bool:
     )
 
 
-def launch(request: Request, start: int, export_folder: Path, theme: str | None) -> list[Path]:
+def launch(
+    request: Request, start: int, export_folder: Path, theme: str | None, scan: bool = False
+) -> list[Path]:
     """Run until the user quits. Prints and returns the paths that were exported."""
     if theme is not None and theme not in THEME_NAMES:
         raise BatchlensError(f"There is no theme {theme!r}.", f"Themes: {', '.join(THEME_NAMES)}.")
-    session = Session(request, start, export_folder)
+    session = Session(request, start, export_folder, scan)
     try:
         from batchlens.tui.app import BatchlensApp  # Meanwhile the session opens the data.
 

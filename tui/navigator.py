@@ -5,15 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from batchlens.core.digest import Row
 from batchlens.core.errors import BatchlensError, OutOfRangeError
 from batchlens.core.reading import Reading
 from batchlens.core.stats import FieldStats
 from batchlens.loaders.dataset import Dataset
+from batchlens.tui.matches import Matches
 from batchlens.tui.snapshot import Snapshot, Wanted, count_some, snapshot, some_rows, stats_over
 from batchlens.tui.worker import Slot, Worker
+
+if TYPE_CHECKING:
+    from batchlens.checks.tally import Place
 
 T = TypeVar("T")
 
@@ -21,6 +25,7 @@ END = sys.maxsize
 """An index that stands for the last sample, however many there turn out to be."""
 _HELD_SNAPSHOTS = 5
 _HELD_ROWS = 4096
+_COLLATED_TOGETHER = 256  # A larger selection is collated only to be exported.
 _READ_AHEAD = 64  # Samples of an iterable, past the cursor: enough to fill the list.
 
 
@@ -48,11 +53,14 @@ class Navigator:
         self.shown: Snapshot | None = None
         self.rows: dict[int, Row] = {}
         self.selection: dict[int, None] = {}
+        self.matches: Matches | None = None
+        """What the list is narrowed to."""
         self.notices: list[Notice] = []
         self._snapshots: dict[Wanted, Snapshot] = {}
         self._batch_stats: tuple[object, list[FieldStats] | BatchlensError] = ((), [])
         self._asked: dict[Slot, object] = {}
         self._painted = False
+        self._landing: Place | None = None
 
     @property
     def count(self) -> int:
@@ -77,7 +85,8 @@ class Navigator:
     def wanted(self) -> Wanted:
         if not (self.collated and self.dataset and self.dataset.collator):
             return Wanted(self.index)
-        return Wanted(self.index, True, tuple(self.batch) if self.index in self.selection else ())
+        together = self.index in self.selection and len(self.selection) <= _COLLATED_TOGETHER
+        return Wanted(self.index, True, tuple(self.batch) if together else ())
 
     def changed(self) -> None:
         self.worker.wake()
@@ -125,6 +134,32 @@ class Navigator:
         self._count_more()
         self.changed()
 
+    def step(self, rows: int, wrap: bool = False) -> None:
+        """Along the list, which may be narrowed."""
+        if (matches := self.matches) is None:
+            self.move_to(self.index + rows)
+        elif matches.items:
+            row = matches.row_after(self.sought.target if self.sought else self.index, rows)
+            self.move_to_match(row % len(matches.items) if wrap else row)
+
+    def move_to_match(self, row: int) -> None:
+        """The token cursor lands on what matched."""
+        if self.matches is not None and (items := self.matches.items):
+            self._landing = items[max(min(row, len(items) - 1), 0)].place
+            self.go_to(self._landing.index)
+
+    def narrow(self, matches: Matches | None) -> None:
+        if self.matches is not None:
+            self.matches.stop()
+        self.matches = matches
+        self.changed()
+
+    def select_matches(self) -> None:
+        if self.matches is not None:
+            self.selection = dict.fromkeys(self.matches.rows)
+            self._show()
+            self.changed()
+
     def step_batch(self, step: int) -> None:
         if self.dataset is not None:
             window = self._window(self.dataset)
@@ -161,7 +196,7 @@ class Navigator:
 
     # Reading
 
-    def _ask(
+    def ask(
         self, slot: Slot, what: object, work: Callable[[Dataset], T], done: Callable[[T], None]
     ) -> None:
         """Ask once, and drop the answer if another dataset has been adopted since."""
@@ -182,19 +217,32 @@ class Navigator:
         if not self.count:
             self.shown = None
         elif (ready := self._snapshots.get(wanted := self.wanted)) is None:
-            self._ask(Slot.SAMPLE, wanted, partial(snapshot, wanted=wanted), self._arrived)
+            self.ask(Slot.SAMPLE, wanted, partial(snapshot, wanted=wanted), self._arrived)
         else:
             same = self.shown is not None and self.shown.index == ready.index
             self.shown = ready
-            self.move_cursor(self.position if same else 0)
+            position = self.position if same else 0
+            if (place := self._landing) is not None and place.index == ready.index:
+                position = (
+                    ready.reading.position_of(place.field, place.position) if ready.reading else 0
+                )
+                self._landing = None
+            self.move_cursor(position)
             # Unasked, no other batch is collated.
-            within = self.batch if wanted.collated else range(self.count)
-            near = (
-                wanted._replace(number=i) for i in (self.index + 1, self.index - 1) if i in within
+            within = (
+                (wanted.selection or self._window(self.dataset))
+                if wanted.collated and self.dataset
+                else range(self.count)
             )
+            near = (wanted._replace(number=i) for i in self._neighbours() if i in within)
             ahead = next((each for each in near if each not in self._snapshots), None)
             if ahead is not None and self._reads_freely:
-                self._ask(Slot.AHEAD, ahead, partial(snapshot, wanted=ahead), self._arrived)
+                self.ask(Slot.AHEAD, ahead, partial(snapshot, wanted=ahead), self._arrived)
+
+    def _neighbours(self) -> list[int]:
+        if self.matches is None or (row := self.matches.rows.get(self.index)) is None:
+            return [self.index + 1, self.index - 1]
+        return [match.place.index for match in self.matches.items[max(row - 1, 0) : row + 2][::-1]]
 
     @property
     def _reads_freely(self) -> bool:
@@ -204,18 +252,20 @@ class Navigator:
         self._snapshots[arrived.wanted] = arrived
         if len(self._snapshots) > _HELD_SNAPSHOTS:
             now = self.wanted
+            near = (now.number, *self._neighbours())
             farthest = max(
-                self._snapshots, key=lambda w: (w[1:] != now[1:], abs(w.number - now.number))
+                self._snapshots,
+                key=lambda w: (w[1:] != now[1:], w.number not in near, abs(w.number - now.number)),
             )
             del self._snapshots[farthest]
         self._show()
 
-    def need_rows(self, indices: range) -> None:
+    def need_rows(self, indices: Sequence[int]) -> None:
         if len(self.rows) > _HELD_ROWS:
             self.rows = {index: row for index, row in self.rows.items() if index in indices}
         if self._reads_freely and (missing := [i for i in indices if i not in self.rows]):
             work = partial(some_rows, indices=missing)
-            self._ask(Slot.ROWS, missing, work, lambda rows: self.rows.update(rows))
+            self.ask(Slot.ROWS, missing, work, lambda rows: self.rows.update(rows))
 
     def batch_stats(self) -> list[FieldStats] | BatchlensError | None:
         """None until they have been worked out."""
@@ -226,7 +276,7 @@ class Navigator:
         def done(stats: list[FieldStats] | BatchlensError) -> None:
             self._batch_stats = wanted, stats
 
-        self._ask(Slot.BATCH, wanted, partial(stats_over, indices=batch, collated=collated), done)
+        self.ask(Slot.BATCH, wanted, partial(stats_over, indices=batch, collated=collated), done)
         return None
 
     def painted(self) -> None:
@@ -244,7 +294,7 @@ class Navigator:
         goal = self.sought.target if self.sought else self.index
         enough = goal + _READ_AHEAD if self.dataset.split.on_demand else END
         if self.count < enough:
-            self._ask(Slot.COUNT, None, lambda d: count_some(d.split, enough), self._count_on)
+            self.ask(Slot.COUNT, None, lambda d: count_some(d.split, enough), self._count_on)
 
     def _count_on(self, _: object = None) -> None:
         self._count_more()

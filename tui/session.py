@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from operator import methodcaller
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
@@ -20,12 +23,19 @@ from batchlens.tui.navigator import END, Navigator, Notice
 from batchlens.tui.opening import Opened, detected, open_for_screen
 from batchlens.tui.worker import Slot
 
+if TYPE_CHECKING:
+    from batchlens.core.model import Model
+    from batchlens.tui.triage import Triage
+
 _EXPORT_PATIENCE_SECONDS = 3
 _NOT_EXPORTED = "Not exported. "
 
 
 class Session(Navigator):
-    def __init__(self, request: Request, start: int = 0, export_folder: Path = Path()) -> None:
+    def __init__(
+        self, request: Request, start: int = 0, export_folder: Path = Path(), scan: bool = False
+    ) -> None:
+        """`scan`: start the full scan at once."""
         super().__init__(start, collated=request.stage == "batch")
         self.request = request
         self.export_folder = export_folder
@@ -33,6 +43,9 @@ class Session(Navigator):
         self.failure: BatchlensError | None = None
         self.tokenizer_status: str | None = None
         self.exported: list[Path] = []
+        self.triage: Triage | None = None
+        """The rules are loaded after the first frame."""
+        self._after_rules: list[Callable[[Triage], object]] = [methodcaller("start")] * scan
         self._loading_tokenizer: str | None = None
         self._choosing = False
         self._left_at: dict[str, tuple[int, dict[int, None]]] = {}
@@ -58,6 +71,10 @@ class Session(Navigator):
 
     def close(self) -> list[Notice]:
         """Wait for the exports. Returns their failures that came too late for the screen."""
+        self.narrow(None)
+        if self.triage is not None:
+            self.triage.stop()
+        self.dataset = None  # Or an answer that is on its way could start another job.
         if self.process is not None:  # The user's code may hang, so it gets only a moment.
             self.worker.wait_for_exports(_EXPORT_PATIENCE_SECONDS)
             self.process.close()
@@ -88,6 +105,10 @@ class Session(Navigator):
             self.notify(Notice("Reloaded."))
         self._warn(opened.dataset.source.notes)
         self.failure, self.tokenizer_status = None, opened.tokenizer_problem
+        self.narrow(None)
+        if self.triage is not None:  # The model's code may have changed too.
+            self.triage.stop()
+            self.triage = None
         self._adopt(opened.dataset)
         if opened.pending_tokenizer is not None:
             self._load_tokenizer(opened.pending_tokenizer)
@@ -105,6 +126,46 @@ class Session(Navigator):
         chosen = self.request.tokenizer
         if isinstance(chosen, Tokenizer) and dataset.tokenizer is not chosen:
             self._use_tokenizer(chosen)  # It arrived while this split was being opened.
+        if self.triage is not None:
+            self.triage.adopt(dataset)
+        elif self._painted:
+            self._load_rules(dataset)
+
+    def painted(self) -> None:
+        super().painted()
+        if self.dataset is not None:
+            self._load_rules(self.dataset)
+
+    def _load_rules(self, dataset: Dataset) -> None:
+        def work() -> Model | None:
+            import_module("batchlens.tui.triage")
+            return dataset.model()
+
+        def done(model: Model | None) -> None:
+            from batchlens.tui.triage import Triage
+
+            if self.dataset is dataset and self.triage is None:
+                self.triage = Triage(self, model)
+                self.triage.adopt(dataset)
+                while self._after_rules:
+                    self._after_rules.pop(0)(self.triage)
+
+        def failed(error: BatchlensError) -> None:
+            self.fail(error, "The rules run without the model. ")
+            done(None)
+
+        self.worker.aside(work, done, failed)
+
+    def with_triage(self, use: Callable[[Triage], object]) -> None:
+        """At once, or as soon as the rules have been loaded."""
+        if self.triage is not None:
+            use(self.triage)
+        elif self.dataset is not None:
+            self._after_rules.append(use)
+
+    def check_shown(self) -> None:
+        if self.triage is not None and self.shown is not None:
+            self.triage.look(self.shown, self._snapshots.values())
 
     def next_split(self) -> None:
         if (dataset := self.dataset) is None:
@@ -112,16 +173,23 @@ class Session(Navigator):
         names = list(dataset.source.splits)
         if len(names) == 1:
             self.notify(Notice(f"{names[0]} is the only split."))
+        else:
+            self.switch_split(names[(names.index(dataset.split_name) + 1) % len(names)])
+
+    def switch_split(self, name: str, then: Callable[[], None] = lambda: None) -> None:
+        if (dataset := self.dataset) is None or name == dataset.split_name:
+            then()
             return
-        name = names[(names.index(dataset.split_name) + 1) % len(names)]
 
         def switched(other: Dataset) -> None:
             self._left_at[dataset.split_name] = self.index, self.selection
             self.index, self.selection = self._left_at.get(name, (0, {}))
-            self.sought = self.shown = None
+            self.sought = self.shown = self._landing = None
+            self.narrow(None)
             self._adopt(other)
+            then()
 
-        self._ask(Slot.OPEN, name, lambda d: detected(replace(d, split_name=name)), switched)
+        self.ask(Slot.OPEN, name, lambda d: detected(replace(d, split_name=name)), switched)
 
     def choose_tokenizer(self, name: str) -> None:
         self._choosing = True
@@ -153,7 +221,7 @@ class Session(Navigator):
 
     def _use_tokenizer(self, tokenizer: Tokenizer) -> None:
         self._choosing = False
-        self._ask(
+        self.ask(
             Slot.TOKENIZER, tokenizer, lambda d: detected(d.with_tokenizer(tokenizer)), self._adopt
         )
 

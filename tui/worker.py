@@ -24,9 +24,13 @@ class Slot(IntEnum):
     TOKENIZER = auto()
     SAMPLE = auto()
     ROWS = auto()
+    CHECK = auto()
     BATCH = auto()
     AHEAD = auto()
+    FIND = auto()
+    SMALL_SCAN = auto()
     COUNT = auto()
+    SCAN = auto()
 
 
 class _Job(NamedTuple):

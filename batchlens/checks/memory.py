@@ -18,6 +18,8 @@ from batchlens.storage.cache import Shelf
 
 _SCANS = Shelf("scans", version=1, most_bytes=1 << 30, suffix=".pickle")
 _DEPTH = 6
+_UNASKED_FILES = 2000
+_UNASKED_BYTES = 32 << 20
 _OURS = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.checks.scan")
 _THEIRS = {"Counter", "dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar"}
 
@@ -60,7 +62,7 @@ def _stamp(paths: list[Path], most: int | None) -> str | None:
         return None
 
 
-def key_for(dataset: Dataset, settings: object, most_files: int | None = None) -> object | None:
+def key_for(dataset: Dataset, settings: object, unasked: bool) -> object | None:
     """None for what cannot be known to be unchanged: code, a live object, too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
     if (path := request.path) is None:
@@ -69,7 +71,7 @@ def key_for(dataset: Dataset, settings: object, most_files: int | None = None) -
         paths = [path.absolute() / name for name in request.only or [""]]
     else:
         paths = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
-    if not paths or (data := _stamp(paths, most_files)) is None:
+    if not paths or (data := _stamp(paths, _UNASKED_FILES if unasked else None)) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
     told = (settings, tokenizer and _identity(tokenizer), reading, request.code.arguments)
@@ -85,8 +87,10 @@ def _identity(tokenizer: Tokenizer) -> object:
     return tokenizer.size, tokenizer.encoder_decoder, sorted(specials.added.items()), jobs, [*some]
 
 
-def recall(key: object) -> Any:
+def recall(key: object, unasked: bool) -> Any:
     try:
+        if unasked and _SCANS.path(key).stat().st_size > _UNASKED_BYTES:
+            return None
         with _SCANS.path(key).open("rb") as stream:
             return _Unpickler(stream).load()
     except Exception:  # A damaged entry can fail in any way, and only costs the time to scan again.

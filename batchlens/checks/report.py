@@ -11,6 +11,12 @@ from batchlens.checks.registry import rules
 from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Hits, Place
 
+SIGNS: dict[Severity, tuple[str, str]] = {
+    "error": ("✖", "error"),
+    "warning": ("!", "warning"),
+    "info": ("i", "type"),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Finding:
@@ -48,6 +54,12 @@ class Finding:
     @property
     def fix(self) -> str:
         return rules()[self.rule].help.fix
+
+    def line(self, index: int) -> tuple[str, str]:
+        """For one of its samples: the words and their colour role."""
+        sign, role = SIGNS[self.severity]
+        own = self.hits is not None and self.hits.indices[0] == index and self.note
+        return f"{sign} {self.rule}: {self.summary}" + (f" Here, {self.note}." if own else ""), role
 
     def __repr__(self) -> str:
         return f"<{self.severity} {self.rule} in {self.split}, {self.count:,}: {self.message}>"

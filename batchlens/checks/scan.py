@@ -41,6 +41,7 @@ class Options:
     """Samples of each split."""
     workers: int = 1
     cache: bool = True
+    collate: bool = True
     measures: bool = False
     """Whether it also tallies what `stats` draws."""
     most: int = LISTED
@@ -55,6 +56,8 @@ class Progress:
     """How far a split has been scanned, and what was found: by whether it was collated."""
 
     reached: int = 0
+    viewed: int = 0
+    """Samples past `reached` that the screen has added."""
     done: bool = False
     complete: bool = False
     tallies: dict[bool, Tally] = field(default_factory=lambda: {False: Tally()})
@@ -99,7 +102,7 @@ class Scan:
         return self._lookers[name, collated]
 
     def _collates(self, dataset: Dataset) -> bool:
-        return bool(dataset.collator) and dataset.request.stage != "sample"
+        return self.options.collate and bool(dataset.collator) and dataset.request.stage != "sample"
 
     @property
     def scanned(self) -> int:
@@ -114,16 +117,18 @@ class Scan:
 
     # Scanning
 
-    def recall(self, most_files: int | None = None) -> bool:
-        """Take up what the cache holds. Says whether that is all of it."""
+    def recall(self, unasked: bool = False) -> bool:
+        """Take up what the cache holds, if that is quick or was asked for. True if it is all."""
         if self.options.cache and not any(map(self._collates, self._datasets.values())):
             options = self.options
             settings = list(self._datasets), options.limit, options.most, sorted(self._left_out)
-            if key := memory.key_for(self.dataset, (settings, self.model), most_files):
+            if key := memory.key_for(self.dataset, (settings, self.model), unasked):
                 self._key = [key, options.measures]
-                fuller = memory.recall([key, True])
+                fuller = memory.recall([key, True], unasked)
                 serves = options.measures or (fuller and all(p.done for p in fuller.values()))
-                self.progress = (fuller if serves else memory.recall(self._key)) or self.progress
+                self.progress = (
+                    fuller if serves else memory.recall(self._key, unasked)
+                ) or self.progress
         return all(progress.done for progress in self.progress.values())
 
     def _save(self) -> None:
@@ -190,12 +195,8 @@ class Scan:
 
     # Judging
 
-    def evidence(self, name: str, collated: bool, found: Tally | None = None) -> Evidence:
-        """`found`: of some samples, to be judged by what is known of all."""
-        whole = self.progress[name].tallies.get(collated, Tally())
-        setting = self.looker(name, collated).setting
-        if found is not None:
-            return Evidence(setting, found, whole)
+    def evidence(self, name: str, collated: bool) -> Evidence:
+        whole, setting = self.progress[name].tallies[collated], self.looker(name, collated).setting
         before = list(self.progress)[: list(self.progress).index(name)]
         earlier = {other: self.progress[other].tallies[False] for other in before}
         return Evidence(setting, whole, whole, earlier, self.options.most)
@@ -235,7 +236,7 @@ class Scan:
 
     @property
     def _begun(self) -> list[str]:
-        return [name for name, progress in self.progress.items() if progress.tallies[False]]
+        return [name for name, progress in self.progress.items() if any(progress.tallies.values())]
 
     def report(self) -> Report:
         wanted = [
@@ -253,7 +254,7 @@ class Scan:
                 if self.dataset.convention.task is Task.UNKNOWN
                 else self.dataset.convention
             ),
-            {name: progress.reached for name, progress in self.progress.items()},
+            {name: each.reached + each.viewed for name, each in self.progress.items()},
             gravest_first(map(self._illustrated, findings)),
             [name for name in wanted if name in ran],
             {name: rules()[name].lacks(told) or "" for name in wanted if name not in ran},
@@ -265,9 +266,13 @@ class Scan:
 
     def overviews(self) -> Sequence[Overview]:
         return [
-            Overview.of(self.evidence(name, collated), self.progress[name].reached)
+            Overview.of(
+                self.evidence(name, collated),
+                self.progress[name].reached + self.progress[name].viewed,
+            )
             for name in self._begun
-            for collated in sorted(self.progress[name].tallies)
+            for collated, tally in sorted(self.progress[name].tallies.items())
+            if "lengths" in tally or (self.options.measures and not tally.number("rows"))
         ]
 
 

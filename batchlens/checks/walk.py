@@ -40,11 +40,15 @@ class Headway(NamedTuple):
         counted = split.complete or split.known >= most
         return cls(dataset.split_name, done, min(split.known, most) if counted else None)
 
+    @property
+    def brief(self) -> str:
+        return f"{self.done * 100 // self.total}%" if self.total else f"{self.done:,}"
+
     def __str__(self) -> str:
-        if not self.total:
-            return f"{self.split} {self.done:,}"
-        filled = _BAR_CELLS * self.done // self.total
-        return f"{self.split} {'━' * filled:─<{_BAR_CELLS}} {self.done * 100 // self.total}%"
+        bar = (
+            f" {'━' * (_BAR_CELLS * self.done // self.total):─<{_BAR_CELLS}}" if self.total else ""
+        )
+        return f"{self.split}{bar} {self.brief}"
 
 
 def collated_convention(dataset: Dataset) -> Convention:

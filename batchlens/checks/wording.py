@@ -10,16 +10,11 @@ from typing import TypeAlias
 
 from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.registry import family_of, rules
-from batchlens.checks.report import Finding, Report
-from batchlens.checks.rule import SEVERITIES, Rule, Severity
+from batchlens.checks.report import SIGNS, Finding, Report
+from batchlens.checks.rule import SEVERITIES, Rule
 from batchlens.core.printable import counted, percent, visible
 
 Spans: TypeAlias = list[tuple[str, str]]
-SIGNS: dict[Severity, tuple[str, str]] = {
-    "error": ("✖", "error"),
-    "warning": ("!", "warning"),
-    "info": ("i", "type"),
-}
 _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 _FIRST_INDICES = 8
 _MARGIN = 8
@@ -77,7 +72,10 @@ def finding_lines(finding: Finding, width: int) -> Iterator[Spans]:
 
 def sizes_line(report: Report) -> Spans:
     sizes = (report.sizes or {}).items()
-    return [(" · ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in sizes), "type")]
+    return [
+        ("Vocabulary sizes: ", "muted"),
+        (" · ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in sizes), "type"),
+    ]
 
 
 def _joined(spans: Spans, separator: str) -> Spans:
@@ -90,16 +88,14 @@ def report_lines(report: Report, width: int) -> Iterator[Spans]:
     facts += [report.convention, *([f"collator {report.collator}"] if report.collator else [])]
     yield [(visible(report.source), "heading"), (visible(f" · {' · '.join(facts)}"), "muted")]
     if report.sizes is not None:
-        yield [("Vocabulary sizes: ", "muted"), *sizes_line(report)]
+        yield sizes_line(report)
     for finding in report.findings:
         yield from ([], finding_title(finding, report), *finding_lines(finding, width))
     yield []
     verdict = _joined(severity_counts(report), ", ") or [("No findings", "share")]
     extent = "" if report.complete else f", in the first {counted(report.scanned, 'sample')} only"
     yield [*verdict, (f" from {counted(len(report.checked), 'rule')}{extent}.", "text")]
-    if report.ok:
-        yield from _listed("Checked: ", ", ".join(report.checked) + ".", width)
-    yield from skipped_lines(report, width)
+    yield from coverage_lines(report, width, checked=report.ok)
 
 
 def _listed(lead: str, text: str, width: int) -> Iterator[Spans]:
@@ -107,8 +103,10 @@ def _listed(lead: str, text: str, width: int) -> Iterator[Spans]:
     return ([(row, "muted")] for row in rows)
 
 
-def skipped_lines(report: Report, width: int) -> Iterator[Spans]:
-    """Those that the user could turn on come with the way to do it."""
+def coverage_lines(report: Report, width: int, checked: bool) -> Iterator[Spans]:
+    """The skipped rules that the user could turn on come with the way to do it."""
+    if checked:
+        yield from _listed("Checked: ", ", ".join(report.checked) + ".", width)
     reasons: dict[str, list[str]] = {}
     for name, why in report.skipped.items():
         reasons.setdefault(why if _REMEDIES.search(why) else "", []).append(name)

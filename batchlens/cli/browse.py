@@ -32,6 +32,7 @@ def configure_app(parser: arguments.Parser) -> None:
     arguments.add_reading(parser, idx="the sample to start at")
     add = parser.add_argument_group("the app").add_argument
     add("--watch", action="store_true", help="reload your code when it is saved")
+    add("--scan", action="store_true", help="start the full scan at once")
     add("--export-dir", metavar="D", help="where e writes (the working directory)")
     add("--theme", choices=THEME_NAMES, help="default: dark")
     add("--json", action="store_true", help="print what `show --json` does")
@@ -43,5 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
         return show.run(args)
     start = args.idx[0].start if args.idx else 0
-    launch(request_from(args), start, Path(args.export_dir or ".").expanduser(), args.theme)
+    launch(
+        request_from(args), start, Path(args.export_dir or ".").expanduser(), args.theme, args.scan
+    )
     return 0

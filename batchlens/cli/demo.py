@@ -25,5 +25,5 @@ def run(args: argparse.Namespace) -> int:
         args.event_names, args.python = f"{_EVENTS}:EVENT_NAMES", sys.executable
         return browse.run(args)
     with demo_folder() as folder:
-        args.source = [str(folder)]
+        args.source, args.scan = [str(folder)], True
         return browse.run(args)

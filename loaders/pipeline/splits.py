@@ -20,6 +20,8 @@ _HELD_SAMPLES = 16
 class CodeSplit(Split):
     """A map-style dataset, or an iterable, which is read only as far as it is asked for."""
 
+    is_stored = False
+
     def __init__(self, process: Process, name: str, about: dict[str, Any]) -> None:
         self._process, self._name = process, name
         self.on_demand = about["length"] is None

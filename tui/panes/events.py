@@ -60,7 +60,9 @@ class EventsPane(MainPane):
             return Body()
         events, position = details.events, self.session.position
         notices = [_late_notice(events)] if events.late.any() else []
+        told = ("✖ future-event", "✖ empty-data")  # This pane has its own words for them.
         notices += change_words(shown)
+        notices += [word for word in self.finding_words(shown) if not word.text.startswith(told)]
         notices += [] if len(events) else [Word("This sample has no events.", "warning")]
         lines = [Line([(f" {n.text}", n.role)]) for n in notices[: max(height // 4, 1)]]
         height -= len(lines)

@@ -53,6 +53,15 @@ class MainPane(SamplePane):
         has_collator = self.session.dataset is not None and self.session.dataset.collator
         return [(f"#{shown.index}", "text"), *([stage] if has_collator else [])]
 
+    def finding_words(self, shown: Snapshot) -> list[Word]:
+        """A line for each rule that the sample breaks."""
+        triage = self.session.triage
+        return (
+            [Word(*finding.line(shown.index)) for finding in triage.findings_in(shown)]
+            if triage
+            else []
+        )
+
     def waiting(self, shown: Snapshot) -> list[Span]:
         wanted = self.session.wanted
         verb = "collating" if wanted.collated else "reading"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from textual import events
 
@@ -26,6 +26,7 @@ class SamplesPane(Pane):
         self.session = session
         self._top = 0
         self._followed: object = None
+        self._in_view: Sequence[int] = ()
 
     def body(self, width: int, height: int) -> Body:
         session, rows = self.session, max(height - 1, 1)
@@ -33,20 +34,29 @@ class SamplesPane(Pane):
             return message("Not opened." if session.failure else "Opening…", "muted", width)
         if not (count := session.count):
             return message("This split is empty.", "warning", width, "s goes to the next one.")
+        if (matches := session.matches) is not None:
+            count, current = len(matches.items), matches.rows.get(session.index, self._top)
+        else:
+            current = session.index
         # The wheel may leave the cursor behind, until the cursor moves again.
-        if self._followed != (followed := (session.index, dataset.split_name, rows)):
-            self._top, self._followed = scrolled(self._top, session.index, rows), followed
+        if self._followed != (followed := (current, dataset.split_name, rows, matches)):
+            self._top, self._followed = scrolled(self._top, current, rows), followed
         self._top = max(min(self._top, count - rows), 0)
-        in_view = range(self._top, min(self._top + rows, count))
-        session.need_rows(in_view)
-        known = [row for index in in_view if (row := session.rows.get(index))]
-        columns = _Columns(known, max(len(str(in_view[-1])), min(len(str(count - 1)), 4)), width)
-        batch = session.selection or session.batch
+        self._in_view = in_view = range(self._top, min(self._top + rows, count))
+        if matches is not None:
+            self._in_view = [m.place.index for m in matches.items[in_view.start : in_view.stop]]
+        session.need_rows(self._in_view)
+        known = [row for index in self._in_view if (row := session.rows.get(index))]
+        digits = len(str(max(self._in_view, default=0))), min(len(str(session.count - 1)), 4)
+        columns, batch = _Columns(known, max(digits), width), session.selection or session.batch
         lines = [Line(columns.heading())]
-        for index in in_view:
-            spans = self._marks(index, batch) + columns.spans(index, session.rows.get(index))
+        for index in self._in_view:
+            sign = session.triage.mark(index) if session.triage else None
+            spans = self._marks(index, batch) + columns.spans(index, session.rows.get(index), sign)
             lines.append(Line(spans, "row" if index == session.index else None))
-        return Body(lines, status=self._status(), extent=(self._top / count, in_view.stop / count))
+        detail = [] if matches is None else [(matches.title, "accent")]
+        extent = (self._top / count, in_view.stop / count) if count else (0, 1)
+        return Body(lines, detail, self._status(), extent)
 
     def _marks(self, index: int, batch: Container[int]) -> list[Span]:
         selected, current = index in self.session.selection, index == self.session.index
@@ -62,23 +72,41 @@ class SamplesPane(Pane):
             return [(f"counting up to {goal}…", "warning")]
         if session.selection:
             return [(f"✓ {len(session.selection):,} selected", "accent")]
+        if (matches := session.matches) is not None:
+            row, count = matches.rows.get(session.index), len(matches.items)
+            place = f"{count:,} found" if row is None else f"{row + 1:,}/{count:,}"
+            said = matches.status or matches.order or "esc shows all"
+            return [(f"{place} ", "accent"), (said, "warning" if matches.status else "muted")]
         return [("• ", "accent"), (f"batch {format_indices(session.batch)}", "muted")]
 
     def action_step(self, lines: int) -> None:
-        self.session.move_to(self.session.index + lines)
+        self.session.step(lines)
 
     def action_edge(self, direction: int) -> None:
-        self.session.go_to(END if direction > 0 else 0, or_nearest=True)
+        if self.session.matches is not None:
+            self.session.move_to_match(END if direction > 0 else 0)
+        else:
+            self.session.go_to(END if direction > 0 else 0, or_nearest=True)
 
     def wheel(self, lines: int) -> None:
         self._top += lines
 
     def jump(self, share: float) -> None:
-        self.session.move_to(round(share * (self.session.count - 1)))
+        matches = self.session.matches
+        self._move_to_row(
+            round(share * ((len(matches.items) if matches else self.session.count) - 1))
+        )
+
+    def _move_to_row(self, row: int) -> None:
+        if self.session.matches is not None:
+            self.session.move_to_match(row)
+        else:
+            self.session.move_to(row)
 
     def press(self, x: int, y: int, event: events.MouseDown) -> None:
-        if y and (index := self._top + y - 1) < self.session.count:
-            self.session.move_to(index)
+        if 0 < y <= len(self._in_view):
+            index = self._in_view[y - 1]
+            self._move_to_row(self._top + y - 1)
             if x < 2 or event.ctrl:
                 self.session.toggle_selected(index)
 
@@ -105,7 +133,7 @@ class _Columns:
             text += " trained".ljust(PROFILE_CELLS + 7) if self._profile else "trained"
         return [(text + (" label" if self._label else ""), "muted")]
 
-    def spans(self, index: int, row: Row | None) -> list[Span]:
+    def spans(self, index: int, row: Row | None, sign: Span | None) -> list[Span]:
         spans = [(f"{index:>{self._index}} ", "text")]
         if row is None:
             return spans
@@ -120,6 +148,6 @@ class _Columns:
         if self._label:
             spans.append((f" {padded(row.label or '', _LABEL_CELLS)} ", "share"))
         spans.append((" " * self._profile, "text"))
-        if row.broken:
-            spans.append(("✖ ", "error"))
+        if sign := ("✖", "error") if row.broken else sign:
+            spans.append((f"{sign[0]} ", sign[1]))
         return [*spans, (row.preview, "text")]

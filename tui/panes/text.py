@@ -71,7 +71,7 @@ class TextPane(MainPane):
         )
 
     def _lay_out(self, shown: Snapshot, reading: Reading, width: int) -> Page:
-        notices = change_words(shown) + self._notices(reading)
+        notices = change_words(shown) + self.finding_words(shown) + self._notices(reading)
         wanted = (shown, width, self.by_token, notices)
         if self._page is None or self._laid_out != wanted:
             if self.by_token:

@@ -24,6 +24,7 @@ _LEGEND = (
     ("→word", "label", "A label that is not the token before it"),
     ("⟨70000⟩", "error", "An id that the tokenizer lacks"),
     ("• ✓", "accent", "A sample of the current batch; a selected one"),
+    ("✖ ! i", "error", "A sample with an error, a warning or a note"),
 )
 
 

@@ -1,0 +1,65 @@
+"""A long job whose updates come to the screen one by one, until it ends or is cancelled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+from batchlens.checks.background import Background, Work, can_move
+from batchlens.checks.parallel import default_workers
+from batchlens.checks.scan import Options
+from batchlens.core.errors import BatchlensError
+from batchlens.loaders.dataset import Dataset
+from batchlens.tui.worker import Slot, Worker
+
+T = TypeVar("T")
+
+_ROWS_BETWEEN_KEYS = 128
+
+
+def options_for(dataset: Dataset) -> Options:
+    if can_move(dataset):
+        return Options(workers=default_workers(), measures=True)
+    return Options(measures=True, block_rows=_ROWS_BETWEEN_KEYS)
+
+
+class Job(Generic[T]):
+    """It runs in a child process if it can, else in steps on the reader's thread, in `slot`."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        slot: Slot,
+        dataset: Dataset,
+        work: Work[T],
+        update: Callable[[T], None],
+        ended: Callable[[BatchlensError | None], None],
+        here: bool = False,
+    ) -> None:
+        self.running = True
+        self._child = Background(dataset, work) if can_move(dataset) and not here else None
+        self._updates = self._child or work(dataset)
+        self._submit = worker.aside if self._child else partial(worker.submit, slot)
+        self._update, self._ended = update, ended
+        self._go_on()
+
+    def _go_on(self) -> None:
+        self._submit(partial(next, self._updates, None), self._arrived, self._end)
+
+    def _arrived(self, update: T | None) -> None:
+        if update is None:
+            self._end(None)
+        elif self.running:
+            self._go_on()
+            self._update(update)
+
+    def _end(self, error: BatchlensError | None) -> None:
+        if self.running:
+            self.running = False
+            self._ended(error)
+
+    def cancel(self) -> None:
+        if self.running and self._child is not None:
+            self._child.close()
+        self.running = False

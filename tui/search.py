@@ -1,0 +1,61 @@
+"""Narrowing the list: to what a search finds, or to the samples of a finding."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from batchlens.checks.find import Found, Match, Query, find
+from batchlens.checks.report import Finding
+from batchlens.core.errors import BatchlensError
+from batchlens.tui.job import Job, options_for
+from batchlens.tui.matches import MOST, Matches
+from batchlens.tui.navigator import Notice
+from batchlens.tui.session import Session
+from batchlens.tui.worker import Slot
+
+
+def search(session: Session, title: str, query: Query) -> None:
+    """It looks at what is on screen: the stored samples, or the collator's rows."""
+    if (dataset := session.dataset) is None:
+        return
+    matches = Matches(title, "searching…")
+    session.narrow(matches)
+
+    def update(found: Found) -> None:
+        is_first, headway = not matches.items, found.headway
+        matches.extend(found.matches)
+        matches.status = f"{'checking' if found.checking else 'searching'} {headway.brief}"
+        if is_first and matches.items:
+            session.move_to_match(0)
+        if len(matches.items) >= MOST:
+            matches.stop("stopped")
+
+    def ended(error: BatchlensError | None) -> None:
+        matches.status = "failed" if error else ""
+        if matches.order:
+            matches.sort()
+        if error is not None:
+            session.fail(error)
+        elif not matches.items:
+            session.notify(Notice(f"No sample matches {title}", "warning"))
+        if not matches.items:
+            session.narrow(None)
+
+    query = replace(query, collated=session.wanted.collated)
+    work = partial(find, query=query, options=options_for(dataset))
+    matches.job = Job(session.worker, Slot.FIND, dataset, work, update, ended)
+
+
+def show_finding(session: Session, finding: Finding) -> None:
+    places = finding.where
+    matches = Matches(finding.rule, f"of {finding.count:,}" * (finding.count > len(places)))
+    matches.extend([Match(place, math.nan, math.nan) for place in places])
+
+    def land() -> None:
+        session.collated = finding.collated
+        session.narrow(matches)
+        session.move_to_match(0)
+
+    session.switch_split(finding.split, land)

@@ -1,0 +1,229 @@
+"""What the rules have found so far: in a small scan, in the samples viewed, or in a full scan."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+
+from batchlens.checks.outcome import Glance, Outcome, scanning
+from batchlens.checks.report import SIGNS, Finding
+from batchlens.checks.rule import SEVERITIES
+from batchlens.checks.scan import Options, Scan
+from batchlens.checks.walk import Headway
+from batchlens.checks.wording import severity_counts
+from batchlens.core.block import weight
+from batchlens.core.errors import BatchlensError
+from batchlens.core.model import Model
+from batchlens.loaders.dataset import Dataset
+from batchlens.tui.job import Job, options_for
+from batchlens.tui.navigator import Navigator, Notice
+from batchlens.tui.snapshot import Snapshot
+from batchlens.tui.worker import Slot
+
+_SMALL_SAMPLES = 1000
+_SMALL_BYTES = 64 << 20
+_SMALL_STEPS = 8
+
+
+def _small_limit(dataset: Dataset) -> int:
+    """The user's code and a database are asked only for what is viewed."""
+    if not dataset.split.is_stored or not dataset.split.reaches(0):
+        return 0
+    with suppress(BatchlensError):
+        return min(_SMALL_BYTES // (weight(dataset.split.sample(0)) + 1) + 1, _SMALL_SAMPLES)
+    return _SMALL_SAMPLES // 100
+
+
+class Triage:
+    def __init__(self, session: Navigator, model: Model | None) -> None:
+        self.headway: Headway | None = None
+        """Of the full scan, while it runs."""
+        self._session, self._model = session, model
+        self._dataset: Dataset | None = None
+        self._small: Outcome | None = None
+        self._full: Outcome | None = None
+        self._small_job: Job[Outcome | Headway] | None = None
+        self._full_job: Job[Outcome | Headway] | None = None
+        self._scan: Scan | None = None
+        self._viewed: set[tuple[int, bool]] = set()
+        self._glances: dict[Snapshot, Glance] = {}
+        self._verdict: tuple[object, list[Finding]] = (None, [])
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self._full or self._small
+
+    @property
+    def measured(self) -> Outcome | None:
+        """A scan that the cache had from `check` measured nothing."""
+        return next((o for o in (self._full, self._small) if o and o.overviews), None)
+
+    def adopt(self, dataset: Dataset) -> None:
+        """A full scan covers every split, so it outlasts a change of split."""
+        old, self._dataset = self._dataset, dataset
+        if (
+            old is None
+            or old.source is not dataset.source
+            or old.tokenizer is not dataset.tokenizer
+        ):
+            self.stop()
+            self._full = None
+        if self._small_job is not None:
+            self._small_job.cancel()
+        self._small, self._scan, self._glances, self._viewed = None, None, {}, set()
+        worker, work = self._session.worker, self._small_scan
+        self._small_job = Job(
+            worker, Slot.SMALL_SCAN, dataset, work, self._noted, self._ended, here=True
+        )
+
+    def _small_scan(self, dataset: Dataset) -> Generator[Outcome | Headway, None, None]:
+        limit = _small_limit(dataset)
+        options = Options(
+            split=dataset.split_name, limit=limit, cache=False, collate=False, measures=True
+        )
+        scan = Scan(dataset, replace(options, block_rows=limit // _SMALL_STEPS + 1), self._model)
+        if dataset is self._dataset:
+            self._scan = scan
+        yield scan.headway
+        for _ in scan.steps() if limit else ():
+            yield scan.headway
+        yield Outcome.of(scan)
+        if (earlier := Scan(dataset, Options(), self._model)).recall(unasked=True):
+            yield Outcome.of(earlier)
+
+    def _noted(self, update: Outcome | Headway) -> None:
+        if isinstance(update, Outcome) and self._small is not None and update.report.complete:
+            self._full = self._full or update
+        elif isinstance(update, Outcome):
+            self._small = update
+        self._session.changed()
+
+    def _ended(self, error: BatchlensError | None) -> None:
+        if error is not None:
+            self._session.fail(error, "The scan stopped. ")
+
+    # The full scan
+
+    def start(self) -> None:
+        if (dataset := self._dataset) is None or self.headway is not None:
+            return
+
+        def update(news: Outcome | Headway) -> None:
+            if isinstance(news, Headway):
+                self.headway = news
+            elif self.outcome is None or news.report.scanned >= self.outcome.report.scanned:
+                self._full = news
+
+        def ended(error: BatchlensError | None) -> None:
+            self.headway = None
+            self._ended(error)
+
+        self.headway = Headway(dataset.split_name, 0, None)
+        work = partial(scanning, options=options_for(dataset))
+        self._full_job = Job(self._session.worker, Slot.SCAN, dataset, work, update, ended)
+        self._session.changed()
+
+    def stop(self) -> None:
+        if self._full_job is not None:
+            self._full_job.cancel()
+        self.headway = None
+        self._session.changed()
+
+    def toggle(self) -> None:
+        if self.headway is None:
+            self.start()
+        else:
+            self.stop()
+            self._session.notify(Notice("The scan is cancelled. F starts it again."))
+
+    # The sample on screen
+
+    def look(self, shown: Snapshot, held: Iterable[Snapshot]) -> None:
+        """Those that were read ahead are looked at too, so that they appear with their findings."""
+        if (scan := self._scan) is None:
+            return
+        self._glances = {s: self._glances[s] for s in (shown, *held) if s in self._glances}
+        if (
+            waiting := next((s for s in (shown, *held) if s not in self._glances), None)
+        ) is not None:
+            seen = waiting.reading or waiting.error
+            assert seen is not None
+
+            def done(glance: Glance) -> None:
+                self._glances[waiting] = glance
+
+            index, collated = waiting.wanted[:2]
+            self._session.ask(
+                Slot.CHECK, waiting, lambda _: Glance.at(scan, index, collated, seen), done
+            )
+        elif self._small is not None and (key := shown.wanted[:2]) not in self._viewed:
+            self._count_viewed(scan, key, self._glances[shown])
+
+    def _count_viewed(self, scan: Scan, key: tuple[int, bool], glance: Glance) -> None:
+        name, collated = scan.dataset.split_name, glance.looker.setting.collator
+
+        def work(_: Dataset) -> Outcome | None:
+            if key in self._viewed:
+                return None
+            self._viewed.add(key)
+            if not collated and key[0] < scan.progress[name].reached:
+                return None
+            scan.absorb(name, {collated: deepcopy(glance.found)})
+            scan.progress[name].viewed += not collated
+            return Outcome.of(scan)
+
+        def done(outcome: Outcome | None) -> None:
+            self._small = outcome or self._small
+
+        self._session.ask(Slot.CHECK, key, work, done)
+
+    def findings_in(self, shown: Snapshot) -> list[Finding]:
+        """The gravest first, one for each rule."""
+        glance, outcome = self._glances.get(shown), self.outcome
+        if self._verdict[0] != (shown, glance, outcome):
+            found = [f for f in self._listed(shown.index) if f.collated == shown.wanted.collated]
+            by_rule = {f.rule: f for f in (*(glance.findings(outcome) if glance else ()), *found)}
+            ordered = sorted(by_rule.values(), key=lambda f: SEVERITIES.index(f.severity))
+            self._verdict = (shown, glance, outcome), ordered
+        return self._verdict[1]
+
+    def _listed(self, index: int) -> list[Finding]:
+        findings = self.outcome.report.findings if self.outcome and self._dataset else ()
+        split = self._dataset and self._dataset.split_name
+        return [f for f in findings if f.split == split and f.hits and f.hits.at(index)]
+
+    def mark(self, index: int) -> tuple[str, str] | None:
+        shown = self._session.shown
+        own = self.findings_in(shown) if shown and shown.index == index else []
+        severities = {finding.severity for finding in (*own, *self._listed(index))}
+        return next((SIGNS[severity] for severity in SEVERITIES if severity in severities), None)
+
+    def badge(self, brief: bool) -> list[tuple[str, str]]:
+        """For the header: the counts, and how much they cover."""
+        if (outcome := self.outcome) is None:
+            return []
+        report = outcome.report
+        if brief:
+            counts = [
+                (f"{s}{n}", r)
+                for k, (s, r) in SIGNS.items()
+                if k != "info" and (n := report.number_of(k))
+            ]
+        else:
+            counts = severity_counts(report, notes=False) or [("no faults found", "muted")]
+        if (headway := self.headway) is not None:
+            counts.append((headway.brief if brief else f"scanning {headway}", "accent"))
+        elif not self.is_complete and (counts or not brief):
+            counts.append(("partial", "muted"))
+        return counts
+
+    @property
+    def is_complete(self) -> bool:
+        if self.outcome is None or self._dataset is None:
+            return False
+        report, collates = self.outcome.report, bool(self._dataset.collator)
+        whole = report.complete and len(report.splits) == len(self._dataset.source.splits)
+        return whole and (self._full is not None or not collates)
