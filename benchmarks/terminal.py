@@ -6,6 +6,7 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -39,6 +40,8 @@ class Terminal:
             stderr=slave,
             env={**inherited, "TERM": "xterm-256color", "COLORTERM": "", **(env or {})},
             start_new_session=True,
+            # A shell's background jobs ignore SIGINT, and their children would too.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         os.close(slave)
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
-from batchlens.checks.outcome import Glance, Outcome, scanning
+from batchlens.checks.outcome import Glance, Outcome, scanning, severities_of
 from batchlens.checks.report import SIGNS, Finding
-from batchlens.checks.rule import SEVERITIES
+from batchlens.checks.rule import SEVERITIES, Severity
 from batchlens.checks.scan import Options, Scan
 from batchlens.checks.walk import Headway
 from batchlens.checks.wording import severity_counts
@@ -26,6 +26,8 @@ from batchlens.tui.worker import Slot
 _SMALL_SAMPLES = 1000
 _SMALL_BYTES = 64 << 20
 _SMALL_STEPS = 8
+_HELD_MARKS = 4096
+_MARKED_AT_ONCE = 16
 
 
 def _small_limit(dataset: Dataset) -> int:
@@ -50,6 +52,7 @@ class Triage:
         self._scan: Scan | None = None
         self._viewed: set[tuple[int, bool]] = set()
         self._glances: dict[Snapshot, Glance] = {}
+        self._unlisted: dict[int, set[Severity]] = {}
         self._verdict: tuple[object, list[Finding]] = (None, [])
 
     @property
@@ -74,6 +77,7 @@ class Triage:
         if self._small_job is not None:
             self._small_job.cancel()
         self._small, self._scan, self._glances, self._viewed = None, None, {}, set()
+        self._unlisted = {}
         worker, work = self._session.worker, self._small_scan
         self._small_job = Job(
             worker, Slot.SMALL_SCAN, dataset, work, self._noted, self._ended, here=True
@@ -190,15 +194,36 @@ class Triage:
             self._verdict = (shown, glance, outcome), ordered
         return self._verdict[1]
 
+    def _findings(self) -> list[Finding]:
+        """Those of the split on screen."""
+        findings = self.outcome.report.findings if self.outcome else ()
+        return [f for f in findings if self._dataset and f.split == self._dataset.split_name]
+
     def _listed(self, index: int) -> list[Finding]:
-        findings = self.outcome.report.findings if self.outcome and self._dataset else ()
-        split = self._dataset and self._dataset.split_name
-        return [f for f in findings if f.split == split and f.hits and f.hits.at(index)]
+        return [f for f in self._findings() if f.hits and f.hits.at(index)]
+
+    def need_marks(self, indices: Sequence[int]) -> None:
+        """A finding lists only its first samples, so rows in view past those are looked at."""
+        outcome, scan = self.outcome, self._scan
+        cut = [f.hits for f in self._findings() if f.hits and f.count > len(f.hits.indices)]
+        if outcome is None or scan is None or not cut or not scan.dataset.split.is_stored:
+            return
+        listed = min(hits.indices[-1] for hits in cut)
+        if len(self._unlisted) > _HELD_MARKS:
+            self._unlisted = {}
+        if missing := [i for i in indices if i > listed and i not in self._unlisted][
+            :_MARKED_AT_ONCE
+        ]:
+            work = partial(severities_of, scan, missing, outcome)
+            self._session.ask(
+                Slot.MARKS, missing, lambda _: work(), lambda found: self._unlisted.update(found)
+            )
 
     def mark(self, index: int) -> tuple[str, str] | None:
         shown = self._session.shown
         own = self.findings_in(shown) if shown and shown.index == index else []
         severities = {finding.severity for finding in (*own, *self._listed(index))}
+        severities |= self._unlisted.get(index, set())
         return next((SIGNS[severity] for severity in SEVERITIES if severity in severities), None)
 
     def badge(self, brief: bool) -> list[tuple[str, str]]:

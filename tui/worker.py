@@ -27,6 +27,7 @@ class Slot(IntEnum):
     CHECK = auto()
     BATCH = auto()
     AHEAD = auto()
+    MARKS = auto()
     FIND = auto()
     SMALL_SCAN = auto()
     COUNT = auto()

@@ -47,7 +47,7 @@ class Inspection:
         reading = self.reading
         if not reading.scored:
             return reading.lengths
-        widths = np.maximum.reduce([track.end - track.first for track in reading.scored])
+        widths = np.maximum.reduce([t.end - t.first - t.overhang for t in reading.scored])
         is_pair = len(reading.tracks) > len(reading.scored) > 1
         return np.asarray(widths + reading.tracks[0].tokens if is_pair else widths)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -12,12 +12,12 @@ from batchlens.checks.judging import findings_of
 from batchlens.checks.looking import Looker
 from batchlens.checks.overview import Overview
 from batchlens.checks.report import Finding, Report
-from batchlens.checks.rule import Evidence
+from batchlens.checks.rule import Evidence, Severity
 from batchlens.checks.scan import Options, Scan, scan_of
 from batchlens.checks.tally import Bins, Hashes, Tally
 from batchlens.checks.walk import Headway
 from batchlens.core.block import Stretch, blocks_of
-from batchlens.core.errors import BatchlensError
+from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.reading import Reading
 from batchlens.loaders.dataset import Dataset
 
@@ -90,3 +90,14 @@ class Glance:
             whole = whole + self.found
         found = findings_of(self.looker.rules, Evidence(setting, self.found, whole))
         return [finding for finding in found if finding.hits]
+
+
+def severities_of(scan: Scan, indices: Sequence[int], outcome: Outcome) -> dict[int, set[Severity]]:
+    """Of what the rules find in each of these stored samples."""
+    samples, looker = [], scan.looker(scan.dataset.split_name, False)
+    for index in indices:
+        with suppress(SampleError):
+            samples.append(scan.dataset.split.sample(index))
+    blocks = blocks_of(samples, set(looker.setting.convention.roles.values()))
+    findings = Glance(looker, indices[0], looker(Stretch(0, 0, blocks))).findings(outcome)
+    return {i: {f.severity for f in findings if f.hits and f.hits.at(i)} for i in indices}

@@ -27,11 +27,14 @@ class Driver:
         for _ in range(2):  # A frame may ask for more, such as the rows that came into view.
             await asyncio.wait_for(until_idle(), 60)
 
+    def send(self, key):
+        # Pilot's own press waits until the process has used no CPU for a while.
+        character = key if len(key) == 1 else None
+        self.app.post_message(Key(_character_to_key(key) if character else key, character))
+
     async def press(self, *keys):
         for key in keys:
-            # Pilot's own press waits until the process has used no CPU for a while.
-            character = key if len(key) == 1 else None
-            self.app.post_message(Key(_character_to_key(key) if character else key, character))
+            self.send(key)
             await self.settle()
 
     async def until(self, wanted):
@@ -73,8 +76,8 @@ class Driver:
 
 
 @asynccontextmanager
-async def running(source, size=(160, 45), start=0, folder=".", theme=None, settle=True, **options):
-    session = Session(Request(source, **options), start, Path(folder))
+async def running(source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options):
+    session = Session(Request(source, **options), start, Path(folder), scan)
     app = BatchlensApp(session, theme)
     try:
         async with app.run_test(size=size, notifications=True) as pilot:

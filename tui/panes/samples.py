@@ -46,6 +46,8 @@ class SamplesPane(Pane):
         if matches is not None:
             self._in_view = [m.place.index for m in matches.items[in_view.start : in_view.stop]]
         session.need_rows(self._in_view)
+        if session.triage is not None:
+            session.triage.need_marks(self._in_view)
         known = [row for index in self._in_view if (row := session.rows.get(index))]
         digits = len(str(max(self._in_view, default=0))), min(len(str(session.count - 1)), 4)
         columns, batch = _Columns(known, max(digits), width), session.selection or session.batch

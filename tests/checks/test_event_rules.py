@@ -1,0 +1,176 @@
+import datetime as dt
+
+import numpy as np
+import pytest
+
+from batchlens.demo.events import EVENT_NAMES, Collator, Visits
+from tests.checks.cases import faults, finding, places, planted, report_on
+from tests.data import write_code
+
+NAMES = {0: "__PAD__", 1: "Trade", 2: "PoolCreated", 3: "Mint"}
+START = 1_760_000_000.0
+
+
+def samples():
+    return [
+        {
+            "event_sequence": [
+                {"event_type": NAMES[1 + at % 2], "timestamp": START + at // 2 * 5, "usd": 1.5}
+                for at in range(8 + n)
+            ],
+            "token_address": f"token-{n}",
+            "t_cutoff": dt.datetime.fromtimestamp(START + (7 + n) // 2 * 5, dt.timezone.utc),
+        }
+        for n in range(4)
+    ]
+
+
+def batch(**changes):
+    kinds = np.array([[1, 2, 1, 1], [2, 1, 1, 0], [1, 1, 0, 0]])
+    fields = {
+        "event_type_ids": kinds,
+        "attention_mask": np.int64(kinds > 0),
+        "timestamps_float": (START + np.array([0, 5, 5, 9])) * (kinds > 0),
+        "t_cutoffs": [START + 9] * 3,
+        "trade_numerical_features": np.float32(kinds == 1)[..., None],
+        "pool_created_numerical_features": np.float32(kinds == 2)[..., None],
+        "wallet_indices": np.array([[1, 0, 2, 2], [0, 1, 1, 0], [2, 0, 0, 0]]),
+        "wallet_addr_to_batch_idx": {"a": 1, "b": 2},
+        "ohlc_indices": np.int64(kinds == 2),
+        "ohlc_price_tensors": np.ones((1, 2, 5)),
+        "labels": np.ones((3, 2)),
+        "labels_mask": np.ones((3, 2)),
+    }
+    for name, (at, value) in changes.items():
+        fields[name][at] = value
+    return fields
+
+
+def event(position, **fields):
+    return lambda sample: sample["event_sequence"][position].update(fields)
+
+
+def test_healthy_events_with_ties_padding_and_one_at_the_cutoff():
+    assert faults(samples(), notes=True) == {}
+    assert faults(batch(), event_names=NAMES, notes=True) == {}
+
+
+def test_future_event():
+    rows = planted(samples(), event(-1, timestamp=START + 20.001), 2)
+    assert faults(rows) == {"future-event": [2]}
+    assert places(finding("future-event", rows)) == [(2, "event_sequence", 9)]
+    late = batch(timestamps_float=((1, 2), START + 10))
+    assert places(finding("future-event", late)) == [(1, "timestamps_float", 2)]
+    assert faults(batch(timestamps_float=((1, 3), START + 99))) == {}
+
+
+def test_time_backwards():
+    found = finding("time-backwards", planted(samples(), event(5, timestamp=START), 1))
+    assert places(found) == [(1, "event_sequence", 5)]
+    assert "back by 10 s" in found.message
+
+
+def test_float32_epochs_raise_one_rule():
+    fields = batch()
+    real = fields["attention_mask"]
+    fields["timestamps_float"] = np.float32((fields["timestamps_float"] + 60) * real)
+    fields["t_cutoffs"] = [START + 69] * 3
+    assert fields["timestamps_float"].max() > np.float64(START + 69)
+    assert faults(fields) == {"time-precision": [0, 1, 2]}
+    assert "steps by 128 s" in finding("time-precision", fields).message
+
+
+@pytest.mark.parametrize("times", [[0, 5, 5, 9], START - 86400 * np.array([9, 5, 5, 1])])
+def test_float32_is_fine_for_relative_times_and_days(times):
+    assert faults({**batch(), "timestamps_float": np.tile(np.float32(times), (3, 1))}) == {}
+
+
+def test_unknown_event_types():
+    rows = planted(samples(), lambda s: s["event_sequence"][3].pop("event_type") and None, 0)
+    assert places(finding("unknown-event-type", rows)) == [(0, "event_sequence", 3)]
+    unnamed = batch(event_type_ids=((0, 2), 9))
+    assert faults(unnamed, event_names=NAMES) == {"unknown-event-type": [0]}
+    assert faults(unnamed) == {}
+
+
+def test_dead_feature():
+    dead = batch(pool_created_numerical_features=(..., 0))
+    found = finding("dead-feature", dead, event_names=NAMES)
+    assert (found.severity, places(found)[1]) == (
+        "warning",
+        (1, "pool_created_numerical_features", 0),
+    )
+    assert found.count == 2
+    unused = {**batch(), "mint_numerical_features": np.zeros((3, 4, 2))}
+    assert faults(unused, event_names=NAMES) == {}
+    assert faults(unused, event_names=NAMES, notes=True) == {"dead-feature": []}
+    assert faults(batch(trade_numerical_features=(2, 0)), event_names=NAMES) == {}
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("wallet_indices", 3), ("wallet_indices", -1), ("ohlc_indices", 2)]
+)
+def test_pointer_out_of_range(field, value):
+    assert places(finding("pointer-out-of-range", batch(**{field: ((1, 2), value)}))) == [
+        (1, field, 2)
+    ]
+
+
+def test_non_finite_payloads_and_targets():
+    assert faults(planted(samples(), event(2, usd=float("inf")), 3)) == {"non-finite": [3]}
+    assert faults(batch(labels=((1, 0), np.nan))) == {"non-finite": [1]}
+    assert faults(batch(labels=((1, 0), np.nan), labels_mask=((1, 0), 0))) == {}
+
+
+def test_samples_with_no_events_or_no_targets():
+    assert faults(planted(samples(), lambda s: s["event_sequence"].clear(), 1)) == {
+        "empty-data": [1]
+    }
+    assert faults(batch(labels_mask=(2, 0))) == {"no-targets": [2]}
+
+
+DROPPING = """
+    import numpy as np
+
+    NAMES = {"__PAD__": 0, "Mint": 1, "Trade": 2, "Burn": 3}
+
+    def data():
+        def sample(n):
+            kinds = ["Mint"] + ["Trade"] * (3 + n) + ["Burn"] * (n % 2) + ["Trade"] * 2
+            events = [{"event_type": k, "timestamp": 1e9 + at} for at, k in enumerate(kinds)]
+            return {"event_sequence": events}
+        return [sample(n) for n in range(8)]
+
+    def collate(samples, drop="", max_seq_len=99):
+        rows = [[e for e in s["event_sequence"] if e["event_type"] != drop] for s in samples]
+        rows = [row[-max_seq_len:] for row in rows]
+        ids, times = np.zeros((len(rows), 16), int), np.zeros((len(rows), 16))
+        for n, row in enumerate(rows):
+            ids[n, : len(row)] = [NAMES[e["event_type"]] for e in row]
+            times[n, : len(row)] = [e["timestamp"] for e in row]
+        return {"event_type_ids": ids, "timestamps_float": times}
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({}, []),
+        ({"drop": "Burn"}, [("warning", [1, 3, 5, 7])]),
+        ({"drop": "Mint"}, [("warning", list(range(8)))]),
+        ({"max_seq_len": 10}, [("info", [5, 6, 7])]),
+    ],
+)
+def test_events_dropped(arguments, expected):
+    write_code(DROPPING)
+    options = {"collate": "lens.py:collate", "event_names": "lens.py:NAMES"}
+    report = report_on("lens.py:data", arguments=arguments, **options)
+    assert {found.rule for found in report.findings} <= {"events-dropped"}
+    assert [(f.severity, [p.index for p in f.where]) for f in report.findings] == expected
+
+
+def test_the_event_demos_faults():
+    rows = [Visits()[index] for index in (2, 3, 9)]
+    assert faults(rows) == {"future-event": [1]}
+    expected = {"future-event": [1], "dead-feature": [2]}
+    assert faults(Collator()(rows), event_names=EVENT_NAMES) == expected

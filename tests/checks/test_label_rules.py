@@ -1,0 +1,239 @@
+"""Labels, stop tokens, padding and turns."""
+
+import numpy as np
+import pytest
+import transformers
+from trl.trainer.dpo_trainer import DataCollatorForPreference
+
+from tests.checks.cases import (
+    EOS,
+    IM_END,
+    causal,
+    chat,
+    chats,
+    cut,
+    dialogue,
+    documents,
+    faults,
+    finding,
+    padded,
+    places,
+    planted,
+    put,
+    stream,
+    texts,
+)
+from tests.checks.test_healthy import encoded, megatron, pairs, torchtune, translations, trl_rows
+from tests.data import BERT, GPT2, SMOL, T5, hf
+
+ALL = list(range(24))
+
+
+def unlabelled(row):
+    row["labels"] = [-100] * len(row["labels"])
+
+
+def test_no_targets_from_masking():
+    rows = planted(chats(), unlabelled, 3, 17)
+    assert faults(rows, SMOL) == {"no-targets": [3, 17]}
+    found = finding("no-targets", rows, SMOL)
+    assert places(found)[0] == (3, "labels", None)
+    assert "truncated" not in found.message
+
+
+def test_no_targets_from_truncation():
+    rows = planted(chats(), lambda _: cut(chat([("user", "word " * 200)]), 128), 3)
+    assert faults(rows, SMOL) == {"no-targets": [3]}
+    assert "truncated: it ends at the longest length, 128" in finding("no-targets", rows).message
+
+
+def test_no_targets_under_a_loss_mask_and_in_seq2seq():
+    rows = planted(trl_rows(), lambda r: {**r, "completion_mask": [0] * len(r["input_ids"])}, 5)
+    assert faults(rows, SMOL) == {"no-targets": [5]}
+    assert faults(planted(translations(), unlabelled, 2), T5) == {"no-targets": [2]}
+
+
+def test_filler_rows_are_not_untrained():
+    fillers = [padded(causal([]), 8, IM_END), causal([IM_END], prompt=1)]
+    assert faults(chats() + fillers, SMOL) == {}
+
+
+def test_copy_task_where_the_loss_does_not_shift():
+    same = [{**row, "labels": row["input_ids"]} for row in translations()]
+    assert faults(same, T5) == {"copy-task": ALL}
+    assert faults(transformers.DataCollatorForSeq2Seq(hf(T5))(same), T5) == {"copy-task": ALL}
+    assert faults([{**r, "labels": r["input_ids"]} for r in encoded()], BERT) == {"copy-task": ALL}
+    nano = [{"x": ids, "y": ids} for ids in stream()]
+    assert faults(nano, GPT2) == {"copy-task": ALL}
+    assert faults(nano, GPT2, convention="aligned") == {}
+    shifted = [{"x": ids[:-1], "y": ids[1:]} for ids in stream()]
+    assert faults(planted(shifted, lambda r: {**r, "y": r["x"]}, 9), GPT2) == {"copy-task": [9]}
+
+
+def test_pre_shifted_labels_under_transformers_names():
+    rows = [{"input_ids": r["input_ids"][:-1], "labels": r["labels"][1:]} for r in documents()]
+    assert faults(rows, GPT2) == {"label-shift": ALL}
+    assert finding("label-shift", rows, GPT2).severity == "warning"
+    assert finding("label-shift", rows, model=GPT2).severity == "error"
+    assert faults(rows, GPT2, convention="pre-shifted") == {}
+    assert faults(megatron(), model=GPT2) == {}
+
+
+@pytest.mark.parametrize("by", [-2, -1, 1, 5])
+def test_labels_that_match_neither_way(by):
+    def rolled(row):
+        return {**row, "labels": np.roll(row["labels"], by).tolist()}
+
+    assert faults(planted(documents(), rolled, 10, 12), GPT2) == {"label-shift": [10, 12]}
+    assert faults(list(map(rolled, documents())), GPT2)["label-shift"] == ALL
+
+
+def test_one_stray_label_is_a_warning():
+    found = finding("label-shift", planted(documents(), put(4, 11, "labels"), 7), GPT2)
+    assert (found.severity, places(found)) == ("warning", [(7, "labels", 4)])
+
+
+def test_bad_labels():
+    rows = planted(chats(), put(2, -1, "labels"), 6)
+    assert faults(rows, SMOL) == {"bad-label": [6]}
+    assert places(finding("bad-label", rows)) == [(6, "labels", 2)]
+    past = planted(translations(), put(1, 40000, "labels"), 4)
+    assert faults(past, T5) == faults(past, model=T5) == {"bad-label": [4]}
+    assert [finding("bad-label", past, T5, model=m).severity for m in (None, T5)] == [
+        "warning",
+        "error",
+    ]
+
+
+def test_minus_one_throughout_raises_one_rule_unless_it_is_the_ignore_value():
+    rows = [padded(row, 99, IM_END, label=-1) for row in chats()]
+    rows = [{**row, "labels": [max(label, -1) for label in row["labels"]]} for row in rows]
+    assert faults(rows, SMOL) == {"bad-label": ALL}
+    assert faults(rows, SMOL, ignore_index=-1) == {}
+
+
+def test_class_labels():
+    assert faults(encoded(label=lambda n: -1 if n == 3 else n % 2), BERT) == {"bad-label": [3]}
+    assert faults({"test": encoded(label=lambda n: -1)}, BERT) == {}
+
+
+def test_the_lm_collator_masks_the_eos_when_it_is_the_pad_token():
+    rows = [{"input_ids": row["input_ids"]} for row in chats()]
+    batch = transformers.DataCollatorForLanguageModeling(hf(SMOL), mlm=False)(rows)
+    assert faults(batch, SMOL) == {"eos-masked": ALL}
+
+
+def test_eos_masked_points_at_the_token():
+    at = [n for n, label in enumerate(chats()[4]["labels"]) if label == IM_END][0]
+    found = finding("eos-masked", planted(chats(), put(at, -100, "labels"), 4), SMOL)
+    assert places(found) == [(4, "labels", at)]
+    assert found.excerpt.marked == "<|im_end|>"
+    found = finding("eos-masked", planted(torchtune(), put(at - 1, -100, "labels"), 4), SMOL)
+    assert places(found) == [(4, "labels", at - 1)]
+    assert found.excerpt.marked == "<|im_end|>"
+
+
+def test_eos_missing():
+    def chopped(row):
+        return cut(row, -1)
+
+    assert faults(planted(documents(), chopped, 1, 8), GPT2) == {"eos-missing": [1, 8]}
+    assert faults(list(map(chopped, documents())), GPT2) == {"eos-missing": ALL}
+    rows = planted(translations(), lambda r: {**r, "labels": r["labels"][:-1]}, 6)
+    assert faults(rows, T5) == {"eos-missing": [6]}
+    rows = planted(pairs(), lambda r: {**r, "rejected_ids": r["rejected_ids"][:-1]}, 3)
+    assert places(finding("eos-missing", rows, SMOL))[0][:2] == (3, "rejected_ids")
+
+
+def test_eos_missing_inside_a_pack():
+    rows = [{"input_ids": row["input_ids"][:-1]} for row in documents()]
+    assert faults(transformers.DataCollatorWithFlattening()(rows), GPT2) == {"eos-missing": [0]}
+
+
+def test_truncated_rows_and_their_share():
+    rows = [cut(row, 24) for row in documents()]
+    longer = [n for n, row in enumerate(documents()) if len(row["labels"]) > 24]
+    assert 0 < len(longer) < 20
+    assert faults(rows, GPT2) == {"truncated": longer}
+    assert f"{len(longer) / 24:.0%} of the rows" in finding("truncated", rows, GPT2).message
+    short = next(n for n in ALL if n not in longer and len(rows[n]["labels"]) < 24)
+    rows = planted(rows, lambda row: cut(row, -1), short)
+    assert faults(rows, GPT2) == {"truncated": longer, "eos-missing": [short]}
+
+
+def test_chats_that_are_all_cut_off_are_no_chunks():
+    assert faults([cut(row, 24) for row in chats()], SMOL) == {"truncated": ALL}
+
+
+def test_a_last_short_chunk_is_a_chunk_too():
+    assert faults([*map(causal, stream()), causal([5, 6, 7])], GPT2) == {}
+
+
+def test_padding_supervised():
+    rows = [padded(row, 48, EOS) for row in documents()]
+    rows = planted(rows, lambda row: {**row, "labels": row["input_ids"]}, 2, 13)
+    assert faults(rows, GPT2) == faults(rows) == {"padding-supervised": [2, 13]}
+    first = places(finding("padding-supervised", rows, GPT2))[0]
+    assert first == (2, "labels", sum(rows[2]["attention_mask"]))
+
+
+@pytest.mark.parametrize("tokenizer", [T5, None])
+def test_seq2seq_labels_padded_with_the_pad_id(tokenizer):
+    rows = translations(padding="max_length", max_length=48)
+    assert faults(rows, tokenizer) == {"padding-supervised": ALL}
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_padding_that_no_mask_owns_up_to(masked):
+    rows = [causal((row["input_ids"] + [IM_END] * 99)[:99]) for row in chats()]
+    rows = [{k: v for k, v in row.items() if masked or k != "attention_mask"} for row in rows]
+    assert faults(rows, SMOL) == {"padding-supervised": ALL}
+
+
+def test_one_closing_eos_may_stand_under_the_padding():
+    rows = [padded(cut(row, -1), 48, EOS) for row in documents()]
+    for row in rows:
+        row["labels"][row["attention_mask"].index(0)] = EOS
+    assert faults(rows, GPT2) == {}
+
+
+def test_prompt_supervised():
+    def first_turn_only(row):
+        start = next(n for n, label in enumerate(row["labels"]) if label >= 0)
+        return causal(row["input_ids"], start)
+
+    rows = planted(chats(), first_turn_only, 5, 6)
+    assert faults(rows, SMOL) == {"prompt-supervised": [5, 6]}
+    assert finding("prompt-supervised", rows, SMOL).excerpt.marked == "Thanks"
+    inverse = [chat(dialogue(n), trained=["user"]) for n in range(3)]
+    assert faults(inverse, SMOL) == {"prompt-supervised": [0, 1, 2]}
+    assert faults([causal(row["input_ids"]) for row in chats()], SMOL) == {}
+
+
+def test_prompt_supervised_with_markers_in_ordinary_pieces():
+    def row(text, second_is_masked):
+        parts = ["### Human: Say a thing.\n### Assistant:", f" {text}\n"]
+        parts += ["### Human: And now one more thing, please.\n### Assistant:", " No.<|endoftext|>"]
+        ids = [hf(GPT2)(part)["input_ids"] for part in parts]
+        labels = [-100] * len(ids[0]) + ids[1] + [-100 if second_is_masked else t for t in ids[2]]
+        return {"input_ids": [t for part in ids for t in part], "labels": labels + ids[3]}
+
+    rows = [row(text, n != 2) for n, text in enumerate(texts(6))]
+    assert faults(rows, GPT2) == {"prompt-supervised": [2]}
+
+
+def test_pairs_without_signal():
+    rows = planted(pairs(), lambda row: {**row, "rejected_ids": row["chosen_ids"]}, 4)
+    rows = planted(rows, lambda row: {**row, "chosen_ids": []}, 9)
+    assert faults(rows, SMOL) == {"pair-without-signal": [4, 9]}
+    batch = DataCollatorForPreference(pad_token_id=IM_END)(rows[:8])
+    assert faults(batch, SMOL) == {"pair-without-signal": [4]}
+
+
+def test_pairs_that_truncation_makes_equal():
+    assert faults(pairs()[:3], SMOL, arguments={"max_seq_len": 6}) == {
+        "pair-without-signal": [0, 1, 2]
+    }
+    assert faults(pairs()[:3], SMOL, arguments={"max_seq_len": 9}) == {}
+    batch = DataCollatorForPreference(pad_token_id=IM_END, max_length=6)(pairs()[:3])
+    assert faults(batch, SMOL)["pair-without-signal"] == [0, 1, 2]

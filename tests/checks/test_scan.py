@@ -1,0 +1,226 @@
+"""The scan: the same result however it is cut, from any format, and from the cache."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import datasets
+import numpy as np
+import psutil
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import batchlens
+from batchlens.checks.looking import Looker
+from batchlens.checks.scan import Options, scan_of
+from batchlens.loaders.opening import open_with_tokenizer
+from batchlens.loaders.request import Request
+from batchlens.storage.cache import cache_folder
+from tests.checks.cases import EOS, causal, cut, documents, faults, padded, planted, put, report_on
+from tests.data import GPT2, hf, ours, save_dataset, save_lines
+
+CHANGES = {
+    "none": lambda row: row,
+    "untrained": lambda row: {**row, "labels": [-100] * len(row["labels"])},
+    "eos": put(-1, -100, "labels"),
+    "chopped": lambda row: cut(row, -1),
+    "cut": lambda row: cut(causal(row["input_ids"][:-1] * 4), 48),
+    "short labels": lambda row: {**row, "labels": row["labels"][:-2]},
+    "empty": lambda row: causal([]),
+    "id": put(1, 70000, "input_ids", "labels"),
+    "label": put(2, -1, "labels"),
+    "bos": lambda row: causal([EOS, EOS, *row["input_ids"]]),
+    "padded": lambda row: padded(row, 44, EOS),
+    "padding trained": lambda row: padded(row, 44, EOS, label=EOS),
+    "hole": put(3, 0, "attention_mask"),
+    "null": put(3, None, "input_ids"),
+    "no mask": lambda row: {**row, "attention_mask": None},
+    "copy": lambda row: documents(1)[0],
+    "nan": lambda row: {**row, "score": float("nan")},
+    "no score": lambda row: {**row, "score": None},
+}
+
+
+def scan(source, **options):
+    dataset = open_with_tokenizer(Request(source, tokenizer=ours(GPT2)))
+    return scan_of(dataset, Options(**{"cache": False, "measures": True, **options}))
+
+
+def result(source, **options):
+    done = scan(source, **options).finish()
+    report = {**done.report().as_json(), "source": None}
+    return report, [overview.as_json() for overview in done.overviews()]
+
+
+def faulty(changes):
+    rows = documents(len(changes) + 8)
+    for index, name in enumerate(changes, 8):
+        rows = planted(rows, CHANGES[name], index)
+    return [{"score": n / 2, **row} for n, row in enumerate(rows)]
+
+
+@settings(max_examples=25)
+@given(
+    changes=st.lists(st.sampled_from(list(CHANGES)), min_size=10, max_size=40),
+    block_rows=st.integers(1, 9),
+    workers=st.integers(1, 3),
+    record_rows=st.integers(1, 20),
+)
+def test_findings_depend_on_neither_blocks_nor_workers(changes, block_rows, workers, record_rows):
+    rows = faulty(changes)
+    table = pa.Table.from_pylist(rows)
+    with pa.ipc.new_stream("a.arrow", table.schema) as writer:
+        writer.write_table(table, max_chunksize=record_rows)
+    assert result("a.arrow", block_rows=block_rows, workers=workers) == result(rows)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_every_format_gives_the_same_result(workers):
+    rows = faulty(list(CHANGES) * 4)
+    save_dataset("shards", rows, num_shards=2)
+    datasets.Dataset.from_list(rows).to_parquet("a.parquet", batch_size=7)
+    torch.save(rows, "a.pt")
+    live = datasets.Dataset.from_list(rows)
+    expected = result(rows)
+    assert len(expected[0]["findings"]) > 10
+    for source in ("shards", "a.parquet", "a.pt", save_lines("a.jsonl", rows), live):
+        assert result(source, workers=workers, block_rows=3) == expected, source
+
+
+def test_stacked_tensors_give_the_same_result_as_their_rows():
+    rows = faulty(["untrained", "eos", "id", "bos", "none"] * 60)
+    rows = [padded({k: row[k] for k in causal([])}, 48, EOS) for row in rows]
+    torch.save({k: torch.tensor([row[k] for row in rows]) for k in rows[0]}, "a.pt")
+    assert result("a.pt", block_rows=70) == result(rows)
+
+
+def test_counts_are_exact_past_the_listed_thousand():
+    ids = np.arange(2500 * 4).reshape(-1, 4)
+    (found,) = report_on({"input_ids": ids, "labels": ids * 0 - 100}).findings
+    assert (found.count, [place.index for place in found.where]) == (2500, list(range(1000)))
+
+
+@pytest.fixture
+def looked_at(monkeypatch):
+    """The first index of each stretch that the rules were given."""
+    starts, look = [], Looker.__call__
+    monkeypatch.setattr(Looker, "__call__", lambda s, at: starts.append(at.start) or look(s, at))
+    return starts
+
+
+def test_a_second_look_comes_from_the_cache(looked_at):
+    save_dataset("data", faulty(list(CHANGES)))
+    first = result("data", cache=True)
+    looked_at.clear()
+    assert result("data", cache=True) == first
+    assert report_on("data", GPT2).as_json()["findings"] == first[0]["findings"]
+    assert not looked_at
+    for other in ({"cache": False}, {"ignore_index": -1}, {"limit": 9}, {"model": GPT2}):
+        report_on("data", GPT2, **other)
+        assert looked_at.pop() >= 0
+        looked_at.clear()
+
+
+def test_changed_data_is_scanned_again():
+    path = save_lines("a.jsonl", [causal([5, 6, 7])])
+    assert faults(path) == {}
+    before = path.stat()
+    save_lines(path, [{**causal([5, 6, 7]), "input_ids": [5, 6, 8]}])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert faults(path) == {"label-shift": [0]}
+
+
+def test_an_interrupted_scan_goes_on_where_it_stopped(looked_at):
+    save_dataset("data", faulty(list(CHANGES) * 2))
+    steps = scan("data", cache=True, block_rows=5).steps()
+    for _ in range(3):
+        next(steps)
+    steps.close()
+    looked_at.clear()
+    resumed = result("data", cache=True, block_rows=5)
+    assert looked_at[0] == 15
+    assert resumed == result("data")
+
+
+class Touches:
+    def __reduce__(self):
+        return Path.touch, (Path("touched"),)
+
+
+@pytest.mark.parametrize("content", [b"", b"\x80\x04junk", pickle.dumps(Touches()), pickle.dumps([1])])
+def test_a_damaged_cache_costs_only_time(content):
+    save_dataset("data", faulty(["eos"]))
+    faults("data", GPT2)
+    (entry,) = (cache_folder() / "scans").iterdir()
+    entry.write_bytes(content)
+    assert faults("data", GPT2) == {"eos-masked": [8]}
+    assert not Path("touched").exists()
+
+
+def big(path, rows):
+    ids = np.random.default_rng(0).integers(0, 50000, rows * 512, dtype=np.int32)
+    column = pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * 512, ids)
+    table = pa.table({"input_ids": column, "labels": column})
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=1000)
+    return path
+
+
+def test_memory_stays_flat():
+    script = (
+        "import batchlens, sys; batchlens.check(sys.argv[1]);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    small, large = (
+        int(subprocess.check_output([sys.executable, "-c", script, big(f"{rows}.arrow", rows)]))
+        for rows in (6000, 60_000)
+    )
+    assert large - small < 20_000  # Kilobytes. The file is 220 MB larger.
+
+
+def test_workers_end_with_a_scan_that_is_killed():
+    script = (
+        "import sys, time; from batchlens.checks.scan import *; from batchlens.loaders.opening import *\n"
+        "dataset = open_with_tokenizer(Request('a.arrow'))\n"
+        "for n, _ in enumerate(scan_of(dataset, Options(workers=2, block_rows=10)).steps()):\n"
+        "    if n == 20: print(flush=True); time.sleep(100)"
+    )
+    big("a.arrow", 2000)
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+    assert len(workers) == 2
+    alive = psutil.wait_procs(workers, timeout=10)[1]
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
+
+
+def test_a_report_prints_as_the_command_does():
+    report = batchlens.check(batchlens.open(faulty(["eos"]), tokenizer=hf(GPT2)))
+    assert not report.ok
+    assert "✖ eos-masked · train · 1 sample" in str(report)
+    assert "«<|endoftext|>»" in str(report)
+
+
+def test_another_package_adds_a_rule():
+    Path("mine-1.dist-info").mkdir()
+    Path("mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    Path("mine-1.dist-info/entry_points.txt").write_text("[batchlens.rules]\nmine = mine\n")
+    Path("mine.py").write_text(
+        '"""Mine."""\n'
+        "from batchlens.checks.rule import Rule\n"
+        "class Odd(Rule):\n"
+        '    """A row of odd length.\n\n    Fix: Pad it."""\n'
+        '    name, severity, message = "odd", "error", "It is odd."\n'
+        "    def look(self, block):\n"
+        "        block.flag_rows(self.name, (block.reading.lengths % 2).nonzero()[0])\n"
+    )
+    save_lines("a.jsonl", [causal([5, 6]), causal([5, 6, 7])])
+    done = subprocess.run([sys.executable, "-m", "batchlens", "check", "a.jsonl"], capture_output=True)
+    assert done.returncode == 1
+    assert all(words in done.stdout.decode() for words in ("✖ odd", "where #1", "Pad it."))

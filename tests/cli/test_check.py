@@ -1,0 +1,164 @@
+"""`check`, `rules` and `stats`."""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from batchlens.checks.registry import rules
+from batchlens.demo import demo_folder
+from batchlens.demo.text import FAULTS
+from benchmarks.terminal import Terminal
+from tests.checks.cases import EOS, causal, cut, documents, padded
+from tests.checks.test_event_rules import batch
+from tests.data import GPT2, save_dataset, save_lines, write_code
+
+
+@pytest.fixture
+def demo():
+    with demo_folder() as folder:
+        yield folder
+
+
+def test_the_demos_faults_as_json(cli, demo):
+    result = cli("check", demo, "--json")
+    report = json.loads(result.out)
+    assert (result.status, result.err, report["scanned"]) == (1, "", 3200)
+    assert {f["where"][0]["index"]: f["rule"] for f in report["findings"]} == FAULTS
+    untrained = next(f for f in report["findings"] if f["rule"] == "no-targets")
+    assert [untrained[key] for key in ("severity", "split", "count")] == ["error", "train", 1]
+    assert untrained["where"] == [{"index": 5, "field": "labels", "position": None}]
+    assert {"rule": "vocab-mismatch", "why": "needs --model"} in report["skipped"]
+    assert sorted(report["checked"] + [s["rule"] for s in report["skipped"]]) == sorted(rules())
+
+
+def test_the_printed_report(cli, demo):
+    out = cli("check", demo, "--select", "eos-masked").out
+    assert "✖ eos-masked · train · 1 sample\n" in out
+    assert "  where #11 · in labels[63]\n" in out
+    assert "linear time.«<|im_end|>»↵" in out
+    assert "  fix   The pad token is probably the EOS" in out
+
+
+def test_a_clean_report_says_what_was_checked_and_skipped(cli, sft):
+    result = cli("check", sft)
+    assert result.status == 0
+    assert "No findings from" in result.out
+    assert "Checked: empty-data," in result.out
+    assert "Skipped (needs --model): vocab-mismatch, too-long." in result.out
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        (["--select", "double-bos,no-targets"], {"double-bos", "no-targets"}),
+        (["--select", "double-bos", "no-targets", "--ignore", "double-bos"], {"no-targets"}),
+        (["--ignore", *FAULTS.values()], set()),
+        (["--limit", "12"], {"no-targets", "eos-masked"}),
+        (["--split", "validation", "--workers", "2", "--engine", "local", "--no-cache"], set()),
+    ],
+)
+def test_choosing(cli, demo, words, found):
+    result = cli("check", "--json", *words, demo)
+    assert {finding["rule"] for finding in json.loads(result.out)["findings"]} == found
+    assert result.status == bool(found)
+
+
+def test_settings_choose_too_and_other_commands_do_not_mind(cli, demo):
+    Path("batchlens.toml").write_text('select = ["truncated"]\nworkers = 1')
+    assert cli("check", demo).status == 0
+    assert cli("show", demo).err == ""
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--select", "eos-mask"], "Did you mean eos-masked?"),
+        (["--model", "./absent"], "absent"),
+        (["--split", "dev"], "no split 'dev'"),
+        (["--workers", "0"], "above 0"),
+    ],
+)
+def test_a_check_that_cannot_run(cli, demo, words, message):
+    result = cli("check", demo, *words)
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+
+
+@pytest.mark.parametrize("file", [".env", "batchlens.toml"])
+def test_a_downloaded_folder_cannot_name_a_model_to_run(cli, file):
+    write_code("open('ran', 'w')")
+    save_lines("a.jsonl", [causal([5, 6])])
+    Path(file).write_text(f'{"BATCHLENS_MODEL" if file == ".env" else "model"} = "lens.py:Model"')
+    assert cli("check", "a.jsonl").status == 0
+    assert not Path("ran").exists()
+
+
+def test_control_characters_in_the_data_do_not_reach_the_terminal(cli):
+    save_lines("a.jsonl", [{"input_ids": [1, 2], "\x1b[2Jscore": float("nan")}])
+    for command in ("check", "stats"):
+        out = cli(command, "a.jsonl").out
+        assert "⟨ESC⟩[2Jscore" in out
+        assert "\x1b" not in out
+
+
+def test_progress_on_a_terminal():
+    write_code("""
+        import time
+        class Data:
+            def __len__(self):
+                return 40
+            def __getitem__(self, index):
+                time.sleep(0.05)
+                return {"input_ids": [index, 5]}
+    """)
+    with Terminal([sys.executable, "-m", "batchlens", "check", "lens.py:Data"]) as terminal:
+        terminal.wait_for("Scanning train ━")
+        assert terminal.wait_for_exit() == 0
+        assert "Scanning" not in terminal.text
+
+
+def test_rules_are_listed_and_explained(cli):
+    listed = cli("rules").out
+    assert all(f" {name} " in listed for name in rules())
+    assert "never learns to stop" in " ".join(cli("rules", "eos-masked").out.split())
+    assert cli("rules", "nope").status == 2
+    for rule in cli("rules", "--json").json["rules"]:
+        assert all(rule[key] for key in ("finds", "why", "fix")), rule
+
+
+def test_the_rule_reference_is_up_to_date(cli):
+    page = Path(__file__).parents[2] / "docs" / "rules.md"
+    assert page.read_text() == cli("rules", "--markdown").out, "Run `make docs`."
+
+
+def test_stats_agree_with_plain_arithmetic(cli):
+    rows = [cut(causal(row["input_ids"], prompt=n % 6), 24) for n, row in enumerate(documents(40))]
+    splits = {"train": [padded(row, 32, EOS) for row in rows], "test": documents(50)[45:]}
+    save_dataset("data", splits, GPT2)
+    train, test = cli("stats", "data", "--json").json["splits"]
+    lengths = np.array([len(row["labels"]) for row in rows])
+    assert (train["samples"], train["tokens"], test["samples"]) == (40, lengths.sum(), 5)
+    assert train["length"]["p50"] == np.percentile(lengths, 50, method="inverted_cdf")
+    assert sum(bin["count"] for bin in train["length"]["histogram"]) == 40
+    assert train["padding_share"] == pytest.approx(1 - lengths.mean() / 32)
+    assert train["truncated_share"] == np.mean([row["input_ids"][-1] != EOS for row in rows])
+    trained = [sum(label >= 0 for label in row["labels"][1:]) for row in rows]
+    assert train["trained_tokens"] == sum(trained)
+    assert train["trained_share"]["tenths"][9] == np.count_nonzero(trained / lengths > 0.9)
+    (commonest,) = Counter(t for row in rows for t in row["input_ids"]).most_common(1)
+    assert train["common_tokens"][0] == {"id": commonest[0], "text": ".", "count": commonest[1]}
+    assert all(title in cli("stats", "data").out for title in ("Length in tokens", "Trained share", "██"))
+
+
+def test_stats_of_events(cli):
+    torch.save(batch(labels=((0, 0), np.nan)), "a.pt")
+    Path("names.json").write_text('["__PAD__", "Trade", "Pool"]')
+    (split,) = cli("stats", "a.pt", "--event-names", "names.json", "--json").json["splits"]
+    assert (split["event_counts"], split["padding_share"]) == ({"Trade": 7, "Pool": 2}, 0.25)
+    assert split["floats"]["labels"] == {"min": 1, "max": 1, "non_finite": 1}
+    assert split["floats"]["timestamps_float"]["min"] == 1_760_000_000

@@ -1,0 +1,223 @@
+"""Findings, search and the overview in the app."""
+
+import json
+from pathlib import Path
+
+import psutil
+import pytest
+
+import batchlens
+from batchlens.demo import demo_folder
+from batchlens.demo.text import FAULTS
+from batchlens.loaders.pipeline.code import Code
+from tests.checks.cases import causal, chats, planted, put, stream
+from tests.checks.test_collators import COLLATORS
+from tests.checks.test_event_rules import START, event, samples
+from tests.data import GPT2, SMOL, ours, save_dataset, save_lines, write_code
+from tests.tui.driver import running
+
+
+@pytest.fixture
+def demo():
+    with demo_folder() as folder:
+        yield folder
+
+
+def header(ui):
+    return ui.text.splitlines()[0]
+
+
+def listed(ui):
+    return [match.place.index for match in ui.session.matches.items]
+
+
+async def find(ui, text):
+    await ui.press("/")
+    await ui.enter(text)
+
+
+async def test_the_small_scan_is_partial_and_one_key_scans_all(demo):
+    async with running(demo) as ui:
+        assert header(ui).endswith("3 errors  1 warning  partial")
+        rows = ui.pane("samples").splitlines()[2:]
+        assert ["✖" in rows[5], "✖" in rows[6], " ! " in rows[18]] == [True, False, True]
+        await ui.press("!")
+        assert "partial: 1,000 samples · F scans all" in ui.text
+        await ui.press("F")
+        assert "Findings · all 3,200 samples" in ui.text
+        assert all(rule in ui.text for rule in FAULTS.values())
+        assert header(ui).endswith("3 errors  3 warnings")
+    async with running(demo) as ui:  # From the cache.
+        assert header(ui).endswith("3 errors  3 warnings")
+
+
+@pytest.mark.parametrize("size", [(160, 45), (80, 24)])
+async def test_enter_lands_on_each_of_the_demos_faults(demo, size):
+    landed = {}
+    async with running(demo, size, scan=True) as ui:
+        for row in range(len(FAULTS)):
+            await ui.press("!", *"j" * row, "enter")
+            session = ui.session
+            token = session.reading.tracks[0].ids[session.position]
+            landed[session.index] = session.matches.title, session.dataset.tokenizer.spelling(token)
+    assert {index: rule for index, (rule, _) in landed.items()} == FAULTS
+    assert [landed[index][1] for index in (11, 26, 2310)] == ["<|im_end|>", "<pad>", "⟨32000⟩"]
+
+
+async def test_the_sample_on_screen_is_checked_at_once(demo):
+    async with running(demo, start=1207) as ui:
+        assert "! prompt-supervised: A user or system turn is trained" in ui.pane("text")
+        assert header(ui).endswith("3 errors  2 warnings  partial")
+        await ui.press("j")
+        assert "prompt-supervised" not in ui.pane("text")
+
+
+async def test_one_chunk_is_judged_by_what_the_others_are_like():
+    async with running([causal(ids) for ids in stream()], tokenizer=ours(GPT2)) as ui:
+        await ui.press("j")
+        assert header(ui).endswith("no faults found")
+        assert "eos-missing" not in ui.text
+
+
+async def test_a_finding_in_another_split_and_its_next_sample():
+    rows = planted(chats(30), put(3, -1, "labels"), 22, 27)
+    save_dataset("data", {"train": rows[:20], "test": rows[20:]}, SMOL)
+    async with running("data") as ui:
+        await ui.press("F", "!", "enter")
+        assert (ui.session.dataset.split_name, ui.session.index, ui.session.position) == ("test", 2, 3)
+        await ui.press("n")
+        assert (ui.session.index, ui.session.position) == (7, 3)
+        await ui.press("escape", "j")
+        assert ui.session.index == 8
+
+
+async def test_rows_past_a_findings_list_are_marked_too():
+    rows = [{**causal([n, 5, 6], 2), "attention_mask": [1, int(n % 9 == 0), 1]} for n in range(1500)]
+    async with running(rows) as ui:
+        await ui.press("F", "end")
+        marks = {int(line[3:8]): " ! " in line for line in ui.pane("samples").splitlines()[2:-1]}
+        assert marks == {index: index % 9 > 0 for index in marks}
+
+
+async def test_an_event_finding_lands_on_the_event():
+    async with running(planted(samples(), event(9, timestamp=START + 99), 3)) as ui:
+        await ui.press("!", "enter")
+        assert (ui.session.index, ui.session.position) == (3, 9)
+
+
+async def test_user_code_is_asked_only_for_what_is_viewed_until_the_full_scan():
+    write_code("""
+        class Data:
+            def __len__(self):
+                return 500
+            def __getitem__(self, index):
+                print(index, file=open("asked", "a"))
+                return {"input_ids": [index, 5], "labels": [-100, -100 if index == 400 else 5]}
+    """)
+    async with running("lens.py:Data") as ui:
+        await ui.press("j", "!")
+        assert "partial: 2 samples" in ui.text
+        assert max(map(int, Path("asked").read_text().split())) < 50
+        await ui.press("F", "enter")
+        assert ui.session.index == 400
+
+
+async def test_a_finding_of_the_collator_opens_the_collated_row():
+    write_code(COLLATORS)
+    save_lines("a.jsonl", [{"prompt_ids": [n + 20, 5, 6, 7], "completion_ids": [8, 9]} for n in range(3)])
+    async with running("a.jsonl", code=Code("lens.py:joining")) as ui:
+        assert header(ui).endswith("partial")
+        await ui.press("F", "!", "enter")
+        assert "#0 collated" in ui.pane("text")
+        assert "✖ prompt-mask-lost" in ui.pane("text")
+
+
+SLOW = """
+    import time
+    class Data:
+        def __len__(self):
+            return 100_000
+        def __getitem__(self, index):
+            time.sleep(0.02 * (index > 60))
+            return {"input_ids": [index, 5]}
+"""
+
+
+def jobs():
+    children = psutil.Process().children(recursive=True)
+    return [c for c in children if c.status() != "zombie" and "background" in " ".join(c.cmdline())]
+
+
+async def test_a_scan_shows_progress_and_is_cancelled_with_the_same_key():
+    write_code(SLOW)
+    async with running("lens.py:Data") as ui:
+        ui.send("F")
+        await ui.until("scanning train ────────── 0%")
+        ui.send("j")
+        await ui.until("#1 ·")
+        assert jobs()
+        await ui.press("F")
+        assert (jobs(), "scanning" in ui.text) == ([], False)
+        ui.send("F")
+        await ui.until("scanning train")
+    assert not jobs()
+
+
+async def test_matches_stream_in_and_stay_when_cancelled():
+    write_code(SLOW)
+    async with running("lens.py:Data") as ui:
+        await ui.press("/", *"index % 7 == 3")
+        ui.send("enter")
+        await ui.until(lambda: ui.session.matches and len(ui.session.matches.items) > 5)
+        assert "searching 0%" in ui.pane("samples")
+        await ui.press("x", "j")
+        assert (listed(ui)[:3], ui.session.index, jobs()) == ([3, 10, 17], 10, [])
+        assert "cancelled" in ui.pane("samples")
+
+
+async def test_find_sort_select_and_export(demo):
+    data = batchlens.open(demo)
+    described = [data.describe(index) for index in range(len(data))]
+    expected = [d["index"] for d in described if "Mali is Bamako" in d["input"] and d["tokens"] > 200]
+    async with running(demo) as ui:
+        await find(ui, 'text("Mali is Bamako") and length > 200')
+        assert (listed(ui), ui.session.index) == (expected, expected[0])
+        ids = ui.session.reading.tracks[0].ids[ui.session.position :]
+        assert ui.session.dataset.tokenizer.decode(ids).startswith(" Mali is Bamako")
+        await ui.press("N")
+        assert ui.session.index == expected[-1]
+        await ui.press("S")
+        assert listed(ui) == sorted(expected, key=lambda index: -described[index]["tokens"])
+        await ui.press("a", "e")
+        assert json.loads(ui.session.exported[0].read_text())["sample_indices"] == expected
+
+
+async def test_a_search_of_data_in_memory_and_ones_that_fail():
+    async with running(chats(), tokenizer=ours(SMOL)) as ui:
+        await find(ui, "TELL me fact 1")
+        assert ui.notices[-1] == "No sample matches TELL me fact 1"
+        await find(ui, "tell me fact 2")
+        assert listed(ui) == [2, 20, 21, 22, 23]
+        await find(ui, "lenght > 3")
+        assert "Did you mean length?" in ui.notices[-1]
+        await find(ui, "/[b](/")
+        assert "no regular expression" in ui.text
+
+
+@pytest.mark.parametrize("size", [(160, 45), (80, 24)])
+async def test_the_overview(demo, size):
+    async with running(demo, size) as ui:
+        await ui.press("%")
+        assert "train · 1,000 samples" in ui.text
+        assert all(title in ui.text for title in ("Length in tokens", "Trained share"))
+        await ui.press("F", "end")
+        assert "Overview · all 3,200 samples" in ui.text
+        assert "Commonest tokens" in ui.text
+        await ui.press("escape")
+        assert "Input / Target" in ui.text
+
+
+async def test_a_model_that_cannot_be_read_costs_a_notice(demo):
+    async with running(demo, model="./absent") as ui:
+        assert "The rules run without the model" in ui.notices[0]
+        assert "3 errors" in header(ui)
