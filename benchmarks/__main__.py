@@ -17,6 +17,7 @@ from statistics import median
 from typing import NamedTuple
 
 import batchlens
+from benchmarks.scan import scan
 from benchmarks.terminal import Terminal
 from benchmarks.workloads import OPENING, TOKENIZER, workload
 
@@ -152,7 +153,12 @@ def export(folder: Path, runs: int) -> None:
 
 
 def main() -> None:
-    benchmarks = {"first-paint": first_paint, "next-sample": next_sample, "export": export}
+    benchmarks = {
+        "first-paint": first_paint,
+        "next-sample": next_sample,
+        "export": export,
+        "scan": scan,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(benchmarks))
     parser.add_argument("--runs", type=int, default=5)

@@ -51,7 +51,7 @@ def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
     if overview.events:
         yield _bars("Event types", list(overview.events.items()), width, "lane-2")
     if overview.floats:
-        margin = min(max(map(cell_len, overview.floats)), width * 3 // 5)
+        margin = min(max(cell_len(visible(path)) for path in overview.floats), width * 3 // 5)
         lines = [[("Float ranges", "heading")]]
         for path, (bounds, broken) in overview.floats.items():
             span = f"{bounds.low:.6g}…{bounds.high:.6g}" if bounds else ""

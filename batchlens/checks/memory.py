@@ -92,7 +92,7 @@ def recall(key: object, unasked: bool) -> Any:
         if unasked and _SCANS.path(key).stat().st_size > _UNASKED_BYTES:
             return None
         with _SCANS.path(key).open("rb") as stream:
-            return _Unpickler(stream).load()
+            return dict(_Unpickler(stream).load())
     except Exception:  # A damaged entry can fail in any way, and only costs the time to scan again.
         return None
 

@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.checks.cases import IM_END, chats, cut, documents, faults, padded, planted, put, report_on
+from tests.checks.cases import (
+    IM_END,
+    chats,
+    cut,
+    documents,
+    faults,
+    padded,
+    planted,
+    put,
+    report_on,
+)
 from tests.checks.test_healthy import trl_rows
 from tests.data import GPT2, SMOL, save_dataset, write_code
 
@@ -59,9 +69,15 @@ def summary(report):
 
 def test_the_lm_collator_loses_the_prompt_mask_and_the_eos():
     save_dataset("data", [padded(row, 96, IM_END) for row in chats(16)], SMOL)
-    options = {"collate": "transformers:DataCollatorForLanguageModeling", "arguments": {"mlm": False}}
+    options = {
+        "collate": "transformers:DataCollatorForLanguageModeling",
+        "arguments": {"mlm": False},
+    }
     report = report_on("data", select=["prompt-mask-lost", "eos-masked"], **options)
-    assert summary(report) == [("eos-masked", "error", True, 16), ("prompt-mask-lost", "error", True, 16)]
+    assert summary(report) == [
+        ("eos-masked", "error", True, 16),
+        ("prompt-mask-lost", "error", True, 16),
+    ]
     assert report.findings[1].excerpt.marked == "user"
 
 
@@ -86,7 +102,9 @@ def test_a_prompt_that_is_joined_to_its_completion_unmasked():
 
 def test_a_fault_that_the_collator_passes_on_is_one_finding():
     rows = planted(chats(), put(3, -1, "labels"), 2, 19)
-    assert summary(report_on(rows, SMOL, collate="lens.py:padding")) == [("bad-label", "error", False, 2)]
+    assert summary(report_on(rows, SMOL, collate="lens.py:padding")) == [
+        ("bad-label", "error", False, 2)
+    ]
 
 
 def test_a_fault_that_the_collator_mends_is_a_note():
@@ -103,7 +121,9 @@ def test_the_sample_that_makes_the_collator_raise_is_named():
     (found,) = report_on(rows, SMOL, collate="lens.py:padding").findings
     assert [place.index for place in found.where] == [10]
     assert "ValueError: unlucky (lens.py:8 in padding)" in found.message
-    assert faults(documents(10), collate="lens.py:stacking")["unreadable-sample"][:8] == list(range(8))
+    assert faults(documents(10), collate="lens.py:stacking")["unreadable-sample"][:8] == list(
+        range(8)
+    )
 
 
 def test_a_dataset_that_raises_and_crashes_is_scanned_to_its_end():
@@ -119,7 +139,9 @@ def test_code_that_always_crashes_is_given_up_on(cli):
 def test_an_endless_iterable_up_to_a_limit():
     report = report_on("lens.py:endless", limit=700, collate="lens.py:stacking")
     assert (report.scanned, report.complete) == (700, False)
-    assert [(f.rule, f.where[0].index, f.excerpt.marked) for f in report.findings] == [("bad-label", 300, "5")]
+    assert [(f.rule, f.where[0].index, f.excerpt.marked) for f in report.findings] == [
+        ("bad-label", 300, "5")
+    ]
 
 
 def test_a_collator_that_does_not_exist_is_no_finding(cli):

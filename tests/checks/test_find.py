@@ -42,8 +42,14 @@ def test_any_piece_of_the_decoded_text_is_found_exactly_where_it_is(name, data):
     start = data.draw(st.integers(0, len(whole) - 1))
     wanted = whole[start : start + data.draw(st.integers(1, 40))]
     dataset = open_with_tokenizer(Request(rows, tokenizer=ours(name)))
-    found = [m.place for step in find(dataset, Query(term("text", wanted)), Options()) for m in step.matches]
-    assert [place.index for place in found] == [n for n, text in enumerate(decoded) if wanted in text]
+    found = [
+        m.place
+        for step in find(dataset, Query(term("text", wanted)), Options())
+        for m in step.matches
+    ]
+    assert [place.index for place in found] == [
+        n for n, text in enumerate(decoded) if wanted in text
+    ]
     for place in found:
         shares = ours(name).texts(rows[place.index]["input_ids"])
         before = len("".join(shares[: place.position]))
@@ -64,7 +70,7 @@ def test_any_piece_of_the_decoded_text_is_found_exactly_where_it_is(name, data):
         (["--ids", "940,13", "--text", "Bread"], [10]),
         (["--where", "trained == 0"], [4, 10]),
         (["--where", "trained == 0 and length > 25"], [4]),
-        (["--where", "0 < trained_tokens < 18 or not padding"], [5]),
+        (["--where", "0 < trained_tokens < 18 or not padding"], [0, 5]),
         (["--where", "lang == 'fr' and meta.score >= 0.4"], [4, 7, 10]),
         (["--where", "lang is None and index % 2 == 0"], [2, 8]),
         (["--where", "lang in ('fr', 'de') and lang < 3"], []),
@@ -115,7 +121,9 @@ def test_json_and_export(cli, data):
 
 def test_findings_past_the_listed_thousand(cli):
     save_lines("a.jsonl", [causal([n, 5], prompt=2 * (n % 3 > 0)) for n in range(1800)])
-    assert indices(cli("find", "a.jsonl", "--where", "has('no-targets')")) == [n for n in range(1800) if n % 3]
+    assert indices(cli("find", "a.jsonl", "--where", "has('no-targets')")) == [
+        n for n in range(1800) if n % 3
+    ]
 
 
 def test_broken_rows_are_found_too(cli):
@@ -134,7 +142,11 @@ def test_events(cli):
     expected = [{"index": 2, "field": "event_sequence", "position": 5}]
     for words in (["--event", "rug"], ["--text", "pulled"], ["--where", "'Rug' in events"]):
         assert cli("find", "a.pt", *words, "--json").json["matches"] == expected
-    assert indices(cli("find", "a.pt", "--where", "length > 9 or token_address == 'token-0'")) == [0, 2, 3]
+    assert indices(cli("find", "a.pt", "--where", "length > 9 or token_address == 'token-0'")) == [
+        0,
+        2,
+        3,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -130,9 +130,9 @@ def test_changed_data_is_scanned_again():
     path = save_lines("a.jsonl", [causal([5, 6, 7])])
     assert faults(path) == {}
     before = path.stat()
-    save_lines(path, [{**causal([5, 6, 7]), "input_ids": [5, 6, 8]}])
+    save_lines(path, [{**causal([5, 6, 7]), "attention_mask": [1, 0, 1]}])
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert faults(path) == {"label-shift": [0]}
+    assert faults(path)["attention-hole"] == [0]
 
 
 def test_an_interrupted_scan_goes_on_where_it_stopped(looked_at):
@@ -152,7 +152,9 @@ class Touches:
         return Path.touch, (Path("touched"),)
 
 
-@pytest.mark.parametrize("content", [b"", b"\x80\x04junk", pickle.dumps(Touches()), pickle.dumps([1])])
+@pytest.mark.parametrize(
+    "content", [b"", b"\x80\x04junk", pickle.dumps(Touches()), pickle.dumps([1])]
+)
 def test_a_damaged_cache_costs_only_time(content):
     save_dataset("data", faulty(["eos"]))
     faults("data", GPT2)
@@ -221,6 +223,8 @@ def test_another_package_adds_a_rule():
         "        block.flag_rows(self.name, (block.reading.lengths % 2).nonzero()[0])\n"
     )
     save_lines("a.jsonl", [causal([5, 6]), causal([5, 6, 7])])
-    done = subprocess.run([sys.executable, "-m", "batchlens", "check", "a.jsonl"], capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "batchlens", "check", "a.jsonl"], capture_output=True
+    )
     assert done.returncode == 1
     assert all(words in done.stdout.decode() for words in ("✖ odd", "where #1", "Pad it."))

@@ -152,7 +152,9 @@ def test_stats_agree_with_plain_arithmetic(cli):
     assert train["trained_share"]["tenths"][9] == np.count_nonzero(trained / lengths > 0.9)
     (commonest,) = Counter(t for row in rows for t in row["input_ids"]).most_common(1)
     assert train["common_tokens"][0] == {"id": commonest[0], "text": ".", "count": commonest[1]}
-    assert all(title in cli("stats", "data").out for title in ("Length in tokens", "Trained share", "██"))
+    assert all(
+        title in cli("stats", "data").out for title in ("Length in tokens", "Trained share", "██")
+    )
 
 
 def test_stats_of_events(cli):

@@ -76,7 +76,9 @@ class Driver:
 
 
 @asynccontextmanager
-async def running(source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options):
+async def running(
+    source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options
+):
     session = Session(Request(source, **options), start, Path(folder), scan)
     app = BatchlensApp(session, theme)
     try:

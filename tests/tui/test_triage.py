@@ -84,7 +84,11 @@ async def test_a_finding_in_another_split_and_its_next_sample():
     save_dataset("data", {"train": rows[:20], "test": rows[20:]}, SMOL)
     async with running("data") as ui:
         await ui.press("F", "!", "enter")
-        assert (ui.session.dataset.split_name, ui.session.index, ui.session.position) == ("test", 2, 3)
+        assert (ui.session.dataset.split_name, ui.session.index, ui.session.position) == (
+            "test",
+            2,
+            3,
+        )
         await ui.press("n")
         assert (ui.session.index, ui.session.position) == (7, 3)
         await ui.press("escape", "j")
@@ -92,7 +96,9 @@ async def test_a_finding_in_another_split_and_its_next_sample():
 
 
 async def test_rows_past_a_findings_list_are_marked_too():
-    rows = [{**causal([n, 5, 6], 2), "attention_mask": [1, int(n % 9 == 0), 1]} for n in range(1500)]
+    rows = [
+        {**causal([n, 5, 6], 2), "attention_mask": [1, int(n % 9 == 0), 1]} for n in range(1500)
+    ]
     async with running(rows) as ui:
         await ui.press("F", "end")
         marks = {int(line[3:8]): " ! " in line for line in ui.pane("samples").splitlines()[2:-1]}
@@ -124,7 +130,9 @@ async def test_user_code_is_asked_only_for_what_is_viewed_until_the_full_scan():
 
 async def test_a_finding_of_the_collator_opens_the_collated_row():
     write_code(COLLATORS)
-    save_lines("a.jsonl", [{"prompt_ids": [n + 20, 5, 6, 7], "completion_ids": [8, 9]} for n in range(3)])
+    save_lines(
+        "a.jsonl", [{"prompt_ids": [n + 20, 5, 6, 7], "completion_ids": [8, 9]} for n in range(3)]
+    )
     async with running("a.jsonl", code=Code("lens.py:joining")) as ui:
         assert header(ui).endswith("partial")
         await ui.press("F", "!", "enter")
@@ -178,7 +186,9 @@ async def test_matches_stream_in_and_stay_when_cancelled():
 async def test_find_sort_select_and_export(demo):
     data = batchlens.open(demo)
     described = [data.describe(index) for index in range(len(data))]
-    expected = [d["index"] for d in described if "Mali is Bamako" in d["input"] and d["tokens"] > 200]
+    expected = [
+        d["index"] for d in described if "Mali is Bamako" in d["input"] and d["tokens"] > 200
+    ]
     async with running(demo) as ui:
         await find(ui, 'text("Mali is Bamako") and length > 200')
         assert (listed(ui), ui.session.index) == (expected, expected[0])

@@ -148,8 +148,10 @@ class NoTargets(Rule):
             if len(rows) and block.setting.stops and block.convention.task is Task.CAUSAL:
                 stops = block.places_of(track, block.setting.stops)
                 ends = track.end[rows]
-                closed = np.searchsorted(stops, ends) > np.searchsorted(stops, ends - 2)
-                block.tally.add("untrained and open", np.count_nonzero(~closed))
+                closed = np.searchsorted(stops, ends) > np.searchsorted(
+                    stops, np.maximum(ends - 2, track.first[rows])
+                )
+                block.flag_rows(f"{self.name}/open", rows[~closed], path)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         never_masked = evidence.share(self.name) == 1 and evidence.rows >= 32
@@ -158,7 +160,11 @@ class NoTargets(Rule):
         if hits := evidence.found.hits(self.name):
             cut, length = truncated_without_targets(evidence), f"{evidence.longest:,} tokens"
             has_stops = evidence.whole.number("closed") > evidence.rows / 2
-            if not cut and has_stops and evidence.found.number("untrained and open") == hits.count:
+            if (
+                not cut
+                and has_stops
+                and evidence.found.hits(f"{self.name}/open").count == hits.count
+            ):
                 cause = "The row looks truncated: unlike the others, it ends without a stop token."
             elif not cut:
                 cause = "No length limit seems to be the cause, so look at the masking."
