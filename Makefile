@@ -3,12 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint format bench screenshot
+.PHONY: demo databases test lint format bench screenshot
 
 demo: $(VENV)/.base
 	$(BIN)/batchlens demo
 
+databases: $(VENV)/.dev
+	$(BIN)/python -m examples.databases
+
 test: $(VENV)/.dev
+	$(BIN)/python -m examples.databases.programs
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.dev

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from batchlens.cli.main import main
+from tests import databases
 from tests.data import SMOL, chat_rows, save_dataset
 
 settings.register_profile(
@@ -54,6 +55,28 @@ def databases_down():
         lines += ["CLICKHOUSE_PASSWORD=hunter22", f"NEO4J_URI=bolt://127.0.0.1:{port}"]
         Path(".env").write_text("\n".join(lines))
         yield port
+
+
+@pytest.fixture(scope="session")
+def clickhouse_server():
+    yield from databases.shared_clickhouse()
+
+
+@pytest.fixture(scope="session")
+def bolt_server():
+    yield from databases.shared_bolt()
+
+
+@pytest.fixture
+def clickhouse(clickhouse_server, isolated):
+    """A client that may write, in an empty database. The environment points there."""
+    yield from databases.empty_database(clickhouse_server)
+
+
+@pytest.fixture
+def bolt(bolt_server, isolated):
+    """Runs Cypher that may write. The environment points there. Nodes marked `demo` go after."""
+    yield from databases.tidied_graph(bolt_server)
 
 
 class Result:

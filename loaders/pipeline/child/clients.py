@@ -1,16 +1,23 @@
-"""Database clients for the user's code. Both drivers connect on first use."""
+"""Database settings and clients, for the user's code and for us. Both connect on first use."""
 
 from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
+from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
+from urllib.parse import unquote
 
 from .naming import UsageError
 
 _CONNECT_SECONDS = 5
 _HTTP_PORTS = ("8123", "8443")
+_BOLT_URI = re.compile(r"(bolt|neo4j)(\+s|\+ssc)?://(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?/?(\?.*)?")
+_LOGIN_IN_URI = re.compile(r"(?<=://)([^:]*)(?::(.*))?@")
+NATIVE_PORT_HINT = "Set CLICKHOUSE_NATIVE_PORT to the native port, usually 9000."
 
 
 class _Unavailable:
@@ -29,49 +36,125 @@ def _setting(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
-def _not_installed(package: str) -> _Unavailable:
-    return _Unavailable(f"{package} is not installed for {sys.executable}.", "Install it there.")
+@dataclass(frozen=True)
+class ClickHouseLogin:
+    host: str
+    port: int
+    secure: bool
+    user: str | None
+    database: str | None
+    password: str | None = field(repr=False)
+
+    @staticmethod
+    def is_set_up() -> bool:
+        names = ("HOST", "NATIVE_PORT", "PORT", "USER", "PASSWORD", "DATABASE")
+        return _setting(*(f"CLICKHOUSE_{name}" for name in names)) is not None
+
+    @classmethod
+    def from_environment(cls) -> ClickHouseLogin:
+        host = _setting("CLICKHOUSE_HOST") or "localhost"
+        if "/" in host or "@" in host or host.count(":") == 1:  # Not shown: it may hold a password.
+            raise UsageError(
+                "CLICKHOUSE_HOST is not a bare host name.",
+                "The port, the user and the password have variables of their own.",
+            )
+        secure = (_setting("CLICKHOUSE_SECURE") or "").lower() in ("1", "true", "yes", "on")
+        usual = "9440" if secure else "9000"
+        port = _setting("CLICKHOUSE_NATIVE_PORT", "CLICKHOUSE_PORT") or usual
+        if port in _HTTP_PORTS:  # The driver would hang there for minutes.
+            raise UsageError(
+                f"ClickHouse's port is set to {port}, which is its HTTP port.", NATIVE_PORT_HINT
+            )
+        if not port.isdecimal() or not 0 < int(port) < 2**16:
+            raise UsageError("ClickHouse's port is not set to a port number.", NATIVE_PORT_HINT)
+        rest = (_setting(f"CLICKHOUSE_{name}") for name in ("USER", "DATABASE", "PASSWORD"))
+        return cls(host, int(port), secure, *rest)
+
+    @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    def client(self, **options: Any) -> Any:
+        given = {"user": self.user, "password": self.password, "database": self.database}
+        options = {"connect_timeout": _CONNECT_SECONDS, **options}
+        options |= {name: value for name, value in given.items() if value is not None}
+        driver = _imported("clickhouse-driver")
+        return driver.Client(self.host, port=self.port, secure=self.secure, **options)
+
+
+@dataclass(frozen=True)
+class BoltLogin:
+    address: str
+    user: str
+    database: str | None
+    password: str = field(repr=False)
+
+    @staticmethod
+    def is_set_up() -> bool:
+        names = ("URI", "USER", "USERNAME", "PASSWORD", "DATABASE")
+        return _setting(*(f"NEO4J_{name}" for name in names)) is not None
+
+    @classmethod
+    def from_environment(cls) -> BoltLogin:
+        uri, user, password = _split_uri()
+        if not _BOLT_URI.fullmatch(uri):
+            raise UsageError("NEO4J_URI is not a Bolt address.", "It looks like bolt://host:7687.")
+        return cls(
+            uri,
+            _setting("NEO4J_USER", "NEO4J_USERNAME") or unquote(user) or "neo4j",
+            _setting("NEO4J_DATABASE"),
+            _setting("NEO4J_PASSWORD") or unquote(password) or "password",
+        )
+
+    def driver(self, **options: Any) -> Any:
+        neo4j = _imported("neo4j")
+        try:
+            return neo4j.GraphDatabase.driver(
+                self.address,
+                auth=(self.user, self.password),
+                database=self.database,
+                max_transaction_retry_time=0,  # It would retry a dead server for a minute.
+                telemetry_disabled=True,
+                **{"connection_timeout": _CONNECT_SECONDS, **options},
+            )
+        except (ValueError, neo4j.exceptions.ConfigurationError):
+            raise UsageError(
+                "NEO4J_URI is not a Bolt address.", "It looks like bolt://host:7687."
+            ) from None
+
+
+def _split_uri() -> tuple[str, str, str]:
+    """The URI without its login, the user and the password."""
+    uri = _setting("NEO4J_URI") or "bolt://localhost:7687"
+    login = _LOGIN_IN_URI.search(uri)
+    return (uri.replace(login[0], "", 1), login[1], login[2] or "") if login else (uri, "", "")
+
+
+def passwords() -> list[str]:
+    """Every database password in the environment, the longest first."""
+    in_uri = _split_uri()[2]
+    found = {_setting("CLICKHOUSE_PASSWORD"), _setting("NEO4J_PASSWORD"), in_uri, unquote(in_uri)}
+    return sorted(filter(None, found), key=len, reverse=True)
+
+
+def _imported(package: str) -> ModuleType:
+    try:
+        return importlib.import_module(package.replace("-", "_"))
+    except ImportError:
+        raise UsageError(
+            f"{package} is not installed for {sys.executable}.", "Install it there."
+        ) from None
 
 
 def clickhouse_client() -> Any:
     try:
-        driver = importlib.import_module("clickhouse_driver")
-    except ImportError:
-        return _not_installed("clickhouse-driver")
-    secure = (_setting("CLICKHOUSE_SECURE") or "").lower() in ("1", "true", "yes", "on")
-    port = _setting("CLICKHOUSE_NATIVE_PORT", "CLICKHOUSE_PORT") or ("9440" if secure else "9000")
-    if port in _HTTP_PORTS or not port.isdecimal():  # On the HTTP port it would hang for minutes.
-        what = "its HTTP port" if port in _HTTP_PORTS else "no number"
-        return _Unavailable(
-            f"ClickHouse's port is set to {port}, which is {what}.",
-            "Set CLICKHOUSE_NATIVE_PORT, usually to 9000.",
-        )
-    given = {
-        name: _setting(f"CLICKHOUSE_{name.upper()}") for name in ("user", "password", "database")
-    }
-    return driver.Client(
-        _setting("CLICKHOUSE_HOST") or "localhost",
-        port=int(port),
-        secure=secure,
-        connect_timeout=_CONNECT_SECONDS,
-        **{name: value for name, value in given.items() if value is not None},
-    )
+        return ClickHouseLogin.from_environment().client()
+    except UsageError as error:
+        return _Unavailable(*error.args)
 
 
 def neo4j_driver() -> Any:
     try:
-        neo4j = importlib.import_module("neo4j")
-    except ImportError:
-        return _not_installed("neo4j")
-    user = _setting("NEO4J_USER", "NEO4J_USERNAME") or "neo4j"
-    try:
-        return neo4j.GraphDatabase.driver(
-            _setting("NEO4J_URI") or "bolt://localhost:7687",
-            auth=(user, _setting("NEO4J_PASSWORD") or "password"),
-            database=_setting("NEO4J_DATABASE"),
-            connection_timeout=_CONNECT_SECONDS,
-            max_transaction_retry_time=0,  # It would retry a dead server for a minute.
-            telemetry_disabled=True,
-        )
-    except (ValueError, neo4j.exceptions.ConfigurationError):
-        return _Unavailable("NEO4J_URI is not a Bolt address.", "It looks like bolt://host:7687.")
+        return BoltLogin.from_environment().driver()
+    except UsageError as error:
+        return _Unavailable(*error.args)
