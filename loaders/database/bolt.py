@@ -1,0 +1,91 @@
+"""Read-only queries to Neo4j, or another server that speaks Bolt."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from batchlens.loaders.database.connection import GREETING_SECONDS, Connection, quoted_from
+from batchlens.loaders.database.errors import (
+    DatabaseError,
+    LoginError,
+    RefusedError,
+    UnreachableError,
+)
+from batchlens.loaders.pipeline.child.clients import BoltLogin
+
+
+def identifier(name: str) -> str:
+    if "\\" in name:  # Neo4j would read \u0060 as a backtick.
+        raise DatabaseError(f"The name {name!r} in [neo4j] cannot hold a backslash.")
+    return "`{}`".format(name.replace("`", "``"))
+
+
+class _Link(NamedTuple):
+    address: str
+    driver: Any
+
+
+class Bolt(Connection):
+    title, section, logger = "Neo4j", "neo4j", "neo4j"
+
+    def records(
+        self, cypher: str, parameters: Mapping[str, Any], limit: int
+    ) -> list[dict[str, Any]]:
+        """The first `limit` records. READ mode is only routing, so nothing is ever committed."""
+
+        def query(link: _Link) -> list[dict[str, Any]]:
+            with link.driver.session(default_access_mode="READ", fetch_size=limit) as session:
+                transaction = session.begin_transaction(timeout=self.timeout + 1)
+                try:
+                    records = transaction.run(cypher, dict(parameters)).fetch(limit)
+                    return [dict(record.items()) for record in records]
+                finally:
+                    transaction.close()  # It rolls back.
+
+        return self._run(query)
+
+    def version(self) -> str:
+        def query(link: _Link) -> str:
+            with link.driver.session(default_access_mode="READ") as session:
+                return str(session.run("RETURN 1").consume().server.agent)
+
+        return self._run(query)
+
+    def _open(self) -> _Link:
+        login = BoltLogin.from_environment()
+        driver = login.driver(
+            connection_timeout=GREETING_SECONDS,
+            connection_acquisition_timeout=GREETING_SECONDS + 1,
+            liveness_check_timeout=0,  # A server that froze or restarted is noticed at once.
+        )
+        return _Link(login.address, driver)
+
+    def _shut(self, link: _Link, running: bool) -> None:
+        link.driver.close()
+
+    def _explain(self, error: Exception, link: _Link) -> DatabaseError:
+        from neo4j import exceptions
+
+        server, code = f"Neo4j at {link.address}", str(getattr(error, "code", ""))
+        if isinstance(error, exceptions.AuthError) or "AuthenticationRateLimit" in code:
+            hint = "Check NEO4J_USER and NEO4J_PASSWORD."
+            return LoginError(f"{server} refused the login.", hint)
+        if "TransactionTimedOut" in code:
+            return self._too_slow()
+        if code.startswith("Neo."):
+            said = quoted_from(str(getattr(error, "message", None) or code))
+            hint = "Check NEO4J_DATABASE." if "database" in said.lower() else ""
+            return RefusedError(f"Neo4j says: {said}.", hint)
+        text, hint = str(error).lower(), "Check that it runs, and NEO4J_URI."
+        if "looks like http" in text:
+            hint = "Set NEO4J_URI to the Bolt port, usually 7687."
+            return UnreachableError(f"{link.address} is an HTTP port.", hint)
+        if any(words in text for words in ("timed out", "timeout", "deadline")):
+            return UnreachableError(f"{server} does not answer.", hint)
+        if "defunct" in text:
+            return UnreachableError(f"The connection to {server} was lost.", "Is it running?")
+        said = quoted_from(str(error).strip().rpartition("\n")[2].rpartition("(reason ")[2])
+        if isinstance(error, exceptions.DriverError | OSError) or "resolve" in text:
+            return UnreachableError(f"Cannot reach {server}: {said.rstrip(')')}.", hint)
+        return DatabaseError(f"The Neo4j query failed: {said}.")
