@@ -1,0 +1,177 @@
+"""A sample's cached events beside the rows that the table has for it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchlens.core.events import Events
+from batchlens.core.values import Array
+from batchlens.loaders.database.moment import iso
+
+_GRIDS = (86_400e6, 1e6, 1e3, 1.0)  # A day, a second and so on, in microseconds.
+_FLOAT32_EXACT = 2**24
+
+
+class Status(str, Enum):
+    MATCHED = "matched"
+    MISSING = "missing"
+    """In the table, and not in the cache."""
+    EXTRA = "extra"
+    """In the cache, and not in the table."""
+    LATE = "late"
+    """In the cache, and after the cutoff: a leak."""
+    LEAKED = "leaked"
+    """Returned by the configured query, and after the cutoff: a leak."""
+    LATER = "later"
+    """In the table, and after the cutoff. That is normal."""
+    UNSURE = "unsure"
+    """It has no time, lies beyond the limit, or is too coarse to be placed against the cutoff."""
+
+
+class Row(NamedTuple):
+    time: float
+    type: str | None
+    """None if the table has no column for it."""
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Line:
+    status: Status
+    time: float
+    type: str | None
+    position: int | None = None
+    """In the sample's events."""
+    row: Mapping[str, Any] | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "status": self.status.value, "time": iso(self.time)}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    table: str
+    entity: Any
+    cutoff: float
+    lines: tuple[Line, ...]
+    """In time order."""
+    before_window: int
+    """Rows older than the first cached event, which a cache of the last N does not owe."""
+    later: int | None
+    """Rows after the cutoff, of which `lines` has the first few. A configured query cannot say."""
+    cut: bool
+    """The limit left out rows that matter, so the counts are lower bounds."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(line.status for line in self.lines)
+        counts = {status.value: found[status] for status in Status}
+        return counts | {Status.LATER.value: self.later or 0, "before_window": self.before_window}
+
+    @property
+    def leaks(self) -> list[Line]:
+        return [line for line in self.lines if line.status in (Status.LATE, Status.LEAKED)]
+
+    def as_json(self) -> dict[str, Any]:
+        """For `strict_json`."""
+        return {
+            "table": self.table,
+            "entity": self.entity,
+            "cutoff": iso(self.cutoff),
+            "counts": self.counts,
+            "cut": self.cut,
+            "lines": [line.as_json() for line in self.lines],
+        }
+
+
+class Alignment(NamedTuple):
+    lines: list[Line]
+    before_window: int
+    reaches_window: bool
+    """The rows go back beyond the first cached event."""
+
+
+def align(events: Events, rows: Sequence[Row], whole: bool) -> Alignment:
+    """Pair by type and time, on the coarser side's grid.
+
+    `rows` are in time order and not after the cutoff. Unless `whole`, older ones exist.
+    """
+    positions = np.flatnonzero(~events.padding)
+    cached, stored = events.times[positions], np.array([row.time for row in rows], np.float64)
+    cached_ticks, ticks, upper_ticks = _ticks(cached, stored)
+    typed = any(row.type is not None for row in rows)
+    waiting = defaultdict(list)
+    for position, tick in zip(positions.tolist(), cached_ticks, strict=True):
+        waiting[events.name_at(position) if typed else None, tick].append(position)
+    first = min((tick for tick in cached_ticks if not math.isnan(tick)), default=-math.inf)
+    # In a column of whole seconds, a row in the cutoff's own second may be on either side of it.
+    blur = _grid(stored) / 1e6 if _grid(stored) > _grid(cached) else 0
+    lines, paired, before = [], {}, 0
+    # Newest first, so that what a shortened cache lacks of a tie is the older part.
+    for place in sorted(range(len(rows)), key=lambda p: (ticks[p] != upper_ticks[p], -p)):
+        time, kind, values = rows[place]
+        if queue := waiting.get((kind, ticks[place])) or waiting.get((kind, upper_ticks[place])):
+            paired[queue.pop()] = values
+        elif ticks[place] <= first:
+            before += 1
+        else:
+            unsure = math.isnan(time) or time + blur > events.cutoff
+            lines.append(
+                Line(Status.UNSURE if unsure else Status.MISSING, time, kind, None, values)
+            )
+    oldest = -math.inf if whole else min(filter(math.isfinite, ticks), default=math.inf)
+    cutoff = float(np.float32(events.cutoff)) if _is_float32(cached) else events.cutoff
+    last = _micros(max(cutoff, events.cutoff))
+    for position, time, tick in zip(positions.tolist(), cached.tolist(), cached_ticks, strict=True):
+        if _micros(time) > last:
+            status = Status.LATE
+        elif position in paired:
+            status = Status.MATCHED
+        else:
+            status = Status.EXTRA if tick > oldest else Status.UNSURE
+        lines.append(Line(status, time, events.name_at(position), position, paired.get(position)))
+    return Alignment(lines, before, whole or oldest < first)
+
+
+def is_after(time: float, cutoff: float) -> bool:
+    return _micros(time) > _micros(cutoff)
+
+
+def in_time_order(lines: Sequence[Line]) -> tuple[Line, ...]:
+    return tuple(sorted(lines, key=lambda line: -math.inf if math.isnan(line.time) else line.time))
+
+
+def _micros(seconds: float) -> float:
+    return round(seconds * 1e6, 0)
+
+
+def _ticks(cached: Array, stored: Array) -> tuple[list[float], list[float], list[float]]:
+    """Times that are equal for one event. A row has two: rounding may take it either way."""
+    if _is_float32(cached) or _is_float32(stored):
+        hidden = 0 if _is_float32(stored) else (_grid(stored) - 1) / 1e6
+        rounded = (times.astype(np.float32) for times in (cached, stored, stored + hidden))
+    else:
+        grid = max(_grid(cached), _grid(stored))
+        rounded = (np.floor(np.round(times * 1e6) / grid) for times in (cached, stored, stored))
+    ours, lower, upper = (times.tolist() for times in rounded)
+    return ours, lower, upper
+
+
+def _grid(times: Array) -> float:
+    micros = np.round(times[np.isfinite(times)] * 1e6)
+    return next(grid for grid in _GRIDS if not (micros % grid).any()) if len(micros) else 1.0
+
+
+def _is_float32(times: Array) -> bool:
+    """An epoch in float32 is good to two minutes. Midnights look like that, and are exact."""
+    known = times[np.isfinite(times)]
+    if not len(known) or known.min() < _FLOAT32_EXACT or _grid(known) == _GRIDS[0]:
+        return False
+    return bool((known.astype(np.float32) == known).all())

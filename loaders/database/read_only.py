@@ -1,0 +1,64 @@
+"""Refuse a configured query that could write, before a server sees it.
+
+The servers' own guards fall short. ClickHouse's read-only mode allows temporary tables and table
+functions. On a Bolt server a schema change can outlive a rollback, and ArcadeDB even makes one
+when it is only asked to EXPLAIN it.
+"""
+
+from __future__ import annotations
+
+import re
+
+from batchlens.loaders.database.errors import DatabaseError
+
+_STRINGS = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_SQL_INERT = re.compile(rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_CYPHER_INERT = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
+_SQL_WRITES = re.compile(
+    r"\b(INTO\s+OUTFILE|INSERT\s+INTO)\b|;"
+    r"|\b(url|file|s3|gcs|hdfs|azureBlobStorage|remote|executable|mysql|postgresql|sqlite"
+    r"|mongodb|redis|odbc|jdbc)(Cluster|Secure)?(?=\s*\()",
+    re.IGNORECASE,
+)
+# Not as a property, a label, a parameter or the key of a map. `CALL {` is only a subquery.
+_CYPHER_WRITES = re.compile(
+    r"(?<![$:.])\b(CREATE|INSERT|MERGE|SET|REMOVE|DELETE|DROP|ALTER|FOREACH|LOAD\s+CSV"
+    r"|IN\s+(\w+\s+){0,2}TRANSACTIONS|CALL(?!\s*[({]))\b(?!\s*:)|;",
+    re.IGNORECASE,
+)
+
+
+def reading_sql(query: str) -> str:
+    return _reading(query, "clickhouse", _SQL_INERT, ("SELECT", "WITH"), _SQL_WRITES)
+
+
+def reading_cypher(query: str) -> str:
+    # Neo4j turns these into characters before it parses, so one could hide a quote.
+    query = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), query)
+    openers = ("MATCH", "OPTIONAL", "WITH", "UNWIND", "RETURN", "CALL")
+    return _reading(query, "neo4j", _CYPHER_INERT, openers, _CYPHER_WRITES)
+
+
+def _reading(
+    query: str,
+    section: str,
+    inert: re.Pattern[str],
+    openers: tuple[str, ...],
+    writes: re.Pattern[str],
+) -> str:
+    """The query without its last semicolon."""
+    bare = inert.sub(lambda text: " " * len(text[0]), query)
+    if bare.rstrip().endswith(";"):
+        end = bare.rindex(";")
+        query, bare = query[:end], bare[:end]
+    first = next(iter(re.findall(r"\w+", bare)), "nothing").upper()
+    if first not in openers:
+        why = f"it starts with {first}"
+    elif found := writes.search(bare):
+        why = "it has several statements" if found[0] == ";" else f"it uses {found[0]}"
+    else:
+        return query
+    raise DatabaseError(
+        f"The query in [{section}] was not run: {why}, and may write.",
+        "batchlens only runs queries that read.",
+    )
