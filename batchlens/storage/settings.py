@@ -62,7 +62,7 @@ def read_config(named: str | None) -> Config:
 
 def load_dotenv() -> None:
     """Add the nearest `.env` to the environment, which keeps what it already has."""
-    if (path := _find_dotenv()) is None:
+    if (path := find_dotenv()) is None:
         return
     from dotenv import dotenv_values
 
@@ -77,7 +77,7 @@ def load_dotenv() -> None:
             os.environ.setdefault(name, value)
 
 
-def _find_dotenv() -> Path | None:
+def find_dotenv() -> Path | None:
     """From the working directory up to the repository's root. Outside one, only here."""
     folders = [Path.cwd(), *Path.cwd().parents]
     top = next((n for n, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
