@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo databases test lint format bench screenshot
+.PHONY: demo databases test lint format bench docs
 
 demo: $(VENV)/.base
 	$(BIN)/batchlens demo
@@ -28,7 +28,8 @@ format: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-screenshot: $(VENV)/.dev
+docs: $(VENV)/.dev
+	$(BIN)/batchlens rules --markdown > docs/rules.md
 	$(BIN)/python docs/screenshots.py
 
 $(BIN)/python:

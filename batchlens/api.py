@@ -15,6 +15,7 @@ from batchlens.core.digest import Digest
 from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
 from batchlens.export import report, write
+from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
 from batchlens.loaders.pipeline.code import Code
@@ -107,6 +108,7 @@ def _request(
     python: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     event_names: str | Mapping[Any, Any] | None = None,
+    databases: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Request:
     if isinstance(source, Data):
@@ -116,6 +118,7 @@ def _request(
         overrides=Overrides.parse(fields or {}, convention, ignore_index),
         code=Code(collate, python, arguments or {}),
         events=EventSettings(event_names),
+        databases=DatabaseSettings.parse(databases or {}),
         **options,
     )
 
@@ -136,11 +139,14 @@ def open(
     python: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     event_names: str | Mapping[Any, Any] | None = None,
+    cutoff: Any = None,
+    databases: Mapping[str, Any] | None = None,
 ) -> Data:
     """Open a path, a glob, `module:name` or samples in memory. The keywords are the flags.
 
     `tokenizer` may also be a live one, `fields` maps roles to field names, and `arguments` is
-    what `--set` hands to your code.
+    what `--set` hands to your code. `databases` has the `clickhouse` and `neo4j` tables of
+    `batchlens.toml`.
     """
     request = _request(
         source,
@@ -157,6 +163,8 @@ def open(
         python=python,
         arguments=arguments,
         event_names=event_names,
+        cutoff=cutoff,
+        databases=databases,
     )
     dataset = open_with_tokenizer(request)
     dataset.convention  # noqa: B018 (A wrong override should fail here, and not at first use.)
@@ -171,6 +179,7 @@ def check(
     limit: int | None = None,
     workers: int = 1,
     cache: bool = True,
+    context: bool | None = None,
     **options: Any,
 ) -> Report:
     """Run the rules over every sample, and return the report. `print` shows it as `check` does.
@@ -185,7 +194,9 @@ def check(
     try:
         dataset = open_with_tokenizer(request, process, empty=True)
         return (
-            scan_of(dataset, Options(rules, request.split, limit, workers, cache)).finish().report()
+            scan_of(dataset, Options(rules, request.split, limit, workers, cache, context=context))
+            .finish()
+            .report()
         )
     finally:
         if process is not None:

@@ -17,6 +17,7 @@ from statistics import median
 from typing import NamedTuple
 
 import batchlens
+from benchmarks.databases import tables
 from benchmarks.scan import scan
 from benchmarks.terminal import Terminal
 from benchmarks.workloads import OPENING, TOKENIZER, workload
@@ -158,6 +159,7 @@ def main() -> None:
         "next-sample": next_sample,
         "export": export,
         "scan": scan,
+        "tables": tables,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(benchmarks))

@@ -67,14 +67,17 @@ class Dataset:
 
     @property
     def reads_freely(self) -> bool:
-        """False once the user's code keeps crashing: each sample read unasked costs a restart."""
-        return self.process is None or self.process.crashes <= _TOLERATED_CRASHES
+        """False while a sample that is read unasked would cost a restart or a time-out."""
+        keeps_crashing = self.process is not None and self.process.crashes > _TOLERATED_CRASHES
+        return not keeps_crashing and not self.split.is_down
 
     @cached_property
     def convention(self) -> Convention:
         overrides, recorded = self.request.overrides, self.source.convention
-        if recorded is not None and overrides == Overrides():
+        if recorded is not None and overrides.agrees_with(recorded):
             return self._with_event_settings(recorded)
+        if recorded is not None and self.request.is_table:  # Its columns have no usual names.
+            overrides = replace(overrides, fields={**recorded.roles, **overrides.fields})
         # The user's code is asked as little as will do. A file is read past silent rows.
         rounds = [range(first, first + _VOTERS) for first in range(0, 8 * _VOTERS, _VOTERS)]
         samples: list[Sample] = []
@@ -83,14 +86,13 @@ class Dataset:
                 if self.reads_freely and self.split.reaches(index):
                     with suppress(SampleError):
                         samples.append(self.split.sample(index))
-            convention = self._detect(samples)
+            convention = self._detect(samples, overrides)
             if samples and not is_undecided(samples, convention):
                 break
         return convention
 
-    def _detect(self, samples: Sequence[Sample]) -> Convention:
+    def _detect(self, samples: Sequence[Sample], overrides: Overrides) -> Convention:
         # With a collator, an override may be meant for the other stage.
-        overrides = self.request.overrides
         found = detect(
             samples, overrides, self.tokenizer, self.split.class_names, not self.collator
         )
@@ -200,7 +202,7 @@ class Dataset:
         assert self.process is not None
         batch = collate(self.process, self.split, self.split_name, samples)
         rows = list(map(batch.row, range(batch.size)))
-        convention = convention or self._detect(rows[:_VOTERS])
+        convention = convention or self._detect(rows[:_VOTERS], self.request.overrides)
         before = list(map(self.interpret, samples))
         places = match_rows(before, [read(row, convention, self.tokenizer) for row in rows])
         sources: dict[int, list[Reading]] = {}
@@ -234,7 +236,10 @@ class Dataset:
     def unused_settings(self) -> list[str]:
         """Warnings for what was given to the user's code, and that nothing asked for."""
         names = self.process.ask("Loading the collator", "unused") if self.process else []
-        source_itself = "cache_dir" if not self.request.is_code else None
+        request = self.request
+        source_itself = (
+            "max_seq_len" if request.is_table else None if request.is_code else "cache_dir"
+        )
         return [f"Your code has no argument {name}." for name in names if name != source_itself]
 
     def window(self, index: int, saved: range | None = None) -> range:

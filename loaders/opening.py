@@ -37,10 +37,16 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     stage = "sample" if request.code.collate else request.stage
     if request.is_code:
         source = Source("pipeline", {})
+    elif request.is_table:
+        from batchlens.loaders.database.source import open_request
+
+        source = open_request(request)
     elif request.path is None:
         source = open_object(request.source, stage)
     else:
         source = open_path(request.path, request.format, stage, request.only)
+    if request.cutoff is not None and not request.is_table:
+        source = replace(source, notes=(*source.notes, "--cutoff is only for a clickhouse: table."))
     dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)
     if process is not None:
         process.configure(_setup(request, dataset.wanted_tokenizer()))
@@ -89,7 +95,9 @@ def _split(request: Request, source: Source, empty: bool) -> str:
         subject = f"The split {request.split!r} of " if len(wanted) < len(names) else ""
         raise BatchlensError(
             f"{subject}{request.name} is empty: it holds no samples.",
-            "Check the step that made it; a filter may have dropped every row.",
+            "Check the step that made it; a filter may have dropped every row."
+            if request.cutoff is None
+            else "Check the cutoff: every row may be after it.",
         )
     return name
 

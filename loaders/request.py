@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from batchlens.core.convention import Overrides
-from batchlens.loaders.pipeline.code import Code, is_code
+from batchlens.loaders.database.settings import DatabaseSettings
+from batchlens.loaders.pipeline.code import Code, is_code, is_table
 from batchlens.loaders.source import Stage
 
 
@@ -35,7 +36,7 @@ class ExportSettings:
 @dataclass(frozen=True)
 class Request:
     source: Any
-    """A path, a glob, `module:name`, or a live object."""
+    """A path, a glob, `module:name`, `clickhouse:DB.TABLE`, or a live object."""
     split: str | None = None
     tokenizer: Any = None
     """A name, a path, or a live tokenizer."""
@@ -52,12 +53,23 @@ class Request:
     code: Code = field(default_factory=Code)
     events: EventSettings = field(default_factory=EventSettings)
     export: ExportSettings = field(default_factory=ExportSettings)
+    databases: DatabaseSettings = field(default_factory=DatabaseSettings)
+    cutoff: Any = None
+    """For a table: ISO 8601, an epoch or a datetime."""
     voters: Sequence[int] = range(3)
     """Where the user's code is asked for the samples that decide the convention."""
 
     @cached_property
     def is_code(self) -> bool:
         return is_code(self.source)
+
+    @cached_property
+    def is_table(self) -> bool:
+        return is_table(self.source)
+
+    @property
+    def max_seq_len(self) -> int | None:
+        return limit if isinstance(limit := self.code.arguments.get("max_seq_len"), int) else None
 
     @property
     def runs_code(self) -> bool:
@@ -71,7 +83,7 @@ class Request:
 
     @property
     def path(self) -> Path | None:
-        return None if self.is_code else self.key
+        return None if self.is_code or self.is_table else self.key
 
     @property
     def name(self) -> str:

@@ -100,6 +100,17 @@ class Split(ABC):
                 break
         return Stretch(start, index, blocks_of(samples, cut.paths), failures)
 
+    def expect(self, start: int, stop: int) -> None:  # noqa: B027
+        """These are about to be read one by one. A server may be asked for many at once."""
+
+    @property
+    def is_down(self) -> bool:
+        """Its server failed the last time that it was asked."""
+        return False
+
+    def cancel(self) -> None:  # noqa: B027
+        """From any thread: give up the query in progress, if there is one."""
+
     def seam(self, index: int, slack: int) -> int:
         """A good place to part the work of two readers: `index`, or up to `slack` after it."""
         return index

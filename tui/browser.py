@@ -53,6 +53,7 @@ class Browser(Screen[None]):
         Binding("escape", "back", "Leave the zoom, the matches, the selection", show=False),
         Binding("t", "tokens", "Text, or one token a row", tooltip="Tokens"),
         Binding("w", "clock", "Timeline by position, or by the clock", tooltip="Clock"),
+        Binding("d", "context", "The databases as of the sample's cutoff", tooltip="Context"),
         Binding("colon", "go_to", "Go to an index", tooltip="Go to"),
         Binding("F", "scan", "Scan every sample, or cancel that", tooltip="Full scan"),
         Binding(
@@ -67,7 +68,7 @@ class Browser(Screen[None]):
         Binding("T", "tokenizer", "Choose a tokenizer", tooltip="Tokenizer"),
         Binding("y", "copy", "Copy the pane's text", tooltip="Copy"),
         Binding("r", "reload", "Reload the data and your code", tooltip="Reload"),
-        Binding("x", "cancel", "Cancel a search, or your code if it hangs", show=False),
+        Binding("x", "cancel", "Cancel a search, a query, or your code", show=False),
         Binding("o", "output", "What your code printed", tooltip="Output"),
         *(Binding(str(n), f"pane({n})", "Focus a pane", show=False) for n in range(1, 5)),
         Binding("tab", "next_pane(1)", "Next pane", show=False),
@@ -153,7 +154,9 @@ class Browser(Screen[None]):
             return self.session.matches is not None
         if action == "output":
             return self.session.process is not None
-        return {"tokens": self.text, "clock": self.events}.get(action, self._main) is self._main
+        return {"tokens": self.text, "clock": self.events, "context": self.events}.get(
+            action, self._main
+        ) is self._main
 
     def _is_idle(self, action: str) -> bool:
         """Its key only explains why it does nothing, so it earns no place in the key bar."""
@@ -286,6 +289,13 @@ class Browser(Screen[None]):
                 self.app.push_screen(TriageScreen(self.session, triage, which == "overview"))
 
         self.session.with_triage(show)
+
+    def action_context(self) -> None:
+        from batchlens.tui.screens.context import ContextScreen
+
+        dataset, reading = self.session.dataset, self.session.reading
+        if dataset is not None and reading is not None and reading.events is not None:
+            self.app.push_screen(ContextScreen(self.session, dataset, reading))
 
     def action_tokenizer(self) -> None:
         from batchlens.tui.screens.tokenizers import TokenizerDialog

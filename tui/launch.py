@@ -32,9 +32,9 @@ def launch(
     try:
         from batchlens.tui.app import BatchlensApp  # Meanwhile the session opens the data.
 
-        # The user's code is slow to load, and its failures are mended with the app still open.
+        # The user's code is slow to load. Its failures, and a server's, are mended in the app.
         session.wait_for_first_sample(0 if request.is_code else _PATIENCE_SECONDS)
-        if session.failure is not None and not request.is_code:
+        if session.failure is not None and not (request.is_code or request.is_table):
             raise session.failure
         app = BatchlensApp(session, theme)
         app.run()

@@ -26,7 +26,7 @@ END = sys.maxsize
 _HELD_SNAPSHOTS = 5
 _HELD_ROWS = 4096
 _COLLATED_TOGETHER = 256  # A larger selection is collated only to be exported.
-_READ_AHEAD = 64  # Samples of an iterable, past the cursor: enough to fill the list.
+_READ_AHEAD = 64  # Samples of an iterable or a table, past the cursor: enough to fill the list.
 
 
 class Notice(NamedTuple):
@@ -55,6 +55,7 @@ class Navigator:
         self.selection: dict[int, None] = {}
         self.matches: Matches | None = None
         """What the list is narrowed to."""
+        self.count_failure: BatchlensError | None = None
         self.notices: list[Notice] = []
         self._snapshots: dict[Wanted, Snapshot] = {}
         self._batch_stats: tuple[object, list[FieldStats] | BatchlensError] = ((), [])
@@ -100,7 +101,7 @@ class Navigator:
         self.notify(Notice(f"{lead}{error}{more}", "error"))
 
     def _adopt(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+        self.dataset, self.count_failure = dataset, None
         self.rows, self._snapshots, self._asked, self._batch_stats = {}, {}, {}, ((), [])
         if dataset.split.complete:
             self.selection = {index: None for index in self.selection if index < self.count}
@@ -117,7 +118,7 @@ class Navigator:
             return
         complete, count = self.dataset.split.complete, self.count
         endless = index == END and self.dataset.split.on_demand
-        if index >= count and not complete and not endless:
+        if index >= count and not complete and not endless and not self.dataset.split.is_down:
             self.sought = _Goal(index, or_nearest)
             self._count_more()
             self.changed()
@@ -292,11 +293,18 @@ class Navigator:
         ):
             return
         goal = self.sought.target if self.sought else self.index
-        enough = goal + _READ_AHEAD if self.dataset.split.on_demand else END
-        if self.count < enough:
-            self.ask(Slot.COUNT, None, lambda d: count_some(d.split, enough), self._count_on)
+        enough = END if self.dataset.split.is_stored else goal + _READ_AHEAD
+        if self.count < enough and not self.dataset.split.is_down:
+            self.ask(Slot.COUNT, None, lambda d: count_some(d.split, enough), self._counted)
 
-    def _count_on(self, _: object = None) -> None:
+    def _counted(self, failure: BatchlensError | None) -> None:
+        self.count_failure = failure
+        if failure is not None:
+            self.sought = None
+        else:
+            self._count_on()
+
+    def _count_on(self) -> None:
         self._count_more()
         if self.sought is not None:
             self.go_to(*self.sought)

@@ -74,6 +74,8 @@ class Session(Navigator):
         self.narrow(None)
         if self.triage is not None:
             self.triage.stop()
+        if self.dataset is not None and not self.worker.exporting:
+            self.dataset.split.cancel()
         self.dataset = None  # Or an answer that is on its way could start another job.
         if self.process is not None:  # The user's code may hang, so it gets only a moment.
             self.worker.wait_for_exports(_EXPORT_PATIENCE_SECONDS)
@@ -92,9 +94,11 @@ class Session(Navigator):
         self.worker.submit(Slot.OPEN, work, self._opened, self._not_opened)
 
     def cancel(self) -> None:
-        """Stop the user's code if it is slow. Quick work is let finish: it may be innocent."""
+        """Stop a query, and the user's code if it is slow: quick work may be innocent."""
         if self.process is not None and self.slow_activity is not None:
             self.process.cancel()
+        if self.dataset is not None:
+            self.dataset.split.cancel()
 
     def reload_if_saved(self) -> None:
         if self.process is not None and self.process.code_was_saved():
@@ -225,8 +229,13 @@ class Session(Navigator):
             Slot.TOKENIZER, tokenizer, lambda d: detected(d.with_tokenizer(tokenizer)), self._adopt
         )
 
-    def export(self, path: Path | None = None, keep_all: bool = False) -> None:
-        """Write the current batch. No file is replaced: a name that is taken gets a number."""
+    def export(
+        self, path: Path | None = None, keep_all: bool = False, context: object = None
+    ) -> None:
+        """Write the current batch, or the sample that `context` is of.
+
+        No file is replaced: a name that is taken gets a number.
+        """
         if (dataset := self.dataset) is None or not self.count:
             self.notify(Notice("There is nothing to export.", "warning"))
             return
@@ -234,9 +243,11 @@ class Session(Navigator):
 
         def work() -> tuple[Path, int]:
             # Worked out here: the cursor's sample may not have been read when the key came.
-            indices = selected or dataset.batch_at(index)
+            indices = [index] if context else selected or dataset.batch_at(index)
+            contexts = {index: context} if context else None
             target = path or folder / write.suggested_name(dataset.split_name, indices)
-            return write.export_new(dataset, indices, target.absolute(), keep_all), len(indices)
+            written = write.export_new(dataset, indices, target.absolute(), keep_all, contexts)
+            return written, len(indices)
 
         def done(written: tuple[Path, int]) -> None:
             self.exported.append(written[0])

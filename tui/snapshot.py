@@ -73,16 +73,20 @@ def some_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, Row]:
         try:
             rows[index] = row_of(dataset.reading(index))
         except Exception:  # The sample's own panes give the reason.
-            rows[index] = Row(preview="cannot be read", broken=True)
+            rows[index] = Row(preview="cannot be read", broken=not dataset.split.is_down)
         if time.monotonic() > deadline or not dataset.reads_freely:
             break
     return rows
 
 
-def count_some(split: Split, enough: int) -> None:
+def count_some(split: Split, enough: int) -> BatchlensError | None:
     deadline = time.monotonic() + _SLICE_SECONDS
-    while not split.complete and split.known < enough and time.monotonic() < deadline:
-        split.advance()
+    try:
+        while not split.complete and split.known < enough and time.monotonic() < deadline:
+            split.advance()
+    except BatchlensError as error:  # Only a server can fail to count.
+        return error
+    return None
 
 
 def stats_over(

@@ -7,21 +7,30 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from batchlens.checks.outcome import Glance, Outcome, scanning, severities_of
 from batchlens.checks.report import SIGNS, Finding
 from batchlens.checks.rule import SEVERITIES, Severity
+from batchlens.checks.rules.databases import FETCHED, leak_in
 from batchlens.checks.scan import Options, Scan
+from batchlens.checks.tally import LISTED, Hits, Tally
 from batchlens.checks.walk import Headway
 from batchlens.checks.wording import severity_counts
 from batchlens.core.block import weight
 from batchlens.core.errors import BatchlensError
 from batchlens.core.model import Model
+from batchlens.core.reading import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.job import Job, options_for
 from batchlens.tui.navigator import Navigator, Notice
 from batchlens.tui.snapshot import Snapshot
 from batchlens.tui.worker import Slot
+
+if TYPE_CHECKING:
+    from batchlens.loaders.database.context import Context
 
 _SMALL_SAMPLES = 1000
 _SMALL_BYTES = 64 << 20
@@ -51,6 +60,7 @@ class Triage:
         self._full_job: Job[Outcome | Headway] | None = None
         self._scan: Scan | None = None
         self._viewed: set[tuple[int, bool]] = set()
+        self._leaky: set[int] = set()
         self._glances: dict[Snapshot, Glance] = {}
         self._unlisted: dict[int, set[Severity]] = {}
         self._verdict: tuple[object, list[Finding]] = (None, [])
@@ -77,7 +87,7 @@ class Triage:
         if self._small_job is not None:
             self._small_job.cancel()
         self._small, self._scan, self._glances, self._viewed = None, None, {}, set()
-        self._unlisted = {}
+        self._unlisted, self._leaky = {}, set()
         worker, work = self._session.worker, self._small_scan
         self._small_job = Job(
             worker, Slot.SMALL_SCAN, dataset, work, self._noted, self._ended, here=True
@@ -86,7 +96,12 @@ class Triage:
     def _small_scan(self, dataset: Dataset) -> Generator[Outcome | Headway, None, None]:
         limit = _small_limit(dataset)
         options = Options(
-            split=dataset.split_name, limit=limit, cache=False, collate=False, measures=True
+            split=dataset.split_name,
+            limit=limit,
+            cache=False,
+            collate=False,
+            context=False,
+            measures=True,
         )
         scan = Scan(dataset, replace(options, block_rows=limit // _SMALL_STEPS + 1), self._model)
         if dataset is self._dataset:
@@ -95,7 +110,7 @@ class Triage:
         for _ in scan.steps() if limit else ():
             yield scan.headway
         yield Outcome.of(scan)
-        if (earlier := Scan(dataset, Options(), self._model)).recall(unasked=True):
+        if (earlier := Scan(dataset, Options(context=False), self._model)).recall(unasked=True):
             yield Outcome.of(earlier)
 
     def _noted(self, update: Outcome | Headway) -> None:
@@ -183,6 +198,20 @@ class Triage:
             self._small = outcome or self._small
 
         self._session.ask(Slot.CHECK, key, work, done)
+
+    def note_leaks(self, reading: Reading, context: Context) -> None:
+        """What the context screen has fetched counts as found."""
+        index, scan = reading.sample.index, self._scan
+        if scan is None or index in self._leaky or not (note := leak_in(context)):
+            return
+        self._leaky.add(index)
+
+        def work(_: Dataset) -> Outcome:
+            hits = Hits.of(np.array([index]), None, None, note, LISTED)
+            scan.absorb(scan.dataset.split_name, {False: Tally({FETCHED: hits})})
+            return Outcome.of(scan)
+
+        self._session.ask(Slot.LEAK, index, work, partial(setattr, self, "_small"))
 
     def findings_in(self, shown: Snapshot) -> list[Finding]:
         """The gravest first, one for each rule."""

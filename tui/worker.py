@@ -25,6 +25,7 @@ class Slot(IntEnum):
     SAMPLE = auto()
     ROWS = auto()
     CHECK = auto()
+    LEAK = auto()
     BATCH = auto()
     AHEAD = auto()
     MARKS = auto()
@@ -84,11 +85,13 @@ class Worker:
             self._unanswered -= 1
             answer()
 
+    @property
+    def exporting(self) -> bool:
+        return bool(self._waiting[Slot.EXPORT]) or self._running is Slot.EXPORT
+
     def wait_for_exports(self, timeout: float | None = None) -> None:
         with self._change:
-            self._change.wait_for(
-                lambda: not self._waiting[Slot.EXPORT] and self._running is not Slot.EXPORT, timeout
-            )
+            self._change.wait_for(lambda: not self.exporting, timeout)
 
     def close(self) -> None:
         """Finish the exports, and drop everything else."""

@@ -38,11 +38,16 @@ def both_stages(
     }
     noted = [
         replace(finding, severity="info", summary=f"{finding.summary} The collator mends it.")
-        if finding.rule in mended and finding.severity != "info"
+        if finding.rule in mended and finding.severity != "info" and _is_in_a_field(finding)
         else finding
         for finding in stored
     ]
     return noted + [f for f in collated if not any(_explains(old, f, packs) for old in stored)]
+
+
+def _is_in_a_field(finding: Finding) -> bool:
+    """What a query fetches never goes through the collator."""
+    return finding.hits is None or bool(finding.hits.fields[0])
 
 
 def _kind(finding: Finding) -> str:

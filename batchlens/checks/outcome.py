@@ -69,7 +69,10 @@ class Glance:
     def at(cls, scan: Scan, index: int, collated: bool, seen: Reading | BatchlensError) -> Glance:
         name = scan.dataset.split_name
         if isinstance(seen, BatchlensError):
-            looker, stretch = scan.looker(name, False), Stretch(index, index + 1, [], {index: seen})
+            # A server that is down, or a read that was cancelled, is no fault of the sample.
+            is_its_own = isinstance(seen, SampleError) and "was cancelled" not in seen.cause
+            stretch = Stretch(index, index + 1, [], {index: seen} if is_its_own else {})
+            looker = scan.looker(name, False)
         else:
             looker = scan.looker(name, collated, seen.convention)
             paths = set(looker.setting.convention.roles.values())

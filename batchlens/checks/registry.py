@@ -14,7 +14,7 @@ from batchlens.core.errors import BatchlensError, reason
 # In the order in which they run, since a rule may excuse the samples of an earlier one.
 _FAMILIES = (
     *("data", "model", "padding", "labels", "stops"),
-    *("turns", "tokens", "packing", "duplicates", "events"),
+    *("turns", "tokens", "packing", "duplicates", "events", "databases"),
 )
 
 

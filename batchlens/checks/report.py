@@ -95,6 +95,8 @@ class Report:
     collator: str | None = None
     sizes: Mapping[str, int | None] | None = None
     """With a model: those of the tokenizer, the embedding and the head."""
+    notes: Sequence[str] = ()
+    """What was checked only in part."""
 
     @property
     def scanned(self) -> int:
@@ -126,4 +128,5 @@ class Report:
             "findings": [finding.as_json() for finding in self.findings],
             "checked": list(self.checked),
             "skipped": [{"rule": rule, "why": why} for rule, why in self.skipped.items()],
+            "notes": list(self.notes),
         }

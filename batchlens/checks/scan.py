@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from batchlens.checks import memory
 from batchlens.checks.excerpt import Excerpt, excerpt
@@ -28,6 +30,9 @@ from batchlens.core.model import Model
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import DEFAULT_SPLIT
 
+if TYPE_CHECKING:
+    from batchlens.loaders.database.context import Databases
+
 _HASHING = frozenset({"duplicate-samples", "split-overlap"})
 _SAVE_SECONDS = 2.0
 
@@ -42,6 +47,8 @@ class Options:
     workers: int = 1
     cache: bool = True
     collate: bool = True
+    context: bool | None = None
+    """Whether to ask the databases. By default only the user's own queries are run."""
     measures: bool = False
     """Whether it also tallies what `stats` draws."""
     most: int = LISTED
@@ -84,7 +91,6 @@ class Scan:
         """`convention`: that of the collated rows, if some are at hand."""
         if (name, collated) not in self._lookers:
             dataset = self._datasets[name]
-            limit = dataset.request.code.arguments.get("max_seq_len")
             setting = Setting(
                 (convention or collated_convention(dataset)) if collated else dataset.convention,
                 "batch" if collated else dataset.source.stage,
@@ -92,14 +98,33 @@ class Scan:
                 self.model,
                 name,
                 len(self._datasets),
-                limit if isinstance(limit, int) else None,
+                dataset.request.max_seq_len,
                 stated=dataset.request.overrides.convention is not None,
                 collator=collated,
+                databases=None if collated else self._databases,
+                compares=bool(self.options.context),
             )
             self._lookers[name, collated] = Looker(
                 setting, self.options.most, self._left_out, self.options.measures
             )
         return self._lookers[name, collated]
+
+    @cached_property
+    def _databases(self) -> Databases | None:
+        settings, context = self.dataset.request.databases, self.options.context
+        if not (
+            context or (context is None and (settings.clickhouse.query or settings.neo4j.query))
+        ):
+            return None
+        from batchlens.loaders.database.context import Databases
+
+        databases = Databases(self.dataset)
+        databases.require()
+        return databases
+
+    @property
+    def _failures(self) -> list[BatchlensError]:
+        return list(self._databases.down.values()) if self._databases else []
 
     def _collates(self, dataset: Dataset) -> bool:
         return self.options.collate and bool(dataset.collator) and dataset.request.stage != "sample"
@@ -119,7 +144,11 @@ class Scan:
 
     def recall(self, unasked: bool = False) -> bool:
         """Take up what the cache holds, if that is quick or was asked for. True if it is all."""
-        if self.options.cache and not any(map(self._collates, self._datasets.values())):
+        if (
+            self.options.cache
+            and not self._databases
+            and not any(map(self._collates, self._datasets.values()))
+        ):
             options = self.options
             settings = list(self._datasets), options.limit, options.most, sorted(self._left_out)
             if key := memory.key_for(self.dataset, (settings, self.model), unasked):
@@ -147,6 +176,8 @@ class Scan:
                     self.absorb(name, tallies)
                     progress.reached, merging = stop, False
                     self._release(name, stop)
+                    if self.options.context and self._failures:
+                        raise self._failures[0]
                     if (now := time.monotonic()) > due:
                         self._save()
                         due = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
@@ -159,6 +190,8 @@ class Scan:
             if self._key is not None:
                 self.report()  # For its excerpts.
         finally:
+            if self._databases is not None:
+                self._databases.close()
             if not merging:
                 self._save()
 
@@ -179,7 +212,8 @@ class Scan:
             return step.stored.stop, {False: stored(step.stored), **after}
 
         convention = collated.setting.convention if collated else None
-        return mapped(look, options.walk(dataset, progress.reached, convention), options.workers)
+        workers = 1 if self._databases else options.workers
+        return mapped(look, options.walk(dataset, progress.reached, convention), workers)
 
     def absorb(self, name: str, tallies: Mapping[bool, Tally]) -> None:
         for collated, tally in tallies.items():
@@ -262,6 +296,7 @@ class Scan:
             self.dataset.tokenizer.name if self.dataset.tokenizer else None,
             self.dataset.collator if told.collator else None,
             sizes(told) if self.model else None,
+            [f"Fetched rows were not all checked. {error}" for error in self._failures],
         )
 
     def overviews(self) -> Sequence[Overview]:

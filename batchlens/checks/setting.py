@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.model import Model
@@ -12,6 +13,9 @@ from batchlens.core.spans import SPEAKER_OF
 from batchlens.core.spelling import Speller
 from batchlens.core.tokenizer import Specials, Tokenizer
 from batchlens.loaders.source import Stage
+
+if TYPE_CHECKING:
+    from batchlens.loaders.database.context import Databases
 
 _ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _GENERATIVE = (Task.CAUSAL, Task.SEQ2SEQ, Task.PREFERENCE, Task.COMPLETION)
@@ -36,6 +40,10 @@ class Setting:
     """The user named the convention."""
     collator: bool = False
     """The rows came from the user's collator in this scan, so they can be compared."""
+    databases: Databases | None = None
+    """If they may be asked."""
+    compares: bool = False
+    """The table is to be compared with every sample."""
 
     @property
     def specials(self) -> Specials:

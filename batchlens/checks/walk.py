@@ -103,6 +103,7 @@ def _batches(dataset: Dataset, start: int, stop: int, cut: Cut, convention: Conv
         if not (window := window[: sum(map(dataset.split.reaches, window))]):
             break
         samples = []
+        dataset.split.expect(index, stop)
         for number in window:
             try:
                 samples.append(dataset.split.sample(number))

@@ -105,6 +105,8 @@ def _listed(lead: str, text: str, width: int) -> Iterator[Spans]:
 
 def coverage_lines(report: Report, width: int, checked: bool) -> Iterator[Spans]:
     """The skipped rules that the user could turn on come with the way to do it."""
+    for note in report.notes:
+        yield from ([(row, "warning")] for row in textwrap.wrap(visible(note), width))
     if checked:
         yield from _listed("Checked: ", ", ".join(report.checked) + ".", width)
     reasons: dict[str, list[str]] = {}

@@ -45,7 +45,10 @@ def number(text: str) -> float:
 
 def add_source(parser: Parser) -> None:
     parser.add_argument(
-        "source", nargs="*", metavar="SOURCE", help="a file, a folder, a glob, or module:name"
+        "source",
+        nargs="*",
+        metavar="SOURCE",
+        help="a file, a folder, a glob, module:name, or clickhouse:DB.TABLE",
     )
     add = parser.add_argument_group("what to read").add_argument
     add("--format", metavar="NAME", help="datasets, arrow, parquet, jsonl, json or pt")
@@ -58,6 +61,7 @@ def add_source(parser: Parser) -> None:
     add("--set", action="append", type=setting, metavar="NAME=VALUE", help="handed to it by name")
     add("--python", metavar="PATH", help="default: the active environment's, else batchlens's")
     add = parser.add_argument_group("events").add_argument
+    add("--cutoff", metavar="TIME", help="for a table: ISO 8601 or an epoch, UTC unless it says")
     add("--event-names", metavar="FILE_OR_CODE", help="ids to names, or names to ids")
     add(
         "--horizons", nargs="+", action="extend", type=number, metavar="S", help="the targets' rows"

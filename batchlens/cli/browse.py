@@ -10,6 +10,7 @@ commands:
   batchlens find [SOURCE]     print the indices that match a text or an expression
   batchlens rules [NAME]      list the rules, or explain one
   batchlens init              write a starting lens.py and batchlens.toml
+  batchlens doctor            versions, terminal, tokenizer cache and databases
 """
 
 from __future__ import annotations

@@ -16,10 +16,14 @@ def configure(parser: arguments.Parser) -> None:
     add = scanning.configure(parser).add_argument
     add("--select", nargs="+", action="extend", metavar="RULE", help="report only these")
     add("--ignore", nargs="+", action="extend", metavar="RULE", help="report all but these")
+    add("--context", action="store_true", help="compare each sample's events with the table")
+    add("--no-context", action="store_true", help="do not even run the queries in batchlens.toml")
 
 
 def run(args: argparse.Namespace) -> int:
-    with scanning.scanned(args, rules=chosen(args.select or (), args.ignore or ())) as scan:
+    rules = chosen(args.select or (), args.ignore or ())
+    context = False if args.no_context else args.context or None
+    with scanning.scanned(args, rules=rules, context=context) as scan:
         report = scan.report()
     args.status = int(not report.ok)  # It stands even if the reader closes the pipe.
     if args.json:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from batchlens.cli import arguments
+from batchlens.cli.main import warn
 from batchlens.cli.opening import chosen_indices, opened
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
 from batchlens.export import write
+from batchlens.loaders.dataset import Dataset
 from batchlens.storage import strict_json
 
 
@@ -20,6 +24,7 @@ def configure(parser: arguments.Parser) -> None:
     add = parser.add_argument_group("the file").add_argument
     add("--out", metavar="FILE", help=f"default: {write.DEFAULT_NAME}; - is stdout")
     add("--all", action="store_true", help="keep embeddings, which are left out otherwise")
+    add("--context", action="store_true", help="add what the databases knew at each cutoff")
     add("--json", action="store_true", help="say what was written as JSON")
 
 
@@ -27,13 +32,24 @@ def run(args: argparse.Namespace) -> int:
     path = Path(args.out or write.DEFAULT_NAME).expanduser()
     with opened(args, IndexRange(0, 1)) as dataset:
         indices = chosen_indices(dataset, args.idx) or write.default_indices(dataset)
+        known = _contexts(dataset, indices) if args.context else None
         if args.out == "-":
-            sys.stdout.buffer.write(write.render(dataset, indices, ".json", args.all))
+            sys.stdout.buffer.write(write.render(dataset, indices, ".json", args.all, known))
             return 0
-        write.export_to(dataset, indices, path, args.all)
+        write.export_to(dataset, indices, path, args.all, known)
     if args.json:
         written = {"path": str(path), "batch_size": len(indices), "sample_indices": list(indices)}
         sys.stdout.buffer.write(strict_json.dumps(written) + b"\n")
     else:
         print(visible(f"Wrote {counted(len(indices), 'sample')} to {path}"), file=sys.stderr)
     return 0
+
+
+def _contexts(dataset: Dataset, indices: Sequence[int]) -> dict[int, Any]:
+    from batchlens.loaders.database.context import contexts
+
+    found = {i: c.as_json() for i, c in zip(indices, contexts(dataset, indices), strict=True)}
+    halves = (half for context in found.values() for half in context.values() if half)
+    for error in dict.fromkeys(half["error"] for half in halves if "error" in half):
+        warn(error)
+    return found

@@ -10,12 +10,14 @@ from typing import Any
 from batchlens.cli.arguments import Parser, assignment, setting
 from batchlens.cli.main import warn
 from batchlens.core.errors import BatchlensError
+from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.storage.settings import load_dotenv, read_config
 
 # Flags that only some commands have. A setting for another command is no mistake.
 _OF_OTHER_COMMANDS = {
     *("all", "export-dir", "idx", "json", "out", "scan", "source", "theme", "watch"),
+    *("clickhouse", "neo4j", "context", "no-context"),
     *("engine", "ignore", "limit", "no-cache", "select", "workers"),
     *("event", "ids", "ignore-case", "regex", "reverse", "sort", "text", "where"),
 }
@@ -32,6 +34,7 @@ def fill_in(args: argparse.Namespace, parser: Parser) -> None:
         return
     config = read_config(args.config)
     values = dict(config.values)
+    args.databases = DatabaseSettings.parse(values)
     if isinstance(values.get("export"), dict):
         values |= values.pop("export")
     for key in sorted(values.keys() - parser.flags.keys() - _OF_OTHER_COMMANDS):

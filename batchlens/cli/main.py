@@ -16,7 +16,7 @@ from batchlens.core.errors import BatchlensError, explained
 from batchlens.core.indices import parse_indices
 from batchlens.core.printable import visible
 
-COMMANDS = ("demo", "show", "export", "check", "stats", "find", "rules", "init")
+COMMANDS = ("demo", "show", "export", "check", "stats", "find", "rules", "init", "doctor")
 FAILED = 2
 
 

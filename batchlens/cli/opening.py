@@ -19,6 +19,7 @@ from batchlens.core.convention import Overrides
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import visible
+from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
 from batchlens.loaders.pipeline.code import Code
@@ -52,6 +53,8 @@ def request_from(args: argparse.Namespace) -> Request:
             args.event_names, args.horizons or (), args.quantiles or (), dict(args.pointer or [])
         ),
         export=ExportSettings(args.omit or (), dict(args.copy or [])),
+        databases=getattr(args, "databases", DatabaseSettings()),
+        cutoff=args.cutoff,
     )
 
 

@@ -21,6 +21,7 @@ _COUNTING_SECONDS = 0.5
 def configure(parser: arguments.Parser) -> None:
     arguments.add_source(parser)
     arguments.add_reading(parser, idx="samples, such as 3 9 20:28 (the first five)")
+    parser.add_argument("--context", action="store_true", help="also ask the databases")
     parser.add_argument("--json", action="store_true", help="print strict JSON")
 
 
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         indices = chosen_indices(dataset, args.idx or [first])
         _require_readable(dataset.split, indices)
         count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
-        entries = report.entries(dataset, indices)
+        entries = report.entries(dataset, indices, getattr(args, "context", False))
     if args.json:
         sys.stdout.buffer.write(strict_json.dumps(report.as_json(dataset, entries)) + b"\n")
     else:

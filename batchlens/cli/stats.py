@@ -14,7 +14,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with scanning.scanned(args, measures=True) as scan:
+    with scanning.scanned(args, measures=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.dataset.request.name
         complete = all(progress.complete for progress in scan.progress.values())
     if args.json:

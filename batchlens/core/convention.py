@@ -145,6 +145,10 @@ class Overrides:
     convention: str | None = None
     ignore: int | None = None
 
+    def agrees_with(self, convention: Convention) -> bool:
+        only_fields = self.convention is None and self.ignore is None
+        return only_fields and self.fields.items() <= convention.roles.items()
+
     @classmethod
     def parse(
         cls, fields: Mapping[str, str], convention: str | None = None, ignore: int | None = None

@@ -19,8 +19,13 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.storage.export_file import Export, write_export
 
 
-def dump(dataset: Dataset, indices: Sequence[int], keep_embeddings: bool) -> bytes:
-    """The samples go through the collator, if there is one."""
+def dump(
+    dataset: Dataset,
+    indices: Sequence[int],
+    keep_embeddings: bool,
+    contexts: Mapping[int, Any] | None = None,
+) -> bytes:
+    """The samples go through the collator, if there is one. `contexts` are by index."""
     if dataset.collator:
         collated = dataset.collated(indices)
         samples, whole, convention = collated.in_row_order, collated.batch, collated.convention
@@ -47,6 +52,8 @@ def dump(dataset: Dataset, indices: Sequence[int], keep_embeddings: bool) -> byt
     if (path := convention.roles.get(Role.EVENT_TYPE)) is not None and path in rows[0]:
         added["event_type_names"] = [_names(row.get(path), convention.event_names) for row in rows]
     added["nonzero_summary"] = _nonzero_summary(batch)
+    if contexts is not None:
+        added["context"] = [contexts[sample.index] for sample in samples]
     about = {
         "source": dataset.request.name,
         "split": dataset.split_name,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.console import Console
 from rich.text import Text
@@ -20,6 +20,9 @@ from batchlens.core.reading import Track
 from batchlens.core.stats import Note, sample_stats
 from batchlens.core.times import clock
 from batchlens.loaders.dataset import Dataset
+
+if TYPE_CHECKING:
+    from batchlens.loaders.database.context import Context
 
 SHOWN_BY_DEFAULT = 5
 _LISTED_LABELS = 12
@@ -37,9 +40,21 @@ class Entry(NamedTuple):
     content: Digest | SampleError
     changes: Changes | None = None
     batch_size: int = 0
+    context: Context | None = None
 
 
-def entries(dataset: Dataset, indices: Sequence[int]) -> list[Entry]:
+def entries(dataset: Dataset, indices: Sequence[int], context: bool = False) -> list[Entry]:
+    found = _without_context(dataset, indices)
+    if not context:
+        return found
+    from batchlens.loaders.database.context import contexts
+
+    readable = [entry.number for entry in found if isinstance(entry.content, Digest)]
+    known = dict(zip(readable, contexts(dataset, readable), strict=True))
+    return [entry._replace(context=known.get(entry.number)) for entry in found]
+
+
+def _without_context(dataset: Dataset, indices: Sequence[int]) -> list[Entry]:
     """With a collator: the rows of one batch of those that can be read, unless `--stage sample`."""
     found, skip = [], dataset.request.skip_special
     for index in indices:
@@ -64,7 +79,9 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
     if isinstance(error := entry.content, SampleError):
         return {"index": entry.number, "error": "\n".join([str(error), *error.detail.splitlines()])}
     changes = {"changes": [note.text for note in entry.changes.notes]} if entry.changes else {}
-    return error.as_json() | changes
+    return (
+        error.as_json() | changes | ({"context": entry.context.as_json()} if entry.context else {})
+    )
 
 
 def as_json(dataset: Dataset, shown: Iterable[Entry]) -> dict[str, Any]:
@@ -90,7 +107,7 @@ def print_samples(dataset: Dataset, shown: Iterable[Entry]) -> None:
         console.print(
             Text("Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH.", "yellow")
         )
-    for index, content, changes, size in shown:
+    for index, content, changes, size, context in shown:
         console.print(
             Text(
                 f"\nSample {index}" + f", collated in a batch of {size}" * bool(size),
@@ -104,6 +121,11 @@ def print_samples(dataset: Dataset, shown: Iterable[Entry]) -> None:
             parts = list(_entries(content))
         if changes is not None:
             parts.insert(0, ("collator", Text("\n").join(map(_note, changes.notes))))
+        if context is not None:
+            from batchlens.export.context import printed
+
+            for name, rows in printed(context):
+                parts.append((name, Text("\n").join(Text().join(map(_note, r)) for r in rows)))
         for name, text in parts:
             indented = Text("\n" + " " * _MARGIN).join(text.split("\n"))
             console.print(Text.assemble((f"  {name}".ljust(_MARGIN), "dim"), indented))

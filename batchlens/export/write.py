@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.indices import format_indices
@@ -27,7 +28,13 @@ def default_indices(dataset: Dataset) -> Sequence[int]:
     return dataset.split.sample(0).batch_indices or [0]
 
 
-def render(dataset: Dataset, indices: Sequence[int], suffix: str, keep_all: bool = False) -> bytes:
+def render(
+    dataset: Dataset,
+    indices: Sequence[int],
+    suffix: str,
+    keep_all: bool = False,
+    contexts: Mapping[int, Any] | None = None,
+) -> bytes:
     if not indices:
         raise BatchlensError("There is nothing to export.", "Name at least one index.")
     if suffix.lower() in _OTHER_FORMATS:
@@ -35,28 +42,40 @@ def render(dataset: Dataset, indices: Sequence[int], suffix: str, keep_all: bool
             f"batchlens does not write {suffix}.", f"It writes {', '.join(SUFFIXES)}."
         )
     if (writer := _SUBSETS.get(suffix.lower())) is None:
-        return dump(dataset, indices, keep_all)
+        return dump(dataset, indices, keep_all, contexts)
+    if contexts is not None:
+        raise BatchlensError(f"A {suffix} file holds only the samples.", "A context needs .json.")
     return writer([dataset.split.sample(index) for index in indices])
 
 
-def export_to(dataset: Dataset, indices: Sequence[int], path: Path, keep_all: bool = False) -> Path:
+def export_to(
+    dataset: Dataset,
+    indices: Sequence[int],
+    path: Path,
+    keep_all: bool = False,
+    contexts: Mapping[int, Any] | None = None,
+) -> Path:
     """Write to `path`, in place of what is there."""
     with _writing(path):
         if path.is_dir():
             raise BatchlensError(f"{path} is a folder.", "Name a file, such as batch.json.")
         if path.is_file() and _is_source(dataset, path):
             raise BatchlensError(f"{path} is part of the data being read.", "Name another file.")
-        content = render(dataset, indices, path.suffix, keep_all)
+        content = render(dataset, indices, path.suffix, keep_all, contexts)
         with replacing(path) as stream:
             stream.write(content)
     return path
 
 
 def export_new(
-    dataset: Dataset, indices: Sequence[int], path: Path, keep_all: bool = False
+    dataset: Dataset,
+    indices: Sequence[int],
+    path: Path,
+    keep_all: bool = False,
+    contexts: Mapping[int, Any] | None = None,
 ) -> Path:
     """Write to `path`, or beside it under a free name. No file is ever replaced."""
-    content = render(dataset, indices, path.suffix, keep_all)
+    content = render(dataset, indices, path.suffix, keep_all, contexts)
     with _writing(path):
         return write_new(path, content)
 

@@ -73,7 +73,8 @@ def load_dotenv() -> None:
             f"Cannot read {path}: {reason(error)}.", "Make it a readable UTF-8 file."
         ) from error
     for name, value in values.items():
-        if value is not None and name.startswith(_ENV_PREFIXES) and name not in _NAMES_CODE:
+        is_code = name in _NAMES_CODE or (name == "BATCHLENS_MODEL" and ":" in (value or ""))
+        if value is not None and name.startswith(_ENV_PREFIXES) and not is_code:
             os.environ.setdefault(name, value)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,12 +13,11 @@ from typing import Any, TypeVar
 from batchlens.core.printable import shortened
 from batchlens.loaders.database.errors import CancelledError, DatabaseError
 from batchlens.loaders.database.settings import TIMEOUT
-from batchlens.loaders.pipeline.child.clients import passwords
 from batchlens.loaders.pipeline.child.naming import UsageError
+from batchlens.loaders.pipeline.failure import without_secrets
 
 T = TypeVar("T")
 GREETING_SECONDS = 3
-_SHORT_PASSWORD = 6
 _ABORT_SECONDS = 0.25
 
 
@@ -33,6 +31,8 @@ class Connection(ABC):
     def __init__(self, timeout: float = TIMEOUT) -> None:
         self.timeout = timeout
         self.queries = 0
+        self.is_down = False
+        """The last query failed, and not because it was cancelled."""
         self._link: Any = None
         self._turn = threading.Lock()
         self._waiting: set[SimpleQueue[Any]] = set()
@@ -86,6 +86,7 @@ class Connection(ABC):
                 raise self._too_slow() from None
             finally:
                 self._waiting.discard(answers)
+                self.is_down = not isinstance(answer, list | CancelledError)
                 if not isinstance(answer, list):
                     self._drop(running=answer is None or isinstance(answer, CancelledError))
         if isinstance(answer, DatabaseError):
@@ -113,9 +114,4 @@ class Connection(ABC):
 
 def quoted_from(message: str) -> str:
     """The first line of a driver's or a server's message, without any password."""
-    for password in passwords():
-        pattern = re.escape(password)
-        if len(password) < _SHORT_PASSWORD:  # Starring each "a" would spell the password out.
-            pattern = rf"(?<!\w){pattern}(?!\w)"
-        message = re.sub(pattern, "***", message)
-    return shortened(message.strip().partition("\n")[0].rstrip(". "), 300)
+    return shortened(without_secrets(message).strip().partition("\n")[0].rstrip(". "), 300)

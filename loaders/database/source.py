@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
-from batchlens.core.convention import Convention, Overrides, Role, Task
+from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.column import Column
@@ -13,9 +12,10 @@ from batchlens.loaders.database.keys import Selection
 from batchlens.loaders.database.moment import Moment
 from batchlens.loaders.database.splits import CUTOFF, EVENTS, EntitySplit, RowSplit
 from batchlens.loaders.database.table import Table
+from batchlens.loaders.pipeline.code import TABLE_PREFIX
+from batchlens.loaders.request import Request
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
 
-PREFIX = "clickhouse:"
 LONGEST = 100_000
 """Events a sample, unless `max_seq_len` says otherwise. One entity may be most of a table."""
 
@@ -28,7 +28,7 @@ def open_table(
     max_seq_len: int | None = None,
 ) -> Source:
     """`fields` are those of the overrides, where entity, time and event_type name columns."""
-    fields, table = fields or {}, Table.named(server, name.removeprefix(PREFIX))
+    fields, table = fields or {}, Table.named(server, name.removeprefix(TABLE_PREFIX))
     columns = _columns(table, fields, cutoff is not None)
     entity, time = columns.get(Role.ENTITY), columns.get(Role.TIME)
     notes = []
@@ -51,10 +51,10 @@ def open_table(
     )
 
 
-def table_overrides(source: Source, overrides: Overrides) -> Overrides:
-    """With the guessed columns too, which `detect` would not find by their names."""
-    roles = source.convention.roles if source.convention else {}
-    return replace(overrides, fields={**overrides.fields, **roles})
+def open_request(request: Request) -> Source:
+    cutoff = None if request.cutoff is None else Moment.parse(request.cutoff)
+    server, longest = ClickHouse(request.databases.clickhouse.timeout), request.max_seq_len
+    return open_table(request.source, server, request.overrides.fields, cutoff, longest)
 
 
 def _columns(table: Table, fields: Mapping[Role, str], has_cutoff: bool) -> dict[Role, Column]:

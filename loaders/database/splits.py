@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from batchlens.core.block import Cut, Stretch, blocks_of
 from batchlens.core.errors import SampleError, reason
 from batchlens.core.sample import Sample
 from batchlens.loaders.database.clickhouse import Parameters
@@ -21,6 +22,7 @@ from batchlens.loaders.source import Split
 
 EVENTS, CUTOFF, EARLIER = "event_sequence", "cutoff", "earlier_events"
 EVENTS_A_QUERY = 50_000
+_HELD_ENTITIES = 8
 _ROWS_A_READ = 32
 _ROWS_A_QUERY = 8192
 _VALUES_A_QUERY = 2_000_000
@@ -29,9 +31,27 @@ _VALUES_A_QUERY = 2_000_000
 class TableSplit(Split):
     """Unlike a file's, its `advance` and `sample` may raise DatabaseError. Nothing is lost."""
 
+    is_stored = False
+
     def __init__(self, selection: Selection) -> None:
         self.server = selection.server
         self._selection = selection
+        self._held: dict[int, Sample] = {}
+
+    @property
+    def is_down(self) -> bool:
+        return self.server.is_down
+
+    def cancel(self) -> None:
+        self.server.cancel()
+
+    def expect(self, start: int, stop: int) -> None:
+        if start not in self._held and self.reaches(start):
+            self._held = {s.index: s for s in self._block(start, min(stop, self.known))}
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        samples = self._block(start, min(stop, self.known, start + cut.rows))
+        return Stretch(start, start + len(samples), blocks_of(samples, cut.paths))
 
     def sample(self, index: int) -> Sample:
         if not self.reaches(index):
@@ -68,7 +88,10 @@ class EntitySplit(TableSplit):
             self.known, self.complete = self._keys.marks[-1].keys, self._keys.complete
 
     def read(self, index: int) -> Sample:
-        return self._block(index, index + 1)[0]
+        if index not in self._held:
+            kept = dict(list(self._held.items())[-_HELD_ENTITIES:])
+            self._held = kept | {index: self._block(index, index + 1)[0]}
+        return self._held[index]
 
     def _block(self, start: int, stop: int) -> list[Sample]:
         page, first = self._keys.page_of("keys", start)
@@ -121,7 +144,6 @@ class RowSplit(TableSplit):
         self._key = leading if leading.is_key and not leading.is_nullable else None
         self._keys = Keys(selection, self._key) if self._key else None
         self._size = _ROWS_A_READ
-        self._held: dict[int, Sample] = {}
 
     def read(self, index: int) -> Sample:
         if index not in self._held:

@@ -13,12 +13,18 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError
 
+TABLE_PREFIX = "clickhouse:"
 _SPEC = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 
 
 def is_code(name: object) -> bool:
     """`module:name` or `file.py:name`, unless a file really has that name."""
-    return isinstance(name, str) and bool(_SPEC.fullmatch(name)) and not os.path.lexists(name)
+    is_spec = isinstance(name, str) and _SPEC.fullmatch(name) and not is_table(name)
+    return bool(is_spec) and not os.path.lexists(str(name))
+
+
+def is_table(name: object) -> bool:
+    return isinstance(name, str) and name.startswith(TABLE_PREFIX) and not os.path.lexists(name)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import shortened
+from batchlens.loaders.pipeline.child.clients import passwords
 from batchlens.loaders.pipeline.child.runtime import is_library
 
 Frame: TypeAlias = tuple[str, int, str, "str | None"]
@@ -20,6 +21,7 @@ Frame: TypeAlias = tuple[str, int, str, "str | None"]
 _SECRET_NAME = re.compile(r"PASSWORD|SECRET|TOKEN$|API_KEY")
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _CHILD = str(Path(__file__).resolve().with_name("child"))
+_SHORT_SECRET = 6
 _LAST_LINES = 5
 END_OF_PROCESS = "\n[batchlens: this process has ended]\n"
 
@@ -33,9 +35,12 @@ class StoppedError(CodeError):
 
 
 def without_secrets(text: str) -> str:
-    for name, value in os.environ.items():
-        if len(value) >= 4 and _SECRET_NAME.search(name):
-            text = text.replace(value, "***")
+    named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+    for secret in sorted({*passwords(), *(v for v in named if len(v) >= 4)}, key=len, reverse=True):
+        pattern = re.escape(secret)
+        if len(secret) < _SHORT_SECRET:  # Starring each "a" would spell it out.
+            pattern = rf"(?<!\w){pattern}(?!\w)"
+        text = re.sub(pattern, "***", text)
     return text
 
 

@@ -46,7 +46,8 @@ COLLATORS = """
                 raise KeyError("gone")
             if index == 9:
                 os.abort()
-            return {"input_ids": [index, 5, 6], "labels": [-100, 5, 6] if index != 30 else [-100] * 3}
+            labels = [-100, 5, 6] if index != 30 else [-100] * 3
+            return {"input_ids": [index, 5, 6], "labels": labels}
 
     def endless():
         for n in itertools.count():

@@ -124,7 +124,7 @@ def test_the_lm_collator_masks_the_eos_when_it_is_the_pad_token():
 
 
 def test_eos_masked_points_at_the_token():
-    at = [n for n, label in enumerate(chats()[4]["labels"]) if label == IM_END][0]
+    at = chats()[4]["labels"].index(IM_END)
     found = finding("eos-masked", planted(chats(), put(at, -100, "labels"), 4), SMOL)
     assert places(found) == [(4, "labels", at)]
     assert found.excerpt.marked == "<|im_end|>"

@@ -187,7 +187,8 @@ def test_memory_stays_flat():
 
 def test_workers_end_with_a_scan_that_is_killed():
     script = (
-        "import sys, time; from batchlens.checks.scan import *; from batchlens.loaders.opening import *\n"
+        "import time\nfrom batchlens.checks.scan import *\n"
+        "from batchlens.loaders.opening import *\n"
         "dataset = open_with_tokenizer(Request('a.arrow'))\n"
         "for n, _ in enumerate(scan_of(dataset, Options(workers=2, block_rows=10)).steps()):\n"
         "    if n == 20: print(flush=True); time.sleep(100)"

@@ -3,12 +3,12 @@
 import subprocess
 import sys
 from collections import Counter
-from datetime import datetime, timezone
+from datetime import datetime
 from decimal import Decimal
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import MagicMock, patch
+from unittest.mock import patch
 
 import pytest
 
@@ -159,15 +159,3 @@ def test_the_cache_is_seeded_and_read_in_natural_order(project, loader):
 def test_an_empty_cache_says_how_to_fill_it(project):
     with pytest.raises(FileNotFoundError, match="make_cache"):
         project.lens.pipeline(None, None)
-
-
-def test_a_sample_that_is_not_cached_is_fetched_once(project, samples):
-    torch.save(samples[1], "sample_0.pt")
-    clickhouse = MagicMock()
-    answers = [[("Mint", 1.5, '{"token_address": "T"}')], *[[(2.0,)]] * 6, [("T", "N", "S", "", 1)]]
-    clickhouse.query.side_effect = [SimpleNamespace(result_rows=rows) for rows in answers]
-    loader = project.lens.pipeline(clickhouse, MagicMock(), ".")
-    cutoff = datetime.fromtimestamp(2, timezone.utc)
-    batch = loader.collate_fn([loader.dataset.sample_at("T", cutoff) for _ in range(2)])
-    assert batch["token_indices"].tolist() == [[1], [1]]
-    assert clickhouse.query.call_count == len(answers)

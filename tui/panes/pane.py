@@ -128,3 +128,48 @@ class Pane(Canvas, can_focus=True):
         event.stop()
         self.wheel(-_WHEEL_LINES)
         self.redraw()
+
+
+class ListPane(Pane):
+    """Rows with a cursor. A click on the current one opens it."""
+
+    row = _top = _heading = 0
+
+    @property
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def action_open(self) -> None:
+        raise NotImplementedError
+
+    def in_view(self, height: int) -> range:
+        count = self.count
+        self.row = max(min(self.row, count - 1), 0)
+        self._top = max(min(scrolled(self._top, self.row, height), count - height), 0)
+        self._heading = self.size.height - 2 - height
+        return range(self._top, min(self._top + height, count))
+
+    def extent(self, rows: range) -> tuple[float, float]:
+        return (rows.start / self.count, rows.stop / self.count) if rows else (0, 1)
+
+    def centre(self, row: int) -> None:
+        self.row, self._top = row, row - self.size.height // 3
+        self.moved()
+
+    def moved(self) -> None:
+        self.redraw()
+
+    def action_step(self, lines: int) -> None:
+        self.row = max(min(self.row + lines, self.count - 1), 0)
+        self.moved()
+
+    def action_edge(self, direction: int) -> None:
+        self.action_step(direction * self.count)
+
+    def jump(self, share: float) -> None:
+        self.action_step(round(share * self.count) - self.row)
+
+    def press(self, x: int, y: int, event: events.MouseDown) -> None:
+        if (row := self._top + y - self._heading) == self.row and self.count:
+            self.action_open()
+        self.action_step(row - self.row)

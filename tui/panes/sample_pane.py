@@ -37,9 +37,12 @@ class MainPane(SamplePane):
     TITLE = "Input / Target"
 
     def body(self, width: int, height: int) -> Body:
-        session, shown = self.session, self.session.shown
+        session, shown, is_table = self.session, self.session.shown, self.session.request.is_table
         if (error := session.failure or (shown.error if shown else None)) is not None:
-            hints = [error.hint, "r tries again." * bool(session.failure or session.process)]
+            hints = [
+                error.hint,
+                "r tries again." * bool(session.failure or session.process or is_table),
+            ]
             hints.append("o shows your code's output." * bool(session.process))
             hint = " ".join(filter(None, hints))
             return message(f"✖ {error.cause}", "error", width, hint, error.detail)

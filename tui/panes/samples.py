@@ -69,6 +69,8 @@ class SamplesPane(Pane):
 
     def _status(self) -> list[Span]:
         session = self.session
+        if session.count_failure is not None:
+            return [(f"✖ r counts on. {session.count_failure.cause}", "error")]
         if session.sought is not None:
             goal = "the end" if session.sought.target == END else f"#{session.sought.target}"
             return [(f"counting up to {goal}…", "warning")]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import ModalScreen
@@ -17,7 +16,7 @@ from batchlens.core.printable import counted
 from batchlens.tui.bars import HeaderBar, KeyBar
 from batchlens.tui.canvas import Canvas, Line, Span, cells
 from batchlens.tui.navigator import Notice
-from batchlens.tui.panes.pane import Body, Pane, message, scrolled
+from batchlens.tui.panes.pane import Body, ListPane, Pane, message
 from batchlens.tui.search import show_finding
 from batchlens.tui.session import Session
 from batchlens.tui.triage import Triage
@@ -70,14 +69,13 @@ class OverviewPane(_TextPane):
         )
 
 
-class FindingsPane(Pane):
+class FindingsPane(ListPane):
     TITLE = "Findings"
-    BINDINGS = [Binding("enter", "land", "Go to its samples")]
+    BINDINGS = [Binding("enter", "open", "Go to its samples")]
 
     def __init__(self, session: Session, triage: Triage) -> None:
         super().__init__("findings")
         self._session, self._triage = session, triage
-        self._row = self._top = 0
 
     @property
     def findings(self) -> Sequence[Finding]:
@@ -85,7 +83,7 @@ class FindingsPane(Pane):
 
     @property
     def current(self) -> Finding | None:
-        return self.findings[min(self._row, len(self.findings) - 1)] if self.findings else None
+        return self.findings[min(self.row, len(self.findings) - 1)] if self.findings else None
 
     def body(self, width: int, height: int) -> Body:
         triage, findings = self._triage, self.findings
@@ -95,41 +93,31 @@ class FindingsPane(Pane):
         detail = _coverage(triage, report.scanned, triage.is_complete)
         if not findings:
             return Body(message("No findings.", "share", width).lines, detail)
-        self._row = max(min(self._row, len(findings) - 1), 0)
-        self._top = max(min(scrolled(self._top, self._row, height), len(findings) - height), 0)
+        rows = self.in_view(height)
         titles = [wording.finding_title(finding, report) for finding in findings]
         names, facts = (max(cells([title[n]]) for title in titles) for n in (0, 1))
         lines = [
             Line(
                 [
-                    ("▸" if row == self._row else " ", "key"),
+                    ("▸" if row == self.row else " ", "key"),
                     (name[0].ljust(names), name[1]),
                     (fact[0].replace(" · ", "  ", 1).ljust(facts + 1), "muted"),
                     (findings[row].summary, "text"),
                 ],
-                "row" if row == self._row else None,
+                "row" if row == self.row else None,
             )
-            for row, (name, fact) in list(enumerate(titles))[self._top :][:height]
+            for row, (name, fact) in zip(rows, titles[rows.start :], strict=False)
         ]
-        return Body(
-            lines,
-            detail,
-            extent=(self._top / len(findings), (self._top + len(lines)) / len(findings)),
-        )
+        return Body(lines, detail, extent=self.extent(rows))
 
-    def action_step(self, lines: int) -> None:
-        self._row = max(min(self._row + lines, len(self.findings) - 1), 0)
-        self._session.changed()
+    @property
+    def count(self) -> int:
+        return len(self.findings)
 
-    def action_edge(self, direction: int) -> None:
-        self.action_step(direction * len(self.findings))
+    def moved(self) -> None:
+        self._session.changed()  # The detail follows.
 
-    def press(self, x: int, y: int, event: events.MouseDown) -> None:
-        if self._top + y == self._row:
-            self.action_land()
-        self.action_step(self._top + y - self._row)
-
-    def action_land(self) -> None:
+    def action_open(self) -> None:
         if (finding := self.current) is not None and finding.hits:
             show_finding(self._session, finding)
             self.screen.dismiss()

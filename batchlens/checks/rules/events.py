@@ -9,6 +9,7 @@ import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.checks.rules.databases import FETCHED, fetched_leaks
 from batchlens.checks.setting import Setting
 from batchlens.core.convention import Role
 from batchlens.core.event_detail import EventDetails
@@ -65,7 +66,7 @@ class _BatchRule(_EventRule):
 
 
 class FutureEvent(_EventRule):
-    """An event after the sample's cutoff.
+    """An event after the sample's cutoff, or such a row from a query in `batchlens.toml`.
 
     Why: The target leaks into the input. Validation looks excellent, and the model fails in use.
 
@@ -92,6 +93,13 @@ class FutureEvent(_EventRule):
                     ahead = duration(events.times[late].max() - events.cutoff)
                     note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
                     block.flag_rows(self.name, [row], _path(block, Role.TIME), late[:1], note)
+        for row, note in fetched_leaks(block):
+            block.flag_rows(FETCHED, [row], note=note)
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        yield from super().judge(evidence)
+        if hits := evidence.found.hits(FETCHED):
+            yield Verdict("A fetched row is after the cutoff.", hits)
 
 
 class TimeBackwards(_EventRule):

@@ -17,8 +17,10 @@ from batchlens.loaders.database import keys, splits
 from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.errors import DatabaseError
 from batchlens.loaders.database.moment import Moment
-from batchlens.loaders.database.source import open_table, table_overrides
+from batchlens.loaders.database.source import open_table
+from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.pipeline.child.clients import clickhouse_client
+from batchlens.loaders.request import Request
 from batchlens.storage import strict_json
 from examples.databases.servers import ClickHouseServer
 from tests.databases import create, started
@@ -116,8 +118,8 @@ def test_entities_are_sorted_and_keep_their_last_events(clickhouse):
         ("a", ["a0"], None),
         ("b", ["b2", "b3"], 1),
     ]
-    convention = detect(samples, table_overrides(source, Overrides(FIELDS)))
-    assert convention == source.convention == detect(samples, Overrides(FIELDS))
+    convention = detect(samples, Overrides(FIELDS))
+    assert convention == source.convention
     events = read_events(samples[1], convention)
     assert (events.counts, events.cutoff) == ({"b2": 1, "b3": 1}, T + 5)
 
@@ -173,9 +175,8 @@ def test_obvious_columns_are_guessed_and_said(clickhouse):
     create(clickhouse, "entity_id UInt8, seen DateTime, type String", [(1, T, "Post")])
     source = opened(fields={})
     assert "--field entity=entity_id --field time=seen --field event_type=type" in source.notes[0]
-    sample = source.splits["train"].sample(0)
-    overrides = table_overrides(source, Overrides(ignore=0))
-    assert read_events(sample, detect([sample], overrides)).times.tolist() == [T]
+    dataset = open_with_tokenizer(Request("clickhouse:events", overrides=Overrides(ignore=0)))
+    assert dataset.reading(0).events.times.tolist() == [T]
     assert list(split_of(fields={Role.ENTITY: ""}).sample(0)) == ["entity_id", "seen", "type"]
 
 

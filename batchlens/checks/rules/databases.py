@@ -1,0 +1,113 @@
+"""Events against the databases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from batchlens.checks.inspection import Inspection
+from batchlens.checks.rule import Rule
+from batchlens.checks.setting import Setting
+from batchlens.core.convention import Role
+from batchlens.core.errors import BatchlensError
+from batchlens.core.events import Events
+from batchlens.core.printable import counted
+from batchlens.core.times import duration
+
+if TYPE_CHECKING:
+    from batchlens.loaders.database.comparison import Comparison
+    from batchlens.loaders.database.context import Context
+
+FETCHED = "future-event/fetched"
+
+
+def _cases(block: Inspection) -> dict[int, tuple[Any, Events]]:
+    entities = block.reading.block.cells(block.convention.roles.get(Role.ENTITY, ""))
+    pairs = enumerate(zip(entities, block.reading.events, strict=True))
+    return {row: (e, events) for row, (e, events) in pairs if e is not None and events is not None}
+
+
+def _comparisons(block: Inspection) -> dict[int, Comparison]:
+    databases, cases = block.setting.databases, block.once(_cases)
+    assert databases is not None
+    found = databases.attempt(
+        "clickhouse", lambda: list(databases.history.compare_many(cases.values()))
+    )
+    if isinstance(found, BatchlensError):
+        databases.down.setdefault("clickhouse", found)
+        return {}
+    return dict(zip(cases, found, strict=True))
+
+
+def _leak(found: object) -> str:
+    """Words on what the user's own query returned from after the cutoff. Ours never do."""
+    from batchlens.loaders.database.comparison import Comparison
+    from batchlens.loaders.database.graph import Neighbourhood
+
+    if not isinstance(found, Comparison | Neighbourhood):
+        return ""
+    if not (
+        times := [each.time for each in found.leaks if getattr(each, "position", None) is None]
+    ):
+        return ""
+    section = "clickhouse" if isinstance(found, Comparison) else "neo4j"
+    late = f"{counted(len(times), 'row')}, up to {duration(max(times) - found.cutoff)} after it"
+    return f"the query in [{section}] gives {late}"
+
+
+def leak_in(context: Context) -> str:
+    return next(filter(None, map(_leak, (context.table, *(r.found for r in context.roots)))), "")
+
+
+def fetched_leaks(block: Inspection) -> Iterator[tuple[int, str]]:
+    if (databases := block.setting.databases) is None:
+        return
+    found: list[tuple[int, object]] = []
+    if databases.settings.clickhouse.query:
+        found += block.once(_comparisons).items()
+    for row, (entity, events) in (
+        block.once(_cases).items() if databases.settings.neo4j.query else ()
+    ):
+        around = databases.attempt("neo4j", partial(databases.graph.around, entity, events.cutoff))
+        if isinstance(around, BatchlensError):
+            databases.down.setdefault("neo4j", around)
+        found.append((row, around))
+    yield from ((row, note) for row, each in found if (note := _leak(each)))
+
+
+class CacheMismatch(Rule):
+    """Cached events that the table lacks, or rows of the table that the cache lacks.
+
+    Why: The cache is stale, or was cut with another filter, so the model is trained on a history
+    that it will not be served.
+
+    Fix: `batchlens show --context --idx N` lists the differences. Build the cache again.
+
+    Quiet: Rows from before the first cached event, and rows from after the cutoff.
+    """
+
+    name = "cache-mismatch"
+    severity = "warning"
+    message = "The cached events differ from the table's."
+    after_collator = False
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not setting.convention.is_events or Role.ENTITY not in setting.convention.roles:
+            return "needs events with an entity"
+        databases = setting.databases
+        asked = setting.compares and databases and databases.settings.clickhouse.gives_context
+        return None if asked else "needs --context, and a table in batchlens.toml"
+
+    def look(self, block: Inspection) -> None:
+        roles = block.convention.roles
+        for row, found in block.once(_comparisons).items():
+            missing, extra = found.counts["missing"], found.counts["extra"]
+            if missing or extra:
+                first = next(
+                    n for n, line in enumerate(found.lines) if line.status in ("missing", "extra")
+                )
+                near = [line.position for line in found.lines[first:] if line.position is not None]
+                path = roles.get(Role.EVENT_TYPE) or roles[Role.EVENTS]
+                note = f"it has {missing:,} missing and {extra:,} extra"
+                block.flag_rows(self.name, [row], path, near[:1] or None, note)

@@ -1,0 +1,106 @@
+"""A sample's context in words, for `show --context` and the screen alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.printable import counted, shortened
+from batchlens.core.stats import Note, Tone
+from batchlens.core.times import clock
+from batchlens.loaders.database.comparison import Comparison, Line, Status
+from batchlens.loaders.database.context import Branch, Context
+from batchlens.loaders.database.graph import Neighbour
+
+_STATUSES: dict[Status, tuple[str, Tone, str]] = {
+    Status.LATE: ("✖", "error", "cached, and after the cutoff"),
+    Status.LEAKED: ("✖", "error", "from your query, and after the cutoff"),
+    Status.MISSING: ("-", "warning", "missing from the cache"),
+    Status.EXTRA: ("+", "warning", "extra in the cache"),
+    Status.MATCHED: ("=", "text", "matched"),
+    Status.UNSURE: ("?", "muted", "unsure"),
+    Status.LATER: ("·", "muted", "later in the table"),
+}
+DIFFERENCES = (Status.LATE, Status.LEAKED, Status.MISSING, Status.EXTRA)
+_PRINTED = 20
+
+
+def summary(comparison: Comparison) -> list[Note]:
+    counts = comparison.counts
+    notes = [
+        Note(f"{counts[s.value]:,} {words}", tone)
+        for s, (_, tone, words) in _STATUSES.items()
+        if counts[s.value]
+    ]
+    notes += [Note(f"{comparison.before_window:,} before the cached window", "muted")] * bool(
+        comparison.before_window
+    )
+    notes += [Note("cut at the limit", "warning")] * comparison.cut
+    return notes or [Note("no events on either side", "warning")]
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return "  ".join(f"{name}={shortened(str(value), 120)}" for name, value in values.items())
+
+
+def line_cells(line: Line) -> tuple[Note, Note, Note, Note]:
+    """The status, the time, the cached event and the table's row."""
+    sign, tone, _ = _STATUSES[line.status]
+    cached = "" if line.position is None else f"{line.position} {line.type}"
+    row = "" if line.row is None else _pairs(line.row)
+    time = clock(line.time, date=True)
+    return (
+        Note(f"{sign} {line.status.value}", tone),
+        Note(time, "muted"),
+        Note(cached, tone),
+        Note(row, tone),
+    )
+
+
+def branch_notes(branch: Branch) -> list[Note]:
+    if not isinstance(link := branch.origin, Neighbour):
+        return [Note(str(branch.value)), Note(f"  {link}", "muted")]
+    arrow = {True: "→", False: "←", None: "·"}[link.outgoing]
+    since = "no time" if math.isnan(link.time) else clock(link.time, date=True, decimals=0)
+    return [
+        Note(f"{arrow} {link.relationship} ".replace("  ", " "), "trained"),
+        Note(link.name),
+        Note("".join(f" :{label}" for label in link.labels), "muted"),
+        Note(f"  ✖ {since}, after the cutoff", "error")
+        if link.leaked
+        else Note(f"  {since}", "muted"),
+        Note(f"  {_pairs({k: v for k, v in link.properties.items() if v != link.key})}", "muted"),
+    ]
+
+
+def branch_remark(branch: Branch) -> Note | None:
+    """What there is to say of an opened branch, besides its children."""
+    if (found := branch.found) is None or isinstance(found, BatchlensError):
+        return None if found is None else Note(f"✖ {found}", "error")
+    if not found.neighbours:
+        return Note("no neighbours by the cutoff" if found.found else "not in the graph", "muted")
+    cut = f"only the newest {counted(len(found.neighbours), 'neighbour')}: raise limit in [neo4j]"
+    return Note(cut, "warning") if found.cut else None
+
+
+def printed(context: Context) -> Iterator[tuple[str, list[list[Note]]]]:
+    """For each half, its name and its lines."""
+    if isinstance(table := context.table, Comparison):
+        lines = [[part for note in summary(table) for part in (Note(" · ", "muted"), note)][1:]]
+        different = [line for line in table.lines if line.status in DIFFERENCES]
+        for line in different[:_PRINTED]:
+            status, time, cached, row = line_cells(line)
+            said = shortened(cached.text or row.text, 100)
+            lines.append([Note(f"{status.text:<10}", status.tone), time, Note(f"  {said}")])
+        more = len(different) - _PRINTED
+        yield (
+            "table",
+            lines + [[Note(f"and {more:,} more, which --json lists", "muted")]] * (more > 0),
+        )
+    elif table is not None:
+        yield "table", [[Note(f"✖ {table}", "error")]]
+    for root in context.roots:
+        remark = branch_remark(root)
+        yield "graph", [*map(branch_notes, (root, *root.children)), *([[remark]] if remark else [])]
