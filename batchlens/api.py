@@ -186,8 +186,9 @@ def check(
 
     It takes what `open` takes or returns, and `batch_size`. `model` may also be an `nn.Module`.
     """
+    from batchlens.checks.options import Options
     from batchlens.checks.registry import chosen
-    from batchlens.checks.scan import Options, scan_of
+    from batchlens.checks.scan import scan_of
 
     rules, request = chosen(select, ignore), _request(source, **options)
     process = process_for(request)

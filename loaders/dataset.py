@@ -46,6 +46,8 @@ class Dataset:
     tokenizer: Tokenizer | None = None
     process: Process | None = None
     event_names: Mapping[int, str] = field(default_factory=dict)
+    strict: bool = True
+    """Whether an override that this split has no field for is an error."""
 
     @property
     def split(self) -> Split:
@@ -94,7 +96,11 @@ class Dataset:
     def _detect(self, samples: Sequence[Sample], overrides: Overrides) -> Convention:
         # With a collator, an override may be meant for the other stage.
         found = detect(
-            samples, overrides, self.tokenizer, self.split.class_names, not self.collator
+            samples,
+            overrides,
+            self.tokenizer,
+            self.split.class_names,
+            self.strict and not self.collator,
         )
         return self._with_event_settings(found)
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from batchlens.checks.background import Background, Work, can_move
+from batchlens.checks.options import Options
 from batchlens.checks.parallel import default_workers
-from batchlens.checks.scan import Options
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.worker import Slot, Worker

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from batchlens.checks.options import Options
 from batchlens.checks.outcome import Glance, Outcome, scanning, severities_of
 from batchlens.checks.report import SIGNS, Finding
 from batchlens.checks.rule import SEVERITIES, Severity
 from batchlens.checks.rules.databases import FETCHED, leak_in
-from batchlens.checks.scan import Options, Scan
+from batchlens.checks.scan import Scan
 from batchlens.checks.tally import LISTED, Hits, Tally
 from batchlens.checks.walk import Headway
 from batchlens.checks.wording import severity_counts
@@ -176,22 +177,22 @@ class Triage:
 
             index, collated = waiting.wanted[:2]
             self._session.ask(
-                Slot.CHECK, waiting, lambda _: Glance.at(scan, index, collated, seen), done
+                Slot.CHECK, waiting, lambda _: Glance.at(scan.main, index, collated, seen), done
             )
         elif self._small is not None and (key := shown.wanted[:2]) not in self._viewed:
             self._count_viewed(scan, key, self._glances[shown])
 
     def _count_viewed(self, scan: Scan, key: tuple[int, bool], glance: Glance) -> None:
-        name, collated = scan.dataset.split_name, glance.looker.setting.collator
+        collated = glance.looker.setting.collator
 
         def work(_: Dataset) -> Outcome | None:
             if key in self._viewed:
                 return None
             self._viewed.add(key)
-            if not collated and key[0] < scan.progress[name].reached:
+            if not collated and key[0] < scan.main.progress.reached:
                 return None
-            scan.absorb(name, {collated: deepcopy(glance.found)})
-            scan.progress[name].viewed += not collated
+            scan.main.absorb({collated: deepcopy(glance.found)})
+            scan.main.viewed += not collated
             return Outcome.of(scan)
 
         def done(outcome: Outcome | None) -> None:
@@ -208,7 +209,7 @@ class Triage:
 
         def work(_: Dataset) -> Outcome:
             hits = Hits.of(np.array([index]), None, None, note, LISTED)
-            scan.absorb(scan.dataset.split_name, {False: Tally({FETCHED: hits})})
+            scan.main.absorb({False: Tally({FETCHED: hits})})
             return Outcome.of(scan)
 
         self._session.ask(Slot.LEAK, index, work, partial(setattr, self, "_small"))
@@ -235,7 +236,7 @@ class Triage:
         """A finding lists only its first samples, so rows in view past those are looked at."""
         outcome, scan = self.outcome, self._scan
         cut = [f.hits for f in self._findings() if f.hits and f.count > len(f.hits.indices)]
-        if outcome is None or scan is None or not cut or not scan.dataset.split.is_stored:
+        if outcome is None or scan is None or not cut or not scan.main.dataset.split.is_stored:
             return
         listed = min(hits.indices[-1] for hits in cut)
         if len(self._unlisted) > _HELD_MARKS:
@@ -243,7 +244,7 @@ class Triage:
         if missing := [i for i in indices if i > listed and i not in self._unlisted][
             :_MARKED_AT_ONCE
         ]:
-            work = partial(severities_of, scan, missing, outcome)
+            work = partial(severities_of, scan.main, missing, outcome)
             self._session.ask(
                 Slot.MARKS, missing, lambda _: work(), lambda found: self._unlisted.update(found)
             )

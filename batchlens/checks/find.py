@@ -14,10 +14,11 @@ import numpy as np
 
 from batchlens.checks import expression
 from batchlens.checks.expression import MEASURES, OF_FINDINGS, Name, Search, parts_of
+from batchlens.checks.options import Options
 from batchlens.checks.parallel import mapped
 from batchlens.checks.registry import rule_named
 from batchlens.checks.report import Finding
-from batchlens.checks.scan import Options, scan_of
+from batchlens.checks.scan import scan_of
 from batchlens.checks.searching import SearchedRows
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Place

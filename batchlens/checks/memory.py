@@ -20,7 +20,7 @@ _SCANS = Shelf("scans", version=1, most_bytes=1 << 30, suffix=".pickle")
 _DEPTH = 6
 _UNASKED_FILES = 2000
 _UNASKED_BYTES = 32 << 20
-_OURS = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.checks.scan")
+_OURS = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.checks.split_scan")
 _THEIRS = {"Counter", "dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar"}
 
 

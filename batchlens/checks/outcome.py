@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 from batchlens.checks.judging import findings_of
 from batchlens.checks.looking import Looker
+from batchlens.checks.options import Options
 from batchlens.checks.overview import Overview
 from batchlens.checks.report import Finding, Report
 from batchlens.checks.rule import Evidence, Severity
-from batchlens.checks.scan import Options, Scan, scan_of
+from batchlens.checks.scan import Scan, scan_of
+from batchlens.checks.split_scan import SplitScan
 from batchlens.checks.tally import Bins, Hashes, Tally
 from batchlens.checks.walk import Headway
 from batchlens.core.block import Stretch, blocks_of
@@ -36,8 +38,8 @@ class Outcome:
     def of(cls, scan: Scan) -> Outcome:
         tallies = {
             (name, collated): deepcopy(tally.without(Hashes).without(Bins))
-            for name, progress in scan.progress.items()
-            for collated, tally in progress.tallies.items()
+            for name, split in scan.splits.items()
+            for collated, tally in split.progress.tallies.items()
         }
         return cls(scan.report(), scan.overviews(), tallies)
 
@@ -66,15 +68,16 @@ class Glance:
     found: Tally
 
     @classmethod
-    def at(cls, scan: Scan, index: int, collated: bool, seen: Reading | BatchlensError) -> Glance:
-        name = scan.dataset.split_name
+    def at(
+        cls, scan: SplitScan, index: int, collated: bool, seen: Reading | BatchlensError
+    ) -> Glance:
         if isinstance(seen, BatchlensError):
             # A server that is down, or a read that was cancelled, is no fault of the sample.
             is_its_own = isinstance(seen, SampleError) and "was cancelled" not in seen.cause
             stretch = Stretch(index, index + 1, [], {index: seen} if is_its_own else {})
-            looker = scan.looker(name, False)
+            looker = scan.looker(False)
         else:
-            looker = scan.looker(name, collated, seen.convention)
+            looker = scan.looker(collated, seen.convention)
             paths = set(looker.setting.convention.roles.values())
             stretch = Stretch(index, index + 1, blocks_of([seen.sample], paths))
         return cls(looker, index, looker(stretch))
@@ -95,9 +98,11 @@ class Glance:
         return [finding for finding in found if finding.hits]
 
 
-def severities_of(scan: Scan, indices: Sequence[int], outcome: Outcome) -> dict[int, set[Severity]]:
+def severities_of(
+    scan: SplitScan, indices: Sequence[int], outcome: Outcome
+) -> dict[int, set[Severity]]:
     """Of what the rules find in each of these stored samples."""
-    samples, looker = [], scan.looker(scan.dataset.split_name, False)
+    samples, looker = [], scan.looker(False)
     for index in indices:
         with suppress(SampleError):
             samples.append(scan.dataset.split.sample(index))

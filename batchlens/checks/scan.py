@@ -1,29 +1,25 @@
-"""A scan: a map over the stretches of each split, merged as it goes, and judged at any moment."""
+"""The scan of a source: its splits in turn, the cache, and the report."""
 
 from __future__ import annotations
 
-import sys
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from batchlens.checks import memory
-from batchlens.checks.excerpt import Excerpt, excerpt
-from batchlens.checks.judging import both_stages, findings_of, gravest_first
-from batchlens.checks.looking import Looker
+from batchlens.checks.judging import gravest_first
+from batchlens.checks.options import Options
 from batchlens.checks.overview import Overview
-from batchlens.checks.parallel import mapped
 from batchlens.checks.registry import rules
 from batchlens.checks.report import Finding, Report
-from batchlens.checks.rule import Evidence
 from batchlens.checks.rules.model import sizes
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import LISTED, Place, Tally
-from batchlens.checks.walk import Headway, Step, Walk, collated_convention
+from batchlens.checks.split_scan import SplitScan
+from batchlens.checks.tally import Tally
+from batchlens.checks.walk import Headway
 from batchlens.core.convention import Convention, Task
 from batchlens.core.errors import BatchlensError
 from batchlens.core.model import Model
@@ -33,282 +29,154 @@ from batchlens.loaders.source import DEFAULT_SPLIT
 if TYPE_CHECKING:
     from batchlens.loaders.database.context import Databases
 
-_HASHING = frozenset({"duplicate-samples", "split-overlap"})
 _SAVE_SECONDS = 2.0
 
 
-@dataclass(frozen=True)
-class Options:
-    rules: frozenset[str] | None = None
-    """Those to report, if not all. The others still run, since one may excuse another."""
-    split: str | None = None
-    limit: int | None = None
-    """Samples of each split."""
-    workers: int = 1
-    cache: bool = True
-    collate: bool = True
-    context: bool | None = None
-    """Whether to ask the databases. By default only the user's own queries are run."""
-    measures: bool = False
-    """Whether it also tallies what `stats` draws."""
-    most: int = LISTED
-    block_rows: int = Walk.rows
+def _databases(dataset: Dataset, context: bool | None) -> Databases | None:
+    settings = dataset.request.databases
+    has_queries = bool(settings.clickhouse.query or settings.neo4j.query)
+    if not (has_queries if context is None else context):
+        return None
+    from batchlens.loaders.database.context import Databases
 
-    def walk(self, dataset: Dataset, start: int, collated: Convention | None) -> Walk:
-        return Walk(dataset, start, self.limit or sys.maxsize, self.block_rows, collated)
-
-
-@dataclass
-class Progress:
-    """How far a split has been scanned, and what was found: by whether it was collated."""
-
-    reached: int = 0
-    viewed: int = 0
-    """Samples past `reached` that the screen has added."""
-    done: bool = False
-    complete: bool = False
-    tallies: dict[bool, Tally] = field(default_factory=lambda: {False: Tally()})
-    excerpts: dict[tuple[Place, bool], Excerpt | None] = field(default_factory=dict)
+    databases = Databases(dataset)
+    databases.require()
+    return databases
 
 
 class Scan:
     def __init__(self, dataset: Dataset, options: Options, model: Model | None) -> None:
-        self.dataset, self.options, self.model = dataset, options, model
         names = sorted(dataset.source.splits, key=lambda name: name != DEFAULT_SPLIT)
-        self._datasets = {
-            name: dataset if name == dataset.split_name else replace(dataset, split_name=name)
-            for name in names
-            if options.split in (None, name)
+        names = [name for name in names if options.split in (None, name)]
+        self._shared = Setting(
+            Convention(),
+            dataset.source.stage,
+            dataset.tokenizer,
+            model,
+            splits=len(names),
+            max_length=dataset.request.max_seq_len,
+            stated=dataset.request.overrides.convention is not None,
+            databases=_databases(dataset, options.context),
+            compares=bool(options.context),
+        )
+        # A field that the user named for one split may well be missing from another.
+        others = {name: replace(dataset, split_name=name, strict=False) for name in names}
+        self.splits = {
+            name: SplitScan(each, options, self._shared)
+            for name, each in (others | {dataset.split_name: dataset}).items()
         }
-        self.progress = {name: Progress() for name in self._datasets}
-        self._lookers: dict[tuple[str, bool], Looker] = {}
-        self._left_out = frozenset() if (options.rules or _HASHING) & _HASHING else _HASHING
+        self.main = self.splits[dataset.split_name]
+        self._options = options
         self._key: object = None
-
-    # What is known
-
-    def looker(self, name: str, collated: bool, convention: Convention | None = None) -> Looker:
-        """`convention`: that of the collated rows, if some are at hand."""
-        if (name, collated) not in self._lookers:
-            dataset = self._datasets[name]
-            setting = Setting(
-                (convention or collated_convention(dataset)) if collated else dataset.convention,
-                "batch" if collated else dataset.source.stage,
-                dataset.tokenizer,
-                self.model,
-                name,
-                len(self._datasets),
-                dataset.request.max_seq_len,
-                stated=dataset.request.overrides.convention is not None,
-                collator=collated,
-                databases=None if collated else self._databases,
-                compares=bool(self.options.context),
-            )
-            self._lookers[name, collated] = Looker(
-                setting, self.options.most, self._left_out, self.options.measures
-            )
-        return self._lookers[name, collated]
-
-    @cached_property
-    def _databases(self) -> Databases | None:
-        settings, context = self.dataset.request.databases, self.options.context
-        if not (
-            context or (context is None and (settings.clickhouse.query or settings.neo4j.query))
-        ):
-            return None
-        from batchlens.loaders.database.context import Databases
-
-        databases = Databases(self.dataset)
-        databases.require()
-        return databases
-
-    @property
-    def _failures(self) -> list[BatchlensError]:
-        return list(self._databases.down.values()) if self._databases else []
-
-    def _collates(self, dataset: Dataset) -> bool:
-        return self.options.collate and bool(dataset.collator) and dataset.request.stage != "sample"
 
     @property
     def scanned(self) -> int:
-        return sum(progress.reached for progress in self.progress.values())
+        return sum(split.scanned for split in self.splits.values())
+
+    @property
+    def complete(self) -> bool:
+        return all(split.progress.complete for split in self.splits.values())
 
     @property
     def headway(self) -> Headway:
-        name = next(
-            (n for n, each in self.progress.items() if not each.done), self.dataset.split_name
-        )
-        return Headway.of(self._datasets[name], self.progress[name].reached, self.options.limit)
+        return next((s for s in self.splits.values() if not s.progress.done), self.main).headway
 
-    # Scanning
+    @property
+    def _failures(self) -> list[BatchlensError]:
+        return list(self._shared.databases.down.values()) if self._shared.databases else []
 
     def recall(self, unasked: bool = False) -> bool:
         """Take up what the cache holds, if that is quick or was asked for. True if it is all."""
-        if (
-            self.options.cache
-            and not self._databases
-            and not any(map(self._collates, self._datasets.values()))
-        ):
-            options = self.options
-            settings = list(self._datasets), options.limit, options.most, sorted(self._left_out)
-            if key := memory.key_for(self.dataset, (settings, self.model), unasked):
-                self._key = [key, options.measures]
-                fuller = memory.recall([key, True], unasked)
-                serves = options.measures or (fuller and all(p.done for p in fuller.values()))
-                self.progress = (
-                    fuller if serves else memory.recall(self._key, unasked)
-                ) or self.progress
-        return all(progress.done for progress in self.progress.values())
+        options, splits = self._options, self.splits.values()
+        can_keep = (
+            options.cache and not self._shared.databases and not any(s.collates for s in splits)
+        )
+        settings = (
+            [*self.splits],
+            options.limit,
+            options.most,
+            sorted(options.left_out),
+            self._shared.model,
+        )
+        if can_keep and (key := memory.key_for(self.main.dataset, settings, unasked)):
+            self._key = [key, options.measures]
+            kept = memory.recall([key, True], unasked)  # What `stats` found serves `check` too.
+            if not options.measures and not (kept and all(each.done for each in kept.values())):
+                kept = memory.recall(self._key, unasked)
+            for name, progress in (kept or {}).items():
+                self.splits[name].progress = progress
+        return all(split.progress.done for split in splits)
 
     def _save(self) -> None:
-        if self._key is not None:
-            memory.remember(self._key, self.progress)
+        if self._key is not None and not any(split.is_torn for split in self.splits.values()):
+            memory.remember(self._key, {name: each.progress for name, each in self.splits.items()})
 
     def steps(self) -> Generator[None, None, None]:
         """Each step is short. What was done is kept in the cache, however they come to an end."""
         if self.recall():
             return
-        due, merging = time.monotonic() + _SAVE_SECONDS, False
+        due = time.monotonic() + _SAVE_SECONDS
         try:
-            for name, progress in self.progress.items():
-                for stop, tallies in self._looked_at(name, progress):
-                    merging = True
-                    self.absorb(name, tallies)
-                    progress.reached, merging = stop, False
-                    self._release(name, stop)
-                    if self.options.context and self._failures:
+            for split in self.splits.values():
+                for _ in split.steps():
+                    if self._options.context and self._failures:
                         raise self._failures[0]
                     if (now := time.monotonic()) > due:
                         self._save()
                         due = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
                     yield
-                split = self._datasets[name].split
-                if not progress.done:
-                    progress.complete = not split.reaches(progress.reached)
-                    progress.tallies[False]["no samples"] = not split.reaches(0)
-                    progress.done = True
-            if self._key is not None:
-                self.report()  # For its excerpts.
         finally:
-            if self._databases is not None:
-                self._databases.close()
-            if not merging:
-                self._save()
+            if self._shared.databases is not None:
+                self._shared.databases.close()
+            self._save()
 
     def finish(self) -> Scan:
         with closing(self.steps()) as steps:
             deque(steps, maxlen=0)
         return self
 
-    def _looked_at(self, name: str, progress: Progress) -> Iterator[tuple[int, dict[bool, Tally]]]:
-        dataset, options = self._datasets[name], self.options
-        if progress.done or not dataset.split.reaches(0):
-            return iter(())
-        stored = self.looker(name, False)
-        collated = self.looker(name, True) if self._collates(dataset) else None
-
-        def look(step: Step) -> tuple[int, dict[bool, Tally]]:
-            after = {True: collated(step.collated)} if collated and step.collated else {}
-            return step.stored.stop, {False: stored(step.stored), **after}
-
-        convention = collated.setting.convention if collated else None
-        workers = 1 if self._databases else options.workers
-        return mapped(look, options.walk(dataset, progress.reached, convention), workers)
-
-    def absorb(self, name: str, tallies: Mapping[bool, Tally]) -> None:
-        for collated, tally in tallies.items():
-            self.progress[name].tallies.setdefault(collated, Tally()).absorb(tally)
-
-    def _release(self, name: str, before: int) -> None:
-        dataset = self._datasets[name]
-        if dataset.split.on_demand:  # Its samples cannot be read a second time.
-            for collated, tally in self.progress[name].tallies.items():
-                for hits in filter(None, tally.every_hits()):
-                    self._excerpt(name, hits.place(0), collated)
-        dataset.split.release(before)
-
-    # Judging
-
-    def evidence(self, name: str, collated: bool) -> Evidence:
-        whole, setting = self.progress[name].tallies[collated], self.looker(name, collated).setting
-        before = list(self.progress)[: list(self.progress).index(name)]
-        earlier = {other: self.progress[other].tallies[False] for other in before}
-        return Evidence(setting, whole, whole, earlier, self.options.most)
-
-    def _findings(self, name: str) -> list[Finding]:
-        tallies = self.progress[name].tallies
-        stored, *after = (
-            findings_of(self.looker(name, collated).rules, self.evidence(name, collated))
-            for collated in sorted(tallies)
-        )
-        if not after:
-            return stored
-        looker, rows = self.looker(name, True), tallies[True].number("rows")
-        packs = looker.setting.convention.packed and rows < tallies[False].number("rows")
-        saw_all = rows and not packs and not tallies[True].hits("unreadable-sample")
-        return both_stages(stored, after[0], [r.name for r in looker.rules if saw_all], packs)
-
-    def _excerpt(self, name: str, place: Place, collated: bool) -> Excerpt | None:
-        dataset, known = self._datasets[name], self.progress[name].excerpts
-        if (place, collated) not in known:
-            known[place, collated] = None
-            with suppress(BatchlensError):
-                if collated and dataset.reads_freely:
-                    reading = dataset.collated_reading(place.index, dataset.batch_at(place.index))[
-                        0
-                    ]
-                    known[place, collated] = excerpt(reading, place)
-                elif not collated:
-                    known[place, collated] = excerpt(dataset.reading(place.index), place)
-        return known[place, collated]
-
-    def _illustrated(self, finding: Finding) -> Finding:
-        if not finding.hits or finding.rule == "unreadable-sample":
-            return finding
-        found = self._excerpt(finding.split, finding.hits.place(0), finding.collated)
-        return replace(finding, excerpt=found)
-
     @property
-    def _begun(self) -> list[str]:
-        return [name for name, progress in self.progress.items() if any(progress.tallies.values())]
+    def _begun(self) -> dict[str, SplitScan]:
+        return {
+            name: each for name, each in self.splits.items() if any(each.progress.tallies.values())
+        }
+
+    def _findings(self) -> list[Finding]:
+        findings: list[Finding] = []
+        earlier: dict[str, Tally] = {}
+        for name, split in self._begun.items():
+            findings += split.findings(earlier)
+            earlier[name] = split.progress.tallies[False]
+        return findings
 
     def report(self) -> Report:
-        wanted = [
-            name for name in rules() if self.options.rules is None or name in self.options.rules
-        ]
-        findings = [f for name in self._begun for f in self._findings(name) if f.rule in wanted]
-        main = self.dataset.split_name
-        stages = [(n, c) for n in self._begun or [main] for c in self.progress[n].tallies]
-        ran = {rule.name for stage in stages for rule in self.looker(*stage).rules}
-        told = self.looker(main, max(self.progress[main].tallies)).setting
+        dataset, chosen = self.main.dataset, self._options.rules
+        wanted = [name for name in rules() if chosen is None or name in chosen]
+        lookers = (
+            looker for split in (self.main, *self._begun.values()) for looker in split.lookers
+        )
+        ran = {rule.name for looker in lookers for rule in looker.rules}
+        stored, last = self.main.lookers[0].setting, self.main.lookers[-1].setting
         return Report(
-            self.dataset.request.title or self.dataset.request.name,
-            str(
-                told.convention
-                if self.dataset.convention.task is Task.UNKNOWN
-                else self.dataset.convention
-            ),
-            {name: each.reached + each.viewed for name, each in self.progress.items()},
-            gravest_first(map(self._illustrated, findings)),
-            [name for name in wanted if name in ran],
-            {name: rules()[name].lacks(told) or "" for name in wanted if name not in ran},
-            all(progress.complete for progress in self.progress.values()),
-            self.dataset.tokenizer.name if self.dataset.tokenizer else None,
-            self.dataset.collator if told.collator else None,
-            sizes(told) if self.model else None,
-            [f"Fetched rows were not all checked. {error}" for error in self._failures],
+            dataset.request.title or dataset.request.name,
+            str((last if stored.convention.task is Task.UNKNOWN else stored).convention),
+            {name: split.scanned for name, split in self.splits.items()},
+            gravest_first(finding for finding in self._findings() if finding.rule in wanted),
+            checked=[name for name in wanted if name in ran],
+            skipped={
+                name: rules()[name].lacks(last) or rules()[name].lacks(stored) or ""
+                for name in wanted
+                if name not in ran
+            },
+            complete=self.complete,
+            tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
+            collator=dataset.collator if last.collator else None,
+            sizes=sizes(stored) if stored.model else None,
+            notes=[f"Fetched rows were not all checked. {error}" for error in self._failures],
         )
 
     def overviews(self) -> Sequence[Overview]:
-        return [
-            Overview.of(
-                self.evidence(name, collated),
-                self.progress[name].reached + self.progress[name].viewed,
-            )
-            for name in self._begun
-            for collated, tally in sorted(self.progress[name].tallies.items())
-            if "lengths" in tally or (self.options.measures and not tally.number("rows"))
-        ]
+        return [overview for split in self._begun.values() for overview in split.overviews()]
 
 
 def scan_of(dataset: Dataset, options: Options) -> Scan:

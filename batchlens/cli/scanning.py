@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from batchlens.checks.options import Options
 from batchlens.checks.parallel import default_workers
-from batchlens.checks.scan import Options, Scan, scan_of
+from batchlens.checks.scan import Scan, scan_of
 from batchlens.cli import arguments
 from batchlens.cli.main import warn
 from batchlens.cli.opening import opened, progress
@@ -45,6 +46,6 @@ def scanned(args: argparse.Namespace, **options: object) -> Iterator[Scan]:
             warn("An iterable may have no end. --limit N stops after N samples.")
         with progress(lambda: f"Scanning {scan.headway} · {scan.scanned:,} samples"):
             scan.finish()
-        if not args.limit and not all(each.complete for each in scan.progress.values()):
+        if not args.limit and not scan.complete:
             warn("Your code kept crashing, so the scan ended early.")
         yield scan

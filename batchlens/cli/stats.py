@@ -15,15 +15,16 @@ def configure(parser: arguments.Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with scanning.scanned(args, measures=True, context=False) as scan:
-        overviews, name = scan.overviews(), scan.dataset.request.name
-        complete = all(progress.complete for progress in scan.progress.values())
+        overviews, name = scan.overviews(), scan.main.dataset.request.name
     if args.json:
         splits = [overview.as_json() for overview in overviews]
         printing.print_json(
-            {"source": name, "scanned": scan.scanned, "complete": complete, "splits": splits}
+            {"source": name, "scanned": scan.scanned, "complete": scan.complete, "splits": splits}
         )
         return 0
-    printing.print_lines([[(visible(name), "heading"), (" · partial" * (not complete), "warning")]])
+    printing.print_lines(
+        [[(visible(name), "heading"), (" · partial" * (not scan.complete), "warning")]]
+    )
     for overview in overviews:
         printing.print_lines([[], *overview_lines(overview, printing.width())])
     return 0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.ragged import Layout
+from batchlens.core.ragged import NOWHERE, Layout
 from batchlens.core.roles import vector
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, flattened, is_float, leaves
@@ -107,7 +107,8 @@ def blocks_of(samples: Sequence[Sample], paths: Collection[str]) -> list[Block]:
         numbers, types = {}, []
         for path in paths:
             value = sample.get(path)
-            value = np.empty(0, np.int64) if isinstance(value, list) and not value else value
+            if value.shape == (0,) if isinstance(value, np.ndarray) else value == []:
+                value = NOWHERE  # An empty row's type says nothing.
             if (flat := flattened(value)) is not None:
                 numbers[path] = flat
                 types.append((path, flat.dtype, vector(value) is not None))

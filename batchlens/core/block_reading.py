@@ -156,8 +156,7 @@ class BlockReading:
     def _track(self, name: str, role: Role, mask_role: Role | None) -> list[BlockTrack]:
         if (column := self.column(role)) is None:
             return []
-        ids, layout = column.values, column.layout
-        ids = ids if ids.dtype.kind in "iu" else ids.astype(np.int64)
+        ids, layout = _integers(column.values), column.layout
         if mask_role is not None and (mask := self.column(mask_role)) is not None:
             padding, mask_path = mask.values == 0, self.convention.roles[mask_role]
         else:
@@ -237,12 +236,12 @@ class BlockReading:
         layout, causal = track.layout, self.convention.task is Task.CAUSAL
         mask = self._loss_mask(layout)
         if (labels := self.column(role)) is not None:
-            trained = labels.values != self.convention.ignore
+            trained = (targets := _integers(labels.values)) != self.convention.ignore
             trained = trained if mask is None else trained & mask
             path = self.convention.roles[role]
-            track = replace(track, trained=trained, targets=labels.values, labels_path=path)
+            track = replace(track, trained=trained, targets=targets, labels_path=path)
             if causal and self.convention.shifted:
-                return _aligned(track, trained, labels.values)
+                return _aligned(track, trained, targets)
         elif mask is not None:
             track = replace(track, trained=(trained := mask & ~track.padding))
         else:
@@ -272,17 +271,23 @@ class BlockReading:
         if not tracks or tracks[-1].name != "completion":
             return tracks
         if len(tracks) == 2 and (mask := self.column(Role.ATTENTION_MASK)) is not None:
+            # verl keeps one attention mask over both halves.
             halves = np.column_stack([track.layout.lengths for track in tracks])
-            if np.array_equal(halves.sum(axis=1), mask.layout.lengths):  # verl's, over both.
-                half = np.repeat(np.tile([0, 1], len(halves)), halves.ravel())
-                path = self.convention.roles[Role.ATTENTION_MASK]
-                tracks = [
-                    replace(track, padding=mask.values[half == number] == 0, mask_path=path)
-                    for number, track in enumerate(tracks)
-                ]
+            fits = halves.sum(axis=1) == mask.layout.lengths
+            half = np.repeat(np.tile([0, 1], len(halves[fits])), halves[fits].ravel())
+            for number, track in enumerate(tracks):
+                own = mask.only(fits).values[half == number]
+                track.padding[np.repeat(fits, track.layout.lengths)] = own == 0
         *prompt, answer = tracks
         on = self._loss_mask(answer.layout)
         return [*prompt, replace(answer, trained=~answer.padding & (True if on is None else on))]
+
+
+def _integers(values: Array) -> Array:
+    """Of a type that mixes with any other integers. uint64 would turn them into floats."""
+    if values.dtype == np.uint64:
+        return np.minimum(values, np.iinfo(np.int64).max).astype(np.int64)
+    return values if values.dtype.kind in "iu" else values.astype(np.int64)
 
 
 def _aligned(track: BlockTrack, trained: Array, labels: Array) -> BlockTrack:

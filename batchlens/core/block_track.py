@@ -100,6 +100,10 @@ class BlockTrack:
     def bounds(self) -> tuple[int, int]:
         return (int(self.ids.min()), int(self.ids.max())) if len(self.ids) else (0, 0)
 
+    def document_of(self, places: Array) -> Array:
+        """A number for each, which rises with the row and with the document in it."""
+        return self.layout.rows_of(places) + np.searchsorted(self.documents, places, side="right")
+
     def at(self, places: Array) -> Array:
         """The ids, for places that may lie a step outside the block."""
         return self.ids.take(places, mode="clip") if len(self.ids) else np.full(places.shape, -1)

@@ -9,7 +9,7 @@ from typing import Any
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted, shortened
 from batchlens.core.stats import Note, Tone
-from batchlens.core.times import clock
+from batchlens.core.times import clock, seconds_of
 from batchlens.loaders.database.comparison import Comparison, Line, Status
 from batchlens.loaders.database.context import Branch, Context
 from batchlens.loaders.database.graph import Neighbour
@@ -45,11 +45,16 @@ def _pairs(values: Mapping[str, Any]) -> str:
     return "  ".join(f"{name}={shortened(str(value), 120)}" for name, value in values.items())
 
 
-def line_cells(line: Line) -> tuple[Note, Note, Note, Note]:
+def line_cells(line: Line, entity: Any) -> tuple[Note, Note, Note, Note]:
     """The status, the time, the cached event and the table's row."""
     sign, tone, _ = _STATUSES[line.status]
     cached = "" if line.position is None else f"{line.position} {line.type}"
-    row = "" if line.row is None else _pairs(line.row)
+    rest = {
+        name: value
+        for name, value in (line.row or {}).items()
+        if str(value) not in (str(entity), line.type) and seconds_of([value])[0] != line.time
+    }
+    row = "" if line.row is None else f"{line.type or ''}  {_pairs(rest)}".strip()
     time = clock(line.time, date=True)
     return (
         Note(f"{sign} {line.status.value}", tone),
@@ -91,7 +96,7 @@ def printed(context: Context) -> Iterator[tuple[str, list[list[Note]]]]:
         lines = [[part for note in summary(table) for part in (Note(" · ", "muted"), note)][1:]]
         different = [line for line in table.lines if line.status in DIFFERENCES]
         for line in different[:_PRINTED]:
-            status, time, cached, row = line_cells(line)
+            status, time, cached, row = line_cells(line, table.entity)
             said = shortened(cached.text or row.text, 100)
             lines.append([Note(f"{status.text:<10}", status.tone), time, Note(f"  {said}")])
         more = len(different) - _PRINTED

@@ -15,7 +15,7 @@ from batchlens.core.digest import Digest
 from batchlens.core.errors import SampleError
 from batchlens.core.event_detail import targets
 from batchlens.core.passage import Kind, Passage
-from batchlens.core.printable import visible, visible_lines
+from batchlens.core.printable import counted, visible, visible_lines
 from batchlens.core.reading import Track
 from batchlens.core.stats import Note, sample_stats
 from batchlens.core.times import clock
@@ -141,7 +141,9 @@ def _entries(digest: Digest) -> Iterator[tuple[str, Text]]:
         yield "problem", Text(visible(problem), "red")
     if (events := reading.events) is not None:
         yield "events", Text(visible(", ".join(f"{n} {c:,}" for n, c in events.counts.items())))
-        late = f", with {facts['events_after_cutoff']:,} events after it" * bool(events.late.any())
+        late = f", with {counted(facts['events_after_cutoff'], 'event')} after it" * bool(
+            events.late.any()
+        )
         yield "cutoff", Text(clock(events.cutoff, date=True) + late, "red" if late else "")
         if rows := targets(reading):
             yield "targets", Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchlens.checks.find import Query, find, term, typed_query
-from batchlens.checks.scan import Options
+from batchlens.checks.options import Options
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from tests.checks.cases import EOS, causal, documents, padded, planted, put, texts

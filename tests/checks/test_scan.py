@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import datasets
@@ -17,11 +18,14 @@ from hypothesis import strategies as st
 
 import batchlens
 from batchlens.checks.looking import Looker
-from batchlens.checks.scan import Options, scan_of
+from batchlens.checks.options import Options
+from batchlens.checks.scan import scan_of
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from batchlens.storage.cache import cache_folder
 from tests.checks.cases import EOS, causal, cut, documents, faults, padded, planted, put, report_on
+from tests.checks.test_event_rules import batch, samples
+from tests.checks.test_healthy import HEALTHY
 from tests.data import GPT2, hf, ours, save_dataset, save_lines
 
 CHANGES = {
@@ -229,3 +233,66 @@ def test_another_package_adds_a_rule():
     )
     assert done.returncode == 1
     assert all(words in done.stdout.decode() for words in ("✖ odd", "where #1", "Pad it."))
+
+
+SPOILERS = {
+    "gone": lambda value: None,
+    "empty": lambda value: value[:0],
+    "one": lambda value: value[:1],
+    "shorter": lambda value: value[:-1],
+    "longer": lambda value: np.concatenate([value, value]),
+    "reversed": lambda value: value[::-1],
+    "zeros": np.zeros_like,
+    "ones": np.ones_like,
+    "negative": lambda value: value * 0.0 - 100,
+    "ignored": lambda value: np.full(value.shape, -100),
+    "huge": lambda value: np.full(value.shape, 2**63 + 5, np.uint64),
+    "narrow": lambda value: value.astype(np.uint8),
+    "flags": lambda value: value != 0,
+    "floats": lambda value: value.astype(np.float16),
+    "matrix": lambda value: np.stack([value, value]),
+    "nested": lambda value: value[None],
+    "scalar": lambda value: 3,
+    "text": lambda value: "text",
+}
+
+
+@cache
+def healthy_rows(name):
+    make, tokenizer = {**HEALTHY, **EVENTS}[name]
+    rows = [dict(sample) for sample in batchlens.open(make())]
+    return (rows * 12)[:12], tokenizer and ours(tokenizer)
+
+
+EVENTS = {"raw events": (samples, None), "collated events": (batch, None)}
+
+
+@settings(max_examples=150)
+@given(name=st.sampled_from([*sorted(set(HEALTHY) - {"Whisper"}), *EVENTS]), data=st.data())
+def test_no_spoiled_field_in_any_convention_breaks_a_rule(name, data):
+    rows, tokenizer = healthy_rows(name)
+    rows = [dict(row) for row in rows]
+    arrays = [key for key, value in rows[0].items() if np.ndim(value) and np.size(value)]
+    arrays = [key for key in arrays if isinstance(rows[0][key], np.ndarray)] or ["t_cutoff"]
+    for _ in range(data.draw(st.integers(1, 4))):
+        keys = data.draw(st.sampled_from([arrays, *([key] for key in arrays)]))
+        spoil = SPOILERS[data.draw(st.sampled_from(list(SPOILERS)))]
+        for row in data.draw(st.sampled_from([rows, rows[:1], rows[9:10], rows[-1:]])):
+            for key in keys:
+                is_array = isinstance(row[key], np.ndarray) and row[key].ndim
+                with np.errstate(all="ignore"):
+                    row[key] = spoil(np.asarray(row[key])) if is_array else None
+    dataset = open_with_tokenizer(Request(rows, tokenizer=tokenizer))
+    whole, single = (
+        scan_of(dataset, Options(measures=True, block_rows=size)).finish() for size in (99, 1)
+    )
+    assert whole.report().as_json() == single.report().as_json()
+    assert [o.as_json() for o in whole.overviews()] == [o.as_json() for o in single.overviews()]
+
+
+def test_a_named_field_may_be_missing_from_another_split():
+    splits = {
+        "train": [{"input_ids": [5, 6], "gold": [-100, -100]}],
+        "test": [{"input_ids": [7, 8]}],
+    }
+    assert faults(splits, fields={"labels": "gold"}) == {"no-targets": [0]}

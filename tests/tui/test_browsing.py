@@ -217,7 +217,7 @@ async def test_mouse(sft):
 
 
 async def test_help_and_palette(sft):
-    async with running(sft, (160, 70)) as ui:
+    async with running(sft, (160, 90)) as ui:
         await ui.press("?")
         for line in (
             "Export the current batch",

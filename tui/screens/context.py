@@ -76,7 +76,7 @@ class TablePane(ListPane):
         lines.append(Line([(heading, "muted")]))
         rows = self.in_view(max(height - len(lines), 1))
         for row in rows:
-            status, time, cached, stored = _spans(words.line_cells(self.lines[row]))
+            status, time, cached, stored = _spans(words.line_cells(self.lines[row], table.entity))
             spans = [(f" {status[0]:<10} ", status[1]), (f"{time[0][-dated:]:>{dated}}  ", time[1])]
             spans += [(padded(cached[0], _CACHED_CELLS) + " ", cached[1]), stored]
             lines.append(Line(spans, "row" if row == self.row else None))

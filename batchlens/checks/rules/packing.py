@@ -20,7 +20,9 @@ def _steps(block: Inspection, track: BlockTrack) -> Array | None:
         return None
     rows = track.layout.rows_of(track.documents)
     places = track.documents - track.layout.starts[rows] + column.layout.starts[rows]
-    return np.asarray(np.subtract(column.values[places], column.values[places - 1], dtype=np.int64))
+    return np.asarray(
+        np.subtract(column.values[places], column.values[places - 1], dtype=np.float64)
+    )
 
 
 class PositionsNotReset(Rule):

@@ -102,7 +102,7 @@ class EosMissing(_StopRule):
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
             places, closed = block.once(_ends, track)
-            owners = np.searchsorted(track.openings, places - 1, side="right")
+            owners = track.document_of(places - 1)
             block.tally.add("closed", np.count_nonzero(trailing(owners) & closed))
             places = places[trailing(owners) & ~closed]
             rows = track.layout.rows_of(places - 1)

@@ -81,7 +81,7 @@ class PromptSupervised(Rule):
             )
             ends = np.maximum(ends - _CLOSING_TOKENS, np.minimum(bodies + 1, ends))
             trained, sizes = track.spans.covered(bodies, np.maximum(ends, bodies)), ends - bodies
-            owners = np.searchsorted(track.openings, starts, side="right")
+            owners = track.document_of(starts)
             masks_some = np.isin(owners, owners[(trained == 0) & (sizes > 0)])
             guilty = is_prompt & masks_some & (2 * trained > sizes) & (sizes > 0)
             spans = np.searchsorted(track.spans.stops, bodies[guilty], side="right")

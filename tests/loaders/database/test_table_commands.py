@@ -194,7 +194,9 @@ async def test_the_context_screen(cached):
     async with running("cache.pt", databases=settings()) as ui:
         await ui.press("d")
         assert "1 missing from the cache · 1 extra in the cache · 3 matched" in ui.text
-        assert "kind=K1" in next(line for line in ui.text.splitlines() if "- missing" in line)
+        assert "K1  peer=friend" in next(
+            line for line in ui.text.splitlines() if "- missing" in line
+        )
         assert ("→ PAID friend" in ui.text, "stranger" in ui.text, "OWES" in ui.text) == (
             True,
             False,
