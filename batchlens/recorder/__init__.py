@@ -1,0 +1,1 @@
+"""The tap, which lives inside the training job. It needs NumPy and nothing else."""

@@ -1,0 +1,124 @@
+"""One recorded batch: a line of JSON that describes it, then the bytes of its arrays.
+
+In that line a list and a plain value stand for themselves, and an object names its kind:
+
+    {"dict": [[KEY, VALUE], ...]}   {"tuple": [...]}   {"opaque": "module.Class"}   {"date": TEXT}
+    {"array": "bfloat16", "shape": [2, 3], "container": "tensor", "at": OFFSET}
+
+Writing takes only NumPy, which has no bfloat16, so a tensor goes in as its bytes.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+import math
+import sys
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.values import (
+    CONTAINERS,
+    PLAIN,
+    Array,
+    Opaque,
+    dtype_named,
+    is_torch_tensor,
+    normalise,
+)
+
+_MAGIC = b"batchlens batch 1\n"
+_IN_JSON = PLAIN - {bytes}
+_ALIGNMENT = 16
+# A datetime is a date too, so it comes first.
+_AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
+    bytes: (bytes.hex, bytes.fromhex),
+    dt.datetime: (dt.datetime.isoformat, dt.datetime.fromisoformat),
+    dt.date: (dt.date.isoformat, dt.date.fromisoformat),
+    dt.time: (dt.time.isoformat, dt.time.fromisoformat),
+    dt.timedelta: (
+        lambda span: str(span // dt.timedelta.resolution),
+        lambda text: int(text) * dt.timedelta.resolution,
+    ),
+    Decimal: (str, Decimal),
+}
+_READERS = {kind.__name__: read for kind, (_, read) in _AS_TEXT.items()}
+SCALARS = tuple(_AS_TEXT)
+"""What a file can hold besides arrays, containers and the values of JSON."""
+
+
+def encode_batch(batch: Any) -> list[bytes | memoryview]:
+    """The pieces of the file. Those of arrays are not copied."""
+    pieces: list[bytes | memoryview] = []
+    size = 0
+
+    def stored(dtype: str, shape: Any, container: str, raw: Array) -> dict[str, Any]:
+        nonlocal size
+        at, gap = size, -len(raw) % _ALIGNMENT
+        pieces.extend((raw.data, bytes(gap)))
+        size += len(raw) + gap
+        return {"array": dtype, "shape": list(shape), "container": container, "at": at}
+
+    def node(value: Any) -> Any:
+        if type(value) in _IN_JSON:
+            return value
+        if isinstance(value, dict):
+            return {"dict": [[node(key), node(part)] for key, part in value.items()]}
+        if isinstance(value, list):
+            return value if _IN_JSON.issuperset(map(type, value)) else list(map(node, value))
+        if isinstance(value, tuple):
+            return {"tuple": node(list(value))}
+        if isinstance(value, Opaque):
+            return {"opaque": value.name}
+        if is_torch_tensor(value):
+            flat = value.cpu().reshape(-1)
+            bits = flat.view(sys.modules["torch"].uint8).numpy() if len(flat) else np.empty(0)
+            return stored(str(value.dtype).removeprefix("torch."), value.shape, "tensor", bits)
+        for kind, (write, _) in _AS_TEXT.items():
+            if isinstance(value, kind):
+                return {kind.__name__: write(value)}
+        if not isinstance(array := normalise(np.asarray(value)), np.ndarray):
+            return node(array)
+        return stored(array.dtype.name, array.shape, "array", np.ravel(array).view(np.uint8))
+
+    return [_MAGIC + json.dumps(node(batch), separators=(",", ":")).encode() + b"\n", *pieces]
+
+
+def read_batch(path: Path, hollow: bool = False) -> Any:
+    """`hollow`: arrays have their shape but hold zeros, and their bytes are not read.
+
+    The file is read and not mapped: on NFS, a mapped file that the job deletes kills the reader.
+    """
+    with path.open("rb") as stream:
+        magic, line = stream.read(len(_MAGIC)), stream.readline()
+        data = b"" if hollow else stream.read()
+
+    def value(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(value, node))
+        if not isinstance(node, dict):
+            return node
+        kind, content = next(iter(node.items()))
+        if kind == "dict":
+            return {value(key): value(part) for key, part in content}
+        if kind == "tuple":
+            return tuple(value(content))
+        if kind != "array":
+            return Opaque(content) if kind == "opaque" else _READERS[kind](content)
+        dtype, shape = dtype_named(content), node["shape"]
+        if hollow:
+            return np.broadcast_to(np.zeros((), dtype), shape)
+        array = np.frombuffer(data, dtype, math.prod(shape), node["at"])
+        return array.reshape(shape).view(CONTAINERS[node["container"]])
+
+    try:
+        if magic != _MAGIC:
+            raise ValueError("it does not start like a recorded batch")
+        return value(json.loads(line))
+    except (ArithmeticError, KeyError, RecursionError, StopIteration, TypeError, ValueError) as e:
+        raise BatchlensError(f"{path} is damaged: {reason(e)}.") from e
