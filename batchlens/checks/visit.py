@@ -1,0 +1,68 @@
+"""One step of a recorded run, opened: its rows as a dataset, ranked, and what the rules find."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.reading import Reading
+from batchlens.core.suspects import Suspect, ranked
+from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.request import RunPart
+from batchlens.loaders.run import RunSplit, not_kept
+from batchlens.storage.run_folder import Kept, Moment, RunFolder
+
+if TYPE_CHECKING:
+    from batchlens.checks.report import Finding
+
+_USUAL_STEPS = 16
+_USUAL_ROWS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    moment: Moment
+    dataset: Dataset
+    kept: Sequence[Kept]
+    """All that its rank has."""
+
+    @classmethod
+    def to(cls, moment: Moment, like: Dataset, kept: Sequence[Kept] | None = None) -> Visit:
+        """`like` lends its tokenizer and its convention, which one bad batch must not decide."""
+        assert like.request.path is not None
+        run = RunFolder(like.request.path)
+        kept = run.kept(moment.rank) if kept is None else kept
+        split = RunSplit(run, [each for each in kept if each.moment == moment])
+        if not split.count():
+            raise not_kept(moment.step, (each.moment for each in kept))
+        name = f"step {moment.step}"  # As the split's name, it is in the header and in file names.
+        source = replace(like.source, splits={name: split}, convention=like.convention)
+        request = replace(like.request, part=RunPart(moment.step, moment.rank, moment.attempt))
+        return cls(moment, replace(like, request=request, source=source, split_name=name), kept)
+
+    def rows(self) -> Iterator[Reading]:
+        for index in range(self.dataset.split.known):
+            with suppress(SampleError):
+                yield self.dataset.reading(index)
+
+    def suspects(self, spikes: Collection[Moment]) -> list[Suspect]:
+        """What is usual comes from the nearest kept steps that were no spikes, earlier ones first."""
+        others = sorted({kept.moment for kept in self.kept} - {self.moment, *spikes})
+        near = [m for m in others if m < self.moment][::-1] + [m for m in others if m > self.moment]
+        usual = chain.from_iterable(map(self._rows_of, near[:_USUAL_STEPS]))
+        return ranked(list(self.rows()), list(islice(usual, _USUAL_ROWS)))
+
+    def _rows_of(self, moment: Moment) -> Iterator[Reading]:
+        with suppress(BatchlensError):
+            yield from Visit.to(moment, self.dataset, self.kept).rows()
+
+    def findings(self) -> list[Finding]:
+        """Errors and warnings, the gravest first."""
+        from batchlens.checks.scan import Options, Scan
+
+        report = Scan(self.dataset, Options(cache=False), None).finish().report()
+        return [finding for finding in report.findings if finding.severity != "info"]
