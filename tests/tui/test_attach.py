@@ -1,0 +1,192 @@
+import json
+import math
+import shutil
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import batchlens
+from batchlens.core.curve import Window, curve
+from batchlens.loaders.request import Request, RunPart
+from batchlens.themes.palette import palette
+from batchlens.tui.attach import app as attach
+from batchlens.tui.attach.session import RunSession
+from benchmarks.terminal import Terminal
+from tests.recorder.runs import batch, calm, record
+from tests.tui.driver import Driver
+
+
+@pytest.fixture(autouse=True)
+def polled_by_hand(monkeypatch):
+    monkeypatch.setattr(attach, "POLL_SECONDS", 3600)
+
+
+@asynccontextmanager
+async def attached(size=(160, 45), **part):
+    session = RunSession(Request("run", part=RunPart(**part)))
+    app = attach.AttachApp(session)
+    try:
+        async with app.run_test(size=size, notifications=True) as pilot:
+            await (ui := Driver(app, pilot)).settle()
+            yield ui
+    finally:
+        session.close()
+
+
+async def poll(ui):
+    ui.session.poll()
+    await ui.settle()
+
+
+def title(ui):
+    return ui.pane("curve").splitlines()[0]
+
+
+def poisoned(step, rank):
+    rows = batch(step, rank)
+    if (step, rank) == (20, 1):
+        rows["input_ids"][2, 3:] = rows["labels"][2, 3:] = 777
+    if step == 57:
+        rows["labels"][1] = -100
+    return rows
+
+
+@pytest.fixture
+def two_ranks():
+    record(steps=60, make=poisoned, losses={20: 9.0, 21: 5.0}, keep=6, rank=1)
+    record(steps=60, make=poisoned, losses={40: math.nan}, keep=6, rank=0)
+
+
+@pytest.mark.parametrize("size", [(160, 45), (80, 24)])
+async def test_a_few_keys_lead_from_the_curve_to_the_row_and_its_export(size, two_ranks):
+    async with attached(size) as ui:
+        assert "step 59, rank 0" in title(ui) and "finished" in title(ui)
+        lane = ui.pane("curve").splitlines()[-2]
+        assert 0 < lane.index("▲") < lane.index("✖") < lane.index("!")
+        assert all(name in ui.text for name in ("Samples", "Input", "Timeline", "Tensors", "spike"))
+        await ui.press("<")
+        assert "step 40, rank 0 · ✖ loss NaN" in title(ui)
+        await ui.press("<")
+        assert "step 20, rank 1 · ▲ loss 9" in title(ui)
+        assert "by oddity" in ui.pane("samples")
+        assert "#2" in ui.pane("text") and "% rare tokens, usually" in ui.pane("text")
+        await ui.press("e")
+        (path,) = ui.session.exported
+        assert path.name == "batch-step-20-0-3.json"
+        assert json.loads(path.read_text())["input_ids"] == poisoned(20, 1)["input_ids"].tolist()
+
+
+async def test_moving_through_steps_spikes_and_ranks(two_ranks):
+    async with attached(step=20, rank=1) as ui:
+        for keys, step, rank in [
+            *[("", 20, 1), ("]", 21, 1), ("]", 54, 1), ("[[[", 19, 1), ("R", 19, 0)],
+            *[(">", 20, 1), (">", 40, 0), (">", 20, 1), ("5G", 59, 1), ("h", 58, 1), ("f", 59, 1)],
+        ]:
+            await ui.press(*keys)
+            assert f"step {step}, rank {rank}" in title(ui)
+            assert f"{100 + step} {100 + rank} " in ui.pane("text")
+        await ui.press("@")
+        await ui.enter("30")
+        assert "step 21, rank 1" in title(ui)
+        assert "Step 30 was not kept. The nearest kept are 21 and 54." in ui.notices
+        await ui.click("✖")
+        assert "step 40, rank 0" in title(ui)
+        await ui.press("R")
+        assert "Step 40 was not kept" in ui.pane("text")
+        await ui.press("]", "?")
+        assert "step 54, rank 1" in title(ui)
+        assert "Previous spike" in ui.text and "Previous batch" not in ui.text
+
+
+async def test_it_follows_a_live_job_until_it_is_paused():
+    with batchlens.tap(map(batch, range(100)), "run", keep=4) as loader:
+
+        def train(steps):
+            for _ in range(steps):
+                next(loader), loader.log(loss=2.0, lr=0.125)
+            loader.flush()
+
+        loader.log(lr=0.125), loader.flush()
+        async with attached() as ui:
+            await poll(ui)
+            assert "No batch has been recorded yet" in ui.text
+            train(3), next(loader), loader.flush()
+            await poll(ui)
+            assert "step 2 · loss 2" in title(ui) and "following · ● running" in title(ui)
+            train(10)
+            await poll(ui)
+            await ui.press("f")
+            train(10)
+            await poll(ui)
+            assert "step 13" in title(ui) and "paused" in title(ui)
+            await ui.press("j", "/", *"length > 3", "enter", "e")  # Its file is gone by now.
+            assert json.loads(ui.session.exported[0].read_text())["input_ids"][0][0] == 113
+            await ui.press("f", "m")
+            assert "lr · step 23 · lr 0.125" in title(ui)
+            loader.close()
+            await poll(ui)
+            assert "finished" in title(ui)
+            shutil.rmtree("run")
+            await poll(ui)
+            await ui.press("[", "r")
+            assert "Cannot read" in ui.pane("curve")
+
+
+@pytest.mark.parametrize("colour", [True, False])
+async def test_rows_are_ranked_and_shaded_by_their_logged_loss(colour, monkeypatch):
+    if not colour:
+        monkeypatch.setenv("NO_COLOR", "1")
+    with batchlens.tap((poisoned(step, 1) for step in range(25)), "run") as loader:
+        for step, rows in enumerate(loader):
+            loader.log(token_loss=np.where(rows["labels"][:, 1:] == 777, 9.0, calm(step) - 1))
+    async with attached() as ui:
+        await ui.press(">")
+        assert "by loss" in ui.pane("samples")
+        assert ui.pane("samples").splitlines()[2][1:].split()[:2] == ["•▸2", "8.31"]
+        assert "id 777 · loss 9" in ui.pane("text")
+        shaded, calm_token = (
+            ui.style("777 777 777 777 777 777 777 777 777 777", 20),
+            ui.style("102 777 777 777 777 777 777 777 777 777"),
+        )
+        if colour:
+            assert shaded.bgcolor == palette(ui.app.theme)["loss-3"].bgcolor != calm_token.bgcolor
+        else:
+            assert shaded.reverse and not calm_token.reverse
+
+
+async def test_the_curve_zooms_in_on_the_step_and_fills_the_screen():
+    record(steps=400, losses={200: 9.0}, keep=4)
+    async with attached() as ui:
+        await ui.press("<", "5", "+", "+", "z")
+        assert "Samples" not in ui.text
+        assert "┴ 190 " in ui.text and "┴ 0 " not in ui.text
+        await ui.press("0", "1")
+        assert "Samples" in ui.text and "Loss" not in ui.text
+        await ui.press("z")
+        assert "┴ 0 " in ui.text
+
+
+@pytest.mark.parametrize("steps", [5, 30, 100_000])
+def test_one_spike_among_any_number_of_steps_reaches_the_top(steps):
+    values, window = np.ones(steps), Window(0, steps - 1, 40)
+    values[steps // 2], values[-1] = 50, math.nan
+    lines = curve(np.arange(steps), values, window, 4, {steps // 2}).lines
+    assert lines[0][window.cell(steps // 2)] != " " == lines[0][0] != lines[-1][0]
+
+
+def test_on_a_terminal_an_idle_run_sends_nothing(two_ranks):
+    with Terminal([sys.executable, "-m", "batchlens", "attach"]) as terminal:
+        terminal.wait_for("step 59")
+        terminal.send("<<")
+        terminal.wait_for("rare tokens")
+        terminal.wait_for(lambda: "━!━" in terminal.text.replace(" ", ""))
+        for _ in range(5):  # Two polls in a row without a byte, once it has settled.
+            if not (sent := terminal.read(2.2)):
+                break
+        assert not sent
+        terminal.send("q")
+        assert terminal.process.wait(30) == 0
+    assert not list(Path().glob("batch-*"))
