@@ -43,13 +43,13 @@ class Recording:
                 with replacing(run.path / name) as stream:
                     stream.write(text.encode())
         run.of_rank(rank).mkdir(exist_ok=True)
-        self._ring = Ring(run, rank, settings.keep, settings.max_bytes)
+        self.ring = Ring(run, rank, settings.keep, settings.max_bytes)
         if (
-            (last := self._ring.newest)
+            (last := self.ring.newest)
             and (was := read_status(run, rank))
             and was.state != "finished"
         ):
-            self._ring.pin(last, _SPIKES_SHARE, before=0)  # It may be what ended the job.
+            self.ring.pin(last, _SPIKES_SHARE, before=0)  # It may be what ended the job.
         self._attempt = self._claim_attempt()
         self._metrics = journal.metrics_file(run, rank, self._attempt)
         self._numbering = Numbering(self._last_step())
@@ -90,7 +90,7 @@ class Recording:
         if time.monotonic() - when > _LISTENING_SECONDS or serial - at > self._settings.keep // 4:
             self.listen(serial)
         kept = Kept(self._moment(self._numbering.step_of(serial)), serial)
-        self._ring.add(kept, encode_batch(batch))
+        self.ring.add(kept, encode_batch(batch))
         self._pin()
 
     def log(self, serial: int, step: int | None, when: float, metrics: Metrics) -> None:
@@ -103,7 +103,7 @@ class Recording:
                 numbering.fix(serial, step)
         elif serial > certain:
             numbering.tell(serial, step)
-            self._ring.renumber(self._attempt, certain, numbering.step_of)
+            self.ring.renumber(self._attempt, certain, numbering.step_of)
         if "loss" in line:
             self._judge(step, line["loss"])
         if line:
@@ -111,7 +111,7 @@ class Recording:
         if losses:
             earlier = self._sample_losses[1] if self._sample_losses[0] == serial else {}
             self._sample_losses = serial, earlier | losses
-            self._ring.add_losses(self._attempt, serial, encode_batch(earlier | losses))
+            self.ring.add_losses(self._attempt, serial, encode_batch(earlier | losses))
 
     def _judge(self, step: int, loss: float) -> None:
         if self._baseline is None:  # A resumed job takes up its baseline where the checkpoint was.
@@ -130,11 +130,11 @@ class Recording:
 
     def _pin(self) -> None:
         """A step stays wanted until the next begins, since more of its batches may come."""
-        if (newest := self._ring.newest) is None or newest.attempt != self._attempt:
+        if (newest := self.ring.newest) is None or newest.attempt != self._attempt:
             return
         for step in [step for step in self._to_pin if step <= newest.step]:
             share = self._to_pin[step] if step == newest.step else self._to_pin.pop(step)
-            if not self._ring.pin(self._moment(step), share):
+            if not self.ring.pin(self._moment(step), share):
                 self._warn(
                     "pins",
                     f"Pinned batches fill their share of max_bytes in {self.run.path}, "

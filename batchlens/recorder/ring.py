@@ -67,16 +67,24 @@ class Ring:
         while self._bytes + growth > self._cap and self._drop_oldest(but=held):
             pass
         while held.kept.moment not in self._steps and len(self._steps) >= self._keep:
-            self._drop_oldest(but=held)
+            self._drop_oldest()
         with replacing(self._run.file(held.kept, suffix)) as stream:
             stream.writelines(pieces)
         held.sizes[suffix] = held.sizes.get(suffix, 0) + growth
         self._bytes += growth
         self._pinned_bytes += growth * held.kept.pinned
 
-    def _drop_oldest(self, but: _Held) -> bool:
-        moment, batches = next(iter(self._steps.items()), (None, [but]))
-        if moment is None or (held := batches[0]) is but:
+    def halve(self) -> None:
+        """On a full disk, old batches make room for the new ones and for the metrics."""
+        if len(self._steps) > STEPS_BEFORE + 1:
+            self._keep = max(len(self._steps) // 2, STEPS_BEFORE + 1)
+            while len(self._steps) > self._keep:
+                self._drop_oldest()
+
+    def _drop_oldest(self, but: _Held | None = None) -> bool:
+        if (moment := next(iter(self._steps), None)) is None:
+            return False
+        if (held := (batches := self._steps[moment])[0]) is but:
             return False
         if not held.kept.pinned:
             for suffix in reversed(held.sizes):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -171,6 +173,9 @@ class Writer:
             work(self._recording, *arguments)
         except OSError as error:
             self.warn_once("disk", f"Cannot write to {folder}: {reason(error)}.")
+            if self._recording is not None and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                with suppress(OSError):
+                    self._recording.ring.halve()
         except Exception as error:
             if self._recording is None:
                 self._stop(f"Nothing is recorded: {reason(error)}.")

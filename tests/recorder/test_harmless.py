@@ -147,10 +147,19 @@ def test_a_full_disk_gives_one_warning_and_recording_resumes_with_the_space(disk
     assert ["no space left" in message for message in caplog.messages] == [True]
 
 
+def test_on_a_full_disk_the_ring_gives_way_to_new_steps(disk):
+    with batchlens.tap(map(batch, range(40)), "run") as loader:
+        for _ in range(40):
+            disk.full = len(kept()) >= 20
+            next(loader), loader.flush()
+    assert (kept(), status()["dropped"]) == (list(range(30, 40)), 1)
+
+
 def test_writes_that_the_kernel_cuts_short_leave_nothing_half_written():
     script = """
         import resource
-        with batchlens.tap((batch(n, rows=4 if n < 3 else 64) for n in range(300)), "run") as loader:
+        batches = (batch(n, rows=4 if n < 3 else 64) for n in range(300))
+        with batchlens.tap(batches, "run") as loader:
             resource.setrlimit(resource.RLIMIT_FSIZE, (4000, resource.RLIM_INFINITY))
             print(sum(1 for _ in loader if not loader.log(loss=2.0)))
     """

@@ -243,6 +243,7 @@ def test_a_job_resumed_from_a_checkpoint_overwrites_nothing_that_was_pinned(cli)
     record(steps=range(15, 25), make=lambda step, _: batch(step + 500), keep=8, numbered=True)
     assert before == {file: file.read_bytes() for file in Path("run/rank-0/pinned").iterdir()}
     assert curve() == {step: calm(step) for step in range(25)}
+    assert standing().is_replaced(standing().spikes[0].moment)
     assert (first_ids(step=20)[0], first_ids(step=20, attempt=2)[0]) == (20, 520)
     assert "--attempt picks another" in cli("show", "run", "--step", 20).err
 

@@ -17,6 +17,15 @@ ROWS = [{name: ids[0].tolist() for name, ids in batch(n).items()} for n in range
 QUIET = {"report_to": [], "use_cpu": True, "disable_tqdm": True, "output_dir": "out"}
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """More only wait for one another, at this size."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def tiny_model(vocabulary=200):
     transformers.set_seed(0)
     size = {"n_embd": 8, "n_layer": 1, "n_head": 1, "bos_token_id": 1, "eos_token_id": 2}
