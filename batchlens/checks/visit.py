@@ -50,7 +50,7 @@ class Visit:
                 yield self.dataset.reading(index)
 
     def suspects(self, spikes: Collection[Moment]) -> list[Suspect]:
-        """What is usual comes from the nearest kept steps that were no spikes, earlier ones first."""
+        """The usual is in the nearest kept steps that were no spikes, the earlier first."""
         others = sorted({kept.moment for kept in self.kept} - {self.moment, *spikes})
         near = [m for m in others if m < self.moment][::-1] + [m for m in others if m > self.moment]
         usual = chain.from_iterable(map(self._rows_of, near[:_USUAL_STEPS]))

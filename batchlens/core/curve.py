@@ -12,7 +12,7 @@ from batchlens.core.values import Array
 _BLANK = 0x2800
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _LOG_FROM_RATIO = 4
-_USUAL_SHARE, _HEADROOM = 0.95, 1.0
+_USUAL_SHARE, _LEAST_HEADROOM, _LEAST_RANGE = 0.95, 0.5, 0.05
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,10 @@ def curve(steps: Array, values: Array, window: Window, rows: int, spikes: Collec
     with np.errstate(all="ignore"):
         heights, calm = (np.log(values), np.log(calm)) if logarithmic else (values, calm)
         low, high = heights[finite].min(), heights[finite].max()
-        if (usual := np.quantile(calm, _USUAL_SHARE)) > low:
-            high = min(high, usual + _HEADROOM * (usual - low))
+        usual = np.quantile(calm, _USUAL_SHARE)
+        headroom = max(usual - low, _LEAST_HEADROOM * (1 if logarithmic else abs(usual)))
+        high = min(high, usual + headroom) if headroom else high
+        high = max(high, low + _LEAST_RANGE * abs(usual))  # Or faint noise would fill the pane.
         share = (high - heights) / (high - low) if high > low else heights * 0 + 0.5
         depths = np.where(finite, np.clip(share, 0, 1) * (4 * rows - 1), np.nan)
     top, bottom = _columns(window.dots(steps), depths, 2 * window.cells)

@@ -45,6 +45,8 @@ class Standing:
     """Of every rank, in order."""
     kept: Sequence[Kept] = ()
     metrics: Mapping[str, Series] = field(default_factory=dict)
+    starts: Mapping[int, int] = field(default_factory=dict)
+    """By attempt, the first step that it logged."""
     attempt: int = 1
     behind: bool = False
     """There is more to read."""
@@ -58,6 +60,10 @@ class Standing:
     def state(self) -> State | None:
         """One rank that has died is the end of the job, although the others may wait for it."""
         return next((state for state in _WORST_FIRST if state in self.states.values()), None)
+
+    def is_replaced(self, moment: Moment) -> bool:
+        """Whether `metrics` has a later attempt's values for its step."""
+        return any(n > moment.attempt and step <= moment.step for n, step in self.starts.items())
 
     @cached_property
     def moments(self) -> list[Moment]:
@@ -78,12 +84,12 @@ class _Curves:
 
     def __init__(self, run: RunFolder, rank: int) -> None:
         self.metrics: dict[str, Series] = {}
+        self.starts: dict[int, int] = {}
         self.attempt = 0
         self.behind = False
         self._run, self._rank = run, rank
         self._logged: dict[str, Array] = {}
         self._follower: Follower | None = None
-        self._begins = False
 
     def read_on(self) -> None:
         # Listed first: an attempt that has a successor gets no more lines after this reading.
@@ -93,7 +99,7 @@ class _Curves:
             self._add(self._follower.more())
             self.behind = self._follower.behind
         if later and not self.behind:
-            self.attempt, self._begins = later[0], True
+            self.attempt = later[0]
             self._follower = Follower(journal.metrics_file(self._run, self._rank, later[0]))
             self.read_on()
 
@@ -103,9 +109,10 @@ class _Curves:
         changed = {
             name: None for line in lines for name in line if name not in ("step", journal.TIME)
         }
-        if self._begins:
+        if self.attempt not in self.starts:
+            self.starts = self.starts | {self.attempt: lines[0]["step"]}
             self._logged = {n: p[p[:, 0] < lines[0]["step"]] for n, p in self._logged.items()}
-            changed, self._begins = dict.fromkeys(self._logged) | changed, False
+            changed = dict.fromkeys(self._logged) | changed
         self.metrics = dict(self.metrics)
         for name in changed:
             new = np.reshape(
@@ -155,8 +162,8 @@ class History:
         if not curves.metrics and not curves.behind:  # Many jobs log on their first rank only.
             curves = self._read_on(ranks[0])
         spikes = [self._spikes[moment] for moment in sorted(self._spikes)]
-        found = statuses, spikes, self.run.kept(rank), curves.metrics, curves.attempt
-        return Standing(rank, ranks, *found, curves.behind, time.time())
+        found = statuses, spikes, self.run.kept(rank), curves.metrics, curves.starts
+        return Standing(rank, ranks, *found, curves.attempt, curves.behind, time.time())
 
     def _read_on(self, rank: int) -> _Curves:
         curves = self._curves.setdefault(rank, _Curves(self.run, rank))

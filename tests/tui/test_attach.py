@@ -147,14 +147,19 @@ async def test_rows_are_ranked_and_shaded_by_their_logged_loss(colour, monkeypat
         assert "by loss" in ui.pane("samples")
         assert ui.pane("samples").splitlines()[2][1:].split()[:2] == ["•▸2", "8.31"]
         assert "id 777 · loss 9" in ui.pane("text")
-        shaded, calm_token = (
-            ui.style("777 777 777 777 777 777 777 777 777 777", 20),
-            ui.style("102 777 777 777 777 777 777 777 777 777"),
-        )
+        shaded, calm_token = (ui.style("▌ 120 101 102 777", offset) for offset in (14, 10))
         if colour:
             assert shaded.bgcolor == palette(ui.app.theme)["loss-3"].bgcolor != calm_token.bgcolor
         else:
             assert shaded.reverse and not calm_token.reverse
+
+
+async def test_what_the_tap_could_not_keep_is_said():
+    record(steps=3, max_bytes=100)
+    async with attached() as ui:
+        await poll(ui)
+        assert "3 dropped" in title(ui)
+        assert ["max_bytes=100" in notice for notice in ui.notices] == [True]
 
 
 async def test_the_curve_zooms_in_on_the_step_and_fills_the_screen():

@@ -127,7 +127,7 @@ class CurvePane(Pane):
         return spans
 
     def _detail(self, width: int) -> list[Span]:
-        """The step at the left, the job at the right. What does not fit goes, least needed first."""
+        """The step at the left, the job at the right. Where they do not fit, the least goes."""
         session, standing = self.session, self.session.standing
         facts, (life, role) = self._facts(), liveness(standing)
         job: list[Span] = []
@@ -159,6 +159,7 @@ class CurvePane(Pane):
         place += f", attempt {moment.attempt}" * (standing.attempt > 1)
         facts: list[Span] = [(place, "heading")]
         values = {name: series.at(moment.step) for name, series in standing.metrics.items()}
+        values = {} if standing.is_replaced(moment) else values
         told = {
             n: (visible(f"{n} {figure(v)}"), "text") for n, v in values.items() if v is not None
         }

@@ -70,6 +70,7 @@ class RunSession(Session):
         self._suspects: dict[int, Suspect] = {}
         self._errand: object = None
         self._survey_until = 0.0
+        self._told: set[str] = set()
         super().__init__(request, start, export_folder, scan)
 
     @property
@@ -105,6 +106,9 @@ class RunSession(Session):
         self.worker.submit(Slot.POLL, lambda: self._history.poll(self._rank), done, failed)
 
     def _carry_on(self) -> None:
+        troubles = {status.trouble for status in self.standing.statuses.values() if status.trouble}
+        self._warn([f"The tap warned: {text}" for text in sorted(troubles - self._told)[:1]])
+        self._told |= troubles
         running = self.standing.state == "running"
         self._survey_until = time.monotonic() + (_SURVEY_SECONDS if running else math.inf)
         if self.standing.behind:
@@ -112,7 +116,7 @@ class RunSession(Session):
         self._survey()
 
     def _survey(self) -> None:
-        """Run the rules over one more kept step: the pinned first, and then from the newest back."""
+        """Run the rules over one more kept step: the pinned first, then from the newest back."""
         kept, like = self.standing.kept, self._like
         first = sorted({(k.pinned, k.moment) for k in kept})[-_SURVEYED_STEPS:]
         waiting = [each for each in first if each[1] not in self.verdicts]
