@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from batchlens.checks.visit import Visit
+from batchlens.checks.visit import Visit, likeliest
 from batchlens.core.digest import row_of
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
@@ -146,7 +146,9 @@ def summary_lines(
         if status.dropped or status.trouble:
             words = f"Rank {rank}: {status.dropped:,} dropped. {status.trouble or ''}"
             yield [(visible(words), "warning")]
-    for spike in (shown := standing.outbreaks[-_PRINTED_SPIKES:]):
+    last = standing.outbreaks[-_PRINTED_SPIKES:]
+    shown = [replace(spike, moment=likeliest(spike, standing, like)) for spike in last]
+    for spike in shown:
         yield from ([], *Examined.of(spike, standing, like).lines(width))
     yield []
     if not shown:

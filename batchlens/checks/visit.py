@@ -10,17 +10,20 @@ from typing import TYPE_CHECKING
 
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.reading import Reading
-from batchlens.core.suspects import Suspect, ranked
+from batchlens.core.suspects import NOTABLE, Suspect, badness, ranked
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import RunPart
 from batchlens.loaders.run import RunSplit, not_kept
 from batchlens.storage.run_folder import Kept, Moment, RunFolder
+from batchlens.storage.run_history import Standing
+from batchlens.storage.run_journal import Spike, has_logged
 
 if TYPE_CHECKING:
     from batchlens.checks.report import Finding
 
 _USUAL_STEPS = 16
 _USUAL_ROWS = 128
+_COMPARED_RANKS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,3 +69,20 @@ class Visit:
 
         report = Scan(self.dataset, Options(cache=False), None).finish().report()
         return [finding for finding in report.findings if finding.severity != "info"]
+
+
+def likeliest(spike: Spike, standing: Standing, like: Dataset | None) -> Moment:
+    """The rank to look at. A loss averaged over the ranks does not say, so their rows do."""
+    if like is None or like.request.path is None:
+        return spike.moment
+    run = RunFolder(like.request.path)
+    losses = {each.moment: badness(each.loss) for each in standing.spikes}
+    on_ranks = (replace(spike.moment, rank=rank) for rank in standing.ranks)
+    tied = [m for m in on_ranks if losses.get(m) == losses[spike.moment] or not has_logged(run, m)]
+    worst = {}
+    for moment in tied[:_COMPARED_RANKS] if len(tied) > 1 else ():
+        with suppress(BatchlensError, IndexError):
+            first = Visit.to(moment, like).suspects(losses)[0]
+            if first.loss is not None or first.oddity >= NOTABLE:
+                worst[moment] = badness(first.loss or 0), first.oddity
+    return max(worst, key=worst.__getitem__, default=spike.moment)

@@ -52,6 +52,13 @@ def attempts(run: RunFolder, rank: int) -> list[int]:
     return numbered(run.of_rank(rank), r"metrics-(\d+)\.jsonl")
 
 
+def has_logged(run: RunFolder, moment: Moment) -> bool:
+    """Whether its rank logged anything in its attempt."""
+    with suppress(OSError):
+        return metrics_file(run, moment.rank, moment.attempt).stat().st_size > 0
+    return False
+
+
 def append(path: Path, line: Mapping[str, float]) -> None:
     """In one write. What a full disk took of it is cut off again."""
     strict = {name: v if math.isfinite(v) else json.dumps(v) for name, v in line.items()}

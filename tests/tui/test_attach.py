@@ -101,6 +101,19 @@ async def test_moving_through_steps_spikes_and_ranks(two_ranks):
         assert "Previous spike" in ui.text and "Previous batch" not in ui.text
 
 
+@pytest.mark.parametrize("all_log", [True, False], ids=["on every rank", "on the first"])
+async def test_a_loss_averaged_over_ranks_leads_to_the_rank_with_the_odd_row(all_log, cli):
+    for rank in range(3):
+        with batchlens.tap((poisoned(step, rank) for step in range(30)), "run", rank=rank) as tap:
+            for step, _ in enumerate(tap):
+                if all_log or not rank:
+                    tap.log(loss=9.0 if step == 20 else calm(step))
+    assert "--step 20 --rank 1" in cli("attach").out
+    async with attached() as ui:
+        await ui.press("<")
+        assert "step 20, rank 1" in title(ui) and "#2" in ui.pane("text")
+
+
 async def test_it_follows_a_live_job_until_it_is_paused():
     with batchlens.tap(map(batch, range(100)), "run", keep=4) as loader:
 

@@ -191,9 +191,9 @@ class CurvePane(Pane):
     def press(self, x: int, y: int, event: events.MouseDown) -> None:
         """A cell covers many steps, and a spike among them is what was meant."""
         window, cell = self._window, x - _GUTTER
-        spikes = (spike.moment for spike in self.session.standing.outbreaks)
-        if moment := next((m for m in spikes if window.cell(m.step) == cell), None):
-            self.session.pause_at(lambda _: moment)
+        spikes = self.session.standing.outbreaks
+        if spike := next((s for s in spikes if window.cell(s.moment.step) == cell), None):
+            self.session.go_to_spike(spike)
         else:
             self.session.go_to_step(window.step(cell), exactly=False)
 

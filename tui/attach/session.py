@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from batchlens.checks.find import Match
 from batchlens.checks.rule import Severity
 from batchlens.checks.run_summary import figure
 from batchlens.checks.tally import Place
-from batchlens.checks.visit import Visit
+from batchlens.checks.visit import Visit, likeliest
 from batchlens.core.digest import Row
 from batchlens.core.errors import BatchlensError
 from batchlens.core.suspects import NOTABLE, Suspect
@@ -22,6 +23,7 @@ from batchlens.loaders.request import Request, RunPart
 from batchlens.loaders.run import chosen, not_kept, require_rank
 from batchlens.storage.run_folder import Moment, RunFolder
 from batchlens.storage.run_history import History, Standing
+from batchlens.storage.run_journal import Spike
 from batchlens.tui.matches import Matches
 from batchlens.tui.navigator import Notice
 from batchlens.tui.opening import Opened, open_for_screen
@@ -163,15 +165,18 @@ class RunSession(Session):
 
     def next_spike(self, direction: int) -> None:
         """It wraps around. From following, the first step back may be onto the step in view."""
-        if not (moments := [spike.moment for spike in self.standing.outbreaks]):
+        if not (spikes := self.standing.outbreaks):
             self.notify(Notice("There is no spike."))
             return
         if (here := self.moment) is not None and not self.following:
             at = here.attempt, here.step
-            later = [m for m in moments if (m.attempt, m.step) > at]
-            earlier = [m for m in moments if (m.attempt, m.step) < at]
-            moments = (later if direction > 0 else earlier) or moments
-        self.pause_at(lambda _: moments[0 if direction > 0 else -1])
+            later = [s for s in spikes if (s.moment.attempt, s.moment.step) > at]
+            earlier = [s for s in spikes if (s.moment.attempt, s.moment.step) < at]
+            spikes = (later if direction > 0 else earlier) or spikes
+        self.go_to_spike(spikes[0 if direction > 0 else -1])
+
+    def go_to_spike(self, spike: Spike) -> None:
+        self.pause_at(partial(likeliest, spike, like=self._like))
 
     def step_batch(self, step: int) -> None:
         if (here := self.moment) is not None:
