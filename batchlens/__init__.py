@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from batchlens.checks.report import Finding, Report
     from batchlens.core.errors import BatchlensError
     from batchlens.core.sample import Sample
+    from batchlens.recorder.tap import lightning_callback, tap
 
 __version__ = "0.1.0"
 __all__ = ["BatchlensError", "Data", "Finding", "Report", "Sample", "browse", "check", "open"]
+__all__ += ["lightning_callback", "tap"]
 
 _HOMES = {
     "BatchlensError": "core.errors",
@@ -22,7 +24,9 @@ _HOMES = {
     "Sample": "core.sample",
     "browse": "api",
     "check": "api",
+    "lightning_callback": "recorder.tap",
     "open": "api",
+    "tap": "recorder.tap",
 }
 
 

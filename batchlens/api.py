@@ -19,7 +19,7 @@ from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
 from batchlens.loaders.pipeline.code import Code
-from batchlens.loaders.request import EventSettings, Request
+from batchlens.loaders.request import EventSettings, Request, RunPart
 from batchlens.loaders.source import Stage
 
 if TYPE_CHECKING:
@@ -109,6 +109,9 @@ def _request(
     arguments: Mapping[str, Any] | None = None,
     event_names: str | Mapping[Any, Any] | None = None,
     databases: Mapping[str, Any] | None = None,
+    step: int | None = None,
+    rank: int | None = None,
+    attempt: int | None = None,
     **options: Any,
 ) -> Request:
     if isinstance(source, Data):
@@ -119,6 +122,7 @@ def _request(
         code=Code(collate, python, arguments or {}),
         events=EventSettings(event_names),
         databases=DatabaseSettings.parse(databases or {}),
+        part=RunPart(step, rank, attempt),
         **options,
     )
 
@@ -141,6 +145,9 @@ def open(
     event_names: str | Mapping[Any, Any] | None = None,
     cutoff: Any = None,
     databases: Mapping[str, Any] | None = None,
+    step: int | None = None,
+    rank: int | None = None,
+    attempt: int | None = None,
 ) -> Data:
     """Open a path, a glob, `module:name` or samples in memory. The keywords are the flags.
 
@@ -165,6 +172,9 @@ def open(
         event_names=event_names,
         cutoff=cutoff,
         databases=databases,
+        step=step,
+        rank=rank,
+        attempt=attempt,
     )
     dataset = open_with_tokenizer(request)
     dataset.convention  # noqa: B018 (A wrong override should fail here, and not at first use.)

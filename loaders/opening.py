@@ -13,9 +13,10 @@ from batchlens.core.values import normalise
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.location import open_object, open_path
 from batchlens.loaders.pipeline.code import is_code
-from batchlens.loaders.request import Request
+from batchlens.loaders.request import Request, RunPart
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
 from batchlens.storage import tokenizer_search
+from batchlens.storage.run_folder import RunFolder
 from batchlens.storage.text_file import read_text
 
 if TYPE_CHECKING:
@@ -35,7 +36,11 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     """Without the tokenizer, which may need the network. `empty`: no samples is no failure."""
     # What a collator is given are samples, however they were stored.
     stage = "sample" if request.code.collate else request.stage
-    if request.is_code:
+    if request.part != RunPart() or (request.path and RunFolder(request.path).exists):
+        from batchlens.loaders.run import open_run
+
+        source = open_run(request)
+    elif request.is_code:
         source = Source("pipeline", {})
     elif request.is_table:
         from batchlens.loaders.database.source import open_request
@@ -54,7 +59,7 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
             from batchlens.loaders.pipeline.splits import open_code
 
             source = open_code(process, stage)
-    names = _event_names(request.events.names, process)
+    names = _event_names(request.events.names or source.event_names, process)
     return replace(
         dataset, source=source, split_name=_split(request, source, empty), event_names=names
     )

@@ -34,6 +34,18 @@ class ExportSettings:
 
 
 @dataclass(frozen=True)
+class RunPart:
+    """Which batches of a recorded run."""
+
+    step: int | None = None
+    rank: int | None = None
+    attempt: int | None = None
+
+    def covers(self, **moment: int) -> bool:
+        return all(getattr(self, name) in (None, value) for name, value in moment.items())
+
+
+@dataclass(frozen=True)
 class Request:
     source: Any
     """A path, a glob, `module:name`, `clickhouse:DB.TABLE`, or a live object."""
@@ -56,6 +68,7 @@ class Request:
     databases: DatabaseSettings = field(default_factory=DatabaseSettings)
     cutoff: Any = None
     """For a table: ISO 8601, an epoch or a datetime."""
+    part: RunPart = field(default_factory=RunPart)
     voters: Sequence[int] = range(3)
     """Where the user's code is asked for the samples that decide the convention."""
 

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from batchlens.core.block import Cut, Stretch, blocks_of, weight
 from batchlens.core.convention import Convention
@@ -14,6 +14,9 @@ from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, 
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
+
+if TYPE_CHECKING:
+    from batchlens.storage.run_folder import Origin
 
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
@@ -43,6 +46,10 @@ class Split(ABC):
     batch_size: int | None = None
     horizons: Sequence[float] | None = None
     quantiles: Sequence[float] | None = None
+
+    def origin(self, index: int) -> Origin | None:
+        """For a recorded run: the step and the rank that a sample is of."""
+        return None
 
     def record(self, sample: Sample) -> Any:
         """A sample in the form that the format's own library would give to a collator."""
@@ -133,6 +140,9 @@ class Source:
     """The one that the source recorded, or that the pipeline returned."""
     origin: str = ""
     """For an export: where its rows came from."""
+    event_names: Mapping[str, str] | None = None
+    changing: bool = False
+    """Opened again, it may have other samples at the same indices."""
 
     @classmethod
     def of(cls, format: str, split: Split) -> Source:

@@ -23,6 +23,8 @@ class Colours:
     lanes: tuple[str, ...]
     heat: tuple[str, ...]
     """From low to high."""
+    loss: tuple[str, str, str] = ("#5f5f00", "#875f00", "#af0000")
+    """Behind tokens of a rising loss."""
     dark: bool = True
     underline_trained: bool = False
     behind_trained: str | None = None
@@ -59,6 +61,7 @@ LIGHT = Colours(
     error="#af0000",
     lanes=("#005fd7", "#af00af", "#af5f00", "#008787", "#d7005f", "#5f5fd7"),
     heat=("#d7d7ff", "#afafff", "#af87ff", "#af5fd7", "#af5f87", "#af005f", "#87005f", "#5f005f"),
+    loss=("#ffffaf", "#ffd787", "#ff8787"),
     dark=False,
     behind_trained="#d7ffd7",
 )
@@ -72,6 +75,7 @@ COLOUR_BLIND = replace(
     error="#ff8700",
     lanes=("#ffaf00", "#0087ff", "#d7afd7", "#00af87", "#ffff87", "#d75f00"),
     heat=("#005f87", "#5f5f87", "#5f87af", "#8787af", "#afaf87", "#d7af5f", "#d7d75f", "#ffff5f"),
+    loss=("#444444", "#005f87", "#af5f00"),
     underline_trained=True,
 )
 

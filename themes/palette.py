@@ -31,6 +31,9 @@ _ATTRIBUTES = {
     "trained-padding": "bold underline",
     "label": "italic underline",
     "masked": "bold italic reverse",
+    "loss-1": "underline italic",
+    "loss-2": "underline bold",
+    "loss-3": "underline bold reverse",
     "warning": "bold",
     "error": "bold",
 }
@@ -60,6 +63,7 @@ def _coloured(c: Colours) -> dict[str, str]:
         "label": f"{line}bold {c.warning}",
         "warning": c.warning,
         "error": f"bold {c.error}",
+        **{f"loss-{n}": f"{line}{c.bright} on {shade}" for n, shade in enumerate(c.loss, 1)},
         **{f"lane-{number}": colour for number, colour in enumerate(c.lanes)},
         **{f"heat-{level}": colour for level, colour in enumerate(c.heat)},
     }

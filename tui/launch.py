@@ -23,12 +23,22 @@ def has_terminal() -> bool:
 
 
 def launch(
-    request: Request, start: int, export_folder: Path, theme: str | None, scan: bool = False
+    request: Request,
+    start: int,
+    export_folder: Path,
+    theme: str | None,
+    scan: bool = False,
+    attach: bool = False,
 ) -> list[Path]:
     """Run until the user quits. Prints and returns the paths that were exported."""
     if theme is not None and theme not in THEME_NAMES:
         raise BatchlensError(f"There is no theme {theme!r}.", f"Themes: {', '.join(THEME_NAMES)}.")
-    session = Session(request, start, export_folder, scan)
+    following = None
+    if attach:
+        from batchlens.tui.attach.session import RunSession
+
+        following = RunSession(request, start, export_folder, scan)
+    session = following or Session(request, start, export_folder, scan)
     try:
         from batchlens.tui.app import BatchlensApp  # Meanwhile the session opens the data.
 
@@ -36,7 +46,9 @@ def launch(
         session.wait_for_first_sample(0 if request.is_code else _PATIENCE_SECONDS)
         if session.failure is not None and not (request.is_code or request.is_table):
             raise session.failure
-        app = BatchlensApp(session, theme)
+        if following is not None:
+            from batchlens.tui.attach.app import AttachApp
+        app = AttachApp(following, theme) if following else BatchlensApp(session, theme)
         app.run()
     finally:
         for notice in session.close():

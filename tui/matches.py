@@ -30,6 +30,9 @@ class Matches:
     items: list[Match] = field(default_factory=list)
     rows: dict[int, int] = field(default_factory=dict)
     """By dataset index, the place in `items`."""
+    ranked_by: str = ""
+    scores: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """By dataset index, what stands in the column `ranked_by`, with its colour role."""
 
     @property
     def running(self) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from batchlens.core.losses import shade, token_losses
 from batchlens.core.passage import Kind, Passage, Piece
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading import Reading
@@ -161,9 +162,19 @@ class TextPage(Page):
         full = self.reading.tracks[track].full_weight
         trained = {piece.position + offset for piece in pieces if piece.weight}
         starts = self.reading.tracks[track].documents.tolist()
+        losses = token_losses(self.reading, self.reading.tracks[track])
+        levels = (
+            {}
+            if losses is None
+            else {p.position + offset: s for p in pieces if (s := shade(losses[p.position]))}
+        )
         rows = []
         for number, part in groupby(pieces, lambda piece: bisect_right(starts, piece.position)):
             words = [Word(p.text, role_of(p, full), p.position + offset) for p in part]
+            words = [
+                w._replace(role=f"loss-{levels[w.position]}") if w.position in levels else w
+                for w in words
+            ]
             words = [w._replace(role="masked") if w.position in self._masked else w for w in words]
             if len(starts) > 1 and number and words[0].position == starts[number - 1] + offset:
                 rows.append(self._rule(Word(f"document {number} of {len(starts)}", "muted")))

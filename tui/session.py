@@ -64,6 +64,11 @@ class Session(Navigator):
         activity = self.process.activity if self.process else None
         return str(activity) if activity and time.monotonic() - activity.since > 1 else None
 
+    def remarks(self, index: int) -> list[tuple[str, str]]:
+        """Lines about a sample that stand above it, each with its colour role."""
+        origin = self.dataset and self.dataset.split.origin(index)
+        return [(f"Recorded at {origin}.", "muted")] if origin else []
+
     def wait_for_first_sample(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not self.shown and not self.failure and (left := deadline - time.monotonic()) > 0:

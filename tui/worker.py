@@ -26,6 +26,7 @@ class Slot(IntEnum):
     ROWS = auto()
     CHECK = auto()
     LEAK = auto()
+    POLL = auto()
     BATCH = auto()
     AHEAD = auto()
     MARKS = auto()
@@ -33,6 +34,7 @@ class Slot(IntEnum):
     SMALL_SCAN = auto()
     COUNT = auto()
     SCAN = auto()
+    SURVEY = auto()
 
 
 class _Job(NamedTuple):

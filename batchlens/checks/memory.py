@@ -65,7 +65,7 @@ def _stamp(paths: list[Path], most: int | None) -> str | None:
 def key_for(dataset: Dataset, settings: object, unasked: bool) -> object | None:
     """None for what cannot be known to be unchanged: code, a live object, too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
-    if (path := request.path) is None:
+    if (path := request.path) is None or dataset.source.changing:
         return None
     if path.exists():
         paths = [path.absolute() / name for name in request.only or [""]]

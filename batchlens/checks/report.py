@@ -10,6 +10,7 @@ from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.registry import rules
 from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Hits, Place
+from batchlens.storage.run_folder import Origin, origin_facts
 
 SIGNS: dict[Severity, tuple[str, str]] = {
     "error": ("✖", "error"),
@@ -28,6 +29,8 @@ class Finding:
     collated: bool = False
     """It was found in what the collator returned."""
     excerpt: Excerpt | None = None
+    origins: Mapping[int, Origin] = field(default_factory=dict)
+    """By index, for the rows of a recorded run."""
 
     @property
     def count(self) -> int:
@@ -74,7 +77,7 @@ class Finding:
             "message": self.message,
             "excerpt": self.excerpt and str(self.excerpt),
             "fix": self.fix,
-            "where": [vars(place) for place in self.where],
+            "where": [vars(p) | origin_facts(self.origins.get(p.index)) for p in self.where],
         }
 
 

@@ -129,12 +129,18 @@ class SplitScan:
             packs = looker.setting.convention.packed and rows < stored.number("rows")
             saw_all = rows and not packs and not collated.hits(_UNREADABLE)
             found = both_stages(found, after[0], [r.name for r in looker.rules if saw_all], packs)
-        return [
-            replace(finding, excerpt=self._excerpt(finding.hits.place(0), finding.collated))
-            if finding.hits and finding.rule != _UNREADABLE
-            else finding
-            for finding in found
-        ]
+        return list(map(self._illustrated, found))
+
+    def _illustrated(self, finding: Finding) -> Finding:
+        if not finding.hits:
+            return finding
+        first, origin_of = finding.hits.place(0), self.dataset.split.origin
+        listed = finding.hits if origin_of(first.index) else ()
+        return replace(
+            finding,
+            excerpt=None if finding.rule == _UNREADABLE else self._excerpt(first, finding.collated),
+            origins={place.index: origin for place in listed if (origin := origin_of(place.index))},
+        )
 
     def _excerpt(self, place: Place, collated: bool) -> Excerpt | None:
         dataset, known, index = self.dataset, self.progress.excerpts, place.index

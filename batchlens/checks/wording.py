@@ -64,6 +64,8 @@ def finding_lines(finding: Finding, width: int) -> Iterator[Spans]:
         more = " …" * (finding.count > _FIRST_INDICES)
         said = f" · {'the first ' * (finding.count > 1)}in {at}" if at else ""
         yield from labelled("where", listed + more + said, width)
+    if origins := list(map(str, finding.origins.values())):
+        yield from labelled("run", "; ".join(origins[:4]) + " …" * (finding.count > 4), width)
     if finding.excerpt is not None:
         yield [(" " * _MARGIN, "text"), *excerpt_spans(finding.excerpt, width - _MARGIN)]
     if finding.severity != "info":

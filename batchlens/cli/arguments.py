@@ -43,6 +43,13 @@ def number(text: str) -> float:
     return int(text) if text.isdecimal() else float(text)
 
 
+def add_run_part(parser: Parser) -> None:
+    add = parser.add_argument_group("a recorded run").add_argument
+    add("--step", type=int, metavar="N", help="the batches of one step")
+    add("--rank", type=int, metavar="N", help="those of one rank")
+    add("--attempt", type=positive, metavar="N", help="which start of a restarted job")
+
+
 def add_source(parser: Parser) -> None:
     parser.add_argument(
         "source",
@@ -52,6 +59,7 @@ def add_source(parser: Parser) -> None:
     )
     add = parser.add_argument_group("what to read").add_argument
     add("--format", metavar="NAME", help="datasets, arrow, parquet, jsonl, json or pt")
+    add_run_part(parser)
     add = parser.add_argument_group("your code").add_argument
     add(
         "--collate", metavar="MODULE:NAME", help="a collator, or a class or function that makes one"

@@ -9,6 +9,7 @@ commands:
   batchlens stats [SOURCE]    draw the distributions of each split
   batchlens find [SOURCE]     print the indices that match a text or an expression
   batchlens rules [NAME]      list the rules, or explain one
+  batchlens attach [RUN]      follow a recorded training run
   batchlens init              write a starting lens.py and batchlens.toml
   batchlens doctor            versions, terminal, tokenizer cache and databases
 """

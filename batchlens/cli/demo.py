@@ -1,18 +1,18 @@
-"""Browse built-in data: chats with some faults planted in them, or a shop's event streams."""
+"""Browse built-in data: chats with planted faults, a shop's event streams, or a training run."""
 
 from __future__ import annotations
 
 import argparse
 import sys
 
-from batchlens.cli import arguments, browse
+from batchlens.cli import arguments, attach, browse
 from batchlens.demo import demo_folder
 
 _EVENTS = "batchlens.demo.events"
 
 
 def configure(parser: arguments.Parser) -> None:
-    parser.add_argument("kind", nargs="?", choices=["text", "events"], default="text")
+    parser.add_argument("kind", nargs="?", choices=["text", "events", "run"], default="text")
     browse.configure_app(parser)
 
 
@@ -24,6 +24,10 @@ def run(args: argparse.Namespace) -> int:
         args.source, args.collate = [f"{_EVENTS}:Visits"], f"{_EVENTS}:Collator"
         args.event_names, args.python = f"{_EVENTS}:EVENT_NAMES", sys.executable
         return browse.run(args)
+    if args.kind == "run":
+        with demo_folder("run") as folder:
+            args.run = str(folder)
+            return attach.run(args)
     with demo_folder() as folder:
         args.source, args.scan = [str(folder)], True
         return browse.run(args)

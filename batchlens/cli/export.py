@@ -37,11 +37,13 @@ def run(args: argparse.Namespace) -> int:
             sys.stdout.buffer.write(write.render(dataset, indices, ".json", args.all, known))
             return 0
         write.export_to(dataset, indices, path, args.all, known)
+        origin = dataset.split.origin(indices[0])
     if args.json:
         written = {"path": str(path), "batch_size": len(indices), "sample_indices": list(indices)}
         sys.stdout.buffer.write(strict_json.dumps(written) + b"\n")
     else:
-        print(visible(f"Wrote {counted(len(indices), 'sample')} to {path}"), file=sys.stderr)
+        of = f", from {origin.moment}" if origin and not args.idx else ""
+        print(visible(f"Wrote {counted(len(indices), 'sample')} to {path}{of}"), file=sys.stderr)
     return 0
 
 

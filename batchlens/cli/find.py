@@ -23,6 +23,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
 from batchlens.loaders.dataset import Dataset
+from batchlens.storage.run_folder import origin_facts
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -102,7 +103,9 @@ def run(args: argparse.Namespace) -> int:
             export_to(dataset, indices, Path(args.out).expanduser())
     if args.json:
         about = {"source": dataset.request.name, "split": dataset.split_name, "scanned": scanned}
-        places = [vars(match.place) for match in matches]
+        places = [
+            vars(m.place) | origin_facts(dataset.split.origin(m.place.index)) for m in matches
+        ]
         printing.print_json({**about, "count": count, "indices": indices, "matches": places})
     elif indices:
         print(*indices, sep="\n")

@@ -23,7 +23,7 @@ from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
 from batchlens.loaders.pipeline.code import Code
-from batchlens.loaders.request import EventSettings, ExportSettings, Request
+from batchlens.loaders.request import EventSettings, ExportSettings, Request, RunPart
 from batchlens.loaders.source import Split
 
 _USUAL_PLACES = ("data/processed", "data/cache")
@@ -55,6 +55,7 @@ def request_from(args: argparse.Namespace) -> Request:
         export=ExportSettings(args.omit or (), dict(args.copy or [])),
         databases=getattr(args, "databases", DatabaseSettings()),
         cutoff=args.cutoff,
+        part=RunPart(args.step, args.rank, args.attempt),
     )
 
 

@@ -11,27 +11,27 @@ from pathlib import Path
 from batchlens.storage.cache import cache_folder
 
 _VERSION = 1  # Raise it when the data changes.
-_NAME = "tiny-chat"
 
 
 @contextmanager
-def demo_folder() -> Iterator[Path]:
-    kept = cache_folder() / f"demo-{_VERSION}" / _NAME
+def demo_folder(name: str = "tiny-chat") -> Iterator[Path]:
+    kept = cache_folder() / f"demo-{_VERSION}" / name
     with suppress(OSError):  # An unwritable cache only costs the time to build it again.
         if not kept.is_dir():
             kept.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
-                _build(Path(scratch, _NAME)).rename(kept)
+                _build(Path(scratch, name)).rename(kept)
     if os.path.isdir(kept):  # noqa: PTH112 (Path.is_dir raises in a folder that is not ours.)
         yield kept
         return
     with tempfile.TemporaryDirectory() as scratch:
-        yield _build(Path(scratch, _NAME))
+        yield _build(Path(scratch, name))
 
 
 def _build(folder: Path) -> Path:
+    from batchlens.demo.run import write_run
     from batchlens.demo.text import write_dataset
 
     folder.mkdir()
-    write_dataset(folder)
+    (write_run if folder.name == "run" else write_dataset)(folder)
     return folder

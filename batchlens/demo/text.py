@@ -39,7 +39,7 @@ _Row = dict[str, list[int]]
 def write_dataset(folder: Path) -> None:
     """In the layout of `DatasetDict.save_to_disk`, with the tokenizer beside the splits."""
     random = Random(7)
-    tokenizer = _train_tokenizer(random)
+    tokenizer = train_tokenizer(random)
     tokenizer.save(str(folder / "tokenizer.json"))
     config = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "<|im_end|>"}
     _write_json(folder / "tokenizer_config.json", config)
@@ -48,7 +48,7 @@ def write_dataset(folder: Path) -> None:
     encode = cache(lambda text: tokenizer.encode(text).ids)
     for split, size in SIZES.items():
         faults = FAULTS if split == "train" else {}
-        rows = [_row(encode, next(chats), faults.get(index)) for index in range(size)]
+        rows = [chat_row(encode, next(chats), faults.get(index)) for index in range(size)]
         _write_split(folder / split, rows)
 
 
@@ -65,7 +65,7 @@ def _distinct_chats(random: Random) -> Iterator[list[tuple[str, str]]]:
             yield chat
 
 
-def _train_tokenizer(random: Random) -> Any:
+def train_tokenizer(random: Random) -> Any:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -80,7 +80,7 @@ def _train_tokenizer(random: Random) -> Any:
     return tokenizer
 
 
-def _row(
+def chat_row(
     encode: Callable[[str], list[int]], chat: list[tuple[str, str]], fault: str | None
 ) -> _Row:
     ids = [_BOS, _BOS] if fault == "double-bos" else [_BOS]

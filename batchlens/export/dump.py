@@ -17,6 +17,7 @@ from batchlens.core.values import is_real, leaves
 from batchlens.export.trimming import arrays_in, trimmed
 from batchlens.loaders.dataset import Dataset
 from batchlens.storage.export_file import Export, write_export
+from batchlens.storage.run_folder import origin_facts
 
 
 def dump(
@@ -54,13 +55,15 @@ def dump(
     added["nonzero_summary"] = _nonzero_summary(batch)
     if contexts is not None:
         added["context"] = [contexts[sample.index] for sample in samples]
-    about = {
+    about: dict[str, Any] = {
         "source": dataset.request.name,
         "split": dataset.split_name,
         "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
         "collator": dataset.collator,
         "omitted": omitted,
     }
+    if any(origins := [dataset.split.origin(sample.index) for sample in samples]):
+        about["origins"] = list(map(origin_facts, origins))
     return write_export(Export(batch, added, about, convention))
 
 

@@ -20,6 +20,7 @@ from batchlens.core.reading import Track
 from batchlens.core.stats import Note, sample_stats
 from batchlens.core.times import clock
 from batchlens.loaders.dataset import Dataset
+from batchlens.storage.run_folder import origin_facts
 
 if TYPE_CHECKING:
     from batchlens.loaders.database.context import Context
@@ -93,7 +94,7 @@ def as_json(dataset: Dataset, shown: Iterable[Entry]) -> dict[str, Any]:
         "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
         "collator": dataset.collator,
         "convention": str(dataset.convention),
-        "samples": list(map(_entry_json, shown)),
+        "samples": [_entry_json(e) | origin_facts(dataset.split.origin(e.number)) for e in shown],
     }
 
 
@@ -119,6 +120,8 @@ def print_samples(dataset: Dataset, shown: Iterable[Entry]) -> None:
             parts = [("error", Text("\n".join(lines), "red"))]
         else:
             parts = list(_entries(content))
+        if origin := dataset.split.origin(index):
+            parts.insert(0, ("recorded", Text(str(origin))))
         if changes is not None:
             parts.insert(0, ("collator", Text("\n").join(map(_note, changes.notes))))
         if context is not None:

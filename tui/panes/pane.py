@@ -44,6 +44,8 @@ class Pane(Canvas, can_focus=True):
     """The frame is drawn here, since a new title on Textual's border repaints the whole widget."""
 
     TITLE = ""
+    inset = 0
+    """Lines at the top that neither scroll nor take a click."""
     BINDINGS = [
         Binding("down,j", "step(1)", "Down", show=False),
         Binding("up,k", "step(-1)", "Up", show=False),
@@ -116,7 +118,7 @@ class Pane(Canvas, can_focus=True):
             if event.x == width - 1:
                 self.jump((event.y - 1) / max(height - 3, 1))
             else:
-                self.press(event.x - 1, event.y - 1, event)
+                self.press(event.x - 1, max(event.y - 1 - self.inset, 0), event)
             self.redraw()
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:

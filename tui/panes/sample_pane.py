@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from batchlens.core.reading import Reading
-from batchlens.tui.canvas import Span
+from batchlens.tui.canvas import Line, Span
 from batchlens.tui.panes.pane import Body, Pane, message
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
@@ -48,7 +50,10 @@ class MainPane(SamplePane):
             return message(f"✖ {error.cause}", "error", width, hint, error.detail)
         if shown is None and session.process and (activity := session.process.activity):
             return message(str(activity), "accent", width, "x cancels it, and o shows its output.")
-        return super().body(width, height)
+        remarks = [Line([(f"  {t}", r)]) for t, r in session.remarks(shown.index)] if shown else []
+        self.inset = len(remarks)
+        body = super().body(width, max(height - self.inset, 1))
+        return replace(body, lines=[*remarks, *body.lines])
 
     def heading(self, shown: Snapshot) -> list[Span]:
         """The index, and which side of the collator this is."""

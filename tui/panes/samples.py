@@ -16,6 +16,7 @@ from batchlens.tui.session import Session
 
 _PROFILE_FROM_CELLS = 44
 _LABEL_CELLS = 8
+_SCORE_CELLS = 6
 
 
 class SamplesPane(Pane):
@@ -51,10 +52,13 @@ class SamplesPane(Pane):
         known = [row for index in self._in_view if (row := session.rows.get(index))]
         digits = len(str(max(self._in_view, default=0))), min(len(str(session.count - 1)), 4)
         columns, batch = _Columns(known, max(digits), width), session.selection or session.batch
-        lines = [Line(columns.heading())]
+        scores = matches.scores if matches else {}
+        lines = [Line(columns.heading(matches.ranked_by if matches else ""))]
         for index in self._in_view:
             sign = session.triage.mark(index) if session.triage else None
             spans = self._marks(index, batch) + columns.spans(index, session.rows.get(index), sign)
+            if index in scores:
+                spans.insert(3, (f"{scores[index][0]:>{_SCORE_CELLS}} ", scores[index][1]))
             lines.append(Line(spans, "row" if index == session.index else None))
         detail = [] if matches is None else [(matches.title, "accent")]
         extent = (self._top / count, in_view.stop / count) if count else (0, 1)
@@ -130,8 +134,9 @@ class _Columns:
         self._share = any(row.share is not None for row in rows) and not self._label
         self._profile = self._share and width >= _PROFILE_FROM_CELLS
 
-    def heading(self) -> list[Span]:
+    def heading(self, score: str) -> list[Span]:
         text = f"  {'#':>{self._index}} "
+        text += f"{score:>{_SCORE_CELLS}} " if score else ""
         text += f" {'len':>{self._length}} " if self._length else ""
         if self._share:
             text += " trained".ljust(PROFILE_CELLS + 7) if self._profile else "trained"

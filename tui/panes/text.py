@@ -11,6 +11,7 @@ from textual.binding import Binding
 
 from batchlens.core.convention import NO_TOKENS, Task
 from batchlens.core.digest import Digest
+from batchlens.core.losses import token_losses
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading
 from batchlens.tui.canvas import Line, Span
@@ -237,6 +238,8 @@ def _token_status(reading: Reading, position: int) -> list[Span]:
     facts = [f"{track.name if len(reading.tracks) > 1 else 'position'} {place}", f"id {token}"]
     if reading.tokenizer is not None and (piece := reading.tokenizer.piece(token)):
         facts.append(piece)
+    if (losses := token_losses(reading, track)) is not None and losses[place]:
+        facts.append(f"loss {losses[place]:.3g}")
     facts += ["padding"] if track.padding[place] else []
     if track.weights is None:
         return [(" · ".join(facts), "muted")]

@@ -22,6 +22,8 @@ _LEGEND = (
     ("⟨pad × 9⟩", "trained-padding", "Padding that is trained"),
     ("<|end|>", "masked", "The collator masked this token's label"),
     ("→word", "label", "A label that is not the token before it"),
+    *((f"loss {2**n}+", f"loss-{n}", "A token whose logged loss is this high") for n in (1, 2, 3)),
+    ("▲ ✖ ! ━", "error", "Under the curve: spike, not finite, finding, kept"),
     ("⟨70000⟩", "error", "An id that the tokenizer lacks"),
     ("• ✓", "accent", "A sample of the current batch; a selected one"),
     ("✖ ! i", "error", "A sample with an error, a warning or a note"),
