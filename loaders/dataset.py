@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from batchlens.core.block import weight
 from batchlens.core.changes import Changes, compare
 from batchlens.core.convention import Convention, Overrides, Role
 from batchlens.core.detect import detect, is_undecided
@@ -24,7 +25,7 @@ from batchlens.loaders.location import folder_of
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request
 from batchlens.loaders.source import Source, Split
-from batchlens.storage import tokenizer_search
+from batchlens.storage import hub, tokenizer_search
 from batchlens.storage.tokenizer_file import adopt_tokenizer
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 BATCH_SIZE = 8
 _VOTERS = 8
+_NEAR_SAMPLES = 512
+_NEAR_BYTES = 2 << 20
 _HELD_BATCHES = 3
 _TOLERATED_CRASHES = 2
 
@@ -91,7 +94,20 @@ class Dataset:
             convention = self._detect(samples, overrides)
             if samples and not is_undecided(samples, convention):
                 break
+        if further := self._further_voters(samples):
+            return self._detect(samples + further, overrides)
         return convention
+
+    def _further_voters(self, first: Sequence[Sample]) -> list[Sample]:
+        """Faults come in runs, so the first samples may all have one. Only near ones are cheap."""
+        if not first or not self.split.is_stored or self.request.is_code:
+            return []
+        near = min(self.split.known, _NEAR_SAMPLES, _NEAR_BYTES // (weight(first[0]) + 1))
+        start, samples = first[-1].index + 1, []
+        for index in range(start, near, max((near - start) // (2 * _VOTERS), 1)):
+            with suppress(SampleError):
+                samples.append(self.split.sample(index))
+        return samples
 
     def _detect(self, samples: Sequence[Sample], overrides: Overrides) -> Convention:
         # With a collator, an override may be meant for the other stage.
@@ -146,6 +162,8 @@ class Dataset:
         model = os.fspath(request.model) if named else None  # Code brings no tokenizer.
         if model and os.path.isdir(model) and not tokenizer_search.holds_tokenizer(Path(model)):  # noqa: PTH112
             model = None
+        elif model and not Path(model).expanduser().exists() and not hub.is_hub_name(model):
+            self.model()  # It raises, and names the model and not a tokenizer.
         key = None if model else request.key
         # A name that comes from a file is only used if it is here: data asks for no download.
         for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):
