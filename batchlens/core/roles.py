@@ -91,6 +91,8 @@ def assign_roles(
         for path, value in leaves(sample.everything):
             if values.get(path) is None:
                 values[path] = value
+    # An additive mask attends where it is 0, so only the pad token can tell the padding.
+    additive = {p for s in samples for p, v in leaves(s.everything) if "mask" in p and _adds(v)}
     lists = (value for value in values.values() if isinstance(value, list))
     event_keys = {k for items in lists for e in items[:32] if isinstance(e, dict) for k in e}
     given = dict(given)
@@ -108,7 +110,7 @@ def assign_roles(
     def claim(role: Role, names: Sequence[str]) -> None:
         # Labels that were named may be the input itself.
         taken = [p for r, p in roles.items() if (role, r) != (Role.INPUT, Role.LABELS)]
-        free = [p for p, v in values.items() if p not in taken and _fits(role, v)]
+        free = [p for p, v in values.items() if p not in {*taken, *additive} and _fits(role, v)]
         found = (p for name in names for p in sorted(free, key=len) if _is_named(p, name))
         if role not in given and (path := next(found, None)):
             roles[role] = path
@@ -130,6 +132,18 @@ def assign_roles(
         else:
             claim(Role.INPUT, [path for path, value in values.items() if _looks_like_tokens(value)])
     return roles
+
+
+def _adds(mask: Any) -> bool:
+    values = vector(mask)
+    return values is not None and bool((values.astype(np.float64) <= -1000).any())
+
+
+def is_choice(ids: Any, label: Any) -> bool:
+    """A multiple-choice sample: one row of ids for each answer, and the number of the right one."""
+    rows = ids if isinstance(ids, list) or (isinstance(ids, np.ndarray) and ids.ndim == 2) else ()
+    is_number = isinstance(label, int) or (isinstance(label, np.ndarray) and not label.ndim)
+    return is_number and len(rows) > 1 and all(token_vector(row) is not None for row in rows)
 
 
 def _is_named(path: str, name: str) -> bool:

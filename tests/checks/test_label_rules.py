@@ -237,3 +237,44 @@ def test_pairs_that_truncation_makes_equal():
     assert faults(pairs()[:3], SMOL, arguments={"max_seq_len": 9}) == {}
     batch = DataCollatorForPreference(pad_token_id=IM_END, max_length=6)(pairs()[:3])
     assert faults(batch, SMOL)["pair-without-signal"] == [0, 1, 2]
+
+
+def test_faulty_first_rows_do_not_turn_the_healthy_ones_into_faults():
+    def shifted(row):
+        return {**row, "labels": [*row["labels"][1:], -100]}
+
+    first = list(range(10))
+    assert faults(planted(chats(100), shifted, *first), SMOL) == {"label-shift": first}
+    rows = [{"x": ids[:-1], "y": ids[1:]} for ids in stream(count=100)]
+    assert faults(planted(rows, lambda r: {**r, "y": r["x"]}, *first)) == {"copy-task": first}
+
+
+@pytest.mark.parametrize(("width", "rule"), [(64, "truncated"), (61, "eos-missing")])
+def test_rows_of_one_length_with_masked_prompts_and_no_stop_are_no_chunks(width, rule):
+    ids = [token for chunk in stream(80) for token in chunk if token != EOS]
+    rows = [ids[n * 7 :][:width] for n in ALL]
+    assert faults([causal(ids, 5 + n % 4) for n, ids in enumerate(rows)], GPT2) == {rule: ALL}
+
+
+def test_chats_that_are_mostly_cut_in_a_prompt_show_the_limit():
+    rows = [cut(row, 39) for row in chats()]
+    in_answer = [n for n, row in enumerate(rows) if row["labels"][-1] not in (-100, IM_END)]
+    assert 0 < len(in_answer) < 12 and {len(row["labels"]) for row in rows} == {39}
+    assert faults(rows, SMOL) == {"truncated": in_answer}
+
+
+def test_chunks_of_a_stream_of_chats_are_not_truncated():
+    whole = {key: [n for row in chats(60) for n in row[key]] for key in chats(1)[0]}
+    rows = [{key: whole[key][n * 96 :][:96] for key in whole} for n in ALL]
+    assert faults(rows, SMOL) == {}
+
+
+def test_a_stop_that_both_masks_hide_is_pointed_out():
+    rows = [padded(cut(row, -1), 48, EOS) for row in documents()]
+    assert "the masks may go by its id" in finding("eos-missing", rows, GPT2).message
+
+
+def test_an_additive_mask_is_not_read_upside_down():
+    batch = {k: np.array([padded(r, 48, EOS)[k] for r in documents(4)]) for k in causal([1])}
+    batch["attention_mask"] = np.where(batch["attention_mask"], 0, -np.inf)
+    assert faults(batch, GPT2) == {}

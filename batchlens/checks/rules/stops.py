@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Evidence, Rule, Verdict
 from batchlens.checks.rules.padding import DOUBLED_EOS
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import Bounds, Hits
+from batchlens.checks.tally import Bounds, Hits, counter_of
 from batchlens.core.block_track import BlockTrack
 from batchlens.core.convention import Task
 from batchlens.core.printable import percent
@@ -20,6 +21,7 @@ from batchlens.core.spans import HEADERS
 from batchlens.core.values import Array
 
 _UNCLOSED = "unclosed"
+_ENDS_IN_PROMPT = "ends in a prompt"
 _STREAM_TOKENS = 1_000_000
 _BROKEN_LABELS = ("dtype-too-narrow", "bad-label", "label-shift", "padding-supervised")
 
@@ -112,17 +114,36 @@ class EosMissing(_StopRule):
                 inner = later[np.searchsorted(later, places)] < track.layout.stops[rows]
                 places, rows, at_the_end = places[inner], rows[inner], at_the_end[inner]
             widths = np.where(at_the_end, block.widths[rows], 0)
-            block.flag_places(_UNCLOSED, track, places - 1, label=True, widths=widths)
-            if len(firsts := track.first[track.end - track.first > 2]):
-                assert track.trained is not None
-                tokens, added = track.ids[firsts], block.setting.specials.added
-                is_chat = among(tokens, [added[text] for text in HEADERS if text in added])
-                block.tally.add("first token", Bounds(int(tokens.min()), int(tokens.max())))
-                block.tally.add("prompted", np.count_nonzero(is_chat | ~track.trained[firsts + 1]))
+            hidden = at_the_end & (places < track.layout.stops[rows])
+            hidden &= among(track.at(places), block.setting.stops)
+            block.flag_places(_UNCLOSED, track, places - 1, partial(_hidden, hidden), True, widths)
+            _tally_edges(block, track)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := unclosed(evidence)[1]:
             yield Verdict("The last trained span has no stop token.", hits)
+
+
+def _hidden(hidden: Array, number: int) -> str:
+    """With pad = EOS, an EOS that was never added looks just like one that was masked by its id."""
+    return "a stop token follows as padding, so the masks may go by its id" * bool(hidden[number])
+
+
+def _tally_edges(block: Inspection, track: BlockTrack) -> None:
+    """How rows begin and end tells samples that were cut off from chunks of a stream."""
+    assert track.trained is not None
+    if not len(rows := np.flatnonzero(track.end - track.first > 2)):
+        return
+    firsts, ends, added = track.first[rows], track.end[rows], block.setting.specials.added
+    tokens = track.ids[firsts]
+    is_chat = among(tokens, [added[text] for text in HEADERS if text in added])
+    block.tally.add("first token", Bounds(int(tokens.min()), int(tokens.max())))
+    is_masked = ~track.trained[firsts + 1] & ~track.trained[firsts + 2]
+    block.tally.add("prompted", np.count_nonzero(is_chat | is_masked))
+    block.tally.add("stops", np.count_nonzero(block.once(_ends, track).closed))
+    rows, ends = rows[untrained := ~track.trained[ends - 1]], ends[untrained]
+    stopped = among(track.ids[ends[:, None] - [1, 2]], block.setting.stops).any(axis=1)
+    block.tally.add(_ENDS_IN_PROMPT, counter_of(block.widths[rows[~stopped]]))
 
 
 class Truncated(_StopRule):
@@ -151,12 +172,17 @@ def unclosed(evidence: Evidence) -> tuple[Hits, Hits]:
     open_full, open_short = (hits.count for hits in evidence.parted(_UNCLOSED, whole=True))
     rows, full = evidence.rows, evidence.whole.counter("widths")[evidence.longest]
     first = evidence.whole.get("first token", Bounds(0, 1))
-    templated = first.low == first.high and evidence.whole.number("prompted") >= 0.9 * rows
+    in_prompt = evidence.whole.counter(_ENDS_IN_PROMPT)[evidence.longest]
+    mostly_open = 2 * (open_full + in_prompt) > full
+    # A chunk of a stream may start inside a prompt too, but with any token, and it holds stops.
+    whole_samples = evidence.whole.number("prompted") >= 0.9 * rows and (
+        first.low == first.high or 2 * evidence.whole.number("stops") < rows
+    )
     one_length = rows == 1 or (full > 1 and rows - full <= max(rows // 10, 1))
     is_causal = evidence.setting.convention.task is Task.CAUSAL
-    if is_causal and one_length and not templated and 2 * open_full > full:
+    if is_causal and one_length and not whole_samples and mostly_open:
         return Hits(), Hits()
-    piled_up = full < rows and 2 * open_full > full > 1
+    piled_up = mostly_open and full > 1 and (full < rows or in_prompt > 0)
     if 2 * open_short <= rows - full and (piled_up or evidence.is_limit(evidence.longest)):
         return longest, shorter
     return Hits(), longest + shorter
