@@ -174,3 +174,12 @@ def test_the_event_demos_faults():
     assert faults(rows) == {"future-event": [1]}
     expected = {"future-event": [1], "dead-feature": [2]}
     assert faults(Collator()(rows), event_names=EVENT_NAMES) == expected
+
+
+def test_times_that_cannot_be_read_do_not_pass_for_checked():
+    rows = planted(samples(), lambda row: {**row, "t_cutoff": "03/14/2020 10:00"}, 1)
+    assert faults(rows) == {"future-event": [1]}
+    assert "its cutoff is 03/14/2020 10:00" in finding("future-event", rows).message
+    rows = planted(samples(), lambda row: row["event_sequence"][3].update(timestamp="junk"), 2)
+    found = finding("future-event", rows)
+    assert (found.severity, places(found)) == ("info", [(2, "event_sequence", 3)])

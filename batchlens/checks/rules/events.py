@@ -78,6 +78,7 @@ class FutureEvent(_EventRule):
     name = "future-event"
     severity = "error"
     message = "An event is after the cutoff."
+    unread, untimed = f"{name}/unread", f"{name}/untimed"
 
     def lacks(self, setting: Setting) -> str | None:
         known = Role.CUTOFF in setting.convention.roles
@@ -85,6 +86,7 @@ class FutureEvent(_EventRule):
 
     def look(self, block: Inspection) -> None:
         for row, events in _each(block):
+            self._unknowable(block, row, events)
             if events.late.any():
                 slack = max(_coarseness(block, row, role) for role in (Role.TIME, Role.CUTOFF)) / 2
                 if len(
@@ -96,10 +98,26 @@ class FutureEvent(_EventRule):
         for row, note in fetched_leaks(block):
             block.flag_rows(FETCHED, [row], note=note)
 
+    def _unknowable(self, block: Inspection, row: int, events: Events) -> None:
+        """What cannot be compared must not pass for having been checked."""
+        path = block.convention.roles[Role.CUTOFF]
+        if np.isnan(events.cutoff):
+            stored = block.reading.block.sample(row).get(path)
+            key = self.untimed if stored is None else self.unread
+            block.flag_rows(key, [row], path, note=f"its cutoff is {str(stored)[:40]}")
+        elif len(untimed := np.flatnonzero(np.isnan(events.times) & ~events.padding)):
+            note = f"it has {counted(len(untimed), 'event')} with no time that can be read"
+            block.flag_rows(self.untimed, [row], _path(block, Role.TIME), untimed[:1], note)
+
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         yield from super().judge(evidence)
         if hits := evidence.found.hits(FETCHED):
             yield Verdict("A fetched row is after the cutoff.", hits)
+        if hits := evidence.found.hits(self.unread):
+            message = "The cutoff is neither an epoch nor ISO 8601, so a leak would not be seen."
+            yield Verdict(message, hits, "warning")
+        if hits := evidence.found.hits(self.untimed):
+            yield Verdict("A time is missing, so a leak there would not be seen.", hits, "info")
 
 
 class TimeBackwards(_EventRule):
