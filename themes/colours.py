@@ -75,7 +75,7 @@ COLOUR_BLIND = replace(
     error="#ff8700",
     lanes=("#ffaf00", "#0087ff", "#d7afd7", "#00af87", "#ffff87", "#d75f00"),
     heat=("#005f87", "#5f5f87", "#5f87af", "#8787af", "#afaf87", "#d7af5f", "#d7d75f", "#ffff5f"),
-    loss=("#444444", "#005f87", "#af5f00"),
+    loss=("#444444", "#005f87", "#875f00"),
     underline_trained=True,
 )
 
