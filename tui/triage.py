@@ -268,9 +268,11 @@ class Triage:
                 if k != "info" and (n := report.number_of(k))
             ]
         else:
-            counts = severity_counts(report, notes=False) or [("no faults found", "muted")]
+            marked = any(severities - {"info"} for severities in self._unlisted.values())
+            counts = severity_counts(report, notes=False)
+            counts = counts or ([] if marked else [("no faults found", "muted")])
         if (headway := self.headway) is not None:
-            counts.append((headway.brief if brief else f"scanning {headway}", "accent"))
+            counts.append((f"scan {headway.brief}" if brief else f"scanning {headway}", "accent"))
         elif not self.is_complete and (counts or not brief):
             counts.append(("partial", "muted"))
         return counts

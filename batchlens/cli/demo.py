@@ -20,6 +20,7 @@ def run(args: argparse.Namespace) -> int:
     defaults = arguments.Parser()
     arguments.add_source(defaults)
     args = argparse.Namespace(**vars(defaults.parse_args([])), **vars(args), title="demo")
+    args.scan = args.kind != "run"
     if args.kind == "events":  # A pipeline like anyone's, so that there is a collator to flip to.
         args.source, args.collate = [f"{_EVENTS}:Visits"], f"{_EVENTS}:Collator"
         args.event_names, args.python = f"{_EVENTS}:EVENT_NAMES", sys.executable
@@ -29,5 +30,5 @@ def run(args: argparse.Namespace) -> int:
             args.run = str(folder)
             return attach.run(args)
     with demo_folder() as folder:
-        args.source, args.scan = [str(folder)], True
+        args.source = [str(folder)]
         return browse.run(args)
