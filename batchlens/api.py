@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from batchlens.core.convention import Convention, Overrides
 from batchlens.core.digest import Digest
-from batchlens.core.errors import OutOfRangeError
+from batchlens.core.errors import BatchlensError, OutOfRangeError
 from batchlens.core.sample import Sample
 from batchlens.export import report, write
 from batchlens.loaders.database.settings import DatabaseSettings
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from batchlens.checks.report import Report
 
 Indices: TypeAlias = "int | Iterable[int] | None"
+_PLAIN_OPTIONS = Request.__dataclass_fields__.keys()
 
 
 class Data:
@@ -112,10 +113,22 @@ def _request(
     step: int | None = None,
     rank: int | None = None,
     attempt: int | None = None,
+    max_seq_len: int | None = None,
     **options: Any,
 ) -> Request:
+    if unknown := options.keys() - _PLAIN_OPTIONS:
+        raise TypeError(f"There is no option {min(unknown)!r}: see help(batchlens.open).")
+    if hasattr(source, "collate_fn") and hasattr(source, "dataset"):
+        raise BatchlensError(
+            "A live DataLoader is not read, since that would start its workers here.",
+            "Pass some of its batches, as list(islice(loader, 100)), or name it: file.py:name.",
+        )
+    if max_seq_len is not None:
+        arguments = {**(arguments or {}), "max_seq_len": max_seq_len}
     if isinstance(source, Data):
-        return replace(source._dataset.request, **{"split": source.split, **options})
+        request = source._dataset.request
+        code = replace(request.code, arguments={**request.code.arguments, **(arguments or {})})
+        return replace(request, **{"split": source.split, "code": code, **options})
     return Request(
         source,
         overrides=Overrides.parse(fields or {}, convention, ignore_index),
@@ -194,7 +207,8 @@ def check(
 ) -> Report:
     """Run the rules over every sample, and return the report. `print` shows it as `check` does.
 
-    It takes what `open` takes or returns, and `batch_size`. `model` may also be an `nn.Module`.
+    It takes what `open` takes or returns, `batch_size` and `max_seq_len`. `model` may also be an
+    `nn.Module`.
     """
     from batchlens.checks.options import Options
     from batchlens.checks.registry import chosen

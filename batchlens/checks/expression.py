@@ -145,6 +145,8 @@ def _comparison(kind: type, left: Any, right: Any) -> Any:
         found = search(asked[right], left)
         return found if kind is ast.In else Operation(ast.Not, (found,))
     for name, number in ((left, right), (right, left)):
+        if isinstance(name, Name) and name in map(Name, MEASURES) and isinstance(number, str):
+            raise ValueError(f"{name.name} is a number, and {number!r} is text")
         if name == Name("trained") and isinstance(number, int | float) and number > 1:
             raise ValueError("trained is a share from 0 to 1, and trained_tokens is the count")
     return Operation(kind, (left, right))

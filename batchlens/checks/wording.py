@@ -109,7 +109,9 @@ def coverage_lines(report: Report, width: int, checked: bool) -> Iterator[Spans]
     """The skipped rules that the user could turn on come with the way to do it."""
     for note in report.notes:
         yield from ([(row, "warning")] for row in textwrap.wrap(visible(note), width))
-    if checked:
+    if not report.checked:
+        yield [("No rule could run, so nothing was checked.", "warning")]
+    elif checked:
         yield from _listed("Checked: ", ", ".join(report.checked) + ".", width)
     reasons: dict[str, list[str]] = {}
     for name, why in report.skipped.items():

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 _EMBEDDING = re.compile(
-    r"embed_tokens|wte|word_embeddings?|tok(en)?s?_?emb\w*|shared|embed(_in|dings?)?|emb"
+    r"embed_tokens|wte|word_embeddings?|tok(en)?s?(_?emb\w*)?|shared|embed(_in|dings?)?|emb"
 )
-_POSITIONS = re.compile(r"wpe|(embed_positions|pos(ition(al)?)?s?_?(emb|enc)\w*)")
+_POSITIONS = re.compile(r"wpe|(embed_positions|pos(ition(al)?)?s?(_?(emb|enc)\w*)?)")
 _HEAD = re.compile(r"(lm|mlm|output|vocab)_head|embed_out|unembed\w*|proj_out|vocab_projector")
+_OUTPUT = re.compile(r"(fc_|to_)?(out(put)?|logits)(_layer)?|head|generator|decoder")
 _LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
 _STRETCHED = ("linear", "dynamic", "yarn")
 
@@ -90,7 +91,12 @@ def _head(weights: Sequence[Weight]) -> int | None:
     table, linear = _embedding(weights), [w for w in weights if w.kind == "linear"]
     near = [w for w in linear if table and 0.5 < w.rows / table.rows < 2]
     outer = [w for w in near if w is linear[-1] or not re.search(r"\.\d+\.", w.name)]
-    return outer[-1].rows if outer else None
+    if outer or not (table and linear):
+        return outer[-1].rows if outer else None
+    # Or the very last one, if it is named as an output and too wide for classes or a hidden size.
+    last = linear[-1]
+    is_wide = last.rows > 8192 or (last.rows >= 1000 and last.rows % 128 > 0)
+    return last.rows if is_wide and _OUTPUT.fullmatch(last.last) else None
 
 
 def _longest(config: Mapping[str, Any]) -> int | None:

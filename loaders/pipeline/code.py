@@ -36,6 +36,12 @@ class Code:
     watch: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.collate, str | None):
+            raise BatchlensError(
+                f"A collator runs in a process of its own, so a {type(self.collate).__name__} "
+                "cannot be handed over.",
+                "Name it as module:name or file.py:name, or pass its batches as the data.",
+            )
         if self.collate is not None and not is_code(self.collate):
             raise BatchlensError(
                 f"{self.collate!r} does not name a collator.", "Give module:name or file.py:name."

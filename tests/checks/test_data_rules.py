@@ -250,3 +250,58 @@ def test_image_placeholders():
     for last, found in ((4, {}), (8, {"image-tokens-mismatch": [0]})):
         grids = torch.tensor([[1, 2, 2], [1, 2, 4], [1, 2, last]])
         assert faults({"input_ids": ids, "image_grid_thw": grids}, tokenizer) == found
+
+
+def test_a_batch_with_fewer_rows_of_labels():
+    batch = {k: np.array([padded(r, 48, EOS)[k] for r in documents(4)]) for k in causal([1])}
+    short = {**batch, "labels": batch["labels"][:3]}
+    assert faults(short, GPT2) == {"length-mismatch": [0, 1, 2, 3]}
+    assert "labels has 3 rows, in a batch of 4" in finding("length-mismatch", short).message
+    assert "length-mismatch" in faults({**batch, "labels": np.array([0, 1, 1])})
+    assert faults({**batch, "labels": np.array([0, 1])}) == {}
+
+
+def test_multiple_choice_is_noted_as_unchecked_and_not_as_broken():
+    rows = [{"input_ids": [[101, n, a, 102] for a in range(4)], "label": n % 4} for n in range(9)]
+    report = report_on(rows)
+    assert [(f.rule, f.severity) for f in report.findings] == [("unreadable-sample", "info")]
+    assert report.convention == "classification"
+
+
+def test_wrong_document_lengths_raise_one_rule():
+    row = {**causal(list(range(10, 22))), "position_ids": [*range(5), *range(7)]}
+    del row["attention_mask"]
+    row["labels"][5] = -100
+    assert faults([{**row, "seq_lengths": [5, 7]}], notes=True) == {}
+    assert faults([{**row, "seq_lengths": [7, 7]}], notes=True) == {"length-mismatch": [0]}
+
+
+@pytest.mark.parametrize(("rows", "head"), [(1000, 1000), (20_000, 20_000), (768, None), (2, None)])
+def test_short_names_in_a_users_module(rows, head):
+    tables = {"tok": torch.nn.Embedding(50257, 2), "pos": torch.nn.Embedding(60_000, 2)}
+    model = torch.nn.ModuleDict({**tables, "fc_out": torch.nn.Linear(2, rows)})
+    sizes = report_on(documents(), GPT2, model=model).sizes
+    assert (sizes["embedding"], sizes["head"]) == (50257, head)
+
+
+def test_what_cannot_be_passed_from_python_is_refused_in_few_words():
+    rows = documents()
+    with pytest.raises(batchlens.BatchlensError, match="so a function cannot be handed over"):
+        batchlens.check(rows, collate=lambda batch: batch)
+    with pytest.raises(batchlens.BatchlensError, match="some of its batches"):
+        batchlens.check(torch.utils.data.DataLoader(rows))
+    with pytest.raises(TypeError, match="There is no option 'set'"):
+        batchlens.check(rows, set={})
+    with pytest.raises(batchlens.BatchlensError, match="Model not found: nope/"):
+        batchlens.check(rows, model="nope/")
+
+
+def test_max_seq_len_from_python():
+    pairs = [{"chosen_ids": [5, 6, 7, n], "rejected_ids": [5, 6, 7, 9]} for n in range(3)]
+    assert faults(pairs) == {}
+    for source in (pairs, batchlens.open(pairs)):
+        assert faults(source, max_seq_len=3)["pair-without-signal"] == [0, 1, 2]
+
+
+def test_a_report_of_no_rules_says_so():
+    assert "nothing was checked" in str(report_on(documents(), select=["eos-masked"]))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from batchlens.checks.find import Query, find, term, typed_query
 from batchlens.checks.options import Options
+from batchlens.core.errors import BatchlensError
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from tests.checks.cases import EOS, causal, documents, padded, planted, put, texts
@@ -167,3 +168,8 @@ def test_events(cli):
 )
 def test_what_the_search_box_takes_a_line_for(typed, kind):
     assert typed_query(typed)[1] == kind
+
+
+def test_a_measure_is_not_compared_with_text():
+    with pytest.raises(BatchlensError, match="length is a number"):
+        typed_query('length > "a"')

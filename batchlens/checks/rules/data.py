@@ -11,6 +11,7 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.reading import read
+from batchlens.core.roles import is_choice
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays
 
@@ -142,6 +143,7 @@ class UnreadableSample(Rule):
     severity = "error"
     message = "The sample cannot be read."
     unless = ("non-finite",)
+    choices = f"{name}/choices"
 
     def look(self, block: Inspection) -> None:
         reading = block.reading
@@ -149,10 +151,35 @@ class UnreadableSample(Rule):
         def problem(row: int) -> str:
             return "; ".join(read(reading.whole.sample(row), block.convention).problems[:1])
 
-        if reading.unreadable is not None:
-            block.flag_samples(self.name, reading.whole.indices, reading.unreadable, note=problem)
+        if (path := reading.unreadable) is not None and not block.once(_other_rows):
+            first = reading.whole.sample(0)
+            if is_choice(first.get(path), first.get(block.convention.roles.get(Role.LABELS, ""))):
+                block.flag_samples(self.choices, reading.whole.indices, path)
+            else:
+                block.flag_samples(self.name, reading.whole.indices, path, note=problem)
         missing = [row for row, events in enumerate(reading.events) if events is None]
         block.flag_rows(self.name, missing, note="its events are missing")
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        yield from super().judge(evidence)
+        if hits := evidence.found.hits(self.choices):
+            yield Verdict("Multiple choice is not read, so no token was checked.", hits, "info")
+
+
+def _other_rows(block: Inspection) -> list[tuple[int, str, str]]:
+    """Rows of batches whose labels or mask have another number of rows than their ids."""
+    whole, roles, found = block.reading.whole, block.convention.roles, []
+    paths = [roles[role] for role in (Role.LABELS, Role.ATTENTION_MASK) if role in roles]
+    for sample in map(whole.sample, range(len(whole) if whole.shared else 0)):
+        if (batch := sample.batch) is None or batch.size < 2 or not block.setting.has_tokens:
+            continue
+        for path in paths:
+            shape = getattr(batch.shared_fields.get(path), "shape", ())
+            # One label may stand for a pair of rows, and one mask may be broadcast over all.
+            if shape and shape[0] > 1 and (shape[1:] or batch.size % shape[0]):
+                note = f"{path} has {shape[0]:,} rows, in a batch of {batch.size:,}"
+                found.append((sample.index, path, note))
+    return found
 
 
 class LengthMismatch(Rule):
@@ -176,6 +203,8 @@ class LengthMismatch(Rule):
             own, other = (columns[name].layout.lengths[rows] for name in (path, leader))
             note = f"{path} has {own[0]:,} values, and {leader} {other[0]:,}"
             block.flag_samples(self.name, reading.whole.indices[rows], path, note=note)
+        for index, path, note in block.once(_other_rows):
+            block.flag_samples(self.name, [index], path, note=note)
         lengths, text = reading.column(Role.DOC_LENGTHS), next(iter(reading.tracks), None)
         if lengths is not None and text is not None:
             sums = np.diff(np.append(0, np.cumsum(lengths.values))[lengths.layout.offsets])

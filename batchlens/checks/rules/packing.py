@@ -38,6 +38,7 @@ class PositionsNotReset(Rule):
     name = "positions-not-reset"
     severity = "warning"
     message = "The positions keep counting across documents."
+    unless = ("length-mismatch",)
     mendable = True
 
     def lacks(self, setting: Setting) -> str | None:
@@ -106,6 +107,7 @@ class LabelCrossesDocuments(Rule):
     name = "label-crosses-documents"
     severity = "info"
     message = "A document's first token is trained from the document before it."
+    unless = ("length-mismatch",)
 
     def lacks(self, setting: Setting) -> str | None:
         convention = setting.convention
