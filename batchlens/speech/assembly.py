@@ -1,0 +1,126 @@
+"""From the traced graphs to the two files that are shipped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from batchlens.speech.layout import cache_names
+
+INLINE_BYTES = 1900 << 20  # A protobuf ends at 2 GB.
+_HEAD = "head"
+
+
+def save(model: ModelProto, path: Path) -> None:
+    large = sum(len(weight.raw_data) for weight in model.graph.initializer) > INLINE_BYTES
+    path.parent.mkdir(exist_ok=True)
+    onnx.save(model, path, save_as_external_data=large, location=f"{path.name}_data")
+
+
+def quantised(path: Path) -> ModelProto:
+    """int8 weights, a scale a channel. It must come before `merged`: branches are passed over."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    target = path.with_stem(f"{path.stem}-int8")
+    quantize_dynamic(
+        path,
+        target,
+        ["MatMul"],
+        per_channel=True,
+        use_external_data_format=True,
+        # Full-range products overflow on x86 processors that lack VNNI.
+        reduce_range=True,
+    )
+    model = onnx.load(target)
+    _share_head(model.graph)
+    return model
+
+
+def _share_head(graph: GraphProto) -> None:
+    """Look tokens up in the int8 head, so that a tied float copy of it need not stay."""
+    place = next((n for n, node in enumerate(graph.node) if _HEAD in node.input), None)
+    if place is None:
+        return
+    (_, ids), (found,) = graph.node[place].input, graph.node[place].output
+    nodes = [
+        helper.make_node("Gather", [f"{_HEAD}_quantized", ids], ["token_codes"], axis=1),
+        helper.make_node("Cast", ["token_codes"], ["token_values"], to=TensorProto.FLOAT),
+        helper.make_node("Gather", [f"{_HEAD}_scale", ids], ["token_scales"]),
+        helper.make_node("Mul", ["token_values", "token_scales"], [found]),
+    ]
+    del graph.node[place]
+    for node in reversed(nodes):
+        graph.node.insert(place, node)
+    del graph.initializer[[weight.name for weight in graph.initializer].index(_HEAD)]
+
+
+def _renamed(graph: GraphProto, prefix: str, names: Mapping[str, str]) -> Iterator[NodeProto]:
+    """Its nodes, with what they compute under `prefix`, and what they are given under `names`."""
+    names = {
+        **names,
+        **{name: prefix + name for node in graph.node for name in node.output if name},
+    }
+    for node in map(deepcopy, graph.node):
+        node.name = prefix + node.output[0]
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        yield node
+
+
+def _floats(name: str, shape: Any = None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def merged(start: ModelProto, step: ModelProto, config: Any) -> ModelProto:
+    """One decoder with two branches over the same weights: the first step, and every later one."""
+    layers, heads = config.decoder_layers, config.decoder_attention_heads
+    past, present, begun = (cache_names(p, layers) for p in ("past_key_values", "present", "start"))
+    weights = {weight.name: f"audio/{weight.name}" for weight in start.graph.initializer}
+    for weight in start.graph.initializer:
+        weight.name = weights[weight.name]
+    given = {name: f"audio/{own}" for name, own in zip(past, begun, strict=True)}
+    first = [*_renamed(start.graph, "audio/", weights), *_renamed(step.graph, "first/", given)]
+    later = list(_renamed(step.graph, "later/", {}))
+    # The caller keeps the audio's keys and values from the first step. Copies would cost every token.
+    nothing = numpy_helper.from_array(np.zeros((0, heads, 1, config.d_model // heads), np.float32))
+    for name, own in zip(present, begun, strict=True):
+        if ".encoder." in name:
+            first.append(helper.make_node("Identity", [f"audio/{own}"], [f"first/{name}"]))
+            later.append(helper.make_node("Constant", [], [f"later/{name}"], value=nothing))
+    outputs = ["logits", *present]
+    branches: dict[str, Any] = {
+        branch: helper.make_graph(nodes, name, [], [_floats(f"{name}/{o}") for o in outputs])
+        for branch, name, nodes in (
+            ("then_branch", "later", later),
+            ("else_branch", "first", first),
+        )
+    }
+    choice = helper.make_node("If", ["use_cache_branch"], outputs, "use_cache", **branches)
+    graph = helper.make_graph([choice], "decoder", *_signature(past, present, config))
+    model = helper.make_model(graph, opset_imports=step.opset_import, ir_version=step.ir_version)
+    for weight in (*start.graph.initializer, *step.graph.initializer):
+        model.graph.initializer.add().CopyFrom(weight)
+    return model
+
+
+def _signature(past: list[str], present: list[str], config: Any) -> tuple[list[Any], list[Any]]:
+    heads, tokens = config.decoder_attention_heads, ["batch_size", "decoder_sequence_length"]
+
+    def cache(name: str, length: str) -> onnx.ValueInfoProto:
+        length = "encoder_sequence_length_out" if ".encoder." in name else length
+        return _floats(name, ["batch_size", heads, length, config.d_model // heads])
+
+    inputs = [
+        helper.make_tensor_value_info("input_ids", TensorProto.INT64, tokens),
+        _floats("encoder_hidden_states", ["batch_size", "encoder_sequence_length", config.d_model]),
+        *(cache(name, "past_decoder_sequence_length") for name in past),
+        helper.make_tensor_value_info("use_cache_branch", TensorProto.BOOL, [1]),
+    ]
+    outputs = [cache(name, "past_decoder_sequence_length + 1") for name in present]
+    return inputs, [_floats("logits", [*tokens, config.vocab_size]), *outputs]
