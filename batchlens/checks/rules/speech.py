@@ -1,0 +1,212 @@
+"""Speech."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+
+from batchlens.checks.inspection import Inspection
+from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.checks.setting import Setting
+from batchlens.checks.tally import Hits
+from batchlens.core.convention import Role
+from batchlens.core.passage import TIMESTAMP
+from batchlens.core.sound import WHISPER_BINS, WHISPER_FRAMES, by_bin, features_path, matrix
+from batchlens.core.values import Array, type_label
+
+_START = "<|startoftranscript|>"
+_TASKS = ("<|transcribe|>", "<|translate|>")
+_NO_SPEECH = ("<|nospeech|>", "<|nocaptions|>")
+_NO_LANGUAGES = (_START, *_TASKS, "<|notimestamps|>", "<|endoftext|>")
+# English-only models have the language tokens too, but one text token fewer before them.
+_ENGLISH_START, _MULTILINGUAL_START = 50257, 50258
+_NEEDS_AUDIO = "needs audio features"
+_NEEDS_TRANSCRIPTS = "needs audio features and labels"
+_NEEDS_WHISPER = "needs Whisper's tokenizer"
+
+
+def _has_transcripts(setting: Setting) -> bool:
+    convention = setting.convention
+    return bool(features_path(convention)) and Role.LABELS in convention.roles and setting.generates
+
+
+def _rows(block: Inspection, role: Role) -> list[Array]:
+    column = block.reading.column(role)
+    return [] if column is None else list(map(column.row, range(len(column.layout))))
+
+
+class DoubleStart(Rule):
+    """Collated labels that begin with the decoder's start token, which the model adds again.
+
+    Why: The model trains on two start tokens and is then prompted with one. The loss looks fine,
+    and the transcripts get worse.
+
+    Fix: In the collator, cut the first label where it is `model.config.decoder_start_token_id`.
+    Whisper's `bos_token_id` is another token, so a test for that never cuts.
+
+    Quiet: Stored samples, which rightly begin with it, and batches whose own `decoder_input_ids`
+    have it once.
+    """
+
+    name = "double-start"
+    severity = "error"
+    message = "The labels begin with the start token, which the model adds again."
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not _has_transcripts(setting):
+            return _NEEDS_TRANSCRIPTS
+        if setting.tokenizer and _START not in setting.specials.added:
+            return _NEEDS_WHISPER
+        return None if setting.stage == "batch" else "needs a collator, or a saved batch"
+
+    def look(self, block: Inspection) -> None:
+        known = block.setting.specials.added.get(_START)
+        starts = {_ENGLISH_START, _MULTILINGUAL_START} if known is None else {known}
+        given = _rows(block, Role.DECODER_INPUT)
+        rows = [
+            row
+            for row, labels in enumerate(_rows(block, Role.LABELS))
+            if len(labels) > 1 and int(labels[0]) in starts
+            if not given or given[row][0] == given[row][1] == labels[0]
+        ]
+        block.flag_rows(self.name, rows, block.convention.roles[Role.LABELS], [0] * len(rows))
+
+
+class PrefixMissing(Rule):
+    """Labels for a multilingual Whisper that lack the language token or the task token.
+
+    Why: `generate` prompts with both, so the model meets a prompt that it was not trained on.
+
+    Fix: Give the tokenizer a `language` and a `task` before it encodes the labels. For a language
+    that Whisper lacks, borrow another's token: looking up `<|bm|>` silently gives end-of-text.
+
+    Quiet: English-only models, clips marked as having no speech, and a prefix that is masked.
+    """
+
+    name = "prefix-missing"
+    severity = "warning"
+    message = "The labels lack Whisper's language or task token."
+    unless = ("no-targets",)
+    mendable = True
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not _has_transcripts(setting):
+            return _NEEDS_TRANSCRIPTS
+        start = setting.specials.added.get(_START)
+        if start == _ENGLISH_START:
+            return "the model is English-only"
+        return _NEEDS_WHISPER if start is None else None
+
+    def look(self, block: Inspection) -> None:
+        labels, given = _rows(block, Role.LABELS), _rows(block, Role.DECODER_INPUT)
+        gaps = [self._gap(block, ids.tolist()) for ids in given or labels]
+        rows = [row for row, gap in enumerate(gaps) if gap]
+        path = block.convention.roles[Role.LABELS]
+        block.flag_rows(self.name, rows, path, [0] * len(rows), lambda n: gaps[rows[n]])
+
+    def _gap(self, block: Inspection, ids: list[int]) -> str:
+        tokenizer, added = block.setting.tokenizer, block.setting.specials.added
+        assert tokenizer is not None
+        if added[_START] in ids:  # What stands before it is the text of the clip before.
+            ids = ids[ids.index(added[_START]) + 1 :]
+        if not ids or ids[0] == block.convention.ignore:
+            return ""
+        pieces = (tokenizer.piece(token) or "" for token in ids)
+        prefix = list(takewhile(lambda piece: piece in added, pieces))
+        if not set(prefix).isdisjoint(_NO_SPEECH):
+            return ""
+        languages = [p for p in prefix if p not in _NO_LANGUAGES and not TIMESTAMP.fullmatch(p)]
+        missing = ["language"] * (not languages) + ["task"] * set(prefix).isdisjoint(_TASKS)
+        return f"it has no {' or '.join(missing)} token" if missing else ""
+
+
+class MelShape(Rule):
+    """Features with mel bins or frames that the model does not take, or with mixed bin counts.
+
+    Why: The encoder raises. large-v3 and turbo take 128 bins and the other Whispers 80, and all
+    take 3,000 frames.
+
+    Fix: Make the features with the processor of the model that you train, and leave its padding
+    at `max_length`.
+
+    Quiet: 80 or 128 bins when no model is given, and other models' features of any length.
+    """
+
+    name = "mel-shape"
+    severity = "error"
+    message = "The features have a shape that the model does not take."
+    mendable = True
+    bins = f"{name}/bins"
+
+    def lacks(self, setting: Setting) -> str | None:
+        return None if features_path(setting.convention) else _NEEDS_AUDIO
+
+    def look(self, block: Inspection) -> None:
+        path, model = block.convention.roles[Role.FEATURES], block.setting.model
+        is_whisper = bool(model.mel) if model else _START in block.setting.specials.added
+        bins, frames = WHISPER_BINS, WHISPER_FRAMES
+        if model and model.mel:
+            bins, frames = model.mel[:1], model.mel[1]
+        wanted = " or ".join(f"[{count},{frames}]" for count in bins)
+        samples = block.reading.block
+        for row in range(len(samples)):
+            features = matrix(value := samples.sample(row).get(path))
+            note = f"{path} is {type_label(value)}"
+            if features is None:  # A waveform, unless the model is known to want features.
+                wrong = is_whisper and value is not None and path.endswith("features")
+            else:
+                sized = is_whisper or (model is None and features.shape[1] == frames)
+                wrong = sized and features.shape not in [(count, frames) for count in bins]
+            if wrong:
+                taker = model.name if model else "Whisper"
+                block.flag_rows(self.name, [row], path, note=f"{note}, and {taker} takes {wanted}")
+            elif features is not None and (mel := by_bin(features)) is not None:
+                if len(set(features.shape) & set(WHISPER_BINS)) < 2:  # Else either may be frames.
+                    block.tally.add(self.bins, Counter([len(mel)]))
+                    block.flag_rows(f"{self.bins}/{len(mel)}", [row], path, note=note)
+
+    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        yield from super().judge(evidence)
+        counts = evidence.whole.counter(self.bins)
+        usual, *others = sorted(counts, key=lambda bins: (-counts[bins], bins)) or [0]
+        if hits := sum((evidence.found.hits(f"{self.bins}/{bins}") for bins in others), Hits()):
+            yield Verdict(f"The number of mel bins is mixed. Most samples have {usual}.", hits)
+
+
+class SilentAudio(Rule):
+    """Features that are one value throughout, under a transcript.
+
+    Why: The model learns to make words up from silence.
+
+    Fix: Listen to the file. A failed decode, an empty channel or a cut past the end gives zeros.
+
+    Quiet: A padded tail, and silence whose labels have no words.
+    """
+
+    name = "silent-audio"
+    severity = "warning"
+    message = "The audio is silent, and its transcript is not."
+    unless = ("non-finite", "mel-shape")
+
+    def lacks(self, setting: Setting) -> str | None:
+        return None if _has_transcripts(setting) else _NEEDS_TRANSCRIPTS
+
+    def look(self, block: Inspection) -> None:
+        path = block.convention.roles[Role.FEATURES]
+        if (column := block.reading.block.columns.get(path)) is None:
+            return
+        for row, labels in enumerate(_rows(block, Role.LABELS)):
+            values = column.row(row)
+            if (values == values[:1]).all() and self._has_words(block.setting, labels):
+                note = f"all of {path} is {values[0]:g}" if len(values) else f"{path} is empty"
+                block.flag_rows(self.name, [row], path, note=note)
+
+    def _has_words(self, setting: Setting, labels: Array) -> bool:
+        tokens = np.unique(labels[labels >= 0]).tolist()
+        if setting.tokenizer is None:
+            return any(token < _ENGLISH_START - 1 for token in tokens)
+        marks = set(setting.specials.added.values())
+        return any(token not in marks and not setting.is_blank(token) for token in tokens)

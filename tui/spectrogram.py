@@ -1,0 +1,46 @@
+"""A sound as rows of half blocks, over a ruler in seconds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from batchlens.core.sound import Sound
+from batchlens.core.speech_axis import SoundAxis
+from batchlens.core.timeline import cell_edges
+from batchlens.themes.spectrum import LEVELS, shade_role
+from batchlens.tui.canvas import Span
+from batchlens.tui.lanes import cell_of, ruler
+
+_SHADES = " ░▒▓█"
+_HALVES = " ▀▄█"
+
+
+def picture(sound: Sound, width: int, height: int, coloured: bool) -> list[list[Span]]:
+    """The part before the padding, which is most of a short clip's 30 s."""
+    if sound.rate:
+        cells = sound.outline(2 * height, width)
+        return [_plain(_HALVES, row, "accent") for row in (cells[::2] + 2 * cells[1::2]).tolist()]
+    if not coloured:
+        return [_plain(_SHADES, row, "text") for row in _levels(sound, height, width, len(_SHADES))]
+    levels = _levels(sound, 2 * height, width, LEVELS)
+    return [
+        [(" " if a == b else "▀", shade_role(a, b)) for a, b in zip(upper, lower, strict=True)]
+        for upper, lower in zip(levels[::2], levels[1::2], strict=True)
+    ]
+
+
+def _levels(sound: Sound, rows: int, columns: int, count: int) -> list[list[int]]:
+    return list(np.minimum(sound.shades(rows, columns) * count, count - 1).astype(int).tolist())
+
+
+def _plain(glyphs: str, row: list[int], role: str) -> list[Span]:
+    return [("".join(glyphs[level] for level in row), role)]
+
+
+def scale(axis: SoundAxis, width: int, position: int | None) -> list[Span]:
+    edges = cell_edges(0, axis.sound.end, width)
+    step = None if position is None else min(axis.step_of(position), axis.sound.end - 1)
+    marks = ruler(axis, edges, 0, None)[:width]
+    if step is not None:
+        marks[cell_of(edges, step) or 0] = ("▲", "heading")
+    return marks
