@@ -57,7 +57,7 @@ def configure(parser: arguments.Parser) -> None:
         action="append",
         type=_token,
         metavar="[LANG=]TOKEN",
-        help="the one that training used, such as sw; default: language_tokens.<lang>, else detected",
+        help="as in training, such as sw; default: language_tokens.<lang>, else detected",
     )
     add("--int8", action="store_true", help="export an int8 decoder, a quarter of the size")
     add("--threads", type=arguments.positive, metavar="N", help=f"default: up to {_THREADS}")

@@ -45,10 +45,10 @@ class Comparison:
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Comparison:
-        """The reverse of `asdict`."""
-        sides = {side: Hypothesis(**fields[side]) for side in SIDES}
-        parts: dict[Any, Any] = {**fields, **sides, "notes": tuple(fields["notes"])}
-        return cls(**parts)
+        """The reverse of `asdict`. Other fields are passed over."""
+        parts = {name: fields[name] for name in cls.__dataclass_fields__}
+        parts |= {side: Hypothesis(**parts[side]) for side in SIDES}
+        return cls(**parts | {"notes": tuple(parts["notes"])})
 
     def side(self, side: Side) -> Hypothesis:
         return self.pytorch if side == "pytorch" else self.onnx

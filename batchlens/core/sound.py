@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import wave
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,10 +16,13 @@ from batchlens.core.documents import role_vector
 from batchlens.core.roles import vector
 from batchlens.core.sample import Sample
 from batchlens.core.spans import runs
+from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array, is_float, leaves
 
 WHISPER_BINS = (80, 128)
 WHISPER_FRAMES = 3000
+START = "<|startoftranscript|>"
+ENGLISH_START = 50257  # The multilingual models have one text token more before it.
 _BINS = (*WHISPER_BINS, 40, 64, 160)
 _WAVEFORMS = ("audio.array", "audio.bytes", "audio", "waveform", "speech")
 _USUAL_RATE = 16_000
@@ -64,14 +68,16 @@ class Sound:
     @cached_property
     def audible(self) -> Array:
         """For each frame before the padding: louder than the clip's own background."""
-        if not np.ptp(self.heard):
+        live = np.ptp(self.heard, axis=0) > 0  # Digital silence would lower the background.
+        if not live.any():
             return np.zeros(self.end, np.bool_)
         if self.rate:
             loudness = np.log10(np.ptp(self.heard, axis=0) / np.ptp(self.heard) + 1e-3) / 2
         else:
             loudness = np.sort(self.heard, axis=0)[-len(self.heard) // 4 :].mean(0)
-        low, high = np.percentile(loudness, [2, 99.5])
-        flags: Array = (loudness > low + _SILENT_BELOW * (high - low)) | (high - low < _EVEN)
+        low, high = np.percentile(loudness[live], [2, 99.5])
+        loud = (loudness > low + _SILENT_BELOW * (high - low)) | (high - low < _EVEN)
+        flags: Array = live & loud
         for start, stop in zip(*runs(~flags), strict=True):
             if start and stop < self.end and (stop - start) * self.frame_seconds < _PAUSE_SECONDS:
                 flags[start:stop] = True
@@ -92,12 +98,19 @@ class Sound:
         scaled = self.heard / (np.abs(self.heard).max() or 1)
         low, high = np.minimum.reduceat(scaled[0], starts), np.maximum.reduceat(scaled[1], starts)
         edges = np.linspace(1, -1, rows + 1)[:, None]
-        return np.asarray((high >= edges[1:]) & (low <= edges[:-1]))
+        return np.asarray((high >= edges[1:]) & (low < edges[:-1]))
 
 
 def _pooled(values: Array, rows: int) -> Array:
     edges = np.arange(rows + 1) * len(values) // rows
     return np.asarray(np.add.reduceat(values, edges[:-1]) / np.maximum(np.diff(edges), 1)[:, None])
+
+
+def is_start(token: int, tokenizer: Tokenizer | None) -> bool:
+    """Whether it is the token that Whisper's decoder starts from."""
+    if tokenizer is None:
+        return token in (ENGLISH_START, ENGLISH_START + 1)
+    return token == tokenizer.specials.added.get(START)
 
 
 def features_path(convention: Convention) -> str | None:
@@ -141,6 +154,15 @@ def sound_of(sample: Sample, convention: Convention) -> Sound | None:
             attended = -(-(_attended(mask, len(samples)) or 0) // hop)
             return Sound(name, ends, hop / rate, rate, attended)
     return None
+
+
+def unpadded(samples: Iterable[Sample], convention: Convention) -> tuple[Array, int] | None:
+    """The mel values before the padding, and the frames after. None unless there are such frames."""
+    sounds = [sound_of(sample, convention) for sample in samples]
+    mels = [sound for sound in sounds if sound is not None and sound.rate is None]
+    if len(mels) < len(sounds) or not (padded := sum(mel.frames - mel.end for mel in mels)):
+        return None
+    return np.concatenate([mel.values[:, : mel.end].ravel() for mel in mels]), padded
 
 
 def _attended(mask: Array | None, length: int) -> int | None:

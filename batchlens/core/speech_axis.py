@@ -13,7 +13,7 @@ from batchlens.core.parity import SAME, SIDES, Comparison, word_diff
 from batchlens.core.passage import TIMESTAMP
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading
-from batchlens.core.sound import Sound, sound_of
+from batchlens.core.sound import START, Sound, sound_of
 from batchlens.core.spans import runs
 from batchlens.core.timeline import Lane, LaneKind
 from batchlens.core.values import Array
@@ -54,7 +54,7 @@ def speech_axis(reading: Reading) -> Axis | None:
     def lane(name: str, kind: LaneKind, flags: Array) -> Lane:
         return Lane(name, kind, *runs(flags), sound.seconds(int(np.count_nonzero(flags))))
 
-    lanes = [lane("sound", "track", sound.audible), lane("silence", "others", ~sound.audible)]
+    lanes = [lane("sound", "track", sound.audible), lane("silence", "speaker", ~sound.audible)]
     stamps = _timestamps(reading, sound)
     if segments := _segments(stamps, sound):
         lanes.append(Lane("segments", "documents", *np.array(segments).T))
@@ -71,7 +71,7 @@ def _timestamps(reading: Reading, sound: Sound) -> dict[int, int]:
         for position, token in enumerate(reading.tracks[-1].ids.tolist(), reading.offsets[-2]):
             if match := TIMESTAMP.fullmatch(piece := tokenizer.piece(token) or ""):
                 stamps[position] = min(round(float(match[1]) / sound.frame_seconds), sound.frames)
-            elif piece == "<|startoftranscript|>":
+            elif piece == START:
                 stamps.clear()
     return stamps
 

@@ -87,7 +87,7 @@ def merged(start: ModelProto, step: ModelProto, config: Any) -> ModelProto:
     given = {name: f"audio/{own}" for name, own in zip(past, begun, strict=True)}
     first = [*_renamed(start.graph, "audio/", weights), *_renamed(step.graph, "first/", given)]
     later = list(_renamed(step.graph, "later/", {}))
-    # The caller keeps the audio's keys and values from the first step. Copies would cost every token.
+    # The caller keeps the audio's keys and values from the first step: copying them is slow.
     nothing = numpy_helper.from_array(np.zeros((0, heads, 1, config.d_model // heads), np.float32))
     for name, own in zip(present, begun, strict=True):
         if ".encoder." in name:

@@ -58,8 +58,11 @@ def in_language(clips: Sequence[Clip], language: str) -> tuple[list[Clip], list[
 
 
 @contextmanager
-def opened_clips(data: str, split: str | None = None) -> Iterator[list[Clip]]:
+def opened_clips(data: str | None, split: str | None = None) -> Iterator[list[Clip]]:
     """Nothing is read until a clip is loaded. The user's code, if any, ends with the block."""
+    if data is None:
+        yield []
+        return
     if is_manifest(path := Path(data).expanduser()):
         yield [
             Clip(f"{e.audio} (line {e.line})".lstrip(), partial(_from_file, path, e), e.language)

@@ -30,7 +30,7 @@ class _Encoder(nn.Module):
         return self.encoder(input_features).last_hidden_state
 
 
-def _heads(attention: Any, states: Tensor) -> Tensor:
+def _heads(attention: Any, states: Any) -> Any:
     return states.unflatten(-1, (attention.num_heads, attention.head_dim)).transpose(1, 2)
 
 
@@ -71,7 +71,9 @@ class _Step(nn.Module):
         positions = torch.arange(input_ids.shape[1]) + cache[0].shape[2]
         mask = torch.where(seen > positions[:, None], -torch.inf, 0.0)
         if self.tied:
-            states = self.head.index_select(1, input_ids.flatten()).T.unflatten(0, input_ids.shape)
+            states = torch.unflatten(
+                self.head.index_select(1, input_ids.flatten()).T, 0, input_ids.shape
+            )
         else:
             states = self.decoder.embed_tokens(input_ids)
         states = states + self.decoder.embed_positions.weight.index_select(0, positions)

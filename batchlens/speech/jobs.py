@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,6 +40,10 @@ class Job:
             self.project.flags,
             self.project.folder(self.language),
         )
+        if self.adapter.resolve().is_relative_to(folder.resolve()):
+            raise BatchlensError(
+                f"{folder} would be replaced, and holds the adapter.", "Pass --out."
+            )
         self.report("loading the model")
         whisper = TorchWhisper(project.model, self.adapter, project.token(self.language))
         with replacing_folder(folder) as draft:
@@ -105,8 +108,7 @@ def outcomes(
 ) -> Iterator[Outcome]:
     """The data is opened first: a broken manifest should not cost an export."""
     languages = project.languages or adapters.known_languages()
-    data = opened_clips(project.data, project.flags.split) if project.data else nullcontext([])
-    with data as clips:
+    with opened_clips(project.data, project.flags.split) as clips:
         for number, language in enumerate(languages, 1):
             title = f"{language} ({number} of {len(languages)})"
             try:
@@ -134,5 +136,6 @@ def _explained(error: Exception, debug: bool) -> BatchlensError:
     else:
         cause = f"Unexpected {type(error).__name__}: {safe_reason(error)}."
         ours = BatchlensError(cause, "--debug prints a traceback.")
-    detail = "".join(traceback.format_exception(error)) if debug else ours.detail
+    traced = debug and not isinstance(error, adapters.MissingAdapterError)
+    detail = "".join(traceback.format_exception(error)) if traced else ours.detail
     return type(ours)(*map(scrubbed, (ours.cause, ours.hint, detail)))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,8 @@ _COLUMNS = {
     "language": ("language",),
 }
 _TABLES = (".csv", ".tsv", ".txt")
+_FEATURES = re.compile(rb'"input_features"\s*:')
+_SWALLOWED = re.compile(r"\n.*\.(wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
 _TITLE_LINES = 20
 _HINT = "A manifest is JSON Lines or CSV with audio, text and maybe language."
 _Rows = Iterator[tuple[int, Mapping[Any, Any] | str]]  # A line's fields, or what is wrong with it.
@@ -35,18 +39,19 @@ class Entry:
 
 def is_manifest(path: Path) -> bool:
     """A JSON file may hold features instead, and is then read like any other source."""
-    if not path.is_file() or path.suffix.lower() not in (*_TABLES, ".jsonl", ".ndjson", ".json"):
-        return False
-    with path.open("rb") as stream:
-        head = stream.read(32 << 20)  # A clip's features take about 5 MB.
-    return b'features"' not in head and b'"labels"' not in head
+    if path.suffix.lower() not in (".jsonl", ".ndjson", ".json"):
+        return path.suffix.lower() in _TABLES
+    with suppress(OSError), path.open("rb") as stream:
+        return not _FEATURES.search(stream.read(1 << 20))
+    return True  # Reading it says what is wrong.
 
 
 def read_manifest(path: Path) -> list[Entry]:
     """A bad line becomes an entry with its problem, so that it is not lost without a word."""
     try:
         text = read_text(path)
-        rows = list(_records(text) if text.lstrip()[:1] in ("{", "[") else _table(text))
+        is_json = path.suffix.lower() not in _TABLES or text.lstrip().startswith("{")
+        rows = list(_records(text) if is_json else _table(text))
     except UnicodeError as error:
         raise BatchlensError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
     except (OSError, ValueError) as error:
@@ -67,12 +72,12 @@ def _entry(line: int, row: Mapping[Any, Any] | str) -> Entry:
         for names in _COLUMNS.values()
     )
     audio = audio.get("path") if isinstance(audio, dict) else audio  # As `datasets` writes it.
-    language = str(language or "").strip()
+    language = str(language or "").strip('" ')
     if not isinstance(audio, str) or not audio.strip():
         return Entry(line, language=language, problem="names no audio")
     if text is None or isinstance(text, list | dict):
         return Entry(line, audio, language=language, problem="has no text")
-    return Entry(line, audio.strip(), str(text).strip(), language)
+    return Entry(line, audio.strip('" '), str(text).strip(), language)
 
 
 def _records(text: str) -> _Rows:
@@ -101,9 +106,15 @@ def _table(text: str) -> _Rows:
     names, separator, first = _header(text)
     lines = io.StringIO(text).readlines()[first:]
     # Strict, because a quote that never closes would swallow the clips below it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    # With tabs, as in Common Voice, a quote is only part of the text.
+    quoting: Any = csv.QUOTE_NONE if separator in "\t|" else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+    )
     try:
         for cells in reader:
+            if any(map(_SWALLOWED.search, cells)):
+                raise csv.Error
             if any(cell.strip() for cell in cells[len(names) :]):
                 yield first + reader.line_num, f"has a {separator!r} outside quotes"
             elif any(cell.strip() for cell in cells):

@@ -112,7 +112,7 @@ class _Config:
 
     def tolerance(self) -> float:
         value = self.get("parity.tolerance")
-        if value is not None and not (type(value) in (int, float) and value >= 0):
+        if value is not None and not str(value).replace(".", "", 1).isdecimal():
             raise self.wrong("parity.tolerance", "a number of WER points, such as 2")
         return TOLERANCE if value is None else float(value)
 

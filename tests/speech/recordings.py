@@ -13,7 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-WHISPER = "openai/whisper-tiny"
+from tests.data import WHISPER
+
+TAUGHT = {"bambara": " kɔ̀nɔ tan", "fula": " ɓiɗɗo sappo"}
 _PACKAGE = "pocketsphinx-testdata"
 _DATA = "usr/share/pocketsphinx/test/data"
 _UNPACKED = Path(__file__).parents[2] / "build" / _PACKAGE
@@ -101,3 +103,22 @@ def train_adapter(folder, examples, steps, name="default"):
         optimiser.step()
         optimiser.zero_grad()
     model.save_pretrained(folder)
+
+
+def stored_rows(kind="librivox"):
+    """As the usual fine-tuning recipe stores them."""
+    tokenizer = processor().tokenizer
+    return [
+        {"input_features": clip.features, "labels": tokenizer(clip.text).input_ids}
+        for clip in recordings(kind)
+    ]
+
+
+def collate(rows, cut=True):
+    """The recipe's collator, on the real processor."""
+    features = [{"input_features": row["input_features"]} for row in rows]
+    batch = processor().feature_extractor.pad(features, return_tensors="pt")
+    ids = [{"input_ids": row["labels"]} for row in rows]
+    padded = processor().tokenizer.pad(ids, return_tensors="pt")
+    labels = padded.input_ids.masked_fill(padded.attention_mask == 0, -100)
+    return {**batch, "labels": labels[:, 1:] if cut else labels}

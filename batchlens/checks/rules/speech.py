@@ -14,15 +14,21 @@ from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits
 from batchlens.core.convention import Role
 from batchlens.core.passage import TIMESTAMP
-from batchlens.core.sound import WHISPER_BINS, WHISPER_FRAMES, by_bin, features_path, matrix
+from batchlens.core.sound import (
+    ENGLISH_START,
+    START,
+    WHISPER_BINS,
+    WHISPER_FRAMES,
+    by_bin,
+    features_path,
+    is_start,
+    matrix,
+)
 from batchlens.core.values import Array, type_label
 
-_START = "<|startoftranscript|>"
 _TASKS = ("<|transcribe|>", "<|translate|>")
 _NO_SPEECH = ("<|nospeech|>", "<|nocaptions|>")
-_NO_LANGUAGES = (_START, *_TASKS, "<|notimestamps|>", "<|endoftext|>")
-# English-only models have the language tokens too, but one text token fewer before them.
-_ENGLISH_START, _MULTILINGUAL_START = 50257, 50258
+_NO_LANGUAGES = (START, *_TASKS, "<|notimestamps|>", "<|endoftext|>")
 _NEEDS_AUDIO = "needs audio features"
 _NEEDS_TRANSCRIPTS = "needs audio features and labels"
 _NEEDS_WHISPER = "needs Whisper's tokenizer"
@@ -58,18 +64,16 @@ class DoubleStart(Rule):
     def lacks(self, setting: Setting) -> str | None:
         if not _has_transcripts(setting):
             return _NEEDS_TRANSCRIPTS
-        if setting.tokenizer and _START not in setting.specials.added:
+        if setting.tokenizer and START not in setting.specials.added:
             return _NEEDS_WHISPER
         return None if setting.stage == "batch" else "needs a collator, or a saved batch"
 
     def look(self, block: Inspection) -> None:
-        known = block.setting.specials.added.get(_START)
-        starts = {_ENGLISH_START, _MULTILINGUAL_START} if known is None else {known}
         given = _rows(block, Role.DECODER_INPUT)
         rows = [
             row
             for row, labels in enumerate(_rows(block, Role.LABELS))
-            if len(labels) > 1 and int(labels[0]) in starts
+            if len(labels) > 1 and is_start(int(labels[0]), block.setting.tokenizer)
             if not given or given[row][0] == given[row][1] == labels[0]
         ]
         block.flag_rows(self.name, rows, block.convention.roles[Role.LABELS], [0] * len(rows))
@@ -95,8 +99,8 @@ class PrefixMissing(Rule):
     def lacks(self, setting: Setting) -> str | None:
         if not _has_transcripts(setting):
             return _NEEDS_TRANSCRIPTS
-        start = setting.specials.added.get(_START)
-        if start == _ENGLISH_START:
+        start = setting.specials.added.get(START)
+        if start == ENGLISH_START:  # Its tokenizer has the language tokens too.
             return "the model is English-only"
         return _NEEDS_WHISPER if start is None else None
 
@@ -110,8 +114,8 @@ class PrefixMissing(Rule):
     def _gap(self, block: Inspection, ids: list[int]) -> str:
         tokenizer, added = block.setting.tokenizer, block.setting.specials.added
         assert tokenizer is not None
-        if added[_START] in ids:  # What stands before it is the text of the clip before.
-            ids = ids[ids.index(added[_START]) + 1 :]
+        if added[START] in ids:  # What stands before it is the text of the clip before.
+            ids = ids[ids.index(added[START]) + 1 :]
         if not ids or ids[0] == block.convention.ignore:
             return ""
         pieces = (tokenizer.piece(token) or "" for token in ids)
@@ -146,7 +150,7 @@ class MelShape(Rule):
 
     def look(self, block: Inspection) -> None:
         path, model = block.convention.roles[Role.FEATURES], block.setting.model
-        is_whisper = bool(model.mel) if model else _START in block.setting.specials.added
+        is_whisper = bool(model.mel) if model else START in block.setting.specials.added
         bins, frames = WHISPER_BINS, WHISPER_FRAMES
         if model and model.mel:
             bins, frames = model.mel[:1], model.mel[1]
@@ -207,6 +211,6 @@ class SilentAudio(Rule):
     def _has_words(self, setting: Setting, labels: Array) -> bool:
         tokens = np.unique(labels[labels >= 0]).tolist()
         if setting.tokenizer is None:
-            return any(token < _ENGLISH_START - 1 for token in tokens)
+            return any(token < ENGLISH_START - 1 for token in tokens)
         marks = set(setting.specials.added.values())
         return any(token not in marks and not setting.is_blank(token) for token in tokens)
