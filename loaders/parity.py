@@ -24,5 +24,6 @@ def parity_source(parity: Parity) -> Source:
         {parity.language: Records(records)},
         notes=(f"{lacking}: {named}",) * bool(parity.left_out),
         convention=Convention(Task.PARITY),
-        origin=f"{parity.language}, {parity.verdict}: {rates}",
+        origin=f"{parity.language}, {parity.verdict}: {rates}"
+        + f". {lacking}." * bool(parity.left_out),
     )

@@ -12,7 +12,7 @@ _EMBERS = ("#00005f", "#5f0087", "#870087", "#af005f", "#d75f5f", "#ff875f", "#f
 
 
 def shade_role(upper: int, lower: int) -> str:
-    return f"shade-{upper}-{lower}"
+    return f"heat-{upper}-{lower}"
 
 
 def shade_styles(colours: Colours) -> dict[str, str]:

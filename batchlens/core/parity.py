@@ -48,7 +48,8 @@ class Comparison:
         """The reverse of `asdict`. Other fields are passed over."""
         parts = {name: fields[name] for name in cls.__dataclass_fields__}
         parts |= {side: Hypothesis(**parts[side]) for side in SIDES}
-        return cls(**parts | {"notes": tuple(parts["notes"])})
+        parts["notes"] = tuple(parts["notes"])
+        return cls(**parts)
 
     def side(self, side: Side) -> Hypothesis:
         return self.pytorch if side == "pytorch" else self.onnx

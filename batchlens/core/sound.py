@@ -157,7 +157,7 @@ def sound_of(sample: Sample, convention: Convention) -> Sound | None:
 
 
 def unpadded(samples: Iterable[Sample], convention: Convention) -> tuple[Array, int] | None:
-    """The mel values before the padding, and the frames after. None unless there are such frames."""
+    """The mel values before the padding, and how many frames pad. None if none does."""
     sounds = [sound_of(sample, convention) for sample in samples]
     mels = [sound for sound in sounds if sound is not None and sound.rate is None]
     if len(mels) < len(sounds) or not (padded := sum(mel.frames - mel.end for mel in mels)):

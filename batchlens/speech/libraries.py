@@ -28,6 +28,7 @@ def require_extra() -> None:
 @contextmanager
 def libraries(threads: int) -> Iterator[None]:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Spinning crawls on a busy machine.
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings():

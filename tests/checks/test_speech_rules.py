@@ -59,7 +59,8 @@ def test_double_start_after_a_collator_that_tests_for_the_wrong_token(rows, toke
             processor = WhisperProcessor.from_pretrained("{WHISPER}")
             features = [{{"input_features": row["input_features"]}} for row in rows]
             batch = processor.feature_extractor.pad(features, return_tensors="pt")
-            ids = processor.tokenizer.pad([{{"input_ids": row["labels"]}} for row in rows], return_tensors="pt")
+            stored = [{{"input_ids": row["labels"]}} for row in rows]
+            ids = processor.tokenizer.pad(stored, return_tensors="pt")
             labels = ids.input_ids.masked_fill(ids.attention_mask == 0, -100)
             start = WhisperConfig.from_pretrained("{WHISPER}").{token}_token_id
             batch["labels"] = labels[:, 1:] if (labels[:, 0] == start).all() else labels

@@ -67,7 +67,7 @@ def test_a_failure_or_a_missing_adapter_stops_no_other_language(trained, exporte
     assert "dogon: error\n  Cannot load the adapter in broken" in out
     assert "wolof: skipped\n  There is no adapter in adapters/wolof, and no WOLOF_ADAPTER" in out
     assert "fula: not validated" in out
-    assert sorted(os.listdir(trained / "models/onnx")) == ["bambara", "fula"]
+    assert sorted(path.name for path in (trained / "models/onnx").iterdir()) == ["bambara", "fula"]
 
 
 def test_the_folder_has_the_usual_layout_and_says_that_it_is_not_validated(models, report):
@@ -210,7 +210,8 @@ def test_an_adapter_with_a_token_of_its_own_and_a_trained_head_merges():
         TorchWhisper(WHISPER, Path("adapter"), "bm"),
         recordings("cards")[0].features,
     )
-    assert (prompt := adapted.prompt(features)) == [50258, 51865, 50359, 50363]
+    prompt = adapted.prompt(features)
+    assert prompt == [50258, 51865, 50359, 50363]
     expected = adapted.logits(features, prompt)
     merged = adapted.merged()(
         torch.tensor(features[None]), decoder_input_ids=torch.tensor([prompt])

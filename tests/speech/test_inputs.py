@@ -97,7 +97,8 @@ def test_adapters_are_found_where_they_are_and_never_borrowed(monkeypatch):
         write(f"{folder}/adapter_config.json")
     for language, folder in (("BAMBARA", "runs"), ("FULA", "runs"), ("DOGON", "many")):
         monkeypatch.setenv(f"{language}_ADAPTER_PATH", folder)
-    assert (languages := known_languages()) == ["bambara", "dogon", "fula", "wolof"]
+    languages = known_languages()
+    assert languages == ["bambara", "dogon", "fula", "wolof"]
     assert find_adapter("wolof", languages) == Path("adapters/wolof/lora")
     assert find_adapter("bambara", languages) == Path("runs/bambara")
     with pytest.raises(MissingAdapterError, match="which FULA_ADAPTER_PATH names"):
@@ -121,7 +122,8 @@ def test_adapters_are_found_where_they_are_and_never_borrowed(monkeypatch):
     ],
 )
 def test_manifests_as_people_save_them(name, text, encoding):
-    assert is_manifest(path := write(name, text, encoding))
+    path = write(name, text, encoding)
+    assert is_manifest(path)
     entries = [(entry.audio, entry.text, entry.problem) for entry in read_manifest(path)]
     assert entries == [("a.wav", "ɲɛ, so", ""), ("b.wav", "", "")]
 

@@ -44,6 +44,12 @@ def _rows(block: Inspection, role: Role) -> list[Array]:
     return [] if column is None else list(map(column.row, range(len(column.layout))))
 
 
+def _bins(features: Array) -> int | None:
+    """None where either axis may be the frames."""
+    mel = by_bin(features)
+    return None if mel is None or mel.shape[1] in WHISPER_BINS else len(mel)
+
+
 class DoubleStart(Rule):
     """Collated labels that begin with the decoder's start token, which the model adds again.
 
@@ -151,9 +157,8 @@ class MelShape(Rule):
     def look(self, block: Inspection) -> None:
         path, model = block.convention.roles[Role.FEATURES], block.setting.model
         is_whisper = bool(model.mel) if model else START in block.setting.specials.added
-        bins, frames = WHISPER_BINS, WHISPER_FRAMES
-        if model and model.mel:
-            bins, frames = model.mel[:1], model.mel[1]
+        told = model.mel if model else None
+        bins, frames = (told[:1], told[1]) if told else (WHISPER_BINS, WHISPER_FRAMES)
         wanted = " or ".join(f"[{count},{frames}]" for count in bins)
         samples = block.reading.block
         for row in range(len(samples)):
@@ -167,10 +172,9 @@ class MelShape(Rule):
             if wrong:
                 taker = model.name if model else "Whisper"
                 block.flag_rows(self.name, [row], path, note=f"{note}, and {taker} takes {wanted}")
-            elif features is not None and (mel := by_bin(features)) is not None:
-                if len(set(features.shape) & set(WHISPER_BINS)) < 2:  # Else either may be frames.
-                    block.tally.add(self.bins, Counter([len(mel)]))
-                    block.flag_rows(f"{self.bins}/{len(mel)}", [row], path, note=note)
+            elif features is not None and (count := _bins(features)):
+                block.tally.add(self.bins, Counter([count]))
+                block.flag_rows(f"{self.bins}/{count}", [row], path, note=note)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         yield from super().judge(evidence)
