@@ -42,5 +42,5 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing batchlens and its development tools into $(VENV)"
-	$(INSTALL) --constraint constraints.txt --editable '.[torch,dev]'
+	$(INSTALL) --constraint constraints.txt --editable '.[torch,speech,dev]'
 	@touch $@ $(VENV)/.base

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import batchlens
 from benchmarks.databases import tables
 from benchmarks.scan import scan
+from benchmarks.speech import speech
 from benchmarks.tap import tap
 from benchmarks.terminal import Terminal
 from benchmarks.workloads import OPENING, TOKENIZER, workload
@@ -162,6 +163,7 @@ def main() -> None:
         "scan": scan,
         "tables": tables,
         "tap": tap,
+        "speech": speech,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(benchmarks))

@@ -142,7 +142,7 @@ class Dataset:
         count = counted(split.known, "sample") if split.complete else f"{split.known:,}+ samples"
         count += ", then an error" * (split.damage is not None)
         facts = {"split": self.split_name, "count": count}
-        if self.tokenizer or not self.convention.is_events:
+        if not self.convention.is_parity and (self.tokenizer or not self.convention.is_events):
             facts["tokenizer"] = self.tokenizer.short_name if self.tokenizer else "no tokenizer"
         facts["convention"] = str(self.convention)
         facts["format"] = source.format + (f" of {source.origin}" if source.origin else "")

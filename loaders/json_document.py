@@ -14,10 +14,11 @@ from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats import format_by_suffix
 from batchlens.loaders.json_lines import MAX_RECORD_BYTES, JsonRecords, line_end, why_invalid
 from batchlens.loaders.json_scan import next_content, separators
+from batchlens.loaders.parity import parity_source
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
 from batchlens.loaders.splits import Chunk, Rows
 from batchlens.loaders.structure import has_token_rows, source_of
-from batchlens.storage import export_file, strict_json
+from batchlens.storage import export_file, parity_file, strict_json
 
 PARSED_WHOLE_BYTES = 4 << 20
 _MAX_LAZY_MEMBERS = 4096
@@ -74,6 +75,9 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
     if isinstance(content, dict) and export_file.KEY in content:
         whole = content if file.size <= PARSED_WHOLE_BYTES else _parse(file, start, file.size)
         return _export(export_file.read_export(whole, str(file.path)), stage)
+    if isinstance(content, dict) and parity_file.KEY in content:
+        whole = _parse(file, start, file.size)
+        return parity_source(parity_file.read_parity(whole, str(file.path)))
     # json.dump writes one line too, so a lone line is a record only if the name says so.
     named_so = format_by_suffix(file.path.name) == "jsonl"
     if (

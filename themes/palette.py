@@ -9,6 +9,7 @@ from rich.style import Style
 from textual.theme import BUILTIN_THEMES, Theme
 
 from batchlens.themes.colours import COLOURS, DARK, Colours
+from batchlens.themes.spectrum import shade_styles
 
 NO_COLOUR = "ansi-dark"
 """The theme under NO_COLOR. It keeps the terminal's own two colours."""
@@ -66,6 +67,7 @@ def _coloured(c: Colours) -> dict[str, str]:
         **{f"loss-{n}": f"{line}{c.bright} on {shade}" for n, shade in enumerate(c.loss, 1)},
         **{f"lane-{number}": colour for number, colour in enumerate(c.lanes)},
         **{f"heat-{level}": colour for level, colour in enumerate(c.heat)},
+        **shade_styles(c),
     }
 
 

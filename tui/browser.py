@@ -19,8 +19,8 @@ from batchlens.tui.panes.events import EventsPane
 from batchlens.tui.panes.pane import Pane
 from batchlens.tui.panes.sample_pane import MainPane, SamplePane
 from batchlens.tui.panes.samples import SamplesPane
+from batchlens.tui.panes.speech import SpeechPane
 from batchlens.tui.panes.tensors import TensorsPane
-from batchlens.tui.panes.text import TextPane
 from batchlens.tui.panes.timeline import TimelinePane
 from batchlens.tui.session import Session
 
@@ -82,7 +82,7 @@ class Browser(Screen[None]):
         super().__init__()
         self.session = session
         self.samples = SamplesPane(session, "samples", 1)
-        self.text = TextPane(session, "text", 2)
+        self.text = SpeechPane(session, "text", 2)
         self.timeline = TimelinePane(session, "timeline", 3)
         self.tensors = TensorsPane(session, "tensors", 4)
         self.events = EventsPane(session, "events", 2)

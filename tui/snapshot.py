@@ -13,6 +13,7 @@ from batchlens.core.digest import Row, row_of
 from batchlens.core.errors import BatchlensError, explained
 from batchlens.core.passage import Passage
 from batchlens.core.reading import Reading
+from batchlens.core.speech_axis import speech_axis
 from batchlens.core.stats import FieldStats, batch_stats, sample_stats
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import Split
@@ -59,9 +60,8 @@ def snapshot(dataset: Dataset, wanted: Wanted) -> Snapshot:
         else:
             reading = dataset.reading(index)
         passages = [Passage(reading, t, dataset.request.skip_special) for t in reading.tracks]
-        return Snapshot(
-            wanted, reading, passages, by_position(reading), sample_stats(reading), changes
-        )
+        axis = speech_axis(reading) or by_position(reading)
+        return Snapshot(wanted, reading, passages, axis, sample_stats(reading), changes)
     except Exception as error:
         return Snapshot(wanted, error=explained(error))
 

@@ -258,7 +258,8 @@ class Triage:
 
     def badge(self, brief: bool) -> list[tuple[str, str]]:
         """For the header: the counts, and how much they cover."""
-        if (outcome := self.outcome) is None:
+        shown = self._session.reading  # "No faults found" must not stand over a failed parity run.
+        if (outcome := self.outcome) is None or (shown and shown.convention.is_parity):
             return []
         report = outcome.report
         if brief:

@@ -129,7 +129,7 @@ def _vet(query: Query, dataset: Dataset, convention: Convention) -> None:
             hint = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(known)}."
             raise BatchlensError(f"There is no field {name}.", f"{hint} Put text in quotes.")
     kinds = {part.kind for part in query.parts if isinstance(part, Search)}
-    has_tokens = convention.task not in (Task.EVENTS, Task.UNKNOWN)
+    has_tokens = convention.task not in (Task.EVENTS, Task.PARITY, Task.UNKNOWN)
     if kinds & {"text", "regex"} and has_tokens and dataset.tokenizer is None:
         raise BatchlensError(
             "Searching text needs a tokenizer.", "Name one with --tokenizer, or T in the app."

@@ -10,6 +10,8 @@ commands:
   batchlens find [SOURCE]     print the indices that match a text or an expression
   batchlens rules [NAME]      list the rules, or explain one
   batchlens attach [RUN]      follow a recorded training run
+  batchlens onnx export       merge Whisper adapters into ONNX models
+  batchlens onnx parity       compare their WER with PyTorch's
   batchlens init              write a starting lens.py and batchlens.toml
   batchlens doctor            versions, terminal, tokenizer cache and databases
 """

@@ -1,18 +1,23 @@
-"""Browse built-in data: chats with planted faults, a shop's event streams, or a training run."""
+"""Browse built-in data: chats with planted faults, a shop's events, speech, or a training run."""
 
 from __future__ import annotations
 
 import argparse
 import sys
+import tempfile
+from pathlib import Path
 
 from batchlens.cli import arguments, attach, browse
 from batchlens.demo import demo_folder
 
 _EVENTS = "batchlens.demo.events"
+_SPEECH = "batchlens.demo.speech"
 
 
 def configure(parser: arguments.Parser) -> None:
-    parser.add_argument("kind", nargs="?", choices=["text", "events", "run"], default="text")
+    parser.add_argument(
+        "kind", nargs="?", choices=["text", "events", "speech", "run"], default="text"
+    )
     browse.configure_app(parser)
 
 
@@ -29,6 +34,14 @@ def run(args: argparse.Namespace) -> int:
         with demo_folder("run") as folder:
             args.run = str(folder)
             return attach.run(args)
+    if args.kind == "speech":
+        from batchlens.demo.speech import write_tokenizer
+
+        args.source, args.collate = [f"{_SPEECH}:Clips"], f"{_SPEECH}:collate"
+        with tempfile.TemporaryDirectory() as scratch:
+            write_tokenizer(tokenizer := Path(scratch, "tiny-speech"))
+            args.tokenizer, args.python, args.scan = str(tokenizer), sys.executable, True
+            return browse.run(args)
     with demo_folder() as folder:
         args.source = [str(folder)]
         return browse.run(args)

@@ -16,7 +16,10 @@ from batchlens.core.errors import BatchlensError, explained
 from batchlens.core.indices import parse_indices
 from batchlens.core.printable import visible
 
-COMMANDS = ("demo", "show", "export", "check", "stats", "find", "rules", "attach", "init", "doctor")
+COMMANDS = (
+    *("demo", "show", "export", "check", "stats", "find", "rules"),
+    *("attach", "onnx", "init", "doctor"),
+)
 FAILED = 2
 
 
@@ -34,7 +37,8 @@ def _parse(name: str, command: ModuleType, words: Sequence[str]) -> argparse.Nam
         allow_abbrev=False,
     )
     command.configure(parser)
-    parser.add_argument("--config", metavar="FILE", help="default: ./batchlens.toml")
+    if "config" not in parser.flags:
+        parser.add_argument("--config", metavar="FILE", help="default: ./batchlens.toml")
     parser.add_argument(
         "--debug", action="store_true", help="print tracebacks, and your code's output"
     )

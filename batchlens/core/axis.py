@@ -19,7 +19,7 @@ _TIME_STEPS = 1 << 26
 _CLOCK_TICKS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
-def _round_step(rough: float) -> float:
+def round_step(rough: float) -> float:
     unit = 10.0 ** math.floor(math.log10(rough))
     return next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
 
@@ -46,7 +46,7 @@ class Axis:
 
     def ticks(self, start: int, stop: int, rough: float) -> Iterator[tuple[int, str]]:
         """Round places about `rough` steps apart. They start again with each track."""
-        step = int(_round_step(max(rough, 1)))
+        step = int(round_step(max(rough, 1)))
         offsets = self.reading.offsets if self.reading.tracks else [0, self.length]
         for offset, end in pairwise(offsets):
             first = offset + max(-((offset - start) // step) * step, 0)
@@ -80,9 +80,9 @@ class TimeAxis(Axis):
     def ticks(self, start: int, stop: int, rough: float) -> Iterator[tuple[int, str]]:
         seconds = rough * self.step_seconds
         if seconds < 0.5:
-            every = _round_step(seconds)
+            every = round_step(seconds)
         else:
-            every = next((t for t in _CLOCK_TICKS if t >= seconds), 0) or 86400 * _round_step(
+            every = next((t for t in _CLOCK_TICKS if t >= seconds), 0) or 86400 * round_step(
                 seconds / 86400
             )
         number = math.ceil((self.origin + start * self.step_seconds) / every)

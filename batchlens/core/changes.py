@@ -13,6 +13,7 @@ from batchlens.core.events import Events
 from batchlens.core.printable import counted
 from batchlens.core.ragged import NOWHERE
 from batchlens.core.reading import Reading, Track
+from batchlens.core.sound import is_start
 from batchlens.core.stats import Note
 from batchlens.core.values import Array, is_float, is_real, leaves
 
@@ -161,7 +162,10 @@ def _tokens(
     # A token that is still there, but hidden from attention, was not cut off.
     inside = (now >= first) & (now < (last if packed else len(new)))
     inside[inside] &= (now[inside] < last) | (new.ids[now[inside]] == old.ids[was[inside]])
-    if cut := np.count_nonzero(~inside):
+    cut, first_token = np.count_nonzero(~inside), int(old.ids[was[0]])
+    if cut == 1 and not inside[0] and is_start(first_token, after.tokenizer):
+        notes.append(Note("cut the start token, which the model adds"))
+    elif cut:
         lost = np.count_nonzero(old.trained[was[~inside]])
         where = "start" if not inside[0] else "end"
         trained = f", {lost:,} of them trained" if lost else ""

@@ -51,6 +51,7 @@ class Task(str, Enum):
     PREFERENCE = "preference"
     COMPLETION = "completion"
     EVENTS = "events"
+    PARITY = "parity"
     UNKNOWN = "unknown"
 
 
@@ -75,6 +76,10 @@ class Convention:
     @property
     def is_events(self) -> bool:
         return self.task is Task.EVENTS
+
+    @property
+    def is_parity(self) -> bool:
+        return self.task is Task.PARITY
 
     @property
     def named_pre_shifted(self) -> bool:
@@ -114,6 +119,7 @@ _PRE_SHIFTED_NAMES = {("x", "y"), ("tokens", "labels"), ("input_ids", "shift_lab
 _TITLES = {
     Task.MASKED_LM: "masked LM",
     Task.COMPLETION: "prompt and completion",
+    Task.PARITY: "worst clip first",
     Task.UNKNOWN: "no token ids found",
 }
 
@@ -124,7 +130,9 @@ NAMED: dict[str, dict[str, Any]] = {
     "pre-shifted": {"task": Task.CAUSAL, "shifted": True},
     "packed": {"task": Task.CAUSAL, "packed": True},
     **{
-        t.value: {"task": t, "shifted": False} for t in Task if t not in (Task.CAUSAL, Task.UNKNOWN)
+        t.value: {"task": t, "shifted": False}
+        for t in Task
+        if t not in (Task.CAUSAL, Task.PARITY, Task.UNKNOWN)
     },
 }
 _ALIASES = {

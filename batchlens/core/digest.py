@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.convention import Role, Task
+from batchlens.core.passage import TIMESTAMP
 from batchlens.core.printable import shortened
 from batchlens.core.reading import Reading, Track
 from batchlens.core.spans import runs, turns
@@ -140,6 +141,9 @@ def row_of(reading: Reading) -> Row:
         words += [f"{name} {count:,}" for name, count in list(events.counts.items())[:4]]
         count, late = sum(events.counts.values()), bool(events.late.any())
         return Row(count, preview=" · ".join(words), broken=late or not count)
+    if reading.convention.is_parity:
+        extra, said = reading.sample["extra_errors"], reading.sample["reference"]
+        return Row(len(said.split()), preview=f"{extra:+} " * bool(extra) + said, broken=extra > 0)
     if not reading.tracks:
         texts = (value for _, value in leaves(reading.sample.fields) if isinstance(value, str))
         preview = "; ".join(reading.problems) or next(texts, ", ".join(reading.sample.fields))
@@ -169,5 +173,5 @@ def _preview(track: Track, reading: Reading) -> str:
         ids = ids[asked.start : asked.stop]
     hidden = tokenizer.specials.ids - {tokenizer.specials.mask}
     words = [token for token in ids[:_PREVIEW_TOKENS].tolist() if token not in hidden]
-    text = " ".join(tokenizer.decode(words).split())
+    text = " ".join(TIMESTAMP.sub("", tokenizer.decode(words)).split())
     return text.removeprefix("user").lstrip() if asked else text

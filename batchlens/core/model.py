@@ -43,6 +43,8 @@ class Model:
     image_token: int | None = None
     merge: int | None = None
     """So many image patches, squared, make one token."""
+    mel: tuple[int, int] | None = None
+    """The bins and frames that a Whisper takes."""
 
 
 def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weight]) -> Model:
@@ -59,6 +61,8 @@ def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weigh
     learned = next((w.rows for w in weights if _POSITIONS.fullmatch(w.last)), None)
     causal = ("CausalLM" in kinds or "LMHead" in kinds) and not config.get("is_encoder_decoder")
     longest = _longest(text) if vocabulary else learned
+    is_whisper = config.get("model_type") == "whisper"
+    bins, sources = _number(config, "num_mel_bins"), _number(config, "max_source_positions")
     return Model(
         name,
         rows,
@@ -69,6 +73,7 @@ def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weigh
         shifts=causal if causal or config.get("is_encoder_decoder") else None,
         image_token=_number(config, "image_token_id", "image_token_index"),
         merge=_number(config.get("vision_config") or {}, "spatial_merge_size"),
+        mel=(bins, 2 * sources) if bins and sources and is_whisper else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from batchlens.core.reading import Reading, Track
 # Tokens decoded on either side of a window, so that a character or a word across its edge
 # comes out as it does in the whole text.
 _CONTEXT = 12
+TIMESTAMP = re.compile(
+    r"<\|(\d+\.\d\d)\|>"
+)  # Whisper's, which its tokenizer does not call special.
 
 
 class Kind(Enum):
@@ -73,9 +77,8 @@ class Passage:
             elif token in unknown:
                 piece = Piece(position, text, Kind.UNKNOWN, weight)
             else:
-                piece = Piece(
-                    position, text, Kind.SPECIAL if token in special else Kind.TEXT, weight
-                )
+                marks = token in special or (text[-2:] == "|>" and TIMESTAMP.fullmatch(text))
+                piece = Piece(position, text, Kind.SPECIAL if marks else Kind.TEXT, weight)
             pieces.append(piece)
             if weight and (tagged or target != token):
                 pieces.append(Piece(position, f"→{self._label(target)}", Kind.LABEL, weight))

@@ -15,6 +15,7 @@ from batchlens.core.events import Events
 from batchlens.core.printable import counted, percent, shortened
 from batchlens.core.reading import Reading, Track
 from batchlens.core.roles import TOKEN_ROLES
+from batchlens.core.sound import unpadded
 from batchlens.core.times import clock, duration
 from batchlens.core.values import (
     Array,
@@ -91,6 +92,8 @@ def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> F
         events := [r.events for r in readings if r.events]
     ):
         notes = _event_notes(role, events)
+    elif role is Role.FEATURES and (mel := unpadded((r.sample for r in readings), convention)):
+        notes = [*_floats(value, mel[0]), Note(f"{mel[1]:,} pad frames", "muted")]
     elif is_float(flat) and not _is_mask(path, flat):
         notes = _floats(value, flat)
     elif role in _LABEL_ROLES and readings[0].trained is not None and readings[0].label is None:

@@ -24,6 +24,8 @@ class Lane:
     kind: LaneKind
     starts: Array
     stops: Array
+    amount: str = ""
+    """Shown in place of the count, if that is of no tokens or events."""
 
     @property
     def count(self) -> int:

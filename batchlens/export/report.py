@@ -104,7 +104,7 @@ def print_samples(dataset: Dataset, shown: Iterable[Entry]) -> None:
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
     if dataset.convention.task is Task.UNKNOWN and not dataset.collator:
         console.print(Text(NO_TOKENS, "yellow"))
-    elif dataset.tokenizer is None and not dataset.convention.is_events:
+    elif dataset.tokenizer is None and dataset.convention.task not in (Task.EVENTS, Task.PARITY):
         console.print(
             Text("Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH.", "yellow")
         )

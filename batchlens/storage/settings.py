@@ -74,7 +74,8 @@ def load_dotenv() -> None:
         ) from error
     for name, value in values.items():
         is_code = name in _NAMES_CODE or (name == "BATCHLENS_MODEL" and ":" in (value or ""))
-        if value is not None and name.startswith(_ENV_PREFIXES) and not is_code:
+        ours = name.startswith(_ENV_PREFIXES) or name.endswith("_ADAPTER_PATH")
+        if value is not None and ours and not is_code:
             os.environ.setdefault(name, value)
 
 

@@ -53,7 +53,9 @@ class TimelinePane(SamplePane):
     @property
     def _axis(self) -> Axis | None:
         shown = self.session.shown
-        if shown is None or shown.reading is None or not shown.reading.length:
+        if shown is None or shown.reading is None or shown.axis is None:
+            return None
+        if not (shown.axis.length if shown.reading.events is None else shown.reading.length):
             return None
         if self._by_time and self._timed[0] is not shown:
             self._timed = shown, by_time(shown.reading)
@@ -194,6 +196,8 @@ class TimelinePane(SamplePane):
 
 
 def _count(lane: Lane, reading: Reading) -> Span:
+    if lane.amount:
+        return lane.amount, "muted"
     raw = reading.events.raw_counts if reading.events and lane.kind == "event" else None
     if raw is None or raw.get(lane.name, 0) == lane.count:
         return f"{lane.count:,}", "muted" if lane.count else "error"
