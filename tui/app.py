@@ -83,6 +83,8 @@ class BatchlensApp(App[None]):
     def on__wake(self) -> None:
         self.awake = False
         self.session.worker.deliver()
+        if not self.screen_stack:  # It is shutting down.
+            return
         self.session.check_shown()
         self.browser.redraw()
         if self.screen is not self.browser and hasattr(self.screen, "redraw"):

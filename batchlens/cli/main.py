@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import io
 import os
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 
@@ -88,4 +91,16 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(main(sys.argv[1:]))
+    statuses: list[int] = []
+    atexit.register(_leave_threads_behind, statuses)  # The first to register runs last.
+    statuses.append(main(sys.argv[1:]))
+    sys.exit(statuses[0])
+
+
+def _leave_threads_behind(statuses: list[int]) -> None:
+    """A thread that is inside a C++ library while Python shuts down aborts the process."""
+    if statuses and threading.active_count() > 1:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(statuses[0])
