@@ -162,8 +162,6 @@ class Dataset:
         model = os.fspath(request.model) if named else None  # Code brings no tokenizer.
         if model and os.path.isdir(model) and not tokenizer_search.holds_tokenizer(Path(model)):  # noqa: PTH112
             model = None
-        elif model and not Path(model).expanduser().exists() and not hub.is_hub_name(model):
-            self.model()  # It raises, and names the model and not a tokenizer.
         key = None if model else request.key
         # A name that comes from a file is only used if it is here: data asks for no download.
         for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):
@@ -171,7 +169,11 @@ class Dataset:
                 return found
             if isinstance(found, str) and tokenizer_search.is_at_hand(found):
                 return found
-        return (folder and tokenizer_search.tokenizer_beside(folder)) or model
+        if beside := folder and tokenizer_search.tokenizer_beside(folder):
+            return beside
+        if model and not Path(model).expanduser().exists() and not hub.is_hub_name(model):
+            self.model()  # It raises, and names the model and not a tokenizer.
+        return model
 
     def with_tokenizer(self, tokenizer: Any) -> Dataset:
         """From a name, a path or a live object. It reads no sample, so any thread may call it."""

@@ -40,9 +40,8 @@ def test_a_pipe_is_written_to_and_not_replaced():
     assert (received, Path("pipe").is_fifo()) == ([b"x"], True)
 
 
-def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_SHELF_BYTES", 250)
-    shelf = cache.Shelf("things", 1)
+def test_the_cache_is_bounded():
+    shelf = cache.Shelf("things", 1, most_bytes=250)
     for key in range(5):
         shelf.put(key, "x" * 100)
         os.utime(shelf.path(key), (key, key))

@@ -1,5 +1,6 @@
 """Servers that are down, frozen, killed or misnamed. Each is the test's own."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -71,11 +72,13 @@ def everything_said(error, capfd):
 
 
 @pytest.mark.parametrize("kind", [ClickHouse, Bolt])
-def test_a_server_that_is_down_is_named_and_nothing_is_logged(kind, databases_down, capfd, caplog):
+def test_a_server_that_is_down_is_named_and_nothing_is_logged(kind, databases_down, capfd):
     load_dotenv()
+    logging.root.addHandler(to_the_screen := logging.StreamHandler())
     with pytest.raises(UnreachableError, match=rf"Cannot reach .*:{databases_down}: .*refused"):
         kind().version()
-    assert (capfd.readouterr().err, caplog.text) == ("", "")
+    logging.root.removeHandler(to_the_screen)
+    assert capfd.readouterr().err == ""
 
 
 def test_the_http_port_is_named_whatever_its_number(server):
