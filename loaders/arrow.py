@@ -17,16 +17,17 @@ from batchlens.loaders.arrow_values import class_names, dtype_of, numbers, row_f
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.splits import Chunk, Chunked
+from batchlens.storage.url import Url
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
-_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-class _Arrow(Chunked):
-    def __init__(self, file: DataFile) -> None:
+class ArrowSplit(Chunked):
+    def __init__(self, file: DataFile, mapping: object) -> None:
         super().__init__()
         self._file = file
-        self._buffer = pa.py_buffer(file.mapped())
+        self._buffer = pa.py_buffer(mapping)
 
     def read(self, index: int) -> Sample:
         self._file.check()
@@ -67,13 +68,13 @@ class _Arrow(Chunked):
     def _next_batch(self, start: int) -> Chunk | None: ...
 
 
-class _Stream(_Arrow):
+class _Stream(ArrowSplit):
     """A stream has no footer, so it is counted by walking its headers. No values are read."""
 
     def __init__(self, file: DataFile) -> None:
-        super().__init__(file)
+        super().__init__(file, file.mapped())
         self._position = pa.BufferReader(self._buffer)
-        self._reader = pa.ipc.open_stream(self._position, options=_OPTIONS)
+        self._reader = pa.ipc.open_stream(self._position, options=OPTIONS)
         self.class_names = class_names(self._reader.schema)
         # A batch with dictionaries cannot be read again on its own.
         self._keeps_batches = "dictionary<" in str(self._reader.schema.types)
@@ -94,10 +95,10 @@ class _Stream(_Arrow):
         return pa.ipc.read_record_batch(message, self._reader.schema)
 
 
-class _Footed(_Arrow):
+class _Footed(ArrowSplit):
     def __init__(self, file: DataFile) -> None:
-        super().__init__(file)
-        self._reader = pa.ipc.open_file(self._buffer, options=_OPTIONS)
+        super().__init__(file, file.mapped())
+        self._reader = pa.ipc.open_file(self._buffer, options=OPTIONS)
         self.class_names = class_names(self._reader.schema)
 
     def _next_batch(self, start: int) -> Chunk | None:
@@ -109,10 +110,18 @@ class _Footed(_Arrow):
         return self._reader.get_batch(chunk.start)
 
 
+def _split(file: DataFile, footed: bool) -> ArrowSplit:
+    if isinstance(file.path, Url):
+        from batchlens.loaders.arrow_remote import RemoteFooted, RemoteStream
+
+        return RemoteFooted(file) if footed else RemoteStream(file)
+    return _Footed(file) if footed else _Stream(file)
+
+
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     footed = file.read(0, 6) == b"ARROW1"
     try:
-        split = _Footed(file) if footed else _Stream(file)
+        split = _split(file, footed)
     except (pa.ArrowException, OSError) as error:
         raise file.damaged(reason(error)) from error
     if not footed and file.read(max(file.size - 8, 0), file.size) != _END_OF_STREAM:

@@ -6,10 +6,13 @@ import mmap
 import os
 import stat
 import weakref
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.storage.url import Location, Url
 
 _MAPPINGS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
@@ -20,11 +23,40 @@ def release_mappings() -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
+def data_file(path: Location) -> DataFile:
+    if isinstance(path, Url):
+        from batchlens.loaders.remote_file import RemoteFile
+
+        return RemoteFile(path)
+    return DataFile(path)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Stands for the mapping of a file that cannot be mapped. Slicing it reads."""
+
+    file: DataFile
+    offsets: range
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, part: slice) -> bytes:
+        return self.file.read(self.offsets[part].start, self.offsets[part].stop)
+
+
+def view_of(content: memoryview | mmap.mmap | Span, part: slice = slice(None)) -> memoryview | Span:
+    """Neither a copy nor a read."""
+    if isinstance(content, Span):
+        return Span(content.file, content.offsets[part])
+    return memoryview(content)[part]
+
+
 class DataFile:
     """The file as it was when opened. Bytes that are added later are not seen."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path: Location = path
         try:
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
             self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -50,7 +82,7 @@ class DataFile:
         self.check()
         return os.pread(self._descriptor, max(min(stop, self.size) - start, 0), start)
 
-    def mapped(self) -> mmap.mmap:
+    def mapped(self) -> mmap.mmap | Span:
         """The whole file. Call this, or `check`, before each use, and keep only copies."""
         self.check()
         return self._mapping
@@ -59,6 +91,15 @@ class DataFile:
     def _mapping(self) -> mmap.mmap:
         _MAPPINGS.add(mapping := mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ))
         return mapping
+
+    def stream(self) -> IO[bytes]:
+        """For a library that wants a file object. The caller closes it."""
+        assert isinstance(self.path, Path)
+        return self.path.open("rb")
+
+    def sibling(self, name: str) -> DataFile:
+        """Another file of the same folder."""
+        return data_file(self.path.parent / name)
 
     def check(self) -> None:
         """Touching a page past the end of a mapped file that shrank would kill the process."""

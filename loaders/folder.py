@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
 from batchlens.core.values import TensorArray
@@ -22,9 +22,10 @@ from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
 from batchlens.loaders.splits import Chain, Unreadable
 from batchlens.loaders.structure import SPLIT_WORDS
 from batchlens.storage.text_file import read_json_object
+from batchlens.storage.url import Location
 
 _STATE, _DICT = "state.json", "dataset_dict.json"
-_MAX_DEPTH = 4
+MAX_DEPTH = 4
 _TRIED_FILES = 8
 # Up to this many files are each opened to be counted. Past it, three stand for all.
 _COUNTED_FILES = 3
@@ -44,7 +45,7 @@ def natural_key(name: str) -> list[str | int]:
     return [int(part) if number % 2 else part for number, part in enumerate(parts)]
 
 
-def is_datasets_folder(folder: Path) -> bool:
+def is_datasets_folder(folder: Location) -> bool:
     return (folder / _DICT).is_file() or "_data_files" in read_json_object(folder / _STATE)
 
 
@@ -52,7 +53,7 @@ def is_datasets_folder(folder: Path) -> bool:
 class Files:
     """Opens files by their names under `root`. No file is touched before it is needed."""
 
-    root: Path
+    root: Location
     format: str | None = None
     stage: Stage | None = None
 
@@ -111,6 +112,7 @@ class Files:
 
     def _listing(self) -> tuple[list[str], list[str], list[str]]:
         """The files under the root, its `datasets` folders, and the folders left unread."""
+        assert isinstance(self.root, Path)
         names, saved, unread, queue = [], [], [], [""]
         for prefix in queue:
             with os.scandir(self.root / prefix) as entries:
@@ -122,7 +124,7 @@ class Files:
                         names.append(prefix + entry.name)
                     elif is_datasets_folder(Path(entry.path)):
                         saved.append(prefix + entry.name)
-                    elif prefix.count("/") < _MAX_DEPTH and os.access(entry.path, os.R_OK):
+                    elif prefix.count("/") < MAX_DEPTH and os.access(entry.path, os.R_OK):
                         queue.append(f"{prefix}{entry.name}/")
                     else:
                         unread.append(prefix + entry.name)
@@ -176,6 +178,8 @@ class Files:
         for name in names[:_TRIED_FILES]:
             try:
                 return name, self._open(name)
+            except StoreError:
+                raise
             except BatchlensError as error:
                 errors.append(error)
         raise errors[0]
@@ -193,6 +197,8 @@ class Files:
         def holds_one(name: str) -> bool:
             try:
                 split = part(name)
+            except StoreError:
+                raise
             except BatchlensError:
                 return True
             return split.reaches(0) and not split.reaches(1)

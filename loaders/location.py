@@ -30,14 +30,18 @@ def folder_of(path: Path) -> Path:
     return Path(*takewhile(lambda part: not glob.has_magic(part), path.parts[:-1]))
 
 
-def open_path(
-    path: Path, format: str | None = None, stage: Stage | None = None, only: Sequence[str] = ()
-) -> Source:
-    """`only` picks entries of a folder, as a glob would."""
+def require_format(format: str | None) -> None:
     if format is not None and format not in FORMAT_NAMES:
         raise BatchlensError(
             f"There is no format {format!r}.", f"Formats: {', '.join(FORMAT_NAMES)}."
         )
+
+
+def open_path(
+    path: Path, format: str | None = None, stage: Stage | None = None, only: Sequence[str] = ()
+) -> Source:
+    """`only` picks entries of a folder, as a glob would."""
+    require_format(format)
     try:
         if format == "datasets" and not (path.is_dir() and is_datasets_folder(path)):
             raise BatchlensError(
@@ -45,7 +49,7 @@ def open_path(
             )
         files = Files(folder_of(path), None if format == "datasets" else format, stage)
         if path.is_dir():
-            return _open_entries(only, files) if only else files.open_folder()
+            return open_entries(only, files) if only else files.open_folder()
         if path.exists():
             return named_after(open_file(path, format, stage), path.name)
         return _open_glob(path, files)
@@ -58,14 +62,14 @@ def open_path(
 def _open_glob(path: Path, files: Files) -> Source:
     if not glob.has_magic(str(path)):
         raise BatchlensError(f"{path} does not exist.", _suggestion(path))
-    pattern = str(path.relative_to(files.root))
-    matches = glob.glob(pattern, root_dir=files.root, recursive=True)  # noqa: PTH207
+    pattern = str(path.relative_to(root := folder_of(path)))
+    matches = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
     if not matches:
         raise BatchlensError(f"No file matches {path}.", "Check the pattern.")
-    return _open_entries(matches, files)
+    return open_entries(matches, files)
 
 
-def _open_entries(entries: Sequence[str], files: Files) -> Source:
+def open_entries(entries: Sequence[str], files: Files) -> Source:
     names = [name for name in entries if not Path(name).name.startswith("_")]
     folders = [name for name in names if not Path(name).suffix and (files.root / name).is_dir()]
     if saved := [name for name in folders if is_datasets_folder(files.root / name)]:
@@ -75,7 +79,7 @@ def _open_entries(entries: Sequence[str], files: Files) -> Source:
 
 def _suggestion(path: Path) -> str:
     if ":/" in str(path):
-        return "batchlens reads local files: copy or mount it first."
+        return "A URL starts as in s3://bucket/key, and is given as a string."
     with suppress(OSError):
         nearby = [entry.name for entry, _ in zip(path.parent.iterdir(), range(2000), strict=False)]
         if close := difflib.get_close_matches(path.name, nearby, n=1):

@@ -6,12 +6,13 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchlens.core.block import Cut, Stretch
-from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Sample
 from batchlens.loaders.arrow_blocks import arrow_block
 from batchlens.loaders.arrow_values import class_names, row_fields
@@ -27,9 +28,9 @@ class _Parquet(Split):
 
     def __init__(self, file: DataFile) -> None:
         self._file = file
-        self._parquet = pq.ParquetFile(
-            pa.OSFile(bytes(file.path)), buffer_size=1 << 20, pre_buffer=False
-        )
+        path = file.path
+        stream = pa.OSFile(bytes(path)) if isinstance(path, Path) else file.stream()
+        self._parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         footer = self._parquet.metadata
         sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
         self._firsts = [0, *accumulate(sizes)]
@@ -73,7 +74,7 @@ class _Parquet(Split):
         while True:
             try:
                 page = next(self._pages)
-            except (pa.ArrowException, OSError, StopIteration) as error:
+            except (pa.ArrowException, OSError, StopIteration, StoreError) as error:
                 self._ahead = range(0)
                 raise self._file.damaged(reason(error)) from error
             rows, self._ahead = self._ahead[: page.num_rows], self._ahead[page.num_rows :]

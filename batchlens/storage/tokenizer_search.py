@@ -13,10 +13,11 @@ from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.storage import hub
+from batchlens.storage import hub, remote_tokenizer
 from batchlens.storage.cache import Shelf
 from batchlens.storage.text_file import read_text
 from batchlens.storage.tokenizer_file import read_tokenizer
+from batchlens.storage.url import Location, Url, is_url
 
 _FILE = "tokenizer.json"
 _OLDER_FILES = (
@@ -46,6 +47,8 @@ class Candidate:
 
 def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
     """From a file or a folder, else the hub cache, and only then the network."""
+    if is_url(name):
+        return _from_folder(str(Url.parse(name)), remote_tokenizer.local_copy(name))
     path = Path(name).expanduser()
     if os.path.isfile(path) and path.name not in (*_OLDER_FILES, "tokenizer_config.json"):  # noqa: PTH113
         return read_tokenizer(str(path.absolute()), path, path.parent)
@@ -78,6 +81,8 @@ def is_at_hand(name: str) -> bool:
 
 def local_name(name: str) -> str:
     """What to give transformers, so that it asks no network for what is on this machine."""
+    if is_url(name):
+        return str(remote_tokenizer.local_copy(name))
     path = Path(name).expanduser()
     folders = (path, path / "tokenizer", *(hub.snapshots(name) if hub.is_hub_name(name) else ()))
     found = path if _is_file(path) else next(filter(holds_tokenizer, folders), None)
@@ -120,8 +125,10 @@ def _from_folder(name: str, folder: Path) -> Tokenizer:
         return read_tokenizer(name, converted, folder)
 
 
-def tokenizer_beside(folder: Path) -> str | None:
+def tokenizer_beside(folder: Location) -> str | None:
     """A tokenizer in the data's folder or the one above, or in a `tokenizer` folder of either."""
+    if isinstance(folder, Url):
+        return remote_tokenizer.tokenizer_near(folder)
     folder = folder.absolute()
     folder = folder.resolve() if ".." in folder.parts else folder
     for place in (folder, folder.parent):

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.values import dtype_named
-from batchlens.loaders.file import DataFile
+from batchlens.loaders.file import DataFile, Span, view_of
 from batchlens.loaders.pt.unpickler import Unpickler, settled
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
@@ -20,10 +20,10 @@ MAX_UNPACKED_BYTES = 2 << 30
 
 def load(file: DataFile) -> Any:
     try:
-        with file.path.open("rb") as stream:
+        with file.stream() as stream:
             if file.read(0, 2) == b"PK":
                 return settled(_Zip(file, stream).load())
-            return settled(_load_pickles(stream, lambda: memoryview(file.mapped())))
+            return settled(_load_pickles(stream, lambda: view_of(file.mapped())))
     except BatchlensError:
         raise
     except zipfile.BadZipFile as error:
@@ -61,16 +61,16 @@ class _Zip:
             raise SampleError(f"{self._file.path} has a compressed member of over 2 GB.")
         return member
 
-    def _storage(self, key: str) -> memoryview:
+    def _storage(self, key: str) -> memoryview | Span:
         member, data = self._member(f"data/{key}"), self._file.mapped()
         if member.compress_type:  # torch never compresses, but people zip its files again.
             if self._unpacked[0] != key:
-                with zipfile.ZipFile(self._file.path) as archive:
+                with self._file.stream() as stream, zipfile.ZipFile(stream) as archive:
                     self._unpacked = key, archive.read(member)
             return memoryview(self._unpacked[1])
-        lengths = struct.unpack_from("<HH", data, member.header_offset + 26)
+        lengths = struct.unpack("<HH", data[member.header_offset + 26 : member.header_offset + 30])
         start = member.header_offset + 30 + sum(lengths)
-        return memoryview(data)[start : start + member.file_size]
+        return view_of(data, slice(start, start + member.file_size))
 
 
 def _from_bytes(data: bytes) -> Any:
@@ -78,11 +78,11 @@ def _from_bytes(data: bytes) -> Any:
     return _load_pickles(io.BytesIO(data), lambda: memoryview(data))
 
 
-def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview]) -> Any:
+def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | Span]) -> Any:
     spans: dict[str, slice] = {}
 
     def unpickler() -> Unpickler:
-        return Unpickler(stream, lambda key: content()[spans[key]], _from_bytes)
+        return Unpickler(stream, lambda key: view_of(content(), spans[key]), _from_bytes)
 
     first = unpickler().load()
     if type(first) is not int or first != _OLD_MAGIC:
@@ -97,7 +97,7 @@ def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview]) -> Any:
     value = main.load()
     keys, start = unpickler().load(), stream.tell()
     for key in keys:  # Each storage is a count of elements, then the elements.
-        (count,) = struct.unpack_from("<q", content(), start)
+        (count,) = struct.unpack("<q", content()[start : start + 8])
         stop = start + 8 + count * _width(main.dtypes[key])
         if not start + 8 <= stop <= len(content()):
             raise EOFError("a storage runs past the end of the file")

@@ -1,0 +1,128 @@
+"""From a URL to a source: a file, a folder or a glob in a remote store."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+from batchlens.core.errors import BatchlensError, RefusalError
+from batchlens.loaders.folder import MAX_DEPTH, Files, is_datasets_folder, named_after
+from batchlens.loaders.formats import open_file
+from batchlens.loaders.location import open_entries, require_format
+from batchlens.loaders.remote_file import version_of
+from batchlens.loaders.source import Source, Split, Stage
+from batchlens.storage.text_file import read_json_object
+from batchlens.storage.url import Url
+
+_UNASKED_REQUESTS = 16
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Where a source is, and the files that it is made of."""
+
+    folder: Url
+    files: list[Url] = field(default_factory=list)
+
+    def stamp(self, unasked: bool) -> list[object] | None:
+        """It changes when a file does. None if the store cannot tell, or not quickly."""
+        store = self.folder.store
+        if unasked and sum(not store.has_seen(file) for file in self.files) > _UNASKED_REQUESTS:
+            return None
+        versions = [version_of(file) if store.entry(file) else "missing" for file in self.files]
+        return None if None in versions else [*versions]
+
+
+@dataclass(frozen=True)
+class _RemoteFiles(Files):
+    root: Url
+    used: list[Url] = field(default_factory=list)
+
+    def _listing(self) -> tuple[list[str], list[str], list[str]]:
+        names, saved, unread, queue = [], [], [], [""]
+        for prefix in queue:
+            children = _visible(self.root / prefix.rstrip("/"))
+            is_marked = prefix and {"state.json", "dataset_dict.json"}.intersection(children)
+            if is_marked and is_datasets_folder(self.root / prefix[:-1]):
+                saved.append(prefix[:-1])
+                continue
+            for name in (name for name in children if not name.startswith("_")):
+                if not name.endswith("/"):
+                    names.append(prefix + name)
+                elif prefix.count("/") < MAX_DEPTH:
+                    queue.append(prefix + name)
+                else:
+                    unread.append(prefix + name[:-1])
+        return names, saved, unread
+
+    def open_files(self, names: Iterable[str]) -> Source:
+        """Side files count too: a format may keep its index in one."""
+        listed = sorted(names)
+        self.used.extend(self.root / name for name in listed)
+        return super().open_files(listed)
+
+    def _shards(self, folder: str) -> Split:
+        split, state = super()._shards(folder), self.root / folder / "state.json"
+        shards = [] if split.complete else read_json_object(state)["_data_files"]
+        self.used.extend([state, *(state.parent / shard["filename"] for shard in shards)])
+        return split
+
+
+def open_url(url: Url, format: str | None = None, stage: Stage | None = None) -> Source:
+    require_format(format)
+    url = url.connected()
+    files = _RemoteFiles(url, None if format == "datasets" else format, stage)
+    try:
+        entry, refusal = url.store.entry(url), None
+    except RefusalError as error:  # What is in a folder may be open though the folder is not.
+        entry, refusal = None, error
+    if entry is not None and not entry.is_dir and format != "datasets":
+        files = replace(files, root=url.parent, used=[url])
+        source = named_after(open_file(url, format, stage), url.name)
+    elif entry is None and glob.has_magic(url.place.partition("/")[2]):
+        root, parts = _pattern(url)
+        files = replace(files, root=root)
+        if not (matches := list(dict.fromkeys(_matches(root, parts)))):
+            raise BatchlensError(f"No file matches {url}.", "Check the pattern.")
+        source = open_entries(matches, files)
+    elif is_datasets_folder(url) or (entry is not None and format != "datasets"):
+        source = files.open_folder()
+    elif entry is None:
+        raise refusal or BatchlensError(f"{url} does not exist.", "Check the address.")
+    else:
+        raise BatchlensError(
+            f"{url} is not a folder that save_to_disk wrote.", "Leave out --format."
+        )
+    for split in source.splits.values():
+        split.is_stored, split.store = False, url.store
+    return replace(source, remote=Remote(files.root, files.used))
+
+
+def _visible(folder: Url) -> list[str]:
+    return [name for name in folder.store.children(folder) if not name.startswith(".")]
+
+
+def _pattern(url: Url) -> tuple[Url, list[str]]:
+    """The folder before the first wildcard, and the parts after it."""
+    parts = url.place.split("/")
+    first = next(n for n, part in enumerate(parts) if n and glob.has_magic(part))
+    rest = [unquote(part) if url.is_http else part for part in parts[first:]]
+    return replace(url, place="/".join(parts[:first])), rest
+
+
+def _matches(folder: Url, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> Iterator[str]:
+    """fsspec's own glob lists all that lies below, and finds no quoted name in an index page."""
+    part, *rest = parts
+    if part == "**" and rest:
+        yield from _matches(folder, rest, depth)
+    for child in _visible(folder):
+        name, is_folder = child.rstrip("/"), child.endswith("/")
+        if not fnmatchcase(name, part):
+            continue
+        if is_folder and depth and (below := parts if part == "**" else rest):
+            yield from (child + found for found in _matches(folder / name, below, depth - 1))
+        elif not rest:
+            yield name
