@@ -62,6 +62,9 @@ class _Message(NamedTuple):
     def rows(self) -> int:
         if self.kind != _BATCH or (rows := self.header.number(0)) < 0:
             raise pa.ArrowInvalid("a record batch is missing")
+        first_column = self.header.structs(1, 16)[:8]
+        if first_column and int.from_bytes(first_column, "little") != rows:
+            raise pa.ArrowInvalid("a record batch and its column differ in length")
         return rows
 
 

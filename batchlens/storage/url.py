@@ -15,7 +15,7 @@ from batchlens.core.errors import BatchlensError, RefusalError
 if TYPE_CHECKING:
     from batchlens.storage.store import Entry, Store
 
-_SCHEME = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+_SCHEME = re.compile(r"(?!file://)(\w+::)*[A-Za-z][\w+.-]+://")
 # A secret key may hold a slash. A colon before a port starts no password.
 _LOGIN = r"(?:[^/:@\s\[]*:(?!\d+[/?])[^@\s]*@)?(?:[^/?\s]*@)?"
 # Outside HTTP, a question mark is a wildcard unless a parameter follows.
@@ -25,6 +25,7 @@ _IN_TEXT = re.compile(rf"(?<=://){_LOGIN}([^\s?]*)(?:\?[^\s=]*=\S*)?")
 
 
 def is_url(name: object) -> bool:
+    """`file://` is a path, and so keeps the guards of one, as against exporting over it."""
     return isinstance(name, str) and _SCHEME.match(name) is not None
 
 

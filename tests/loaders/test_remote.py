@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 from batchlens.checks import parallel
 from batchlens.core.errors import BatchlensError, StoreError
 from batchlens.loaders import remote_file
+from batchlens.loaders.arrow_remote import RemoteFooted, RemoteStream
 from batchlens.loaders.file import data_file
 from batchlens.loaders.location import open_path
 from batchlens.loaders.remote import open_url
@@ -164,6 +166,26 @@ def test_a_cut_file_is_damage(http, cli, name):
     os.truncate(write(name, IDS[:400]), 500_000)
     result = cli("show", http.publish(name))
     assert result.status == 2 and f"{http.root}/{name} is cut short" in result.err
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.arrow", RemoteStream), ("a.feather", RemoteFooted)])
+def test_corrupt_arrow_headers_give_rows_or_an_error(name, kind):
+    content, outcomes = Path(write(name, IDS[:3, :2])).read_bytes(), set()
+    for at in range(len(content)):
+        Path(name).write_bytes(content[:at] + b"\x9f" + content[at + 1 :])
+        with suppress(pa.ArrowException, OSError, UnicodeDecodeError):  # As pyarrow refuses it.
+            split = kind(data_file(Path(name)))
+            assert split.count() <= 4
+            assert split.damage is None or "cut short or damaged" in split.damage.cause
+            outcomes.add(split.damage is None)
+    assert outcomes == {True, False}
+
+
+def test_a_file_url_is_a_path_and_a_run_is_never_remote(http, cli):
+    url = Path(write("a.jsonl", IDS[:2])).absolute().as_uri()
+    assert "part of the data being read" in cli("export", url, "--out", "a.jsonl").err
+    refused = cli("attach", http.publish("run?sig=hunter22"))
+    assert refused.status == 2 and "hunter" not in refused.err
 
 
 def test_small_reads_share_requests_and_the_cache_is_bounded(http, monkeypatch):
