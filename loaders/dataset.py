@@ -154,7 +154,8 @@ class Dataset:
 
     def wanted_tokenizer(self) -> Any:
         """The tokenizer to use, as a name or a live object. None if nothing points at one."""
-        request, folder = self.request, self.folder
+        request = self.request
+        folder = self.source.remote.folder if self.source.remote else self.folder
         if request.tokenizer is not None:
             named = isinstance(request.tokenizer, os.PathLike)
             return os.fspath(request.tokenizer) if named else request.tokenizer

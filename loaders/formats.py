@@ -5,12 +5,12 @@ from __future__ import annotations
 import codecs
 from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.file import DataFile
+from batchlens.loaders.file import DataFile, data_file
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.structure import NoSamplesError
+from batchlens.storage.url import Location
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ def sniff(file: DataFile) -> str:
     return "json" if named == "jsonl" else named
 
 
-def open_file(path: Path, format: str | None = None, stage: Stage | None = None) -> Source:
-    file = DataFile(path)
+def open_file(path: Location, format: str | None = None, stage: Stage | None = None) -> Source:
+    file = data_file(path)
     name = format if format and file.size else sniff(file)
     loader = import_module(f"batchlens.loaders.{FORMATS[name].module}")
     try:

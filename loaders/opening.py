@@ -46,6 +46,10 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
         from batchlens.loaders.database.source import open_request
 
         source = open_request(request)
+    elif request.url:
+        from batchlens.loaders.remote import open_url
+
+        source = open_url(request.url, request.format, stage)
     elif request.path is None:
         source = open_object(request.source, stage)
     else:

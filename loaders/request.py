@@ -13,6 +13,7 @@ from batchlens.core.convention import Overrides
 from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.pipeline.code import Code, is_code, is_table
 from batchlens.loaders.source import Stage
+from batchlens.storage.url import Url, is_url
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class RunPart:
 @dataclass(frozen=True)
 class Request:
     source: Any
-    """A path, a glob, `module:name`, `clickhouse:DB.TABLE`, or a live object."""
+    """A path, a glob, a URL, `module:name`, `clickhouse:DB.TABLE`, or a live object."""
     split: str | None = None
     tokenizer: Any = None
     """A name, a path, or a live tokenizer."""
@@ -80,6 +81,10 @@ class Request:
     def is_table(self) -> bool:
         return is_table(self.source)
 
+    @cached_property
+    def url(self) -> Url | None:
+        return Url.parse(self.source) if is_url(self.source) else None
+
     @property
     def max_seq_len(self) -> int | None:
         return limit if isinstance(limit := self.code.arguments.get("max_seq_len"), int) else None
@@ -91,15 +96,20 @@ class Request:
     @property
     def key(self) -> Path | None:
         """What a choice of tokenizer is remembered under."""
+        if self.url:
+            return Path("/", str(self.url))
         named = isinstance(self.source, str | os.PathLike)
-        return Path(os.path.expanduser(self.source)) if named else None  # noqa: PTH111
+        text = os.fspath(self.source).removeprefix("file://") if named else ""
+        return Path(os.path.expanduser(text)) if named else None  # noqa: PTH111
 
     @property
     def path(self) -> Path | None:
-        return None if self.is_code or self.is_table else self.key
+        return None if self.is_code or self.is_table or self.url else self.key
 
     @property
     def name(self) -> str:
+        if self.url:
+            return str(self.url)
         if self.only:
             return f"{self.source}/{{{self.only[0]} and {len(self.only) - 1:,} more}}"
         return f"<{type(self.source).__name__}>" if self.key is None else os.fspath(self.source)

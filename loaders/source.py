@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from batchlens.core.block import Cut, Stretch, blocks_of, weight
 from batchlens.core.convention import Convention
-from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, reason
+from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, StoreError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
 
 if TYPE_CHECKING:
+    from batchlens.loaders.remote import Remote
     from batchlens.storage.run_folder import Origin
+    from batchlens.storage.store import Store
 
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
@@ -41,6 +43,8 @@ class Split(ABC):
     """It may have no end, so it is never counted unasked."""
     is_stored: bool = True
     """Reading it runs no code of the user's and asks no server, so some may be read unasked."""
+    store: Store | None = None
+    """Where its files are, if they are remote. Then any read or count may raise StoreError."""
     # What the user's DataLoader or dataset says, if the split is theirs.
     collator: str | None = None
     batch_size: int | None = None
@@ -87,6 +91,8 @@ class Split(ABC):
             raise self.out_of_range(index)
         try:
             return self.read(index)
+        except StoreError:
+            raise
         except Exception as error:
             ours = error if isinstance(error, BatchlensError) else BatchlensError("")
             cause = f"Sample {index} cannot be read: {reason(error)}."
@@ -113,7 +119,7 @@ class Split(ABC):
     @property
     def is_down(self) -> bool:
         """Its server failed the last time that it was asked."""
-        return False
+        return self.store is not None and self.store.failure is not None
 
     def cancel(self) -> None:  # noqa: B027
         """From any thread: give up the query in progress, if there is one."""
@@ -143,6 +149,7 @@ class Source:
     event_names: Mapping[str, str] | None = None
     changing: bool = False
     """Opened again, it may have other samples at the same indices."""
+    remote: Remote | None = None
 
     @classmethod
     def of(cls, format: str, split: Split) -> Source:

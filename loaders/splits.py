@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.block import Cut, Stretch, stacked_block
-from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import is_real, leaves, normalise
 from batchlens.loaders.record import sample_of
@@ -117,6 +117,8 @@ class Chunked(Split):
     def advance(self) -> None:
         try:
             chunk = self.scan(self._scanned)
+        except StoreError:
+            raise
         except Exception as error:
             self.damage, chunk = _detached(error), None
             self.known += 1
@@ -154,6 +156,8 @@ class Chain(Split):
         def part(number: int) -> Split:
             try:
                 return openers[number]()
+            except StoreError:
+                raise
             except Exception as error:
                 return Unreadable(error)
 

@@ -19,6 +19,7 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
 from batchlens.storage import tokenizer_search
+from batchlens.storage.url import without_secrets
 from batchlens.tui.navigator import END, Navigator, Notice
 from batchlens.tui.opening import Opened, detected, open_for_screen
 from batchlens.tui.worker import Slot
@@ -205,7 +206,8 @@ class Session(Navigator):
         self._load_tokenizer(name, remember=True)
 
     def _load_tokenizer(self, name: str, remember: bool = False) -> None:
-        self._loading_tokenizer, self.tokenizer_status = name, f"Loading the tokenizer {name}…"
+        self._loading_tokenizer = name
+        self.tokenizer_status = f"Loading the tokenizer {without_secrets(name)}…"
         self.changed()
 
         def loaded(tokenizer: Tokenizer) -> None:

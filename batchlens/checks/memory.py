@@ -62,16 +62,22 @@ def _stamp(paths: list[Path], most: int | None) -> str | None:
         return None
 
 
+def _data_stamp(dataset: Dataset, unasked: bool) -> object | None:
+    if dataset.source.remote is not None:
+        return dataset.source.remote.stamp(unasked)
+    if (path := dataset.request.path) is None or dataset.source.changing:
+        return None
+    if path.exists():
+        paths = [path.absolute() / name for name in dataset.request.only or [""]]
+    else:
+        paths = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
+    return _stamp(paths, _UNASKED_FILES if unasked else None) if paths else None
+
+
 def key_for(dataset: Dataset, settings: object, unasked: bool) -> object | None:
     """None for what cannot be known to be unchanged: code, a live object, too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
-    if (path := request.path) is None or dataset.source.changing:
-        return None
-    if path.exists():
-        paths = [path.absolute() / name for name in request.only or [""]]
-    else:
-        paths = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
-    if not paths or (data := _stamp(paths, _UNASKED_FILES if unasked else None)) is None:
+    if (data := _data_stamp(dataset, unasked)) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
     told = (settings, tokenizer and _identity(tokenizer), reading, request.code.arguments)

@@ -55,7 +55,7 @@ def add_source(parser: Parser) -> None:
         "source",
         nargs="*",
         metavar="SOURCE",
-        help="a file, a folder, a glob, module:name, or clickhouse:DB.TABLE",
+        help="a file, a folder, a glob, a URL, module:name, or clickhouse:DB.TABLE",
     )
     add = parser.add_argument_group("what to read").add_argument
     add("--format", metavar="NAME", help="datasets, arrow, parquet, jsonl, json or pt")

@@ -17,6 +17,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.loaders.request import Request, RunPart
 from batchlens.storage.run_folder import RunFolder, newest_run
 from batchlens.storage.settings import read_config
+from batchlens.storage.url import is_url
 from batchlens.tui.launch import has_terminal, launch
 
 # The rest of a project's batchlens.toml describes its stored data, and not what a job was fed.
@@ -50,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _found(name: str | None) -> RunFolder:
+    if is_url(name):
+        raise BatchlensError("A run cannot be followed at a URL.", "Copy or mount its folder.")
     near = Path(name or ".").expanduser()
     if (found := newest_run(near)) is not None:
         return found

@@ -18,6 +18,7 @@ from batchlens import __version__
 from batchlens.core.errors import BatchlensError, explained
 from batchlens.core.indices import parse_indices
 from batchlens.core.printable import visible
+from batchlens.storage.url import without_secrets
 
 COMMANDS = (
     *("demo", "show", "export", "check", "stats", "find", "rules"),
@@ -27,7 +28,7 @@ FAILED = 2
 
 
 def warn(message: object) -> None:
-    print(f"batchlens: {visible(str(message))}", file=sys.stderr)
+    print(f"batchlens: {visible(without_secrets(str(message)))}", file=sys.stderr)
 
 
 def _parse(name: str, command: ModuleType, words: Sequence[str]) -> argparse.Namespace:

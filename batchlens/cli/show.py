@@ -16,6 +16,7 @@ from batchlens.storage import strict_json
 
 # The printed form says "1,000+ samples" rather than read a huge file to its end.
 _COUNTING_SECONDS = 0.5
+_COUNTED_CHEAPLY = ("arrow", "datasets", "parquet")  # Counting another may download all of it.
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -30,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
     with opened(args, first) as dataset:
         indices = chosen_indices(dataset, args.idx or [first])
         _require_readable(dataset.split, indices)
-        count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
+        if not dataset.source.remote or (args.json and dataset.source.format in _COUNTED_CHEAPLY):
+            count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
         entries = report.entries(dataset, indices, getattr(args, "context", False))
     if args.json:
         sys.stdout.buffer.write(strict_json.dumps(report.as_json(dataset, entries)) + b"\n")

@@ -21,6 +21,14 @@ class SampleError(BatchlensError):
     """One sample cannot be read. Its neighbours may be fine."""
 
 
+class StoreError(BatchlensError):
+    """A remote store is at fault, and no one sample. It is never kept as damage."""
+
+
+class RefusalError(StoreError):
+    """The store refuses the credentials, or their absence."""
+
+
 class OutOfRangeError(BatchlensError, IndexError):
     """An index that the split does not have."""
 

@@ -10,6 +10,7 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.model import Model, Weight, describe_model
 from batchlens.storage import hub
 from batchlens.storage.text_file import read_json_object
+from batchlens.storage.url import is_url
 
 _CONFIG, _ADAPTER = "config.json", "adapter_config.json"
 _MAX_HEADER_BYTES = 32 << 20
@@ -17,6 +18,8 @@ _HINT = "--model takes a hub name, a folder that holds config.json, or module:na
 
 
 def read_model(name: str, download: bool = True) -> Model:
+    if is_url(name):
+        raise BatchlensError("A model cannot be read from a URL.", _HINT)
     folder = _folder(name, download)
     config, weights = read_json_object(folder / _CONFIG), _weights(folder)
     base = read_json_object(folder / _ADAPTER).get("base_model_name_or_path")

@@ -10,6 +10,7 @@ import numpy as np
 
 from batchlens.core.errors import SampleError
 from batchlens.core.values import Array, DeferredRows, Opaque, TensorArray, dtype_named
+from batchlens.loaders.file import Span
 
 # An expanded tensor repeats its storage, so a small file can describe any size at all.
 MAX_EXPANDED_BYTES = 1 << 30
@@ -18,7 +19,7 @@ MAX_EXPANDED_BYTES = 1 << 30
 class Storage(NamedTuple):
     """`fetch(key)` gives its bytes. The device that it was saved from makes no difference."""
 
-    fetch: Callable[[str], memoryview]
+    fetch: Callable[[str], memoryview | Span]
     key: str
     dtype: str
     swapped: bool
@@ -88,4 +89,5 @@ class Tensor(DeferredRows):
         if math.prod(self._shape) * width > max(len(data), MAX_EXPANDED_BYTES):
             raise SampleError(f"A tensor of shape {list(self._shape)} expands to over 1 GB.")
         strides = [step * width for step in self._strides]
-        return np.ndarray(self._shape, dtype, data, self._offset * width, strides)
+        reached = data[self._offset * width : (self._offset + reach + 1) * width]
+        return np.ndarray(self._shape, dtype, reached, 0, strides)

@@ -15,6 +15,7 @@ from functools import partial
 from typing import IO, Any, ClassVar
 
 from batchlens.core.values import Deferred, Opaque
+from batchlens.loaders.file import Span
 from batchlens.loaders.pt import arrays
 from batchlens.loaders.pt.tensor import Storage, Tensor
 
@@ -216,7 +217,7 @@ class Unpickler(pickle.Unpickler):
     def __init__(
         self,
         stream: IO[bytes],
-        fetch: Callable[[str], memoryview],
+        fetch: Callable[[str], memoryview | Span],
         from_bytes: Callable[[bytes], Any],
         swapped: bool = False,
     ) -> None:

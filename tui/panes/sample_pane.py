@@ -39,11 +39,12 @@ class MainPane(SamplePane):
     TITLE = "Input / Target"
 
     def body(self, width: int, height: int) -> Body:
-        session, shown, is_table = self.session, self.session.shown, self.session.request.is_table
+        session, shown = self.session, self.session.shown
+        is_served = session.request.is_table or session.request.url
         if (error := session.failure or (shown.error if shown else None)) is not None:
             hints = [
                 error.hint,
-                "r tries again." * bool(session.failure or session.process or is_table),
+                "r tries again." * bool(session.failure or session.process or is_served),
             ]
             hints.append("o shows your code's output." * bool(session.process))
             hint = " ".join(filter(None, hints))
