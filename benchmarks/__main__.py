@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import batchlens
 from benchmarks.databases import tables
+from benchmarks.machines import machines
 from benchmarks.scan import scan
 from benchmarks.tap import tap
 from benchmarks.terminal import Terminal
@@ -160,6 +161,7 @@ def main() -> None:
         "next-sample": next_sample,
         "export": export,
         "scan": scan,
+        "machines": machines,
         "tables": tables,
         "tap": tap,
     }

@@ -6,7 +6,7 @@ import difflib
 import re
 import sys
 from collections.abc import Generator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from batchlens.checks.searching import SearchedRows
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Place
 from batchlens.checks.walk import Headway, Step, collated_convention
+from batchlens.core.block import Stretch
 from batchlens.core.block_reading import BlockReading
 from batchlens.core.convention import Convention, Task
 from batchlens.core.errors import BatchlensError, SampleError
@@ -153,41 +154,81 @@ def _asks_for_findings(part: Name | Search) -> bool:
     )
 
 
-def find(dataset: Dataset, query: Query, options: Options) -> Generator[Found, None, None]:
-    """Matches come in index order, a stretch at a time."""
-    collated = collated_convention(dataset) if query.collated else None
-    convention = collated or dataset.convention
-    _vet(query, dataset, convention)
-    findings: list[Finding] = []
-    if any(map(_asks_for_findings, query.parts)):
-        if dataset.split.on_demand:
-            raise BatchlensError(
-                "An iterable cannot be read twice.", "`check --json` lists its findings."
-            )
-        # A report lists only the first samples of a finding. If that cuts one, it takes another.
-        for most in (options.most, sys.maxsize):
-            scan = scan_of(dataset, replace(options, most=most, split=None))
-            yield from (Found((), scan.headway, checking=True) for _ in scan.steps())
-            findings = [f for f in scan.report().findings if f.split == dataset.split_name]
-            if all(not f.hits or f.count == len(f.hits.indices) for f in findings):
-                break
-    specials = Setting(convention, tokenizer=dataset.tokenizer).specials
+@dataclass(frozen=True, eq=False)
+class _Searcher:
+    query: Query
+    setting: Setting
+    findings: Sequence[Finding]
 
-    def look(step: Step) -> Found:
-        stretch = step.collated or step.stored
-        readings = [BlockReading(block, convention, specials) for block in stretch.blocks]
+    def __call__(self, stretch: Stretch) -> list[Match]:
+        query, setting = self.query, self.setting
+        readings = [BlockReading(b, setting.convention, setting.specials) for b in stretch.blocks]
         groups: list[tuple[Any, BlockReading | None]] = [(r.whole.indices, r) for r in readings]
         groups += [(np.array(sorted(stretch.failures)), None)] * bool(stretch.failures)
         matches: dict[int, Match] = {}
         for indices, reading in groups:
-            rows = SearchedRows(indices, reading, dataset.tokenizer, findings, query.ignore_case)
+            rows = SearchedRows(
+                indices, reading, setting.tokenizer, self.findings, query.ignore_case
+            )
             matches = {m.place.index: m for m in reversed(_matches(query, rows))} | matches
-        headway = Headway.of(dataset, stretch.stop, options.limit)
-        return Found([matches[index] for index in sorted(matches)], headway)
+        return [matches[index] for index in sorted(matches)]
+
+
+def find(dataset: Dataset, query: Query, options: Options) -> Generator[Found, None, None]:
+    """Matches come in index order, a stretch at a time."""
+    if options.engine == "ray":
+        yield from _find_on_ray(dataset, query, options)
+        return
+    collated = collated_convention(dataset) if query.collated else None
+    convention = collated or dataset.convention
+    _vet(query, dataset, convention)
+    findings = yield from _findings(dataset, query, options)
+    search = _Searcher(query, Setting(convention, tokenizer=dataset.tokenizer), findings)
+
+    def look(step: Step) -> Found:
+        stretch = step.collated or step.stored
+        return Found(search(stretch), Headway.of(dataset, stretch.stop, options.limit))
 
     for found in mapped(look, options.walk(dataset, 0, collated), options.workers):
         yield found
         dataset.split.release(found.headway.done)
+
+
+def _find_on_ray(dataset: Dataset, query: Query, options: Options) -> Generator[Found, None, None]:
+    from batchlens.checks.distributed.cluster import connected
+    from batchlens.checks.distributed.shipment import require_openable
+    from batchlens.checks.distributed.spread import gathered
+
+    require_openable(dataset)
+    _vet(query, dataset, dataset.convention)
+    setting = Setting(dataset.convention, tokenizer=dataset.tokenizer)
+    with connected() as cluster:
+        findings = yield from _findings(dataset, query, options)
+        search = _Searcher(query, setting, findings)
+        with closing(gathered(cluster, dataset, options, search)) as results:
+            for reached, matches in results:
+                yield Found(matches, Headway.of(dataset, reached, options.limit))
+
+
+def _findings(
+    dataset: Dataset, query: Query, options: Options
+) -> Generator[Found, None, list[Finding]]:
+    """Those of the split, if the query asks about them."""
+    if not any(map(_asks_for_findings, query.parts)):
+        return []
+    if dataset.split.on_demand:
+        raise BatchlensError(
+            "An iterable cannot be read twice.", "`check --json` lists its findings."
+        )
+    # A report lists only the first samples of a finding. If that cuts one, it takes another.
+    for most in (options.most, sys.maxsize):
+        scan = scan_of(dataset, replace(options, most=most, split=None))
+        with closing(scan.steps()) as steps:
+            yield from (Found((), scan.headway, checking=True) for _ in steps)
+        findings = [f for f in scan.report().findings if f.split == dataset.split_name]
+        if all(not f.hits or f.count == len(f.hits.indices) for f in findings):
+            break
+    return findings
 
 
 def _matches(query: Query, rows: SearchedRows) -> list[Match]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from batchlens.checks.tally import LISTED
 from batchlens.checks.walk import Walk
 from batchlens.core.convention import Convention
+from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
 
+ENGINES = ("local", "ray")
 _HASHING = frozenset({"duplicate-samples", "split-overlap"})
 
 
@@ -29,11 +31,22 @@ class Options:
     """Whether it also tallies what `stats` draws."""
     most: int = LISTED
     block_rows: int = Walk.rows
+    engine: str = "local"
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise BatchlensError(
+                f"There is no engine {self.engine!r}.", f"Engines: {', '.join(ENGINES)}."
+            )
+
+    @property
+    def hashes(self) -> bool:
+        return self.rules is None or bool(self.rules & _HASHING)
 
     @property
     def left_out(self) -> frozenset[str]:
         """The only rules whose memory grows with the data do not run unless they are reported."""
-        return frozenset() if self.rules is None or self.rules & _HASHING else _HASHING
+        return frozenset() if self.hashes else _HASHING
 
     def walk(self, dataset: Dataset, start: int, collated: Convention | None) -> Walk:
         return Walk(dataset, start, self.limit or sys.maxsize, self.block_rows, collated)

@@ -32,11 +32,15 @@ if TYPE_CHECKING:
 _SAVE_SECONDS = 2.0
 
 
-def _databases(dataset: Dataset, context: bool | None) -> Databases | None:
+def _databases(dataset: Dataset, options: Options) -> Databases | None:
     settings = dataset.request.databases
     has_queries = bool(settings.clickhouse.query or settings.neo4j.query)
-    if not (has_queries if context is None else context):
+    if not (has_queries if options.context is None else options.context):
         return None
+    if options.engine == "ray":
+        raise BatchlensError(
+            "--engine ray cannot ask the databases.", "Use --no-context, or --engine local."
+        )
     from batchlens.loaders.database.context import Databases
 
     databases = Databases(dataset)
@@ -56,7 +60,7 @@ class Scan:
             splits=len(names),
             max_length=dataset.request.max_seq_len,
             stated=dataset.request.overrides.convention is not None,
-            databases=_databases(dataset, options.context),
+            databases=_databases(dataset, options),
             compares=bool(options.context),
         )
         # A field that the user named for one split may well be missing from another.
@@ -112,6 +116,13 @@ class Scan:
             memory.remember(self._key, {name: each.progress for name, each in self.splits.items()})
 
     def steps(self) -> Generator[None, None, None]:
+        if self._options.engine == "local":
+            return self._local_steps()
+        from batchlens.checks.distributed.scanning import steps
+
+        return steps(self.splits, self._options)
+
+    def _local_steps(self) -> Generator[None, None, None]:
         """Each step is short. What was done is kept in the cache, however they come to an end."""
         if self.recall():
             return
@@ -181,6 +192,10 @@ class Scan:
 
 def scan_of(dataset: Dataset, options: Options) -> Scan:
     """A collator or a model that cannot be loaded fails here, and not as a finding in each row."""
+    if options.engine == "ray":
+        from batchlens.checks.distributed.shipment import require_openable
+
+        require_openable(dataset)
     if dataset.request.code.collate:
         dataset.unused_settings()
     return Scan(dataset, options, dataset.model())

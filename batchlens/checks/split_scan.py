@@ -92,6 +92,10 @@ class SplitScan:
                     self._excerpt(hits.place(0), collated)
             split.release(stop)
             yield
+        self.conclude()
+
+    def conclude(self) -> None:
+        progress, split = self.progress, self.dataset.split
         progress.complete = not split.reaches(progress.reached)
         progress.tallies[False]["no samples"] = not split.reaches(0)
         progress.done = True

@@ -132,6 +132,14 @@ class Hashes:
     def values(self) -> Array:
         return np.concatenate([np.empty(0, np.uint64), *(hashes for _, hashes in self.parts)])
 
+    def indices(self) -> Array:
+        """Of the samples, in the order of `values`."""
+        spelled = (
+            np.arange(where, where + len(hashes)) if isinstance(where, int) else where
+            for where, hashes in self.parts
+        )
+        return np.concatenate([NOWHERE, *spelled])
+
     def matching(self, wanted: Array) -> tuple[Array, Array]:
         """The indices, in order, and the hashes of the samples that have one of these, sorted."""
         indices, hashes = [NOWHERE], [np.empty(0, np.uint64)]

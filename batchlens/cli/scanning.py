@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from batchlens.checks.options import Options
+from batchlens.checks.options import ENGINES, Options
 from batchlens.checks.parallel import default_workers
 from batchlens.checks.scan import Scan, scan_of
 from batchlens.cli import arguments
@@ -24,7 +24,7 @@ def configure(parser: arguments.Parser) -> argparse._ArgumentGroup:
     add("--limit", type=arguments.positive, metavar="N", help="only the first N samples of a split")
     add("--no-cache", action="store_true", help="neither use nor keep the results of a scan")
     add("--workers", type=arguments.positive, metavar="N", help="processes; default: up to 4")
-    add("--engine", choices=["local"], help="where it runs")
+    add("--engine", choices=ENGINES, help="this machine, or a Ray cluster; default: local")
     add("--json", action="store_true", help="print strict JSON")
     return group
 
@@ -35,6 +35,7 @@ def options_from(args: argparse.Namespace) -> Options:
         limit=args.limit,
         workers=args.workers or default_workers(),
         cache=not args.no_cache,
+        engine=args.engine or "local",
     )
 
 

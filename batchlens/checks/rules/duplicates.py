@@ -19,6 +19,7 @@ from batchlens.core.ragged import leading
 from batchlens.core.values import Array
 
 HASHES = "hashes"
+_REPEATS, _ALSO_IN = "repeats", "also in/"
 _NOTED_BELOW = 0.01
 
 
@@ -117,6 +118,35 @@ def _hashes(tally: Tally) -> Hashes:
     return tally.get(HASHES, Hashes([]))  # type: ignore[no-any-return]
 
 
+def _repeats(own: Hashes, most: int) -> Hits:
+    (values := own.values()).sort()
+    repeated = values[1:][values[1:] == values[:-1]]
+    indices, hashes = own.matching(repeated[leading(repeated)])
+    if not len(indices):
+        return Hits()
+    copies = np.delete(np.arange(len(indices)), np.unique(hashes, return_index=True)[1])
+    note = f"it repeats #{indices[(hashes == hashes[copies[0]]).argmax()]}"
+    return Hits.of(indices[copies], None, None, note, most)
+
+
+def _overlap(own: Hashes, earlier: Hashes, most: int) -> Hits:
+    shared = earlier.matching(np.unique(own.values()))
+    indices, hashes = own.matching(np.unique(shared[1]))
+    if not len(indices):
+        return Hits()
+    note = f"it is #{shared[0][(shared[1] == hashes[0]).argmax()]} there"
+    return Hits.of(indices, None, None, note, most)
+
+
+def compared(splits: Mapping[str, Hashes], most: int) -> dict[str, Tally]:
+    """For each split, hits that the judges take in place of its hashes."""
+    tallies: dict[str, Tally] = {}
+    for name, own in splits.items():
+        overlaps = {_ALSO_IN + other: _overlap(own, splits[other], most) for other in tallies}
+        tallies[name] = Tally({_REPEATS: _repeats(own, most), **overlaps})
+    return tallies
+
+
 class DuplicateSamples(_DuplicateRule):
     """Samples of one split that are identical, padding aside. Each copy after the first counts.
 
@@ -132,13 +162,8 @@ class DuplicateSamples(_DuplicateRule):
     severity = "warning"
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        (values := _hashes(evidence.found).values()).sort()
-        repeated = values[1:][values[1:] == values[:-1]]
-        indices, hashes = _hashes(evidence.found).matching(repeated[leading(repeated)])
-        if len(indices):
-            copies = np.delete(np.arange(len(indices)), np.unique(hashes, return_index=True)[1])
-            note = f"it repeats #{indices[(hashes == hashes[copies[0]]).argmax()]}"
-            hits = Hits.of(indices[copies], None, None, note, evidence.most)
+        found = evidence.found
+        if hits := found.hits(_REPEATS) or _repeats(_hashes(found), evidence.most):
             share = hits.count / evidence.rows
             message = f"{percent(share)} of the samples repeat an earlier one."
             yield Verdict(message, hits, "info" if share < _NOTED_BELOW else None)
@@ -160,9 +185,6 @@ class SplitOverlap(_DuplicateRule):
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         for name, tally in evidence.earlier.items():
-            shared = _hashes(tally).matching(np.unique(_hashes(evidence.found).values()))
-            indices, hashes = _hashes(evidence.found).matching(np.unique(shared[1]))
-            if len(indices):
-                note = f"it is #{shared[0][(shared[1] == hashes[0]).argmax()]} there"
-                hits = Hits.of(indices, None, None, note, evidence.most)
+            known = evidence.found.hits(_ALSO_IN + name)
+            if hits := known or _overlap(_hashes(evidence.found), _hashes(tally), evidence.most):
                 yield Verdict(f"The sample is also in {name}.", hits)

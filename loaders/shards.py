@@ -1,0 +1,36 @@
+"""The shards of a split, so that many machines can count them and none has to count all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from batchlens.core.errors import BatchlensError
+from batchlens.loaders.source import Split
+from batchlens.loaders.splits import Chain
+
+
+@dataclass(frozen=True)
+class Shards:
+    split: Split
+
+    def __len__(self) -> int:
+        """0 for a split that is not made of shards."""
+        return self.split._parts if isinstance(self.split, Chain) else 0
+
+    def _chain(self, is_expected: bool) -> Chain:
+        if not is_expected or not isinstance(self.split, Chain):
+            raise BatchlensError("The split has another number of shards than it had.")
+        return self.split
+
+    def rows(self, number: int) -> int:
+        rows = self._chain(number < len(self))._part(number).count()
+        self.split.release(0)
+        return rows
+
+    def assume(self, rows: Sequence[int]) -> None:
+        """Take each shard's count on trust. A shard is then opened only to be read."""
+        chain = self._chain(len(rows) == len(self))
+        chain._firsts, chain._counting = [0, *accumulate(rows)], None
+        chain.known, chain.complete = chain._firsts[-1], True
