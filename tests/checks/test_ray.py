@@ -327,7 +327,7 @@ def test_a_worker_without_batchlens_says_so(ray):
         RAY_JOB_CONFIG_JSON_ENV_VAR=json.dumps(job),
     )
     out, err = running.communicate()
-    assert (running.returncode, out) == (2, "")
+    assert (running.returncode, out) == (2, ""), err
     assert "A Ray worker cannot import batchlens" in err
 
 

@@ -26,8 +26,9 @@ _ADDRESS_HINT = "Check RAY_ADDRESS and `ray status`. RAY_ADDRESS=local uses this
 
 
 class Cluster:
-    def __init__(self, ray: Any) -> None:
-        self._ray = ray
+    def __init__(self, ray: Any, is_borrowed: bool) -> None:
+        """`is_borrowed`: the connection outlives the scan, so its end will not stop the tasks."""
+        self._ray, self._is_borrowed = ray, is_borrowed
         self._remote: dict[Callable[..., Any], Any] = {}
 
     @property
@@ -68,9 +69,12 @@ class Cluster:
                     yield oldest()
             while pending:
                 yield oldest()
-        finally:
-            for refs in pending:
+        except (KeyboardInterrupt, GeneratorExit):
+            # Ray can abort the driver if a task ends just as it is cancelled. That is likely after
+            # a failure, which the other tasks share, so those are left to end by themselves.
+            for refs in pending if self._is_borrowed else ():
                 self._ray.cancel(refs[0])
+            raise
 
 
 @contextmanager
@@ -83,11 +87,11 @@ def connected(**resources: Any) -> Iterator[Cluster]:
     with ExitStack() as stack:
         # Ray prints the death of a worker on stdout, whatever `log_to_driver` says.
         stack.enter_context(patch("ray._private.worker._worker_logs_enabled", False, create=True))
-        if not ray.is_initialized():
+        if not (is_borrowed := ray.is_initialized()):
             stack.callback(ray.shutdown)
             _connect(ray, resources)
         try:
-            yield Cluster(ray)
+            yield Cluster(ray, is_borrowed)
         except ray.exceptions.RayError as error:
             raise _explained(error, ray.exceptions) from error
 
