@@ -203,6 +203,7 @@ def check(
     workers: int = 1,
     cache: bool = True,
     context: bool | None = None,
+    engine: str = "local",
     **options: Any,
 ) -> Report:
     """Run the rules over every sample, and return the report. `print` shows it as `check` does.
@@ -218,11 +219,8 @@ def check(
     process = process_for(request)
     try:
         dataset = open_with_tokenizer(request, process, empty=True)
-        return (
-            scan_of(dataset, Options(rules, request.split, limit, workers, cache, context=context))
-            .finish()
-            .report()
-        )
+        how = Options(rules, request.split, limit, workers, cache, context=context, engine=engine)
+        return scan_of(dataset, how).finish().report()
     finally:
         if process is not None:
             process.close()

@@ -18,6 +18,8 @@ from typing import NamedTuple
 
 import batchlens
 from benchmarks.databases import tables
+from benchmarks.machines import machines
+from benchmarks.scale import scale
 from benchmarks.scan import scan
 from benchmarks.speech import speech
 from benchmarks.tap import tap
@@ -160,7 +162,9 @@ def main() -> None:
         "first-paint": first_paint,
         "next-sample": next_sample,
         "export": export,
+        "scale": scale,
         "scan": scan,
+        "machines": machines,
         "tables": tables,
         "tap": tap,
         "speech": speech,

@@ -103,12 +103,12 @@ _WRITERS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def workload(folder: Path, name: str) -> Path:
+def workload(folder: Path, name: str, write: Callable[[Path], None] | None = None) -> Path:
     path = folder / name
     if not path.exists():
         draft = folder / "draft" / name
         shutil.rmtree(draft.parent, ignore_errors=True)
         draft.parent.mkdir(parents=True)
-        _WRITERS[name](draft)
+        (write or _WRITERS[name])(draft)
         draft.rename(path)
     return path
