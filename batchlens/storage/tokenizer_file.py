@@ -5,13 +5,14 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Specials, Tokenizer
-from batchlens.storage.text_file import read_json_object
+from batchlens.storage.text_file import read_json_object, read_text
 
 _ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
 # Older files name no special tokens, because the tokenizer's class knew them.
@@ -35,9 +36,12 @@ _MODEL_END = re.compile(rb"\]\s*\}\s*\}\s*$")
 class FastTokenizer(Tokenizer):
     """Decodes with the `tokenizers` library, as transformers does."""
 
-    def __init__(self, name: str, backend: Any, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, backend: Any, config: Mapping[str, Any], whole: Path | str | None = None
+    ) -> None:
+        """`whole`: the file or the JSON, if `backend` was loaded without its merges."""
         self.name = name
-        self._backend = backend
+        self._backend, self._config, self._whole = backend, config, whole
         self.specials = _specials(backend, config)
         self.encoder_decoder = config.get(
             "is_encoder_decoder", str(config.get("tokenizer_class")).startswith(_ENCODER_DECODERS)
@@ -52,6 +56,41 @@ class FastTokenizer(Tokenizer):
 
     def vocabulary(self) -> Mapping[str, int]:
         return self._backend.get_vocab(with_added_tokens=True)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _encoder(self) -> Any:
+        """A copy with the merges, which only data that is still text pays for."""
+        import tokenizers
+
+        whole = self._whole or self._backend.to_str()
+        encoder = tokenizers.Tokenizer.from_str(
+            read_text(whole) if isinstance(whole, Path) else whole
+        )
+        _add_configured_tokens(encoder, self._config)
+        encoder.no_truncation()
+        encoder.no_padding()
+        return encoder
+
+    def encode(self, text: str, add_special: bool) -> list[int]:
+        try:
+            return list(self._encoder.encode(text, add_special_tokens=add_special).ids)
+        except Exception as error:
+            raise BatchlensError(f"{self.short_name} failed: {reason(error)}.") from error
+
+    def chat_text(self, messages: list[dict[str, Any]], tools: Any) -> str | None:
+        template = self._config.get("chat_template")
+        if isinstance(template, list):
+            template = {each.get("name"): each.get("template") for each in template}
+        template = template.get("default") if isinstance(template, dict) else template
+        if not isinstance(template, str):
+            return None
+        from batchlens.storage.chat_template import render
+
+        names = (f"{role}_token" for role in _ROLES)
+        tokens = {name: text for name in names if (text := _spelling(self._config.get(name)))}
+        tools = tools if isinstance(tools, list) else None
+        chat = {"messages": messages, "tools": tools, "add_generation_prompt": False}
+        return render(template, tokens | chat)
 
     def _decode(self, tokens: list[int], skip_special: bool) -> str:
         return str(self._backend.decode(tokens, skip_special_tokens=skip_special))
@@ -89,8 +128,10 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     config: dict[str, Any] = {}
     for part in ("config.json", "special_tokens_map.json", "tokenizer_config.json"):
         config |= {k: v for k, v in read_json_object(folder / part).items() if v is not None}
+    with suppress(OSError, ValueError):
+        config["chat_template"] = read_text(folder / "chat_template.jinja")
     _add_configured_tokens(backend, config)
-    return FastTokenizer(name, backend, config)
+    return FastTokenizer(name, backend, config, file)
 
 
 def _without_merges(raw: bytes) -> bytes:
@@ -107,7 +148,7 @@ def tokenizer_from_json(name: str, json: str, config: Mapping[str, Any]) -> Fast
     import tokenizers
 
     return FastTokenizer(
-        name, tokenizers.Tokenizer.from_buffer(_without_merges(json.encode())), config
+        name, tokenizers.Tokenizer.from_buffer(_without_merges(json.encode())), config, json
     )
 
 
@@ -124,6 +165,7 @@ def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
         )
     config = {f"{role}_token": getattr(tokenizer, f"{role}_token", None) for role in _ROLES}
     config["tokenizer_class"] = type(tokenizer).__name__
+    config["chat_template"] = getattr(tokenizer, "chat_template", None)
     name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
     return FastTokenizer(str(name), backend, config)
 
