@@ -108,7 +108,7 @@ def _is_lines(file: DataFile, start: int) -> bool:
     """Whether the file has a value on each of several lines, and not one value in all."""
     limit = start + MAX_RECORD_BYTES // 4
     lines: list[tuple[int, int]] = []
-    while len(lines) < 3 and start < min(limit, file.size):
+    while len(lines) < 3 and start < limit and file.read(start, start + 1):
         lines.append((start, line_end(file, start, limit)))
         start = next_content(file, lines[-1][1])[0]
     if len(lines) < 2:
@@ -129,7 +129,7 @@ def _parses(file: DataFile, start: int, stop: int) -> bool:
 
 def _parse(file: DataFile, start: int, stop: int) -> Any:
     try:
-        return strict_json.parse(file.mapped()[start:stop])
+        return strict_json.parse(file.read(start, stop))
     except ValueError as error:
         raise BatchlensError(
             f"{file.path} is cut short or not valid JSON: {why_invalid(error)}.",

@@ -45,14 +45,16 @@ class JsonRecords(Chunked):
     def __init__(self, file: DataFile, start: int) -> None:
         self.file = file
         self.start = start
+        self._stored: DataFile = getattr(file, "stored", file)  # What it is unpacked from.
         self._key = [
             type(self).__name__,
             str(file.path.absolute()),
-            file.size,
+            self._stored.size,
             file.modified,
             start,
         ]
-        self._cached = _cached_index(self._key) if file.size >= _CACHED_FROM_BYTES else None
+        self._is_large = self._stored.size >= _CACHED_FROM_BYTES
+        self._cached = _cached_index(self._key) if self._is_large else None
         super().__init__()
 
     @abstractmethod
@@ -66,7 +68,7 @@ class JsonRecords(Chunked):
         if self._cached is not None:
             return next(self._cached, None)
         chunk = self.index(start)
-        if chunk is None and self.file.size >= _CACHED_FROM_BYTES:
+        if chunk is None and self._is_large:
             _INDEXES.put(self._key, self.chunks)
         return chunk
 
@@ -111,10 +113,19 @@ class JsonLines(JsonRecords):
     def index(self, start: int) -> Chunk | None:
         if not (raw := self.file.read(start, start + WINDOW)):
             return None
-        last = start + len(raw) == self.file.size
-        if whole := len(raw) if last else max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1:
-            return Chunk(start, start + whole, len(_lines(raw[:whole])))
-        stop = line_end(self.file, start, self.file.size)  # A line longer than the window.
+        # What is unpacked may have no end in sight, so the search for a record must have one.
+        packed, last = self.file is not self._stored, self.chunks[-1].stop if self.chunks else 0
+        limit = last + MAX_RECORD_BYTES if packed else self.file.size
+        if whole := max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1:
+            stop = start + whole
+        else:  # The last line, or one longer than the window.
+            stop = line_end(self.file, start, limit)
+        if packed and stop >= limit:
+            raise BatchlensError(
+                f"{self.file.path} unpacks to over {MAX_RECORD_BYTES >> 20} MB without a record."
+            )
+        if stop - start <= len(raw):
+            return Chunk(start, stop, 0 if raw.isspace() else len(_lines(raw[: stop - start])))
         return Chunk(start, stop, int(next_content(self.file, start)[0] < stop))
 
     def cut(self, chunk: Chunk) -> list[bytes]:

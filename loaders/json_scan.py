@@ -10,6 +10,7 @@ from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
 
 WINDOW = 1 << 20
+_MAX_BLANK_BYTES = 64 << 20
 _QUOTE, _COMMA = ord('"'), ord(",")
 _STRUCTURAL = bytes(byte in b'"[]{}' for byte in range(256))
 _STEP = np.zeros(256, np.int64)
@@ -47,7 +48,10 @@ def separators(file: DataFile, start: int, stop: int) -> Iterator[tuple[Array, i
 
 def next_content(file: DataFile, start: int) -> tuple[int, bytes]:
     """The first byte from `start` on that is not white space, with its offset. At the end, b""."""
+    limit = start + _MAX_BLANK_BYTES
     while raw := file.read(start, start + 4096):
+        if start > limit:
+            raise file.damaged(f"over {_MAX_BLANK_BYTES >> 20} MB of it are blank")
         if content := raw.lstrip():
             return start + len(raw) - len(content), content[:1]
         start += len(raw)

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import normalise
+from batchlens.loaders.choices import require_one
 from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.formats import FORMATS
 from batchlens.loaders.location import open_object, open_path
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
@@ -21,6 +23,8 @@ from batchlens.storage.text_file import read_text
 
 if TYPE_CHECKING:
     from batchlens.loaders.pipeline.process import Process
+
+_STREAMS = [name for name, format in FORMATS.items() if format.windowed]
 
 
 def process_for(request: Request) -> Process | None:
@@ -53,7 +57,12 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     elif request.path is None:
         source = open_object(request.source, stage)
     else:
-        source = open_path(request.path, request.format, stage, request.only)
+        if not request.only and isinstance(request.path, Path) and request.path.is_dir():
+            require_one(request.path, request.split)
+        source = open_path(request.path, request.format, stage, request.only, request.window)
+    if (request.seq_len or request.dtype) and source.format not in _STREAMS:
+        note = "--seq-len and --dtype are only for a flat token stream."
+        source = replace(source, notes=(*source.notes, note))
     if request.cutoff is not None and not request.is_table:
         source = replace(source, notes=(*source.notes, "--cutoff is only for a clickhouse: table."))
     dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)

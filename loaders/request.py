@@ -11,6 +11,7 @@ from typing import Any
 
 from batchlens.core.convention import Overrides
 from batchlens.loaders.database.settings import DatabaseSettings
+from batchlens.loaders.formats import Window
 from batchlens.loaders.pipeline.code import Code, is_code, is_table
 from batchlens.loaders.source import Stage
 from batchlens.storage.url import Url, is_url
@@ -57,6 +58,8 @@ class Request:
     """A hub name, a folder, code, or a live `nn.Module`."""
     format: str | None = None
     stage: Stage | None = None
+    seq_len: int | None = None
+    dtype: str | None = None
     overrides: Overrides = field(default_factory=Overrides)
     batch_size: int | None = None
     skip_special: bool = False
@@ -84,6 +87,10 @@ class Request:
     @cached_property
     def url(self) -> Url | None:
         return Url.parse(self.source) if is_url(self.source) else None
+
+    @property
+    def window(self) -> Window:
+        return Window(self.seq_len, self.dtype)
 
     @property
     def max_seq_len(self) -> int | None:

@@ -65,6 +65,7 @@ class Browser(Screen[None]):
         Binding("left_square_bracket", "batch(-1)", "Previous batch", show=False),
         Binding("z", "zoom", "Zoom the focused pane", tooltip="Zoom"),
         Binding("s", "split", "Next split", tooltip="Split"),
+        Binding("D", "dataset", "Choose another dataset of the folder", show=False),
         Binding("T", "tokenizer", "Choose a tokenizer", tooltip="Tokenizer"),
         Binding("y", "copy", "Copy the pane's text", tooltip="Copy"),
         Binding("r", "reload", "Reload the data and your code", tooltip="Reload"),
@@ -115,6 +116,9 @@ class Browser(Screen[None]):
         self._fit(self.app.size.height)
         for canvas in self._canvases:
             canvas.redraw()
+        if self.session.must_choose and self.is_current:
+            self.session.must_choose = False
+            self.action_dataset()
 
     def _show_as_main(self, pane: MainPane) -> None:
         """Text and events take turns in the second place."""
@@ -152,6 +156,8 @@ class Browser(Screen[None]):
             return self.session.count > 0
         if action in ("match", "select_all", "sort"):
             return self.session.matches is not None
+        if action == "dataset":
+            return self.session.choices is not None
         if action == "output":
             return self.session.process is not None
         return {"tokens": self.text, "clock": self.events, "context": self.events}.get(
@@ -296,6 +302,16 @@ class Browser(Screen[None]):
         dataset, reading = self.session.dataset, self.session.reading
         if dataset is not None and reading is not None and reading.events is not None:
             self.app.push_screen(ContextScreen(self.session, dataset, reading))
+
+    def action_dataset(self) -> None:
+        from batchlens.tui.screens.datasets import DatasetDialog
+
+        def chosen(name: str | None) -> None:
+            if name is not None:
+                self.session.choose_dataset(name)
+
+        if (choices := self.session.choices) is not None:
+            self.app.push_screen(DatasetDialog(choices[0].name, choices[1]), chosen)
 
     def action_tokenizer(self) -> None:
         from batchlens.tui.screens.tokenizers import TokenizerDialog

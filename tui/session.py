@@ -15,6 +15,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.export import write
+from batchlens.loaders.choices import SeveralDatasetsError
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
@@ -43,6 +44,9 @@ class Session(Navigator):
         self.process = process_for(request)
         self.failure: BatchlensError | None = None
         self.tokenizer_status: str | None = None
+        self.choices: tuple[Request, Sequence[str]] | None = None
+        """The request for a folder of several datasets, and their names."""
+        self.must_choose = False
         self.exported: list[Path] = []
         self.triage: Triage | None = None
         """The rules are loaded after the first frame."""
@@ -130,6 +134,19 @@ class Session(Navigator):
 
     def _not_opened(self, error: BatchlensError) -> None:
         self.failure, self.dataset, self.shown = error, None, None
+        if isinstance(error, SeveralDatasetsError):
+            self.choices, self.must_choose = (self.request, error.choices), True
+
+    def choose_dataset(self, name: str) -> None:
+        assert self.choices is not None
+        folder = self.choices[0]
+        if self.dataset is not None:  # Else --idx is yet to be honoured.
+            self.index = 0
+        self.cancel()
+        self.request = replace(folder, source=str(Path(folder.source, name)))
+        self.dataset = self.failure = self.shown = self.sought = self._landing = None
+        self.selection, self._left_at = {}, {}
+        self.reload()
 
     def _adopt(self, dataset: Dataset) -> None:
         super()._adopt(dataset)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from batchlens.core.convention import NAMED, Role
 from batchlens.core.errors import BatchlensError
+from batchlens.loaders.formats import FORMATS
 from batchlens.storage.settings import toml_value
 
 
@@ -58,7 +59,9 @@ def add_source(parser: Parser) -> None:
         help="a file, a folder, a glob, a URL, module:name, or clickhouse:DB.TABLE",
     )
     add = parser.add_argument_group("what to read").add_argument
-    add("--format", metavar="NAME", help="datasets, arrow, parquet, jsonl, json or pt")
+    add("--format", metavar="NAME", help=f"one of datasets, {', '.join(FORMATS)}")
+    add("--seq-len", type=positive, metavar="N", help="the window of a flat token stream (1024)")
+    add("--dtype", metavar="T", help="its type, such as uint16; default: told from the values")
     add_run_part(parser)
     add = parser.add_argument_group("your code").add_argument
     add(

@@ -44,6 +44,8 @@ def request_from(args: argparse.Namespace) -> Request:
         model=args.model,
         format=args.format,
         stage=args.stage,
+        seq_len=args.seq_len,
+        dtype=args.dtype,
         overrides=Overrides.parse(dict(args.field or []), args.convention, args.ignore_index),
         batch_size=args.batch_size,
         skip_special=args.skip_special,

@@ -14,6 +14,8 @@ from batchlens.loaders.file import Span
 
 # An expanded tensor repeats its storage, so a small file can describe any size at all.
 MAX_EXPANDED_BYTES = 1 << 30
+_BELIEVED_ROWS = 1 << 20
+_REPEATED_ROWS = 1 << 28
 
 
 class Storage(NamedTuple):
@@ -48,7 +50,12 @@ class Tensor(DeferredRows):
         return tuple(self._shape)
 
     def __len__(self) -> int:
-        return self._shape[0]
+        if (rows := self._shape[0]) > _BELIEVED_ROWS:  # A scan of false rows would never end.
+            last = self._offset + (rows - 1) * self._strides[0]
+            inside = 0 <= last < len(self._storage.fetch(self._storage.key))
+            if 0 in self._shape or not inside or (last == self._offset and rows > _REPEATED_ROWS):
+                raise ValueError(f"a tensor of shape {list(self._shape)} lacks its values")
+        return rows
 
     def __getitem__(self, row: int | slice) -> Tensor:
         if isinstance(row, slice):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import datetime as dt
 import gc
+import io
 import pickle
 import re
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from typing import IO, Any, ClassVar
 from batchlens.core.values import Deferred, Opaque
 from batchlens.loaders.file import Span
 from batchlens.loaders.pt import arrays
+from batchlens.loaders.pt.opcodes import CheckedPickle
 from batchlens.loaders.pt.tensor import Storage, Tensor
 
 STORAGE_DTYPES = {
@@ -221,7 +223,9 @@ class Unpickler(pickle.Unpickler):
         from_bytes: Callable[[bytes], Any],
         swapped: bool = False,
     ) -> None:
-        super().__init__(stream, encoding="latin-1")
+        checked = CheckedPickle(stream)
+        checked.check()
+        super().__init__(io.BufferedReader(checked, 1 << 18), encoding="latin-1")
         self._fetch, self._from_bytes, self._swapped = fetch, from_bytes, swapped
         self.dtypes: dict[str, str] = {}
         """The element type of each storage that the pickle named."""

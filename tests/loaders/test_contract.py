@@ -1,138 +1,137 @@
 """One body of tests for every format, on files written by the format's own library."""
 
-import json
 import os
-import shutil
 from pathlib import Path
 
 import datasets
-import pyarrow as pa
-import pyarrow.feather
-import pyarrow.parquet as pq
+import numpy as np
 import pytest
-import torch
 
 import batchlens
 from batchlens import BatchlensError
-from tests.data import numbered_rows, plain, save_dataset, save_lines
+from batchlens.core.block import Cut
+from tests.data import numbered_rows, plain, save_dataset
+from tests.loaders.writers import FILES
 
 ROWS = numbered_rows(150)
 
 
-def arrow_stream(path, rows, **options):
-    table, settings = pa.Table.from_pylist(rows), pa.ipc.IpcWriteOptions(**options)
-    with pa.ipc.new_stream(str(path), table.schema, options=settings) as writer:
-        writer.write_table(table, max_chunksize=40)
+class Written:
+    def __init__(self, name):
+        self.case, self.path, self.suffix = FILES[name], Path(name), name[name.index(".") :]
+        self.rows = self.case.rows(150)
+        self.case.write(self.path, self.rows)
 
+    def open(self, source=None):
+        return batchlens.open(source or self.path, **self.case.options)
 
-def columns(rows):
-    return {name: [row[name] for row in rows] for name in rows[0]}
-
-
-def tensors(rows):
-    return [{name: torch.tensor(ids) for name, ids in row.items()} for row in rows]
-
-
-FILES = {
-    "stream.arrow": arrow_stream,
-    "zstd.arrow": lambda path, rows: arrow_stream(path, rows, compression="zstd"),
-    "file.feather": lambda p, rows: pa.feather.write_feather(
-        pa.Table.from_pylist(rows), p, chunksize=40
-    ),
-    "groups.parquet": lambda p, rows: pq.write_table(
-        pa.Table.from_pylist(rows), p, row_group_size=70
-    ),
-    "lines.jsonl": save_lines,
-    "array.json": lambda path, rows: path.write_text(json.dumps(rows)),
-    "indented.json": lambda path, rows: path.write_text(json.dumps(rows, indent=2)),
-    "columns.json": lambda path, rows: path.write_text(json.dumps(columns(rows))),
-    "tensors.pt": lambda path, rows: torch.save(tensors(rows), path),
-    "lists.pt": lambda path, rows: torch.save(rows, path),
-    "columns.pt": lambda path, rows: torch.save(columns(tensors(rows)), path),
-    "old.pt": lambda p, rows: torch.save(tensors(rows), p, _use_new_zipfile_serialization=False),
-}
+    def read(self, source=None):
+        return list(map(fields, self.open(source)))
 
 
 @pytest.fixture(params=FILES)
-def path(request):
-    FILES[request.param](Path(request.param), ROWS)
-    return Path(request.param)
+def file(request):
+    return Written(request.param)
 
 
-def rows_of(source, **options):
-    return [plain(sample) for sample in batchlens.open(source, **options)]
+def fields(sample):
+    return {name: value for name, value in plain(sample).items() if name != "__key__"}
 
 
-def test_every_row_in_any_order(path):
-    data = batchlens.open(path)
+def rows_of(source):
+    return list(map(plain, batchlens.open(source)))
+
+
+def test_every_row_in_any_order(file):
+    data = file.open()
     for index in (149, 0, 70, 69, 41, 148):
-        assert (data[index].index, plain(data[index])) == (index, ROWS[index])
+        assert (data[index].index, fields(data[index])) == (index, file.rows[index])
     assert len(data) == 150
-    assert rows_of(path) == ROWS
-
-
-def test_out_of_range(path):
+    assert file.read() == file.rows
     with pytest.raises(IndexError, match=r"Index 150 is out of range\. Indices run from 0 to 149"):
-        batchlens.open(path)[150]
+        data[150]
 
 
-@pytest.mark.parametrize(
-    "name", ["data", "my [1] data*.TXT", "wrong.parquet", "WRONG.JSONL", "\udcff"]
-)
-def test_any_file_name(path, name):
-    assert rows_of(path.rename(name)) == ROWS
+def test_a_scan_sees_the_same_rows(file):
+    split, start, seen = file.open()._dataset.split, 3, []
+    while split.reaches(start):
+        stretch = split.stretch(start, 1000, Cut({"input_ids"}, rows=64))
+        for block in stretch.blocks:
+            for row, index in enumerate(block.indices):
+                ids = block.columns["input_ids"].row(row).tolist()
+                assert np.array_equal(block.cells("input_ids")[row], ids)
+                assert fields(block.sample(row)) == file.rows[index]
+                seen.append(ids)
+        start = stretch.stop
+    assert seen == [row["input_ids"] for row in file.rows[3:]]
 
 
-def test_shards_go_in_natural_order(path):
+def test_any_file_name(file):
+    path = file.path
+    for name in ("data", "my [1] data*.TXT", "wrong.parquet", "WRONG.JSONL", "\udcff"):
+        if file.case.needs_suffix:
+            file.case.write(path := Path(name + file.suffix.upper()), file.rows)
+        else:
+            path = path.rename(name)
+        assert file.read(path) == file.rows, name
+
+
+def test_shards_go_in_natural_order(file):
     Path("shards").mkdir()
     for number, start in ((1, 0), (2, 50), (10, 100)):
-        FILES[path.name](
-            Path(f"shards/part-{number}{path.suffix.upper()}"), ROWS[start : start + 50]
-        )
+        path = Path(f"shards/part-{number}{file.suffix.upper()}")
+        file.case.write(path, file.rows[start : start + 50])
     for marker in ("_SUCCESS", ".hidden.parquet", "README.md", "tokenizer_config.json"):
         Path("shards", marker).write_text("{}")
-    assert rows_of("shards") == rows_of("shards/part-*") == ROWS
+    assert file.read("shards") == file.read("shards/part-*") == file.rows
 
 
-def test_a_bad_shard_takes_one_index(path):
+def test_a_bad_shard_takes_one_index(file):
     Path("shards").mkdir()
-    for number in (0, 2):
-        shutil.copy(path, f"shards/{number}{path.suffix}")
-    Path(f"shards/1{path.suffix}").write_text("version https://git-lfs.github.com/spec/v1\n")
-    data = batchlens.open("shards")
-    assert (len(data), plain(data[151])) == (301, ROWS[0])
+    for number in range(3):
+        file.case.write(Path(f"shards/{number}{file.suffix}"), file.rows)
+    Path(f"shards/1{file.suffix}").write_text("version https://git-lfs.github.com/spec/v1\n")
+    data = file.open("shards")
+    assert (len(data), fields(data[151])) == (301, file.rows[0])
     with pytest.raises(BatchlensError, match=r"Sample 150 .* is a Git LFS pointer"):
         data[150]
 
 
-def test_a_cut_file_is_refused_by_name(path):
-    path.write_bytes(path.read_bytes()[:-777])
-    if path.suffix == ".jsonl":  # A file of lines loses only the line that was cut.
-        data = batchlens.open(path)
-        assert plain(data[-2]) == ROWS[len(data) - 2]
-    with pytest.raises(BatchlensError, match=f"{path} is (cut short|not valid JSON)"):
-        batchlens.open(path)[-1]
+def test_a_cut_file_is_refused_by_name(file):
+    os.truncate(file.path, file.path.stat().st_size * 3 // 4 | 1)
+    if file.case.by_record:
+        data = file.open()
+        assert fields(data[-2]) == file.rows[len(data) - 2]
+    with pytest.raises(BatchlensError, match=f"{file.path} is (cut short|not valid JSON)"):
+        file.open()[-1]
 
 
-def test_a_file_that_shrinks_while_open_gives_data_or_our_error(path):
-    data = batchlens.open(path)
-    os.truncate(path, 10)
+def test_a_file_that_shrinks_while_open_gives_data_or_our_error(file):
+    data = file.open()
+    os.truncate(file.path, 10)
     try:
-        assert plain(data[140]) == ROWS[140]
+        assert fields(data[140]) == file.rows[140]
     except BatchlensError as error:
         assert "has changed since it was opened" in str(error)
 
 
-def test_a_file_that_is_replaced_while_open_keeps_its_rows(path):
-    data = batchlens.open(path)
-    FILES[path.name](Path("new"), numbered_rows(3, start=900))
-    Path("new").replace(path)
-    assert plain(data[140]) == ROWS[140]
+def test_a_file_that_is_replaced_while_open_keeps_its_rows(file):
+    data = file.open()
+    Path("new").mkdir()
+    file.case.write("new" / file.path, file.case.rows(3, 900))
+    for path in Path("new").iterdir():
+        path.replace(path.name)
+    assert fields(data[140]) == file.rows[140]
 
 
-def test_nothing_is_written_beside_the_data(path):
-    rows_of(path)
-    assert list(Path().iterdir()) == [path]
+def test_a_read_only_folder_opens_and_nothing_is_written_there(file):
+    before = set(Path().iterdir())
+    Path().chmod(0o555)
+    try:
+        assert file.read() == file.rows
+    finally:
+        Path().chmod(0o755)
+    assert set(Path().iterdir()) == before
 
 
 @pytest.mark.parametrize("shards", [1, 7])

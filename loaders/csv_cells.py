@@ -1,0 +1,77 @@
+"""What the text of a cell stands for. Its column decides, so that the text `42` stays text."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.roles import NAMES, TOKEN_ROLES
+from batchlens.storage import strict_json
+
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)", re.ASCII)
+_FLOAT = re.compile(r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
+_FLAGS = {"true": True, "false": False}
+_NULLS = ("", "null", "none", "na", "n/a", "#n/a", "\\n")
+_WRAPPED = re.compile(r"(?:array|tensor)\((\[.*\])(?:,\s*\w+=[\w.:']+)*\)", re.DOTALL)
+_BARE_IDS = re.compile(r"-?\d+([ ,]+-?\d+)*")
+_PRINTED = re.compile(r"\[[][\d\s.,+eE-]*\]|\[([][\s,]|True|False)*\]")
+_ID_NAMES = {name for role in TOKEN_ROLES for name in NAMES[role]} | {"labels", "attention_mask"}
+_MAX_LITERAL_CHARACTERS = 1 << 20
+
+
+def _scalar(text: str) -> Any:
+    word = text.strip().lower()
+    if _INTEGER.fullmatch(word) and len(word) < 100:
+        return int(word)
+    if _FLOAT.fullmatch(word):
+        return float(word)
+    return None if word in _NULLS else _FLAGS.get(word, text)
+
+
+def _nested(cell: str) -> Any:
+    """JSON, or what Python, NumPy or torch print. Anything else stays as it is."""
+    if (text := cell.strip()).lower() in _NULLS:
+        return None
+    text = wrapped.group(1) if (wrapped := _WRAPPED.fullmatch(text)) else text
+    text = f"[{text}]" if _BARE_IDS.fullmatch(text) else text
+    if not text.startswith(("[", "{", "(")):
+        return cell
+    with suppress(ValueError):
+        return strict_json.parse(text.encode())
+    if _PRINTED.fullmatch(text):
+        if "..." in text:
+            raise BatchlensError(
+                "A list was shortened to ... when it was written, so its values are lost.",
+                "Write lists and not arrays, or use Parquet.",
+            )
+        text = re.sub(r"(?<=[\w.\]])\s+(?=[-\w.\[])", ",", text)
+        with suppress(ValueError):
+            return strict_json.parse(text.encode())
+    with suppress(MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        if len(text) <= _MAX_LITERAL_CHARACTERS:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # About odd escapes.
+                return ast.literal_eval(text)
+    return cell
+
+
+def _is_nested(cell: str) -> bool:
+    try:
+        return not _BARE_IDS.fullmatch(cell.strip()) and not isinstance(_nested(cell), str)
+    except BatchlensError:
+        return True
+
+
+def reader_for(name: str, cells: Sequence[str]) -> Callable[[str], Any]:
+    """From a column's first cells. A few broken ones do not change how the rest are read."""
+    filled = [cell for cell in cells if cell.strip().lower() not in _NULLS]
+    bare = sum(not _INTEGER.fullmatch(c.strip()) for c in filled if _BARE_IDS.fullmatch(c.strip()))
+    if 2 * (sum(map(_is_nested, filled)) + bare * (name.lower() in _ID_NAMES)) > len(filled):
+        return _nested
+    numbers = sum(not isinstance(_scalar(cell), str) for cell in filled)
+    return _scalar if numbers >= 0.9 * len(filled) else str

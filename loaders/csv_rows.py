@@ -1,0 +1,98 @@
+"""CSV and TSV, whose cells may hold lists."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.printable import counted
+from batchlens.core.sample import Sample
+from batchlens.loaders.csv_cells import reader_for
+from batchlens.loaders.csv_layout import MAX_RECORD_BYTES, Head
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.record import positional_names, sample_of
+from batchlens.loaders.source import Source, Stage
+from batchlens.loaders.splits import Chunk, Chunked
+
+_VOTERS = 32
+_INDEX_NAMES = ("", "Unnamed: 0")
+
+
+class _Table(Chunked):
+    def __init__(self, file: DataFile, head: Head) -> None:
+        super().__init__()
+        self._file, self._dialect = file, head.dialect
+        first = 0 if head.header is None else head.header + 1
+        self._start = head.ends[first - 1] if first else 0
+        self._header = head.rows[first - 1] if first else None
+        self.names = [_text(name).strip() for name in self._header or [b""] * head.width]
+        rows = [row for row in head.rows[first:] if len(row) == len(self.names)][:_VOTERS]
+        columns = [[_text(row[n]) for row in rows] for n in range(len(self.names))]
+        self._readers = list(map(reader_for, self.names, columns))
+        if self._header is None and rows:
+            values = tuple(reader(c[0]) for reader, c in zip(self._readers, columns, strict=True))
+            self.names = positional_names(list(sample_of(0, dict(enumerate(values))).values()))
+        # pandas writes its index first, and a trailing delimiter makes an empty last column.
+        self.left_out = {
+            n
+            for n, name in enumerate(self.names)
+            if name in _INDEX_NAMES
+            and all(c.strip().isdecimal() if not n else not c for c in columns[n])
+        }
+        self.names = [name or f"field_{n}" for n, name in enumerate(self.names)]
+
+    def _records(self, start: int) -> tuple[list[bytes], int]:
+        """Files that were joined repeat their header."""
+        found, stop = self._dialect.records_from(self._file, start)
+        header, cells = self._header, self._dialect.cells
+        return [
+            record
+            for _, record in found
+            if not (header and header[-1] in record[-256:] and cells(record) == header)
+        ], stop
+
+    def scan(self, start: int) -> Chunk | None:
+        start = start or self._start
+        if start - (self.chunks[-1].stop if self.chunks else 0) > MAX_RECORD_BYTES:
+            raise self._file.damaged(f"over {MAX_RECORD_BYTES >> 20} MB of it hold no record")
+        records, stop = self._records(start)
+        return Chunk(start, stop, len(records)) if stop > start else None
+
+    def load(self, chunk: Chunk) -> list[bytes]:
+        return self._records(chunk.start)[0]
+
+    def read(self, index: int) -> Sample:
+        records, place = self.locate(index)
+        if (cells := self._dialect.cells(records[place])) is None:
+            raise self._file.damaged("a quote in this row is not closed, or not doubled")
+        if len(cells) < len(self.names) or any(cells[len(self.names) :]):
+            raise self._file.damaged(
+                f"this row has {counted(len(cells), 'cell')} for {len(self.names)} columns"
+            )
+        try:
+            texts = [cell.decode() for cell in cells]
+        except UnicodeDecodeError as error:
+            raise BatchlensError(
+                f"Its row in {self._file.path} is not UTF-8.", "Save the file as CSV UTF-8."
+            ) from error
+        kept = (n for n in range(len(self.names)) if n not in self.left_out)
+        return sample_of(index, {self.names[n]: self._readers[n](texts[n]) for n in kept})
+
+
+def _text(cell: bytes) -> str:
+    return cell.decode(errors="replace")
+
+
+def open_file(file: DataFile, stage: Stage | None) -> Source:
+    head = Head.of(file)
+    table = _Table(file, head)
+    if twice := [name for name in table.names if table.names.count(name) > 1]:
+        raise BatchlensError(f"{file.path} has two columns named {twice[0]!r}.", "Rename one.")
+    notes = ["The unnamed first column is taken for an index, and left out."] * (
+        0 in table.left_out
+    )
+    if head.header is None:
+        notes.append("No row names the columns, so the first is a sample.")
+    elif head.header:
+        notes.append(f"Left out, being above the header: {counted(head.header, 'line')}.")
+    return replace(Source.of("csv", table), notes=tuple(notes))

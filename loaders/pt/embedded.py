@@ -1,0 +1,25 @@
+"""A pickle or a `torch.save` that lies inside another file: a tar member, an array of objects."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from typing import Any
+
+from batchlens.loaders.pt.layouts import _from_bytes
+from batchlens.loaders.pt.unpickler import Unpickler, settled
+
+
+def unpickled(data: bytes) -> Any:
+    if not data.startswith(b"PK"):
+        return settled(_from_bytes(data))
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    if any(member.compress_type for member in archive.infolist()):
+        raise ValueError("it is a compressed archive, which torch.save does not write")
+    name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+    root = name.removesuffix("data.pkl")
+
+    def storage(key: str) -> memoryview:
+        return memoryview(archive.read(f"{root}data/{key}"))
+
+    return settled(Unpickler(io.BytesIO(archive.read(name)), storage, _from_bytes).load())

@@ -1,0 +1,123 @@
+"""Damaged and hostile files give data or our own error, in a process with little memory."""
+
+import gzip
+import io
+import json
+import pickle
+import struct
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import zstandard
+
+from batchlens.loaders.pt.opcodes import CheckedPickle
+from tests.loaders import writers
+
+# Arrow and Parquet are parsed by pyarrow.
+OURS = [name for name in writers.FILES if not name.endswith((".arrow", ".feather", ".parquet"))]
+
+
+def capped(*words):
+    script = Path(__file__).with_name("capped.py")
+    done = subprocess.run([sys.executable, script, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout)
+
+
+def test_seeded_cuts_and_corruptions():
+    for name in OURS:
+        writers.FILES[name].write(Path(name), writers.FILES[name].rows(5))
+    outcomes = capped("mutate", "60", *OURS, "fairseq.idx")
+    assert {name: each["faults"] for name, each in outcomes.items() if each["faults"]} == {}
+    assert all(each["refused"] for each in outcomes.values())
+
+
+def npy(shape, descr="<i8"):
+    stream = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        stream, {"descr": descr, "fortran_order": False, "shape": shape}
+    )
+    return stream.getvalue()
+
+
+def safetensors(shape, size):
+    entry = {"dtype": "I64", "shape": shape, "data_offsets": [0, size]}
+    header = json.dumps({"input_ids": entry}).encode()
+    return struct.pack("<Q", len(header)) + header + bytes(64)
+
+
+def tar_header(size):
+    member = tarfile.TarInfo("0.npy")
+    member.size = size
+    return member.tobuf() + bytes(2048)
+
+
+def zipped(name, head, megabytes):
+    archive = io.BytesIO()
+    with (
+        zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zip,
+        zip.open(name, "w") as member,
+    ):
+        member.write(head)
+        for _ in range(megabytes):
+            member.write(bytes(1 << 20))
+    return archive.getvalue()
+
+
+def saved(content):
+    torch.save(content, stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def bomb(compress, head, filler):
+    """Unpacks to 8 GB."""
+    return compress(head) + compress(filler * (8 << 20)) * 1024
+
+
+HUGE = struct.pack("<Q", 1 << 40)
+HOSTILE = {
+    "shape.npy": (lambda: npy((1 << 40, 8)), "lacks the values"),
+    "hollow.npy": (lambda: npy((1 << 40, 0)), "lacks the values"),
+    "shape.safetensors": (lambda: safetensors([1 << 37, 1], 1 << 40), "lacks the values"),
+    "header.safetensors": (lambda: HUGE + b'{"a": 1}', "header claims"),
+    "count.idx": (lambda: b"MMIDIDX\0\0\1" + bytes(7) + b"\x08" + HUGE * 2, "does not fit"),
+    "count.bin": (lambda: bytes(8), "does not fit"),
+    "llmc.bin": (lambda: struct.pack("<3i", 20240520, 1, 1 << 30) + bytes(2000), "does not fit"),
+    "size.tar": (lambda: tar_header(1 << 40), "has no end"),
+    "bytes.pkl": (lambda: b"\x80\x04\x8e" + HUGE + b".", "ends inside a value"),
+    "frame.pkl": (lambda: b"\x80\x04\x95" + HUGE + b"].", "frame runs past"),
+    "memo.pkl": (lambda: b"\x80\x02]r\xff\xff\xff\x7f.", "claims to hold"),
+    "expanded.pt": (lambda: saved([torch.ones(1).expand(1 << 40)]), "expands to over 1 GB"),
+    "hollow.pt": (lambda: saved({"input_ids": torch.ones(1 << 40, 0)}), "lacks its values"),
+    "row.npz": (lambda: zipped("x.npy", npy((1, 260 << 17)), 260), "limit of 256 MB"),
+    "line.jsonl.gz": (lambda: bomb(gzip.compress, b'{}\n{"a": "', b"a"), "without a record"),
+    "blank.jsonl.zst": (lambda: bomb(zstandard.compress, b"{}\n" * 4, b"\n"), "without a record"),
+    "spaces.jsonl.zst": (lambda: bomb(zstandard.compress, b" ", b" "), "are blank"),
+    "value.json.zst": (lambda: bomb(zstandard.compress, b'{"a": "', b"a"), "over 256 MB"),
+    "cell.csv.zst": (lambda: bomb(zstandard.compress, b"a,b\n1,2\n3,", b"a"), "limit of 16 MB"),
+    "zeros.tar.zst": (lambda: bomb(zstandard.compress, tar_header(0), b"\0"), "no member follows"),
+    "nested.jsonl": (lambda: b"{}\n" + b"[" * 100_000 + b"]" * 100_000, "nested"),
+}
+
+
+def test_input_past_a_limit_is_refused_within_the_cap():
+    for name, (content, _) in HOSTILE.items():
+        Path(name).write_bytes(content())
+    said = capped("read", *HOSTILE)
+    assert {name: text for name, text in said.items() if HOSTILE[name][1] not in text} == {}
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_the_check_of_a_pickle_passes_every_sound_one(protocol):
+    words = [str(n) * (n % 40) for n in range(30_000)]
+    value = [words, words, "é" * 600_000, b"x" * 300, 2**70, 1.5, {1}, (None, True), bytearray(9)]
+    stream = io.BytesIO(pickle.dumps(value, protocol) + b"next")
+    checked = CheckedPickle(stream)
+    checked.check()
+    assert (pickle.loads(checked.read()), stream.read()) == (value, b"next")
