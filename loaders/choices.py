@@ -63,7 +63,7 @@ def require_one(folder: Path, split: str | None) -> None:
     `save_to_disk` folders are splits if one has the name of a split, or `split` picks one.
     """
     files, folders = _entries(folder)
-    if len(folders) < 2 or is_datasets_folder(folder):
+    if len(folders) < 2:
         return
     saved = [name for name in folders if is_datasets_folder(folder / name)]
     if saved and (split is not None or any(name.lower() in SPLIT_WORDS for name in saved)):

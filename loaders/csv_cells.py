@@ -15,6 +15,8 @@ from batchlens.storage import strict_json
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
+_GROUPED = re.compile(r"-?\d[\d.]*([,\xa0\u202f][\d.]+)+")
+_POINTED = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
 _FLAGS = {"true": True, "false": False}
 _NULLS = ("", "null", "none", "na", "n/a", "#n/a", "\\n")
 _WRAPPED = re.compile(r"(?:array|tensor)\((\[.*\])(?:,\s*\w+=[\w.:']+)*\)", re.DOTALL)
@@ -67,6 +69,13 @@ def _is_nested(cell: str) -> bool:
         return True
 
 
+def is_ambiguous(cells: Sequence[str], semicolons: bool) -> bool:
+    """Numbers such as `1,200` or, from a spreadsheet that writes a decimal comma, `1.200`."""
+    filled = [cell.strip() for cell in cells if not _INTEGER.fullmatch(cell.strip() or "0")]
+    grouped = (_GROUPED.fullmatch(c) or (semicolons and _POINTED.fullmatch(c)) for c in filled)
+    return bool(filled) and all(grouped)
+
+
 def reader_for(name: str, cells: Sequence[str]) -> Callable[[str], Any]:
     """From a column's first cells. A few broken ones do not change how the rest are read."""
     filled = [cell for cell in cells if cell.strip().lower() not in _NULLS]
@@ -74,4 +83,4 @@ def reader_for(name: str, cells: Sequence[str]) -> Callable[[str], Any]:
     if 2 * (sum(map(_is_nested, filled)) + bare * (name.lower() in _ID_NAMES)) > len(filled):
         return _nested
     numbers = sum(not isinstance(_scalar(cell), str) for cell in filled)
-    return _scalar if numbers >= 0.9 * len(filled) else str
+    return _scalar if 2 * numbers > len(filled) or not filled else str

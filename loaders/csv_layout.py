@@ -20,6 +20,7 @@ _PROBED_RECORDS = 200
 _QUOTED = rb' *"([^"]*(?:""[^"]*)*)'
 _LINE = re.compile(rb"[^\r\n]*[\r\n]?")
 _NAME = re.compile(rb"[^\[\]{}\"\n]{0,80}")
+_WORD = re.compile(rb"[A-Za-z_][\w .-]*")
 _EXCEL_HINT = re.compile(rb"sep=(.)\s")
 
 
@@ -31,9 +32,9 @@ class Dialect:
     def _patterns(self) -> tuple[re.Pattern[bytes], ...]:
         mark = re.escape(self.delimiter)
         cell = rb'(?:%s" *|(?! *")([^%s\r\n]*))' % (_QUOTED, mark)
-        lead = rb"(?:%s%s)*" % (cell, mark)
-        sources = (cell + mark, lead + cell + rb"(?:[\r\n]|\Z)", lead + _QUOTED + rb"\Z")
-        return tuple(map(re.compile, sources))
+        whole = rb"%s(?:%s%s)*(?:[\r\n]|\Z)" % (cell, mark, cell)
+        unfinished = rb"(?:%s%s)*%s\Z" % (cell, mark, _QUOTED)
+        return tuple(map(re.compile, (cell + mark, whole, unfinished)))
 
     def records(self, raw: bytes, final: bool) -> Iterator[tuple[int, bytes]]:
         """Each with the offset after it. One whose quotes are wrong is taken to be one line."""
@@ -116,6 +117,9 @@ class Head:
     def header(self) -> int | None:
         """The row that names the columns. Titles and comments above it are narrower."""
         for number, row in enumerate(self.rows[:16]):
+            below = self.rows[number + 1 : number + 2]
+            if not all(row[1:-1]) and below and all(map(_WORD.fullmatch, below[0])):
+                continue  # Headings of groups of columns.
             if len(row) >= self.width and (self.width < 3 or sum(map(bool, row)) > 1):
                 is_number = any(re.fullmatch(rb"\s*-?\d+\s*", name) for name in row)
                 return number if all(map(_NAME.fullmatch, row)) and not is_number else None

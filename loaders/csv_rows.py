@@ -7,7 +7,7 @@ from dataclasses import replace
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
-from batchlens.loaders.csv_cells import reader_for
+from batchlens.loaders.csv_cells import is_ambiguous, reader_for
 from batchlens.loaders.csv_layout import MAX_RECORD_BYTES, Head
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.record import positional_names, sample_of
@@ -29,6 +29,14 @@ class _Table(Chunked):
         rows = [row for row in head.rows[first:] if len(row) == len(self.names)][:_VOTERS]
         columns = [[_text(row[n]) for row in rows] for n in range(len(self.names))]
         self._readers = list(map(reader_for, self.names, columns))
+        self.ambiguous = {
+            n: next(cell for cell in column if not cell.strip().isdecimal() and cell.strip())
+            for n, column in enumerate(columns)
+            if is_ambiguous(column, head.dialect.delimiter == b";")
+            and not isinstance(self._readers[n](column[0]), list)
+        }
+        for n in self.ambiguous:
+            self._readers[n] = str
         if self._header is None and rows:
             values = tuple(reader(c[0]) for reader, c in zip(self._readers, columns, strict=True))
             self.names = positional_names(list(sample_of(0, dict(enumerate(values))).values()))
@@ -95,4 +103,8 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
         notes.append("No row names the columns, so the first is a sample.")
     elif head.header:
         notes.append(f"Left out, being above the header: {counted(head.header, 'line')}.")
+    notes += [
+        f"{table.names[n]} is kept as text, since {cell} is not the same number in every country."
+        for n, cell in table.ambiguous.items()
+    ]
     return replace(Source.of("csv", table), notes=tuple(notes))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import normalise
-from batchlens.loaders.choices import require_one
 from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.folder import is_datasets_folder
 from batchlens.loaders.formats import FORMATS
 from batchlens.loaders.location import open_object, open_path
 from batchlens.loaders.pipeline.code import is_code
@@ -57,8 +57,11 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     elif request.path is None:
         source = open_object(request.source, stage)
     else:
-        if not request.only and isinstance(request.path, Path) and request.path.is_dir():
-            require_one(request.path, request.split)
+        folder = request.path if isinstance(request.path, Path) and not request.only else None
+        if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
+            from batchlens.loaders.choices import require_one
+
+            require_one(folder, request.split)
         source = open_path(request.path, request.format, stage, request.only, request.window)
     if (request.seq_len or request.dtype) and source.format not in _STREAMS:
         note = "--seq-len and --dtype are only for a flat token stream."

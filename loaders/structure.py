@@ -62,6 +62,11 @@ def _unwrapped(content: Any) -> Any:
     """torch's own datasets, when they were pickled whole."""
     if isinstance(content, Opaque) and isinstance(state := content.state, dict):
         kind = content.name.rpartition(".")[2]
+        if kind == "DataFrame":
+            raise NoSamplesError(
+                "holds a pandas DataFrame, which only pandas can rebuild.",
+                "Write it with to_parquet.",
+            )
         if kind == "TensorDataset":
             return tuple(state["tensors"])
         if kind == "Subset":

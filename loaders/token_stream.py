@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from batchlens.core.ragged import Layout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, normalise
 from batchlens.loaders.file import DataFile
-from batchlens.loaders.file_array import FileArray, lone_vector
+from batchlens.loaders.file_array import MAX_VALUE_BYTES, FileArray, lone_vector
 from batchlens.loaders.formats import Window
 from batchlens.loaders.source import Source, Split, Stage
-from batchlens.loaders.structure import source_of
+from batchlens.loaders.structure import NoSamplesError, source_of
 
 FIELD = "input_ids"
 DEFAULT_LENGTH = 1024
@@ -78,10 +78,19 @@ def arrays_source(
     ids = lone_vector(arrays)
     if ids is not None and (window.length or len(ids) > _LONGEST_SAMPLE):
         return stream_source(format, ids, window)
-    parts = tuple(arrays.values())
+    parts, content = tuple(arrays.values()), cast(Any, dict(arrays))
     if parts and list(arrays) == [f"arr_{n}" for n in range(len(parts))]:  # NumPy's own names.
-        return source_of(parts if parts[1:] else parts[0], format, stage)
-    return source_of(dict(arrays), format, stage)
+        content = parts if parts[1:] else parts[0]
+    source = source_of(content, format, stage)
+    # What is no column is read whole with each sample.
+    counts = {(split.known,) for split in source.splits.values()} - {(1,)}
+    whole = (a.nbytes for a in parts if isinstance(a, FileArray) and a.axes[:1] not in counts)
+    if sum(whole) > MAX_VALUE_BYTES:
+        raise NoSamplesError(
+            f"holds one sample that is over the limit of {MAX_VALUE_BYTES >> 20} MB.",
+            "If these are a model's weights, pass their folder to --model.",
+        )
+    return source
 
 
 def _inferred(file: DataFile) -> str:

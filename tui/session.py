@@ -15,7 +15,6 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.export import write
-from batchlens.loaders.choices import SeveralDatasetsError
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
@@ -134,8 +133,8 @@ class Session(Navigator):
 
     def _not_opened(self, error: BatchlensError) -> None:
         self.failure, self.dataset, self.shown = error, None, None
-        if isinstance(error, SeveralDatasetsError):
-            self.choices, self.must_choose = (self.request, error.choices), True
+        if names := getattr(error, "choices", ()):  # A SeveralDatasetsError.
+            self.choices, self.must_choose = (self.request, names), True
 
     def choose_dataset(self, name: str) -> None:
         assert self.choices is not None

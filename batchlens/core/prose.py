@@ -91,11 +91,19 @@ def sequence_fields(sample: Sample) -> tuple[str, ...]:
     return next((names for names in _SEQUENCES if all(map(is_text, names))), ())
 
 
-def notice(reading: Reading) -> str | None:
-    """What to say above a sample that has no stored ids."""
-    if isinstance(reading, Rendering):
+def notice(*readings: Reading) -> str | None:
+    """What to say above samples that have no stored ids."""
+    if any(isinstance(reading, Rendering) for reading in readings):
         return RENDERED
-    return NOT_TOKENIZED if sequence_fields(reading.sample) else None
+    return NOT_TOKENIZED if any(sequence_fields(each.sample) for each in readings) else None
+
+
+def facts(reading: Reading) -> dict[str, Any]:
+    """What `show --json` adds for such a sample."""
+    if isinstance(reading, Rendering):
+        return {"tokenized_by": "batchlens"}
+    texts = [{"title": title, "text": text} for title, text in passages(reading.sample)]
+    return {"text": texts} if sequence_fields(reading.sample) else {}
 
 
 def rendered(reading: Reading) -> Reading:

@@ -34,7 +34,7 @@ def _harmless(large: bool) -> re.Pattern[bytes]:
         b"r...\0" if large else b"r..[\0-\x0f]\0",
         *(b"X(?:%s)" % wide, b"[UC\x8a\x8c](?:%s)" % short),
     )
-    return re.compile(b"(?:%s){0,1024}" % b"|".join(kinds), re.DOTALL)
+    return re.compile(b"(?:%s){0,1024}(?:X(....))?" % b"|".join(kinds), re.DOTALL)
 
 
 class CheckedPickle(io.RawIOBase):
@@ -48,10 +48,7 @@ class CheckedPickle(io.RawIOBase):
     def check(self) -> None:
         frames_end = 0
         while True:
-            run = _harmless(self._passed > _SMALL_PICKLE).match(self._data, self._at)
-            if run and run.end() > self._at:
-                self._at = run.end()
-                continue
+            self._pass_harmless()
             if self._data[self._at : self._at + 1] != b"." and self._refill(64):
                 continue
             if (code := self._take(1)[0]) == _STOP:
@@ -62,6 +59,19 @@ class CheckedPickle(io.RawIOBase):
         self._pieces.append(self._data[: self._at])
         if unread := len(self._data) - self._at:
             self._stream.seek(-unread, io.SEEK_CUR)
+
+    def _pass_harmless(self) -> None:
+        """Also strings that end within the piece. This loop is where the time goes."""
+        match, data, at = _harmless(self._passed > _SMALL_PICKLE).match, self._data, self._at
+        while run := match(data, at):
+            if length := run[1]:
+                if (after := run.end() + int.from_bytes(length, "little")) > len(data):
+                    at = run.end() - 5
+                    break
+            elif (after := run.end()) == at:
+                break
+            at = after
+        self._at = at
 
     def _argument(self, code: int) -> int:
         """Pass an opcode's argument. For a frame, returns where it ends."""

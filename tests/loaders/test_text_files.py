@@ -70,12 +70,13 @@ def test_rows_whose_keys_differ_and_nulls():
         pd.DataFrame(ROWS).to_csv(),
         pd.DataFrame(ROWS).to_csv(sep=";"),
         pd.DataFrame(ROWS).to_csv(sep="|", quoting=1),
+        "Tokens,,Other\n" + CLEAN["csv"],
         "sep=,\n" + CLEAN["csv"],
         "My export\n# of Monday\n\n" + CLEAN["csv"] + ",,\n",
         CLEAN["csv"].replace("\n", ",\n"),
         "".join(pd.DataFrame(half).to_csv(index=False) for half in (ROWS[:3], ROWS[3:])),
     ],
-    ids=["index", "semicolons", "quoted", "sep", "title", "trailing", "joined"],
+    ids=["index", "semicolons", "quoted", "groups", "sep", "title", "trailing", "joined"],
 )
 def test_layouts_of_a_table(text):
     assert rows_of("a.csv", text) == ROWS
@@ -88,6 +89,16 @@ def test_lists_as_numpy_prints_them_and_those_that_it_shortened():
     assert [plain(data[0]), plain(data[1])] == rows[:2]
     with pytest.raises(BatchlensError, match="shortened"):
         data[2]
+
+
+def test_a_number_that_could_be_two_is_kept_as_text_and_named(cli):
+    assert rows_of("a.csv", "n;p;y\n1.200;0,5;0.125\n") == [{"n": "1.200", "p": "0,5", "y": 0.125}]
+    assert "n is kept as text, since 1.200" in cli("show", "a.csv").err
+
+
+def test_a_pickled_data_frame_is_refused_with_the_way_out(cli):
+    pd.DataFrame(ROWS).to_pickle("a.pkl")
+    assert "to_parquet" in cli("show", "a.pkl").err
 
 
 def test_a_column_decides_what_its_cells_are():

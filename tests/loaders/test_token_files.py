@@ -135,6 +135,13 @@ def test_a_folder_of_one_sample_a_file():
     assert [plain(sample) for sample in batchlens.open("d")] == [r | {"name": "x"} for r in ROWS]
 
 
+def test_weights_and_caches_beside_the_data_are_no_data():
+    writers.indexed("a.bin", ROWS)
+    for name in ("a_doc_idx.npy", "a_sample_idx.npy", "model.safetensors", "training_args.bin"):
+        Path(name).write_bytes(bytes(8))
+    assert ids_of(".") == [row["input_ids"] for row in ROWS]
+
+
 def test_numpy_layouts():
     matrix = np.arange(12).reshape(4, 3)
     ragged = np.array([np.arange(3), np.arange(5)], object)
