@@ -53,11 +53,11 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     elif request.url:
         from batchlens.loaders.remote import open_url
 
-        source = open_url(request.url, request.format, stage)
+        source = open_url(request.url, request.format, stage, request.window)
     elif request.path is None:
         source = open_object(request.source, stage)
     else:
-        folder = request.path if isinstance(request.path, Path) and not request.only else None
+        folder = None if request.only else request.path
         if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
             from batchlens.loaders.choices import require_one
 

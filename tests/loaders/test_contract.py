@@ -10,6 +10,7 @@ import pytest
 import batchlens
 from batchlens import BatchlensError
 from batchlens.core.block import Cut
+from tests import stores
 from tests.data import numbered_rows, plain, save_dataset
 from tests.loaders.writers import FILES
 
@@ -144,3 +145,14 @@ def test_datasets_after_select_and_shuffle():
     shuffled.save_to_disk("d")
     assert rows_of("d") == list(shuffled)
     assert rows_of(shuffled) == list(shuffled)
+
+
+def test_every_format_over_http():
+    written = []
+    for name, case in FILES.items():
+        case.write(Path(name), rows := case.rows(20))
+        written.append((name, case.options, rows))
+    with stores.http_server(Path.cwd()) as server, stores.serving(stores.Relay(server)) as relay:
+        site = stores.Site(server, relay)
+        for name, options, rows in written:
+            assert list(map(fields, batchlens.open(site.publish(name), **options))) == rows, name
