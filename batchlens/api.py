@@ -68,7 +68,7 @@ class Data:
 
     def describe(self, index: int) -> dict[str, Any]:
         """One entry of `show --json`: the decoded `input` and `target`, lengths and counts."""
-        reading = self._dataset.reading(self._index(index))
+        reading = self._dataset.shown(self._index(index))
         return Digest(reading, self._dataset.request.skip_special).as_json()
 
     def show(self, idx: Indices = None) -> None:
@@ -148,6 +148,8 @@ def open(
     model: Any = None,
     format: str | None = None,
     stage: Stage | None = None,
+    seq_len: int | None = None,
+    dtype: str | None = None,
     fields: Mapping[str, str] | None = None,
     convention: str | None = None,
     ignore_index: int | None = None,
@@ -175,6 +177,8 @@ def open(
         model=model,
         format=format,
         stage=stage,
+        seq_len=seq_len,
+        dtype=dtype,
         fields=fields,
         convention=convention,
         ignore_index=ignore_index,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchlens.core.block import weight
 from batchlens.core.changes import Changes, compare
-from batchlens.core.convention import Convention, Overrides, Role
+from batchlens.core.convention import Convention, Overrides, Role, Task
 from batchlens.core.detect import detect, is_undecided
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.indices import IndexRange
@@ -205,6 +205,14 @@ class Dataset:
 
     def reading(self, index: int) -> Reading:
         return self.interpret(self.split.sample(index))
+
+    def shown(self, index: int) -> Reading:
+        """As `reading`, with text tokenized by us. It is for people, and never for rules."""
+        if (reading := self.reading(index)).convention.task is not Task.UNKNOWN:
+            return reading
+        from batchlens.core.prose import rendered
+
+        return rendered(reading)
 
     def interpret(self, sample: Sample) -> Reading:
         return read(sample, self.convention, self.tokenizer)

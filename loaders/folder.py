@@ -17,7 +17,7 @@ from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
 from batchlens.core.values import TensorArray
-from batchlens.loaders.formats import FORMATS, format_by_suffix, open_file
+from batchlens.loaders.formats import FORMATS, Window, format_by_suffix, open_file, without_partners
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
 from batchlens.loaders.splits import Chain, Unreadable
 from batchlens.loaders.structure import SPLIT_WORDS
@@ -35,7 +35,8 @@ _EXPORT = re.compile(r"collator_dump\.json|batch-[A-Za-z][\w-]*-\d[\w-]*\.json")
 _SIDE_FILE = re.compile(
     r"(.*config|tokenizer|special_tokens_map|added_tokens|vocab|normalizer|dataset_infos?"
     r"|meta|metadata|manifest|index|stats|info|state|trainer_state)\.(json|pkl)"
-    r"|readme.*|license.*|.*\.(md|txt|lock|log|py|ya?ml|toml|crc|jinja|model)"
+    r"|(\w+_)?model(-\d+-of-\d+)?\.(safetensors|bin)|training_args\.bin|.*_(idx|index)\.npy"
+    r"|.*\.(jsonl?|tar)\.idx|readme.*|license.*|.*\.(md|txt|lock|log|py|ya?ml|toml|crc|jinja|model)"
 )
 
 
@@ -56,6 +57,7 @@ class Files:
     root: Location
     format: str | None = None
     stage: Stage | None = None
+    window: Window | None = None
 
     def open_folder(self) -> Source:
         if is_datasets_folder(self.root):
@@ -131,7 +133,7 @@ class Files:
         return names, saved, unread
 
     def open_files(self, names: Iterable[str]) -> Source:
-        data, notes = self._data_files(names)
+        data, notes = self._data_files(without_partners(names))
         groups: dict[str, list[str]] = {}
         for name in data:
             groups.setdefault(_split_name(name), []).append(name)
@@ -143,7 +145,7 @@ class Files:
         splits = {
             key or unnamed: self._joined(files, first_name, first) for key, files in groups.items()
         }
-        return replace(first, splits=splits, notes=notes, origin="")
+        return replace(first, splits=splits, notes=first.notes + notes, origin="")
 
     def _data_files(self, names: Iterable[str]) -> tuple[list[str], tuple[str, ...]]:
         """The files of the commonest format, and a note on the other data files."""
@@ -160,9 +162,10 @@ class Files:
                 f"{self.root} holds no data files.", "Name a file, or the folder that has them."
             )
         best = self.format if self.format in counts else None
-        # A lone .json beside other data is usually a description of it.
+        # A lone .json or .csv beside other data is usually a description of it.
+        weak = ("json", "csv")
         best = best or max(
-            counts, key=lambda k: (counts[k] - (k == "json"), k != "json"), default=None
+            counts, key=lambda k: (counts[k] - (k in weak), k not in weak), default=None
         )
         same = {best, "json", "jsonl"} if best in ("json", "jsonl") else {best}
         chosen = sorted((name for name, kind in kinds.items() if kind in same), key=natural_key)
@@ -171,7 +174,7 @@ class Files:
         return chosen, (f"{note}{others[0]}.",) if others else ()
 
     def _open(self, name: str) -> Source:
-        return open_file(self.root / name, self.format, self.stage)
+        return open_file(self.root / name, self.format, self.stage, self.window)
 
     def _first_usable(self, names: Sequence[str]) -> tuple[str, Source]:
         errors = []

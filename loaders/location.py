@@ -16,11 +16,9 @@ from batchlens.core.block import Cut, Stretch
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.loaders.folder import Files, is_datasets_folder, named_after
-from batchlens.loaders.formats import FORMATS, open_file
+from batchlens.loaders.formats import Window, format_named, open_file
 from batchlens.loaders.source import Source, Split, Stage
 from batchlens.loaders.structure import NoSamplesError, source_of
-
-FORMAT_NAMES = ("datasets", *FORMATS)
 
 
 def folder_of(path: Path) -> Path:
@@ -31,14 +29,16 @@ def folder_of(path: Path) -> Path:
 
 
 def require_format(format: str | None) -> None:
-    if format is not None and format not in FORMAT_NAMES:
-        raise BatchlensError(
-            f"There is no format {format!r}.", f"Formats: {', '.join(FORMAT_NAMES)}."
-        )
+    if format is not None and format != "datasets":
+        format_named(format)
 
 
 def open_path(
-    path: Path, format: str | None = None, stage: Stage | None = None, only: Sequence[str] = ()
+    path: Path,
+    format: str | None = None,
+    stage: Stage | None = None,
+    only: Sequence[str] = (),
+    window: Window | None = None,
 ) -> Source:
     """`only` picks entries of a folder, as a glob would."""
     require_format(format)
@@ -47,11 +47,11 @@ def open_path(
             raise BatchlensError(
                 f"{path} is not a folder that save_to_disk wrote.", "Leave out --format."
             )
-        files = Files(folder_of(path), None if format == "datasets" else format, stage)
+        files = Files(folder_of(path), None if format == "datasets" else format, stage, window)
         if path.is_dir():
             return open_entries(only, files) if only else files.open_folder()
         if path.exists():
-            return named_after(open_file(path, format, stage), path.name)
+            return named_after(open_file(path, format, stage, window), path.name)
         return _open_glob(path, files)
     except OSError as error:
         raise BatchlensError(

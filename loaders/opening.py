@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import normalise
 from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.folder import is_datasets_folder
+from batchlens.loaders.formats import FORMATS
 from batchlens.loaders.location import open_object, open_path
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
@@ -21,6 +23,8 @@ from batchlens.storage.text_file import read_text
 
 if TYPE_CHECKING:
     from batchlens.loaders.pipeline.process import Process
+
+_STREAMS = [name for name, format in FORMATS.items() if format.windowed]
 
 
 def process_for(request: Request) -> Process | None:
@@ -49,11 +53,19 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     elif request.url:
         from batchlens.loaders.remote import open_url
 
-        source = open_url(request.url, request.format, stage)
+        source = open_url(request.url, request.format, stage, request.window)
     elif request.path is None:
         source = open_object(request.source, stage)
     else:
-        source = open_path(request.path, request.format, stage, request.only)
+        folder = None if request.only else request.path
+        if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
+            from batchlens.loaders.choices import require_one
+
+            require_one(folder, request.split)
+        source = open_path(request.path, request.format, stage, request.only, request.window)
+    if (request.seq_len or request.dtype) and source.format not in _STREAMS:
+        note = "--seq-len and --dtype are only for a flat token stream."
+        source = replace(source, notes=(*source.notes, note))
     if request.cutoff is not None and not request.is_table:
         source = replace(source, notes=(*source.notes, "--cutoff is only for a clickhouse: table."))
     dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from batchlens.core.errors import BatchlensError, RefusalError
 from batchlens.loaders.folder import MAX_DEPTH, Files, is_datasets_folder, named_after
-from batchlens.loaders.formats import open_file
+from batchlens.loaders.formats import Window, open_file
 from batchlens.loaders.location import open_entries, require_format
 from batchlens.loaders.remote_file import version_of
 from batchlens.loaders.source import Source, Split, Stage
@@ -71,17 +71,19 @@ class _RemoteFiles(Files):
         return split
 
 
-def open_url(url: Url, format: str | None = None, stage: Stage | None = None) -> Source:
+def open_url(
+    url: Url, format: str | None = None, stage: Stage | None = None, window: Window | None = None
+) -> Source:
     require_format(format)
     url = url.connected()
-    files = _RemoteFiles(url, None if format == "datasets" else format, stage)
+    files = _RemoteFiles(url, None if format == "datasets" else format, stage, window)
     try:
         entry, refusal = url.store.entry(url), None
     except RefusalError as error:  # What is in a folder may be open though the folder is not.
         entry, refusal = None, error
     if entry is not None and not entry.is_dir and format != "datasets":
         files = replace(files, root=url.parent, used=[url])
-        source = named_after(open_file(url, format, stage), url.name)
+        source = named_after(open_file(url, format, stage, window), url.name)
     elif entry is None and glob.has_magic(url.place.partition("/")[2]):
         root, parts = _pattern(url)
         files = replace(files, root=root)

@@ -44,7 +44,9 @@ def launch(
 
         # The user's code is slow to load. Its failures, and a server's, are mended in the app.
         session.wait_for_first_sample(0 if request.is_code else _PATIENCE_SECONDS)
-        if session.failure is not None and not (request.is_code or request.is_table):
+        if session.failure is not None and not (
+            request.is_code or request.is_table or session.choices
+        ):
             raise session.failure
         if following is not None:
             from batchlens.tui.attach.app import AttachApp

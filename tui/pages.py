@@ -16,7 +16,6 @@ from batchlens.core.passage import Kind, Passage, Piece
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading import Reading
 from batchlens.core.token_table import TokenTable
-from batchlens.core.values import leaves
 from batchlens.tui.canvas import padded
 from batchlens.tui.wrap import Word, wrap
 
@@ -105,11 +104,12 @@ class Page(ABC):
         return self._rule(Word(track.name, "heading"), Word(f" {size}", "muted"))
 
     def _plain_text(self) -> list[Row]:
+        from batchlens.core import prose
+
         rows = []
-        for path, value in leaves(self.reading.sample.fields):
-            if isinstance(value, str):
-                text = Word(shortened(value, _PLAIN_TEXT_CHARACTERS), "text")
-                rows += [self._rule(Word(path, "heading")), *map(Row, wrap([text], self.width))]
+        for path, value in prose.passages(self.reading.sample):
+            text = Word(shortened(value, _PLAIN_TEXT_CHARACTERS), "text")
+            rows += [self._rule(Word(path, "heading")), *map(Row, wrap([text], self.width))]
         return rows
 
 

@@ -58,7 +58,7 @@ def snapshot(dataset: Dataset, wanted: Wanted) -> Snapshot:
             batch = wanted.selection or dataset.batch_at(index)
             reading, changes = dataset.collated_reading(index, batch)
         else:
-            reading = dataset.reading(index)
+            reading = dataset.shown(index)
         passages = [Passage(reading, t, dataset.request.skip_special) for t in reading.tracks]
         axis = speech_axis(reading) or by_position(reading)
         return Snapshot(wanted, reading, passages, axis, sample_stats(reading), changes)

@@ -18,6 +18,7 @@ from batchlens.storage.cache import Shelf
 
 _SCANS = Shelf("scans", version=1, most_bytes=1 << 30, suffix=".pickle")
 _DEPTH = 6
+_PAIR = (".bin", ".idx")
 _UNASKED_FILES = 2000
 _UNASKED_BYTES = 32 << 20
 _OURS = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.checks.split_scan")
@@ -71,6 +72,8 @@ def _data_stamp(dataset: Dataset, unasked: bool) -> object | None:
         paths = [path.absolute() / name for name in dataset.request.only or [""]]
     else:
         paths = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
+    pairs = (p.with_suffix(s) for p in paths if p.suffix in _PAIR for s in _PAIR)
+    paths += [half for half in pairs if half.exists()]
     return _stamp(paths, _UNASKED_FILES if unasked else None) if paths else None
 
 
@@ -80,7 +83,13 @@ def key_for(dataset: Dataset, settings: object, unasked: bool) -> object | None:
     if (data := _data_stamp(dataset, unasked)) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
-    told = (settings, tokenizer and _identity(tokenizer), reading, request.code.arguments)
+    told = (
+        settings,
+        tokenizer and _identity(tokenizer),
+        reading,
+        request.window,
+        request.code.arguments,
+    )
     # A version would not tell two commits apart, or two states of somebody's own rules.
     code = [Path(__file__).parent.with_name(name) for name in ("checks", "core", "loaders")]
     code += {Path(inspect.getfile(type(rule))): None for rule in rules().values()}

@@ -116,6 +116,10 @@ class Digest:
             facts["input_length"] = len(events)
             facts["event_counts"] = events.counts
             facts["events_after_cutoff"] = int(np.count_nonzero(events.late))
+        if reading.convention.task is Task.UNKNOWN:
+            from batchlens.core import prose
+
+            facts |= prose.facts(reading)
         if reading.problems:
             facts["problems"] = list(reading.problems)
         return facts
@@ -145,8 +149,10 @@ def row_of(reading: Reading) -> Row:
         extra, said = reading.sample["extra_errors"], reading.sample["reference"]
         return Row(len(said.split()), preview=f"{extra:+} " * bool(extra) + said, broken=extra > 0)
     if not reading.tracks:
-        texts = (value for _, value in leaves(reading.sample.fields) if isinstance(value, str))
-        preview = "; ".join(reading.problems) or next(texts, ", ".join(reading.sample.fields))
+        from batchlens.core import prose
+
+        text = prose.preview(reading.sample)
+        preview = "; ".join(reading.problems) or text or ", ".join(reading.sample.fields)
         return Row(label=reading.label_text, preview=preview[:200], broken=bool(reading.problems))
     share, profile = None, ()
     if reading.trained is not None:

@@ -60,7 +60,7 @@ def _without_context(dataset: Dataset, indices: Sequence[int]) -> list[Entry]:
     found, skip = [], dataset.request.skip_special
     for index in indices:
         try:
-            found.append(Entry(index, Digest(dataset.reading(index), skip)))
+            found.append(Entry(index, Digest(dataset.shown(index), skip)))
         except SampleError as error:
             found.append(Entry(index, error))
     if not dataset.collator or dataset.request.stage == "sample":
@@ -98,12 +98,17 @@ def as_json(dataset: Dataset, shown: Iterable[Entry]) -> dict[str, Any]:
     }
 
 
-def print_samples(dataset: Dataset, shown: Iterable[Entry]) -> None:
+def print_samples(dataset: Dataset, shown: Sequence[Entry]) -> None:
     console = _Console(highlight=False, soft_wrap=True)
     facts = visible(" · ".join(dataset.describe().values()))
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
-    if dataset.convention.task is Task.UNKNOWN and not dataset.collator:
-        console.print(Text(NO_TOKENS, "yellow"))
+    if dataset.convention.task is Task.UNKNOWN and (
+        not dataset.collator or dataset.request.stage == "sample"
+    ):
+        from batchlens.core import prose
+
+        readings = (e.content.reading for e in shown if isinstance(e.content, Digest))
+        console.print(Text(prose.notice(*readings) or NO_TOKENS, "yellow"))
     elif dataset.tokenizer is None and dataset.convention.task not in (Task.EVENTS, Task.PARITY):
         console.print(
             Text("Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH.", "yellow")
@@ -150,6 +155,8 @@ def _entries(digest: Digest) -> Iterator[tuple[str, Text]]:
         yield "cutoff", Text(clock(events.cutoff, date=True) + late, "red" if late else "")
         if rows := targets(reading):
             yield "targets", Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
+    for part in facts.get("text", ()):
+        yield visible(part["title"].split(" · ")[-1]) + " ", Text(visible_lines(part["text"]))
     if digest.source is not None:
         yield "input", _passage(digest, digest.source)
     if digest.labels is not None:

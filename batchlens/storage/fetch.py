@@ -11,7 +11,12 @@ import threading
 from typing import NoReturn
 
 ANSWER_SECONDS = 6
-_CONFIGS = ["tokenizer_config.json", "special_tokens_map.json", "config.json"]
+_CONFIGS = [
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "config.json",
+    "chat_template.jinja",
+]
 _OLDER = ["vocab.json", "merges.txt", "vocab.txt", "added_tokens.json", "*.model", "*.spm"]
 
 

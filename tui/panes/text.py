@@ -87,9 +87,13 @@ class TextPane(MainPane):
     def _notices(self, reading: Reading) -> list[Word]:
         notices = [Word(f"✖ {problem}", "error") for problem in reading.problems]
         if reading.convention.task is Task.UNKNOWN:
+            from batchlens.core import prose
+
             collator = self.session.dataset and self.session.dataset.collator
+            said = prose.notice(reading) or NO_TOKENS
             flip = collator and not self.session.wanted.collated
-            notices.append(Word("Press c to see it collated." if flip else NO_TOKENS, "warning"))
+            notices += [Word(said, "warning")] * (said != NO_TOKENS or not flip)
+            notices += [Word("Press c to see it collated.", "warning")] * bool(flip)
         elif reading.tokenizer is None and reading.tracks:
             status = self.session.tokenizer_status or "No tokenizer, so these are ids."
             notices.append(Word(f"{status} Press T to choose one, or pass --tokenizer.", "warning"))
