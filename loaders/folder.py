@@ -30,6 +30,7 @@ _TRIED_FILES = 8
 # Up to this many files are each opened to be counted. Past it, three stand for all.
 _COUNTED_FILES = 3
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])")
+_DIGITS = re.compile(r"0*([0-9]+)")
 _HUB_SHARD = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
 _EXPORT = re.compile(r"collator_dump\.json|batch-[A-Za-z][\w-]*-\d[\w-]*\.json")
 _SIDE_FILE = re.compile(
@@ -40,10 +41,9 @@ _SIDE_FILE = re.compile(
 )
 
 
-def natural_key(name: str) -> list[str | int]:
-    """`part-2` sorts before `part-10`."""
-    parts = re.split(r"(\d+)", name, flags=re.ASCII)
-    return [int(part) if number % 2 else part for number, part in enumerate(parts)]
+def natural_key(name: str) -> str:
+    """`part-2` sorts before `part-10`. One text takes less memory than a list of parts."""
+    return _DIGITS.sub(lambda number: f"\0{chr(len(number[1]))}{number[1]}", name)
 
 
 def is_datasets_folder(folder: Location) -> bool:
@@ -155,7 +155,8 @@ class Files:
             if not _SIDE_FILE.fullmatch(name.rpartition("/")[2].lower())
         }
         # `e` writes into the working directory, which may be this folder.
-        kinds = {n: k for n, k in kinds.items() if not _EXPORT.fullmatch(n)} or kinds
+        if 0 < sum(1 for _ in filter(_EXPORT.fullmatch, kinds)) < len(kinds):
+            kinds = {n: k for n, k in kinds.items() if not _EXPORT.fullmatch(n)}
         counts = Counter(kind for kind in kinds.values() if kind)
         if not kinds:
             raise BatchlensError(
@@ -259,7 +260,9 @@ def _only_split(source: Source, name: str) -> Split:
 
 def _split_name(name: str) -> str:
     """From the hub's shard names, else a word such as `test` in the name or in its folders."""
-    *folders, file = name.lower().split("/")
+    if not _SPLIT_WORD.search(name := name.lower()):
+        return ""
+    *folders, file = name.split("/")
     if (shard := _HUB_SHARD.fullmatch(file)) and _SPLIT_WORD.match(file):
         return shard.group(1)
     words = (_SPLIT_WORD.findall(part) for part in (file, *reversed(folders)))

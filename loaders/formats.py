@@ -55,6 +55,7 @@ FORMATS = {
     "json": Format(".json_document", (".json",), whole=True, sequential=True),
     "csv": Format(".csv_rows", (".csv", ".tsv"), sequential=True),
 }
+_BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 
 _PACKED = (b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 _PACKED_SUFFIX = re.compile(r"\.(gz|gzip|zst|zstd)$")
@@ -101,7 +102,7 @@ def format_by_suffix(name: str) -> str | None:
     """Among the built-in formats. A suffix of compression is looked past."""
     lower = name.lower()
     lower = _PACKED_SUFFIX.sub("", lower) if lower.endswith(("z", "zip", "zst", "zstd")) else lower
-    return next((key for key, format in FORMATS.items() if lower.endswith(format.suffixes)), None)
+    return _BY_SUFFIX.get(lower[lower.rfind(".") :])
 
 
 def without_partners(names: Iterable[str]) -> list[str]:

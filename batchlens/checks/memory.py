@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import hashlib
 import inspect
+import os
 import pickle
 from collections.abc import Iterator
 from itertools import islice
@@ -44,9 +45,9 @@ def _files(path: Path, depth: int = _DEPTH) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     elif depth:
-        for entry in sorted(path.iterdir()):
-            if not entry.name.startswith(".") and entry.name != "__pycache__":
-                yield from _files(entry, depth - 1)
+        for name in sorted(os.listdir(path)):  # noqa: PTH208 (Paths take three times the memory.)
+            if not name.startswith(".") and name != "__pycache__":
+                yield from _files(path / name, depth - 1)
 
 
 def _stamp(paths: list[Path], most: int | None) -> str | None:
