@@ -58,7 +58,7 @@ class Rows(Split):
 
     def read(self, index: int) -> Sample:
         row = self._columns.row(index)
-        return row if self._is_batch else Sample(index, row.everything)
+        return row if self._is_batch else Sample(index, row.everything, form=row.form)
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         columns = dict(leaves(self._columns.columns))

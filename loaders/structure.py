@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -106,7 +106,8 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
     if _shape(content) is not None or _is_tuple_of_columns(content):
         parts = list(content) if isinstance(content, list | tuple) else [content]
         firsts = [normalise(part[0]) for part in parts]
-        return _columns(dict(zip(positional_names(firsts), parts, strict=True)), stage)
+        fields = dict(zip(positional_names(firsts), parts, strict=True))
+        return _columns(fields, stage, "tuple" if len(parts) > 1 else "dict")
     if _stacked_rows(as_mapping(content[0]) or {}) > 1:
         return Chain([partial(_batch_at, content, n, stage) for n in range(size)]), stage or "batch"
     return Records(content), "sample"
@@ -129,7 +130,9 @@ def _is_tuple_of_columns(content: Any) -> bool:
     return len(lengths) == 1 and bool(lengths.pop()) and max(map(_axes, content)) > 1
 
 
-def _columns(fields: dict[str, Any], stage: Stage | None) -> tuple[Split, Stage]:
+def _columns(
+    fields: dict[str, Any], stage: Stage | None, form: Literal["dict", "tuple"] = "dict"
+) -> tuple[Split, Stage]:
     size = _rows_in(fields)
     if size is None:
         return Records([fields] if fields else []), "sample"
@@ -139,7 +142,7 @@ def _columns(fields: dict[str, Any], stage: Stage | None) -> tuple[Split, Stage]
         stacked = any(len(_shape(value) or ()) > 1 for value in fields.values())
         packed = any(_WHOLE_BATCH.fullmatch(name) for name in shared)
         stage = "batch" if 0 < size <= limit and (stacked or packed) else "sample"
-    return Rows(Batch(fields, size, shared), stage == "batch"), stage
+    return Rows(Batch(fields, size, shared, form=form), stage == "batch"), stage
 
 
 def _shared(fields: Mapping[str, Any], size: int) -> frozenset[str]:
@@ -158,6 +161,7 @@ def batch_of(content: Any, samples: int) -> Batch | None:
             return Batch.of([sample_of(row, record) for row, record in enumerate(content)])
     elif _shape(content):
         content = [content]
+    is_unnamed = isinstance(content, list | tuple) and not any(isinstance(p, dict) for p in content)
     if isinstance(content, list | tuple) and content:
         firsts = [normalise(part[0]) if _length(part) else None for part in content]
         merged: dict[str, Any] = {}
@@ -171,7 +175,7 @@ def batch_of(content: Any, samples: int) -> Batch | None:
     if anchor is not None and anchor[1] < 1:  # One flat row, with no axis for the batch.
         return Batch.of([Sample(0, fields)])
     size = len(anchor[0]) if anchor else samples if fields else 0
-    return Batch(fields, size, _shared(fields, size))
+    return Batch(fields, size, _shared(fields, size), form="tuple" if is_unnamed else "dict")
 
 
 def _anchor(fields: Mapping[Any, Any]) -> tuple[Any, int] | None:

@@ -86,6 +86,8 @@ class Batch:
     """For each row, the events that the collator made it from."""
     sources: Mapping[int, Sequence[Reading]] = field(default_factory=dict)
     """By row, the samples that the collator made it from."""
+    form: Literal["dict", "tuple"] = "dict"
+    """That of its rows."""
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Batch:
@@ -106,7 +108,7 @@ class Batch:
             (name, _cell(v, row)) for name, v in self.columns.items() if name not in self.shared
         )
         fields = {name: cell for name, cell in cells if cell is not ABSENT}
-        return Sample(row if index is None else index, fields, self, row)
+        return Sample(row if index is None else index, fields, self, row, self.form)
 
     def take(self, rows: Sequence[int]) -> Batch:
         """These rows, in this order and in memory, with the whole-batch fields unchanged."""
@@ -115,7 +117,7 @@ class Batch:
             for name, column in self.columns.items()
         }
         raw = self.raw_events and [self.raw_events[row] for row in rows]
-        return Batch(columns, len(rows), self.shared, self.collated, raw)
+        return Batch(columns, len(rows), self.shared, self.collated, raw, form=self.form)
 
 
 def _cell(column: Any, row: int) -> Any:

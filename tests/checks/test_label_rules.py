@@ -278,3 +278,11 @@ def test_an_additive_mask_is_not_read_upside_down():
     batch = {k: np.array([padded(r, 48, EOS)[k] for r in documents(4)]) for k in causal([1])}
     batch["attention_mask"] = np.where(batch["attention_mask"], 0, -np.inf)
     assert faults(batch, GPT2) == {}
+
+
+@pytest.mark.parametrize("count", [4, 300])
+def test_a_tuple_has_no_names_to_go_by(count):
+    ids = np.array(stream(16, count))
+    x, y = ids[:, :-1], ids[:, 1:]
+    assert faults((x, y)) == faults(list(zip(x, y, strict=True))) == {}
+    assert "label-shift" in faults({"input_ids": x, "labels": y})

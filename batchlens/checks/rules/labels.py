@@ -274,7 +274,10 @@ class LabelShift(Rule):
             self._flag(block, self.stray, track, firsts[~many])
             theirs = convention.roles[Role.LABELS].rpartition(".")[2] == "labels"
             theirs &= convention.roles[Role.INPUT].endswith("input_ids")
-            if track.shift and theirs and (block.setting.model_shifts or not block.setting.stated):
+            if not (track.shift and theirs):
+                continue
+            is_named = block.reading.block.sample(0).form != "tuple"  # Else the names are ours.
+            if block.setting.model_shifts or (is_named and not block.setting.stated):
                 block.excused = (*self.unless, self.name)
                 firsts = track.spans.starts[leading(track.spans.rows)]
                 block.flag_places(self.twice, track, firsts, label=True)
