@@ -200,3 +200,11 @@ def test_padding_is_no_repetition(tokenizer):
     rows = [padded(row, 400, EOS) for row in documents()]
     assert faults(rows, tokenizer, notes=True) == {}
     assert faults([{"input_ids": row["input_ids"]} for row in rows], tokenizer, notes=True) == {}
+
+
+def test_a_pandas_index_does_not_hide_duplicates():
+    import pandas
+
+    frame = pandas.DataFrame({"text": ["one", "two", "one"]}, index=[4, 9, 11])
+    frame.to_parquet("indexed.parquet")
+    assert faults("indexed.parquet") == {"duplicate-samples": [2]}

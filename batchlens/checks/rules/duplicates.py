@@ -20,6 +20,7 @@ from batchlens.core.values import Array
 
 HASHES = "hashes"
 _REPEATS, _ALSO_IN = "repeats", "also in/"
+_ROW_NAMES = ("__index_level_0__", "__key__")  # From pandas and WebDataset: they never repeat.
 _NOTED_BELOW = 0.01
 
 
@@ -87,7 +88,8 @@ def _parts(block: Inspection) -> Iterator[Array]:
         yield np.array(list(map(xxh3_64_intdigest, texts)), np.uint64)
     if block.convention.task is Task.UNKNOWN:  # Text that is not tokenized yet: every field counts.
         samples = map(reading.block.sample, range(len(reading.block)))
-        yield np.array([_of_value(sample.fields) for sample in samples], np.uint64)
+        contents = ({k: v for k, v in s.fields.items() if k not in _ROW_NAMES} for s in samples)
+        yield np.array(list(map(_of_value, contents)), np.uint64)
     by_token = any(track.labels_path for track in reading.tracks)
     plain = [Role.ENTITY, Role.CUTOFF, *[Role.LABELS] * (not by_token)]
     for path in (roles[role] for role in plain if role in roles):
