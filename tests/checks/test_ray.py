@@ -380,7 +380,7 @@ def no_ray(monkeypatch):
 @pytest.mark.parametrize(
     ("words", "why"),
     [
-        (["check", "a.jsonl"], "pip install 'batchlens[ray]'"),
+        (["check", "a.jsonl"], "batchlens[ray]"),
         (["stats", "lens.py:rows"], "your own code"),
         (["find", "lens.py:rows", "--ids", "1"], "your own code"),
         (["check", "a.jsonl", "--collate", "lens.py:collate"], "a collator"),

@@ -102,7 +102,7 @@ def _imported() -> Any:
     except ImportError as error:
         raise BatchlensError(
             f"--engine ray cannot import Ray: {reason(error)}.",
-            "Install it with `pip install 'batchlens[ray]'`.",
+            "Install the extra batchlens[ray]: in a clone, `pip install '.[ray]'`.",
         ) from error
 
 
