@@ -282,7 +282,7 @@ def test_an_additive_mask_is_not_read_upside_down():
 
 @pytest.mark.parametrize("count", [4, 300])
 def test_a_tuple_has_no_names_to_go_by(count):
-    ids = np.array(stream(16, count))
+    ids = np.random.default_rng(0).integers(1000, 9000, (count, 16))
     x, y = ids[:, :-1], ids[:, 1:]
     assert faults((x, y)) == faults(list(zip(x, y, strict=True))) == {}
     assert "label-shift" in faults({"input_ids": x, "labels": y})
