@@ -70,10 +70,7 @@ def ray(private_ray):
         patch.setenv("HF_HUB_OFFLINE", "1")
         with connected(num_cpus=2):
             patch.undo()
-            # So that a scan must silence Ray by itself.
-            patch.setattr(ray._private.worker, "_worker_logs_enabled", True)
             yield ray
-            patch.undo()
 
 
 @pytest.fixture(autouse=True)
@@ -197,12 +194,8 @@ def stalling(monkeypatch, index):
         if stretch.start <= index < stretch.stop and not file.exists():
             file.with_suffix(".new").write_text(str(os.getpid()))
             file.with_suffix(".new").rename(file)
-            try:
-                for _ in range(2000):
-                    time.sleep(0.05)
-            except KeyboardInterrupt:
-                file.unlink()
-                raise
+            for _ in range(2000):
+                time.sleep(0.05 * file.exists())
 
     looking_through(monkeypatch, stall)
     return file
@@ -244,7 +237,19 @@ def test_a_task_that_kills_every_worker_ends_the_scan_and_leaves_stdout_alone(
     assert "workers kept dying" in failed.err
 
 
-def test_progress_is_shown_and_ctrl_c_cancels_the_tasks(ray, monkeypatch):
+def test_ray_prints_no_death_of_a_worker_while_we_are_connected(ray, capfd, monkeypatch):
+    """The news comes on another thread, and may come after the task has failed."""
+    monkeypatch.setattr(ray._private.worker, "_worker_logs_enabled", True)
+    with connected():
+        with pytest.raises(ray.exceptions.WorkerCrashedError):
+            ray.get(
+                ray.remote(max_retries=0)(lambda: os.kill(os.getpid(), signal.SIGKILL)).remote()
+            )
+        time.sleep(1)
+        assert capfd.readouterr().out == ""
+
+
+def test_progress_is_shown_and_ctrl_c_ends_the_scan(ray, monkeypatch):
     file, running = stalling(monkeypatch, 100), scan(shards(), **ON_RAY)
 
     def interrupt():
@@ -257,7 +262,9 @@ def test_progress_is_shown_and_ctrl_c_cancels_the_tasks(ray, monkeypatch):
         seen = pool.submit(interrupt)
         running.finish()
     assert 0 < seen.result().done <= 100 < seen.result().total
-    wait_until(lambda: not file.exists())
+    assert not running.complete
+    file.unlink()  # The stalled task goes on.
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
 
 
 def test_hashes_reach_neither_the_driver_nor_any_one_task(ray, monkeypatch):

@@ -26,9 +26,8 @@ _ADDRESS_HINT = "Check RAY_ADDRESS and `ray status`. RAY_ADDRESS=local uses this
 
 
 class Cluster:
-    def __init__(self, ray: Any, is_borrowed: bool) -> None:
-        """`is_borrowed`: the connection outlives the scan, so its end will not stop the tasks."""
-        self._ray, self._is_borrowed = ray, is_borrowed
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
         self._remote: dict[Callable[..., Any], Any] = {}
 
     @property
@@ -53,28 +52,25 @@ class Cluster:
     def mapped(
         self, task: Callable[..., Any], calls: Iterable[Sequence[Any]], returns: int = 1
     ) -> Generator[list[Any], None, None]:
-        """In order, each call's first result and refs to its others. Closing cancels the rest."""
+        """In order, each call's first result and refs to its others.
+
+        Tasks are never cancelled, since Ray aborts the driver if one ends at that moment. Only a
+        few are in flight, and they end with the connection or by themselves.
+        """
         pending: deque[list[Ref]] = deque()
 
         def oldest() -> list[Any]:
             first = self.get(pending[0][0])
             return [first, *pending.popleft()[1:]]
 
-        try:
-            width = self.width
-            for number, arguments in enumerate(calls, 1):
-                pending.append(self.submit(task, *arguments, returns=returns))
-                width = width if number % _TASKS_A_CORE else self.width
-                while len(pending) >= width:
-                    yield oldest()
-            while pending:
+        width = self.width
+        for number, arguments in enumerate(calls, 1):
+            pending.append(self.submit(task, *arguments, returns=returns))
+            width = width if number % _TASKS_A_CORE else self.width
+            while len(pending) >= width:
                 yield oldest()
-        except (KeyboardInterrupt, GeneratorExit):
-            # Ray can abort the driver if a task ends just as it is cancelled. That is likely after
-            # a failure, which the other tasks share, so those are left to end by themselves.
-            for refs in pending if self._is_borrowed else ():
-                self._ray.cancel(refs[0])
-            raise
+        while pending:
+            yield oldest()
 
 
 @contextmanager
@@ -87,11 +83,11 @@ def connected(**resources: Any) -> Iterator[Cluster]:
     with ExitStack() as stack:
         # Ray prints the death of a worker on stdout, whatever `log_to_driver` says.
         stack.enter_context(patch("ray._private.worker._worker_logs_enabled", False, create=True))
-        if not (is_borrowed := ray.is_initialized()):
+        if not ray.is_initialized():
             stack.callback(ray.shutdown)
             _connect(ray, resources)
         try:
-            yield Cluster(ray, is_borrowed)
+            yield Cluster(ray)
         except ray.exceptions.RayError as error:
             raise _explained(error, ray.exceptions) from error
 
