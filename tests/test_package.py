@@ -14,13 +14,32 @@ ROOT = Path(__file__).parent.parent
 FOLDERS = ("batchlens", "loaders", "themes", "tui")
 
 
-def test_the_wheel_holds_everything_under_one_name_and_runs(tmp_path):
+@pytest.fixture
+def source(tmp_path):
     source = tmp_path / "source"
     for folder in FOLDERS:
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=ignore)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
+    return source
+
+
+@pytest.mark.timeout(900)
+def test_the_base_install_decodes_with_the_versions_that_pip_picks(source):
+    """Here, transformers and constraints.txt hold back what a user would get."""
+    subprocess.run([sys.executable, "-m", "venv", "base"], check=True)
+    subprocess.run(["base/bin/python", "-m", "pip", "install", "--quiet", source], check=True)
+    script = (
+        "import batchlens, batchlens.demo\n"
+        "with batchlens.demo.demo_folder() as folder:\n"
+        "    print(batchlens.open(folder).describe(0)['input'])"
+    )
+    shown = subprocess.check_output(["base/bin/python", "-I", "-c", script], text=True)
+    assert shown.startswith("<s><|im_start|>user")
+
+
+def test_the_wheel_holds_everything_under_one_name_and_runs(source):
     # By way of the source distribution, which is where symlinks tend to get lost.
     subprocess.run([sys.executable, "-m", "build", source], check=True, capture_output=True)
     (wheel,) = source.glob("dist/*.whl")
