@@ -87,12 +87,13 @@ def assign_roles(
 ) -> dict[Role, str]:
     """The roles that the user gave, and a guess at each of the others."""
     values: dict[str, Any] = {}
+    additive = set()  # Such a mask attends where it is 0, so only the pad token tells the padding.
     for sample in samples:
         for path, value in leaves(sample.everything):
             if values.get(path) is None:
                 values[path] = value
-    # An additive mask attends where it is 0, so only the pad token can tell the padding.
-    additive = {p for s in samples for p, v in leaves(s.everything) if "mask" in p and _adds(v)}
+            if "mask" in path and _adds(value):
+                additive.add(path)
     lists = (value for value in values.values() if isinstance(value, list))
     event_keys = {k for items in lists for e in items[:32] if isinstance(e, dict) for k in e}
     given = dict(given)
@@ -109,8 +110,8 @@ def assign_roles(
 
     def claim(role: Role, names: Sequence[str]) -> None:
         # Labels that were named may be the input itself.
-        taken = [p for r, p in roles.items() if (role, r) != (Role.INPUT, Role.LABELS)]
-        free = [p for p, v in values.items() if p not in {*taken, *additive} and _fits(role, v)]
+        taken = additive | {p for r, p in roles.items() if (role, r) != (Role.INPUT, Role.LABELS)}
+        free = [p for p, v in values.items() if p not in taken and _fits(role, v)]
         found = (p for name in names for p in sorted(free, key=len) if _is_named(p, name))
         if role not in given and (path := next(found, None)):
             roles[role] = path

@@ -170,8 +170,10 @@ def _other_rows(block: Inspection) -> list[tuple[int, str, str]]:
     """Rows of batches whose labels or mask have another number of rows than their ids."""
     whole, roles, found = block.reading.whole, block.convention.roles, []
     paths = [roles[role] for role in (Role.LABELS, Role.ATTENTION_MASK) if role in roles]
-    for sample in map(whole.sample, range(len(whole) if whole.shared else 0)):
-        if (batch := sample.batch) is None or batch.size < 2 or not block.setting.has_tokens:
+    if not (whole.shared and paths and block.setting.has_tokens):
+        return []
+    for sample in map(whole.sample, range(len(whole))):
+        if (batch := sample.batch) is None or batch.size < 2:
             continue
         for path in paths:
             shape = getattr(batch.shared_fields.get(path), "shape", ())
