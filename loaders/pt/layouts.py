@@ -6,38 +6,48 @@ import io
 import struct
 import sys
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.values import dtype_named
 from batchlens.loaders.file import DataFile, Span, view_of
-from batchlens.loaders.pt.unpickler import Unpickler, settled
+from batchlens.loaders.pt.archive import Archive, Member
+from batchlens.loaders.pt.unpickler import LIST_START, Unpickler, settled
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 MAX_UNPACKED_BYTES = 2 << 30
+LONG_PICKLE_BYTES = 1 << 20
 
 
 def load(file: DataFile) -> Any:
-    try:
+    """For a long list, an iterator over its parts."""
+    with _reading(file):
+        if file.read(0, 2) == b"PK":
+            saved = _Zip(file)
+            return saved.parts() if saved.is_long_list else settled(saved.load())
         with file.stream() as stream:
-            if file.read(0, 2) == b"PK":
-                return settled(_Zip(file, stream).load())
             return settled(_load_pickles(stream, lambda: view_of(file.mapped())))
+
+
+@contextmanager
+def _reading(file: DataFile) -> Iterator[None]:
+    try:
+        yield
     except BatchlensError:
         raise
     except zipfile.BadZipFile as error:
-        cut = "not a zip file" in str(error)
-        raise file.damaged("its zip directory is missing" if cut else reason(error)) from error
+        raise file.damaged(reason(error)) from error
     except Exception as error:  # A pickle can fail in any way at all.
         raise file.damaged(f"its pickle cannot be read ({reason(error)})") from error
 
 
 class _Zip:
-    def __init__(self, file: DataFile, stream: IO[bytes]) -> None:
+    def __init__(self, file: DataFile) -> None:
         self._file = file
-        self._zip = zipfile.ZipFile(stream)
-        pickles = (name for name in self._zip.namelist() if name.endswith("data.pkl"))
+        self._archive = Archive(file)
+        pickles = (name for name in self._archive.names() if name.endswith("data.pkl"))
         if (name := next(pickles, None)) is None:
             raise BatchlensError(
                 f"{file.path} is a zip archive, but not one that torch.save wrote.",
@@ -47,30 +57,50 @@ class _Zip:
         self._unpacked: tuple[str, bytes] = ("", b"")
 
     def load(self) -> Any:
-        order = f"{self._root}byteorder"
-        swapped = order in self._zip.NameToInfo and self._zip.read(order) != sys.byteorder.encode()
-        # Read in small steps, so that other threads get their turn during a long pickle.
-        with self._zip.open(self._member("data.pkl")) as member:
-            stream = io.BufferedReader(member, 1 << 18)  # type: ignore[type-var]
-            return Unpickler(stream, self._storage, _from_bytes, swapped).load()
+        with self._pickle() as stream:
+            return self._unpickler(stream).load()
 
-    def _member(self, name: str) -> zipfile.ZipInfo:
-        if (member := self._zip.NameToInfo.get(self._root + name)) is None:
+    @property
+    def is_long_list(self) -> bool:
+        if self._member("data.pkl").size < LONG_PICKLE_BYTES:
+            return False
+        with self._open("data.pkl") as stream:
+            return stream.read(len(LIST_START)) == LIST_START
+
+    def parts(self) -> Iterator[list[Any]]:
+        with _reading(self._file), self._pickle() as stream:
+            for items in self._unpickler(stream).parts():
+                yield settled(items)
+                self._file.check()
+
+    def _pickle(self) -> IO[bytes]:
+        """Read in small steps, so that other threads get their turn during a long pickle."""
+        return io.BufferedReader(self._open("data.pkl"), 1 << 18)  # type: ignore[type-var]
+
+    def _unpickler(self, stream: IO[bytes]) -> Unpickler:
+        swapped = False
+        if self._archive.find(f"{self._root}byteorder") is not None:
+            with self._open("byteorder") as order:
+                swapped = order.read() != sys.byteorder.encode()
+        return Unpickler(stream, self._storage, _from_bytes, swapped)
+
+    def _open(self, name: str) -> IO[bytes]:
+        return self._archive.open(self._root + name, self._member(name))
+
+    def _member(self, name: str) -> Member:
+        if (member := self._archive.find(self._root + name)) is None:
             raise self._file.damaged(f"it lacks the member {name}")
-        if member.compress_type and member.file_size > MAX_UNPACKED_BYTES:
+        if member.method and member.size > MAX_UNPACKED_BYTES:
             raise SampleError(f"{self._file.path} has a compressed member of over 2 GB.")
         return member
 
     def _storage(self, key: str) -> memoryview | Span:
-        member, data = self._member(f"data/{key}"), self._file.mapped()
-        if member.compress_type:  # torch never compresses, but people zip its files again.
-            if self._unpacked[0] != key:
-                with self._file.stream() as stream, zipfile.ZipFile(stream) as archive:
-                    self._unpacked = key, archive.read(member)
-            return memoryview(self._unpacked[1])
-        lengths = struct.unpack("<HH", data[member.header_offset + 26 : member.header_offset + 30])
-        start = member.header_offset + 30 + sum(lengths)
-        return view_of(data, slice(start, start + member.file_size))
+        if not (member := self._member(f"data/{key}")).method:
+            return view_of(self._file.mapped(), self._archive.span(member))
+        if self._unpacked[0] != key:  # torch never compresses, but people zip its files again.
+            with self._open(f"data/{key}") as stream:
+                self._unpacked = key, stream.read()
+        return memoryview(self._unpacked[1])
 
 
 def _from_bytes(data: bytes) -> Any:

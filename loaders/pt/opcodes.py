@@ -6,6 +6,7 @@ import io
 import pickle
 import re
 from collections import deque
+from collections.abc import Callable
 from functools import cache
 from typing import IO, Any
 
@@ -21,16 +22,17 @@ _SIZED = {
     **dict.fromkeys(b"TXB\x8br", 4),
     **dict.fromkeys(b"\x8d\x8e\x96\x95", 8),
 }
-_STOP, _PUT, _LONG_PUT, _FRAME = b".pr\x95"
+_STOP, _APPENDS, _PUT, _LONG_PUT, _FRAME = b".epr\x95"
 
 
 @cache
-def _harmless(large: bool) -> re.Pattern[bytes]:
+def _harmless(large: bool, to_appends: bool) -> re.Pattern[bytes]:
     """A run of opcodes that claim no size worth checking. Going through them in Python is slow."""
     short = b"|".join(b"\\x%02x.{%d}" % (size, size) for size in range(_SHORT))
     wide = b"|".join(b"\\x%02x\0\0\0.{%d}" % (size, size) for size in range(_SHORT))
+    bare = _BARE.replace(pickle.APPENDS, b"") if to_appends else _BARE
     kinds = (
-        *(b"[Khq\x80\x82].", b"[M\x83]..", b"[%s]" % re.escape(_BARE), b"[Jj\x84]....", b"G.{8}"),
+        *(b"[Khq\x80\x82].", b"[M\x83]..", b"[%s]" % re.escape(bare), b"[Jj\x84]....", b"G.{8}"),
         b"r...\0" if large else b"r..[\0-\x0f]\0",
         *(b"X(?:%s)" % wide, b"[UC\x8a\x8c](?:%s)" % short),
     )
@@ -43,7 +45,16 @@ class CheckedPickle(io.RawIOBase):
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self._pieces: deque[bytes] = deque()
-        self._data, self._at, self._passed = b"", 0, 0
+        self._data, self._given, self._at, self._passed = b"", 0, 0, 0
+        self._should_pause: Callable[[], bool] | None = None
+        self.has_ended = False
+
+    def insert(self, opcodes: bytes) -> None:
+        self._pieces.append(opcodes)
+
+    def pause_when(self, should_pause: Callable[[], bool]) -> None:
+        """Check only as the unpickler reads, and ask after each APPENDS whether to stop it."""
+        self._should_pause = should_pause
 
     def check(self) -> None:
         frames_end = 0
@@ -53,16 +64,26 @@ class CheckedPickle(io.RawIOBase):
                 continue
             if (code := self._take(1)[0]) == _STOP:
                 break
-            frames_end = max(frames_end, self._argument(code))
+            if code != _APPENDS:
+                frames_end = max(frames_end, self._argument(code))
+            elif frames_end <= self._passed + self._at:
+                self._give()
+                return
         if frames_end > self._passed + self._at:
             raise pickle.UnpicklingError("a frame runs past its end")
-        self._pieces.append(self._data[: self._at])
+        self._give()
+        self.has_ended = True
         if unread := len(self._data) - self._at:
             self._stream.seek(-unread, io.SEEK_CUR)
 
+    def _give(self) -> None:
+        self._pieces.append(self._data[self._given : self._at])
+        self._given = self._at
+
     def _pass_harmless(self) -> None:
         """Also strings that end within the piece. This loop is where the time goes."""
-        match, data, at = _harmless(self._passed > _SMALL_PICKLE).match, self._data, self._at
+        match = _harmless(self._passed > _SMALL_PICKLE, self._should_pause is not None).match
+        data, at = self._data, self._at
         while run := match(data, at):
             if length := run[1]:
                 if (after := run.end() + int.from_bytes(length, "little")) > len(data):
@@ -95,12 +116,9 @@ class CheckedPickle(io.RawIOBase):
         """Says whether it read more, which it does only if fewer than `wanted` bytes are left."""
         if len(self._data) - self._at >= wanted or not (more := self._stream.read(_PIECE)):
             return False
-        self._pieces.append(self._data[: self._at])
-        self._data, self._at, self._passed = (
-            self._data[self._at :] + more,
-            0,
-            self._passed + self._at,
-        )
+        self._give()
+        self._data, self._passed = self._data[self._at :] + more, self._passed + self._at
+        self._given = self._at = 0
         return True
 
     def _skip(self, count: int) -> None:
@@ -127,7 +145,11 @@ class CheckedPickle(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         """A piece at a time, so that other threads get their turn and what was read is freed."""
-        while self._pieces:
+        while self._pieces or (self._should_pause and not self.has_ended):
+            if not self._pieces and self._should_pause and self._should_pause():
+                self.insert(pickle.STOP)
+            elif not self._pieces:
+                self.check()
             if piece := self._pieces.popleft():
                 size = min(len(buffer), len(piece))
                 buffer[:size] = piece[:size]

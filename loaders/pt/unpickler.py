@@ -10,7 +10,7 @@ import gc
 import io
 import pickle
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import partial
 from typing import IO, Any, ClassVar
@@ -38,6 +38,8 @@ STORAGE_DTYPES = {
     "QUInt8": "uint8",
     "QInt32": "int32",
 }
+LIST_START = b"\x80\x02]q\x00("
+"""How `torch.save` begins a list of several items."""
 _MAPPING_CLASSES = re.compile(r".*\.(BatchEncoding|BatchFeature|UserDict)")
 
 
@@ -223,9 +225,8 @@ class Unpickler(pickle.Unpickler):
         from_bytes: Callable[[bytes], Any],
         swapped: bool = False,
     ) -> None:
-        checked = CheckedPickle(stream)
-        checked.check()
-        super().__init__(io.BufferedReader(checked, 1 << 18), encoding="latin-1")
+        self._stream, self._checked = stream, CheckedPickle(stream)
+        super().__init__(io.BufferedReader(self._checked, 1 << 18), encoding="latin-1")
         self._fetch, self._from_bytes, self._swapped = fetch, from_bytes, swapped
         self.dtypes: dict[str, str] = {}
         """The element type of each storage that the pickle named."""
@@ -244,6 +245,28 @@ class Unpickler(pickle.Unpickler):
         return Storage(self._fetch, key, dtype, self._swapped)
 
     def load(self) -> Any:
+        self._checked.check()
+        return self._load()
+
+    def parts(self) -> Iterator[list[Any]]:
+        """A pickle that begins with `LIST_START`, in the thousands that it appends at a time.
+
+        It is stopped after each, and goes on with the memo that it has so far.
+        """
+        self._stream.read(len(LIST_START))
+        self._checked.insert(LIST_START[:-1] + pickle.STOP)
+        items, done = self._load(), 0
+        self._checked.insert(pickle.BINGET + b"\0" + pickle.MARK)
+        self._checked.pause_when(lambda: len(items) > done)
+        while True:
+            self._load()
+            yield items[done:]
+            if self._checked.has_ended:
+                return
+            done = len(items)
+            self._checked.insert(pickle.BINGET + b"\0")
+
+    def _load(self) -> Any:
         # The collector would walk the growing heap again and again, and find nothing to free.
         collecting = gc.isenabled()
         gc.disable()

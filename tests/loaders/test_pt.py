@@ -23,7 +23,10 @@ from torch.utils.data import TensorDataset, random_split
 import batchlens
 from batchlens import BatchlensError
 from batchlens.core.values import Opaque, container_of, normalise
+from batchlens.loaders.file import DataFile
 from batchlens.loaders.location import open_path
+from batchlens.loaders.pt import layouts
+from batchlens.loaders.pt.archive import Archive
 from tests.data import GPT2, assert_same, hf, plain
 
 OLD_DTYPES = [
@@ -284,3 +287,66 @@ def test_many_rows_are_a_dataset_unless_they_carry_whole_batch_fields():
         assert open_path(Path("a.pt")).stage == stage
     assert batchlens.open("a.pt", stage="sample")[5].batch is None
     assert batchlens.open("a.pt")[5]["cu_seq_lens"].tolist() == [0, 1, 2]
+
+
+def long_list(kind, count):
+    shared = torch.arange(7)
+    make = {
+        "tensors": lambda n: {"input_ids": torch.arange(n, n + 5), "labels": shared[n % 7 :]},
+        "lists": lambda n: {"input_ids": [*range(n, n + 1001)], "tags": [["e("], []], "n": "e"},
+        "tuples": lambda n: (torch.arange(n, n + 5), torch.ones(5, dtype=torch.int64)),
+    }[kind]
+    return [make(n) for n in range(count)]
+
+
+class PurePickler:
+    """As dill does, it appends a last lone item by another opcode."""
+
+    __name__, Pickler = "pure", pickle._Pickler
+
+
+@pytest.mark.parametrize("kind", ["tensors", "lists", "tuples"])
+@pytest.mark.parametrize(("count", "module"), [(2000, pickle), (2001, PurePickler())])
+def test_a_long_list_is_read_as_it_is_counted(kind, count, module, monkeypatch):
+    monkeypatch.setattr(layouts, "LONG_PICKLE_BYTES", 1000)
+    torch.save(rows := long_list(kind, count), "a.pt", pickle_module=module)
+    split = open_path(Path("a.pt")).splits["train"]
+    assert split.sample(3)["input_ids"][0] == 3
+    assert (split.known, split.complete) == (1000, False)
+    assert (split.count(), split.damage) == (count, None)
+    for n in (999, 1000, 1999, count - 1):
+        expected = list(rows[n]) if kind == "tuples" else list(rows[n].values())
+        assert split.sample(n)["input_ids"].tolist() == list(expected[0])
+        if kind == "tensors":
+            assert split.sample(n)["labels"].tolist() == expected[1].tolist()
+
+
+def test_a_long_list_of_batches_is_still_batches(monkeypatch):
+    monkeypatch.setattr(layouts, "LONG_PICKLE_BYTES", 1000)
+    torch.save([{"input_ids": torch.full((2, 3), n)} for n in range(1500)], "a.pt")
+    source = open_path(Path("a.pt"))
+    assert (source.stage, source.splits["train"].count()) == ("batch", 3000)
+
+
+def test_damage_late_in_a_long_list_costs_only_what_follows(monkeypatch):
+    monkeypatch.setattr(layouts, "LONG_PICKLE_BYTES", 1000)
+    torch.save([{"input_ids": [n] * 300, "name": f"row {n}"} for n in range(5000)], "a.pt")
+    raw = Path("a.pt").read_bytes()
+    Path("a.pt").write_bytes(raw.replace(b"row 2500r", b"row 2500\xff"))
+    split = open_path(Path("a.pt")).splits["train"]
+    assert (split.count(), split.sample(1999)["name"]) == (2001, "row 1999")
+    assert "damaged" in split.damage.cause
+
+
+def test_the_directory_equals_that_of_zipfile_also_past_4_gb(monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1000)  # It then writes these as it would at 4 GB.
+    with zipfile.ZipFile("a.zip", "w") as written:
+        written.comment = b"a comment"
+        for n in range(9000):
+            written.writestr(f"é/{n}", b"x" * (n % 1500), zipfile.ZIP_DEFLATED * (n % 2))
+    archive = Archive(DataFile(Path("a.zip")))
+    with zipfile.ZipFile("a.zip") as theirs:
+        assert list(archive.names()) == theirs.namelist()
+        for name in theirs.namelist()[::97]:
+            with archive.open(name, archive.find(name)) as stream:
+                assert stream.read() == theirs.read(name)
