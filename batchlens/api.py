@@ -243,9 +243,10 @@ def browse(
     It takes what `open` takes or returns, and `batch_size`. With no terminal it prints samples.
     """
     from batchlens.tui.launch import has_terminal, launch
+    from batchlens.tui.preferences import Preferences
 
     request = _request(source, **options)
     if not has_terminal():
         Data(open_with_tokenizer(request)).show(idx or None)
         return []
-    return launch(request, idx, Path(export_dir).expanduser(), theme)
+    return launch(request, idx, Path(export_dir).expanduser(), Preferences.load(theme))

@@ -17,6 +17,12 @@ from pathlib import Path
 import pyte
 
 
+def _as_at_a_prompt() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for number in (signal.SIGINT, signal.SIGHUP):  # A background job's children would ignore them.
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     def __init__(
         self,
@@ -30,7 +36,8 @@ class Terminal:
         """When the last bytes came."""
         self._stream = pyte.ByteStream(self.screen)
         self._master, slave = pty.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
+        self._name = os.ttyname(slave)
+        self.resize(*size)
         inherited = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "TMUX")}
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
@@ -40,8 +47,7 @@ class Terminal:
             stderr=slave,
             env={**inherited, "TERM": "xterm-256color", "COLORTERM": "", **(env or {})},
             start_new_session=True,
-            # A shell's background jobs ignore SIGINT, and their children would too.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=_as_at_a_prompt,
         )
         os.close(slave)
 
@@ -57,6 +63,25 @@ class Terminal:
     def text(self) -> str:
         rows = (self.screen.buffer[y] for y in range(self.screen.lines))
         return "\n".join("".join(row[x].data for x in range(self.screen.columns)) for row in rows)
+
+    @property
+    def modes(self) -> list[object]:
+        return termios.tcgetattr(self._master)
+
+    def resize(self, width: int, height: int) -> None:
+        self.screen.resize(height, width)
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("HHHH", height, width, 0, 0))
+
+    def flow(self, on: bool) -> None:
+        """Off, the line takes no output, as when the network stalls."""
+        slave = os.open(self._name, os.O_RDWR | os.O_NOCTTY)
+        termios.tcflow(slave, termios.TCOON if on else termios.TCOOFF)
+        os.close(slave)
+
+    def hang_up(self) -> None:
+        """As when the connection drops."""
+        with open(os.devnull) as nothing:  # noqa: PTH123
+            os.dup2(nothing.fileno(), self._master)
 
     def send(self, keys: str) -> None:
         os.write(self._master, keys.encode())

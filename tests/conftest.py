@@ -30,6 +30,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
         if name.startswith(("BATCHLENS_", "CLICKHOUSE_", "NEO4J_")) or name in _FOREIGN:
             del os.environ[name]
     os.environ["BATCHLENS_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path / "config")
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     yield

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -19,11 +18,15 @@ from batchlens.core.printable import visible
 from batchlens.themes import THEME_NAMES
 from batchlens.themes.palette import NO_COLOUR, textual_themes
 from batchlens.tui.browser import Browser
-from batchlens.tui.key_queue import KeyQueue
+from batchlens.tui.key_queue import KeyQueue, spelling
+from batchlens.tui.navigator import Notice
+from batchlens.tui.preferences import remember_theme
 from batchlens.tui.session import Session
+from batchlens.tui.terminal import TerminalApp
 
 _NOTICE_SECONDS = {"information": 5, "warning": 8, "error": 12}
 _TICK_SECONDS = 0.3
+_RETRY_SECONDS = 0.01
 _NOT_COMMANDS = ("pane(", "next_pane(", "app.")
 
 
@@ -31,16 +34,15 @@ class _Wake(Message):
     """The session has changed, or its worker has an answer."""
 
 
-class BatchlensApp(App[None]):
+class BatchlensApp(TerminalApp):
     TITLE = "batchlens"
     CSS_PATH = Path(themes.__file__).with_name("app.tcss")
-    BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
 
     def __init__(self, session: Session, theme: str | None = None) -> None:
-        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
+        super().__init__()
         self.session = session
         self.browser = Browser(session)
-        self.keys = KeyQueue(self, super().on_event, lambda: session.in_transit)
+        self.keys = KeyQueue(self, super().on_event, session)
         self.crash: Exception | None = None
         self.awake = False
         """Whether a redraw is on its way. Any number of changes before it cost one frame."""
@@ -81,6 +83,9 @@ class BatchlensApp(App[None]):
             self.post_message(_Wake())
 
     def on__wake(self) -> None:
+        if self.is_behind:
+            self.set_timer(_RETRY_SECONDS, self.on__wake)
+            return
         self.awake = False
         self.session.worker.deliver()
         if not self.screen_stack:  # It is shutting down.
@@ -89,11 +94,16 @@ class BatchlensApp(App[None]):
         self.browser.redraw()
         if self.screen is not self.browser and hasattr(self.screen, "redraw"):
             self.screen.redraw()
+        if self.session.worker.idle and not self.keys.pending:
+            self.call_after_refresh(self.browser.prepare)
         while self.session.notices:
             text, severity = self.session.notices.pop(0)
             self.notify(
                 visible(text), severity=severity, timeout=_NOTICE_SECONDS[severity], markup=False
             )
+
+    def post_display_hook(self) -> None:
+        self.session.worker.release()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         bindings = {b.action: b for b in reversed(self.browser.sections()["Everywhere"])}
@@ -104,7 +114,16 @@ class BatchlensApp(App[None]):
                     binding.description, key, partial(self.browser.run_action, action)
                 )
         for name in () if self.no_color else THEME_NAMES:
-            yield SystemCommand(f"Theme: {name}", "", partial(setattr, self, "theme", name))
+            yield SystemCommand(f"Theme: {name}", "", partial(self._choose_theme, name))
+
+    def _choose_theme(self, name: str) -> None:
+        self.theme = name
+        if not remember_theme(name):
+            self.session.notify(Notice("The cache cannot be written, so this theme is not kept."))
+
+    def get_key_display(self, binding: Binding) -> str:
+        moved = self.session.keys.moved.get(spelling(binding.key))
+        return super().get_key_display(binding.with_key(moved[0]) if moved else binding)
 
     def _handle_exception(self, error: Exception) -> None:
         """Textual's own report prints local variables, and here those are the user's data."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rich.cells import cell_len
 from textual import events
 
 from batchlens.core.printable import visible
 from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
+from batchlens.tui.key_queue import key_event, spelling
 from batchlens.tui.session import Session
 
 _ALWAYS_SHOWN = ("help", "quit")
@@ -48,7 +49,9 @@ class HeaderBar(Bar):
                 number = splits.index(dataset.split_name) + 1
                 facts["split"] = (f"{facts['split'][0]} {number}/{len(splits)}", "text")
         if (activity := self._session.slow_activity) is not None:
-            facts = {"activity": (visible(f"{activity} · x cancels"), "warning")}
+            facts = {
+                "activity": (visible(f"{activity} · {self.keys['cancel']} cancels"), "warning")
+            }
             splits = []
         triage, badge = self._session.triage, []
         for text, role in triage.badge(brief=width < _FULL_BADGE_CELLS) if triage else ():
@@ -89,17 +92,17 @@ def _tail(name: str, width: int) -> str:
 class KeyBar(Bar):
     """Made from the live bindings. Those that do not fit are left to `?`."""
 
-    def __init__(self, is_idle: Callable[[str], bool] = lambda action: False) -> None:
+    def __init__(self, labels: Callable[[], Mapping[str, str | None]] = dict) -> None:
+        """`labels`: by action, where it has another label just now, or None to leave it out."""
         super().__init__()
-        self._is_idle = is_idle
+        self._labels = labels
         self._ends: list[tuple[int, str]] = []
 
     def draw(self, width: int, height: int) -> list[Line]:
-        shown = {}
+        shown, labels = {}, self._labels()
         for key, (node, binding, enabled, _) in self.screen.active_bindings.items():
-            idle = self._is_idle(binding.action)
-            if binding.show and enabled and not idle and binding.action not in shown:
-                label = binding.tooltip or binding.description
+            label = labels.get(binding.action, binding.tooltip or binding.description)
+            if binding.show and enabled and label and binding.action not in shown:
                 spans = [(f" {self.app.get_key_display(binding)}", "key"), (f" {label} ", "text")]
                 shown[binding.action] = (node, key, spans)
         # The way out first, then the keys that everyone came for, then the focused pane's.
@@ -125,4 +128,4 @@ class KeyBar(Bar):
 
     def on_click(self, event: events.Click) -> None:
         if key := next((key for end, key in self._ends if event.x < end), None):
-            self.app.simulate_key(key)
+            self.app.keys.put(key_event(self.keys.keys_for(spelling(key))[0]))

@@ -76,6 +76,7 @@ class Browser(Screen[None]):
         Binding("shift+tab", "next_pane(-1)", "Previous pane", show=False),
         Binding("ctrl+p", "app.command_palette", "Command palette, and themes", show=False),
         Binding("question_mark", "help", "Help"),
+        Binding("ctrl+z", "app.suspend_process", "Suspend", show=False),
         Binding("q,ctrl+c", "quit", "Quit"),
     ]
 
@@ -93,7 +94,7 @@ class Browser(Screen[None]):
         self._canvases: tuple[Canvas, ...] = (
             HeaderBar(session),
             *self._every_pane,
-            KeyBar(self._is_idle),
+            KeyBar(self._labels),
         )
         self._main: MainPane = self.text
         self._last_query = ""
@@ -119,6 +120,10 @@ class Browser(Screen[None]):
         if self.session.must_choose and self.is_current:
             self.session.must_choose = False
             self.action_dataset()
+
+    def prepare(self) -> None:
+        for snapshot in self.session.ahead()[:1]:
+            self._main.prepare(snapshot)
 
     def _show_as_main(self, pane: MainPane) -> None:
         """Text and events take turns in the second place."""
@@ -164,9 +169,14 @@ class Browser(Screen[None]):
             action, self._main
         ) is self._main
 
-    def _is_idle(self, action: str) -> bool:
-        """Its key only explains why it does nothing, so it earns no place in the key bar."""
-        return action == "flip" and not (self.session.dataset and self.session.dataset.collator)
+    def _labels(self) -> dict[str, str | None]:
+        """A key that only explains why it does nothing earns no place in the key bar."""
+        session = self.session
+        flip = "Stored" if session.wanted.collated else "Collate"
+        labels = {"flip": flip if session.dataset and session.dataset.collator else None}
+        return labels | (
+            {"export": f"Export {len(session.selection):,}"} if session.selection else {}
+        )
 
     def action_pane(self, number: int) -> None:
         pane = self.panes[number - 1]
@@ -311,7 +321,8 @@ class Browser(Screen[None]):
                 self.session.choose_dataset(name)
 
         if (choices := self.session.choices) is not None:
-            self.app.push_screen(DatasetDialog(choices[0].name, choices[1]), chosen)
+            key = self.session.keys["dataset"]
+            self.app.push_screen(DatasetDialog(choices[0].name, choices[1], key), chosen)
 
     def action_tokenizer(self) -> None:
         from batchlens.tui.screens.tokenizers import TokenizerDialog

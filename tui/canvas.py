@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
@@ -16,13 +17,18 @@ from textual.widget import Widget
 
 from batchlens.core.printable import visible
 from batchlens.themes.palette import palette
+from batchlens.tui.keymap import Keymap
+
+if TYPE_CHECKING:
+    from batchlens.tui.app import BatchlensApp
 
 Span: TypeAlias = tuple[str, str]
 """Text, and its role in the palette. Never markup."""
+_TEXT, _ROLE = itemgetter(0), itemgetter(1)
 
 
 def cells(spans: Iterable[Span]) -> int:
-    return sum(cell_len(text) for text, _ in spans)
+    return sum(map(cell_len, map(_TEXT, spans)))
 
 
 def clipped(text: str, width: int) -> str:
@@ -39,10 +45,12 @@ def padded(text: str, width: int) -> str:
 
 def fitted(spans: Iterable[Span], width: int, fill: Span = (" ", "text")) -> list[Span]:
     """Exactly `width` cells, with neighbours of one role merged, since each style costs bytes."""
-    merged = [
-        (visible("".join(text for text, _ in group)), role)
-        for role, group in groupby(spans, itemgetter(1))
-    ]
+    return _fitted(tuple(spans), width, fill).copy()
+
+
+@lru_cache(256)  # Most lines of a frame were in the last one too, if not in the same place.
+def _fitted(spans: tuple[Span, ...], width: int, fill: Span) -> list[Span]:
+    merged = [(visible("".join(map(_TEXT, group))), role) for role, group in groupby(spans, _ROLE)]
     if (spare := width - cells(merged)) >= 0:
         return [*merged, (fill[0] * spare, fill[1])] if spare else merged
     result: list[Span] = []
@@ -67,11 +75,18 @@ class Canvas(Widget):
     """Textual sends every refreshed cell whether it changed or not, so we compare lines here."""
 
     ALLOW_SELECT = False
+    if TYPE_CHECKING:
+        app: BatchlensApp
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self._lines: list[Line] = []
-        self._drawn_at = Size()
+        self._strips: dict[int, Strip] = {}
+        self._drawn_at, self._theme = Size(), ""
+
+    @property
+    def keys(self) -> Keymap:
+        return self.app.session.keys
 
     def draw(self, width: int, height: int) -> list[Line]:
         """`height` lines, each fitted to `width`."""
@@ -82,26 +97,39 @@ class Canvas(Widget):
         if not width or not height:
             self._drawn_at = Size()  # It is hidden, and must be drawn anew when it comes back.
             return
+        if self.app.keys.repeating:  # The last of the keys redraws everything.
+            if self.screen.focused is self:
+                self.draw(width, height)  # The next one acts on this layout.
+            return
+        if self._drawn_at != (width, height):
+            self._lines, self._strips = [], {}
         old, self._lines, self._drawn_at = self._lines, self.draw(width, height), self.size
-        for y, line in enumerate(self._lines):
-            if y >= len(old) or old[y] != line:
-                self.refresh(Region(0, y, width, 1))
+        changed = [y for y, line in enumerate(self._lines) if y >= len(old) or old[y] != line]
+        for y in changed:
+            self._strips.pop(y, None)
+        if changed:
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        if self._drawn_at != self.size:  # Waiting for the resize event would cost a stale frame.
-            self._lines, self._drawn_at = self.draw(*self.size), self.size
-        return super().render_lines(crop)
+        """Past Textual's own cache, whose borders, padding and filters we have no use for."""
+        size, theme = self.size, self.app.theme
+        if self._drawn_at != size:  # Waiting for the resize event would cost a stale frame.
+            self._lines, self._strips, self._drawn_at = self.draw(*size), {}, size
+        if self._theme != theme:
+            self._strips, self._theme = {}, theme
+        for y in crop.line_range:
+            if y not in self._strips:
+                line = self._lines[y] if y < len(self._lines) else Line()
+                self._strips[y] = _strip(line, size.width, theme)
+        return [self._strips[y].crop(crop.x, crop.right) for y in crop.line_range]
 
-    def render_line(self, y: int) -> Strip:
-        styles = palette(self.app.theme)
-        if y >= len(self._lines):
-            return Strip.blank(self.size.width, styles["text"])
-        line = self._lines[y]
-        segments = []
-        for place, (text, role) in enumerate(line.spans):
-            style = styles[role]
-            covered = line.overlaid is None or place in line.overlaid
-            if line.overlay and covered and role != "brand":
-                style += styles[line.overlay]
-            segments.append(Segment(text, style))
-        return Strip(segments).adjust_cell_length(self.size.width, styles["text"])
+
+def _strip(line: Line, width: int, theme: str) -> Strip:
+    styles, segments = palette(theme), []
+    for place, (text, role) in enumerate(line.spans):
+        style = styles[role]
+        covered = line.overlaid is None or place in line.overlaid
+        if line.overlay and covered and role != "brand":
+            style += styles[line.overlay]
+        segments.append(Segment(text, style))
+    return Strip(segments).adjust_cell_length(width, styles["text"])

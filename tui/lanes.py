@@ -75,7 +75,7 @@ def ruler(axis: Axis, edges: Array, left: int, cursor: int | None) -> list[Span]
             marks[at : at + len(spans)] = spans
 
     if (cell := _cutoff_cell(edges, axis.cutoff)) is not None:
-        write(left + cell - 6, [(char, "warning") for char in "cutoff┴"])
+        write(left + cell - 7, [(char, "warning") for char in " cutoff┴"])
     for step, label in axis.ticks(start, stop, (stop - start) * _TICK_CELLS / cells):
         write(left + (cell_of(edges, step) or 0), [("┴", "border"), *((c, "muted") for c in label)])
     if cursor is not None and marks[left + cursor][1] == "border":

@@ -12,6 +12,7 @@ from batchlens.core.errors import BatchlensError, OutOfRangeError
 from batchlens.core.reading import Reading
 from batchlens.core.stats import FieldStats
 from batchlens.loaders.dataset import Dataset
+from batchlens.tui.keymap import Keymap
 from batchlens.tui.matches import Matches
 from batchlens.tui.snapshot import Snapshot, Wanted, count_some, snapshot, some_rows, stats_over
 from batchlens.tui.worker import Slot, Worker
@@ -40,8 +41,9 @@ class _Goal(NamedTuple):
 
 
 class Navigator:
-    def __init__(self, start: int, collated: bool) -> None:
+    def __init__(self, start: int, collated: bool, keys: Keymap) -> None:
         self.worker = Worker()
+        self.keys = keys
         self.dataset: Dataset | None = None
         self.collated = collated
         """Whether the row after the collator is wanted, where there is one."""
@@ -97,7 +99,7 @@ class Navigator:
         self.changed()
 
     def fail(self, error: BatchlensError, lead: str = "") -> None:
-        more = " Press o for the traceback." * bool(error.detail)
+        more = f" Press {self.keys['output']} for the traceback." * bool(error.detail)
         self.notify(Notice(f"{lead}{error}{more}", "error"))
 
     def _adopt(self, dataset: Dataset) -> None:
@@ -261,12 +263,20 @@ class Navigator:
             del self._snapshots[farthest]
         self._show()
 
-    def need_rows(self, indices: Sequence[int]) -> None:
+    def need_rows(self, in_view: Sequence[int], near: Sequence[int]) -> None:
+        """`near`: those just out of view, so that the list scrolls with no blank row."""
         if len(self.rows) > _HELD_ROWS:
-            self.rows = {index: row for index, row in self.rows.items() if index in indices}
-        if self._reads_freely and (missing := [i for i in indices if i not in self.rows]):
-            work = partial(some_rows, indices=missing)
-            self.ask(Slot.ROWS, missing, work, lambda rows: self.rows.update(rows))
+            self.rows = {index: row for index, row in self.rows.items() if index in in_view}
+        for slot, indices in ((Slot.ROWS, in_view), (Slot.ROWS_AHEAD, near)):
+            if self._reads_freely and (missing := [i for i in indices if i not in self.rows]):
+                work = partial(some_rows, indices=missing)
+                self.ask(slot, missing, work, lambda rows: self.rows.update(rows))
+                return
+
+    def ahead(self) -> list[Snapshot]:
+        """The neighbours that have been read."""
+        near = (self.wanted._replace(number=index) for index in self._neighbours())
+        return [self._snapshots[wanted] for wanted in near if wanted in self._snapshots]
 
     def batch_stats(self) -> list[FieldStats] | BatchlensError | None:
         """None until they have been worked out."""

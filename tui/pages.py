@@ -65,7 +65,7 @@ class Page(ABC):
         track, within = self.reading.locate(position)
         return self._firsts[track] + self._block_at(track, within)
 
-    def overview(self, height: int) -> list[Row]:
+    def overview(self, height: int, hint: str) -> list[Row]:
         """The start of every track, so that a long input does not push its target off screen."""
         tracks = [
             list(islice(chain.from_iterable(map(self.rows, range(first, last))), height + 1))
@@ -76,7 +76,7 @@ class Page(ABC):
         shares = [len(rows) for rows in tracks]
         while sum(shares) > height and max(shares) > 3:
             shares[shares.index(max(shares))] -= 1
-        more = Row([Word("⋯ press 2 to read on", "muted")])
+        more = Row([Word(hint, "muted")])
         return [
             row
             for rows, share in zip(tracks, shares, strict=True)

@@ -20,6 +20,7 @@ from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
 from batchlens.storage import tokenizer_search
 from batchlens.storage.url import without_secrets
+from batchlens.tui.keymap import Keymap
 from batchlens.tui.navigator import END, Navigator, Notice
 from batchlens.tui.opening import Opened, detected, open_for_screen
 from batchlens.tui.worker import Slot
@@ -34,10 +35,15 @@ _NOT_EXPORTED = "Not exported. "
 
 class Session(Navigator):
     def __init__(
-        self, request: Request, start: int = 0, export_folder: Path = Path(), scan: bool = False
+        self,
+        request: Request,
+        start: int = 0,
+        export_folder: Path = Path(),
+        scan: bool = False,
+        keys: Keymap | None = None,
     ) -> None:
         """`scan`: start the full scan at once."""
-        super().__init__(start, collated=request.stage == "batch")
+        super().__init__(start, request.stage == "batch", keys or Keymap())
         self.request = request
         self.export_folder = export_folder
         self.process = process_for(request)
@@ -135,6 +141,10 @@ class Session(Navigator):
         self.failure, self.dataset, self.shown = error, None, None
         if names := getattr(error, "choices", ()):  # A SeveralDatasetsError.
             self.choices, self.must_choose = (self.request, names), True
+
+    @property
+    def awaits_choice(self) -> bool:
+        return self.choices is not None and self.choices[0].source == self.request.source
 
     def choose_dataset(self, name: str) -> None:
         assert self.choices is not None

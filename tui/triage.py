@@ -64,7 +64,7 @@ class Triage:
         self._leaky: set[int] = set()
         self._glances: dict[Snapshot, Glance] = {}
         self._unlisted: dict[int, set[Severity]] = {}
-        self._verdict: tuple[object, list[Finding]] = (None, [])
+        self._verdicts: dict[Snapshot, tuple[object, list[Finding]]] = {}
 
     @property
     def outcome(self) -> Outcome | None:
@@ -157,7 +157,8 @@ class Triage:
             self.start()
         else:
             self.stop()
-            self._session.notify(Notice("The scan is cancelled. F starts it again."))
+            key = self._session.keys["scan"]
+            self._session.notify(Notice(f"The scan is cancelled. {key} starts it again."))
 
     # The sample on screen
 
@@ -217,12 +218,13 @@ class Triage:
     def findings_in(self, shown: Snapshot) -> list[Finding]:
         """The gravest first, one for each rule."""
         glance, outcome = self._glances.get(shown), self.outcome
-        if self._verdict[0] != (shown, glance, outcome):
+        if shown not in self._verdicts or self._verdicts[shown][0] != (glance, outcome):
             found = [f for f in self._listed(shown.index) if f.collated == shown.wanted.collated]
             by_rule = {f.rule: f for f in (*(glance.findings(outcome) if glance else ()), *found)}
             ordered = sorted(by_rule.values(), key=lambda f: SEVERITIES.index(f.severity))
-            self._verdict = (shown, glance, outcome), ordered
-        return self._verdict[1]
+            self._verdicts = {s: v for s, v in self._verdicts.items() if s in self._glances}
+            self._verdicts[shown] = (glance, outcome), ordered
+        return self._verdicts[shown][1]
 
     def _findings(self) -> list[Finding]:
         """Those of the split on screen."""
@@ -249,12 +251,17 @@ class Triage:
                 Slot.MARKS, missing, lambda _: work(), lambda found: self._unlisted.update(found)
             )
 
-    def mark(self, index: int) -> tuple[str, str] | None:
-        shown = self._session.shown
-        own = self.findings_in(shown) if shown and shown.index == index else []
-        severities = {finding.severity for finding in (*own, *self._listed(index))}
-        severities |= self._unlisted.get(index, set())
-        return next((SIGNS[severity] for severity in SEVERITIES if severity in severities), None)
+    def marks(self, indices: Sequence[int]) -> dict[int, tuple[str, str]]:
+        """The sign of the gravest finding, for those that have one."""
+        found = [(index, s) for index in indices for s in self._unlisted.get(index, ())]
+        if (shown := self._session.shown) is not None:
+            found += [(shown.index, finding.severity) for finding in self.findings_in(shown)]
+        for finding in self._findings():
+            if finding.hits:
+                listed = np.intersect1d(indices, finding.hits.indices, assume_unique=True)
+                found += [(index, finding.severity) for index in listed.tolist()]
+        found.sort(key=lambda entry: -SEVERITIES.index(entry[1]))
+        return {index: SIGNS[severity] for index, severity in found}
 
     def badge(self, brief: bool) -> list[tuple[str, str]]:
         """For the header: the counts, and how much they cover."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from enum import IntEnum, auto
@@ -15,6 +16,8 @@ from batchlens.core.errors import BatchlensError, explained
 T = TypeVar("T")
 Failed = Callable[[BatchlensError], None]
 
+_FRAME_SECONDS = 0.05
+
 
 class Slot(IntEnum):
     """In order of urgency. A new job takes the place of one that is waiting in its slot."""
@@ -24,11 +27,12 @@ class Slot(IntEnum):
     TOKENIZER = auto()
     SAMPLE = auto()
     ROWS = auto()
-    CHECK = auto()
+    CHECK = auto()  # From here on, no frame waits for the answer.
     LEAK = auto()
     POLL = auto()
     BATCH = auto()
     AHEAD = auto()
+    ROWS_AHEAD = auto()
     MARKS = auto()
     FIND = auto()
     SMALL_SCAN = auto()
@@ -54,6 +58,7 @@ class Worker:
         self._running: Slot | None = None
         self._unanswered = 0
         self._closed = False
+        self._held_until = 0.0
         threading.Thread(target=self._serve, name="batchlens reader", daemon=True).start()
 
     @property
@@ -69,6 +74,15 @@ class Worker:
                 self._waiting[slot].clear()
             self._waiting[slot].append(_Job(work, done, failed))
             self._unanswered += 1
+            self._change.notify_all()
+
+    def hold(self) -> None:
+        """A frame is being made. What it does not need would take the GIL from it, and waits."""
+        self._held_until = time.monotonic() + _FRAME_SECONDS
+
+    def release(self) -> None:
+        with self._change:
+            self._held_until = 0
             self._change.notify_all()
 
     def aside(self, work: Callable[[], T], done: Callable[[T], None], failed: Failed) -> None:
@@ -114,9 +128,14 @@ class Worker:
         with self._change:
             self._running = None
             self._change.notify_all()
-            self._change.wait_for(lambda: self._closed or any(self._waiting.values()))
-            slots = [Slot.EXPORT] if self._closed else Slot
-            self._running = next((slot for slot in slots if self._waiting[slot]), None)
+            while True:
+                slots = [Slot.EXPORT] if self._closed else Slot
+                slot = next((slot for slot in slots if self._waiting[slot]), None)
+                held = self._held_until - time.monotonic()
+                if self._closed or (slot is not None and (slot <= Slot.ROWS or held <= 0)):
+                    break
+                self._change.wait(None if slot is None else held)
+            self._running = slot
             return None if self._running is None else self._waiting[self._running].popleft()
 
     def _run(self, job: _Job) -> None:

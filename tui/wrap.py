@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -10,6 +11,9 @@ from typing import NamedTuple
 from rich.cells import split_graphemes
 
 from batchlens.core.printable import visible_lines
+
+# Latin, Greek, Cyrillic, common punctuation and our own signs: each is a grapheme of one cell.
+_NARROW = re.compile("[ -~\xa0-\xac\xae-\u02ff\u0391-\u0482\u2010-\u2027↵⇥→⟨⟩]*")
 
 
 class Word(NamedTuple):
@@ -48,7 +52,7 @@ def wrap_text(text: str, width: int) -> list[str]:
 
 def _graphemes(text: str) -> tuple[Sequence[int], Sequence[int]]:
     """Where each grapheme starts, in characters and in cells, and where the last one ends."""
-    if text.removesuffix("↵").isascii():
+    if _NARROW.fullmatch(text):
         return range(len(text) + 1), range(len(text) + 1)
     spans, _ = split_graphemes(text)
     return [0, *(end for _, end, _ in spans)], [0, *accumulate(size for _, _, size in spans)]

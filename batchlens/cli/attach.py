@@ -11,17 +11,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from batchlens.cli import arguments, browse
+from batchlens.cli import arguments, browse, layers
 from batchlens.cli.opening import request_from
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.request import Request, RunPart
 from batchlens.storage.run_folder import RunFolder, newest_run
-from batchlens.storage.settings import read_config
 from batchlens.storage.url import is_url
-from batchlens.tui.launch import has_terminal, launch
+from batchlens.tui.launch import has_terminal
 
 # The rest of a project's batchlens.toml describes its stored data, and not what a job was fed.
-_SETTINGS = ("tokenizer", "theme", "export-dir")
+_SETTINGS = ("tokenizer", "theme", "keys", "export-dir")
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -36,17 +35,15 @@ def run(args: argparse.Namespace) -> int:
     defaults = arguments.Parser()
     arguments.add_source(defaults)
     folder = _found(args.run)
-    settings = {} if hasattr(args, "title") else read_config(args.config).values
-    for name in _SETTINGS:
-        if getattr(args, flag := name.replace("-", "_")) is None and name in settings:
-            setattr(args, flag, str(settings[name]))
+    if not hasattr(args, "title"):
+        configure(own := arguments.Parser())
+        layers.fill_in_some(args, own, _SETTINGS)
     given = vars(defaults.parse_args([])) | vars(args) | {"source": [str(folder.path)]}
     request = request_from(argparse.Namespace(**given))
     if args.json or not has_terminal():
         _summarise(folder, request, args.json)
     else:
-        start, exports = args.idx[0].start if args.idx else 0, Path(args.export_dir or ".")
-        launch(request, start, exports.expanduser(), args.theme, args.scan, attach=True)
+        browse.open_app(request, args, attach=True)
     return 0
 
 

@@ -23,8 +23,11 @@ from pathlib import Path
 
 from batchlens.cli import arguments
 from batchlens.cli.opening import request_from
+from batchlens.loaders.request import Request
 from batchlens.themes import THEME_NAMES
+from batchlens.tui.keymap import USUAL
 from batchlens.tui.launch import has_terminal, launch
+from batchlens.tui.preferences import Preferences
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -38,7 +41,14 @@ def configure_app(parser: arguments.Parser) -> None:
     add("--watch", action="store_true", help="reload your code when it is saved")
     add("--scan", action="store_true", help="start the full scan at once")
     add("--export-dir", metavar="D", help="where e writes (the working directory)")
-    add("--theme", choices=THEME_NAMES, help="default: dark")
+    add("--theme", choices=THEME_NAMES, help="default: the last one chosen with Ctrl+P")
+    add(
+        "--keys",
+        action="append",
+        type=arguments.assignment,
+        metavar="NAME=KEY",
+        help=f"move a key, as in export=ctrl+s. Names: {', '.join(USUAL)}",
+    )
     add("--json", action="store_true", help="print what `show --json` does")
 
 
@@ -47,8 +57,11 @@ def run(args: argparse.Namespace) -> int:
         from batchlens.cli import show
 
         return show.run(args)
-    start = args.idx[0].start if args.idx else 0
-    launch(
-        request_from(args), start, Path(args.export_dir or ".").expanduser(), args.theme, args.scan
-    )
+    open_app(request_from(args), args)
     return 0
+
+
+def open_app(request: Request, args: argparse.Namespace, attach: bool = False) -> None:
+    start, exports = args.idx[0].start if args.idx else 0, Path(args.export_dir or ".")
+    preferences = Preferences.load(args.theme, dict(args.keys or []))
+    launch(request, start, exports.expanduser(), preferences, args.scan, attach)

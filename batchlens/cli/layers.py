@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from batchlens.cli.arguments import Parser, assignment, setting
@@ -16,7 +16,7 @@ from batchlens.storage.settings import load_dotenv, read_config
 
 # Flags that only some commands have. A setting for another command is no mistake.
 _OF_OTHER_COMMANDS = {
-    *("all", "export-dir", "idx", "json", "out", "scan", "source", "theme", "watch"),
+    *("all", "export-dir", "idx", "json", "keys", "out", "scan", "source", "theme", "watch"),
     *("clickhouse", "neo4j", "context", "no-context"),
     *("engine", "ignore", "limit", "no-cache", "select", "workers"),
     *("event", "ids", "ignore-case", "regex", "reverse", "sort", "text", "where"),
@@ -51,6 +51,12 @@ def fill_in(args: argparse.Namespace, parser: Parser) -> None:
                 f"source is not its own. Pass --config {config.path} to run it."
             )
     _fill(args, parser, values, str(config.path))
+
+
+def fill_in_some(args: argparse.Namespace, parser: Parser, names: Collection[str]) -> None:
+    """For a command that takes only these settings from the config."""
+    config = read_config(args.config)
+    _fill(args, parser, {n: v for n, v in config.values.items() if n in names}, str(config.path))
 
 
 def _environment(parser: Parser) -> dict[str, Any]:
@@ -88,6 +94,7 @@ def _words(action: argparse.Action, value: Any) -> Iterator[str]:
     if action.nargs == 0 and isinstance(value, bool):
         yield from [flag] * value
     elif isinstance(value, dict):
-        yield from (f"{flag}={name}={part}" for name, part in value.items())
+        for name, part in value.items():
+            yield f"{flag}={name}={' '.join(map(str, part)) if isinstance(part, list) else part}"
     else:
         yield from (f"{flag}={part}" for part in (value if isinstance(value, list) else [value]))

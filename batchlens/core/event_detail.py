@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from batchlens.core.times import duration
 from batchlens.core.values import Array, is_float, is_real, leaves
 
 _POINTER = re.compile(r"(.+)_(indices|idx|index)")
+_FEATURE = re.compile(r"(?:.*\.)?(.+?)(?:_numerical)?_(?:features|feats|flags)")
 _NOT_FEATURES = (Role.EVENT_TYPE, Role.TIME, Role.ATTENTION_MASK, Role.LABELS, Role.LOSS_MASK)
 _PLACEHOLDER = re.compile(r"[\W_]*(pad|padding|unk|unknown|none|null)?[\W_]*", re.IGNORECASE)
 _LISTED_TARGETS = 64
@@ -66,29 +67,38 @@ class EventDetails:
         items = leaves(record or {})
         return [(key, _text(value)) for key, value in items if whole or key not in self._own_keys]
 
-    def features(self, position: int) -> list[tuple[str, str]]:
-        """The fields that are not zero here. A vector lists its nonzero places."""
-        found = []
+    def features(self, position: int) -> list[tuple[str, Note]]:
+        """The fields that are not zero here, and its own kind's features even if they are.
+
+        A vector lists its nonzero places.
+        """
+        found, kind = [], plain_name(self.events.name_at(position))
         for path, column in self.columns.items():
             values = np.asarray(column[position]).ravel()
-            if not self.is_pointer(path) and len(places := np.flatnonzero(values != 0)):
+            if not self.is_pointer(path) and len(places := values.nonzero()[0]):
                 listed = "  ".join(
                     f"[{place}]={values[place]!s}" for place in places[:_LISTED_TARGETS]
                 )
                 more = " …" if len(places) > _LISTED_TARGETS else ""
-                found.append((path, listed + more if len(values) > 1 else str(values[0])))
+                found.append((path, Note(listed + more if len(values) > 1 else str(values[0]))))
+            elif kind_of_features(path) == kind:
+                found.insert(0, (path, Note("all zero", "warning")))
         return found
 
+    @cached_property
+    def _pointers(self) -> dict[str, Array]:
+        given = self.reading.convention.pointers
+        named = {p: c for p, c in self.columns.items() if _POINTER.fullmatch(p) or p in given}
+        return {p: c for p, c in named.items() if not is_float(c) and c.size == len(c)}
+
     def is_pointer(self, path: str) -> bool:
-        column = self.columns[path]
-        named = bool(_POINTER.fullmatch(path)) or path in self.reading.convention.pointers
-        return named and not is_float(column) and column.size == len(column)
+        return path in self._pointers
 
     def pointers(self, position: int) -> list[tuple[str, Note]]:
         return [
             (path, self._resolve(path, pointer, position))
-            for path, column in self.columns.items()
-            if self.is_pointer(path) and (pointer := int(column.flat[position]))
+            for path, column in self._pointers.items()
+            if (pointer := int(column.item(position)))
         ]
 
     def _resolve(self, path: str, pointer: int, position: int) -> Note:
@@ -123,6 +133,16 @@ class EventDetails:
             and (isinstance(value, list | dict) or np.ndim(value))
         ]
         return max(sizes, default=None)
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+@lru_cache(1024)
+def kind_of_features(path: str) -> str | None:
+    """The plain name of the event type that a feature tensor is named after."""
+    return plain_name(match.group(1)) if (match := _FEATURE.fullmatch(path)) else None
 
 
 def _is_named_like(table: str, pointer: str) -> bool:

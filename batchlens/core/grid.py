@@ -48,6 +48,12 @@ class Grid:
     def address(self, row: int, column: int) -> tuple[int, ...]:
         return (row * self.fold + column,) if self.is_vector else (*self._locate(row)[0], column)
 
+    def place_of(self, first: int) -> tuple[int, int]:
+        """The row and the column at which an entry of the first axis begins."""
+        if self.is_vector:
+            return divmod(first, self.fold)
+        return first * int(np.prod(self._blocks[0][1].shape[1:-1])), 0
+
     def row_name(self, row: int) -> str:
         address = self.address(row, 0)
         return ",".join(map(str, address if self.is_vector else address[:-1]))

@@ -19,12 +19,12 @@ def _sign(match: re.Match[str]) -> str:
 
 def visible(text: str) -> str:
     """One line in which every control character is a sign that can be seen."""
-    return _HIDDEN.sub(_sign, text)
+    return text if text.isprintable() else _HIDDEN.sub(_sign, text)
 
 
 def visible_lines(text: str) -> str:
     """As `visible`, but a line break also breaks the line."""
-    return "↵\n".join(map(visible, text.split("\n")))
+    return text if text.isprintable() else "↵\n".join(map(visible, text.split("\n")))
 
 
 def counted(number: SupportsInt, noun: str) -> str:

@@ -9,6 +9,7 @@ from batchlens.core.axis import by_position, by_time
 from batchlens.core.convention import Overrides
 from batchlens.core.event_detail import EventDetails, targets
 from batchlens.core.reading import read
+from batchlens.core.stats import Note
 from batchlens.core.times import seconds_of
 from tests.data import readings
 
@@ -90,7 +91,7 @@ def test_features_and_pointers():
         token_encoder_inputs={"_addresses_for_lookup": ["gold"]},
     )
     details = EventDetails(reading, reading.events)
-    assert (details.features(0), details.features(1)) == ([("a_features", "[1]=1.5")], [])
+    assert (details.features(0), details.features(1)) == ([("a_features", Note("[1]=1.5"))], [])
     assert [note.text for _, note in details.pointers(0)] == ["2 → bob", "1 → gold"]
     assert details.pointers(1)[0][1] == ("7, which wallet_addr_to_batch_idx lacks", "error")
 
@@ -143,3 +144,12 @@ def test_the_first_events_of_a_burst_are_not_taken_for_the_last():
 def test_a_table_may_or_may_not_hold_the_padding(table):
     reading = collated([0], user_indices=np.array([[2, 0]]), user_to_index=table)
     assert EventDetails(reading, reading.events).pointers(0)[0][1].text == "2 → b"
+
+
+def test_an_event_shows_the_features_of_its_kind_even_if_they_are_zero():
+    zeros = np.zeros((1, 3, 2))
+    reading = collated([0, 1], a_features=zeros, b_numerical_features=zeros)
+    details = EventDetails(reading, reading.events)
+    assert [reading.events.name_at(at) for at in (0, 1)] == ["A", "B"]
+    assert details.features(0) == [("a_features", ("all zero", "warning"))]
+    assert details.features(1) == [("b_numerical_features", ("all zero", "warning"))]

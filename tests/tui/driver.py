@@ -5,11 +5,13 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from rich.cells import cell_len
-from textual.events import Key
-from textual.keys import _character_to_key
 
-from batchlens.loaders.request import Request
+from batchlens.loaders.request import Request, RunPart
 from batchlens.tui.app import BatchlensApp
+from batchlens.tui.attach.app import AttachApp
+from batchlens.tui.attach.session import RunSession
+from batchlens.tui.key_queue import key_event
+from batchlens.tui.keymap import Keymap
 from batchlens.tui.session import Session
 
 
@@ -29,8 +31,7 @@ class Driver:
 
     def send(self, key):
         # Pilot's own press waits until the process has used no CPU for a while.
-        character = key if len(key) == 1 else None
-        self.app.post_message(Key(_character_to_key(key) if character else key, character))
+        self.app.post_message(key_event(key))
 
     async def press(self, *keys):
         for key in keys:
@@ -76,11 +77,7 @@ class Driver:
 
 
 @asynccontextmanager
-async def running(
-    source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options
-):
-    session = Session(Request(source, **options), start, Path(folder), scan)
-    app = BatchlensApp(session, theme)
+async def _driven(app, size, settle=True):
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             driver = Driver(app, pilot)
@@ -88,7 +85,15 @@ async def running(
                 await driver.settle()
             yield driver
     finally:
-        session.close()
+        app.session.close()
+
+
+def running(
+    source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options
+):
+    keys = Keymap.parse(options.pop("keys", {}))
+    session = Session(Request(source, **options), start, Path(folder), scan, keys)
+    return _driven(BatchlensApp(session, theme), size, settle)
 
 
 async def browse_once(source, tokenizer):
@@ -96,3 +101,7 @@ async def browse_once(source, tokenizer):
         await ui.press("j", "e")
         assert "Answer 1." in ui.pane("text")
         assert ui.session.exported
+
+
+def attached(size=(160, 45), **part):
+    return _driven(AttachApp(RunSession(Request("run", part=RunPart(**part)))), size)

@@ -2,7 +2,6 @@ import json
 import math
 import shutil
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,30 +9,16 @@ import pytest
 
 import batchlens
 from batchlens.core.curve import Window, curve
-from batchlens.loaders.request import Request, RunPart
 from batchlens.themes.palette import palette
 from batchlens.tui.attach import app as attach
-from batchlens.tui.attach.session import RunSession
 from benchmarks.terminal import Terminal
 from tests.recorder.runs import batch, calm, record
-from tests.tui.driver import Driver
+from tests.tui.driver import attached
 
 
 @pytest.fixture(autouse=True)
 def polled_by_hand(monkeypatch):
     monkeypatch.setattr(attach, "POLL_SECONDS", 3600)
-
-
-@asynccontextmanager
-async def attached(size=(160, 45), **part):
-    session = RunSession(Request("run", part=RunPart(**part)))
-    app = attach.AttachApp(session)
-    try:
-        async with app.run_test(size=size, notifications=True) as pilot:
-            await (ui := Driver(app, pilot)).settle()
-            yield ui
-    finally:
-        session.close()
 
 
 async def poll(ui):

@@ -86,12 +86,12 @@ class RunBrowser(Browser):
         usual = [binding for binding in sections["Everywhere"] if binding.key not in taken]
         return sections | {"Everywhere": own[:-1] + usual + own[-1:]}
 
-    def _is_idle(self, action: str) -> bool:
+    def _labels(self) -> dict[str, str | None]:
         standing = self.session.standing
-        idle = {"rank": len(standing.ranks) < 2, "metric": len(standing.metrics) < 2}
         # The ranked rows are matches, and none of their keys is what one comes here for.
-        usual = action.startswith(("split", "match", "sort", "select_all", "scan"))
-        return idle.get(action, usual or super()._is_idle(action))
+        idle = ["split", "match(1)", "sort", "select_all", "scan"]
+        idle += ["rank"] * (len(standing.ranks) < 2) + ["metric"] * (len(standing.metrics) < 2)
+        return super()._labels() | dict.fromkeys(idle)
 
     def action_spike(self, direction: int) -> None:
         self.session.next_spike(direction)

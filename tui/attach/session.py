@@ -24,6 +24,7 @@ from batchlens.loaders.run import chosen, not_kept, require_rank
 from batchlens.storage.run_folder import Moment, RunFolder
 from batchlens.storage.run_history import History, Standing
 from batchlens.storage.run_journal import Spike
+from batchlens.tui.keymap import Keymap
 from batchlens.tui.matches import Matches
 from batchlens.tui.navigator import Notice
 from batchlens.tui.opening import Opened, open_for_screen
@@ -56,7 +57,12 @@ def newest(standing: Standing) -> Moment | None:
 
 class RunSession(Session):
     def __init__(
-        self, request: Request, start: int = 0, export_folder: Path = Path(), scan: bool = False
+        self,
+        request: Request,
+        start: int = 0,
+        export_folder: Path = Path(),
+        scan: bool = False,
+        keys: Keymap | None = None,
     ) -> None:
         assert request.path is not None
         self.standing = Standing()
@@ -73,7 +79,7 @@ class RunSession(Session):
         self._errand: object = None
         self._survey_until = 0.0
         self._told: set[str] = set()
-        super().__init__(request, start, export_folder, scan)
+        super().__init__(request, start, export_folder, scan, keys)
 
     @property
     def in_transit(self) -> bool:

@@ -167,7 +167,7 @@ class EventsPane(MainPane):
             title.append(Word(f" · {duration(time - events.cutoff)} after the cutoff", "error"))
         sections = {
             "pointers": details.pointers(at),
-            "features": [(key, Note(text)) for key, text in details.features(at)],
+            "features": details.features(at),
             "payload": [(key, Note(text)) for key, text in details.payload(at, whole=not brief)],
         }
         paragraphs = [title]

@@ -58,6 +58,7 @@ class Pane(Canvas, can_focus=True):
     def __init__(self, id: str | None = None, number: int | None = None) -> None:
         super().__init__(id)
         self.number = number
+        self._framed: tuple[object, list[Line]] = (None, [])
 
     def body(self, width: int, height: int) -> Body:
         raise NotImplementedError
@@ -88,14 +89,20 @@ class Pane(Canvas, can_focus=True):
     def draw(self, width: int, height: int) -> list[Line]:
         inner, rows = max(width - 2, 1), max(height - 2, 1)
         body = self.body(inner, rows)
-        role = "accent" if self.active else "border"
-        heavy = self.active and self.app.no_color
+        wanted = body, inner, rows, self.active, self.TITLE
+        if self._framed[0] != wanted:
+            self._framed = wanted, self._frame(body, inner, rows)
+        return self._framed[1]
+
+    def _frame(self, body: Body, inner: int, rows: int) -> list[Line]:
+        active = self.active
+        role, heavy = "accent" if active else "border", active and self.app.no_color
         top_left, top_right, bottom_left, bottom_right, flat, side, thumb = (
             "┏┓┗┛━┃█" if heavy else "╭╮╰╯─│┃"
         )
         title: list[Span] = [(flat, role), (" ", role)]
-        title += [(f"{self.number} ", "key")] if self.number else []
-        title += [(clipped(self.TITLE, inner), "focus" if self.active else "heading"), (" ", role)]
+        title += [(f"{self.keys[f'pane-{self.number}']} ", "key")] if self.number else []
+        title += [(clipped(self.TITLE, inner), "focus" if active else "heading"), (" ", role)]
         title += [("· ", "muted"), *body.detail, (" ", role)] if body.detail else []
         status = [(" ", role), *body.status, (" ", role), (flat, role)] if body.status else []
         bottom = body.ruler or [(flat * (inner - cells(status)), role), *status]
@@ -105,7 +112,7 @@ class Pane(Canvas, can_focus=True):
         bar = range(first, first + max(round((stop - start) * rows), 1)) if stop - start < 1 else ()
         for y in range(rows):
             line = body.lines[y] if y < len(body.lines) else Line()
-            right = (thumb, "accent" if self.active else "muted") if y in bar else (side, role)
+            right = (thumb, "accent" if active else "muted") if y in bar else (side, role)
             spans = fitted(line.spans, inner)
             overlaid = range(1, 1 + len(line.overlaid or spans))
             lines.append(Line([(side, role), *spans, right], line.overlay, overlaid))

@@ -22,6 +22,9 @@ class SamplePane(Pane):
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
         raise NotImplementedError
 
+    def prepare(self, snapshot: Snapshot) -> None:
+        """Do now what showing this one would need, since it may be the next."""
+
     def copy_text(self) -> str:
         """What `y` copies."""
         raise NotImplementedError
@@ -40,17 +43,18 @@ class MainPane(SamplePane):
 
     def body(self, width: int, height: int) -> Body:
         session, shown = self.session, self.session.shown
-        is_served = session.request.is_table or session.request.url
+        is_served, keys = session.request.is_table or session.request.url, self.keys
+        if session.awaits_choice:
+            return message(f"{keys['dataset']} chooses one of the datasets here.", "accent", width)
         if (error := session.failure or (shown.error if shown else None)) is not None:
-            hints = [
-                error.hint,
-                "r tries again." * bool(session.failure or session.process or is_served),
-            ]
-            hints.append("o shows your code's output." * bool(session.process))
+            may_heal = bool(session.failure or session.process or is_served)
+            hints = [error.hint, f"{keys['reload']} tries again." * may_heal]
+            hints.append(f"{keys['output']} shows your code's output." * bool(session.process))
             hint = " ".join(filter(None, hints))
             return message(f"✖ {error.cause}", "error", width, hint, error.detail)
         if shown is None and session.process and (activity := session.process.activity):
-            return message(str(activity), "accent", width, "x cancels it, and o shows its output.")
+            hint = f"{keys['cancel']} cancels it, and {keys['output']} shows its output."
+            return message(str(activity), "accent", width, hint)
         remarks = [Line([(f"  {t}", r)]) for t, r in session.remarks(shown.index)] if shown else []
         self.inset = len(remarks)
         body = super().body(width, max(height - self.inset, 1))

@@ -17,6 +17,7 @@ from batchlens.tui.session import Session
 _PROFILE_FROM_CELLS = 44
 _LABEL_CELLS = 8
 _SCORE_CELLS = 6
+_NEAR_ROWS = 2
 
 
 class SamplesPane(Pane):
@@ -34,7 +35,8 @@ class SamplesPane(Pane):
         if (dataset := session.dataset) is None:
             return message("Not opened." if session.failure else "Opening…", "muted", width)
         if not (count := session.count):
-            return message("This split is empty.", "warning", width, "s goes to the next one.")
+            hint = f"{self.keys['split']} goes to the next one."
+            return message("This split is empty.", "warning", width, hint)
         if (matches := session.matches) is not None:
             count, current = len(matches.items), matches.rows.get(session.index, self._top)
         else:
@@ -46,7 +48,9 @@ class SamplesPane(Pane):
         self._in_view = in_view = range(self._top, min(self._top + rows, count))
         if matches is not None:
             self._in_view = [m.place.index for m in matches.items[in_view.start : in_view.stop]]
-        session.need_rows(self._in_view)
+        near = (*range(in_view.stop, count)[:_NEAR_ROWS], *range(in_view.start)[-_NEAR_ROWS:])
+        # The user's code and a server are asked only for what is viewed.
+        session.need_rows(self._in_view, near if dataset.split.is_stored and not matches else ())
         if session.triage is not None:
             session.triage.need_marks(self._in_view)
         known = [row for index in self._in_view if (row := session.rows.get(index))]
@@ -54,9 +58,10 @@ class SamplesPane(Pane):
         columns, batch = _Columns(known, max(digits), width), session.selection or session.batch
         scores = matches.scores if matches else {}
         lines = [Line(columns.heading(matches.ranked_by if matches else ""))]
+        signs = session.triage.marks(self._in_view) if session.triage else {}
         for index in self._in_view:
-            sign = session.triage.mark(index) if session.triage else None
-            spans = self._marks(index, batch) + columns.spans(index, session.rows.get(index), sign)
+            spans = self._marks(index, batch)
+            spans += columns.spans(index, session.rows.get(index), signs.get(index))
             if index in scores:
                 spans.insert(3, (f"{scores[index][0]:>{_SCORE_CELLS}} ", scores[index][1]))
             lines.append(Line(spans, "row" if index == session.index else None))
@@ -74,7 +79,7 @@ class SamplesPane(Pane):
     def _status(self) -> list[Span]:
         session = self.session
         if session.count_failure is not None:
-            return [(f"✖ r counts on. {session.count_failure.cause}", "error")]
+            return [(f"✖ {self.keys['reload']} counts on. {session.count_failure.cause}", "error")]
         if session.sought is not None:
             goal = "the end" if session.sought.target == END else f"#{session.sought.target}"
             return [(f"counting up to {goal}…", "warning")]
@@ -83,7 +88,7 @@ class SamplesPane(Pane):
         if (matches := session.matches) is not None:
             row, count = matches.rows.get(session.index), len(matches.items)
             place = f"{count:,} found" if row is None else f"{row + 1:,}/{count:,}"
-            said = matches.status or matches.order or "esc shows all"
+            said = matches.status or matches.order or "esc: all"
             return [(f"{place} ", "accent"), (said, "warning" if matches.status else "muted")]
         return [("• ", "accent"), (f"batch {format_indices(session.batch)}", "muted")]
 

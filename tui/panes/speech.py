@@ -68,15 +68,11 @@ class SpeechPane(TextPane):
             status=body.status or [(f"{sound.path} · {kind}", "muted")],
         )
 
-    def _lay_out(self, shown: Snapshot, reading: Reading, width: int) -> Page:
+    def _new_page(self, shown: Snapshot, reading: Reading, notices: list[Word], width: int) -> Page:
         if not reading.convention.is_parity or self.session.dataset is None:
-            return super()._lay_out(shown, reading, width)
-        if self._page is None or self._laid_out != (shown, width):
-            run = Word(self.session.dataset.source.origin, "muted")
-            notices = [run, Word(str(reading.sample["name"]), "accent")]
-            self._page = DiffPage(reading, notices, width)
-            self._laid_out, self._top = (shown, width), (0, 0)
-        return self._page
+            return super()._new_page(shown, reading, notices, width)
+        run = Word(self.session.dataset.source.origin, "muted")
+        return DiffPage(reading, [run, Word(str(reading.sample["name"]), "accent")], width)
 
     def _notices(self, reading: Reading) -> list[Word]:
         """Audio that is not tokenized yet is no surprise."""

@@ -37,12 +37,18 @@ class TensorsPane(SamplePane):
         self._whole_batch = False
         self._stats: Sequence[FieldStats] = ()
         self._rows: Sequence[FieldStats | FieldGroup] = ()
+        self._groups: tuple[object, list[FieldStats | FieldGroup]] = (None, [])
         self._open: set[str] = set()
         self._row = self._top = 0
 
     @property
     def rows_wanted(self) -> int:
-        return len(grouped(self.session.shown.stats)) if self.session.shown else 0
+        return len(self._grouped(self.session.shown.stats)) if self.session.shown else 0
+
+    def _grouped(self, stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
+        if self._groups[0] is not stats:
+            self._groups = stats, grouped(stats)
+        return self._groups[1]
 
     def body(self, width: int, height: int) -> Body:
         self._stats = self._rows = ()
@@ -51,11 +57,12 @@ class TensorsPane(SamplePane):
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
         stats = self.session.batch_stats() if self._whole_batch else shown.stats
         if isinstance(stats, BatchlensError):
-            return message(f"✖ {stats.cause}", "error", width, "b goes back to the sample.")
+            hint = f"{self.keys['scope']} goes back to the sample."
+            return message(f"✖ {stats.cause}", "error", width, hint)
         if not stats:
             return message("Reading the batch…" if stats is None else "No fields.", "muted", width)
         rows: list[FieldStats | FieldGroup] = []
-        for entry in grouped(stats):
+        for entry in self._grouped(stats):
             rows.append(entry)
             if isinstance(entry, FieldGroup) and entry.name in self._open:
                 rows += entry.fields
@@ -67,7 +74,9 @@ class TensorsPane(SamplePane):
         gap, lines = " " if narrow else "  ", []
         for number in range(self._top, min(self._top + height, len(rows))):
             row, current = rows[number], self.active and number == self._row
-            name, kind = (padded(cells[number][n], widths[n]) + gap for n in (0, 1))
+            name, kind = (
+                padded(_middle_cut(cells[number][n], widths[n]), widths[n]) + gap for n in (0, 1)
+            )
             role = (
                 "heading" if isinstance(row, FieldGroup) else "warning" if row.all_zero else "text"
             )
@@ -124,7 +133,10 @@ class TensorsPane(SamplePane):
                 self._top = self._row
                 self.redraw()
             else:
-                self.app.push_screen(ValuesScreen.of(row, self._scope))
+                reading, at = self.session.reading, self.session.position
+                follows = reading and getattr(row.value, "shape", ())[:1] == (reading.length,)
+                start = at if follows and not self._whole_batch else 0
+                self.app.push_screen(ValuesScreen.of(row, self._scope, start))
 
     def jump(self, share: float) -> None:
         self.action_step(round(share * len(self._rows)) - self._row)
@@ -145,3 +157,9 @@ class TensorsPane(SamplePane):
 def _shortened(kind: str) -> str:
     long = next((name for name in _SHORT_TYPES if kind.removeprefix(name)[:1].isdigit()), None)
     return kind if long is None else _SHORT_TYPES[long] + kind.removeprefix(long)
+
+
+def _middle_cut(name: str, width: int) -> str:
+    """Fields of a family differ at one end of their names."""
+    tail = width // 3
+    return name if len(name) <= width or not tail else f"{name[: width - tail - 1]}…{name[-tail:]}"

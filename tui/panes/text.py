@@ -36,7 +36,7 @@ class TextPane(MainPane):
         super().__init__(session, id, number)
         self.by_token = False
         self._page: Page | None = None
-        self._laid_out: object = None
+        self._pages: dict[Snapshot, tuple[object, Page]] = {}
         self._top: _Place = (0, 0)
         self._followed: int | None = None
         self._height = 1
@@ -60,7 +60,7 @@ class TextPane(MainPane):
         places = list(islice(_walk(page, self._top, 1), self._height))
         lines = [self._line(Row(page.heading), None)] if page.heading else []
         if len(reading.tracks) > 1 and not in_use and self._top == (0, 0):
-            self._rows = page.overview(self._height)
+            self._rows = page.overview(self._height, f"⋯ press {self.keys['pane-2']} to read on")
         else:
             self._rows = [page.rows(block)[row] for block, row in places]
         lines += [self._line(row, cursor) for row in self._rows]
@@ -72,17 +72,29 @@ class TextPane(MainPane):
         )
 
     def _lay_out(self, shown: Snapshot, reading: Reading, width: int) -> Page:
-        notices = change_words(shown) + self.finding_words(shown) + self._notices(reading)
-        wanted = (shown, width, self.by_token, notices)
-        if self._page is None or self._laid_out != wanted:
-            if self.by_token:
-                self._page = TokenPage(reading, notices, width)
-            else:
-                masked = shown.changes.masked if shown.changes else frozenset()
-                self._page = TextPage(reading, shown.passages, notices, width, masked)
-            self._laid_out, self._top = wanted, (0, 0)
+        if (page := self._page_of(shown, reading, width)) is not self._page:
+            self._page, self._top = page, (0, 0)
             self._followed = None if self.session.position else 0
-        return self._page
+        return page
+
+    def _page_of(self, shown: Snapshot, reading: Reading, width: int) -> Page:
+        notices = change_words(shown) + self.finding_words(shown) + self._notices(reading)
+        wanted = (width, self.by_token, notices)
+        if shown not in self._pages or self._pages[shown][0] != wanted:
+            held = [self.session.shown, *self.session.ahead()]
+            self._pages = {each: page for each, page in self._pages.items() if each in held}
+            self._pages[shown] = wanted, self._new_page(shown, reading, notices, width)
+        return self._pages[shown][1]
+
+    def _new_page(self, shown: Snapshot, reading: Reading, notices: list[Word], width: int) -> Page:
+        if self.by_token:
+            return TokenPage(reading, notices, width)
+        masked = shown.changes.masked if shown.changes else frozenset()
+        return TextPage(reading, shown.passages, notices, width, masked)
+
+    def prepare(self, snapshot: Snapshot) -> None:
+        if snapshot.reading is not None and self._page is not None:
+            self._page_of(snapshot, snapshot.reading, self._page.width).rows(0)
 
     def _notices(self, reading: Reading) -> list[Word]:
         notices = [Word(f"✖ {problem}", "error") for problem in reading.problems]
@@ -93,10 +105,12 @@ class TextPane(MainPane):
             said = prose.notice(reading) or NO_TOKENS
             flip = collator and not self.session.wanted.collated
             notices += [Word(said, "warning")] * (said != NO_TOKENS or not flip)
-            notices += [Word("Press c to see it collated.", "warning")] * bool(flip)
+            if flip:
+                notices.append(Word(f"Press {self.keys['collate']} to see it collated.", "warning"))
         elif reading.tokenizer is None and reading.tracks:
             status = self.session.tokenizer_status or "No tokenizer, so these are ids."
-            notices.append(Word(f"{status} Press T to choose one, or pass --tokenizer.", "warning"))
+            hint = f"Press {self.keys['tokenizer']} to choose one, or pass --tokenizer."
+            notices.append(Word(f"{status} {hint}", "warning"))
         if reading.label_text is not None:
             notices.append(Word(f"label: {reading.label_text}", "label"))
         return notices

@@ -23,6 +23,7 @@ from batchlens.loaders.database.context import Branch, Context, Databases, entit
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.bars import HeaderBar, KeyBar
 from batchlens.tui.canvas import Canvas, Line, Span, padded
+from batchlens.tui.keymap import Keymap
 from batchlens.tui.navigator import Notice
 from batchlens.tui.panes.pane import Body, ListPane, message
 from batchlens.tui.session import Session
@@ -36,10 +37,11 @@ def _spans(notes: Sequence[Note]) -> list[Span]:
     return [(text, "share" if tone == "trained" else tone) for text, tone in notes]
 
 
-def _waiting_or_failed(error: BatchlensError | None, server: str, width: int) -> Body:
+def _waiting_or_failed(error: BatchlensError | None, server: str, width: int, keys: Keymap) -> Body:
     if error is None:
-        return message(f"Asking {server}…", "accent", width, "x cancels.")
-    return message(f"✖ {error.cause}", "error", width, f"{error.hint} r tries again.".strip())
+        return message(f"Asking {server}…", "accent", width, f"{keys['cancel']} cancels.")
+    hint = f"{error.hint} {keys['reload']} tries again."
+    return message(f"✖ {error.cause}", "error", width, hint.strip())
 
 
 class TablePane(ListPane):
@@ -64,7 +66,7 @@ class TablePane(ListPane):
 
     def body(self, width: int, height: int) -> Body:
         if not isinstance(table := self.context.table, Comparison):
-            return _waiting_or_failed(table, "ClickHouse", width)
+            return _waiting_or_failed(table, "ClickHouse", width, self.keys)
         said = [
             Word(*span)
             for note in _spans(words.summary(table))
@@ -143,7 +145,7 @@ class GraphPane(ListPane):
     def body(self, width: int, height: int) -> Body:
         found = self.context.roots[0].found
         if found is None or isinstance(found, BatchlensError):
-            return _waiting_or_failed(found, "Neo4j", width)
+            return _waiting_or_failed(found, "Neo4j", width, self.keys)
         rows, in_view, lines = self.rows, self.in_view(height), []
         for number in in_view:
             branch, depth, remark = rows[number]

@@ -16,15 +16,16 @@ from batchlens.tui.screens.dialog import Dialog
 class DatasetDialog(Dialog[str]):
     BINDINGS = [Binding("j", "move(1)"), Binding("k", "move(-1)"), Binding("q", "app.quit")]
 
-    def __init__(self, folder: str, choices: Sequence[str]) -> None:
+    def __init__(self, folder: str, choices: Sequence[str], key: str) -> None:
         super().__init__()
-        self._folder, self._choices = folder, choices
+        self._choices = choices
+        self._about = f"{folder} holds several datasets. {key} comes back here."
         self._options = OptionList(*(Content(f" {visible(name)}") for name in choices))
 
     def compose(self) -> ComposeResult:
         with self.box("Dataset", "↑↓ choose · enter open · esc cancel"):
             yield self._options
-            yield self.note(f"{self._folder} holds several datasets. D comes back here.")
+            yield self.note(self._about)
 
     def action_move(self, step: int) -> None:
         self._options.highlighted = ((self._options.highlighted or 0) + step) % len(self._choices)

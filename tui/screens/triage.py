@@ -22,12 +22,12 @@ from batchlens.tui.session import Session
 from batchlens.tui.triage import Triage
 
 
-def _coverage(triage: Triage, scanned: int, complete: bool) -> list[Span]:
+def _coverage(triage: Triage, scanned: int, complete: bool, key: str) -> list[Span]:
     if triage.headway is not None:
-        return [(f"scanning {triage.headway}", "accent"), (" · F cancels", "muted")]
+        return [(f"scanning {triage.headway}", "accent"), (f" · {key} cancels", "muted")]
     if complete:
         return [(f"all {counted(scanned, 'sample')}", "muted")]
-    return [(f"partial: {counted(scanned, 'sample')}", "warning"), (" · F scans all", "muted")]
+    return [(f"partial: {counted(scanned, 'sample')}", "warning"), (f" · {key} scans all", "muted")]
 
 
 class _TextPane(Pane):
@@ -58,14 +58,16 @@ class OverviewPane(_TextPane):
     def body(self, width: int, height: int) -> Body:
         triage = self._triage
         if (outcome := triage.measured) is None:
-            detail = _coverage(triage, 0, False)
+            detail = _coverage(triage, 0, False, self.keys["scan"])
             return Body(message("Nothing has been measured yet.", "muted", width).lines, detail)
         lines = [
             line for each in outcome.overviews for line in (*overview_lines(each, width - 2), [])
         ]
         complete = outcome is triage.outcome and triage.is_complete
         return self.scrolled(
-            lines[:-1], height, _coverage(triage, outcome.report.scanned, complete)
+            lines[:-1],
+            height,
+            _coverage(triage, outcome.report.scanned, complete, self.keys["scan"]),
         )
 
 
@@ -90,9 +92,13 @@ class FindingsPane(ListPane):
         if triage.outcome is None:
             return message("Checking…", "muted", width)
         report = triage.outcome.report
-        detail = _coverage(triage, report.scanned, triage.is_complete)
+        detail = _coverage(triage, report.scanned, triage.is_complete, self.keys["scan"])
         if not findings:
-            return Body(message("No findings.", "share", width).lines, detail)
+            if triage.is_complete:
+                return Body(message("No findings.", "share", width).lines, detail)
+            said = f"Nothing in the {counted(report.scanned, 'sample')} checked so far."
+            hint = f"{self.keys['scan']} checks all of them." * (triage.headway is None)
+            return Body(message(said, "warning", width, hint).lines, detail)
         rows = self.in_view(height)
         titles = [wording.finding_title(finding, report) for finding in findings]
         names, facts = (max(cells([title[n]]) for title in titles) for n in (0, 1))

@@ -31,13 +31,15 @@ class GridPane(Pane):
         Binding("m", "heat", "Numbers or heat map"),
     ]
 
-    def __init__(self, title: str, detail: list[Span], grid: Grid) -> None:
+    def __init__(self, title: str, detail: list[Span], grid: Grid, start: int = 0) -> None:
+        """`start`: along the first axis."""
         super().__init__()
         self.TITLE = title
         self._grid, self._detail = grid, detail
         self._heat = False
-        self._row = self._column = self._top = self._left = 0
+        self._top = self._left = 0
         self._margin = self._cell = self._across = 1
+        self._row, self._column = grid.place_of(start)
 
     def body(self, width: int, height: int) -> Body:
         grid, height = self._grid, max(height - 1, 1)
@@ -195,10 +197,10 @@ class ValuesScreen(ModalScreen[None]):
         self._pane = pane
 
     @classmethod
-    def of(cls, stats: FieldStats, scope: str) -> ValuesScreen:
+    def of(cls, stats: FieldStats, scope: str, start: int = 0) -> ValuesScreen:
         detail = [(stats.kind, "type"), (f" · {scope}", "muted")]
         if (grid := grid_of(stats.value)) is not None:
-            return cls(GridPane(stats.path, detail, grid))
+            return cls(GridPane(stats.path, detail, grid, start))
         return cls(OutlinePane(stats.path, detail, outline(stats.value)))
 
     def compose(self) -> ComposeResult:

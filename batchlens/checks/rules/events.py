@@ -12,14 +12,13 @@ from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.checks.rules.databases import FETCHED, fetched_leaks
 from batchlens.checks.setting import Setting
 from batchlens.core.convention import Role
-from batchlens.core.event_detail import EventDetails
+from batchlens.core.event_detail import EventDetails, kind_of_features, plain_name
 from batchlens.core.events import UNKNOWN, Events, raw_times, raw_types
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading
 from batchlens.core.times import EPOCH_FROM, duration, seconds_of
 from batchlens.core.values import Array, is_float
 
-_FEATURE = re.compile(r"(?:.*\.)?(.+?)(?:_numerical)?_(?:features|feats|flags)")
 _COLLATED = "needs collated events"
 
 
@@ -272,13 +271,16 @@ class DeadFeature(_BatchRule):
 
     def look(self, block: Inspection) -> None:
         for row, events in _each(block):
-            kinds = {_plain(name): name for name in events.counts}
+            kinds = {plain_name(name): name for name in events.counts}
             for path, values in block.once(_details, row, events).columns.items():
-                if match := _FEATURE.fullmatch(path):
+                if (named := kind_of_features(path)) is not None:
                     alive = bool(values.any()) and bool(values[~events.padding].any())
                     block.tally.add(f"alive/{path}", int(alive))
-                    if not alive and (kind := kinds.get(_plain(match.group(1)))):
-                        first, note = events.positions_of(kind)[:1], f"it has {kind} events"
+                    if not alive and (kind := kinds.get(named)):
+                        first = events.positions_of(kind)[:1]
+                        payload = block.once(_details, row, events).payload(int(first[0]))
+                        keys = ", ".join(key for key, _ in payload)
+                        note = f"it has {kind} events" + f", with the keys {keys}" * bool(keys)
                         block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
@@ -291,10 +293,6 @@ class DeadFeature(_BatchRule):
         if unused:
             message = f"All zero, with no event of their kind: {', '.join(unused)}."
             yield Verdict(message, severity="info")
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
 
 
 class PointerOutOfRange(_BatchRule):

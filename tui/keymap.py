@@ -1,0 +1,132 @@
+"""The keys that can be moved, and where the user has moved them.
+
+Widgets bind the usual keys. A pressed key is turned into the usual one before they see it, so one
+name covers every pane and screen in which its key means something.
+"""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from batchlens.core.errors import BatchlensError
+
+USUAL = {
+    "down": "j",
+    "up": "k",
+    "left": "h",
+    "right": "l",
+    "start": "g",
+    "end": "G",
+    "next-sample": "J",
+    "previous-sample": "K",
+    "next-batch": "]",
+    "previous-batch": "[",
+    "go-to": ":",
+    "select": "space",
+    "select-all": "a",
+    "zoom": "z",
+    "tokens": "t",
+    "export": "e",
+    "export-as": "E",
+    "copy": "y",
+    "collate": "c",
+    "output": "o",
+    "find": "/",
+    "next-match": "n",
+    "previous-match": "N",
+    "sort": "S",
+    "findings": "!",
+    "scan": "F",
+    "stats": "%",
+    "cancel": "x",
+    "reload": "r",
+    "split": "s",
+    "dataset": "D",
+    "tokenizer": "T",
+    "clock": "w",
+    "context": "d",
+    "zoom-in": "+",
+    "zoom-out": "-",
+    "zoom-reset": "0",
+    "pan-left": "H",
+    "pan-right": "L",
+    "next-span": ".",
+    "previous-span": ",",
+    "scope": "b",
+    "mode": "m",
+    "next-spike": ">",
+    "previous-spike": "<",
+    "follow": "f",
+    "rank": "R",
+    "step": "@",
+    **{f"pane-{number}": str(number) for number in range(1, 6)},
+    "help": "?",
+    "palette": "ctrl+p",
+    "quit": "q",
+}
+FIXED = {
+    *("up", "down", "left", "right", "shift+left", "shift+right", "home", "end", "pageup"),
+    *("pagedown", "enter", "escape", "tab", "shift+tab", "ctrl+c", "ctrl+z"),
+}
+# A terminal sends Ctrl+H, I, J and M as Backspace, Tab and Enter.
+_KEY = re.compile(r"\S|space|backspace|delete|insert|f([1-9]|1[0-2])|ctrl\+[a-gk-ln-z]|alt\+[a-z]")
+
+
+@dataclass(frozen=True)
+class Keymap:
+    """A key is spelled as its character if it has one, and else as Textual names it."""
+
+    moved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """From a usual key to those that stand for it now."""
+
+    @classmethod
+    def parse(cls, chosen: Mapping[str, str]) -> Keymap:
+        """From names to their keys, with spaces between them."""
+        keymap = cls({_usual(name): _keys(name, text) for name, text in chosen.items()})
+        owners: dict[str, str] = {}
+        for name, usual in USUAL.items():
+            for key in keymap.keys_for(usual):
+                if owners.setdefault(key, name) != name:
+                    raise BatchlensError(
+                        f"{key} is the key of both {owners[key]} and {name}.",
+                        "Give one of them another key.",
+                    )
+        return keymap
+
+    def keys_for(self, usual: str) -> tuple[str, ...]:
+        return self.moved.get(usual, (usual,))
+
+    def __getitem__(self, name: str) -> str:
+        """The key to tell the user about."""
+        return self.keys_for(USUAL[name])[0]
+
+    def meaning(self, pressed: str) -> str | None:
+        """The usual key that this one stands for. None if its action has moved away."""
+        stands_for = (usual for usual, keys in self.moved.items() if pressed in keys)
+        return next(stands_for, None if pressed in self.moved else pressed)
+
+
+def _usual(name: str) -> str:
+    if (usual := USUAL.get(name.replace("_", "-"))) is None:
+        close = difflib.get_close_matches(name, USUAL, n=1)
+        raise BatchlensError(
+            f"There is no key named {name!r}.",
+            f"Did you mean {close[0]}?" if close else f"The names: {', '.join(USUAL)}.",
+        )
+    return usual
+
+
+def _keys(name: str, text: str) -> tuple[str, ...]:
+    keys = tuple(key.lower() if len(key) > 1 else key for key in text.split())
+    for key in keys or [text]:
+        if key in FIXED:
+            raise BatchlensError(f"{key} cannot be given to {name}: it has a fixed meaning.")
+        if not _KEY.fullmatch(key):
+            raise BatchlensError(
+                f"{key!r}, for {name}, is no key that a terminal sends.",
+                "Write a character, or a name such as ctrl+s, alt+x, f5 or space.",
+            )
+    return keys
