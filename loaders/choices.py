@@ -12,7 +12,7 @@ from pathlib import Path
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.folder import _SIDE_FILE, is_datasets_folder, natural_key
 from batchlens.loaders.formats import format_by_suffix, without_partners
-from batchlens.loaders.structure import SPLIT_WORDS
+from batchlens.loaders.source import SPLIT_WORDS
 
 _LOOKED_AT = 500  # A folder with more entries holds shards or samples.
 _DEPTH = 3

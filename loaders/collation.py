@@ -10,11 +10,11 @@ from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import container_of
+from batchlens.loaders.batches import batch_of
 from batchlens.loaders.pipeline.child.wire import packed
 from batchlens.loaders.pipeline.process import Process
 from batchlens.loaders.pipeline.splits import CodeSplit
 from batchlens.loaders.source import Split
-from batchlens.loaders.structure import batch_of
 
 
 @dataclass(frozen=True, eq=False)

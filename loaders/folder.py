@@ -18,9 +18,8 @@ from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
 from batchlens.core.values import TensorArray
 from batchlens.loaders.formats import FORMATS, Window, format_by_suffix, open_file, without_partners
-from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
+from batchlens.loaders.source import DEFAULT_SPLIT, SPLIT_WORDS, Source, Split, Stage
 from batchlens.loaders.splits import Chain, Unreadable
-from batchlens.loaders.structure import SPLIT_WORDS
 from batchlens.storage.text_file import read_json_object
 from batchlens.storage.url import Location
 

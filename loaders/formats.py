@@ -11,8 +11,7 @@ from importlib import import_module
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.loaders.file import DataFile, data_file
-from batchlens.loaders.source import Source, Stage
-from batchlens.loaders.structure import NoSamplesError
+from batchlens.loaders.source import NoSamplesError, Source, Stage
 from batchlens.storage.url import Location
 
 

@@ -15,9 +15,10 @@ from batchlens.loaders.formats import format_by_suffix
 from batchlens.loaders.json_lines import MAX_RECORD_BYTES, JsonRecords, line_end, why_invalid
 from batchlens.loaders.json_scan import next_content, separators
 from batchlens.loaders.parity import parity_source
+from batchlens.loaders.shapes import has_token_rows
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
 from batchlens.loaders.splits import Chunk, Rows
-from batchlens.loaders.structure import has_token_rows, source_of
+from batchlens.loaders.structure import source_of
 from batchlens.storage import export_file, parity_file, strict_json
 
 PARSED_WHOLE_BYTES = 4 << 20

@@ -1,24 +1,19 @@
-"""From what the user named, a path or a live object, to a source."""
+"""From a path to a source: a file, a folder or a glob."""
 
 from __future__ import annotations
 
 import difflib
 import glob
 import os
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
-from batchlens.core.block import Cut, Stretch
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.core.sample import Sample
 from batchlens.loaders.folder import Files, is_datasets_folder, named_after
 from batchlens.loaders.formats import Window, format_named, open_file
-from batchlens.loaders.source import Source, Split, Stage
-from batchlens.loaders.structure import NoSamplesError, source_of
+from batchlens.loaders.source import Source, Stage
 
 
 def folder_of(path: Path) -> Path:
@@ -85,41 +80,3 @@ def _suggestion(path: Path) -> str:
         if close := difflib.get_close_matches(path.name, nearby, n=1):
             return f"Did you mean {path.parent / close[0]}?"
     return "Check the path, or try `batchlens demo`."
-
-
-class _LiveDataset(Split):
-    """A `datasets.Dataset`, read as Arrow: its other formats cast floats."""
-
-    def __init__(self, dataset: Any) -> None:
-        from batchlens.loaders.arrow_values import class_names
-
-        self._dataset = dataset.with_format("arrow")
-        self.known = len(dataset)
-        self.class_names = class_names(dataset.features.arrow_schema)
-
-    def read(self, index: int) -> Sample:
-        from batchlens.loaders.arrow_values import row_fields
-
-        return Sample(index, row_fields(self._dataset[index].to_batches()[0], 0))
-
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
-        from batchlens.loaders.arrow_blocks import arrow_block
-
-        rows = min(cut.rows, cut.bytes // (self._dataset[start].nbytes + 1) + 1)
-        stop = min(stop, start + rows, self.known)
-        block = arrow_block(start, self._dataset[start:stop].to_batches(), cut.paths)
-        return super().stretch(start, stop, cut) if block is None else Stretch(start, stop, [block])
-
-
-def open_object(content: Any, stage: Stage | None = None) -> Source:
-    def adapted(value: Any) -> Any:
-        library = sys.modules.get("datasets")
-        stored = isinstance(value, getattr(library, "Dataset", ()))
-        return _LiveDataset(value) if stored and value.format["type"] != "custom" else value
-
-    if isinstance(content, dict):
-        content = {name: adapted(value) for name, value in content.items()}
-    try:
-        return source_of(adapted(content), "memory", stage)
-    except NoSamplesError as error:
-        raise BatchlensError(f"The argument {error.cause}", error.hint) from None

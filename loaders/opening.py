@@ -13,7 +13,7 @@ from batchlens.core.values import normalise
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.folder import is_datasets_folder
 from batchlens.loaders.formats import FORMATS
-from batchlens.loaders.location import open_object, open_path
+from batchlens.loaders.location import open_path
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
@@ -55,6 +55,8 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
 
         source = open_url(request.url, request.format, stage, request.window)
     elif request.path is None:
+        from batchlens.loaders.live import open_object
+
         source = open_object(request.source, stage)
     else:
         folder = None if request.only else request.path

@@ -22,7 +22,12 @@ if TYPE_CHECKING:
 
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
+SPLIT_WORDS = ("train", "training", "validation", "valid", "val", "dev", "eval", "test")
 _STRETCH_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
+
+
+class NoSamplesError(BatchlensError):
+    """The cause lacks its subject, which whoever knows the file's name puts first."""
 
 
 class Split(ABC):

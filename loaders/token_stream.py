@@ -17,8 +17,8 @@ from batchlens.core.values import Array, normalise
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.file_array import MAX_VALUE_BYTES, FileArray, lone_vector
 from batchlens.loaders.formats import Window
-from batchlens.loaders.source import Source, Split, Stage
-from batchlens.loaders.structure import NoSamplesError, source_of
+from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
+from batchlens.loaders.structure import source_of
 
 FIELD = "input_ids"
 DEFAULT_LENGTH = 1024

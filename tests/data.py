@@ -9,7 +9,7 @@ import numpy as np
 
 from batchlens.core.detect import detect
 from batchlens.core.reading import read
-from batchlens.loaders.location import open_object
+from batchlens.loaders.live import open_object
 from batchlens.storage.tokenizer_search import load_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -13,7 +13,8 @@ from batchlens.core.reading import Reading
 from batchlens.core.suspects import NOTABLE, Suspect, badness, ranked
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import RunPart
-from batchlens.loaders.run import RunSplit, not_kept
+from batchlens.loaders.run import not_kept
+from batchlens.loaders.run_split import RunSplit
 from batchlens.storage.run_folder import Kept, Moment, RunFolder
 from batchlens.storage.run_history import Standing
 from batchlens.storage.run_journal import Spike, has_logged
