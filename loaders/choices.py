@@ -10,8 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.folder import _SIDE_FILE, is_datasets_folder, natural_key
-from batchlens.loaders.formats import format_by_suffix, without_partners
+from batchlens.loaders.file_names import is_side_file, natural_key, without_partners
+from batchlens.loaders.formats import format_by_suffix
+from batchlens.loaders.saved_dataset import is_datasets_folder
 from batchlens.loaders.source import SPLIT_WORDS
 
 _LOOKED_AT = 500  # A folder with more entries holds shards or samples.
@@ -47,7 +48,7 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
                 continue
             if entry.is_dir(follow_symlinks=not is_data):
                 folders.append(entry.name)
-            elif is_data and not _SIDE_FILE.fullmatch(entry.name.lower()):
+            elif is_data and not is_side_file(entry.name):
                 files.append(entry.name)
     return files, folders
 

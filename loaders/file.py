@@ -115,3 +115,12 @@ class DataFile:
         return BatchlensError(
             f"{self.path} is cut short or damaged: {cause}.", "Copy or write it again."
         )
+
+
+def partner(file: DataFile, suffix: str) -> DataFile | None:
+    """The file of the same stem with another suffix, in the letter case of this one's."""
+    suffix = suffix.upper() if file.path.suffix.isupper() else suffix
+    try:
+        return file.sibling(file.path.stem + suffix)
+    except BatchlensError:
+        return None

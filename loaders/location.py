@@ -11,8 +11,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.loaders.folder import Files, is_datasets_folder, named_after
-from batchlens.loaders.formats import Window, format_named, open_file
+from batchlens.loaders.file_names import named_after
+from batchlens.loaders.folder import Files
+from batchlens.loaders.formats import Window, format_named
+from batchlens.loaders.saved_dataset import is_datasets_folder
+from batchlens.loaders.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
 
 
@@ -68,7 +71,7 @@ def open_entries(entries: Sequence[str], files: Files) -> Source:
     names = [name for name in entries if not Path(name).name.startswith("_")]
     folders = [name for name in names if not Path(name).suffix and (files.root / name).is_dir()]
     if saved := [name for name in folders if is_datasets_folder(files.root / name)]:
-        return files.open_saved(saved)
+        return files.saved.open_several(saved)
     return files.open_files(set(names).difference(folders))
 
 

@@ -11,9 +11,9 @@ from batchlens.core.block import Cut, Stretch
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
-from batchlens.loaders.file import DataFile
+from batchlens.loaders.file import DataFile, partner
 from batchlens.loaders.file_array import FileArray
-from batchlens.loaders.formats import partner
+from batchlens.loaders.sniffing import refuse_stand_in
 from batchlens.loaders.source import Source, Split, Stage
 from batchlens.loaders.token_stream import FIELD, token_block
 
@@ -78,10 +78,7 @@ def _pair(file: DataFile) -> tuple[DataFile, DataFile]:
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     index, data = _pair(file)
     for half in (index, data):
-        if half.read(0, 23) == b"version https://git-lfs":
-            raise BatchlensError(
-                f"{half.path} is a Git LFS pointer, not the data.", "Run `git lfs pull`."
-            )
+        refuse_stand_in(half, half.read(0, 32))
     head = index.read(0, _HEADER.size).ljust(_HEADER.size, b"\0")
     if head.startswith(_OLD_MAGIC):
         raise BatchlensError(

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import normalise
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.folder import is_datasets_folder
 from batchlens.loaders.formats import FORMATS
 from batchlens.loaders.location import open_path
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
+from batchlens.loaders.saved_dataset import is_datasets_folder
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
 from batchlens.storage import tokenizer_search
 from batchlens.storage.run_folder import RunFolder

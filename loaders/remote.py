@@ -9,12 +9,14 @@ from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from batchlens.core.errors import BatchlensError, RefusalError
-from batchlens.loaders.folder import MAX_DEPTH, Files, is_datasets_folder, named_after
-from batchlens.loaders.formats import Window, open_file
+from batchlens.loaders.file_names import named_after
+from batchlens.loaders.folder import MAX_DEPTH, Files
+from batchlens.loaders.formats import Window
 from batchlens.loaders.location import open_entries, require_format
 from batchlens.loaders.remote_file import version_of
-from batchlens.loaders.source import Source, Split, Stage
-from batchlens.storage.text_file import read_json_object
+from batchlens.loaders.saved_dataset import DICT, STATE, is_datasets_folder
+from batchlens.loaders.sniffing import open_file
+from batchlens.loaders.source import Source, Stage
 from batchlens.storage.url import Url
 
 _UNASKED_REQUESTS = 16
@@ -41,11 +43,11 @@ class _RemoteFiles(Files):
     root: Url
     used: list[Url] = field(default_factory=list)
 
-    def _listing(self) -> tuple[list[str], list[str], list[str]]:
+    def listing(self) -> tuple[list[str], list[str], list[str]]:
         names, saved, unread, queue = [], [], [], [""]
         for prefix in queue:
             children = _visible(self.root / prefix.rstrip("/"))
-            is_marked = prefix and {"state.json", "dataset_dict.json"}.intersection(children)
+            is_marked = prefix and {STATE, DICT}.intersection(children)
             if is_marked and is_datasets_folder(self.root / prefix[:-1]):
                 saved.append(prefix[:-1])
                 continue
@@ -58,17 +60,8 @@ class _RemoteFiles(Files):
                     unread.append(prefix + name[:-1])
         return names, saved, unread
 
-    def open_files(self, names: Iterable[str]) -> Source:
-        """Side files count too: a format may keep its index in one."""
-        listed = sorted(names)
-        self.used.extend(self.root / name for name in listed)
-        return super().open_files(listed)
-
-    def _shards(self, folder: str) -> Split:
-        split, state = super()._shards(folder), self.root / folder / "state.json"
-        shards = [] if split.complete else read_json_object(state)["_data_files"]
-        self.used.extend([state, *(state.parent / shard["filename"] for shard in shards)])
-        return split
+    def uses(self, names: Iterable[str]) -> None:
+        self.used.extend(self.root / name for name in sorted(names))
 
 
 def open_url(

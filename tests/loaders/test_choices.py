@@ -68,13 +68,13 @@ def test_a_package_adds_a_format(cli, monkeypatch):
         "site/words_format.py",
     )
     monkeypatch.syspath_prepend(str(Path("site").absolute()))
-    formats._plugged_in.cache_clear()
+    formats.plugged_in.cache_clear()
     try:
         batchlens.open(save_lines("a.jsonl", ROWS))
-        assert not formats._plugged_in.cache_info().misses
+        assert not formats.plugged_in.cache_info().misses
         for name in ("d/0.words", "d/1.WORDS", "a.csv"):
             write_code("ab cde", name)
         assert cli("show", "d", "--json").json["samples"][3]["input_ids"] == [99, 100, 101]
         assert cli("show", "a.csv", "--format", "words", "--json").json["count"] == 2
     finally:
-        formats._plugged_in.cache_clear()
+        formats.plugged_in.cache_clear()
