@@ -6,9 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from batchlens.core.changes import Changes, compare
 from batchlens.core.convention import Convention
-from batchlens.core.errors import BatchlensError
+from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.matching import match_rows
+from batchlens.core.printable import counted
+from batchlens.core.reading import Reading, read
 from batchlens.core.sample import Batch, Sample
+from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import container_of
 from batchlens.loaders.batches import batch_of
 from batchlens.loaders.pipeline.child.wire import packed
@@ -19,21 +24,63 @@ from batchlens.loaders.source import Split
 
 @dataclass(frozen=True, eq=False)
 class Collated:
-    samples: Sequence[Sample]
-    """As they were before the collator."""
+    before: Sequence[Reading]
+    """The samples, as they were given to the collator."""
     batch: Batch
-
     convention: Convention
+    tokenizer: Tokenizer | None
     rows: Sequence[int | None]
     """For each sample, the row that it went into."""
+
+    @classmethod
+    def of(
+        cls,
+        before: Sequence[Reading],
+        batch: Batch,
+        convention: Convention,
+        tokenizer: Tokenizer | None,
+    ) -> Collated:
+        unmatched = cls(before, batch, convention, tokenizer, ())
+        rows = match_rows(before, unmatched.readings())
+        sources: dict[int, list[Reading]] = {}
+        for row, reading in zip(rows, before, strict=True):
+            if row is not None:
+                sources.setdefault(row, []).append(reading)
+        return replace(unmatched, batch=replace(batch, sources=sources), rows=rows)
 
     @property
     def in_row_order(self) -> list[Sample]:
         """The samples, sorted as the collator sorted them."""
-        order = sorted(range(len(self.rows)), key=lambda place: self.rows[place] or 0)
-        return [
-            self.samples[place] for place in (order if None not in self.rows else sorted(order))
-        ]
+        order = list(range(len(self.rows)))
+        if None not in self.rows:
+            order.sort(key=lambda place: self.rows[place] or 0)
+        return [self.before[place].sample for place in order]
+
+    def readings(self) -> list[Reading]:
+        rows = map(self.batch.row, range(self.batch.size))
+        return [read(row, self.convention, self.tokenizer) for row in rows]
+
+    def outcome(self, place: int) -> tuple[Reading, Changes]:
+        """The row that the sample at this place became, and how it differs."""
+        before, size = self.before[place], self.batch.size
+        if (row := self.rows[place]) is None:
+            raise SampleError(
+                f"Sample {before.sample.index} has no row of its own: the collator made "
+                f"{counted(size, 'row')} from {counted(len(self.before), 'sample')}.",
+                "batchlens takes the first axis for the batch. It can still be exported.",
+            )
+        reading = read(self.batch.row(row, before.sample.index), self.convention, self.tokenizer)
+        is_packed = size == 1 and self.rows.count(0) > 1
+        moved = None if is_packed or row == place else row
+        return reading, compare(before, reading, is_packed, moved)
+
+    def with_raw_events(self, path: str) -> Collated:
+        """Let each row know the events that it was made from."""
+        raw: list[Any] = [None] * self.batch.size
+        for row, reading in zip(self.rows, self.before, strict=True):
+            if row is not None and raw[row] is None:
+                raw[row] = reading.sample.get(path)
+        return replace(self, batch=replace(self.batch, raw_events=raw))
 
 
 def collate(process: Process, split: Split, name: str, samples: Sequence[Sample]) -> Batch:
@@ -51,12 +98,3 @@ def collate(process: Process, split: Split, name: str, samples: Sequence[Sample]
             f"The collator returned {kind}, not a batch.", "It should return a dict of tensors."
         )
     return batch
-
-
-def with_raw_events(collated: Collated, path: str) -> Collated:
-    """Let each row know the events that it was made from."""
-    raw: list[Any] = [None] * collated.batch.size
-    for row, sample in zip(collated.rows, collated.samples, strict=True):
-        if row is not None and raw[row] is None:
-            raw[row] = sample.get(path)
-    return replace(collated, batch=replace(collated.batch, raw_events=raw))

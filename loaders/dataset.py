@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchlens.core.block import weight
-from batchlens.core.changes import Changes, compare
 from batchlens.core.convention import Convention, Overrides, Role, Task
 from batchlens.core.detect import detect, is_undecided
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.indices import IndexRange
-from batchlens.core.matching import match_rows
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading, read
 from batchlens.core.sample import Sample
@@ -29,6 +27,7 @@ from batchlens.storage import hub, tokenizer_search
 from batchlens.storage.tokenizer_file import adopt_tokenizer
 
 if TYPE_CHECKING:
+    from batchlens.core.changes import Changes
     from batchlens.core.model import Model
     from batchlens.loaders.collation import Collated
     from batchlens.loaders.pipeline.process import Process
@@ -184,24 +183,11 @@ class Dataset:
 
     def model(self) -> Model | None:
         """What `--model` takes. It reads no sample, but may run the user's code or ask the hub."""
-        from batchlens.core.model import Weight, describe_model
-        from batchlens.loaders.pipeline.child.model import measured
-        from batchlens.storage.model_files import read_model
-
-        if (name := self.request.model) is None:
+        if self.request.model is None:
             return None
-        if self.process is not None and is_code(name):
-            size = self.tokenizer.size if self.tokenizer else None
-            reply = self.process.ask("Building the model", "model", size)
-        elif isinstance(name, str | os.PathLike):
-            return read_model(os.fspath(name))
-        elif hasattr(name, "named_modules"):
-            name, reply = type(name).__name__, measured(name)
-        else:
-            raise BatchlensError(
-                f"A {type(name).__name__} is no model.", "Pass an nn.Module or a name."
-            )
-        return describe_model(name, reply["config"], [Weight(*w) for w in reply["weights"]])
+        from batchlens.loaders.model import model_of
+
+        return model_of(self.request.model, self.process, self.tokenizer)
 
     def reading(self, index: int) -> Reading:
         return self.interpret(self.split.sample(index))
@@ -232,41 +218,25 @@ class Dataset:
 
     def collate(self, samples: Sequence[Sample], convention: Convention | None = None) -> Collated:
         """Without a convention, the batch's own rows decide it."""
-        from batchlens.loaders.collation import Collated, collate, with_raw_events
+        from batchlens.loaders.collation import Collated, collate
 
         assert self.process is not None
         batch = collate(self.process, self.split, self.split_name, samples)
-        rows = list(map(batch.row, range(batch.size)))
-        convention = convention or self._detect(rows[:_VOTERS], self.request.overrides)
-        before = list(map(self.interpret, samples))
-        places = match_rows(before, [read(row, convention, self.tokenizer) for row in rows])
-        sources: dict[int, list[Reading]] = {}
-        for place, reading in zip(places, before, strict=True):
-            if place is not None:
-                sources.setdefault(place, []).append(reading)
-        collated = Collated(samples, replace(batch, sources=sources), convention, places)
+        if convention is None:
+            voters = list(map(batch.row, range(min(batch.size, _VOTERS))))
+            convention = self._detect(voters, self.request.overrides)
+        collated = Collated.of(
+            list(map(self.interpret, samples)), batch, convention, self.tokenizer
+        )
         path = self.convention.roles.get(Role.EVENTS)
-        return collated if path is None else with_raw_events(collated, path)
+        return collated if path is None else collated.with_raw_events(path)
 
     def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
-        collated = self.collated(indices)
-        rows = map(collated.batch.row, range(collated.batch.size))
-        return [read(row, collated.convention, self.tokenizer) for row in rows]
+        return self.collated(indices).readings()
 
     def collated_reading(self, index: int, indices: Sequence[int]) -> tuple[Reading, Changes]:
         """The row that a sample became in the batch of `indices`, and how it differs."""
-        collated = self.collated(indices)
-        place, size = indices.index(index), collated.batch.size
-        if (row := collated.rows[place]) is None:
-            raise SampleError(
-                f"Sample {index} has no row of its own: the collator made "
-                f"{counted(size, 'row')} from {counted(len(indices), 'sample')}.",
-                "batchlens takes the first axis for the batch. It can still be exported.",
-            )
-        reading = read(collated.batch.row(row, index), collated.convention, self.tokenizer)
-        packed = size == 1 and collated.rows.count(0) > 1
-        moved = None if packed or row == place else row
-        return reading, compare(self.interpret(collated.samples[place]), reading, packed, moved)
+        return self.collated(indices).outcome(indices.index(index))
 
     def unused_settings(self) -> list[str]:
         """Warnings for what was given to the user's code, and that nothing asked for."""
