@@ -6,9 +6,10 @@ import hashlib
 import io
 import re
 import secrets
-from typing import IO, Any
+from typing import IO
 
 from batchlens.core.errors import BatchlensError
+from batchlens.loaders.byte_views import ByteStream
 from batchlens.loaders.file import DataFile, Span
 from batchlens.storage.url import Url
 
@@ -73,7 +74,7 @@ class RemoteFile(DataFile):
         return Span(self, range(self.size))
 
     def stream(self) -> IO[bytes]:
-        return io.BufferedReader(_Reader(self))
+        return io.BufferedReader(ByteStream(self.read, self.size))
 
     def check(self) -> None:
         """What is held is of the version that was opened, and nothing is mapped."""
@@ -83,26 +84,3 @@ class RemoteFile(DataFile):
         if (failure := self._url.store.failure) is not None:
             return type(failure)(*failure.args)
         return super().damaged(cause)
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, file: DataFile) -> None:
-        self._file, self._at = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
-            raise OSError("a position is before the start")
-        self._at = at
-        return at
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.read(self._at, self._at + len(buffer))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.source import Split
@@ -17,7 +16,7 @@ class Shards:
 
     def __len__(self) -> int:
         """0 for a split that is not made of shards."""
-        return self.split._parts if isinstance(self.split, Chain) else 0
+        return self.split.parts if isinstance(self.split, Chain) else 0
 
     def _chain(self, is_expected: bool) -> Chain:
         if not is_expected or not isinstance(self.split, Chain):
@@ -25,12 +24,9 @@ class Shards:
         return self.split
 
     def rows(self, number: int) -> int:
-        rows = self._chain(number < len(self))._part(number).count()
+        rows = self._chain(number < len(self)).part(number).count()
         self.split.release(0)
         return rows
 
     def assume(self, rows: Sequence[int]) -> None:
-        """Take each shard's count on trust. A shard is then opened only to be read."""
-        chain = self._chain(len(rows) == len(self))
-        chain._firsts, chain._counting = [0, *accumulate(rows)], None
-        chain.known, chain.complete = chain._firsts[-1], True
+        self._chain(len(rows) == len(self)).assume(rows)

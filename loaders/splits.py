@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,7 +149,7 @@ class Chain(Split):
 
     def __init__(self, openers: Sequence[Callable[[], Split]]) -> None:
         self.complete = not openers
-        self._parts = len(openers)
+        self.parts = len(openers)
         self._firsts = [0]
         self._counting: Split | None = None
 
@@ -161,13 +162,13 @@ class Chain(Split):
             except Exception as error:
                 return Unreadable(error)
 
-        self._part = part
+        self.part = part
 
     def advance(self) -> None:
         if self.complete:
             return
         if self._counting is None:
-            self._counting = self._part(len(self._firsts) - 1)
+            self._counting = self.part(len(self._firsts) - 1)
             self.class_names = self.class_names or self._counting.class_names
         else:
             self._counting.advance()
@@ -175,13 +176,18 @@ class Chain(Split):
         if self._counting.complete:
             self._counting = None
             self._firsts.append(self.known)
-            self.complete = len(self._firsts) > self._parts
+            self.complete = len(self._firsts) > self.parts
+
+    def assume(self, rows: Sequence[int]) -> None:
+        """Take each part's count on trust. A part is then opened only to be read."""
+        self._firsts, self._counting = [0, *accumulate(rows)], None
+        self.known, self.complete = self._firsts[-1], True
 
     def _locate(self, index: int) -> tuple[Split, int]:
         """The part that holds an index, and that part's first index."""
         number = bisect_right(self._firsts, index) - 1
         counting = self._counting if number == len(self._firsts) - 1 else None
-        part, first = counting or self._part(number), self._firsts[number]
+        part, first = counting or self.part(number), self._firsts[number]
         if not part.reaches(index - first):
             raise BatchlensError("Its file has lost rows.", "Open it again (r in the app).")
         return part, first
