@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from batchlens.core.block import Cut, Stretch
-from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
-from batchlens.loaders.arrow_blocks import arrow_block
-from batchlens.loaders.arrow_values import class_names, dtype_of, numbers, row_fields
+from batchlens.loaders.arrow_rows import ArrowRows, reading
+from batchlens.loaders.arrow_values import dtype_of, numbers
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.splits import Chunk, Chunked
@@ -24,15 +25,22 @@ OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class ArrowSplit(Chunked):
+    rows: ArrowRows
+
     def __init__(self, file: DataFile, mapping: object) -> None:
         super().__init__()
         self._file = file
         self._buffer = pa.py_buffer(mapping)
 
+    def _adopt(self, schema: pa.Schema) -> None:
+        self.rows = ArrowRows(self._file, schema)
+        self.class_names = self.rows.class_names
+
     def read(self, index: int) -> Sample:
         self._file.check()
-        batch, row = self.locate(index)
-        return Sample(index, row_fields(batch, row))
+        with reading(self._file):
+            batch, row = self.locate(index)
+        return self.rows.sample(index, batch, row)
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         self._file.check()
@@ -44,7 +52,7 @@ class ArrowSplit(Chunked):
                 row_bytes = batch.get_total_buffer_size() // batch.num_rows + 1
                 parts.append(batch.slice(row, min(stop - index, room // row_bytes + 1)))
                 index, room = index + parts[-1].num_rows, room - parts[-1].num_rows * row_bytes
-        if not parts or (block := arrow_block(start, parts, cut.paths, self._values)) is None:
+        if (block := self.rows.block(start, parts, cut.paths, self._values)) is None:
             return super().stretch(start, index if parts else stop, cut)
         return Stretch(start, index, [block])
 
@@ -59,10 +67,8 @@ class ArrowSplit(Chunked):
 
     def scan(self, start: int) -> Chunk | None:
         self._file.check()
-        try:
+        with reading(self._file):
             return self._next_batch(start)
-        except (pa.ArrowException, OSError) as error:
-            raise self._file.damaged(reason(error)) from error
 
     @abstractmethod
     def _next_batch(self, start: int) -> Chunk | None: ...
@@ -75,7 +81,7 @@ class _Stream(ArrowSplit):
         super().__init__(file, file.mapped())
         self._position = pa.BufferReader(self._buffer)
         self._reader = pa.ipc.open_stream(self._position, options=OPTIONS)
-        self.class_names = class_names(self._reader.schema)
+        self._adopt(self._reader.schema)
         # A batch with dictionaries cannot be read again on its own.
         self._keeps_batches = "dictionary<" in str(self._reader.schema.types)
         self._kept: dict[int, pa.RecordBatch] = {}
@@ -99,7 +105,7 @@ class _Footed(ArrowSplit):
     def __init__(self, file: DataFile) -> None:
         super().__init__(file, file.mapped())
         self._reader = pa.ipc.open_file(self._buffer, options=OPTIONS)
-        self.class_names = class_names(self._reader.schema)
+        self._adopt(self._reader.schema)
 
     def _next_batch(self, start: int) -> Chunk | None:
         if start == self._reader.num_record_batches:
@@ -120,12 +126,10 @@ def _split(file: DataFile, footed: bool) -> ArrowSplit:
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     footed = file.read(0, 6) == b"ARROW1"
-    try:
+    with reading(file):
         split = _split(file, footed)
-    except (pa.ArrowException, OSError) as error:
-        raise file.damaged(reason(error)) from error
     if not footed and file.read(max(file.size - 8, 0), file.size) != _END_OF_STREAM:
         split.count()  # Its writer did not close it. That is fine if it ends between batches.
         if split.damage is not None:
             raise split.damage
-    return Source.of("arrow", split)
+    return replace(Source.of("arrow", split), notes=split.rows.notes)

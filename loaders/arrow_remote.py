@@ -8,7 +8,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from batchlens.loaders.arrow import OPTIONS, ArrowSplit
-from batchlens.loaders.arrow_values import class_names
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.splits import Chunk
 
@@ -87,7 +86,7 @@ class RemoteStream(ArrowSplit):
         if (schema := _message(file, 0)) is None:
             raise pa.ArrowInvalid("it has no schema")
         self._schema = file.read(0, schema.stop)
-        self.class_names = class_names(pa.ipc.open_stream(self._schema).schema)
+        self._adopt(pa.ipc.open_stream(self._schema).schema)
         self._dictionaries: dict[range, tuple[int, bool]] = {}  # Each one's id, and if it adds.
 
     def _next_batch(self, start: int) -> Chunk | None:
@@ -118,7 +117,7 @@ class RemoteFooted(ArrowSplit):
     def __init__(self, file: DataFile) -> None:
         super().__init__(file, b"")
         self._reader = self._open()
-        self.class_names = class_names(self._reader.schema)
+        self._adopt(self._reader.schema)
         length = int.from_bytes(file.read(file.size - 10, file.size - 6), "little")
         self._blocks = _root(file, file.size - 10 - length, length).structs(3, _FOOTER_BLOCK.size)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,8 +15,7 @@ import pyarrow.parquet as pq
 from batchlens.core.block import Cut, Stretch
 from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Sample
-from batchlens.loaders.arrow_blocks import arrow_block
-from batchlens.loaders.arrow_values import class_names, row_fields
+from batchlens.loaders.arrow_rows import ArrowRows, reading
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.source import Source, Split, Stage
 
@@ -32,10 +32,16 @@ class _Parquet(Split):
         stream = pa.OSFile(bytes(path)) if isinstance(path, Path) else file.stream()
         self._parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         footer = self._parquet.metadata
-        sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+        sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        if min(sizes, default=0) < 0:
+            raise file.damaged(f"a row group counts {min(sizes):,} rows")
         self._firsts = [0, *accumulate(sizes)]
         self.known = self._firsts[-1]
-        self.class_names = class_names(self._parquet.schema_arrow)
+        self._rows = ArrowRows(file, self._parquet.schema_arrow)
+        self.class_names, self.notes = self._rows.class_names, self._rows.notes
+        if footer.num_rows not in (0, self.known):
+            counts = f"{footer.num_rows:,} rows, and its row groups {self.known:,}"
+            self.notes += (f"{path} may be damaged: its footer counts {counts}.",)
         self._held: dict[range, pa.RecordBatch] = {}
         self._pages: Iterator[pa.RecordBatch] = iter(())
         self._ahead = range(0)  # The rows that `_pages` has yet to give.
@@ -43,7 +49,7 @@ class _Parquet(Split):
     def read(self, index: int) -> Sample:
         self._file.check()
         rows = self._rows_with(index)
-        return Sample(index, row_fields(self._held[rows], index - rows.start))
+        return self._rows.sample(index, self._held[rows], index - rows.start)
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         self._file.check()
@@ -54,7 +60,7 @@ class _Parquet(Split):
                 rows = self._rows_with(index)
                 parts.append(self._held[rows].slice(index - rows.start, stop - index))
                 index, room = index + parts[-1].num_rows, room - parts[-1].get_total_buffer_size()
-        if not parts or (block := arrow_block(start, parts, cut.paths)) is None:
+        if (block := self._rows.block(start, parts, cut.paths)) is None:
             return super().stretch(start, index if parts else stop, cut)
         return Stretch(start, index, [block])
 
@@ -62,9 +68,8 @@ class _Parquet(Split):
         return next((first for first in self._firsts if 0 <= first - index <= slack), index)
 
     def _rows_with(self, index: int) -> range:
-        return next((rows for rows in reversed(self._held) if index in rows), None) or self._decode(
-            index
-        )
+        held = next((rows for rows in reversed(self._held) if index in rows), None)
+        return held or self._decode(index)
 
     def _decode(self, index: int) -> range:
         if index not in self._ahead:
@@ -76,7 +81,9 @@ class _Parquet(Split):
                 page = next(self._pages)
             except (pa.ArrowException, OSError, StopIteration, StoreError) as error:
                 self._ahead = range(0)
-                raise self._file.damaged(reason(error)) from error
+                is_short = isinstance(error, StopIteration)
+                why = "a row group has fewer rows than it counts" if is_short else reason(error)
+                raise self._file.damaged(why) from error
             rows, self._ahead = self._ahead[: page.num_rows], self._ahead[page.num_rows :]
             if index - rows.stop < 64 * _PAGE_ROWS:  # Keep those before it, for scrolling back.
                 self._hold(rows, page)
@@ -92,7 +99,6 @@ class _Parquet(Split):
 
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
-    try:
-        return Source.of("parquet", _Parquet(file))
-    except (pa.ArrowException, OSError) as error:
-        raise file.damaged(reason(error)) from error
+    with reading(file):
+        split = _Parquet(file)
+    return replace(Source.of("parquet", split), notes=split.notes)

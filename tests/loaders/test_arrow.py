@@ -1,13 +1,16 @@
 import datetime as dt
 from decimal import Decimal
+from pathlib import Path
 
 import datasets
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import batchlens
+from batchlens.core.block import Cut
 from batchlens.loaders.location import open_path
 from tests.data import assert_same, numbered_rows, plain, save_dataset
 
@@ -88,3 +91,21 @@ def test_parquet_reads_only_the_row_group_that_it_needs(tmp_path):
     with pytest.raises(batchlens.BatchlensError, match=r"Sample 150 .* damaged"):
         data[150]
     assert data[250]["input_ids"][0] == 250
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather"])
+def test_only_an_unnamed_index_of_pandas_is_left_out(cli, name):
+    rows = numbered_rows(4)
+    frame = pd.DataFrame(rows, index=[[4, 9, 11, 7], pd.Index(list("wxyz"), name="doc")])
+    getattr(frame, f"to_{name[2:]}")(name)
+    split = open_path(Path(name)).splits["train"]
+    (block,) = split.stretch(0, 4, Cut({"input_ids"})).blocks
+    assert plain(split.sample(1)) == plain(block.sample(1)) == rows[1] | {"doc": "x"}
+    assert "index is left out: __index_level_0__" in cli("show", name).err
+
+
+def test_an_index_that_datasets_would_give_to_a_collator_stays():
+    live = datasets.Dataset.from_pandas(pd.DataFrame(numbered_rows(3), index=[4, 9, 11]))
+    live.save_to_disk("d")
+    assert plain(batchlens.open("d")[1]) == datasets.load_from_disk("d")[1]
+    assert batchlens.open("d")[1]["__index_level_0__"] == 9

@@ -1,5 +1,6 @@
 """Damaged and hostile files give data or our own error, in a process with little memory."""
 
+import datetime as dt
 import gzip
 import io
 import json
@@ -12,15 +13,14 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import zstandard
 
 from batchlens.loaders.pt.opcodes import CheckedPickle
 from tests.loaders import writers
-
-# Arrow and Parquet are parsed by pyarrow.
-OURS = [name for name in writers.FILES if not name.endswith((".arrow", ".feather", ".parquet"))]
 
 
 def capped(*words):
@@ -30,12 +30,65 @@ def capped(*words):
     return json.loads(done.stdout)
 
 
-def test_seeded_cuts_and_corruptions():
-    for name in OURS:
-        writers.FILES[name].write(Path(name), writers.FILES[name].rows(5))
-    outcomes = capped("mutate", "60", *OURS, "fairseq.idx")
+def refusals(rounds, *names):
+    outcomes = capped("mutate", str(rounds), *names)
     assert {name: each["faults"] for name, each in outcomes.items() if each["faults"]} == {}
     assert all(each["refused"] for each in outcomes.values())
+    return {name: each["refused"] for name, each in outcomes.items()}
+
+
+def test_seeded_cuts_and_corruptions():
+    for name, case in writers.FILES.items():
+        case.write(Path(name), case.rows(5))
+    refusals(60, *writers.FILES, "fairseq.idx")
+
+
+def test_seeded_damage_to_every_kind_of_arrow_column_names_the_file():
+    extra = {"text": "één", "meta": {"scores": [1.5, None], "ok": True}, "at": dt.date(2026, 1, 2)}
+    rows = [row | extra for row in writers.even_rows(5)]
+    names = ["stream.arrow", "zstd.arrow", "file.feather", "groups.parquet"]
+    for name in names:
+        writers.FILES[name].write(Path(name), rows)
+    for name, errors in refusals(300, *names).items():
+        assert [error for error in errors if name not in error] == []
+
+
+def damaged_text(fields, sound, damaged):
+    rows = [{"text": letter * 5, **fields} for letter in "abcd"]
+    writers.arrow_stream(path := Path("a.arrow"), rows)
+    assert path.read_bytes().count(sound) == 1
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    return path
+
+
+OFFSETS = struct.pack("<3i", 5, 10, 15), struct.pack("<3i", 5, 1 << 30, 15)
+
+
+@pytest.mark.parametrize(("damage", "lost"), [(OFFSETS, [1, 2]), ((b"abb", b"ab\xff"), [1])])
+def test_damaged_text_costs_a_scan_only_its_rows(cli, damage, lost):
+    findings = json.loads(cli("check", damaged_text({}, *damage), "--json").out)["findings"]
+    (found,) = (each for each in findings if each["rule"] == "unreadable-sample")
+    assert [place["index"] for place in found["where"]] == lost
+
+
+def test_a_search_does_not_follow_damaged_offsets_out_of_the_file():
+    path = damaged_text({"input_ids": [1, 2]}, *OFFSETS)
+    words = [sys.executable, "-m", "batchlens", "find", path, "--where", "text == 'aaaaa'"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 2 and "a.arrow is cut short or damaged" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [(-1, "a row group counts -1 rows"), (40, "fewer rows than"), (30, "row groups 30")],
+)
+def test_a_row_group_with_a_wrong_count_says_so(cli, rows, said):
+    pq.write_table(pa.table({"input_ids": [[1, 2]] * 37}), path := Path("a.parquet"))
+    # Thrift writes a count as a zigzag number. The row group's comes last in the footer.
+    before, _, after = path.read_bytes().rpartition(bytes([0x16, 2 * 37]))
+    path.write_bytes(before + bytes([0x16, 2 * rows if rows > 0 else 1]) + after)
+    shown = cli("show", path, "--idx", "29:40")
+    assert said in shown.out + shown.err
 
 
 def npy(shape, descr="<i8"):
