@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.errors import BatchlensError, RefusalError, StoreError, reason
 from batchlens.storage.url import Location, Url
 
 _MAPPINGS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -122,5 +122,8 @@ def partner(file: DataFile, suffix: str) -> DataFile | None:
     suffix = suffix.upper() if file.path.suffix.isupper() else suffix
     try:
         return file.sibling(file.path.stem + suffix)
-    except BatchlensError:
+    except BatchlensError as error:
+        # In an outage it may well exist. A refusal is how some stores say that it does not.
+        if isinstance(error, StoreError) and not isinstance(error, RefusalError):
+            raise
         return None

@@ -13,29 +13,11 @@ from batchlens.loaders.file_names import named_after
 from batchlens.loaders.folder import MAX_DEPTH, Files
 from batchlens.loaders.formats import Window
 from batchlens.loaders.location import open_entries, require_format
-from batchlens.loaders.remote_file import version_of
+from batchlens.loaders.remote_file import Remote
 from batchlens.loaders.saved_dataset import DICT, STATE, is_datasets_folder
 from batchlens.loaders.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
 from batchlens.storage.url import Url
-
-_UNASKED_REQUESTS = 16
-
-
-@dataclass(frozen=True)
-class Remote:
-    """Where a source is, and the files that it is made of."""
-
-    folder: Url
-    files: list[Url] = field(default_factory=list)
-
-    def stamp(self, unasked: bool) -> list[object] | None:
-        """It changes when a file does. None if the store cannot tell, or not quickly."""
-        store = self.folder.store
-        if unasked and sum(not store.has_seen(file) for file in self.files) > _UNASKED_REQUESTS:
-            return None
-        versions = [version_of(file) if store.entry(file) else "missing" for file in self.files]
-        return None if None in versions else [*versions]
 
 
 @dataclass(frozen=True)
@@ -75,14 +57,17 @@ def open_url(
     except RefusalError as error:  # What is in a folder may be open though the folder is not.
         entry, refusal = None, error
     if entry is not None and not entry.is_dir and format != "datasets":
-        files = replace(files, root=url.parent, used=[url])
         source = named_after(open_file(url, format, stage, window), url.name)
+        # With the siblings that its format asked for, such as the other half of a pair.
+        asked = [replace(url, place=place) for place in url.store.seen]
+        files = replace(files, root=url.parent, used=asked)
     elif entry is None and glob.has_magic(url.place.partition("/")[2]):
         root, parts = _pattern(url)
         files = replace(files, root=root)
         if not (matches := list(dict.fromkeys(_matches(root, parts)))):
             raise BatchlensError(f"No file matches {url}.", "Check the pattern.")
         source = open_entries(matches, files)
+        files.uses(_namesakes(root, matches))
     elif is_datasets_folder(url) or (entry is not None and format != "datasets"):
         source = files.open_folder()
     elif entry is None:
@@ -121,3 +106,12 @@ def _matches(folder: Url, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> I
             yield from (child + found for found in _matches(folder / name, below, depth - 1))
         elif not rest:
             yield name
+
+
+def _namesakes(root: Url, matches: Sequence[str]) -> set[str]:
+    """The files that differ from a match only in suffix. Its format may read one, when opened."""
+    stems = {name.rpartition(".")[0] or name for name in matches}
+    folders = {name[: name.rfind("/") + 1] for name in matches}
+    listed = {folder + name for folder in folders for name in _visible(root / folder[:-1])}
+    files = (name for name in listed.difference(matches) if not name.endswith("/"))
+    return {name for name in files if name.rpartition(".")[0] in stems}

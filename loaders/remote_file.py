@@ -6,6 +6,7 @@ import hashlib
 import io
 import re
 import secrets
+from dataclasses import dataclass
 from typing import IO
 
 from batchlens.core.errors import BatchlensError
@@ -19,6 +20,7 @@ _BLOCKS_A_REQUEST = 256
 _FOLLOWED_RUNS = 64
 # A URL that is signed again names the same file. Any other parameter may choose the file.
 _SIGNING = re.compile(r"[?&](x-amz-[^=]*|x-goog-[^=]*|sig|signature|expires|se|st)=[^&]*", re.I)
+_UNASKED_REQUESTS = 16
 
 
 def version_of(url: Url) -> int | None:
@@ -27,6 +29,22 @@ def version_of(url: Url) -> int | None:
         return None
     facts = ascii((str(url), _SIGNING.sub("", url.query), entry))
     return int(hashlib.sha256(facts.encode()).hexdigest()[:15], 16)
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Where a source is, and the files that it is made of."""
+
+    folder: Url
+    files: list[Url]
+
+    def stamp(self, unasked: bool) -> list[object] | None:
+        """It changes when a file does. None if the store cannot tell, or not quickly."""
+        store = self.folder.store
+        if unasked and sum(file.place not in store.seen for file in self.files) > _UNASKED_REQUESTS:
+            return None
+        versions = [version_of(file) if store.entry(file) else "missing" for file in self.files]
+        return None if None in versions else [*versions]
 
 
 class RemoteFile(DataFile):

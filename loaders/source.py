@@ -16,7 +16,7 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
 
 if TYPE_CHECKING:
-    from batchlens.loaders.remote import Remote
+    from batchlens.loaders.remote_file import Remote
     from batchlens.storage.run_folder import Origin
     from batchlens.storage.store import Store
 

@@ -6,7 +6,7 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import TypeVar
@@ -41,6 +41,7 @@ class Store:
         """What its files have read, so that one bound holds for all of them."""
         self._resting_until = 0.0
         self._entries: dict[str, Entry | None] = {}
+        self._listings: dict[str, list[str]] = {}
         self._backend: Backend = self._ask(url, partial(_connect, url))
 
     def entry(self, url: Url) -> Entry | None:
@@ -52,11 +53,15 @@ class Store:
                 self._entries[url.place] = None
         return self._entries[url.place]
 
-    def has_seen(self, url: Url) -> bool:
-        return url.place in self._entries
+    @property
+    def seen(self) -> Collection[str]:
+        """The places that were listed or asked for, whether or not they exist."""
+        return self._entries.keys()
 
     def children(self, url: Url) -> list[str]:
-        """A folder's name ends in a slash."""
+        """As they were first seen. A folder's name ends in a slash."""
+        if url.place in self._listings:
+            return self._listings[url.place]
         try:
             found = self._ask(url, partial(self._backend.children, url), _LISTING_SECONDS)
         except FileNotFoundError:
@@ -64,7 +69,7 @@ class Store:
         for name, entry in found.items():
             if entry is not None:
                 self._entries.setdefault((url / name.rstrip("/")).place, entry)
-        return list(found)
+        return self._listings.setdefault(url.place, list(found))
 
     def read(self, url: Url, start: int, stop: int) -> bytes:
         opened = url.stat()

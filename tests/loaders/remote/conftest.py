@@ -1,0 +1,38 @@
+"""Stores that serve the working directory."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+
+from batchlens.storage import store
+from tests import stores
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(store, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(store, "REST_SECONDS", 0)
+
+
+@pytest.fixture
+def http(isolated):
+    with stores.http_server(Path.cwd()) as server, stores.serving(stores.Relay(server)) as relay:
+        yield stores.Site(server, relay)
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    with stores.s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, isolated):
+    with stores.serving(stores.Relay(s3_server)) as relay:
+        yield stores.Site(s3_server, relay, uuid.uuid4().hex)
+
+
+@pytest.fixture(params=["http", "s3"])
+def site(request):
+    return request.getfixturevalue(request.param)
