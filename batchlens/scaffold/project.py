@@ -1,0 +1,78 @@
+"""What is known of a project: its names, where each is, and what it takes."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: str = ""
+    required: bool = True
+    literal: str | None = None  # The default as source, if it needs no imports.
+    positional_only: bool = False
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A top-level name, importable from `module` once `root` is on the path."""
+
+    name: str
+    path: Path
+    root: Path
+    parameters: tuple[Parameter, ...] = ()
+    takes_samples: bool = False  # A collate function, as opposed to what builds one.
+
+    @property
+    def module(self) -> str:
+        return ".".join(module_path(self.path).relative_to(self.root).parts)
+
+    def __str__(self) -> str:
+        return f"{self.path.as_posix()}:{self.name}"
+
+
+@dataclass(frozen=True)
+class Project:
+    """Datasets and collators come likeliest first."""
+
+    datasets: tuple[Symbol, ...]
+    collators: tuple[Symbol, ...]
+    classes: tuple[Symbol, ...]
+    constants: tuple[Symbol, ...]
+    event_names: Symbol | None
+    uses_torch: bool
+
+
+def words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-zA-Z])2(?=[a-zA-Z])", "_to_", name)
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", spaced)]
+
+
+def is_identifier(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def module_path(path: Path) -> Path:
+    is_package = path.name == "__init__.py" and is_identifier(path.parent.name)
+    return path.parent if is_package else path.with_suffix("")
+
+
+def nearest_first(symbols: Iterable[Symbol], to: Symbol | None) -> list[Symbol]:
+    """Those that share words and folders with `to` lead. Ties keep their order."""
+    if to is None:
+        return list(symbols)
+
+    def nearness(symbol: Symbol) -> int:
+        shared = set(words(symbol.name)) & set(words(to.name)) - {"data", "dataset"}
+        return 2 * len(shared) + shared_depth(symbol.path, to.path)
+
+    return sorted(symbols, key=nearness, reverse=True)
+
+
+def shared_depth(one: Path, other: Path) -> int:
+    return len({one, *one.parents} & {other, *other.parents})
