@@ -15,7 +15,8 @@ from batchlens.cli import arguments, browse
 from batchlens.cli.opening import request_from
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.request import Request, RunPart
-from batchlens.storage.run_folder import RunFolder, newest_run
+from batchlens.storage.run_folder import RunFolder
+from batchlens.storage.run_search import newest_run
 from batchlens.storage.settings import read_config
 from batchlens.storage.url import is_url
 from batchlens.tui.launch import has_terminal, launch

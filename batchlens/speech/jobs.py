@@ -16,7 +16,7 @@ from batchlens.speech.libraries import libraries
 from batchlens.speech.outcome import Outcome
 from batchlens.speech.project import Project
 from batchlens.speech.secrecy import safe_reason, scrubbed
-from batchlens.storage.atomic_folder import replacing_folder
+from batchlens.storage.atomic import replacing_folder
 from batchlens.storage.text_file import read_json_object
 
 

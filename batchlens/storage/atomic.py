@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files and folders that appear whole or not at all."""
 
 from __future__ import annotations
 
@@ -39,6 +39,28 @@ def write_new(path: Path, content: bytes) -> Path:
     return target
 
 
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Fill a folder beside `path`, which takes its place only if the block ends well."""
+    path = path.resolve()
+    scratch = _scratch(path)
+    draft, previous = scratch / "new", scratch / "previous"
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if path.is_dir():
+            path.rename(previous)
+        draft.rename(path)
+    finally:
+        if previous.exists() and not path.exists():  # It was stopped between the two moves.
+            previous.rename(path)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _scratch(path: Path) -> Path:
+    return path.with_name(f".batchlens-{os.urandom(6).hex()}.tmp")
+
+
 def _claim(draft: Path, target: Path) -> bool:
     try:
         os.link(draft, target)
@@ -55,7 +77,7 @@ def _claim(draft: Path, target: Path) -> bool:
 def _draft(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
     with suppress(FileExistsError):  # If it is a file, opening says so more clearly.
         path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".batchlens-{os.urandom(6).hex()}.tmp")
+    draft = _scratch(path)
     stream = draft.open("xb")
     try:
         with stream:

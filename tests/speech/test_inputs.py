@@ -12,7 +12,7 @@ from batchlens.speech.audio import windows
 from batchlens.speech.manifest import is_manifest, read_manifest
 from batchlens.speech.project import Flags, read_project
 from batchlens.speech.scoring import normalised, scored
-from batchlens.storage.atomic_folder import replacing_folder
+from batchlens.storage.atomic import replacing_folder
 
 GOOD = "model: {id: a/b}\npaths: {models: out}\n"
 
