@@ -13,6 +13,7 @@ import numpy as np
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.values import PLAIN, Array, is_float, is_real
+from batchlens.storage.strict_json import as_text
 
 
 def _listed(array: Array) -> Any:
@@ -33,7 +34,7 @@ def json_lines(samples: Sequence[Sample]) -> bytes:
             return list(map(spelled, value))
         if type(value) in PLAIN and not isinstance(value, bytes):
             return value
-        return value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
+        return as_text(value)
 
     lines = (json.dumps(spelled(s), ensure_ascii=False, separators=(",", ":")) for s in samples)
     return "".join(f"{line}\n" for line in lines).encode("utf-8", "backslashreplace")

@@ -5,7 +5,6 @@ It holds only what `torch.load` accepts by default: tensors, containers, numbers
 
 from __future__ import annotations
 
-import datetime as dt
 import io
 import pickle
 import pickletools
@@ -19,6 +18,7 @@ import numpy as np
 from batchlens.core.sample import Sample
 from batchlens.core.values import PLAIN, Array, is_real
 from batchlens.loaders.pt.unpickler import STORAGE_DTYPES
+from batchlens.storage.strict_json import as_text
 
 # Where two storage classes share a dtype, the first is the plain one.
 _STORAGE_OF = {dtype: name for name, dtype in reversed(STORAGE_DTYPES.items())}
@@ -70,7 +70,7 @@ class _Pickle:
             return _global("_codecs", "encode") + _plain(("", "latin1")) + pickle.REDUCE
         if type(value) in PLAIN:
             return _plain(value)
-        return _plain(value.isoformat() if isinstance(value, dt.date | dt.time) else str(value))
+        return _plain(as_text(value))
 
     def _tensor(self, array: Array) -> bytes:
         key, name = str(len(self.storages)), array.dtype.name

@@ -10,14 +10,11 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.indices import format_indices
-from batchlens.export import subset
-from batchlens.export.dump import dump
-from batchlens.export.torch_file import torch_file
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.formats import format_by_suffix
 from batchlens.storage.atomic import replacing, write_new
 
-_SUBSETS = {".jsonl": subset.json_lines, ".parquet": subset.parquet, ".pt": torch_file}
+_SUBSETS = (".jsonl", ".parquet", ".pt")
 SUFFIXES = (".json", *_SUBSETS)
 _OTHER_FORMATS = (".arrow", ".csv", ".gz", ".npy", ".npz", ".pkl", ".pth", ".safetensors", ".tsv")
 DEFAULT_NAME = "collator_dump.json"
@@ -35,13 +32,19 @@ def render(
     keep_all: bool = False,
     contexts: Mapping[int, Any] | None = None,
 ) -> bytes:
+    # Not above: the app imports this module before its first frame.
+    from batchlens.export import subset
+    from batchlens.export.dump import dump
+    from batchlens.export.torch_file import torch_file
+
     if not indices:
         raise BatchlensError("There is nothing to export.", "Name at least one index.")
     if suffix.lower() in _OTHER_FORMATS:
         raise BatchlensError(
             f"batchlens does not write {suffix}.", f"It writes {', '.join(SUFFIXES)}."
         )
-    if (writer := _SUBSETS.get(suffix.lower())) is None:
+    writers = dict(zip(_SUBSETS, (subset.json_lines, subset.parquet, torch_file), strict=True))
+    if (writer := writers.get(suffix.lower())) is None:
         return dump(dataset, indices, keep_all, contexts)
     if contexts is not None:
         raise BatchlensError(f"A {suffix} file holds only the samples.", "A context needs .json.")

@@ -96,8 +96,12 @@ def encode(value: Any) -> tuple[Any, Any]:
         return _encode_list(value)
     if value is ABSENT:
         return None, "absent"
-    text = value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
-    return encode(text)[0], kind.__name__ if kind.__name__ in _READERS else None
+    return encode(as_text(value))[0], kind.__name__ if kind.__name__ in _READERS else None
+
+
+def as_text(value: Any) -> str:
+    """For a value of a type that a format lacks."""
+    return value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
 
 
 def _non_finite(value: float) -> str:
