@@ -43,7 +43,7 @@ class ArrowRows:
         kept = [number for number, name in enumerate(schema.names) if name not in index]
         self._kept = kept if 0 < len(kept) < len(schema) else None
         note = f"pandas' unnamed index is left out: {', '.join(index)}."
-        self.notes = (note,) if self._kept else ()
+        self.notes: tuple[str, ...] = (note,) if self._kept else ()
 
     def _fields(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch if self._kept is None else batch.select(self._kept)
