@@ -117,7 +117,7 @@ def test_what_is_not_there_is_explained(words, said, two_ranks, cli):
 @pytest.mark.parametrize("small", [True, False])
 def test_an_open_run_survives_the_job_pinning_and_deleting_its_batches(small, monkeypatch):
     if not small:
-        monkeypatch.setattr("batchlens.loaders.run._HELD_BYTES", 0)
+        monkeypatch.setattr("batchlens.loaders.run_split._HELD_BYTES", 0)
     with batchlens.tap(map(batch, range(60)), "run", keep=20) as loader:
         for step, _ in enumerate(loader):
             if step == 20:
