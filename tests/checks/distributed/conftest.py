@@ -10,6 +10,8 @@ import pytest
 from batchlens.checks.distributed import partitions
 from batchlens.checks.distributed.cluster import connected
 
+TOKEN = secrets.token_hex()  # Ray reads it once in a process, however many clusters that starts.
+
 
 @pytest.fixture(scope="module")
 def private_ray():
@@ -21,7 +23,7 @@ def private_ray():
             "RAY_TMPDIR": folder,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(),
+            "RAY_AUTH_TOKEN": TOKEN,
             "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
             "RAY_worker_niceness": "0",
         }.items():
