@@ -6,9 +6,11 @@ import hashlib
 import io
 import re
 import secrets
-from typing import IO, Any
+from dataclasses import dataclass
+from typing import IO
 
 from batchlens.core.errors import BatchlensError
+from batchlens.loaders.byte_views import ByteStream
 from batchlens.loaders.file import DataFile, Span
 from batchlens.storage.url import Url
 
@@ -18,6 +20,7 @@ _BLOCKS_A_REQUEST = 256
 _FOLLOWED_RUNS = 64
 # A URL that is signed again names the same file. Any other parameter may choose the file.
 _SIGNING = re.compile(r"[?&](x-amz-[^=]*|x-goog-[^=]*|sig|signature|expires|se|st)=[^&]*", re.I)
+_UNASKED_REQUESTS = 16
 
 
 def version_of(url: Url) -> int | None:
@@ -26,6 +29,22 @@ def version_of(url: Url) -> int | None:
         return None
     facts = ascii((str(url), _SIGNING.sub("", url.query), entry))
     return int(hashlib.sha256(facts.encode()).hexdigest()[:15], 16)
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Where a source is, and the files that it is made of."""
+
+    folder: Url
+    files: list[Url]
+
+    def stamp(self, unasked: bool) -> list[object] | None:
+        """It changes when a file does. None if the store cannot tell, or not quickly."""
+        store = self.folder.store
+        if unasked and sum(file.place not in store.seen for file in self.files) > _UNASKED_REQUESTS:
+            return None
+        versions = [version_of(file) if store.entry(file) else "missing" for file in self.files]
+        return None if None in versions else [*versions]
 
 
 class RemoteFile(DataFile):
@@ -73,7 +92,7 @@ class RemoteFile(DataFile):
         return Span(self, range(self.size))
 
     def stream(self) -> IO[bytes]:
-        return io.BufferedReader(_Reader(self))
+        return io.BufferedReader(ByteStream(self.read, self.size))
 
     def check(self) -> None:
         """What is held is of the version that was opened, and nothing is mapped."""
@@ -83,26 +102,3 @@ class RemoteFile(DataFile):
         if (failure := self._url.store.failure) is not None:
             return type(failure)(*failure.args)
         return super().damaged(cause)
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, file: DataFile) -> None:
-        self._file, self._at = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
-            raise OSError("a position is before the start")
-        self._at = at
-        return at
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.read(self._at, self._at + len(buffer))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)

@@ -16,13 +16,18 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
 
 if TYPE_CHECKING:
-    from batchlens.loaders.remote import Remote
+    from batchlens.loaders.remote_file import Remote
     from batchlens.storage.run_folder import Origin
     from batchlens.storage.store import Store
 
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
+SPLIT_WORDS = ("train", "training", "validation", "valid", "val", "dev", "eval", "test")
 _STRETCH_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
+
+
+class NoSamplesError(BatchlensError):
+    """The cause lacks its subject, which whoever knows the file's name puts first."""
 
 
 class Split(ABC):
