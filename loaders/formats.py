@@ -88,8 +88,13 @@ def _plugged_in() -> Mapping[str, Format]:
     return found
 
 
+def format_names() -> tuple[str, ...]:
+    """What `--format` takes."""
+    return ("datasets", *FORMATS, *_plugged_in())
+
+
 def _names() -> str:
-    return ", ".join(["datasets", *FORMATS, *_plugged_in()])
+    return ", ".join(format_names())
 
 
 def format_named(name: str) -> Format:

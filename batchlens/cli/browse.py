@@ -14,6 +14,7 @@ commands:
   batchlens onnx parity       compare their WER with PyTorch's
   batchlens init              write a starting lens.py and batchlens.toml
   batchlens doctor            versions, terminal, tokenizer cache and databases
+  batchlens completion SHELL  print the Tab completion for bash, zsh or fish
 """
 
 from __future__ import annotations

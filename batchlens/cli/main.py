@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from batchlens import __version__
 from batchlens.core.errors import BatchlensError, explained
@@ -20,9 +20,12 @@ from batchlens.core.indices import parse_indices
 from batchlens.core.printable import visible
 from batchlens.storage.url import without_secrets
 
+if TYPE_CHECKING:
+    from batchlens.cli.arguments import Parser
+
 COMMANDS = (
     *("demo", "show", "export", "check", "stats", "find", "rules"),
-    *("attach", "onnx", "init", "doctor"),
+    *("attach", "onnx", "init", "doctor", "completion"),
 )
 FAILED = 2
 
@@ -31,9 +34,10 @@ def warn(message: object) -> None:
     print(f"batchlens: {visible(without_secrets(str(message)))}", file=sys.stderr)
 
 
-def _parse(name: str, command: ModuleType, words: Sequence[str]) -> argparse.Namespace:
-    from batchlens.cli import arguments, layers
+def parser_for(name: str) -> Parser:
+    from batchlens.cli import arguments
 
+    command = import_module(f"batchlens.cli.{name}")
     parser = arguments.Parser(
         prog="batchlens" if name == "browse" else f"batchlens {name}",
         description=command.__doc__,
@@ -47,6 +51,13 @@ def _parse(name: str, command: ModuleType, words: Sequence[str]) -> argparse.Nam
         "--debug", action="store_true", help="print tracebacks, and your code's output"
     )
     parser.add_argument("--version", action="version", version=f"batchlens {__version__}")
+    return parser
+
+
+def _parse(name: str, words: Sequence[str]) -> argparse.Namespace:
+    from batchlens.cli import arguments, layers
+
+    parser = parser_for(name)
     args = parser.parse_intermixed_args(words)
     if hasattr(args, "source"):
         arguments.recover_source(args)
@@ -61,7 +72,7 @@ def main(argv: Sequence[str]) -> int:
     debug, args = "--debug" in words, None
     try:
         command = import_module(f"batchlens.cli.{name}")
-        args = _parse(name, command, words)
+        args = _parse(name, words)
         debug = args.debug
         status: int = command.run(args)
         sys.stdout.flush()
