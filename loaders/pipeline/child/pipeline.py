@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -244,10 +245,22 @@ def _load_tokenizer(name: str) -> Any:
         file = Path(name) if name.endswith(".json") else Path(name, "tokenizer.json")
         return importlib.import_module("tokenizers").Tokenizer.from_file(str(file))
     if not Path(name).is_file():
-        return transformers.AutoTokenizer.from_pretrained(name)
+        return _pretrained(transformers, name)
     if Path(name).with_name("tokenizer_config.json").is_file() and name.endswith("tokenizer.json"):
-        return transformers.AutoTokenizer.from_pretrained(Path(name).parent)
+        return _pretrained(transformers, str(Path(name).parent))
     return transformers.PreTrainedTokenizerFast(tokenizer_file=name)
+
+
+def _pretrained(transformers: Any, name: str) -> Any:
+    """transformers 4 needs two things translated in a folder that transformers 5 saved."""
+    file, config, options = Path(name, "tokenizer_config.json"), {}, {}
+    if transformers.__version__.startswith("4.") and file.is_file():
+        config = json.loads(file.read_bytes())
+    if isinstance(extra := config.get("extra_special_tokens"), list):
+        options = {"extra_special_tokens": {}, "additional_special_tokens": extra}
+    generic = config.get("tokenizer_class") == "TokenizersBackend"
+    kind = transformers.PreTrainedTokenizerFast if generic else transformers.AutoTokenizer
+    return kind.from_pretrained(name, **options)
 
 
 def _described(tokenizer: Any) -> Any:
