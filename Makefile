@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+OLDEST_PYTHON ?= 3.10
+OLDEST := $(VENV)-oldest
+TRAINING := $(VENV)-training
 
-.PHONY: demo databases test lint format bench docs
+.PHONY: demo databases test test-oldest test-training lint format bench docs
 
 demo: $(VENV)/.base
 	$(BIN)/batchlens demo
@@ -14,6 +17,13 @@ databases: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/python -m examples.databases.programs
 	$(BIN)/pytest $(ARGS)
+
+# Its -k leaves out tests that make their data with a newer torch, transformers or TRL.
+test-oldest: $(OLDEST)/.ready
+	$(OLDEST)/bin/pytest @tests/compatibility/oldest.args $(ARGS)
+
+test-training: $(VENV)/.dev $(TRAINING)/.ready
+	TEST_TRAINING_PYTHON="$(abspath $(TRAINING))/bin/python" $(BIN)/pytest tests/compatibility $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -44,3 +54,19 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing batchlens and its development tools into $(VENV)"
 	$(INSTALL) --constraint constraints.txt --editable '.[torch,speech,dev]'
 	@touch $@ $(VENV)/.base
+
+# Two steps, so that the test tools are the newest that get along with our lower bounds.
+$(OLDEST)/.ready: pyproject.toml tests/compatibility/oldest.txt | $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(OLDEST)
+	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct \
+		--extra torch --extra remote --output-file $(OLDEST)/bounds.txt pyproject.toml
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --editable . \
+		--requirement $(OLDEST)/bounds.txt --requirement tests/compatibility/oldest.txt
+	@touch $@
+
+$(TRAINING)/.ready: constraints.txt tests/compatibility/training.txt
+	$(PYTHON) -m venv --clear $(TRAINING)
+	$(TRAINING)/bin/pip install --quiet --requirement tests/compatibility/training.txt \
+		$$(grep '^torch==' constraints.txt)
+	$(TRAINING)/bin/pip install --quiet --no-deps --editable .
+	@touch $@

@@ -1,7 +1,7 @@
 """Real tokenizers, and data written by the libraries that users write theirs with."""
 
 import json
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from textwrap import dedent
 
@@ -45,10 +45,8 @@ def ours(name):
 
 def chat_row(question, answer):
     messages = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-    ids = hf(SMOL).apply_chat_template(messages)["input_ids"]
-    prompt = len(
-        hf(SMOL).apply_chat_template(messages[:1], add_generation_prompt=True)["input_ids"]
-    )
+    encode = partial(hf(SMOL).apply_chat_template, return_dict=False)
+    ids, prompt = encode(messages), len(encode(messages[:1], add_generation_prompt=True))
     labels = [-100] * prompt + ids[prompt:]
     return {"input_ids": ids, "attention_mask": [1] * len(ids), "labels": labels}
 

@@ -35,7 +35,7 @@ def test_text_gets_the_ids_of_transformers(name):
 
 
 def test_a_chat_goes_through_the_template():
-    expected = [hf(SMOL).apply_chat_template(CHAT)["input_ids"]]
+    expected = [hf(SMOL).apply_chat_template(CHAT, return_dict=False)]
     shared = [
         {"from": f, "value": m["content"]} for f, m in zip(("human", "gpt"), CHAT, strict=True)
     ]

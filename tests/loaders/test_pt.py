@@ -30,7 +30,9 @@ OLD_DTYPES = [
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64),
 ]
-NEW_DTYPES = [torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2]
+NEW_DTYPES = [torch.float8_e4m3fn, torch.float8_e5m2]
+if hasattr(torch, "uint16"):  # Not in torch 2.2, which `make test-oldest` has.
+    NEW_DTYPES += [torch.uint16, torch.uint32, torch.uint64]
 
 
 def saved(content, **options):
