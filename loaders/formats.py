@@ -88,13 +88,8 @@ def _plugged_in() -> Mapping[str, Format]:
     return found
 
 
-def format_names() -> tuple[str, ...]:
-    """What `--format` takes."""
-    return ("datasets", *FORMATS, *_plugged_in())
-
-
 def _names() -> str:
-    return ", ".join(format_names())
+    return ", ".join(["datasets", *FORMATS, *_plugged_in()])
 
 
 def format_named(name: str) -> Format:

@@ -6,12 +6,13 @@ import argparse
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from typing import Literal
 
 from batchlens.checks.registry import rules
 from batchlens.cli.main import COMMANDS, parser_for
 from batchlens.core.convention import NAMED, Role
-from batchlens.loaders.formats import format_names
+from batchlens.loaders.formats import FORMATS
 
 DEFAULT = "browse"
 _PATHS = {"SOURCE", "FILE", "PATH", "MODULE", "MANIFEST"}
@@ -72,7 +73,8 @@ def _value(command: str, action: argparse.Action) -> Value:
     if (command, action.dest) == ("rules", "name"):
         return Value("words", tuple(rules()))
     if action.dest == "format":
-        return Value("words", format_names())
+        plugins = sorted(entry_points(group="batchlens.formats").names)
+        return Value("words", ("datasets", *FORMATS, *plugins))
     if action.dest == "convention":
         return Value("words", tuple(NAMED))
     if action.dest == "field":
