@@ -22,7 +22,7 @@ def parity_source(parity: Parity) -> Source:
     return Source(
         "parity",
         {parity.language: Records(records)},
-        notes=(f"{lacking}: {named}",) * bool(parity.left_out),
+        notes=(*parity.mismatches, *[f"{lacking}: {named}"] * bool(parity.left_out)),
         convention=Convention(Task.PARITY),
         origin=f"{parity.language}, {parity.verdict}: {rates}"
         + f". {lacking}." * bool(parity.left_out),

@@ -1,10 +1,16 @@
 """Ship Whisper's LoRA adapters as ONNX models, and show that their WER held.
 
-  export   merge each language's adapter into Whisper, and write <paths.models>/onnx/<lang>/
-  parity   transcribe --data with PyTorch and with ONNX Runtime, and compare their WER
+  export   merge each adapter into Whisper, and write <paths.models>/onnx/<lang>/
+  parity   transcribe --data with PyTorch and ONNX Runtime, and compare their WER
 
-An adapter is at <LANG>_ADAPTER_PATH, else ./adapters/<lang>. The exit status is 1 if ONNX is worse
-by more than the tolerance, and 2 if a language or a clip could not be done. No GPU is used.
+An adapter is at <LANG>_ADAPTER_PATH, else ./adapters/<lang>. The exit status is
+1 if ONNX is worse by more than the tolerance, and 2 if a language or a clip
+could not be done. No GPU is used.
+
+A MANIFEST is JSON Lines, CSV or TSV with audio, text and maybe language. Paths
+start at the manifest. Any source with input_features and labels serves too.
+
+  {"audio": "clips/001.wav", "text": "good morning", "language": "en"}
 """
 
 from __future__ import annotations
@@ -50,7 +56,7 @@ def configure(parser: arguments.Parser) -> None:
         nargs="+",
         action="extend",
         metavar="LANG",
-        help="default: all that are found",
+        help="default: the config's languages, else all that are found",
     )
     add(
         "--language-token",
@@ -83,9 +89,8 @@ def run(args: argparse.Namespace) -> int:
         *(args.data, args.split, args.tolerance, args.int8),
         threads=args.threads or min(_cores(), _THREADS),
     )
-    project = read_project(flags)
-    if not exporting and project.data is None:
-        raise BatchlensError("Name the clips with --data, or with parity.data in the config.")
+    project = read_project(flags, needs_data=not exporting)
+    width = printing.width() if sys.stdout.isatty() else None  # A log is for grep.
     done = []
     with _stopping_cleanly(), _steps() as report:
         for outcome in outcomes(
@@ -95,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
             done.append(outcome)
             args.status = max(each.exit_status for each in done)
             if not args.json:
-                printing.print_lines(outcome_lines(outcome, exporting))
+                printing.print_lines(outcome_lines(outcome, project, exporting, width))
                 sys.stdout.flush()
     if args.json:
         printing.print_json({"languages": [outcome.as_json() for outcome in done]})

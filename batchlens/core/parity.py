@@ -80,6 +80,8 @@ class Parity:
     clips: Sequence[Comparison]
     left_out: Sequence[str] = ()
     """For each clip that could not be measured, which and why."""
+    mismatches: Sequence[str] = ()
+    """How the two sides differ in what they were made from, if they do."""
 
     @property
     def words(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
@@ -12,8 +12,8 @@ from batchlens.storage.text_file import read_json_object
 
 _FOLDER = Path("adapters")
 _SUFFIX = "_ADAPTER_PATH"
-_CONFIG = "adapter_config.json"
-_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+CONFIG = "adapter_config.json"
+WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _USUAL = ("bambara", "fula")
 
 
@@ -25,24 +25,35 @@ def variable(language: str) -> str:
     return language.upper().replace("-", "_") + _SUFFIX
 
 
-def known_languages() -> list[str]:
+def _found_languages() -> list[str]:
     folders = [path.name for path in sorted(_FOLDER.glob("[!.]*")) if path.is_dir()]
     named = [name for name in sorted(os.environ) if name.endswith(_SUFFIX) and os.environ[name]]
+    return [*folders, *(name.removesuffix(_SUFFIX).lower() for name in named)]
+
+
+def known_languages() -> list[str]:
     names: dict[str, str] = {}
-    for name in (*folders, *_USUAL, *(name.removesuffix(_SUFFIX).lower() for name in named)):
+    for name in (*_found_languages(), *_USUAL):
         names.setdefault(variable(name), name)
     return sorted(name for name in names.values() if name.strip("./"))
+
+
+def foreign_languages(mentioned: Iterable[str]) -> tuple[str, ...]:
+    """The usual ones, in a project that has adapters for others and no sign of either."""
+    found = _found_languages()
+    signs = {*map(variable, (*found, *mentioned)), *os.environ}
+    return _USUAL if found and signs.isdisjoint(map(variable, _USUAL)) else ()
 
 
 def find_adapter(language: str, others: Sequence[str]) -> Path:
     """peft saves an adapter that has a name in a folder of that name."""
     named = os.environ.get(variable(language))
     folder = Path(named).expanduser() if named else _FOLDER / language
-    folder = folder.parent if folder.name in (_CONFIG, *_WEIGHTS) else folder
+    folder = folder.parent if folder.name in (CONFIG, *WEIGHTS) else folder
     for place in (folder / language, folder):
-        if (place / _CONFIG).is_file():
+        if (place / CONFIG).is_file():
             return place
-    inner = sorted(file.parent for file in folder.glob(f"*/{_CONFIG}"))
+    inner = sorted(file.parent for file in folder.glob(f"*/{CONFIG}"))
     inner = [place for place in inner if place.name not in (*others, *_USUAL)]
     if len(inner) > 1:
         raise BatchlensError(
@@ -57,11 +68,11 @@ def find_adapter(language: str, others: Sequence[str]) -> Path:
 
 def check_adapter(adapter: Path, model: str) -> list[str]:
     """Returns warnings. Shapes do not tell all: those of large-v2 and large-v3 are the same."""
-    config = read_json_object(adapter / _CONFIG)
+    config = read_json_object(adapter / CONFIG)
     if "peft_type" not in config:
-        raise BatchlensError(f"{adapter / _CONFIG} is damaged.", "Save the adapter again.")
-    if not any((adapter / name).is_file() for name in _WEIGHTS):  # peft would ask the hub for it.
-        raise BatchlensError(f"{adapter} has no {_WEIGHTS[0]}.", "Save the adapter again.")
+        raise BatchlensError(f"{adapter / CONFIG} is damaged.", "Save the adapter again.")
+    if not any((adapter / name).is_file() for name in WEIGHTS):  # peft would ask the hub for it.
+        raise BatchlensError(f"{adapter} has no {WEIGHTS[0]}.", "Save the adapter again.")
     base = str(config.get("base_model_name_or_path") or model)
     if Path(base).name.lower() == Path(model).name.lower():
         return []

@@ -15,6 +15,7 @@ from batchlens.speech.layout import DECODER, ENCODER, REPORT, graph_bytes
 from batchlens.speech.libraries import libraries
 from batchlens.speech.outcome import Outcome
 from batchlens.speech.project import Project
+from batchlens.speech.provenance import fingerprint, mismatches
 from batchlens.speech.secrecy import safe_reason, scrubbed
 from batchlens.storage.atomic import replacing_folder
 from batchlens.storage.text_file import read_json_object
@@ -45,12 +46,14 @@ class Job:
                 f"{folder} would be replaced, and holds the adapter.", "Pass --out."
             )
         self.report("loading the model")
+        loaded = fingerprint(self.adapter)  # Now: training may save over it during the export.
         whisper = TorchWhisper(project.model, self.adapter, project.token(self.language))
         with replacing_folder(folder) as draft:
             difference = export_model(whisper, draft, flags.int8, flags.threads, self.report)
             export = {
                 "model": project.model,
                 "adapter": str(self.adapter),
+                "adapter_fingerprint": loaded,
                 "language_token": whisper.token,
                 "int8": flags.int8,
                 "encoder_bytes": graph_bytes(draft, ENCODER),
@@ -67,7 +70,8 @@ class Job:
     def parity(self) -> Outcome:
         folder = self.project.folder(self.language)
         if not folder.is_dir():
-            raise BatchlensError(f"{folder} does not exist.", "Run `batchlens onnx export` first.")
+            command = self.project.command("export", self.language)
+            raise BatchlensError(f"{folder} does not exist.", f"Export it first:\n{command}")
         if not self.clips:
             cause = f"{self.project.data} has no clip in {self.language}."
             raise BatchlensError(cause, " ".join(self.notes))
@@ -85,6 +89,7 @@ class Job:
         self.report("loading both models")
         onnx = OnnxWhisper(folder, project.flags.threads)
         token = project.token(self.language) or (outcome.export or {}).get("language_token")
+        differences = mismatches(outcome.export or {}, project.model, self.adapter)
         pytorch = TorchWhisper(project.model, self.adapter, token)
         if any(onnx.config.get(name) != value for name, value in pytorch.shape.items()):
             raise BatchlensError(
@@ -97,6 +102,7 @@ class Job:
             {"pytorch": pytorch.size, "onnx": graph_bytes(folder, "onnx/*.onnx")},
             clips,
             left_out,
+            differences,
         )
         detected = pytorch.multilingual and not token
         note = "No language token was given, so both models used the one that PyTorch detected."
@@ -108,9 +114,10 @@ def outcomes(
 ) -> Iterator[Outcome]:
     """The data is opened first: a broken manifest should not cost an export."""
     languages = project.languages or adapters.known_languages()
+    foreign = () if project.languages else adapters.foreign_languages(project.mentioned())
     with opened_clips(project.data, project.flags.split) as clips:
-        for number, language in enumerate(languages, 1):
-            title = f"{language} ({number} of {len(languages)})"
+        for number, language in enumerate(sorted(languages, key=foreign.__contains__), 1):
+            title = f"{language} ({number} of {len(languages) - len(foreign)})"
             try:
                 adapter = adapters.find_adapter(language, languages)
                 own, notes = in_language(clips, language)
@@ -120,7 +127,9 @@ def outcomes(
                 with libraries(project.flags.threads):
                     outcome = work(job)
             except Exception as error:
-                outcome = Outcome(language, error=_explained(error, debug))
+                outcome = Outcome(
+                    language, error=_explained(error, debug), foreign=language in foreign
+                )
             yield outcome
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 from batchlens.core.errors import BatchlensError
+from batchlens.storage.installation import extra_command
 
 _NEEDED = (
     *("torch", "transformers", "peft", "onnx", "onnxscript", "onnxruntime"),
@@ -21,7 +22,7 @@ def require_extra() -> None:
     if missing := [name for name in _NEEDED if find_spec(name) is None]:
         raise BatchlensError(
             f"`batchlens onnx` needs the extra `speech`. Missing: {', '.join(missing)}.",
-            "In the batchlens folder, run: pip install '.[speech]'",
+            f"In a clone of batchlens, run: {extra_command('speech')}",
         )
 
 

@@ -28,6 +28,8 @@ class Outcome:
     parity: Parity | None = None
     notes: tuple[str, ...] = ()
     error: BatchlensError | None = None
+    foreign: bool = False
+    """Only a default brought the language in, and the project has no sign of it."""
 
     @property
     def status(self) -> str:

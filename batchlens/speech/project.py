@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,17 @@ from typing import Any
 import yaml
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.speech.adapters import variable
 from batchlens.storage.text_file import read_text
 
 CONFIG = Path("configs/base_config.yaml")
 TOLERANCE = 2.0
 _MEND = "Mend it, or name another with --config."
+_FLAGS = {
+    "model.id": ("--model NAME_OR_PATH", "the base, such as openai/whisper-small"),
+    "paths.models": ("--out D", "the models are in D/onnx/<lang>"),
+    "parity.data": ("--data MANIFEST", "the clips; --help has the format"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,24 @@ class Project:
     def token(self, language: str) -> str | None:
         typed, key = self.flags.language_tokens, language.lower()
         return typed.get(key) or typed.get("") or self.language_tokens.get(key)
+
+    def mentioned(self) -> list[str]:
+        """The languages that have a token, or were exported before."""
+        exported = (path.name for path in self.models.glob("onnx/*"))
+        return [*self.language_tokens, *self.flags.language_tokens, *exported]
+
+    def command(self, action: str, language: str, *more: str) -> str:
+        """With all that this run was given to find the same model and adapter."""
+        flags, name = self.flags, variable(language)
+        given = {"--config": flags.config, "--model": flags.model, "--out": flags.out}
+        given["--language-token"] = flags.language_tokens.get(
+            language.lower()
+        ) or flags.language_tokens.get("")
+        words = [word for flag, value in given.items() if value for word in (flag, value)]
+        setting = f"{name}={shlex.quote(path)} " if (path := os.environ.get(name)) else ""
+        return setting + shlex.join(
+            ["batchlens", "onnx", action, *words, "--languages", language, *more]
+        )
 
 
 class _Config:
@@ -90,11 +115,15 @@ class _Config:
     def optional(self, key: str) -> str | None:
         return None if (value := self.get(key)) is None else self.text(key, value) or None
 
-    def required(self, key: str, flag: str) -> str:
-        if (value := self.optional(key)) is None:
-            lack = "does not exist" if self.absent else f"has no {key}"
-            raise BatchlensError(f"{self.path} {lack}.", f"Set {key} there, or pass {flag}.")
-        return value
+    def required(self, typed: Mapping[str, str | None]) -> dict[str, str]:
+        """By key, what was typed or else is set here. All that is lacking is named at once."""
+        values = {key: value or self.optional(key) or "" for key, value in typed.items()}
+        if lacking := [key for key, value in values.items() if not value]:
+            lack = "does not exist" if self.absent else f"has no {' and no '.join(lacking)}"
+            flags = (f"  {_FLAGS[key][0]:<22}{key:<14}{_FLAGS[key][1]}" for key in lacking)
+            lead = "Pass the flag, or set its key there:"
+            raise BatchlensError(f"{self.path} {lack}.", "\n".join([lead, *flags]))
+        return values
 
     def languages(self) -> list[str]:
         listed = self.get("languages") or []
@@ -117,7 +146,7 @@ class _Config:
         return TOLERANCE if value is None else float(value)
 
 
-def read_project(flags: Flags) -> Project:
+def read_project(flags: Flags, needs_data: bool = False) -> Project:
     config = _Config(flags.config)
     languages = re.findall(r"[^,\s]+", " ".join(flags.languages or config.languages()))
     for name in languages:
@@ -125,9 +154,11 @@ def read_project(flags: Flags) -> Project:
             raise BatchlensError(
                 f"{name!r} cannot name a language.", "Use letters, digits, - and _."
             )
+    typed = {"model.id": flags.model, "paths.models": flags.out}
+    settings = config.required(typed | ({"parity.data": flags.data} if needs_data else {}))
     return Project(
-        os.path.expanduser(flags.model or config.required("model.id", "--model")),  # noqa: PTH111
-        Path(flags.out or config.required("paths.models", "--out")).expanduser(),
+        os.path.expanduser(settings["model.id"]),  # noqa: PTH111
+        Path(settings["paths.models"]).expanduser(),
         list(dict.fromkeys(languages)),
         config.language_tokens(),
         flags.data or config.optional("parity.data"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from batchlens.core.parity import SIDES, Parity
 from batchlens.core.printable import counted, visible
 from batchlens.speech.layout import RESULTS
 from batchlens.speech.outcome import Outcome
+from batchlens.speech.project import Project
 
 _Spans = list[tuple[str, str]]
 _SIGNS = {
@@ -29,7 +31,24 @@ def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f} MB"
 
 
-def outcome_lines(outcome: Outcome, exported: bool) -> Iterator[_Spans]:
+def outcome_lines(
+    outcome: Outcome, project: Project, exported: bool, width: int | None
+) -> Iterator[_Spans]:
+    """Prose is broken between words at `width`. A command stays whole, so that it can be copied."""
+    if outcome.foreign:
+        return
+    for line in _report(outcome, project, exported):
+        text, role = line[0]
+        if width is None or len(line) > 1 or len(text) <= width or "batchlens onnx " in text:
+            yield line
+        else:
+            parts = textwrap.wrap(
+                text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+            )
+            yield from ([(part, role)] for part in parts)
+
+
+def _report(outcome: Outcome, project: Project, exported: bool) -> Iterator[_Spans]:
     sign, role = _SIGNS.get(outcome.status, ("✖", "error"))
     place = f" · {'wrote ' * exported}{outcome.folder}" if outcome.folder else ""
     yield [
@@ -42,12 +61,21 @@ def outcome_lines(outcome: Outcome, exported: bool) -> Iterator[_Spans]:
         yield from _export_lines(outcome.export)
     if outcome.parity is not None:
         yield from _parity_lines(outcome.parity)
+        if outcome.parity.mismatches:
+            yield from (_line(f"! {text}", "warning") for text in outcome.parity.mismatches)
+            yield _line("So these figures do not measure the export. To export it again:")
+            int8 = ["--int8"] * bool((outcome.export or {}).get("int8"))
+            yield _line(f"  {project.command('export', outcome.language, *int8)}")
     yield from (_line(note, "muted") for note in outcome.notes)
     if outcome.parity is not None and outcome.folder is not None:
         results = shlex.quote(str(outcome.folder / RESULTS))
-        yield _line(f"To see the clips, worst first: batchlens {results}", "muted")
+        yield [
+            *_line("To see the clips, worst first: ", "muted"),
+            (visible(f"batchlens {results}"), "text"),
+        ]
     elif outcome.error is None:
-        yield _line("Its WER was not measured: run `batchlens onnx parity --data MANIFEST`.")
+        yield _line("Its WER was not measured. To measure it:")
+        yield _line(f"  {project.command('parity', outcome.language, '--data', 'MANIFEST')}")
 
 
 def _export_lines(export: Mapping[str, Any]) -> Iterator[_Spans]:

@@ -20,6 +20,7 @@ def summary(parity: Parity) -> dict[str, Any]:
         "verdict": parity.verdict,
         **{name: getattr(parity, name) for name in _RUN},
         "left_out": list(parity.left_out),
+        **({"mismatches": list(parity.mismatches)} if parity.mismatches else {}),
         "clips": len(parity.clips),
         "words": parity.words,
         "wer": {side: parity.wer(side) for side in SIDES},
@@ -51,7 +52,8 @@ def read_parity(content: dict[str, Any], name: str) -> Parity:
         )
     try:
         clips = [Comparison.of(fields) for fields in content["clips"]]
-        parity = Parity(**{part: header[part] for part in _RUN}, clips=clips)
+        mismatches = tuple(map(str, header.get("mismatches", ())))
+        parity = Parity(**{part: header[part] for part in _RUN}, clips=clips, mismatches=mismatches)
         # Damage should show here, and not while a pane is drawn.
         summary(parity)
         for clip in clips:

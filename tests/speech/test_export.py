@@ -67,6 +67,7 @@ def test_a_failure_or_a_missing_adapter_stops_no_other_language(trained, exporte
     assert "dogon: error\n  Cannot load the adapter in broken" in out
     assert "wolof: skipped\n  There is no adapter in adapters/wolof, and no WOLOF_ADAPTER" in out
     assert "fula: not validated" in out
+    assert "batchlens onnx parity --languages fula --data MANIFEST" in out
     assert sorted(path.name for path in (trained / "models/onnx").iterdir()) == ["bambara", "fula"]
 
 
@@ -239,4 +240,4 @@ def test_without_the_extra_it_says_what_to_install():
     )
     assert done.returncode == 2
     assert "Missing: peft" in done.stderr
-    assert "pip install '.[speech]'" in done.stderr
+    assert f"{sys.executable} -m pip install '.[speech]'" in done.stderr

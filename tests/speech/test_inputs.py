@@ -1,5 +1,9 @@
 """The config, the adapters' places, manifests and text: what needs no model."""
 
+import json
+import shlex
+import shutil
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -10,9 +14,13 @@ from batchlens.core.errors import BatchlensError
 from batchlens.speech.adapters import MissingAdapterError, find_adapter, known_languages
 from batchlens.speech.audio import windows
 from batchlens.speech.manifest import is_manifest, read_manifest
+from batchlens.speech.outcome import Outcome
 from batchlens.speech.project import Flags, read_project
+from batchlens.speech.provenance import fingerprint, mismatches
 from batchlens.speech.scoring import normalised, scored
+from batchlens.speech.wording import outcome_lines
 from batchlens.storage.atomic import replacing_folder
+from batchlens.storage.installation import extra_command
 
 GOOD = "model: {id: a/b}\npaths: {models: out}\n"
 
@@ -90,6 +98,70 @@ def test_finding_no_adapter_at_all_is_a_failure(cli):
     assert "bambara: skipped" in result.out
     assert "fula: skipped" in result.out
     assert "No adapter was found" in result.err
+
+
+@pytest.mark.parametrize("sign", [None, "adapters/bambara/x", "o/onnx/fula/x", ".env", "flag"])
+def test_only_a_project_with_a_sign_of_the_usual_languages_hears_of_them(cli, sign, monkeypatch):
+    monkeypatch.setattr("batchlens.speech.jobs.Job.export", lambda job: Outcome(job.language))
+    adapter("adapters/en")
+    if sign not in (None, "flag"):
+        write(sign, "FULA_ADAPTER_PATH=")
+    words = ["onnx", "export", "--model", "a/b", "--out", "o"]
+    words += ["--language-token", "fula=ha"] * (sign == "flag")
+    result = cli(*words)
+    assert (result.status, "fula: skipped" in result.out) == (0, bool(sign))
+    assert ("en (2 of 3)" if sign else "en (1 of 1)") in result.err
+    assert len(cli(*words, "--json").json["languages"]) == 3
+
+
+def adapter(folder, weights="first", **settings):
+    write(f"{folder}/adapter_config.json", json.dumps({"peft_type": "LORA", **settings}))
+    return write(f"{folder}/adapter_model.safetensors", weights).parent
+
+
+@pytest.mark.parametrize("older_report", [False, True])
+def test_an_export_is_told_from_another_adapters_and_not_from_a_copys(older_report):
+    old, copy = adapter("old", lora_alpha=8), adapter("copy", lora_alpha=8, peft_version="9")
+    export = {"model": "a/b", "adapter": "old"}
+    export |= {} if older_report else {"adapter_fingerprint": fingerprint(old)}
+    assert mismatches(export, "a/b", old) == mismatches(export, "/saved/b", copy) == ()
+    assert "the base a/b, and is compared with a/c" in mismatches(export, "a/c", old)[0]
+    for other in (adapter("new", "second", lora_alpha=8), adapter("scaled", lora_alpha=16)):
+        (said,) = mismatches(export, "a/b", other)
+        assert f"from the adapter old, and is compared with a different one, {other}." in said
+    shutil.rmtree(old)
+    assert bool(mismatches(export, "a/b", copy)) == older_report
+
+
+@pytest.mark.parametrize("action", ["export", "parity"])
+def test_all_that_is_lacking_is_said_at_once(cli, action):
+    said = cli("onnx", action).err
+    assert all(part in said for part in ("--model", "model.id", "--out", "paths.models"))
+    assert ("--data" in said) == (action == "parity")
+    assert "--model" not in cli("onnx", action, "--model", "a/b").err
+
+
+def test_prose_breaks_between_words_and_the_next_command_is_whole(monkeypatch):
+    monkeypatch.setenv("EN_ADAPTER_PATH", "old one")
+    project = read_project(Flags(model="openai/whisper-tiny", out="my models"))
+    outcome = Outcome("en", notes=("word " * 14 + "detected.",))
+    lines = [
+        "".join(text for text, _ in line) for line in outcome_lines(outcome, project, True, 80)
+    ]
+    assert lines[2] == "  detected."
+    assert shlex.split(lines[-1]) == [
+        *("EN_ADAPTER_PATH=old one", "batchlens", "onnx", "parity"),
+        *("--model", "openai/whisper-tiny", "--out", "my models"),
+        *("--languages", "en", "--data", "MANIFEST"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("receipt", "installer"), [("pipx_metadata.json", "pipx"), ("uv-receipt.toml", "uv tool")]
+)
+def test_the_extra_is_added_by_what_installed_batchlens(receipt, installer, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(write(f"env/{receipt}").parent))
+    assert extra_command("speech") == f"{installer} install --force '.[speech]'"
 
 
 def test_adapters_are_found_where_they_are_and_never_borrowed(monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import jiwer
@@ -48,6 +49,15 @@ def test_a_sound_export_passes_and_its_wer_is_jiwers(parity, report):
     assert "One word is worth 4.55 points, more than the tolerance" in result.out
     assert report("bambara")["validated"]
     assert report("bambara")["export"]["language_token"] == "<|en|>"
+    assert "mismatches" not in run
+
+
+def test_an_adapter_that_was_saved_over_since_the_export_is_named(parity):
+    shutil.copy("adapters/fula/fula/adapter_model.safetensors", "adapters/bambara")
+    result = parity(listed(recordings("cards")[:1]))
+    said = "The files of the adapter adapters/bambara have changed since the model was exported."
+    assert said in result.out and "batchlens onnx export --languages bambara" in result.out
+    assert said in results()[0]["mismatches"]
 
 
 def test_the_gate_fails_on_a_model_that_is_worse_and_leads_to_the_clip(parity, report):
@@ -157,7 +167,10 @@ def test_data_that_gives_no_wer_is_no_pass(parity, report, row, said):
 
 def test_a_missing_or_damaged_model_is_named(parity):
     rows = listed(recordings("cards"))
-    assert "Run `batchlens onnx export` first" in parity(rows, "--out", "elsewhere").out
+    assert (
+        "batchlens onnx export --out elsewhere --languages bambara"
+        in parity(rows, "--out", "elsewhere").out
+    )
     path = Path("models/onnx/bambara/onnx/encoder_model.onnx")
     path.unlink()
     path.write_bytes(b"cut short")
