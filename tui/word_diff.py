@@ -23,6 +23,8 @@ from batchlens.tui.wrap import Word, wrap
 
 _NAMES = ("reference", *SIDES.values())
 _NAME_CELLS = 10
+LEGEND = "~changed  -missing  +added"
+MARKS = "In the list, ✖ is a clip where ONNX has more errors than PyTorch. The worst is first."
 
 
 def _word(heard: Heard | None, other: Heard | None, column: Column) -> Word:
@@ -49,7 +51,7 @@ class DiffPage(Page):
     def _plain_text(self) -> list[Row]:
         clip = self._clip
         rows = [row for stanza in self._stanzas() for row in (*stanza, Row([]))]
-        legend = Word("~changed  -missing  +added; filled where the two models differ", "muted")
+        legend = Word("A word is filled where the two models differ.", "muted")
         rows += [
             *map(Row, wrap([legend], self.width)),
             Row([]),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from os.path import commonprefix
 
 from batchlens.core.stats import FieldStats, Note
+from batchlens.core.values import flattened
 
 _GROUPED_FROM = 13
 _SMALLEST_GROUP = 3
@@ -22,15 +23,19 @@ class FieldGroup:
     def notes(self) -> list[Note]:
         start, _, end = self.name.partition("*")
 
+        def names(fields: Sequence[FieldStats]) -> str:
+            return ", ".join(field.path.removeprefix(start).removesuffix(end) for field in fields)
+
         def listed(fields: list[FieldStats], what: str) -> str:
-            names = (field.path.removeprefix(start).removesuffix(end) for field in fields)
-            return f"{len(fields)} {what}: {', '.join(names)}"
+            return f"{len(fields)} {what}: {names(fields)}"
 
         faulty = [field for field in self.fields if _is_faulty(field)]
         zero = [field for field in self.fields if field.all_zero]
         notes = [Note(listed(faulty, "not finite"), "error")] * bool(faulty)
         notes += [Note(listed(zero, "all zero"), "warning")] * bool(zero)
-        return notes or [Note("none is all zero", "muted")]
+        if all(flattened(field.value) is not None for field in self.fields):
+            return notes or [Note("none is all zero", "muted")]
+        return notes or [Note(names(self.fields), "muted")]
 
 
 def _is_faulty(field: FieldStats) -> bool:

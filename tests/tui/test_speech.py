@@ -128,6 +128,10 @@ async def test_parity_results_open_on_the_worst_clip_with_a_word_diff():
 
 async def test_a_word_diff_wraps_and_scrolls_on_a_small_screen():
     async with running(RESULTS, (80, 24)) as ui:
-        assert "~fairy" in ui.pane("text")
-        await ui.press("2", *["pagedown"] * 4)
+        assert "~fairy" in ui.pane("text") and "~changed  -missing  +added" in ui.pane("text")
+        assert "5 fields text, words" in ui.pane("tensors") and "all zero" not in ui.text
+        await ui.press("!")
+        assert "No findings" not in ui.text
+        assert "failed: WER 14.3%" in ui.text and "✖ is a clip where ONNX" in ui.text
+        await ui.press("escape", "2", *["pagedown"] * 4)
         assert "resampled from 44,100 Hz" in ui.pane("text")

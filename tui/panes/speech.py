@@ -18,7 +18,7 @@ from batchlens.tui.panes.pane import Body
 from batchlens.tui.panes.text import TextPane
 from batchlens.tui.snapshot import Snapshot
 from batchlens.tui.spectrogram import picture, scale
-from batchlens.tui.word_diff import DiffPage
+from batchlens.tui.word_diff import LEGEND, DiffPage
 from batchlens.tui.wrap import Word
 
 _MARGIN: Span = ("  ", "text")
@@ -44,9 +44,8 @@ class SpeechPane(TextPane):
         self._above = rows + 1 if drawn else 0
         body = super().sample_body(shown, reading, width, height - self._above)
         if reading.convention.is_parity:
-            return replace(
-                body, detail=[*body.detail, *_errors(Comparison.of(reading.sample.fields))]
-            )
+            detail = [*body.detail, *_errors(Comparison.of(reading.sample.fields))]
+            return replace(body, detail=detail, status=body.status or [(LEGEND, "muted")])
         if axis is None or not drawn:
             return body
         sound, position = axis.sound, self.session.position

@@ -20,6 +20,7 @@ from batchlens.tui.panes.pane import Body, ListPane, Pane, message
 from batchlens.tui.search import show_finding
 from batchlens.tui.session import Session
 from batchlens.tui.triage import Triage
+from batchlens.tui.word_diff import MARKS
 
 
 def _coverage(triage: Triage, scanned: int, complete: bool) -> list[Span]:
@@ -91,6 +92,8 @@ class FindingsPane(ListPane):
             return message("Checking…", "muted", width)
         report = triage.outcome.report
         detail = _coverage(triage, report.scanned, triage.is_complete)
+        if not findings and (data := self._session.dataset) and data.convention.is_parity:
+            return Body(message(data.source.origin, "heading", width, MARKS).lines, detail)
         if not findings:
             return Body(message("No findings.", "share", width).lines, detail)
         rows = self.in_view(height)
