@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from batchlens.core.losses import SAMPLE_LOSS, TOKEN_LOSS
+from batchlens.recorder import unused
 from batchlens.recorder.recorder import Recorder
 
 T = TypeVar("T")
@@ -18,6 +19,10 @@ class Tap(Generic[T]):
 
     def __init__(self, loader: Iterable[T], recorder: Recorder) -> None:
         vars(self).update(__wrapped__=loader, _batchlens=recorder)
+
+    def __del__(self, dropped: Callable[[Recorder], None] = unused.dropped) -> None:
+        # It is bound early, since a module's names may be gone when the interpreter ends.
+        dropped(self._batchlens)
 
     def log(
         self,
@@ -42,6 +47,7 @@ class Tap(Generic[T]):
 
     def close(self) -> None:
         """Mark the run as finished, as the end of the process does, and close the loader."""
+        unused.excuse(self._batchlens)
         self._batchlens.close()
         if callable(close := getattr(self.__wrapped__, "close", None)):
             close()
@@ -50,9 +56,11 @@ class Tap(Generic[T]):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        unused.excuse(self._batchlens)
         self._batchlens.close(error)
 
     def __iter__(self) -> Iterator[T]:
+        unused.excuse(self._batchlens)
         # No generator: `iter` starts a DataLoader's workers and draws its seed, and does so now.
         batches = iter(self.__wrapped__)
         own = self if batches is self.__wrapped__ else tapped(batches, self._batchlens)
@@ -65,6 +73,7 @@ class Tap(Generic[T]):
         setattr(self.__wrapped__, name, value)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        unused.excuse(self._batchlens)
         return tapped, (self.__wrapped__, self._batchlens)
 
     def __repr__(self) -> str:

@@ -31,6 +31,10 @@ class Recorder:
         if self._writer is not None:
             self._writer.end()
 
+    @property
+    def started(self) -> bool:
+        return self._writer is not None or self._off
+
     def as_rank(self, rank: int, ranks: int) -> None:
         """For a trainer that knows better than the environment."""
         if self.settings.rank is None and ranks > 1:

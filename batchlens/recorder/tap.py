@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, overload
 
 from batchlens.core.errors import BatchlensError
-from batchlens.recorder import lightning
+from batchlens.recorder import lightning, unused
 from batchlens.recorder.loader import Tap, tapped
 from batchlens.recorder.recorder import Recorder
 from batchlens.recorder.settings import KEEP, MAX_BYTES, Settings
@@ -37,8 +37,9 @@ def tap(  # type: ignore[misc]
 ) -> Any:
     """Record a training job in `folder`, for `batchlens attach`.
 
-    A loader comes back wrapped: it yields the same batches, and has `log(loss=...)`. A Trainer of
-    transformers, TRL or Lightning comes back itself, and logs on its own.
+    A loader comes back wrapped: it yields the same batches, and has `log(loss=...)`. Only the
+    wrapper records. A Trainer of transformers, TRL or Lightning comes back itself, and logs on its
+    own.
 
     The batches of the last `keep` steps stay on disk, with those at and just before a spike, in at
     most `max_bytes` a rank. `tokenizer` is a live one or a name, and `event_names` a mapping.
@@ -56,7 +57,10 @@ def tap(  # type: ignore[misc]
         others = [c for c in source.callbacks if not isinstance(c, lightning.LightningTap)]
         source.callbacks = [lightning.callback(Recorder(settings)), *others]
     elif hasattr(source, "__iter__") or hasattr(source, "__getitem__"):
-        return tapped(source.__wrapped__ if isinstance(source, Tap) else source, Recorder(settings))
+        if isinstance(source, Tap):
+            unused.excuse(source._batchlens)
+            source = source.__wrapped__
+        return tapped(source, unused.expect_use(Recorder(settings)))
     else:
         raise BatchlensError(
             f"A {type(source).__name__} cannot be tapped.", "Pass a loader or a Trainer."
