@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from batchlens.checks.visit import Visit, likeliest
+from batchlens.checks.visit import Visit, gravest, likeliest
+from batchlens.core.curve import lost_since
 from batchlens.core.digest import row_of
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
@@ -16,13 +18,14 @@ from batchlens.core.printable import counted, shortened, visible
 from batchlens.core.suspects import Suspect
 from batchlens.loaders.dataset import Dataset
 from batchlens.storage.run_folder import RunFolder
-from batchlens.storage.run_history import Standing
+from batchlens.storage.run_history import Series, Standing
 from batchlens.storage.run_journal import Spike
 
 Span: TypeAlias = tuple[str, str]
 _STALLED_SECONDS = 60
 _PRINTED_SPIKES = 10
 _PRINTED_ROWS = 3
+HOW_TO_LOG = "Call log(loss=...) on the tapped loader."
 
 
 def figure(value: float, digits: int = 4) -> str:
@@ -60,6 +63,12 @@ def spike_words(spike: Spike) -> Span:
     return f"{sign} loss {figure(spike.loss)}{usual}", "error"
 
 
+def lost_words(series: Series) -> str:
+    """Empty unless the metric has stopped being finite."""
+    since = lost_since(*series)
+    return "" if since is None else f"{figure(series.values[-1])} since step {since}"
+
+
 @dataclass(frozen=True)
 class Examined:
     spike: Spike
@@ -86,6 +95,7 @@ class Examined:
         rows = [
             {"row": s.index, "loss": s.loss, "oddity": round(s.oddity, 2)}
             | {"reasons": list(s.reasons), "preview": preview}
+            | {"id": s.trail.field and dict([s.trail.field]), "find_ids": list(s.trail.ids)}
             for s, preview in self.rows
         ]
         return {
@@ -103,7 +113,8 @@ class Examined:
         yield [(f"{self.spike.moment} ", "heading"), spike_words(self.spike), (facts, "muted")]
         for suspect, preview in self.rows[:_PRINTED_ROWS]:
             loss = "" if suspect.loss is None else f"loss {figure(suspect.loss):<7}"
-            lead = f"  row {suspect.index:<4}{loss}"
+            name = visible(f"({suspect.trail.name}) ") * bool(suspect.trail.field)
+            lead = f"  row {suspect.index:<4}{loss}{name}"
             yield [(lead, "type"), (shortened(visible(preview), width - len(lead)), "text")]
             if suspect.reasons:
                 yield [(" " * 10 + visible("; ".join(suspect.reasons)), "warning")]
@@ -137,7 +148,9 @@ def summary_lines(
     facts = [counted(len(standing.ranks), "rank")] * (len(standing.ranks) > 1)
     facts += [f"attempt {standing.attempt}"] * (standing.attempt > 1)
     if (loss := standing.metrics.get("loss")) is not None and len(loss.steps):
-        facts.append(f"loss {figure(loss.values[-1])} at step {loss.steps[-1]}")
+        latest = f"{figure(loss.values[-1])} at step {loss.steps[-1]}"
+        lost = lost_words(loss)
+        facts.append(f"loss {lost}, up to {loss.steps[-1]}" if lost else f"loss {latest}")
     name = visible(str(run.path))
     yield [(f"{name} ", "heading"), liveness(standing), ("".join(f" · {f}" for f in facts), "text")]
     steps = sorted({moment.step for moment in standing.moments})
@@ -146,19 +159,37 @@ def summary_lines(
         if status.dropped or status.trouble:
             words = f"Rank {rank}: {status.dropped:,} dropped. {status.trouble or ''}"
             yield [(visible(words), "warning")]
-    last = standing.outbreaks[-_PRINTED_SPIKES:]
-    shown = [replace(spike, moment=likeliest(spike, standing, like)) for spike in last]
-    for spike in shown:
-        yield from ([], *Examined.of(spike, standing, like).lines(width))
-    yield []
-    if not shown:
-        yield [("No spikes." if loss else "No loss has been logged.", "text")]
+    if (worst := gravest(standing)) is None:
+        yield []
+        yield [("No spikes." if loss else f"No loss has been logged. {HOW_TO_LOG}", "text")]
         return
+    last = standing.outbreaks[-_PRINTED_SPIKES:]
+    last = last if worst in last else [worst, *last[1:]]
+    shown = [
+        Examined.of(replace(spike, moment=likeliest(spike, standing, like)), standing, like)
+        for spike in last
+    ]
+    for examined in shown:
+        yield from ([], *examined.lines(width))
+    yield []
     if more := len(standing.spikes) - len(shown):
         yield [
             (f"--json lists {more:,} more: earlier, just after these, or on other ranks.", "muted")
         ]
-    at = shown[-1].moment
+    yield from _next_steps(shown[last.index(worst)], run, standing)
+
+
+def _next_steps(worst: Examined, run: RunFolder, standing: Standing) -> Iterator[list[Span]]:
+    at = worst.spike.moment
+    yield [(f"The gravest is at step {at.step}.", "heading")]
     flags = f"--step {at.step}" + f" --rank {at.rank}" * (len(standing.ranks) > 1)
     flags += f" --attempt {at.attempt}" * (standing.attempt > 1)
-    yield [("To write a batch to a file: ", "muted"), (f"batchlens export {name} {flags}", "text")]
+    command = visible(f"batchlens export {shlex.quote(str(run.path))} {flags}")
+    yield [("To write its batch to a file: ", "muted"), (command, "text")]
+    for suspect, _ in worst.rows[:1]:
+        row, trail = f"Row {suspect.index} of that batch", suspect.trail
+        if trail.field is not None:
+            yield [(f"{row} has ", "muted"), (visible(trail.name), "text"), (".", "muted")]
+        elif trail.ids:
+            yield [(f"{row} has no id. For its index in DATA, the tokenized dataset:", "muted")]
+            yield [(f"  {trail.command}", "text")]

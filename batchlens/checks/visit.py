@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
+from batchlens.core.curve import lost_since
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.reading import Reading
 from batchlens.core.suspects import NOTABLE, Suspect, badness, ranked
@@ -71,6 +73,28 @@ class Visit:
 
         report = Scan(self.dataset, Options(cache=False), None).finish().report()
         return [finding for finding in report.findings if finding.severity != "info"]
+
+
+def gravest(standing: Standing) -> Spike | None:
+    """The loss that never came back, else the first that is not finite, else the steepest rise."""
+    loss = standing.metrics.get("loss")
+    since = lost_since(*loss) if loss else None
+
+    def gravity(spike: Spike) -> tuple[bool, float, int]:
+        fatal = spike.moment.step == since and not standing.is_replaced(spike.moment)
+        rise = (spike.loss - spike.baseline) / (abs(spike.baseline) or 1)
+        return fatal, rise if math.isfinite(rise) else math.inf, spike.moment.attempt
+
+    def worst_in_wake(first: Spike) -> tuple[bool, float, int]:
+        """A rise that ends in NaN two steps later is as grave as that NaN."""
+        at, step, worst = first.moment.attempt, first.moment.step, gravity(first)
+        while (at, step := step + 1) in by_step:
+            worst = max(worst, by_step[at, step])
+        return worst
+
+    ordered = sorted(standing.spikes, key=gravity)
+    by_step = {(spike.moment.attempt, spike.moment.step): gravity(spike) for spike in ordered}
+    return max(standing.outbreaks, key=worst_in_wake, default=None)
 
 
 def likeliest(spike: Spike, standing: Standing, like: Dataset | None) -> Moment:

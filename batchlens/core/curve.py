@@ -80,6 +80,23 @@ def curve(steps: Array, values: Array, window: Window, rows: int, spikes: Collec
     return Curve(lines, (np.exp(levels) if logarithmic else levels).tolist(), logarithmic)
 
 
+def lost_since(steps: Array, values: Array) -> int | None:
+    """The step from which no value was finite again, if more than one has been logged since."""
+    finite = np.flatnonzero(np.isfinite(values))
+    first = int(finite[-1]) + 1 if len(finite) else 0
+    return int(steps[first]) if len(steps) - first > 1 else None
+
+
+def lost_cells(steps: Array, values: Array, window: Window) -> set[int]:
+    """Those between two values that are both not finite, where the line has nothing to draw."""
+    lost = ~np.isfinite(values)
+    edges = np.flatnonzero(np.diff(lost[:-1] & lost[1:], prepend=False, append=False))
+    stretches = steps[edges].reshape(-1, 2)
+    stretches = stretches[(stretches[:, 1] >= window.first) & (stretches[:, 0] <= window.last)]
+    ends = np.unique(window.dots(np.clip(stretches, window.first, window.last)) // 2, axis=0)
+    return {cell for first, last in ends.tolist() for cell in range(first, last + 1)}
+
+
 def _columns(dots: Array, depths: Array, count: int) -> tuple[Array, Array]:
     """For each column, the first and the last dot that the line covers. NaN where it has none."""
     edges = np.interp(np.arange(count + 1) - 0.5, dots, depths)

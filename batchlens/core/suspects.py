@@ -11,6 +11,7 @@ import numpy as np
 from batchlens.core.losses import SAMPLE_LOSS, SHADES, TOKEN_LOSS, row_loss, token_losses
 from batchlens.core.printable import percent
 from batchlens.core.reading import Reading
+from batchlens.core.trail import Trail, trail
 from batchlens.core.values import Array, is_float, leaves
 
 NOTABLE = 4.0
@@ -34,6 +35,7 @@ class Suspect:
     reasons: tuple[str, ...]
     peak: tuple[str | None, int | None]
     """The field and the position where its tokens' loss is highest, if that is high."""
+    trail: Trail
 
 
 def ranked(rows: Sequence[Reading], usual: Sequence[Reading]) -> list[Suspect]:
@@ -56,7 +58,9 @@ def ranked(rows: Sequence[Reading], usual: Sequence[Reading]) -> list[Suspect]:
         found.sort(reverse=True)
         reasons = tuple(words for oddity, words in found if oddity >= NOTABLE)
         known = None if None in losses else loss
-        suspects.append(Suspect(row.sample.index, known, found[0][0], reasons, _peak(row)))
+        peak = _peak(row)
+        back = trail(row, seen, peak)
+        suspects.append(Suspect(row.sample.index, known, found[0][0], reasons, peak, back))
     return sorted(suspects, key=lambda s: (badness(s.loss or 0), s.oddity), reverse=True)
 
 
