@@ -12,7 +12,7 @@ from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
 from batchlens.tui.session import Session
 
 _ALWAYS_SHOWN = ("help", "quit")
-_FIRST = ("export", "flip", "spike(-1)", "spike(1)", "follow", "rank")
+_FIRST = ("export", "flip", "spike(-1)", "spike(1)", "gravest", "follow", "rank")
 _MIN_NAME_CELLS = 12
 _FULL_BADGE_CELLS = 140
 _FACT_ROLES = {

@@ -338,10 +338,13 @@ class Browser(Screen[None]):
         self.app.push_screen(Help(self.sections()))
 
     def action_copy(self) -> None:
+        pane = self.focused if isinstance(self.focused, SamplePane) else self._main
+        self._copy(pane.copy_text())
+
+    def _copy(self, text: str) -> None:
         from batchlens.tui.clipboard import copy_to_tmux
 
-        pane = self.focused if isinstance(self.focused, SamplePane) else self._main
-        if not (text := pane.copy_text()):
+        if not text:
             self.session.notify(Notice("There is nothing to copy.", "warning"))
             return
         self.app.copy_to_clipboard(text.encode("utf-8", "replace").decode())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import batchlens
-from batchlens.core.curve import Window, curve
+from batchlens.core.curve import Window, curve, lost_cells
 from batchlens.loaders.request import Request, RunPart
 from batchlens.themes.palette import palette
 from batchlens.tui.attach import app as attach
@@ -45,6 +45,10 @@ def title(ui):
     return ui.pane("curve").splitlines()[0]
 
 
+def lane_of(ui):
+    return ui.pane("curve").splitlines()[-2]
+
+
 def poisoned(step, rank):
     rows = batch(step, rank)
     if (step, rank) == (20, 1):
@@ -64,7 +68,7 @@ def two_ranks():
 async def test_a_few_keys_lead_from_the_curve_to_the_row_and_its_export(size, two_ranks):
     async with attached(size) as ui:
         assert "step 59, rank 0" in title(ui) and "finished" in title(ui)
-        lane = ui.pane("curve").splitlines()[-2]
+        lane = lane_of(ui)
         assert 0 < lane.index("▲") < lane.index("✖") < lane.index("!")
         assert all(name in ui.text for name in ("Samples", "Input", "Timeline", "Tensors", "spike"))
         await ui.press("<")
@@ -92,7 +96,10 @@ async def test_moving_through_steps_spikes_and_ranks(two_ranks):
         await ui.enter("30")
         assert "step 21, rank 1" in title(ui)
         assert "Step 30 was not kept. The nearest kept are 21 and 54." in ui.notices
-        await ui.click("✖")
+        await ui.pilot.click(
+            offset=(lane_of(ui).index("✖"), len(ui.pane("curve").splitlines()) - 1)
+        )
+        await ui.settle()
         assert "step 40, rank 0" in title(ui)
         await ui.press("R")
         assert "Step 40 was not kept" in ui.pane("text")
@@ -165,6 +172,59 @@ async def test_rows_are_ranked_and_shaded_by_their_logged_loss(colour, monkeypat
             assert shaded.bgcolor == palette(ui.app.theme)["loss-3"].bgcolor != calm_token.bgcolor
         else:
             assert shaded.reverse and not calm_token.reverse
+
+
+async def test_a_loss_that_stays_nan_is_drawn_and_said_and_its_start_is_one_key_away():
+    record(steps=200, losses={20: 9.0} | dict.fromkeys(range(80, 200), math.nan), keep=4)
+    async with attached((80, 24)) as ui:
+        pane = ui.pane("curve")
+        assert "NaN since step 80" in pane and "╌" * 35 in pane
+        assert "▲ spike" in pane and "━ batch kept" in pane and "* Worst" in ui.text
+        await ui.press(">", "*")
+        assert "step 80 · ✖ loss NaN" in title(ui)
+
+
+def test_only_steps_that_are_not_finite_in_a_row_are_drawn_as_lost():
+    steps, values = np.arange(0, 100, 10), np.ones(10)
+    values[[1, 4, 5, 6]] = math.nan
+    assert lost_cells(steps, values, Window(0, 99, 100)) == set(range(40, 61))
+    assert lost_cells(steps, values, Window(50, 69, 20)) == set(range(11))
+    assert lost_cells(steps, values, Window(70, 89, 20)) == set()
+
+
+async def test_a_short_screen_has_room_for_the_reasons_and_the_tokens():
+    def cut_off(step, rank):
+        rows = batch(step, rank)
+        if step == 20:
+            rows["input_ids"][2, 3:], rows["labels"][2] = 777, -100
+        return rows
+
+    record(losses={20: math.nan}, make=cut_off)
+    async with attached((80, 24)) as ui:
+        await ui.press("*")
+        text = " ".join(word for row in ui.pane("text").splitlines() for word in row[1:-1].split())
+        assert text.count("usually") == 3 and "…" not in text
+        assert "no-targets" in text and "120 100 102 777" in text
+        assert "4 Tensors" in ui.text and "input_ids" not in ui.text
+        await ui.press("4")
+        assert "input_ids" in ui.text
+
+
+async def test_a_key_gives_the_command_that_finds_the_row_even_while_following():
+    record()
+    async with attached((80, 24)) as ui:
+        await ui.press("j", "#")
+        assert "Row #1 in your data" in ui.text
+        await ui.press("enter")
+        ids = " ".join(map(str, batch(29)["input_ids"][1]))
+        assert ui.app.clipboard == f"batchlens find DATA --ids {ids}"
+        assert "#1" in ui.pane("text") and "Press # to find this row" in ui.pane("text")
+
+
+async def test_a_row_with_an_index_of_its_own_shows_it():
+    record(make=lambda *at: batch(*at) | {"idx": np.arange(4) + 4 * at[0]})
+    async with attached((80, 24), step=20) as ui:
+        assert f"idx {80 + ui.session.index}" in ui.pane("text")
 
 
 async def test_what_the_tap_could_not_keep_is_said():

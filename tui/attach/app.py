@@ -10,15 +10,18 @@ from textual.containers import Horizontal
 from textual.widgets import Input
 
 from batchlens.core.indices import format_indices
+from batchlens.core.trail import Trail
 from batchlens.tui.app import BatchlensApp
 from batchlens.tui.attach.curve import CurvePane
 from batchlens.tui.attach.session import RunSession
+from batchlens.tui.attach.trail import TrailDialog
 from batchlens.tui.browser import Browser
 from batchlens.tui.panes.pane import Pane
 from batchlens.tui.screens.dialog import Dialog
 
 POLL_SECONDS = 1.0
-_LOWEST, _HIGHEST = 6, 13
+_LOWEST, _HIGHEST = 7, 13
+_SHORT = 30
 
 
 class GoToStep(Dialog[int]):
@@ -41,9 +44,11 @@ class GoToStep(Dialog[int]):
 class RunBrowser(Browser):
     session: RunSession
     BINDINGS = [
-        Binding("less_than_sign", "spike(-1)", "Previous spike", tooltip="Prev spike"),
+        Binding("less_than_sign", "spike(-1)", "Previous spike", tooltip="Prev"),
         Binding("greater_than_sign", "spike(1)", "Next spike", tooltip="Next spike"),
-        Binding("f", "follow", "Follow the newest step, or pause", tooltip="Follow/pause"),
+        Binding("asterisk", "gravest", "The gravest spike", tooltip="Worst"),
+        Binding("f", "follow", "Follow the newest step, or pause", tooltip="Follow"),
+        Binding("number_sign", "trail", "Find this row in your data", tooltip="Row in data"),
         Binding("left_square_bracket", "batch(-1)", "Previous kept step", show=False),
         Binding("right_square_bracket", "batch(1)", "Next kept step", tooltip="Next step"),
         Binding("R", "rank", "The same step on the next rank", tooltip="Rank"),
@@ -74,6 +79,11 @@ class RunBrowser(Browser):
         if self.curve.styles.height is None or self.curve.styles.height.value != rows:
             self.curve.styles.height = rows
         super()._fit(height if self._zoomed else height - rows)
+        # On a short screen, a lower pane is only its title until it has the focus.
+        for pane in (self.timeline, self.tensors):
+            folded = height < _SHORT and pane not in (self.focused, self._zoomed)
+            if folded != pane.has_class("folded"):
+                pane.set_class(folded, "folded")
 
     def _zoom(self, zoomed: Pane | None) -> None:
         self.curve.set_class(zoomed not in (None, self.curve), "hidden")
@@ -95,6 +105,20 @@ class RunBrowser(Browser):
 
     def action_spike(self, direction: int) -> None:
         self.session.next_spike(direction)
+
+    def action_gravest(self) -> None:
+        self.session.go_to_gravest()
+
+    def action_trail(self) -> None:
+        def chosen(text: str | None) -> None:
+            if text is not None:
+                self._copy(text)
+
+        def show(index: int, trail: Trail) -> None:
+            if self.is_current:
+                self.app.push_screen(TrailDialog(index, trail), chosen)
+
+        self.session.with_trail(show)
 
     def action_follow(self) -> None:
         self.session.follow()

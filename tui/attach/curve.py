@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from textual import events
 from textual.binding import Binding
 
-from batchlens.checks.run_summary import figure, liveness, spike_words
-from batchlens.core.curve import Curve, Window, curve
+from batchlens.checks.run_summary import HOW_TO_LOG, figure, liveness, lost_words, spike_words
+from batchlens.core.curve import Curve, Window, curve, lost_cells
 from batchlens.core.printable import counted, visible
 from batchlens.storage.run_history import Series, Standing
 from batchlens.tui.attach.session import RunSession
@@ -18,6 +20,15 @@ _TICK_CELLS = 14
 _FEWEST_STEPS = 16
 _BEFORE_DETAIL = len("─ 5  · ")
 _FINDING_ROLES = {"warning": "warning", "error": "error"}
+_MEANINGS = {"✖": "not finite", "▲": "spike", "!": "finding", "━": "batch kept"}
+_LOST = "╌"
+
+
+class _Plot(NamedTuple):
+    curve: Curve
+    lost: set[int]
+    """The cells in which the metric was logged, and is not finite."""
+    verdict: str
 
 
 class CurvePane(Pane):
@@ -36,7 +47,7 @@ class CurvePane(Pane):
         self._metric = "loss"
         self._span: int | None = None
         self._window = Window(0, 1, 1)
-        self._drawn: tuple[object, object, Curve] | None = None
+        self._drawn: tuple[object, object, _Plot] | None = None
 
     def next_metric(self) -> None:
         names = sorted({"loss", *self.session.standing.metrics}, key=lambda n: (n != "loss", n))
@@ -59,22 +70,23 @@ class CurvePane(Pane):
             int(min(ends)), int(max(ends)), max(width - _GUTTER - 1, 2)
         )
         here = window.cell(self.session.moment.step) if self.session.moment else None
-        marks, rows = self._marks(standing, window), max(height - 1, 1)
+        marks, rows = self._marks(standing, window), max(height - 2, 1)
         lane = [marks.get(cell, (" ", "text")) for cell in range(window.cells)]
         if here is not None:
             lane[here] = (lane[here][0], "cursor")
         if series is None:
-            said = f"No {self._metric} has been logged. Call log(loss=...) on the tapped loader."
+            said = f"No {self._metric} has been logged. {HOW_TO_LOG}"
             lines = [*message(said, "muted", width).lines, *[Line()] * rows][:rows]
-            return Body(
-                [*lines, Line([(" " * _GUTTER, "text"), *lane])], detail, ruler=self._ruler()
-            )
-        drawn = self._curve(series, window, rows)
+            lines = [_legend("", marks, width), *lines, Line([(" " * _GUTTER, "text"), *lane])]
+            return Body(lines, detail, ruler=self._ruler())
+        drawn, lost, verdict = self._plot(series, window, rows)
         alarms = {cell for cell, (sign, _) in marks.items() if sign in "▲✖"}
-        lines = [
-            Line([self._level(drawn, y), *self._dots(text, alarms, here)])
-            for y, text in enumerate(drawn.lines)
-        ]
+        lines = [_legend(verdict, marks, width)]
+        for y, text in enumerate(drawn.lines):
+            dots = self._dots(text, alarms, here)
+            for x in lost if y == 0 else ():
+                dots[x] = (_LOST, "error") if dots[x][0] == " " else dots[x]
+            lines.append(Line([self._level(drawn, y), *dots]))
         scale = ("log " * drawn.logarithmic).rjust(_GUTTER - 1).ljust(_GUTTER), "muted"
         return Body([*lines, Line([scale, *lane])], detail, ruler=self._ruler())
 
@@ -87,11 +99,12 @@ class CurvePane(Pane):
             last = first + self._span
         return Window(first, max(last, first + 1), width)
 
-    def _curve(self, series: Series, window: Window, rows: int) -> Curve:
+    def _plot(self, series: Series, window: Window, rows: int) -> _Plot:
         spikes = {spike.moment.step for spike in self.session.standing.spikes}
         wanted = window, rows, spikes
         if self._drawn is None or self._drawn[0] is not series or self._drawn[1] != wanted:
-            self._drawn = series, wanted, curve(*series, window, rows, spikes)
+            drawn, lost = curve(*series, window, rows, spikes), lost_cells(*series, window)
+            self._drawn = series, wanted, _Plot(drawn, lost, lost_words(series))
         return self._drawn[2]
 
     def _level(self, drawn: Curve, y: int) -> Span:
@@ -190,12 +203,25 @@ class CurvePane(Pane):
 
     def press(self, x: int, y: int, event: events.MouseDown) -> None:
         """A cell covers many steps, and a spike among them is what was meant."""
+        if y == 0:  # The legend.
+            return
         window, cell = self._window, x - _GUTTER
         spikes = self.session.standing.outbreaks
         if spike := next((s for s in spikes if window.cell(s.moment.step) == cell), None):
             self.session.go_to_spike(spike)
         else:
             self.session.go_to_step(window.step(cell), exactly=False)
+
+
+def _legend(verdict: str, marks: dict[int, Span], width: int) -> Line:
+    """At the left, that the metric is lost. At the right, the marks in view, as far as they fit."""
+    left: list[Span] = [(f" {verdict}", "error")]
+    roles = dict(marks.values())
+    right: list[Span] = []
+    for sign in filter(roles.__contains__, _MEANINGS):
+        entry = [(f" {sign}", roles[sign]), (f" {_MEANINGS[sign]} ", "muted")]
+        right += entry * (cells([*left, *right, *entry]) < width)
+    return Line([*left, (" " * (width - cells([*left, *right])), "text"), *right])
 
 
 def _joined(spans: list[Span]) -> list[Span]:

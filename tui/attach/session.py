@@ -14,10 +14,11 @@ from batchlens.checks.find import Match
 from batchlens.checks.rule import Severity
 from batchlens.checks.run_summary import figure
 from batchlens.checks.tally import Place
-from batchlens.checks.visit import Visit, likeliest
+from batchlens.checks.visit import Visit, gravest, likeliest
 from batchlens.core.digest import Row
 from batchlens.core.errors import BatchlensError
 from batchlens.core.suspects import NOTABLE, Suspect
+from batchlens.core.trail import Trail
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import Request, RunPart
 from batchlens.loaders.run import chosen, not_kept, require_rank
@@ -80,9 +81,28 @@ class RunSession(Session):
         return super().in_transit or (self._errand is not None and not self.following)
 
     def remarks(self, index: int) -> list[tuple[str, str]]:
-        if (suspect := self._suspects.get(index)) is None or not suspect.reasons:
+        if (suspect := self._suspects.get(index)) is None:
             return []
-        return [(" · ".join(suspect.reasons), "warning")]
+        way_back = suspect.trail.name or "Press # to find this row in your data."
+        reasons = [(" · ".join(suspect.reasons), "warning")] * bool(suspect.reasons)
+        return [(way_back, "accent" if suspect.trail.field else "muted"), *reasons]
+
+    def with_trail(self, then: Callable[[int, Trail], None]) -> None:
+        """Of the row in view. It pauses, since rows are compared with others only then."""
+        index, moment = self.index, self.moment
+
+        def tell() -> None:
+            if self.moment == moment and (suspect := self._suspects.get(index)):
+                self.go_to(index)
+                then(index, suspect.trail)
+            else:
+                self.notify(Notice("There is no row to find.", "warning"))
+
+        if self.following and moment is not None:
+            self.following = False
+            self._go(lambda _: moment, tell)
+        else:
+            tell()
 
     # Polling
 
@@ -175,6 +195,12 @@ class RunSession(Session):
             spikes = (later if direction > 0 else earlier) or spikes
         self.go_to_spike(spikes[0 if direction > 0 else -1])
 
+    def go_to_gravest(self) -> None:
+        if (spike := gravest(self.standing)) is None:
+            self.notify(Notice("There is no spike."))
+        else:
+            self.go_to_spike(spike)
+
     def go_to_spike(self, spike: Spike) -> None:
         self.pause_at(partial(likeliest, spike, like=self._like))
 
@@ -205,7 +231,7 @@ class RunSession(Session):
         self._rank = rank = next((r for r in ranks if r > self.standing.rank), ranks[0])
         self._go(newest if self.following or here is None else lambda _: replace(here, rank=rank))
 
-    def _go(self, choose: Choice) -> None:
+    def _go(self, choose: Choice, then: Callable[[], None] = lambda: None) -> None:
         self._errand = errand = object()
         like, rank, ranks_rows, request = self._like, self._rank, not self.following, self.request
 
@@ -233,6 +259,7 @@ class RunSession(Session):
                 self._errand = None
                 if not isinstance(result, BatchlensError):
                     self._arrive(result)
+                    then()
                 elif self.dataset is None:
                     self._not_opened(result)
                 else:

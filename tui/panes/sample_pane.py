@@ -9,7 +9,7 @@ from batchlens.tui.canvas import Line, Span
 from batchlens.tui.panes.pane import Body, Pane, message
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
-from batchlens.tui.wrap import Word
+from batchlens.tui.wrap import Word, wrap_text
 
 
 class SamplePane(Pane):
@@ -51,7 +51,9 @@ class MainPane(SamplePane):
             return message(f"✖ {error.cause}", "error", width, hint, error.detail)
         if shown is None and session.process and (activity := session.process.activity):
             return message(str(activity), "accent", width, "x cancels it, and o shows its output.")
-        remarks = [Line([(f"  {t}", r)]) for t, r in session.remarks(shown.index)] if shown else []
+        said = session.remarks(shown.index) if shown else []
+        remarks = [Line([(f"  {row}", r)]) for t, r in said for row in wrap_text(t, width - 2)]
+        remarks = remarks[: max(height // 2, 1)]
         self.inset = len(remarks)
         body = super().body(width, max(height - self.inset, 1))
         return replace(body, lines=[*remarks, *body.lines])
