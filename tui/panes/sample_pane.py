@@ -9,7 +9,7 @@ from batchlens.tui.canvas import Line, Span
 from batchlens.tui.panes.pane import Body, Pane, message
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
-from batchlens.tui.wrap import Word
+from batchlens.tui.wrap import Word, wrap_text
 
 
 class SamplePane(Pane):
@@ -55,7 +55,9 @@ class MainPane(SamplePane):
         if shown is None and session.process and (activity := session.process.activity):
             hint = f"{keys['cancel']} cancels it, and {keys['output']} shows its output."
             return message(str(activity), "accent", width, hint)
-        remarks = [Line([(f"  {t}", r)]) for t, r in session.remarks(shown.index)] if shown else []
+        said = session.remarks(shown.index) if shown else []
+        remarks = [Line([(f"  {row}", r)]) for t, r in said for row in wrap_text(t, width - 2)]
+        remarks = remarks[: max(height // 2, 1)]
         self.inset = len(remarks)
         body = super().body(width, max(height - self.inset, 1))
         return replace(body, lines=[*remarks, *body.lines])
