@@ -117,7 +117,7 @@ class Bins:
 
 @dataclass(eq=False)
 class Hashes:
-    """Eight bytes a sample: the only part that grows with the data."""
+    """Eight bytes a sample, or twice that: the only part that grows with the data."""
 
     parts: list[tuple[int | Array, Array]]
     """Hashes with their indices or, where those have no gaps, the first."""

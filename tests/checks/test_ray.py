@@ -113,6 +113,14 @@ def tensors():
     return "data.pt"
 
 
+def test_an_unlabelled_split_meets_its_labelled_twins_in_one_partition(ray):
+    rows = [{"input_ids": [n, 5, 6], "label": n % 2} for n in range(150)]
+    save_lines("data/train.jsonl", rows)
+    save_lines("data/test.jsonl", [{"input_ids": row["input_ids"]} for row in rows[::3]])
+    (found,) = batchlens.check("data", select=["split-overlap"], engine="ray").findings
+    assert (found.split, found.count) == ("test", 50)
+
+
 @pytest.mark.parametrize("save", [shards, saved, parquet, tensors])
 def test_the_report_and_the_stats_are_the_local_ones(ray, save):
     source = save()

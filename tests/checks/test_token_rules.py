@@ -189,6 +189,49 @@ def test_split_overlap_whatever_the_padding_and_the_dtype():
     assert faults({"test": rows[20:], "train": rows[:20]}, GPT2) == {}
 
 
+def without(name, **others):
+    return lambda row: {**{key: value for key, value in row.items() if key != name}, **others}
+
+
+def classified():
+    return [{**row, "label": n % 2} for n, row in enumerate(encoded())]
+
+
+def spoken():
+    return [
+        {"input_features": np.arange(80.0 * 4).reshape(80, 4) + n, "labels": [5, 6 + n, 7]}
+        for n in range(24)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("make", "withhold", "tokenizer"),
+    [
+        (classified, without("label"), BERT),
+        (classified, without("label", label=-1), BERT),
+        (classified, without("label", label=None), BERT),
+        (translations, without("labels"), T5),
+        (documents, without("labels"), GPT2),
+        (spoken, without("labels"), None),
+        (lambda: [{"text": text, "label": 1} for text in texts()], without("label"), None),
+    ],
+)
+@pytest.mark.parametrize("unlabelled", ["test", "train"])
+def test_split_overlap_where_one_split_withholds_its_labels(make, withhold, tokenizer, unlabelled):
+    rows = make()
+    splits = {"train": rows[:20], "test": [rows[20], rows[2], rows[21], rows[7]]}
+    splits[unlabelled] = list(map(withhold, splits[unlabelled]))
+    found = finding("split-overlap", splits, tokenizer)
+    assert ([place.index for place in found.where], found.count) == ([1, 3], 2)
+    assert found.note == "it is #2 there"
+
+
+def test_the_same_input_with_another_label_is_no_overlap_and_no_duplicate():
+    rows = classified()
+    others = [{**rows[2], "label": label} for label in (1, 2)]
+    assert faults({"train": rows, "test": others}, BERT) == {}
+
+
 @pytest.mark.parametrize("pattern", [[7], [7, 8, 9], list(range(20, 30))])
 def test_repetition_is_a_note(pattern):
     rows = planted(documents(), lambda _: causal([100, 101, *(pattern * 90)[:90], EOS]), 8)

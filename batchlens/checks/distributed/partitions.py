@@ -61,7 +61,8 @@ def _partition(count: int, *parcels: Parcel) -> list[Parcel | None]:
     """The first result only says that it is done."""
     hashes = _joined(parcels)
     indices, values = hashes.indices(), hashes.values()
-    homes = (values % np.uint64(count)).astype(np.uint16)
+    # Hashes that differ only in their lowest bit are compared with each other too.
+    homes = ((values >> np.uint64(1)) % np.uint64(count)).astype(np.uint16)
     cuts = np.cumsum(np.bincount(homes, minlength=count))[:-1]
     members = np.split(np.argsort(homes, kind="stable"), cuts)
     return [None, *(Parcel.of(Hashes([(indices[each], values[each])])) for each in members)]

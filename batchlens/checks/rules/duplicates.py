@@ -22,6 +22,8 @@ HASHES = "hashes"
 _REPEATS, _ALSO_IN = "repeats", "also in/"
 _ROW_NAMES = ("__index_level_0__", "__key__")  # From pandas and WebDataset: they never repeat.
 _NOTED_BELOW = 0.01
+# The lowest bit marks the second hash of a labelled sample: that of its input alone.
+_INPUT_ONLY = np.uint64(1)
 
 
 def _hashed(values: Array, starts: Array, stops: Array) -> Array:
@@ -48,9 +50,12 @@ def _summed(rows: Array, count: int, first: Array, second: Array) -> Array:
     return sums
 
 
-def _of_track(track: BlockTrack) -> Iterator[Array]:
-    """The tokens, what is trained of them, and the labels that are something else."""
-    yield _hashed(track.ids.astype(np.int32, copy=False), track.first, track.end)
+def _of_tokens(track: BlockTrack) -> Array:
+    return _hashed(track.ids.astype(np.int32, copy=False), track.first, track.end)
+
+
+def _of_loss(track: BlockTrack) -> Iterator[Array]:
+    """What is trained of the tokens, and the labels that are something else."""
     spans, count = track.spans, len(track.layout)
     # Nothing predicts a first token unless padding stands before it, and that must not count.
     starts = np.maximum(spans.starts, track.first[spans.rows] + 1)
@@ -73,10 +78,10 @@ def _of_value(value: Any) -> int:
     return xxh3_64_intdigest(ascii(plain(value)).encode())
 
 
-def _parts(block: Inspection) -> Iterator[Array]:
+def _inputs(block: Inspection) -> Iterator[Array]:
+    """They must hash alike in a split that has no labels, and so has another convention."""
     reading, roles = block.reading, block.convention.roles
-    for track in reading.tracks:
-        yield from _of_track(track)
+    yield from (_of_tokens(track) for track in reading.tracks if track.name != "target")
     if block.convention.is_events:
         texts = [
             b""
@@ -88,14 +93,28 @@ def _parts(block: Inspection) -> Iterator[Array]:
         yield np.array(list(map(xxh3_64_intdigest, texts)), np.uint64)
     if block.convention.task is Task.UNKNOWN:  # Text that is not tokenized yet: every field counts.
         samples = map(reading.block.sample, range(len(reading.block)))
-        contents = ({k: v for k, v in s.fields.items() if k not in _ROW_NAMES} for s in samples)
-        yield np.array(list(map(_of_value, contents)), np.uint64)
-    by_token = any(track.labels_path for track in reading.tracks)
-    plain = [Role.ENTITY, Role.CUTOFF, *[Role.LABELS] * (not by_token)]
-    for path in (roles[role] for role in plain if role in roles):
+        apart = {*_ROW_NAMES, roles.get(Role.LABELS)}
+        if roles.get(Role.FEATURES) in reading.block.columns:
+            apart.add(roles[Role.FEATURES])
+        contents = ({k: v for k, v in s.fields.items() if k not in apart} for s in samples)
+        yield np.array([_of_value(each) if each else 0 for each in contents], np.uint64)
+    for path in (roles[role] for role in (Role.ENTITY, Role.CUTOFF) if role in roles):
         yield np.array(list(map(_of_value, reading.block.cells(path))), np.uint64)
     if (column := reading.block.columns.get(roles.get(Role.FEATURES, ""))) is not None:
         yield _hashed(column.values, column.layout.starts, column.layout.stops)
+
+
+def _labels(block: Inspection) -> Iterator[tuple[Array, Array]]:
+    """Hashes, and which rows have such labels. A benchmark's test split has -1 for a class."""
+    reading, path = block.reading, block.convention.roles.get(Role.LABELS)
+    for track in reading.scored:
+        yield from ((part, track.trained_tokens > 0) for part in _of_loss(track))
+        if track.name == "target":
+            yield _of_tokens(track), track.end > track.first
+    if path is not None and not any(track.labels_path for track in reading.tracks):
+        hashes = np.array(list(map(_of_value, reading.block.cells(path))), np.uint64)
+        withheld = np.array(list(map(_of_value, (None, -1, block.convention.ignore))), np.uint64)
+        yield hashes, ~np.isin(hashes, withheld)
 
 
 class _DuplicateRule(Rule):
@@ -105,15 +124,24 @@ class _DuplicateRule(Rule):
         reading = block.reading
         if HASHES in block.tally or not len(reading.block):
             return
-        hashes = np.zeros(len(reading.block), np.uint64)
-        for part in _parts(block):
-            hashes = _mixed(hashes + part)
+        inputs = np.zeros(len(reading.block), np.uint64)
+        for part in _inputs(block):
+            inputs = _mixed(inputs + part)
+        whole, labelled = inputs, np.zeros(len(inputs), np.bool_)
+        for part, present in _labels(block):
+            whole, labelled = _mixed(whole + part), labelled | present
         filled = (reading.lengths > 0) | (block.convention.task is Task.UNKNOWN)
         if block.convention.task is Task.PREFERENCE and len(reading.scored) == 1:
             filled[:] = False  # Half of a pair may well be in another pair too.
-        indices = reading.block.indices[filled]
-        gapless = len(indices) and indices[-1] - indices[0] == len(indices) - 1
-        block.tally.add(HASHES, Hashes([(int(indices[0]) if gapless else indices, hashes[filled])]))
+        _keep(block, np.where(labelled, whole, inputs) & ~_INPUT_ONLY, filled)
+        if block.setting.splits > 1 and labelled.any():
+            _keep(block, inputs | _INPUT_ONLY, filled & labelled)
+
+
+def _keep(block: Inspection, hashes: Array, rows: Array) -> None:
+    indices = block.reading.block.indices[rows]
+    gapless = len(indices) and indices[-1] - indices[0] == len(indices) - 1
+    block.tally.add(HASHES, Hashes([(int(indices[0]) if gapless else indices, hashes[rows])]))
 
 
 def _hashes(tally: Tally) -> Hashes:
@@ -123,6 +151,7 @@ def _hashes(tally: Tally) -> Hashes:
 def _repeats(own: Hashes, most: int) -> Hits:
     (values := own.values()).sort()
     repeated = values[1:][values[1:] == values[:-1]]
+    repeated = repeated[repeated & _INPUT_ONLY == 0]
     indices, hashes = own.matching(repeated[leading(repeated)])
     if not len(indices):
         return Hits()
@@ -131,13 +160,18 @@ def _repeats(own: Hashes, most: int) -> Hits:
     return Hits.of(indices[copies], None, None, note, most)
 
 
+def _partners(hashes: Array) -> Array:
+    """A sample matches itself. An input alone matches only a sample that has no labels."""
+    return np.union1d(hashes[hashes & _INPUT_ONLY == 0], hashes ^ _INPUT_ONLY)
+
+
 def _overlap(own: Hashes, earlier: Hashes, most: int) -> Hits:
-    shared = earlier.matching(np.unique(own.values()))
-    indices, hashes = own.matching(np.unique(shared[1]))
+    shared = earlier.matching(_partners(own.values()))
+    indices, hashes = own.matching(_partners(shared[1]))
     if not len(indices):
         return Hits()
-    note = f"it is #{shared[0][(shared[1] == hashes[0]).argmax()]} there"
-    return Hits.of(indices, None, None, note, most)
+    first = shared[0][np.isin(shared[1], _partners(hashes[indices == indices[0]])).argmax()]
+    return Hits.of(indices[leading(indices)], None, None, f"it is #{first} there", most)
 
 
 def compared(splits: Mapping[str, Hashes], most: int) -> dict[str, Tally]:
@@ -172,13 +206,14 @@ class DuplicateSamples(_DuplicateRule):
 
 
 class SplitOverlap(_DuplicateRule):
-    """A sample that is in two splits, padding aside. It is reported in the one that is not `train`.
+    """A sample that is in two splits, padding aside, also if one of them withholds its labels. It
+    is reported in the split that is not `train`.
 
     Why: The evaluation then measures memory, and looks better than the model is.
 
     Fix: Remove duplicates before splitting, and split once, with a fixed seed.
 
-    Quiet: The same input with another label, or with its label withheld.
+    Quiet: The same input with another label or target.
     """
 
     name = "split-overlap"
