@@ -78,6 +78,29 @@ def test_special_tokens_as_text_whatever_the_edges_merge_with(text):
     assert "<" in finding("special-token-as-text", rows, GPT2).excerpt.marked
 
 
+def as_pieces(text, name=GPT2):
+    return causal(hf(name)(text, split_special_tokens=True)["input_ids"])
+
+
+@pytest.mark.parametrize(("name", "stop"), [(GPT2, "<|endoftext|>"), (SMOL, "<|im_end|>\n")])
+def test_a_spelled_stop_is_one_fault(name, stop):
+    rows = [as_pieces(text + stop, name) for text in texts()]
+    assert faults(rows, name) == {"special-token-as-text": list(range(24))}
+
+
+def test_one_spelled_stop_is_no_quotation_and_hides_no_missing_one():
+    rows = planted(documents(40), lambda _: as_pieces("The end.<|endoftext|>"), 6)
+    assert faults(rows, GPT2) == {"special-token-as-text": [6]}
+    rows[7], rows[8] = as_pieces("So.<|endoftext|> no"), as_pieces("So.<|ENDOFTEXT|>")
+    assert faults(rows, GPT2) == {"special-token-as-text": [6, 7], "eos-missing": [7, 8]}
+
+
+def test_a_stream_with_spelled_separators_is_one_fault():
+    ids = as_pieces("<|endoftext|>".join(texts(200)))["input_ids"]
+    rows = [{"input_ids": np.array([n, *ids[n:][:1023]])} for n in range(1000)]
+    assert list(faults(rows, GPT2)) == ["special-token-as-text"]
+
+
 def test_text_that_only_resembles_a_special_token():
     near = ["<|endoftext", "< | endoftext | >", "<|ENDOFTEXT|>", "a <| b |> c"]
     rows = [causal([*hf(GPT2)(text)["input_ids"], EOS]) for text in near]

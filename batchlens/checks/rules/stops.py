@@ -11,6 +11,7 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Evidence, Rule, Verdict
 from batchlens.checks.rules.padding import DOUBLED_EOS
+from batchlens.checks.rules.tokens import SPELLED_STOP, is_misspelled, spells
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds, Hits, counter_of
 from batchlens.core.block_track import BlockTrack
@@ -94,7 +95,8 @@ class EosMissing(_StopRule):
 
     Fix: Append the EOS, or the template's end of turn, and train on it.
 
-    Quiet: Fixed-length chunks of a stream, and a stop token that a line break follows.
+    Quiet: Fixed-length chunks of a stream, and a stop token that a line break follows. One that is
+    spelled out is left to `special-token-as-text`.
     """
 
     name = "eos-missing"
@@ -106,7 +108,7 @@ class EosMissing(_StopRule):
             places, closed = block.once(_ends, track)
             owners = track.document_of(places - 1)
             block.tally.add("closed", np.count_nonzero(trailing(owners) & closed))
-            places = places[trailing(owners) & ~closed]
+            places = _without_spelled_stops(block, track, places[trailing(owners) & ~closed])
             rows = track.layout.rows_of(places - 1)
             at_the_end = places >= track.end[rows]
             if block.convention.packed:  # A pack may be full in the middle of its last document.
@@ -122,6 +124,22 @@ class EosMissing(_StopRule):
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := unclosed(evidence)[1]:
             yield Verdict("The last trained span has no stop token.", hits)
+
+
+def _without_spelled_stops(block: Inspection, track: BlockTrack, ends: Array) -> Array:
+    """A span that ends in a stop token's text is left to `special-token-as-text`."""
+    if not len(ends) or not len((spelled := block.spelled(track)).stops):
+        return ends
+    setting, closed = block.setting, []
+    near = np.isin(spelled.stops, ends) | np.isin(spelled.stops + 1, ends)
+    for start, stop, number in zip(*(each[near].tolist() for each in spelled), strict=True):
+        word = setting.speller.words[number]
+        is_stop = setting.specials.added.get(word) in setting.stops
+        if is_stop and spells(block, track.ids[start:stop], word):
+            end = int(ends[np.searchsorted(ends, stop)])
+            closed += [end] * (end == stop or setting.is_blank(int(track.ids[stop])))
+    block.tally.add(SPELLED_STOP, len(closed))
+    return ends[~np.isin(ends, closed)]
 
 
 def _hidden(hidden: Array, number: int) -> str:
@@ -261,5 +279,5 @@ class NoSeparators(Rule):
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         tokens = evidence.whole.number("tokens")
         is_stream = tokens >= _STREAM_TOKENS and not any(unclosed(evidence))
-        if is_stream and not evidence.whole.number("separators"):
+        if is_stream and not evidence.whole.number("separators") and not is_misspelled(evidence):
             yield Verdict(f"There is no BOS or EOS in {tokens:,} tokens.")

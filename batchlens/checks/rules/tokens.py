@@ -8,12 +8,13 @@ from functools import reduce
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_TOKENIZER, NEEDS_TOKENS, Evidence, Rule, Verdict
+from batchlens.checks.rule import NEEDS_TOKENIZER, NEEDS_TOKENS, Evidence, Rule, Severity, Verdict
 from batchlens.checks.setting import Setting
 from batchlens.core.printable import percent
 from batchlens.core.ragged import leading
 from batchlens.core.values import Array
 
+SPELLED_STOP = "spelled stop"
 _QUOTED_SHARE = 0.1
 _OFTEN_UNKNOWN = 0.01
 _MOSTLY_UNKNOWN = 0.25
@@ -73,7 +74,7 @@ class SpecialTokenAsText(Rule):
     Fix: Tokenize with the tokenizer that has the token, without `split_special_tokens`, or append
     the id and not the text.
 
-    Quiet: When under a tenth of the rows quote one, it is only a note.
+    Quiet: When under a tenth of the rows quote one, it is only a note, unless one ends a target.
     """
 
     name = "special-token-as-text"
@@ -92,7 +93,7 @@ class SpecialTokenAsText(Rule):
             for start, stop, word in zip(
                 *(a[special[spelled.words]].tolist() for a in spelled), strict=True
             ):
-                if start >= last and _spells(block, track.ids[start:stop], words[word]):
+                if start >= last and spells(block, track.ids[start:stop], words[word]):
                     places.append(start)
                     names.append(words[word])
                     last = int(track.layout.stops[track.layout.rows_of(start)])
@@ -105,11 +106,17 @@ class SpecialTokenAsText(Rule):
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := evidence.found.hits(self.name):
-            quoted = evidence.share(self.name) < _QUOTED_SHARE
-            yield Verdict("A special token is spelled out.", hits, "info" if quoted else None)
+            severity: Severity | None = None if is_misspelled(evidence) else "info"
+            yield Verdict("A special token is spelled out.", hits, severity)
 
 
-def _spells(block: Inspection, ids: Array, word: str) -> bool:
+def is_misspelled(evidence: Evidence) -> bool:
+    """Special tokens are spelled where their ids belong, and not just quoted."""
+    is_common = evidence.share(SpecialTokenAsText.name) >= _QUOTED_SHARE
+    return is_common or bool(evidence.whole.number(SPELLED_STOP))
+
+
+def spells(block: Inspection, ids: Array, word: str) -> bool:
     """The search passes over spaces and case, which only some tokenizers lose."""
     spelled = block.once(_decoded, tuple(ids.tolist()))
     is_word_piece = "[CLS]" in block.setting.specials.added
