@@ -24,7 +24,7 @@ from tests.checks.cases import (
     texts,
 )
 from tests.checks.test_healthy import encoded, megatron, pairs, torchtune, translations, trl_rows
-from tests.data import BERT, GPT2, SMOL, T5, hf
+from tests.data import BERT, GPT2, SMOL, T5, chat_rows, hf
 
 ALL = list(range(24))
 
@@ -267,6 +267,27 @@ def test_chunks_of_a_stream_of_chats_are_not_truncated():
     whole = {key: [n for row in chats(60) for n in row[key]] for key in chats(1)[0]}
     rows = [{key: whole[key][n * 96 :][:96] for key in whole} for n in ALL]
     assert faults(rows, SMOL) == {}
+
+
+def packs_of(rows, width):
+    """Each starts at a chat, and is full in the middle of a later one."""
+    joined = (
+        {key: [n for row in rows[first:][:6] for n in row[key]] for key in rows[0]} for first in ALL
+    )
+    return [cut(row, width) for row in joined]
+
+
+@pytest.mark.parametrize("width", [128, 160, 200])
+def test_packs_that_start_at_a_chat_are_not_truncated(width):
+    assert faults(packs_of(chat_rows(30), width), SMOL) == {}
+    opened = [causal([EOS, *row["input_ids"][:-1], 13, EOS], 4) for row in documents(30)]
+    assert "truncated" not in faults(packs_of(opened, width // 2), GPT2)
+
+
+def test_long_chats_with_one_system_turn_are_no_packs():
+    turns = [[("system", "Be brief."), *dialogue(n), ("user", "More.")] for n in ALL]
+    rows = [cut(chat([*each, ("assistant", "word " * 99)]), 128) for each in turns]
+    assert faults(rows, SMOL) == {"truncated": ALL}
 
 
 def test_a_stop_that_both_masks_hide_is_pointed_out():

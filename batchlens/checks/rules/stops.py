@@ -158,10 +158,30 @@ def _tally_edges(block: Inspection, track: BlockTrack) -> None:
     block.tally.add("first token", Bounds(int(tokens.min()), int(tokens.max())))
     is_masked = ~track.trained[firsts + 1] & ~track.trained[firsts + 2]
     block.tally.add("prompted", np.count_nonzero(is_chat | is_masked))
+    block.tally.add("packs", _packs(block, track, rows[is_chat | is_masked]))
     block.tally.add("stops", np.count_nonzero(block.once(_ends, track).closed))
     rows, ends = rows[untrained := ~track.trained[ends - 1]], ends[untrained]
     stopped = among(track.ids[ends[:, None] - [1, 2]], block.setting.stops).any(axis=1)
     block.tally.add(_ENDS_IN_PROMPT, counter_of(block.widths[rows[~stopped]]))
+
+
+def _packs(block: Inspection, track: BlockTrack, rows: Array) -> int:
+    """How many of these rows end with no stop, and open again with their BOS or system turn."""
+    setting = block.setting
+    rows = rows[~among(track.ids[track.end[rows, None] - [1, 2]], setting.stops).any(axis=1)]
+    if not len(rows) or setting.tokenizer is None:
+        return 0
+    added, bos = setting.specials.added, setting.specials.bos
+    headers = frozenset(added[text] for text in HEADERS if text in added)
+    places = block.places_of(track, headers if bos is None else headers | {bos})
+    owners = track.layout.rows_of(places)
+    firsts = track.first[owners]
+    again = np.isin(owners, rows) & (places > firsts + 1) & (track.ids[places] == track.ids[firsts])
+    # Each turn has a header, so only that of a system turn says that another chat starts.
+    speakers = track.at(places + 1)
+    named = np.unique(speakers[(is_header := among(track.ids[places], headers)) & again]).tolist()
+    system = [token for token in named if setting.tokenizer.decode([token]) == "system"]
+    return len(np.unique(owners[again & (~is_header | among(speakers, system))]))
 
 
 class Truncated(_StopRule):
@@ -171,7 +191,8 @@ class Truncated(_StopRule):
 
     Fix: Raise the maximum length, or drop or split these rows.
 
-    Quiet: Packed rows, and fixed-length chunks of a stream.
+    Quiet: Packed rows, and fixed-length chunks of a stream. A pack that marks no boundaries is told
+    from one long chat by its second BOS or system turn.
     """
 
     name = "truncated"
@@ -196,6 +217,7 @@ def unclosed(evidence: Evidence) -> tuple[Hits, Hits]:
     whole_samples = evidence.whole.number("prompted") >= 0.9 * rows and (
         first.low == first.high or 2 * evidence.whole.number("stops") < rows
     )
+    whole_samples &= 2 * evidence.whole.number("packs") <= open_full + in_prompt
     one_length = rows == 1 or (full > 1 and rows - full <= max(rows // 10, 1))
     is_causal = evidence.setting.convention.task is Task.CAUSAL
     if is_causal and one_length and not whole_samples and mostly_open:
