@@ -135,6 +135,13 @@ def _vet(query: Query, dataset: Dataset, convention: Convention) -> None:
         raise BatchlensError(
             "Searching text needs a tokenizer.", "Name one with --tokenizer, or T in the app."
         )
+    counted = sorted(names.intersection(MEASURES) - {"index"}) + ["ids"] * ("ids" in kinds)
+    if counted and convention.task is Task.UNKNOWN:
+        raise BatchlensError(
+            f"These samples hold no token ids, so they have no {counted[0]}.",
+            "For text, search your collator's rows with --collate and --stage batch. "
+            "If a field holds ids, name it with --field input=NAME.",
+        )
     if "event" in kinds and not convention.is_events:
         raise BatchlensError("These samples hold no events.", "Search for text or ids.")
     for part in query.parts:

@@ -12,6 +12,12 @@ from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Hits, Place
 from batchlens.storage.run_folder import Origin, origin_facts
 
+NO_TOKENS = (
+    "These samples hold no token ids, so no token or label was looked at. If they are text, "
+    "--tokenizer only shows it as tokens in the app and in `show`: pass the collator that "
+    "tokenizes it with --collate, or open the tokenized data. If a field holds ids, name it with "
+    "--field input=NAME."
+)
 SIGNS: dict[Severity, tuple[str, str]] = {
     "error": ("✖", "error"),
     "warning": ("!", "warning"),

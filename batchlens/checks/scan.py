@@ -14,7 +14,7 @@ from batchlens.checks.judging import gravest_first
 from batchlens.checks.options import Options
 from batchlens.checks.overview import Overview
 from batchlens.checks.registry import rules
-from batchlens.checks.report import Finding, Report
+from batchlens.checks.report import NO_TOKENS, Finding, Report
 from batchlens.checks.rules.model import sizes
 from batchlens.checks.setting import Setting
 from batchlens.checks.split_scan import SplitScan
@@ -160,6 +160,12 @@ class Scan:
             earlier[name] = split.progress.tallies[False]
         return findings
 
+    @property
+    def sees_no_tokens(self) -> bool:
+        """Samples were read, and at no stage did they have ids or events."""
+        tasks = {looker.setting.convention.task for looker in self.main.lookers}
+        return tasks == {Task.UNKNOWN} and bool(self.main.progress.tallies[False].number("rows"))
+
     def report(self) -> Report:
         dataset, chosen = self.main.dataset, self._options.rules
         wanted = [name for name in rules() if chosen is None or name in chosen]
@@ -183,7 +189,8 @@ class Scan:
             tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
             collator=dataset.collator if last.collator else None,
             sizes=sizes(stored) if stored.model else None,
-            notes=[f"Fetched rows were not all checked. {error}" for error in self._failures],
+            notes=[f"Fetched rows were not all checked. {error}" for error in self._failures]
+            + [NO_TOKENS] * self.sees_no_tokens,
         )
 
     def overviews(self) -> Sequence[Overview]:

@@ -108,7 +108,10 @@ def _listed(lead: str, text: str, width: int) -> Iterator[Spans]:
 def coverage_lines(report: Report, width: int, checked: bool) -> Iterator[Spans]:
     """The skipped rules that the user could turn on come with the way to do it."""
     for note in report.notes:
-        yield from ([(row, "warning")] for row in textwrap.wrap(visible(note), width))
+        yield from (
+            [(row, "warning")]
+            for row in textwrap.wrap(visible(note), width, break_on_hyphens=False)
+        )
     if not report.checked:
         yield [("No rule could run, so nothing was checked.", "warning")]
     elif checked:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 
 from batchlens.checks.charts import overview_lines
+from batchlens.checks.report import NO_TOKENS
 from batchlens.cli import arguments, printing, scanning
+from batchlens.cli.main import warn
 from batchlens.core.printable import visible
 
 
@@ -16,6 +18,8 @@ def configure(parser: arguments.Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     with scanning.scanned(args, measures=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.main.dataset.request.name
+    if scan.sees_no_tokens:
+        warn(NO_TOKENS)
     if args.json:
         splits = [overview.as_json() for overview in overviews]
         printing.print_json(

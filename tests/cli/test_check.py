@@ -13,7 +13,7 @@ from batchlens.checks.registry import rules
 from batchlens.demo import demo_folder
 from batchlens.demo.text import FAULTS
 from benchmarks.terminal import Terminal
-from tests.checks.cases import EOS, causal, cut, documents, padded
+from tests.checks.cases import EOS, causal, cut, documents, padded, texts
 from tests.checks.test_event_rules import batch
 from tests.data import GPT2, save_dataset, save_lines, write_code
 
@@ -66,6 +66,22 @@ def test_choosing(cli, demo, words, found):
     result = cli("check", "--json", *words, demo)
     assert {finding["rule"] for finding in json.loads(result.out)["findings"]} == found
     assert result.status == bool(found)
+
+
+def test_text_that_is_not_tokenized_says_what_was_not_seen(cli, sft):
+    save_lines("a.jsonl", [{"text": text} for text in texts()])
+    result = cli("check", "a.jsonl", "--tokenizer", GPT2)
+    assert result.status == 0
+    assert "hold no token ids" in result.out and "--collate" in result.out
+    assert "--field input=NAME" in cli("check", "a.jsonl", "--json").json["notes"][0]
+    assert "hold no token ids" in cli("stats", "a.jsonl").err
+    for words in (["--where", "length > 5"], ["--ids", "13"], ["--sort", "trained"]):
+        result = cli("find", "a.jsonl", *words)
+        assert result.status == 2 and "hold no token ids" in result.err
+    assert cli("find", "a.jsonl", "--text", "Bread", "--where", "index < 9").out == "2\n"
+    write_code("def collate(rows): return {'input_ids': [[len(r['text']), 5] for r in rows]}")
+    assert cli("check", "a.jsonl", "--collate", "lens.py:collate", "--json").json["notes"] == []
+    assert cli("check", sft, "--json").json["notes"] == []
 
 
 def test_settings_choose_too_and_other_commands_do_not_mind(cli, demo):
