@@ -60,4 +60,6 @@ def chosen(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> frozenset[
         text = entries if isinstance(entries, str) else ",".join(entries)
         return {rule_named(word).name for word in text.replace(",", " ").split()}
 
-    return frozenset((names(select) or set(rules())) - names(ignore))
+    if not (left := (names(select) or set(rules())) - names(ignore)):
+        raise BatchlensError("No rule is left to check.", "Ignore fewer rules, or select more.")
+    return frozenset(left)

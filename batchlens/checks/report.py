@@ -113,8 +113,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """There is no warning and no error."""
-        return all(finding.severity == "info" for finding in self.findings)
+        """Some rule ran, and there is no warning and no error."""
+        return bool(self.checked) and all(finding.severity == "info" for finding in self.findings)
 
     def number_of(self, severity: Severity) -> int:
         return sum(finding.severity == severity for finding in self.findings)

@@ -1,6 +1,7 @@
 """Run the rules over every sample of every split.
 
-The exit status is 1 if there is a warning or an error. `batchlens rules` explains the rules.
+The exit status is 1 if there is a warning or an error, and 2 if no selected rule could run.
+`batchlens rules` explains the rules.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import argparse
 from batchlens.checks.registry import chosen
 from batchlens.checks.wording import report_lines
 from batchlens.cli import arguments, printing, scanning
+from batchlens.core.errors import BatchlensError
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -25,6 +27,12 @@ def run(args: argparse.Namespace) -> int:
     context = False if args.no_context else args.context or None
     with scanning.scanned(args, rules=rules, context=context) as scan:
         report = scan.report()
+    if not report.checked:  # A gate that checks nothing must not pass.
+        reasons = "\n".join(f"{name}: {why}" for name, why in report.skipped.items())
+        raise BatchlensError(
+            "No selected rule can run on this data, so nothing was checked.",
+            "\n".join([reasons, *report.notes]),
+        )
     args.status = int(not report.ok)  # It stands even if the reader closes the pipe.
     if args.json:
         printing.print_json(report.as_json())

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+import batchlens
 from batchlens.checks.registry import rules
 from batchlens.demo import demo_folder
 from batchlens.demo.text import FAULTS
@@ -84,6 +85,12 @@ def test_text_that_is_not_tokenized_says_what_was_not_seen(cli, sft):
     assert cli("check", sft, "--json").json["notes"] == []
 
 
+def test_a_report_is_ok_only_if_some_rule_ran(cli, sft):
+    assert not batchlens.check(sft, select=["vocab-mismatch"]).ok
+    assert batchlens.check(sft, select=["vocab-mismatch", "no-targets"]).ok
+    assert cli("check", sft, "--select", "vocab-mismatch,no-targets").status == 0
+
+
 def test_settings_choose_too_and_other_commands_do_not_mind(cli, demo):
     Path("batchlens.toml").write_text('select = ["truncated"]\nworkers = 1')
     assert cli("check", demo).status == 0
@@ -94,6 +101,8 @@ def test_settings_choose_too_and_other_commands_do_not_mind(cli, demo):
     ("words", "message"),
     [
         (["--select", "eos-mask"], "Did you mean eos-masked?"),
+        (["--select", "vocab-mismatch,mel-shape", "--json"], "vocab-mismatch: needs --model"),
+        (["--select", "truncated", "--ignore", "truncated"], "No rule is left"),
         (["--model", "./absent"], "absent"),
         (["--split", "dev"], "no split 'dev'"),
         (["--workers", "0"], "above 0"),
