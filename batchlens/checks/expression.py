@@ -36,8 +36,8 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: lambda part, whole: part in whole,
-    ast.NotIn: lambda part, whole: part not in whole,
+    ast.In: lambda part, whole: part in _members(whole),
+    ast.NotIn: lambda part, whole: part not in _members(whole),
 }
 _HINT = "An expression looks like: trained == 0 and length > 500."
 
@@ -159,6 +159,28 @@ def parts_of(node: Any) -> Iterator[Name | Search]:
         yield from parts_of(operand)
 
 
+def misuses(node: Any, name: str, holds_numbers: bool) -> bool:
+    """Whether a field of many values stands where one value is needed, and so matches nothing."""
+
+    def is_it(part: Any) -> bool:
+        return isinstance(part, Name) and part.name == name
+
+    if not isinstance(node, Operation):
+        return is_it(node)
+    operands = node.operands
+    if node.operator in (ast.In, ast.NotIn) and is_it(operands[1]):
+        part = operands[0]
+        return isinstance(part, tuple) or (holds_numbers and isinstance(part, str)) or is_it(part)
+    if node.operator in (ast.Eq, ast.NotEq) and None in operands:
+        return False
+    return any(misuses(operand, name, holds_numbers) for operand in operands)
+
+
+def _members(whole: Any) -> Any:
+    """An array of one number has become that number."""
+    return (whole,) if isinstance(whole, int | float) else whole
+
+
 def evaluate(node: Any, rows: Rows) -> Array:
     """One value for each row."""
     if isinstance(node, Name):
@@ -179,6 +201,8 @@ def evaluate(node: Any, rows: Rows) -> Array:
     if node.operator in _ARITHMETIC:
         return np.asarray(_ARITHMETIC[node.operator](*map(numbers, operands)))
     compare = _COMPARISONS[node.operator]
+    if node.operator in (ast.Eq, ast.NotEq) and None in node.operands:  # Arrays compare by element.
+        compare = operator.is_ if node.operator is ast.Eq else operator.is_not
     if object not in [each.dtype for each in operands] and node.operator not in (ast.In, ast.NotIn):
         return np.asarray(compare(*operands))
     return np.array([_holds(compare, *pair) for pair in zip(*operands, strict=True)], np.bool_)

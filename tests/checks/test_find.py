@@ -76,6 +76,8 @@ def test_any_piece_of_the_decoded_text_is_found_exactly_where_it_is(name, data):
         (["--where", "lang is None and index % 2 == 0"], [2, 8]),
         (["--where", "lang in ('fr', 'de') and lang < 3"], []),
         (["--where", "field('absent') > 1"], []),
+        (["--where", "940 in input_ids and labels is not None"], [10]),
+        (["--where", "-1 not in labels and 5 < index < 9"], [6, 8]),
         (["--where", "findings > 0"], [4, 7, 10]),
         (["--where", "'bad-label' in findings or has('double-bos')"], [7]),
         (["--where", "errors and not text('Rivers')"], [7, 10]),
@@ -100,6 +102,14 @@ def test_queries(cli, data, words, expected):
         ("length = 3", "equality is written =="),
         ("lenght > 3", "Did you mean length?"),
         ("lang == fr", "Put text in quotes"),
+        ("input_ids == 1", "Write `1 in input_ids`"),
+        ("index < 5 and labels != -100", "Write `1 in labels`"),
+        ("field('input_ids') + 1 > 2", 'Write `1 in field("input_ids")`'),
+        ("input_ids == labels", "holds many values"),
+        ("input_ids in (1, 2)", "holds many values"),
+        ("[940, 13] in input_ids", "ids(1, 2)"),
+        ("'Bread' in input_ids", "for decoded text"),
+        ("not attention_mask", "holds many values"),
         ("trained > 50", "trained_tokens is the count"),
         ("has('eos-maskd')", "Did you mean eos-masked?"),
         ("regex('(')", "no regular expression"),
@@ -111,6 +121,18 @@ def test_bad_expressions(cli, data, where, message):
     result = cli("find", data, "--where", where)
     assert (result.status, result.out, Path("ran").exists()) == (2, "", False)
     assert message in result.err
+
+
+def test_short_rows_and_lists_of_text_are_many_values_too(cli):
+    rows = [
+        {"input_ids": [7], "tags": ["a"], "w": [1]},
+        {"input_ids": [8, 7], "tags": [], "w": [2]},
+    ]
+    save_lines("a.jsonl", rows)
+    assert indices(cli("find", "a.jsonl", "--where", "7 in input_ids")) == [0, 1]
+    assert indices(cli("find", "a.jsonl", "--where", "'a' in tags or w == 2")) == [0, 1]
+    assert '`"a" in tags`' in cli("find", "a.jsonl", "--where", "tags == 'a'").err
+    assert "holds many values" in cli("find", "a.jsonl", "--sort", "input_ids").err
 
 
 def test_json_and_export(cli, data):
