@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from batchlens.core.convention import Convention, Overrides
 from batchlens.core.digest import Digest
-from batchlens.core.errors import BatchlensError, OutOfRangeError
+from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
 from batchlens.export import report, write
 from batchlens.loaders.database.settings import DatabaseSettings
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from batchlens.checks.report import Report
 
 Indices: TypeAlias = "int | Iterable[int] | None"
+Collator: TypeAlias = "str | Callable[[list[Any]], Any]"
 _PLAIN_OPTIONS = Request.__dataclass_fields__.keys()
 
 
@@ -105,7 +106,7 @@ def _request(
     fields: Mapping[str, str] | None = None,
     convention: str | None = None,
     ignore_index: int | None = None,
-    collate: str | None = None,
+    collate: Collator | None = None,
     python: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     event_names: str | Mapping[Any, Any] | None = None,
@@ -118,16 +119,12 @@ def _request(
 ) -> Request:
     if unknown := options.keys() - _PLAIN_OPTIONS:
         raise TypeError(f"There is no option {min(unknown)!r}: see help(batchlens.open).")
-    if hasattr(source, "collate_fn") and hasattr(source, "dataset"):
-        raise BatchlensError(
-            "A live DataLoader is not read, since that would start its workers here.",
-            "Pass some of its batches, as list(islice(loader, 100)), or name it: file.py:name.",
-        )
     if max_seq_len is not None:
         arguments = {**(arguments or {}), "max_seq_len": max_seq_len}
     if isinstance(source, Data):
         request = source._dataset.request
         code = replace(request.code, arguments={**request.code.arguments, **(arguments or {})})
+        code = code if collate is None else replace(code, collate=collate)
         return replace(request, **{"split": source.split, "code": code, **options})
     return Request(
         source,
@@ -154,7 +151,7 @@ def open(
     convention: str | None = None,
     ignore_index: int | None = None,
     skip_special: bool = False,
-    collate: str | None = None,
+    collate: Collator | None = None,
     python: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     event_names: str | Mapping[Any, Any] | None = None,
@@ -164,11 +161,12 @@ def open(
     rank: int | None = None,
     attempt: int | None = None,
 ) -> Data:
-    """Open a path, a glob, `module:name` or samples in memory. The keywords are the flags.
+    """Open a path, a glob, `module:name`, a DataLoader or samples. The keywords are the flags.
 
-    `tokenizer` may also be a live one, `fields` maps roles to field names, and `arguments` is
-    what `--set` hands to your code. `databases` has the `clickhouse` and `neo4j` tables of
-    `batchlens.toml`.
+    `tokenizer` and `collate` may also be live ones, `fields` maps roles to field names, and
+    `arguments` is what `--set` hands to your code. `databases` has the `clickhouse` and `neo4j`
+    tables of `batchlens.toml`. A DataLoader gives its dataset, collator and batch size, and is not
+    iterated: no worker starts, and its sampler is not used.
     """
     request = _request(
         source,

@@ -10,7 +10,9 @@ from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import container_of
+from batchlens.loaders import live
 from batchlens.loaders.pipeline.child.wire import packed
+from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.pipeline.process import Process
 from batchlens.loaders.pipeline.splits import CodeSplit
 from batchlens.loaders.source import Split
@@ -36,7 +38,7 @@ class Collated:
         ]
 
 
-def collate(process: Process, split: Split, name: str, samples: Sequence[Sample]) -> Batch:
+def _asked(process: Process, split: Split, name: str, samples: Sequence[Sample]) -> Any:
     indices = [sample.index for sample in samples]
     # A pipeline's samples are in its process already, in their own types.
     sent = (
@@ -44,7 +46,19 @@ def collate(process: Process, split: Split, name: str, samples: Sequence[Sample]
         if isinstance(split, CodeSplit)
         else packed(list(map(split.record, samples)), container_of)
     )
-    content = process.ask("Collating", "collate", name, indices, sent)
+    return process.ask("Collating", "collate", name, indices, sent)
+
+
+def collate(
+    code: Code, process: Process | None, split: Split, name: str, samples: Sequence[Sample]
+) -> Batch:
+    if callable(code.collate):
+        content = live.collated(code.collate, split, samples)
+    elif code.collate is None and isinstance(split, live.LiveSplit):
+        content = live.collated(None, split, samples)
+    else:
+        assert process is not None
+        content = _asked(process, split, name, samples)
     if (batch := batch_of(content, len(samples))) is None:
         kind = "None" if content is None else f"a {type(content).__name__}"
         raise BatchlensError(

@@ -64,7 +64,7 @@ class Dataset:
 
     @property
     def collator(self) -> str | None:
-        return self.request.code.collate or self.split.collator
+        return self.request.code.collator_name or self.split.collator
 
     @property
     def batch_size(self) -> int:
@@ -234,8 +234,7 @@ class Dataset:
         """Without a convention, the batch's own rows decide it."""
         from batchlens.loaders.collation import Collated, collate, with_raw_events
 
-        assert self.process is not None
-        batch = collate(self.process, self.split, self.split_name, samples)
+        batch = collate(self.request.code, self.process, self.split, self.split_name, samples)
         rows = list(map(batch.row, range(batch.size)))
         convention = convention or self._detect(rows[:_VOTERS], self.request.overrides)
         before = list(map(self.interpret, samples))

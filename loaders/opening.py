@@ -55,7 +55,10 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
 
         source = open_url(request.url, request.format, stage, request.window)
     elif request.path is None:
-        source = open_object(request.source, stage)
+        from batchlens.loaders import live
+
+        is_live = request.code.is_live or live.holds_loader(request.source)
+        source = (live.open_live if is_live else open_object)(request.source, stage)
     else:
         folder = None if request.only else request.path
         if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
@@ -68,6 +71,10 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
         source = replace(source, notes=(*source.notes, note))
     if request.cutoff is not None and not request.is_table:
         source = replace(source, notes=(*source.notes, "--cutoff is only for a clickhouse: table."))
+    if request.code.is_live:
+        from batchlens.loaders.live import with_tokenizer_of
+
+        source = with_tokenizer_of(source, request.code.collate)
     dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)
     if process is not None:
         process.configure(_setup(request, dataset.wanted_tokenizer()))
@@ -93,7 +100,7 @@ def _setup(request: Request, tokenizer: Any) -> dict[str, Any]:
         tokenizer = getattr(tokenizer, "name", None) or getattr(tokenizer, "name_or_path", None)
     return {
         "source": request.source if request.is_code else None,
-        "collate": request.code.collate,
+        "collate": None if request.code.is_live else request.code.collate,
         "event_names": request.events.names if is_code(request.events.names) else None,
         "model": request.model if is_code(request.model) else None,
         "arguments": dict(request.code.arguments),

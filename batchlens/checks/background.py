@@ -26,7 +26,7 @@ _GRACE_SECONDS = 0.5
 
 def can_move(dataset: Dataset) -> bool:
     """Whether another process can open it too. A live object cannot be sent."""
-    if dataset.source.changing:
+    if dataset.source.changing or dataset.request.code.is_live:
         return False
     request = dataset.request
     return request.key is not None and isinstance(request.model, str | os.PathLike | None)

@@ -154,7 +154,7 @@ def _vet_fields(query: Query, dataset: Dataset) -> None:
             spelled = f'field("{name}")' if is_field else name
             raise BatchlensError(
                 f"{name} holds many values, and the expression needs one there.",
-                f'Write `1 in {spelled}` for one of them, ids(1, 2) for a run of token ids, '
+                f"Write `1 in {spelled}` for one of them, ids(1, 2) for a run of token ids, "
                 'text("…") for decoded text, or length for the count of tokens.'
                 if numbers
                 else f'Write `"a" in {spelled}` for one of them, or text("…") for stored text.',

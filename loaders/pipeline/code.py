@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,20 +29,27 @@ def is_table(name: object) -> bool:
 
 @dataclass(frozen=True)
 class Code:
-    collate: str | None = None
+    collate: str | Callable[[list[Any]], Any] | None = None
+    """Its name or, from Python, the collator itself."""
     python: str | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """From `--set`, `--cache-dir` and `--max-seq-len`."""
     watch: bool = False
 
+    @property
+    def is_live(self) -> bool:
+        return callable(self.collate)
+
+    @property
+    def collator_name(self) -> str | None:
+        if not callable(self.collate):
+            return self.collate
+        from batchlens.loaders.pipeline.child.pipeline import name_of
+
+        return name_of(self.collate)
+
     def __post_init__(self) -> None:
-        if not isinstance(self.collate, str | None):
-            raise BatchlensError(
-                f"A collator runs in a process of its own, so a {type(self.collate).__name__} "
-                "cannot be handed over.",
-                "Name it as module:name or file.py:name, or pass its batches as the data.",
-            )
-        if self.collate is not None and not is_code(self.collate):
+        if not (self.collate is None or self.is_live or is_code(self.collate)):
             raise BatchlensError(
                 f"{self.collate!r} does not name a collator.", "Give module:name or file.py:name."
             )

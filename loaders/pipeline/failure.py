@@ -56,12 +56,13 @@ def refused(cause: str, hint: str, frames: list[Frame]) -> CodeError:
     return CodeError(cause, hint, _listed(frames))
 
 
-def raised(python: str, kind: str, text: str, frames: list[Frame]) -> CodeError:
+def raised(python: str | None, kind: str, text: str, frames: list[Frame]) -> CodeError:
+    """`python` is None for code that ran in this process."""
     said = shortened(" ".join(without_secrets(text).split()), 600).rstrip(".")
     hint = ""
-    if kind == "ModuleNotFoundError":
+    if python is not None and kind == "ModuleNotFoundError":
         hint = f"It ran in {python}: activate your environment, or name it with --python."
-    elif "CUDA" in text or "NVIDIA" in text:
+    elif python is not None and ("CUDA" in text or "NVIDIA" in text):
         hint = "batchlens hides the GPU from your code: use the CPU there."
     return CodeError(f"Your code raised {kind}{': ' * bool(said)}{said}.", hint, _listed(frames))
 

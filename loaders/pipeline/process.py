@@ -45,7 +45,7 @@ def _array(container: str, dtype: str, shape: tuple[int, ...], data: bytes) -> A
         return Opaque("Tensor", {"dtype": dtype, "shape": shape})
 
 
-_BUILDERS: dict[str, Any] = {"array": _array, "foreign": lambda name, text: Opaque(text or name)}
+BUILDERS: dict[str, Any] = {"array": _array, "foreign": lambda name, text: Opaque(text or name)}
 
 
 class Activity(NamedTuple):
@@ -206,7 +206,7 @@ class Process:
                 raise EOFError
         if self._cancelled:
             raise EOFError
-        return wire.loads(child.connection.recv_bytes(), _BUILDERS)
+        return wire.loads(child.connection.recv_bytes(), BUILDERS)
 
     def _stopped(self, child: _Child) -> failure.StoppedError:
         with suppress(subprocess.TimeoutExpired):  # Time to say where it was.

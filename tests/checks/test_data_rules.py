@@ -286,10 +286,8 @@ def test_short_names_in_a_users_module(rows, head):
 
 def test_what_cannot_be_passed_from_python_is_refused_in_few_words():
     rows = documents()
-    with pytest.raises(batchlens.BatchlensError, match="so a function cannot be handed over"):
-        batchlens.check(rows, collate=lambda batch: batch)
-    with pytest.raises(batchlens.BatchlensError, match="some of its batches"):
-        batchlens.check(torch.utils.data.DataLoader(rows))
+    with pytest.raises(batchlens.BatchlensError, match="3 does not name a collator"):
+        batchlens.check(rows, collate=3)
     with pytest.raises(TypeError, match="There is no option 'set'"):
         batchlens.check(rows, set={})
     with pytest.raises(batchlens.BatchlensError, match="Model not found: nope/"):
