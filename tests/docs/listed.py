@@ -1,0 +1,74 @@
+"""Every way in which the test departs from running a page as it is written.
+
+A new `sh`, `python` or `toml` block needs no entry: it runs in the project of `project.py`, and
+must succeed with nothing on stderr from batchlens. Any other block fails until it is listed here.
+"""
+
+import re
+
+# Lines that are not run, by a pattern of their start.
+EXCUSED_COMMANDS = {
+    r"(\S*python3? -m |\S*/)?(pipx?|uv|venv) ": "It installs, and so changes the machine.",
+    r"git ": "It needs the repository's host, or changes the clone.",
+    r"make\b|\.ci/run": "It builds an environment, or runs these tests. Targets must exist.",
+}
+
+# Blocks that are not run, by their page and their start.
+EXCUSED_BLOCKS = {
+    ("docs/architecture.md", ""): "Diagrams.",
+    ("docs/speech.md", "import { env"): "It needs Node.js and transformers.js.",
+}
+
+# What is run in place of some words: our own servers, and smaller jobs. `$NAME` is a variable of
+# the page's environment.
+STAND_INS = {
+    "https://host": "$TEST_SITE",
+    "10.0.0.5:6379": "local",
+    "/mnt/corpus": "data/corpus",
+    "prod.": "$CLICKHOUSE_DATABASE.",
+    "openai/whisper-small": "openai/whisper-tiny",
+    "python train.py": "python train.py --pause 0 --steps 40",
+    "python make_cache.py": "python make_cache.py --events 1000",
+}
+
+# Commands that are meant to end with another status than 0.
+STATUSES = {"batchlens check answers.frames": 1}
+
+# The command that reads a page's `toml` blocks, through --config, and some of what it must print.
+DEFAULT_READER = ("batchlens show --idx 0", "")
+READERS = {
+    "docs/databases.md": ("batchlens show cached.jsonl --context --json", "wallet-7"),
+    "docs/events.md": ("batchlens export lens.py:pipeline --out -", '"Trade"'),
+    "docs/export.md": ("batchlens export lens.py:pipeline --out -", '"addresses"'),
+}
+
+# Blocks that show output, by their page and their start: the command, and its status. Text must
+# be in the output, and JSON must have the output's keys.
+OUTPUTS = {
+    ("docs/checking.md", "✖ eos-masked"): ("batchlens check data/demo", 1),
+    ("docs/checking.md", '{"source"'): ("batchlens check data/demo --json", 1),
+    ("docs/export.md", '{"source"'): ("batchlens show data/t5 --json", 0),
+    ("docs/pipelines.md", "masked the EOS"): (
+        "batchlens show data/chats --collate transformers:DataCollatorForLanguageModeling "
+        "--set mlm=false",
+        0,
+    ),
+}
+
+# Blocks that are a file, but have no comment to say so.
+FILES = {("docs/speech.md", '{"audio"'): "clips.jsonl"}
+
+# Blocks that list a folder, and the folder.
+LAYOUTS = {("docs/recording.md", "batchlens-run.json"): "runs/exp1"}
+
+# Inline code that only looks like a command or a flag of ours, or a file of this repository.
+FOREIGN = {"--append-eod", "--no-deps", "batchlens batch 1"}
+
+
+def entry_for(block, table):
+    keys = (key for key in table if key[0] == block.page and block.text.startswith(key[1]))
+    return table.get(next(keys, None))
+
+
+def is_excused(command):
+    return any(re.match(pattern, command) for pattern in EXCUSED_COMMANDS)
