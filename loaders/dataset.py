@@ -63,7 +63,7 @@ class Dataset:
 
     @property
     def collator(self) -> str | None:
-        return self.request.code.collate or self.split.collator
+        return self.request.code.collator_name or self.split.collator
 
     @property
     def batch_size(self) -> int:
@@ -220,8 +220,7 @@ class Dataset:
         """Without a convention, the batch's own rows decide it."""
         from batchlens.loaders.collation import Collated, collate
 
-        assert self.process is not None
-        batch = collate(self.process, self.split, self.split_name, samples)
+        batch = collate(self.request.code, self.process, self.split, self.split_name, samples)
         if convention is None:
             voters = list(map(batch.row, range(min(batch.size, _VOTERS))))
             convention = self._detect(voters, self.request.overrides)

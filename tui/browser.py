@@ -174,9 +174,7 @@ class Browser(Screen[None]):
         session = self.session
         flip = "Stored" if session.wanted.collated else "Collate"
         labels = {"flip": flip if session.dataset and session.dataset.collator else None}
-        return labels | (
-            {"export": f"Export {len(session.selection):,}"} if session.selection else {}
-        )
+        return labels | ({"export": "Export ✓"} if session.selection else {})
 
     def action_pane(self, number: int) -> None:
         pane = self.panes[number - 1]

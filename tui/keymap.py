@@ -62,6 +62,8 @@ USUAL = {
     "follow": "f",
     "rank": "R",
     "step": "@",
+    "gravest": "*",
+    "trail": "#",
     **{f"pane-{number}": str(number) for number in range(1, 6)},
     "help": "?",
     "palette": "ctrl+p",

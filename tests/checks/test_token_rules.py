@@ -78,6 +78,29 @@ def test_special_tokens_as_text_whatever_the_edges_merge_with(text):
     assert "<" in finding("special-token-as-text", rows, GPT2).excerpt.marked
 
 
+def as_pieces(text, name=GPT2):
+    return causal(hf(name)(text, split_special_tokens=True)["input_ids"])
+
+
+@pytest.mark.parametrize(("name", "stop"), [(GPT2, "<|endoftext|>"), (SMOL, "<|im_end|>\n")])
+def test_a_spelled_stop_is_one_fault(name, stop):
+    rows = [as_pieces(text + stop, name) for text in texts()]
+    assert faults(rows, name) == {"special-token-as-text": list(range(24))}
+
+
+def test_one_spelled_stop_is_no_quotation_and_hides_no_missing_one():
+    rows = planted(documents(40), lambda _: as_pieces("The end.<|endoftext|>"), 6)
+    assert faults(rows, GPT2) == {"special-token-as-text": [6]}
+    rows[7], rows[8] = as_pieces("So.<|endoftext|> no"), as_pieces("So.<|ENDOFTEXT|>")
+    assert faults(rows, GPT2) == {"special-token-as-text": [6, 7], "eos-missing": [7, 8]}
+
+
+def test_a_stream_with_spelled_separators_is_one_fault():
+    ids = as_pieces("<|endoftext|>".join(texts(200)))["input_ids"]
+    rows = [{"input_ids": np.array([n, *ids[n:][:1023]])} for n in range(1000)]
+    assert list(faults(rows, GPT2)) == ["special-token-as-text"]
+
+
 def test_text_that_only_resembles_a_special_token():
     near = ["<|endoftext", "< | endoftext | >", "<|ENDOFTEXT|>", "a <| b |> c"]
     rows = [causal([*hf(GPT2)(text)["input_ids"], EOS]) for text in near]
@@ -187,6 +210,49 @@ def test_split_overlap_whatever_the_padding_and_the_dtype():
     assert (found.split, places(found)) == ("test", [(1, None, None)])
     assert found.message == "The sample is also in train. In #1: it is #2 there."
     assert faults({"test": rows[20:], "train": rows[:20]}, GPT2) == {}
+
+
+def without(name, **others):
+    return lambda row: {**{key: value for key, value in row.items() if key != name}, **others}
+
+
+def classified():
+    return [{**row, "label": n % 2} for n, row in enumerate(encoded())]
+
+
+def spoken():
+    return [
+        {"input_features": np.arange(80.0 * 4).reshape(80, 4) + n, "labels": [5, 6 + n, 7]}
+        for n in range(24)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("make", "withhold", "tokenizer"),
+    [
+        (classified, without("label"), BERT),
+        (classified, without("label", label=-1), BERT),
+        (classified, without("label", label=None), BERT),
+        (translations, without("labels"), T5),
+        (documents, without("labels"), GPT2),
+        (spoken, without("labels"), None),
+        (lambda: [{"text": text, "label": 1} for text in texts()], without("label"), None),
+    ],
+)
+@pytest.mark.parametrize("unlabelled", ["test", "train"])
+def test_split_overlap_where_one_split_withholds_its_labels(make, withhold, tokenizer, unlabelled):
+    rows = make()
+    splits = {"train": rows[:20], "test": [rows[20], rows[2], rows[21], rows[7]]}
+    splits[unlabelled] = list(map(withhold, splits[unlabelled]))
+    found = finding("split-overlap", splits, tokenizer)
+    assert ([place.index for place in found.where], found.count) == ([1, 3], 2)
+    assert found.note == "it is #2 there"
+
+
+def test_the_same_input_with_another_label_is_no_overlap_and_no_duplicate():
+    rows = classified()
+    others = [{**rows[2], "label": label} for label in (1, 2)]
+    assert faults({"train": rows, "test": others}, BERT) == {}
 
 
 @pytest.mark.parametrize("pattern", [[7], [7, 8, 9], list(range(20, 30))])

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 
+import batchlens
 from batchlens.checks.registry import rules
 from batchlens.demo import demo_folder
 from batchlens.demo.text import FAULTS
 from benchmarks.terminal import Terminal
-from tests.checks.cases import EOS, causal, cut, documents, padded
+from tests.checks.cases import EOS, causal, cut, documents, padded, texts
 from tests.checks.test_event_rules import batch
 from tests.data import GPT2, save_dataset, save_lines, write_code
 
@@ -68,6 +69,28 @@ def test_choosing(cli, demo, words, found):
     assert result.status == bool(found)
 
 
+def test_text_that_is_not_tokenized_says_what_was_not_seen(cli, sft):
+    save_lines("a.jsonl", [{"text": text} for text in texts()])
+    result = cli("check", "a.jsonl", "--tokenizer", GPT2)
+    assert result.status == 0
+    assert "hold no token ids" in result.out and "--collate" in result.out
+    assert "--field input=NAME" in cli("check", "a.jsonl", "--json").json["notes"][0]
+    assert "hold no token ids" in cli("stats", "a.jsonl").err
+    for words in (["--where", "length > 5"], ["--ids", "13"], ["--sort", "trained"]):
+        result = cli("find", "a.jsonl", *words)
+        assert result.status == 2 and "hold no token ids" in result.err
+    assert cli("find", "a.jsonl", "--text", "Bread", "--where", "index < 9").out == "2\n"
+    write_code("def collate(rows): return {'input_ids': [[len(r['text']), 5] for r in rows]}")
+    assert cli("check", "a.jsonl", "--collate", "lens.py:collate", "--json").json["notes"] == []
+    assert cli("check", sft, "--json").json["notes"] == []
+
+
+def test_a_report_is_ok_only_if_some_rule_ran(cli, sft):
+    assert not batchlens.check(sft, select=["vocab-mismatch"]).ok
+    assert batchlens.check(sft, select=["vocab-mismatch", "no-targets"]).ok
+    assert cli("check", sft, "--select", "vocab-mismatch,no-targets").status == 0
+
+
 def test_settings_choose_too_and_other_commands_do_not_mind(cli, demo):
     Path("batchlens.toml").write_text('select = ["truncated"]\nworkers = 1')
     assert cli("check", demo).status == 0
@@ -78,6 +101,8 @@ def test_settings_choose_too_and_other_commands_do_not_mind(cli, demo):
     ("words", "message"),
     [
         (["--select", "eos-mask"], "Did you mean eos-masked?"),
+        (["--select", "vocab-mismatch,mel-shape", "--json"], "vocab-mismatch: needs --model"),
+        (["--select", "truncated", "--ignore", "truncated"], "No rule is left"),
         (["--model", "./absent"], "absent"),
         (["--split", "dev"], "no split 'dev'"),
         (["--workers", "0"], "above 0"),

@@ -89,7 +89,7 @@ class RunSession(Session):
     def remarks(self, index: int) -> list[tuple[str, str]]:
         if (suspect := self._suspects.get(index)) is None:
             return []
-        way_back = suspect.trail.name or "Press # to find this row in your data."
+        way_back = suspect.trail.name or f"Press {self.keys['trail']} to find it in your data."
         reasons = [(" · ".join(suspect.reasons), "warning")] * bool(suspect.reasons)
         return [(way_back, "accent" if suspect.trail.field else "muted"), *reasons]
 

@@ -11,6 +11,7 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Evidence, Rule, Verdict
 from batchlens.checks.rules.padding import DOUBLED_EOS
+from batchlens.checks.rules.tokens import SPELLED_STOP, is_misspelled, spells
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds, Hits, counter_of
 from batchlens.core.block_track import BlockTrack
@@ -94,7 +95,8 @@ class EosMissing(_StopRule):
 
     Fix: Append the EOS, or the template's end of turn, and train on it.
 
-    Quiet: Fixed-length chunks of a stream, and a stop token that a line break follows.
+    Quiet: Fixed-length chunks of a stream, and a stop token that a line break follows. One that is
+    spelled out is left to `special-token-as-text`.
     """
 
     name = "eos-missing"
@@ -106,7 +108,7 @@ class EosMissing(_StopRule):
             places, closed = block.once(_ends, track)
             owners = track.document_of(places - 1)
             block.tally.add("closed", np.count_nonzero(trailing(owners) & closed))
-            places = places[trailing(owners) & ~closed]
+            places = _without_spelled_stops(block, track, places[trailing(owners) & ~closed])
             rows = track.layout.rows_of(places - 1)
             at_the_end = places >= track.end[rows]
             if block.convention.packed:  # A pack may be full in the middle of its last document.
@@ -122,6 +124,22 @@ class EosMissing(_StopRule):
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := unclosed(evidence)[1]:
             yield Verdict("The last trained span has no stop token.", hits)
+
+
+def _without_spelled_stops(block: Inspection, track: BlockTrack, ends: Array) -> Array:
+    """A span that ends in a stop token's text is left to `special-token-as-text`."""
+    if not len(ends) or not len((spelled := block.spelled(track)).stops):
+        return ends
+    setting, closed = block.setting, []
+    near = np.isin(spelled.stops, ends) | np.isin(spelled.stops + 1, ends)
+    for start, stop, number in zip(*(each[near].tolist() for each in spelled), strict=True):
+        word = setting.speller.words[number]
+        is_stop = setting.specials.added.get(word) in setting.stops
+        if is_stop and spells(block, track.ids[start:stop], word):
+            end = int(ends[np.searchsorted(ends, stop)])
+            closed += [end] * (end == stop or setting.is_blank(int(track.ids[stop])))
+    block.tally.add(SPELLED_STOP, len(closed))
+    return ends[~np.isin(ends, closed)]
 
 
 def _hidden(hidden: Array, number: int) -> str:
@@ -140,10 +158,30 @@ def _tally_edges(block: Inspection, track: BlockTrack) -> None:
     block.tally.add("first token", Bounds(int(tokens.min()), int(tokens.max())))
     is_masked = ~track.trained[firsts + 1] & ~track.trained[firsts + 2]
     block.tally.add("prompted", np.count_nonzero(is_chat | is_masked))
+    block.tally.add("packs", _packs(block, track, rows[is_chat | is_masked]))
     block.tally.add("stops", np.count_nonzero(block.once(_ends, track).closed))
     rows, ends = rows[untrained := ~track.trained[ends - 1]], ends[untrained]
     stopped = among(track.ids[ends[:, None] - [1, 2]], block.setting.stops).any(axis=1)
     block.tally.add(_ENDS_IN_PROMPT, counter_of(block.widths[rows[~stopped]]))
+
+
+def _packs(block: Inspection, track: BlockTrack, rows: Array) -> int:
+    """How many of these rows end with no stop, and open again with their BOS or system turn."""
+    setting = block.setting
+    rows = rows[~among(track.ids[track.end[rows, None] - [1, 2]], setting.stops).any(axis=1)]
+    if not len(rows) or setting.tokenizer is None:
+        return 0
+    added, bos = setting.specials.added, setting.specials.bos
+    headers = frozenset(added[text] for text in HEADERS if text in added)
+    places = block.places_of(track, headers if bos is None else headers | {bos})
+    owners = track.layout.rows_of(places)
+    firsts = track.first[owners]
+    again = np.isin(owners, rows) & (places > firsts + 1) & (track.ids[places] == track.ids[firsts])
+    # Each turn has a header, so only that of a system turn says that another chat starts.
+    speakers = track.at(places + 1)
+    named = np.unique(speakers[(is_header := among(track.ids[places], headers)) & again]).tolist()
+    system = [token for token in named if setting.tokenizer.decode([token]) == "system"]
+    return len(np.unique(owners[again & (~is_header | among(speakers, system))]))
 
 
 class Truncated(_StopRule):
@@ -153,7 +191,8 @@ class Truncated(_StopRule):
 
     Fix: Raise the maximum length, or drop or split these rows.
 
-    Quiet: Packed rows, and fixed-length chunks of a stream.
+    Quiet: Packed rows, and fixed-length chunks of a stream. A pack that marks no boundaries is told
+    from one long chat by its second BOS or system turn.
     """
 
     name = "truncated"
@@ -178,6 +217,7 @@ def unclosed(evidence: Evidence) -> tuple[Hits, Hits]:
     whole_samples = evidence.whole.number("prompted") >= 0.9 * rows and (
         first.low == first.high or 2 * evidence.whole.number("stops") < rows
     )
+    whole_samples &= 2 * evidence.whole.number("packs") <= open_full + in_prompt
     one_length = rows == 1 or (full > 1 and rows - full <= max(rows // 10, 1))
     is_causal = evidence.setting.convention.task is Task.CAUSAL
     if is_causal and one_length and not whole_samples and mostly_open:
@@ -261,5 +301,5 @@ class NoSeparators(Rule):
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         tokens = evidence.whole.number("tokens")
         is_stream = tokens >= _STREAM_TOKENS and not any(unclosed(evidence))
-        if is_stream and not evidence.whole.number("separators"):
+        if is_stream and not evidence.whole.number("separators") and not is_misspelled(evidence):
             yield Verdict(f"There is no BOS or EOS in {tokens:,} tokens.")

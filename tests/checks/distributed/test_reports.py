@@ -112,3 +112,11 @@ def test_a_worker_opens_only_its_own_shards_and_the_first(monkeypatch):
     monkeypatch.setattr(folder, "open_file", lambda *a: opened.add(a[0].stem) or real(*a))
     assert list(sent.looks(24, 32)) == [28, 32]
     assert opened == {"0", "6", "7"}
+
+
+def test_an_unlabelled_split_meets_its_labelled_twins_in_one_partition(ray):
+    rows = [{"input_ids": [n, 5, 6], "label": n % 2} for n in range(150)]
+    save_lines("data/train.jsonl", rows)
+    save_lines("data/test.jsonl", [{"input_ids": row["input_ids"]} for row in rows[::3]])
+    (found,) = batchlens.check("data", select=["split-overlap"], engine="ray").findings
+    assert (found.split, found.count) == ("test", 50)
