@@ -11,13 +11,13 @@ import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks.commands import BASELINES, BATCHLENS
 from benchmarks.workloads import TOKENIZER, WIDTH, workload
 
-_BASELINES = Path(__file__).parent / "baselines"
 _LOOP = "per-sample loop, three checks (baseline)"
 _DUCKDB = "DuckDB, three questions"
 _OTHERS = {
-    "text-tenth": ("a tenth of it", 20_000),
+    "tenth-text": ("a tenth of it", 20_000),
     "text.parquet": ("Parquet", 200_000),
     "columns.pt": ("`.pt` of columns", 100_000),
     "text.jsonl": ("JSON Lines", 20_000),
@@ -39,21 +39,13 @@ def _run(command: list[str | Path], cache: str, rows: int) -> float:
 
 def scan(folder: Path, runs: int) -> None:
     def ours(command: str, name: str, *flags: str) -> list[str | Path]:
-        program = Path(sys.executable).with_name("batchlens")
-        return [
-            program,
-            command,
-            workload(folder, name),
-            "--tokenizer",
-            TOKENIZER,
-            "--json",
-            *flags,
-        ]
+        source = workload(folder, name)
+        return [BATCHLENS, command, source, "--tokenizer", TOKENIZER, "--json", *flags]
 
     text = workload(folder, "text")
     commands = {
-        _LOOP: ([sys.executable, _BASELINES / "check_loop.py", text], 200_000),
-        _DUCKDB: ([sys.executable, _BASELINES / "check_duckdb.py", text], 200_000),
+        _LOOP: ([sys.executable, BASELINES / "check_loop.py", text], 200_000),
+        _DUCKDB: ([sys.executable, BASELINES / "check_duckdb.py", text], 200_000),
         "`check`, every rule": (ours("check", "text", "--no-cache"), 200_000),
         "on one worker": (ours("check", "text", "--no-cache", "--workers", "1"), 200_000),
         "from the cache": (ours("check", "text"), 200_000),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import gzip
 import json
 import shutil
+import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,12 +67,49 @@ def _rows(rows: int, width: int = WIDTH) -> list[dict[str, Any]]:
     return [{name: column[row] for name, column in columns.items()} for row in range(rows)]
 
 
-def _json_lines(path: Path) -> None:
-    lines = (json.dumps({k: v.tolist() for k, v in row.items()}) + "\n" for row in _rows(20_000))
-    path.write_text("".join(lines))
+def _lists(rows: int) -> list[dict[str, list[int]]]:
+    return [{name: part.tolist() for name, part in row.items()} for row in _rows(rows)]
 
 
-def _event_batch(path: Path, rows: int) -> None:
+def _lines(rows: int) -> str:
+    return "".join(json.dumps(row) + "\n" for row in _lists(rows))
+
+
+def _arrow(rows: int, path: Path) -> None:
+    from pyarrow import feather
+
+    feather.write_feather(_dataset(rows).data.table, path, "uncompressed", chunksize=1000)
+
+
+def _safetensors(rows: int, path: Path) -> None:
+    from safetensors.numpy import save_file
+
+    save_file(text_columns(rows), path)
+
+
+def _csv(rows: int, path: Path) -> None:
+    import pandas as pd
+
+    pd.DataFrame(_lists(rows)).to_csv(path, index=False)
+
+
+def _megatron(rows: int, path: Path) -> None:
+    text_columns(rows)["input_ids"].astype("<u2").tofile(path.parent.parent / f"{path.stem}.bin")
+    numbers = np.arange(rows + 1, dtype="<i8")
+    head = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, rows, rows + 1)
+    parts = np.full(rows, WIDTH, "<i4"), numbers[:-1] * 2 * WIDTH, numbers
+    path.write_bytes(head + b"".join(part.tobytes() for part in parts))
+
+
+def _webdataset(rows: int, path: Path) -> None:
+    import webdataset
+
+    with path.open("wb") as stream, webdataset.TarWriter(stream) as sink:
+        for number, row in enumerate(_rows(rows)):
+            sink.write({"__key__": f"{number:06}", **{f"{k}.npy": v for k, v in row.items()}})
+
+
+def _event_batch(rows: int) -> dict[str, Any]:
     """Rows of 16,000 events. Each feature tensor is zero except at events of its kind."""
     random = np.random.default_rng(0)
     kinds = random.integers(1, 31, (rows, 16_000))
@@ -87,23 +126,58 @@ def _event_batch(path: Path, rows: int) -> None:
     for kind in range(1, 25):
         name = f"kind{kind}_{'indices' if kind <= 10 else 'ids'}"
         batch[name] = random.integers(1, 200, kinds.shape) * (kinds == kind)
-    _save(batch, path)
+    return batch
 
 
-_WRITERS: dict[str, Callable[[Path], None]] = {
-    "text": lambda path: _dataset(200_000).save_to_disk(path),
-    "text-tenth": lambda path: _dataset(20_000).save_to_disk(path),
-    "text.parquet": lambda path: _dataset(200_000).to_parquet(path),
-    "columns.pt": lambda path: _save(text_columns(100_000), path),
-    "dicts.pt": lambda path: _save(_rows(20_000), path),
-    "text.jsonl": _json_lines,
-    "long.pt": lambda path: _save(_rows(40, 131_072), path),
-    "events.pt": lambda path: _event_batch(path, 2),
-    "long-events.pt": lambda path: _event_batch(path, 20),
+def _repeated(rows: list[dict[str, Any]], times: int, path: Path) -> None:
+    """torch stores each tensor once, so a small file keeps a scan busy for long."""
+    import torch
+
+    torch.save([{k: torch.tensor(v) for k, v in row.items()} for row in rows] * times, path)
+
+
+def _event_rows() -> list[dict[str, Any]]:
+    batch = _event_batch(20)
+    return [{name: column[row] for name, column in batch.items()} for row in range(20)]
+
+
+class Format(NamedTuple):
+    title: str
+    rows: int
+    write: Callable[[int, Path], object]
+
+
+FORMATS = {
+    "text": Format("`datasets` folder", 200_000, lambda n, p: _dataset(n).save_to_disk(p)),
+    "text.arrow": Format("Arrow file", 100_000, _arrow),
+    "text.parquet": Format("Parquet", 200_000, lambda n, p: _dataset(n).to_parquet(p)),
+    "columns.pt": Format("`.pt` of columns", 100_000, lambda n, p: _save(text_columns(n), p)),
+    "dicts.pt": Format("`.pt` list of dicts", 20_000, lambda n, p: _save(_rows(n), p)),
+    "text.safetensors": Format("safetensors", 100_000, _safetensors),
+    "text.npz": Format("`.npz`", 100_000, lambda n, p: np.savez(p, **text_columns(n))),
+    "text.npy": Format("`.npy`", 100_000, lambda n, p: np.save(p, text_columns(n)["input_ids"])),
+    "text.idx": Format("Megatron", 200_000, _megatron),
+    "tokens.bin": Format(
+        "token stream", 200_000, lambda n, p: text_columns(n)["input_ids"].astype("<u2").tofile(p)
+    ),
+    "text.jsonl": Format("JSON Lines", 20_000, lambda n, p: p.write_text(_lines(n))),
+    "text.jsonl.gz": Format(
+        "JSON Lines, gzip", 20_000, lambda n, p: p.write_bytes(gzip.compress(_lines(n).encode(), 1))
+    ),
+    "text.json": Format("JSON array", 20_000, lambda n, p: p.write_text(json.dumps(_lists(n)))),
+    "text.csv": Format("CSV", 20_000, _csv),
+    "text.tar": Format("WebDataset", 20_000, _webdataset),
+}
+_WRITERS: dict[str, Callable[[Path], object]] = {
+    **{name: partial(each.write, each.rows) for name, each in FORMATS.items()},
+    **{f"tenth-{name}": partial(each.write, each.rows // 10) for name, each in FORMATS.items()},
+    "long-text.pt": lambda path: _repeated(_rows(40, 131_072), 1000, path),
+    "long-events.pt": lambda path: _repeated(_event_rows(), 500, path),
+    "events.pt": lambda path: _save(_event_batch(2), path),
 }
 
 
-def workload(folder: Path, name: str, write: Callable[[Path], None] | None = None) -> Path:
+def workload(folder: Path, name: str, write: Callable[[Path], object] | None = None) -> Path:
     path = folder / name
     if not path.exists():
         draft = folder / "draft" / name

@@ -203,7 +203,7 @@ async def test_a_key_gives_the_command_that_finds_the_row_even_while_following()
         await ui.press("enter")
         ids = " ".join(map(str, batch(29)["input_ids"][1]))
         assert ui.app.clipboard == f"batchlens find DATA --ids {ids}"
-        assert "#1" in ui.pane("text") and "Press # to find this row" in ui.pane("text")
+        assert "#1" in ui.pane("text") and "Press # to find it" in ui.pane("text")
 
 
 async def test_a_row_with_an_index_of_its_own_shows_it():
