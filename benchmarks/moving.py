@@ -24,7 +24,7 @@ def _keys(command: Command, presses: int, first: str) -> tuple[list[float], list
         tempfile.TemporaryDirectory() as cache,
         Terminal(command, env={"BATCHLENS_CACHE_DIR": cache}) as terminal,
     ):
-        terminal.wait_for(lambda: OPENING in terminal.text or "16,000 events" in terminal.text)
+        terminal.wait_for(lambda: OPENING in terminal.text or f"#{_START} · " in terminal.text)
         terminal.send(first)
         if scans:
             terminal.wait_for(lambda: bool(_SCANNING.search(terminal.text)))

@@ -109,10 +109,10 @@ def _webdataset(rows: int, path: Path) -> None:
             sink.write({"__key__": f"{number:06}", **{f"{k}.npy": v for k, v in row.items()}})
 
 
-def _event_batch(rows: int) -> dict[str, Any]:
-    """Rows of 16,000 events. Each feature tensor is zero except at events of its kind."""
+def _event_batch(rows: int, length: int = 16_000) -> dict[str, Any]:
+    """Each feature tensor is zero except at events of its kind."""
     random = np.random.default_rng(0)
-    kinds = random.integers(1, 31, (rows, 16_000))
+    kinds = random.integers(1, 31, (rows, length))
     offsets = np.cumsum(random.exponential(2.0, kinds.shape), axis=1)
     batch = {
         "event_type_ids": kinds,
@@ -129,15 +129,17 @@ def _event_batch(rows: int) -> dict[str, Any]:
     return batch
 
 
-def _repeated(rows: list[dict[str, Any]], times: int, path: Path) -> None:
-    """torch stores each tensor once, so a small file keeps a scan busy for long."""
+def _windows(rows: list[dict[str, Any]], count: int, path: Path) -> None:
+    """Of each row, `count` views. torch stores a row once, so a small file keeps a scan busy."""
     import torch
 
-    torch.save([{k: torch.tensor(v) for k, v in row.items()} for row in rows] * times, path)
+    whole = [{name: torch.tensor(part) for name, part in row.items()} for row in rows]
+    spans = (slice(start, start - count) for start in range(count))
+    torch.save([{k: v[span] for k, v in row.items()} for span in spans for row in whole], path)
 
 
-def _event_rows() -> list[dict[str, Any]]:
-    batch = _event_batch(20)
+def _event_rows(length: int) -> list[dict[str, Any]]:
+    batch = _event_batch(20, length)
     return [{name: column[row] for name, column in batch.items()} for row in range(20)]
 
 
@@ -171,8 +173,8 @@ FORMATS = {
 _WRITERS: dict[str, Callable[[Path], object]] = {
     **{name: partial(each.write, each.rows) for name, each in FORMATS.items()},
     **{f"tenth-{name}": partial(each.write, each.rows // 10) for name, each in FORMATS.items()},
-    "long-text.pt": lambda path: _repeated(_rows(40, 131_072), 1000, path),
-    "long-events.pt": lambda path: _repeated(_event_rows(), 500, path),
+    "long-text.pt": lambda path: _windows(_rows(40, 131_072 + 250), 250, path),
+    "long-events.pt": lambda path: _windows(_event_rows(16_000 + 40), 40, path),
     "events.pt": lambda path: _save(_event_batch(2), path),
 }
 

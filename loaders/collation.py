@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from batchlens.core.changes import Changes, compare
 from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.frozen import frozen
 from batchlens.core.matching import match_rows
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading, read
@@ -24,7 +25,7 @@ from batchlens.loaders.pipeline.splits import CodeSplit
 from batchlens.loaders.source import Split
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Collated:
     before: Sequence[Reading]
     """The samples, as they were given to the collator."""

@@ -9,9 +9,9 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
+from batchlens.core.frozen import frozen_value
 from batchlens.loaders.file import DataFile
 
 MAX_RECORD_BYTES = 16 << 20
@@ -24,7 +24,7 @@ _WORD = re.compile(rb"[A-Za-z_][\w .-]*")
 _EXCEL_HINT = re.compile(rb"sep=(.)\s")
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Dialect:
     delimiter: bytes
 
@@ -82,7 +82,7 @@ class Dialect:
         return [(start + end, record)], start + end
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Head:
     """The first records of a file, under the delimiter that suits them best."""
 

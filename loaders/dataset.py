@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from batchlens.core.block import weight
 from batchlens.core.convention import Convention, Overrides, Role, Task
 from batchlens.core.detect import detect, is_undecided
 from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.frozen import frozen
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted
 from batchlens.core.reading import Reading, read
@@ -40,7 +41,7 @@ _HELD_BATCHES = 3
 _TOLERATED_CRASHES = 2
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Dataset:
     request: Request
     source: Source

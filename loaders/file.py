@@ -6,12 +6,12 @@ import mmap
 import os
 import stat
 import weakref
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from batchlens.core.errors import BatchlensError, RefusalError, StoreError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.storage.url import Location, Url
 
 _MAPPINGS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -31,7 +31,7 @@ def data_file(path: Location) -> DataFile:
     return DataFile(path)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Span:
     """Stands for the mapping of a file that cannot be mapped. Slicing it reads."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, StoreError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
 from batchlens.loaders.file_names import data_files, named_after, split_name
@@ -25,7 +26,7 @@ _TRIED_FILES = 8
 _COUNTED_FILES = 3
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Files:
     """Opens files by their names under `root`. No file is touched before it is needed."""
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.frozen import frozen_value
+from batchlens.storage.plugins import plugins
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Format:
     module: str
     """Has `open_file(file, stage)`. It is imported only when a file needs it."""
@@ -26,7 +27,7 @@ class Format:
     """It is read from front to back, so it may be compressed."""
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Window:
     """How the user wants a flat token stream cut into samples."""
 
@@ -59,17 +60,14 @@ _PACKED_SUFFIX = re.compile(r"\.(gz|gzip|zst|zstd)$")
 @cache
 def plugged_in() -> Mapping[str, Format]:
     """Modules in the entry point group `batchlens.formats`, with `SUFFIXES` and maybe `MAGIC`."""
-    from importlib.metadata import entry_points
-
     found = {}
-    for point in entry_points(group="batchlens.formats"):
+    for name, path in plugins("batchlens.formats"):
         try:
-            module = import_module(point.module)
-            magic = tuple(getattr(module, "MAGIC", ()))
-            found[point.name] = Format(point.module, tuple(module.SUFFIXES), magic)
+            module = import_module(path)
+            found[name] = Format(path, tuple(module.SUFFIXES), tuple(getattr(module, "MAGIC", ())))
         except Exception as error:
             raise BatchlensError(
-                f"The format {point.name} of {point.module} cannot be loaded: {reason(error)}.",
+                f"The format {name} of {path} cannot be loaded: {reason(error)}.",
                 "Mend or uninstall the package that provides it.",
             ) from error
     return found

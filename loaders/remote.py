@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from batchlens.core.errors import BatchlensError, RefusalError
+from batchlens.core.frozen import frozen_value
 from batchlens.loaders.file_names import named_after
 from batchlens.loaders.folder import MAX_DEPTH, Files
 from batchlens.loaders.formats import Window
@@ -20,7 +21,7 @@ from batchlens.loaders.source import Source, Stage
 from batchlens.storage.url import Url
 
 
-@dataclass(frozen=True)
+@frozen_value
 class _RemoteFiles(Files):
     root: Url
     used: list[Url] = field(default_factory=list)

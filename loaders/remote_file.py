@@ -6,10 +6,10 @@ import hashlib
 import io
 import re
 import secrets
-from dataclasses import dataclass
 from typing import IO
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 from batchlens.loaders.byte_views import ByteStream
 from batchlens.loaders.file import DataFile, Span
 from batchlens.storage.url import Url
@@ -31,7 +31,7 @@ def version_of(url: Url) -> int | None:
     return int(hashlib.sha256(facts.encode()).hexdigest()[:15], 16)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Remote:
     """Where a source is, and the files that it is made of."""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.convention import Overrides
+from batchlens.core.frozen import frozen_value
 from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.formats import Window
 from batchlens.loaders.pipeline.code import Code, is_code, is_table
@@ -17,7 +18,7 @@ from batchlens.loaders.source import Stage
 from batchlens.storage.url import Url, is_url
 
 
-@dataclass(frozen=True)
+@frozen_value
 class EventSettings:
     names: str | Mapping[Any, Any] | None = None
     """A JSON file, code, or the mapping itself."""
@@ -27,7 +28,7 @@ class EventSettings:
     """The table that a field points into, where its name does not say."""
 
 
-@dataclass(frozen=True)
+@frozen_value
 class ExportSettings:
     omit: Sequence[str] = ()
     """Patterns of dotted paths."""
@@ -35,7 +36,7 @@ class ExportSettings:
     """From a new path to the old one."""
 
 
-@dataclass(frozen=True)
+@frozen_value
 class RunPart:
     """Which batches of a recorded run."""
 
@@ -47,7 +48,7 @@ class RunPart:
         return all(getattr(self, name) in (None, value) for name, value in moment.items())
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Request:
     source: Any
     """A path, a glob, a URL, `module:name`, `clickhouse:DB.TABLE`, or a live object."""

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 from batchlens.core.losses import SAMPLE_LOSS
 from batchlens.core.sample import Batch, Sample
 from batchlens.loaders.batches import arrays_of, recorded_batch
@@ -30,7 +31,7 @@ class _Row(Sample):
         return self.step
 
 
-@dataclass(frozen=True)
+@frozen_value
 class _Part:
     kept: Kept
     first: int

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 from batchlens.core.sample import Sample
 from batchlens.core.values import TensorArray
 from batchlens.loaders.file_names import natural_key
@@ -26,7 +26,7 @@ def is_datasets_folder(folder: Location) -> bool:
     return (folder / DICT).is_file() or "_data_files" in read_json_object(folder / STATE)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class SavedDatasets:
     """Files and folders go by their names under `root`."""
 

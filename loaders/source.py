@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from batchlens.core.block import Cut, Stretch, blocks_of, weight
 from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, StoreError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
@@ -138,7 +138,7 @@ class Split(ABC):
         release_mappings()
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Source:
     format: str
     splits: Mapping[str, Split]

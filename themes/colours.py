@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from batchlens.core.frozen import frozen_value
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Colours:
     background: str
     raised: str

@@ -103,7 +103,8 @@ class BatchlensApp(TerminalApp):
             )
 
     def post_display_hook(self) -> None:
-        self.session.worker.release()
+        if not self._batch_count:
+            self.session.worker.release()
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         bindings = {b.action: b for b in reversed(self.browser.sections()["Everywhere"])}

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 
 from batchlens.core.printable import counted
-from batchlens.export.write import suggested_name
 from batchlens.tui.bars import HeaderBar, KeyBar
-from batchlens.tui.canvas import Canvas
+from batchlens.tui.canvas import Canvas, Group
 from batchlens.tui.navigator import Notice
 from batchlens.tui.panes.events import EventsPane
 from batchlens.tui.panes.pane import Pane
@@ -35,6 +33,7 @@ def _own_bindings(owner: type[Pane | Screen[None]]) -> list[Binding]:
 
 
 class Browser(Screen[None]):
+    BLANK = True  # The panes cover it.
     AUTO_FOCUS = "#samples"
     # A binding's tooltip is its short name in the key bar.
     BINDINGS = [
@@ -90,7 +89,7 @@ class Browser(Screen[None]):
         self.events = EventsPane(session, "events", 2)
         self.events.add_class("hidden")
         self._every_pane = (self.samples, self.text, self.events, self.timeline, self.tensors)
-        self._detail = Vertical(*self._every_pane[1:], id="detail")
+        self._detail = Group(*self._every_pane[1:], id="detail")
         self._canvases: tuple[Canvas, ...] = (
             HeaderBar(session),
             *self._every_pane,
@@ -108,7 +107,7 @@ class Browser(Screen[None]):
     def compose(self) -> ComposeResult:
         self._fit(self.app.size.height)
         yield self._canvases[0]
-        yield Horizontal(self.samples, self._detail)
+        yield Group(self.samples, self._detail, id="across")
         yield self._canvases[-1]
 
     def redraw(self) -> None:
@@ -116,7 +115,7 @@ class Browser(Screen[None]):
             self._show_as_main(self.text if reading.events is None else self.events)
         self._fit(self.app.size.height)
         for canvas in self._canvases:
-            canvas.redraw()
+            canvas.keep_up()
         if self.session.must_choose and self.is_current:
             self.session.must_choose = False
             self.action_dataset()
@@ -263,6 +262,7 @@ class Browser(Screen[None]):
     # Dialogs are imported when they are first asked for, which keeps their widgets off start-up.
 
     def action_export_as(self) -> None:
+        from batchlens.export.write import suggested_name
         from batchlens.tui.screens.export import ExportDialog
 
         def chosen(choice: Choice | None) -> None:

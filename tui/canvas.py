@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -15,9 +14,11 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
+from batchlens.core.frozen import frozen_value
 from batchlens.core.printable import visible
 from batchlens.themes.palette import palette
 from batchlens.tui.keymap import Keymap
+from batchlens.tui.lean_strip import LeanStrip
 
 if TYPE_CHECKING:
     from batchlens.tui.app import BatchlensApp
@@ -62,13 +63,19 @@ def _fitted(spans: tuple[Span, ...], width: int, fill: Span) -> list[Span]:
     return result
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Line:
     spans: Sequence[Span] = ()
     overlay: str | None = None
     """A role laid over the line: the highlight of the current row, or a bar's background."""
     overlaid: range | None = None
     """The spans that the overlay covers, if not all."""
+
+
+class Group(Widget):
+    """Its children cover it, so it draws nothing."""
+
+    BLANK = True
 
 
 class Canvas(Widget):
@@ -83,6 +90,7 @@ class Canvas(Widget):
         self._lines: list[Line] = []
         self._strips: dict[int, Strip] = {}
         self._drawn_at, self._theme = Size(), ""
+        self._basis: object = None
 
     @property
     def keys(self) -> Keymap:
@@ -92,8 +100,18 @@ class Canvas(Widget):
         """`height` lines, each fitted to `width`."""
         raise NotImplementedError
 
+    def basis(self) -> object:
+        """All of the session that `draw` depends on, if drawing is slow enough to ask first."""
+        return None
+
+    def keep_up(self) -> None:
+        """Redraw, unless what has changed in the session is none of its business."""
+        if (basis := self.basis() if self.size else None) is None or (basis, self.size) != self._basis:
+            self.redraw()
+            self._basis = None if self.app.keys.repeating else (basis, self.size)
+
     def redraw(self) -> None:
-        width, height = self.size
+        (width, height), self._basis = self.size, None
         if not width or not height:
             self._drawn_at = Size()  # It is hidden, and must be drawn anew when it comes back.
             return
@@ -132,4 +150,4 @@ def _strip(line: Line, width: int, theme: str) -> Strip:
         if line.overlay and covered and role != "brand":
             style += styles[line.overlay]
         segments.append(Segment(text, style))
-    return Strip(segments).adjust_cell_length(width, styles["text"])
+    return LeanStrip(Segment.adjust_line_length(segments, width, styles["text"]), width)

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.export import write
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
@@ -275,6 +274,8 @@ class Session(Navigator):
         selected, index, folder = sorted(self.selection), self.index, self.export_folder
 
         def work() -> tuple[Path, int]:
+            from batchlens.export import write
+
             # Worked out here: the cursor's sample may not have been read when the key came.
             indices = [index] if context else selected or dataset.batch_at(index)
             contexts = {index: context} if context else None

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchlens.core.axis import Axis, by_position
 from batchlens.core.changes import Changes
 from batchlens.core.digest import Row, row_of
 from batchlens.core.errors import BatchlensError, explained
+from batchlens.core.frozen import frozen
 from batchlens.core.passage import Passage
 from batchlens.core.reading import Reading
 from batchlens.core.speech_axis import speech_axis
@@ -29,7 +29,7 @@ class Wanted(NamedTuple):
     """The batch to collate it in, if not its own window."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Snapshot:
     """One sample, or why there is none."""
 

@@ -47,7 +47,6 @@ class Background(Generic[T]):
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", **os.environ},
-            start_new_session=True,
         )
 
     def __iter__(self) -> Background[T]:
@@ -75,7 +74,9 @@ class Background(Generic[T]):
         try:
             self._child.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
-            os.killpg(self._child.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):  # It has no group yet.
+                os.killpg(self._child.pid, signal.SIGKILL)
+            self._child.kill()
             self._child.wait()
         assert self._child.stdin is not None
         with suppress(OSError):
@@ -90,6 +91,7 @@ def _end_with_parent() -> None:
 def serve() -> None:
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    os.setpgrp()  # Not a session: Linux may share the cores between those, whatever their nice.
     os.nice(_NICENESS)
     request, has_tokenizer, work = pickle.load(sys.stdin.buffer)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -6,13 +6,13 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 from batchlens.core.values import Array
 
 SEARCHES = ("text", "regex", "ids", "event", "has")
@@ -50,20 +50,20 @@ class Rows(Protocol):
     def search(self, kind: str, wanted: tuple[Any, ...]) -> Array: ...
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Name:
     name: str
     is_field: bool = False
     """It was written `field("...")`, so it is a field whatever else has that name."""
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Search:
     kind: str
     wanted: tuple[Any, ...]
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Operation:
     operator: type
     operands: tuple[Any, ...]

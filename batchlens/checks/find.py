@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from batchlens.core.block import Stretch
 from batchlens.core.block_reading import BlockReading
 from batchlens.core.convention import Convention, Task
 from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.frozen import frozen, frozen_value
 from batchlens.core.values import leaves
 from batchlens.loaders.dataset import Dataset
 
@@ -39,7 +40,7 @@ _LOOKS_LIKE_EXPRESSION = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Query:
     test: Any
     sort: Any = None
@@ -196,7 +197,7 @@ def _asks_for_findings(part: Name | Search) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Searcher:
     query: Query
     setting: Setting

@@ -70,7 +70,9 @@ class Inspection:
         """A sample counts once for a key, at the first place that it was flagged."""
         if not len(indices):
             return
-        indices, given = np.unique(indices, return_index=True)
+        indices, given = np.asarray(indices), np.arange(len(indices))
+        if (indices[1:] <= indices[:-1]).any():
+            indices, given = np.unique(indices, return_index=True)
         earlier = [self._flagged[k] for k in (key, *self.excused) if k in self._flagged]
         if earlier:
             new = ~np.isin(indices, np.concatenate(earlier))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -18,9 +17,10 @@ from batchlens.checks.setting import Setting
 from batchlens.checks.tally import LISTED, Hits, Tally, counter_of
 from batchlens.core.block import Block, Stretch
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Looker:
     setting: Setting
     most: int = LISTED

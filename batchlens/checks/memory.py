@@ -73,7 +73,8 @@ def _data_stamp(dataset: Dataset, unasked: bool) -> object | None:
         paths = [path.absolute() / name for name in dataset.request.only or [""]]
     else:
         paths = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
-    pairs = (p.with_suffix(s) for p in paths if p.suffix in _PAIR for s in _PAIR)
+    suffixes = (*_PAIR, *map(str.upper, _PAIR))
+    pairs = (p.with_suffix(s) for p in paths if p.suffix in suffixes for s in suffixes)
     paths += [half for half in pairs if half.exists()]
     return _stamp(paths, _UNASKED_FILES if unasked else None) if paths else None
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 
 from batchlens.checks.tally import LISTED
 from batchlens.checks.walk import Walk
 from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 from batchlens.loaders.dataset import Dataset
 
 ENGINES = ("local", "ray")
 _HASHING = frozenset({"duplicate-samples", "split-overlap"})
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Options:
     rules: frozenset[str] | None = None
     """Those to report, if not all. The others still run, since one may excuse another."""

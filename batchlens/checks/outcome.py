@@ -6,7 +6,6 @@ import time
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
-from dataclasses import dataclass
 
 from batchlens.checks.judging import findings_of
 from batchlens.checks.looking import Looker
@@ -20,6 +19,7 @@ from batchlens.checks.tally import Bins, Hashes, Tally
 from batchlens.checks.walk import Headway
 from batchlens.core.block import Stretch, blocks_of
 from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.frozen import frozen
 from batchlens.core.reading import Reading
 from batchlens.loaders.dataset import Dataset
 
@@ -27,7 +27,7 @@ _HEADWAY_SECONDS = 0.15
 _REPORT_SECONDS = 1.0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Outcome:
     report: Report
     overviews: Sequence[Overview]
@@ -59,7 +59,7 @@ def scanning(dataset: Dataset, options: Options) -> Generator[Headway | Outcome,
     yield Outcome.of(scan)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Glance:
     """The rules' look at one sample: a block of one."""
 

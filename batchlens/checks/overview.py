@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +14,7 @@ from batchlens.checks.rules.labels import truncated_without_targets
 from batchlens.checks.rules.stops import Truncated, unclosed
 from batchlens.checks.tally import Bins, Bounds, counter_of
 from batchlens.core.convention import Role
+from batchlens.core.frozen import frozen_value
 from batchlens.core.values import Array, is_float
 
 SHARE_BINS = 10
@@ -57,7 +57,7 @@ def _measure_floats(block: Inspection, path: str, values: Array) -> None:
         block.tally.add(f"range/{path}", Bounds(float(values.min()), float(values.max())))
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Overview:
     split: str
     collated: bool

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from batchlens.checks.rule import Rule
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.storage.plugins import plugins
 
 # In the order in which they run, since a rule may excuse the samples of an earlier one.
 _FAMILIES = (
@@ -26,15 +27,13 @@ def _defined_in(module: ModuleType) -> Iterator[type[Rule]]:
 
 @cache
 def rules() -> Mapping[str, Rule]:
-    from importlib.metadata import entry_points
-
     modules = [import_module(f"batchlens.checks.rules.{family}") for family in _FAMILIES]
-    for point in entry_points(group="batchlens.rules"):
+    for _, module in plugins("batchlens.rules"):
         try:
-            modules.append(import_module(point.module))
+            modules.append(import_module(module))
         except Exception as error:
             raise BatchlensError(
-                f"The rules of {point.module} cannot be loaded: {reason(error)}.",
+                f"The rules of {module} cannot be loaded: {reason(error)}.",
                 "Mend or uninstall the package that provides them.",
             ) from error
     return {kind.name: kind() for module in modules for kind in _defined_in(module)}

@@ -10,6 +10,7 @@ from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.registry import rules
 from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Hits, Place
+from batchlens.core.frozen import frozen
 from batchlens.storage.run_folder import Origin, origin_facts
 
 NO_TOKENS = (
@@ -25,7 +26,7 @@ SIGNS: dict[Severity, tuple[str, str]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Finding:
     rule: str
     severity: Severity

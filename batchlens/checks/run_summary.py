@@ -6,13 +6,14 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from batchlens.checks.visit import Visit, gravest, likeliest
 from batchlens.core.curve import lost_since
 from batchlens.core.digest import row_of
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import counted, shortened, visible
 from batchlens.core.suspects import Suspect
@@ -69,7 +70,7 @@ def lost_words(series: Series) -> str:
     return "" if since is None else f"{figure(series.values[-1])} since step {since}"
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Examined:
     spike: Spike
     rows: Sequence[tuple[Suspect, str]] = ()

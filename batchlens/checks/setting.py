@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from batchlens.core.convention import Convention, Role, Task
+from batchlens.core.frozen import frozen
 from batchlens.core.model import Model
 from batchlens.core.spans import SPEAKER_OF
 from batchlens.core.spelling import Speller
@@ -26,7 +26,7 @@ _SPELLED_SPEAKERS = {
 SPEAKERS = {**SPEAKER_OF, **_SPELLED_SPEAKERS}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Setting:
     convention: Convention
     stage: Stage = "sample"

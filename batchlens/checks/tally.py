@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from batchlens.core.frozen import frozen, frozen_value
 from batchlens.core.ragged import NOWHERE
 from batchlens.core.values import Array
 
 LISTED = 1000
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Place:
     index: int
     field: str | None = None
     position: int | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Hits:
     """How many samples are at fault, and where in the first `most` of them."""
 
@@ -73,7 +74,7 @@ class Hits:
         return self.place(number) if found else None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ByWidth:
     """Hits in the widest rows so far, apart from the others. Only the widest can be truncated."""
 
@@ -93,7 +94,7 @@ class ByWidth:
         return Hits(), self.widest + self.others
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Bounds:
     low: float
     high: float
@@ -102,7 +103,7 @@ class Bounds:
         return Bounds(min(self.low, other.low), max(self.high, other.high))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Bins:
     """A count for each number from 0."""
 
@@ -144,7 +145,9 @@ class Hashes:
         """The indices, in order, and the hashes of the samples that have one of these, sorted."""
         indices, hashes = [NOWHERE], [np.empty(0, np.uint64)]
         for where, own in self.parts if len(wanted) else ():
-            rows = np.flatnonzero(wanted.take(np.searchsorted(wanted, own), mode="clip") == own)
+            order = np.argsort(own)  # A search in order stays in the processor's cache.
+            near = wanted.take(np.searchsorted(wanted, own[order]), mode="clip")
+            rows = np.sort(order[near == own[order]])
             indices.append(where + rows if isinstance(where, int) else where[rows])
             hashes.append(own[rows])
         order = np.argsort(found := np.concatenate(indices), kind="stable")
@@ -196,5 +199,7 @@ class Tally(dict[str, Any]):
 
 
 def counter_of(values: Array) -> Counter[int]:
+    if not len(values) or (values == values[0]).all():  # As in padded or packed rows.
+        return Counter(dict.fromkeys(values[:1].tolist(), len(values)))
     distinct, counts = np.unique(values, return_counts=True)
     return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))

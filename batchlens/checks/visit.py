@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from batchlens.core.curve import lost_since
 from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.frozen import frozen
 from batchlens.core.reading import Reading
 from batchlens.core.suspects import NOTABLE, Suspect, badness, ranked
 from batchlens.loaders.dataset import Dataset
@@ -29,7 +30,7 @@ _USUAL_ROWS = 128
 _COMPARED_RANKS = 16
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Visit:
     moment: Moment
     dataset: Dataset

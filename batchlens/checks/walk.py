@@ -6,13 +6,13 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchlens.core.block import Cut, Stretch, blocks_of
 from batchlens.core.convention import Convention
 from batchlens.core.detect import is_undecided
 from batchlens.core.errors import BatchlensError, SampleError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.core.sample import Sample
 from batchlens.loaders.dataset import Dataset
 
@@ -64,7 +64,7 @@ def collated_convention(dataset: Dataset) -> Convention:
     return found[-1] if found else Convention()
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Walk:
     dataset: Dataset
     start: int = 0

@@ -8,7 +8,6 @@ import gc
 import io
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -100,18 +99,20 @@ def run() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # Start-up makes many objects and no garbage. The default would walk them again and again.
     gc.set_threshold(400_000)
+    # Each NumPy call of the screen lets go of the GIL, and waits this long to get it back.
+    sys.setswitchinterval(0.001)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     statuses: list[int] = []
-    atexit.register(_leave_threads_behind, statuses)  # The first to register runs last.
+    atexit.register(_leave, statuses)  # The first to register runs last.
     statuses.append(main(sys.argv[1:]))
     sys.exit(statuses[0])
 
 
-def _leave_threads_behind(statuses: list[int]) -> None:
-    """A thread that is inside a C++ library while Python shuts down aborts the process."""
-    if statuses and threading.active_count() > 1:
+def _leave(statuses: list[int]) -> None:
+    """Python's own shutdown takes 50 ms, and aborts if a thread is inside a C++ library."""
+    if statuses:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()

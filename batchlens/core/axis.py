@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import pairwise
 
 import numpy as np
 
 from batchlens.core.events import Events
+from batchlens.core.frozen import frozen
 from batchlens.core.reading import Reading
 from batchlens.core.timeline import Lane, lanes
 from batchlens.core.times import clock, duration
@@ -24,7 +25,7 @@ def round_step(rough: float) -> float:
     return next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Axis:
     """By position: a step is a token or an event."""
 
@@ -58,7 +59,7 @@ class Axis:
         return events.positions_of(lane.name) if events and lane.kind == "event" else lane.starts
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class TimeAxis(Axis):
     origin: float = 0
     step_seconds: float = 1

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen
 from batchlens.core.ragged import NOWHERE, Layout
 from batchlens.core.roles import vector
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, flattened, is_float, leaves
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Column:
     layout: Layout
     dtype: np.dtype[Any]
@@ -44,7 +45,7 @@ class Column:
         return replace(self, layout=layout, fetch=lambda: self.values[np.repeat(kept, lengths)])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Block:
     """Samples whose role fields have the same types. Their indices rise, maybe with gaps."""
 
@@ -85,7 +86,7 @@ class Cut(NamedTuple):
     bytes: int = 8 << 20
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Stretch:
     """The samples from `start` to `stop`: those that could be read, and why the rest could not."""
 

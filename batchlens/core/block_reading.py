@@ -6,7 +6,7 @@ Rows that cannot be read in their roles are set aside, so that they raise one ru
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from batchlens.core.block_track import BlockTrack
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.documents import document_starts, position_padding, token_padding
 from batchlens.core.events import Events, read_events
+from batchlens.core.frozen import frozen
 from batchlens.core.ragged import NOWHERE, Layout, among
 from batchlens.core.tokenizer import Specials
 from batchlens.core.values import Array
@@ -36,7 +37,7 @@ class Misfit(NamedTuple):
     leader: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class BlockReading:
     whole: Block
     convention: Convention
@@ -148,8 +149,7 @@ class BlockReading:
         if not self.scored:
             return np.full(len(self.block), np.nan)
         shown = self.lengths + sum(
-            track.overhang + track.trained_padding.covered(track.layout.starts, track.layout.stops)
-            for track in self.scored
+            track.overhang + track.layout.covered(track.trained_padding) for track in self.scored
         )
         return np.asarray(self.trained_tokens / np.maximum(shown, 1))
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
 
+from batchlens.core.frozen import frozen
 from batchlens.core.ragged import NOWHERE, Layout, Runs, leading, trailing
 from batchlens.core.values import Array
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class BlockTrack:
     """What `Track` is to one sample. Its arrays have one entry a place of `layout`."""
 
@@ -59,7 +60,7 @@ class BlockTrack:
 
     @cached_property
     def tokens(self) -> Array:
-        return np.asarray(self.real.covered(self.layout.starts, self.layout.stops) - self.overhang)
+        return np.asarray(self.layout.covered(self.real) - self.overhang)
 
     @cached_property
     def spans(self) -> Runs:
@@ -70,7 +71,7 @@ class BlockTrack:
 
     @cached_property
     def trained_tokens(self) -> Array:
-        return self.spans.covered(self.layout.starts, self.layout.stops)
+        return self.layout.covered(self.spans)
 
     @cached_property
     def trained_padding(self) -> Runs:

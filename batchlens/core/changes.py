@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from batchlens.core.convention import Role, Task
 from batchlens.core.events import Events
+from batchlens.core.frozen import frozen_value
 from batchlens.core.printable import counted
 from batchlens.core.ragged import NOWHERE
 from batchlens.core.reading import Reading, Track
@@ -21,7 +22,7 @@ _LISTED = 4
 _SEVERITY = ("error", "warning", "text", "muted")
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Changes:
     notes: Sequence[Note] = ()
     """The gravest first."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 
 
 class Role(str, Enum):
@@ -55,7 +56,7 @@ class Task(str, Enum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Convention:
     """How to read the samples of a split. Nothing downstream of it looks at field names."""
 
@@ -145,7 +146,7 @@ _ALIASES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Overrides:
     """What the user said, in place of a guess. A role whose field is "" is switched off."""
 

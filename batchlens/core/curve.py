@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 
+from batchlens.core.frozen import frozen_value
 from batchlens.core.values import Array
 
 _BLANK = 0x2800
@@ -15,7 +15,7 @@ _LOG_FROM_RATIO = 4
 _USUAL_SHARE, _LEAST_HEADROOM, _LEAST_RANGE = 0.95, 0.5, 0.05
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Window:
     """The steps from `first` to `last`, over so many cells."""
 
@@ -41,7 +41,7 @@ class Window:
         return list(range(-(-self.first // size) * size, self.last + 1, size))
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Curve:
     lines: list[str]
     levels: list[float]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from batchlens.core.convention import Role, Task
+from batchlens.core.frozen import frozen_value
 from batchlens.core.passage import TIMESTAMP
 from batchlens.core.printable import shortened
 from batchlens.core.reading import Reading, Track
@@ -21,7 +21,7 @@ _PREVIEW_TOKENS = 40
 _TARGETS = ("target", "chosen", "completion")
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Digest:
     """The input and the labels of any convention, side by side."""
 
@@ -125,7 +125,7 @@ class Digest:
         return facts
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Row:
     """A sample's line in the list."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from batchlens.core.convention import Role
 from batchlens.core.events import Events, record_keys
+from batchlens.core.frozen import frozen
 from batchlens.core.reading import Reading
 from batchlens.core.stats import Note
 from batchlens.core.times import duration
@@ -24,7 +24,7 @@ _PLACEHOLDER = re.compile(r"[\W_]*(pad|padding|unk|unknown|none|null)?[\W_]*", r
 _LISTED_TARGETS = 64
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class EventDetails:
     reading: Reading
     events: Events

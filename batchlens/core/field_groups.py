@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from os.path import commonprefix
 
+from batchlens.core.frozen import frozen
 from batchlens.core.stats import FieldStats, Note
 from batchlens.core.values import flattened
 
@@ -13,7 +13,7 @@ _GROUPED_FROM = 13
 _SMALLEST_GROUP = 3
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class FieldGroup:
     name: str
     """A pattern, such as `*_ids` or `meta.*`."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+from batchlens.core.frozen import frozen_value
 
 Side = Literal["pytorch", "onnx"]
 SIDES: dict[Side, str] = {"pytorch": "PyTorch", "onnx": "ONNX"}
@@ -12,7 +13,7 @@ Verdict = Literal["passed", "failed", "incomplete"]
 SAME, SUBSTITUTED, DELETED, INSERTED = "=SDI"
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Hypothesis:
     text: str
     words: str
@@ -27,7 +28,7 @@ class Hypothesis:
         return len(self.edits) - self.edits.count(SAME)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Comparison:
     """One clip."""
 
@@ -68,7 +69,7 @@ class Comparison:
         return self.extra_errors, not self.same_tokens, self.onnx.errors
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Parity:
     language: str
     model: str

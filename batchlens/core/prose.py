@@ -6,12 +6,13 @@ A rendering is only ever looked at. Rules, collators and exports get the stored 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen
 from batchlens.core.reading import Reading, Track
 from batchlens.core.sample import Sample
 from batchlens.core.values import leaves
@@ -39,7 +40,7 @@ class Encoder(Protocol):
         """None without a chat template."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Rendering(Reading):
     """Its tracks are of our making. Its sample is the stored one."""
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, reduce
 
 import numpy as np
 
+from batchlens.core.frozen import frozen
 from batchlens.core.values import Array
 
 NOWHERE: Array = np.empty(0, np.int64)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Runs:
     """Half-open stretches of places, in order. None crosses from one row to the next."""
 
@@ -34,6 +35,9 @@ class Runs:
     def covered(self, starts: Array, stops: Array) -> Array:
         """How many places of each of these stretches the runs cover."""
 
+        if not len(self):
+            return np.zeros(np.shape(starts), np.int64)
+
         def up_to(limits: Array) -> Array:
             begun = np.searchsorted(self.starts, limits)
             unreached = np.maximum(np.append(0, self.stops)[begun] - limits, 0)
@@ -42,7 +46,7 @@ class Runs:
         return np.asarray(up_to(stops) - up_to(starts))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Layout:
     offsets: Array
     """Where each row starts, from 0, and where the last one ends."""
@@ -76,7 +80,15 @@ class Layout:
         return slice(self.offsets[row], self.offsets[row + 1])
 
     def rows_of(self, places: Array) -> Array:
+        if self._width:
+            return np.asarray(np.minimum(places // self._width, len(self)))
         return np.searchsorted(self.offsets, places, side="right") - 1
+
+    @cached_property
+    def _width(self) -> int:
+        """That of all rows, if they are alike."""
+        lengths = self.lengths
+        return int(lengths[0]) if len(lengths) > 1 and (lengths == lengths[0]).all() else 0
 
     def runs(self, flags: Array) -> Runs:
         cut = np.empty(len(flags) + 1, np.bool_)
@@ -86,6 +98,11 @@ class Layout:
         on = flags[cuts[:-1]]
         starts = cuts[:-1][on]
         return Runs(starts, cuts[1:][on], self.rows_of(starts))
+
+    def covered(self, runs: Runs) -> Array:
+        """How many places of each row these runs cover."""
+        sizes = runs.stops - runs.starts
+        return np.bincount(runs.rows, sizes, len(self)).astype(np.int64)
 
     def count(self, places: Array) -> Array:
         """How many of these sorted places each row has."""

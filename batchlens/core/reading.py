@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.documents import document_starts, position_padding, role_vector, token_padding
 from batchlens.core.events import Events, read_events
+from batchlens.core.frozen import frozen
 from batchlens.core.roles import token_vector
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Specials, Tokenizer
@@ -25,7 +26,7 @@ _TRACK_OF = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Track:
     """One token sequence of a sample: its input, its target, or a side of a pair."""
 
@@ -63,7 +64,7 @@ class Track:
         return np.zeros(len(self), np.bool_) if self.weights is None else self.weights != 0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Reading:
     """Positions count through the tracks in turn, so that one cursor serves every pane."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from batchlens.core.frozen import frozen
 from batchlens.core.values import (
     DeferredRows,
     as_mapping,
@@ -31,7 +32,7 @@ ABSENT = _Absent()
 """Stands in a batch's column for a sample that lacks the field. None would be a value."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sample(Mapping[str, Any]):
     """An index and named fields. `sample["meta.id"]` reaches nested ones.
 
@@ -71,7 +72,7 @@ class Sample(Mapping[str, Any]):
         return range(first, first + self.batch.size)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Batch:
     """Columns whose first axis is the batch, and `shared` ones that belong to all of it.
 

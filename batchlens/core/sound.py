@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import wave
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from batchlens.core.convention import Convention, Role
 from batchlens.core.documents import role_vector
+from batchlens.core.frozen import frozen
 from batchlens.core.roles import vector
 from batchlens.core.sample import Sample
 from batchlens.core.spans import runs
@@ -34,7 +34,7 @@ _EVEN = 0.25
 _SILENT_BELOW = 0.35
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sound:
     path: str
     values: Array

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
+from batchlens.core.frozen import frozen_value
 from batchlens.core.reading import Track
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
@@ -34,7 +34,7 @@ _HEADER_NAME = re.compile(r"\s*([A-Za-z_]{1,16})(?:\s*\n|<\|)")
 _MAX_SPELLED_TOKENS = 8192
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Turn:
     speaker: str
     start: int

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
 from batchlens.core.axis import Axis, TimeAxis, round_step
+from batchlens.core.frozen import frozen
 from batchlens.core.parity import SAME, SIDES, Comparison, word_diff
 from batchlens.core.passage import TIMESTAMP
 from batchlens.core.printable import counted
@@ -19,10 +20,11 @@ from batchlens.core.timeline import Lane, LaneKind
 from batchlens.core.values import Array
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen
 class SoundAxis(TimeAxis):
     """A step is a frame. Only timestamps have a time: the other tokens are spread between them."""
 
+    _: KW_ONLY
     sound: Sound
 
     def step_of(self, position: int) -> int:

@@ -50,31 +50,34 @@ class Speller:
         self._states = [*self._bare, *sorted(prefixes - set(self._bare))]
         self._numbers = {text: n for n, text in reversed(list(enumerate(self._states)))}
         self._steps: dict[int, int] = {}
-        self._openings = self._opening_states()
-        self._opens = (self._openings != _DEAD).any(axis=1)
-        self._is_whole = ((self._openings != _DEAD) & (self._openings < len(self.words))).any(
-            axis=1
-        )
+        self._firsts = {word[0] for word in self._bare}
+        self._openings: dict[int, list[int]] = {}
+        # By token, filled in as the data shows them: going through a whole vocabulary is slow.
+        # The last place stands for all higher ids, and stays open.
+        self._met = np.zeros(tokenizer.size + 1, np.bool_)
+        self._opens, self._is_whole = ~self._met, ~self._met
+        self._met[-1] = True
         self._ends = {word[at:] for word in self._bare for at in range(1, len(word))}
         self._middles = {end[:size] for end in self._ends for size in range(len(end) + 1)}
         self._follows = np.full(tokenizer.size + 1, _DEAD, np.int8)
 
-    def _opening_states(self) -> Array:
-        """For each token, and a last row for ids that are none: the states that it can start."""
-        firsts = {word[0] for word in self._bare}
-        likely = re.compile("|".join([*map(re.escape, firsts), "<0x"]), re.IGNORECASE)
-        found = {}
-        for piece, token in self._tokenizer.vocabulary().items() if firsts else ():
-            if likely.search(piece) and token not in self._silent:
-                text = _bare(piece)
-                tails = (text[at:] for at, letter in enumerate(text) if letter in firsts)
-                if states := {self._after("", tail) for tail in tails} - {_DEAD}:
-                    found[token] = sorted(states)
-        shape = max(found, default=0) + 2, max(map(len, found.values()), default=1)
-        table = np.full(shape, _DEAD, np.int32)
-        for token, own in found.items():
-            table[token, : len(own)] = own
-        return table
+    def _states_from(self, token: int) -> list[int]:
+        """The states that a token can start."""
+        if token not in self._openings:
+            text = "" if token in self._silent else _bare(self._tokenizer.piece(token) or "")
+            if self._firsts.isdisjoint(text):
+                return []
+            tails = (text[at:] for at, letter in enumerate(text) if letter in self._firsts)
+            self._openings[token] = sorted({self._after("", tail) for tail in tails} - {_DEAD})
+        return self._openings[token]
+
+    def _meet(self, tokens: Array) -> None:
+        new = np.zeros_like(self._met)
+        np.put(new, tokens, True, mode="clip")
+        for token in np.flatnonzero(new > self._met).tolist():
+            states = self._states_from(token)
+            self._is_whole[token] = bool(states) and states[0] < len(self.words)
+            self._opens[token], self._met[token] = bool(states), True
 
     def _after(self, matched: str, text: str) -> int:
         text = matched + text
@@ -106,13 +109,19 @@ class Speller:
         for at in range(0, len(ids), _AT_ONCE):  # `take` widens them first, best inside the cache.
             self._opens.take(ids[at : at + _AT_ONCE], out=opens[at : at + _AT_ONCE], mode="clip")
         starts = np.flatnonzero(opens)
+        if not self._met.take(tokens := ids[starts], mode="clip").all():
+            self._meet(tokens)
+            starts = starts[self._opens.take(tokens, mode="clip")]
         starts = starts[ids[starts] >= 0]
-        starts = starts[
-            self._is_whole[ids[starts]] | self._may_follow(ids.take(starts + 1, mode="clip"))
-        ]
-        table = self._openings[ids[starts]]
+        is_whole = self._is_whole.take(ids[starts], mode="clip")
+        starts = starts[is_whole | self._may_follow(ids.take(starts + 1, mode="clip"))]
+        distinct, inverse = np.unique(ids[starts], return_inverse=True)
+        begun = list(map(self._states_from, distinct.tolist()))
+        most = max(map(len, begun), default=0)
+        table = np.array([own + [_DEAD] * (most - len(own)) for own in begun], np.int64)
+        table = table.reshape(len(begun), most)[inverse]
         which, column = np.nonzero(table != _DEAD)
-        starts, states = starts[which], table[which, column].astype(np.int64)
+        starts, states = starts[which], table[which, column]
         limits, found = layout.stops[layout.rows_of(starts)], [(NOWHERE, NOWHERE, NOWHERE)]
         for size in range(1, _MAX_TOKENS):
             done = (states != _DEAD) & (states < len(self.words))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import reprlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.events import Events
+from batchlens.core.frozen import frozen
 from batchlens.core.printable import counted, percent, shortened
 from batchlens.core.reading import Reading, Track
 from batchlens.core.roles import TOKEN_ROLES
@@ -41,7 +41,7 @@ class Note(NamedTuple):
     tone: Tone = "text"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class FieldStats:
     path: str
     kind: str

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from batchlens.core.frozen import frozen_value
 from batchlens.core.losses import SAMPLE_LOSS, SHADES, TOKEN_LOSS, row_loss, token_losses
 from batchlens.core.printable import percent
 from batchlens.core.reading import Reading
@@ -26,7 +26,7 @@ _ONLY_IF_HIGH = np.array([False, False, True, True])
 _SHARES = ("trained", "repeated", "rare tokens")
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Suspect:
     index: int
     loss: float | None

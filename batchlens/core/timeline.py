@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
+from batchlens.core.frozen import frozen
 from batchlens.core.ragged import Runs
 from batchlens.core.reading import Reading
 from batchlens.core.spans import runs, turns
@@ -16,7 +16,7 @@ from batchlens.core.values import Array
 LaneKind = Literal["track", "speaker", "trained", "documents", "padding", "event", "others"]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Lane:
     """Half-open spans, in order. Only events at one moment overlap."""
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
+from batchlens.core.frozen import frozen_value
 from batchlens.core.values import Array
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Specials:
     """The tokens that have a job."""
 
@@ -45,10 +46,6 @@ class Tokenizer(ABC):
     @abstractmethod
     def piece(self, token: int) -> str | None:
         """The vocabulary's own spelling, such as `Ġthe`."""
-
-    @abstractmethod
-    def vocabulary(self) -> Mapping[str, int]:
-        """Every piece with its id."""
 
     @abstractmethod
     def _decode(self, tokens: list[int], skip_special: bool) -> str: ...

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
 from batchlens.core.convention import Role, Task
+from batchlens.core.frozen import frozen_value
 from batchlens.core.printable import shortened
 from batchlens.core.reading import Reading, Track
 from batchlens.core.values import Array, leaves
@@ -22,7 +22,7 @@ _NAMING = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Trail:
     field: tuple[str, int | str] | None = None
     """The row's own id or index, and the path of that."""

@@ -7,10 +7,10 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from batchlens.core.frozen import frozen_value
 from batchlens.storage.atomic import replacing
 
 MAX_SHELF_BYTES = 128 << 20
@@ -24,7 +24,7 @@ def cache_folder() -> Path:
     return user_cache_path("batchlens")
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Shelf:
     """Files by key, in one subfolder. The oldest go when it outgrows its bound."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.core.sample import ABSENT, Batch
 from batchlens.core.values import dtype_and_shape, leaves
 from batchlens.storage import strict_json
@@ -16,7 +16,7 @@ KEY = "_batchlens"
 VERSION = 1
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Export:
     batch: Batch
     added: Mapping[str, Any]

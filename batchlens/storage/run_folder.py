@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.storage.atomic import replacing
 
 MARKER = "batchlens-run.json"
@@ -42,7 +43,7 @@ class Kept:
     pinned: bool = False
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Origin:
     """Where a row was recorded. Rows count on through the micro-batches of their step."""
 
@@ -60,7 +61,7 @@ def origin_facts(origin: Origin | None) -> dict[str, int]:
     return {**vars(origin.moment), "micro_batch": origin.micro_batch, "row": origin.row}
 
 
-@dataclass(frozen=True)
+@frozen_value
 class RunFolder:
     path: Path
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.frozen import frozen
 from batchlens.core.suspects import badness
 from batchlens.core.values import Array
 from batchlens.storage import run_journal as journal
@@ -35,7 +36,7 @@ class Series(NamedTuple):
         return float(self.values[place]) if found else None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Standing:
     rank: int = 0
     """Whose `kept` and `metrics` these are."""

@@ -6,11 +6,11 @@ import json
 import os
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from batchlens.core.frozen import frozen_value
 from batchlens.storage.run_folder import RunFolder, write_json
 
 State: TypeAlias = Literal["running", "finished", "failed", "dead"]
@@ -19,7 +19,7 @@ BEAT_SECONDS = 2.0
 _SILENT_SECONDS = 90.0
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Status:
     state: State
     """Nobody writes "dead": it is what a reader makes of a job that says "running" and is not."""

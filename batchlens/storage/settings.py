@@ -5,11 +5,12 @@ from __future__ import annotations
 import io
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.storage.text_file import read_text
 
 CONFIG_NAME = "batchlens.toml"
@@ -19,7 +20,7 @@ _ENV_PREFIXES = ("BATCHLENS_", "HF_HOME", "HF_HUB_", "HF_TOKEN", "CLICKHOUSE_", 
 _NAMES_CODE = ("BATCHLENS_COLLATE", "BATCHLENS_PYTHON", "BATCHLENS_EVENT_NAMES")
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Config:
     path: Path | None = None
     values: dict[str, Any] = field(default_factory=dict)

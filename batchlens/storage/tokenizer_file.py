@@ -54,9 +54,6 @@ class FastTokenizer(Tokenizer):
     def piece(self, token: int) -> str | None:
         return self._backend.id_to_token(token) if 0 <= token < 2**32 else None
 
-    def vocabulary(self) -> Mapping[str, int]:
-        return self._backend.get_vocab(with_added_tokens=True)  # type: ignore[no-any-return]
-
     @cached_property
     def _encoder(self) -> Any:
         """A copy with the merges, which only data that is still text pays for."""

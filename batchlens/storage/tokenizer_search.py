@@ -8,10 +8,10 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.frozen import frozen_value
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.storage import hub, remote_tokenizer
 from batchlens.storage.cache import Shelf
@@ -39,7 +39,7 @@ _SKIPPED = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Candidate:
     name: str
     origin: str

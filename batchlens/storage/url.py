@@ -5,12 +5,13 @@ from __future__ import annotations
 import errno
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import quote, unquote
 
 from batchlens.core.errors import BatchlensError, RefusalError
+from batchlens.core.frozen import frozen_value
 
 if TYPE_CHECKING:
     from batchlens.storage.store import Entry, Store
@@ -34,7 +35,7 @@ def without_secrets(text: str) -> str:
     return _IN_TEXT.sub(r"\1", text)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Url:
     scheme: str
     place: str

@@ -5,10 +5,10 @@ from __future__ import annotations
 import datetime as dt
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 from batchlens.core.times import seconds_of
 from batchlens.loaders.database.bolt import Bolt, identifier
 from batchlens.loaders.database.comparison import is_after
@@ -20,7 +20,7 @@ from batchlens.loaders.database.settings import GraphSettings
 _MOST_NODES = 20  # With one value for their key.
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Neighbour:
     name: str
     labels: tuple[str, ...]
@@ -40,7 +40,7 @@ class Neighbour:
         return {**vars(self), "labels": list(self.labels), "time": iso(self.time)}
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Neighbourhood:
     of: Any
     cutoff: float

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from batchlens.core.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import UNKNOWN, Events, type_name
+from batchlens.core.frozen import frozen_value
 from batchlens.core.times import seconds_of
 from batchlens.loaders.database.clickhouse import ClickHouse, Parameters, Rows
 from batchlens.loaders.database.column import Column
@@ -38,7 +38,7 @@ _EVENTS_A_QUERY = 100_000
 _CASE = "`batchlens case`"
 
 
-@dataclass(frozen=True)
+@frozen_value
 class _Layout:
     table: Table
     time: Column

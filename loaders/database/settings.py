@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 
 TIMEOUT = 10.0
 _LONGEST_TIMEOUT = 86_400
 
 
-@dataclass(frozen=True)
+@frozen_value
 class TableSettings:
     table: str | None = None
     entity: str | None = None
@@ -33,7 +34,7 @@ class TableSettings:
         return bool(self.table or self.query)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class GraphSettings:
     label: tuple[str, ...] = ()
     """Of the nodes that a value is looked for in. With none, all of them."""
@@ -54,7 +55,7 @@ class GraphSettings:
         return bool(self.key or self.query)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class DatabaseSettings:
     clickhouse: TableSettings = TableSettings()
     neo4j: GraphSettings = GraphSettings()

@@ -7,11 +7,12 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
 
 TABLE_PREFIX = "clickhouse:"
 _SPEC = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
@@ -27,7 +28,7 @@ def is_table(name: object) -> bool:
     return isinstance(name, str) and name.startswith(TABLE_PREFIX) and not os.path.lexists(name)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Code:
     collate: str | Callable[[list[Any]], Any] | None = None
     """Its name or, from Python, the collator itself."""

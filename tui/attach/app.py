@@ -6,7 +6,6 @@ import re
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal
 from textual.widgets import Input
 
 from batchlens.core.indices import format_indices
@@ -16,6 +15,7 @@ from batchlens.tui.attach.curve import CurvePane
 from batchlens.tui.attach.session import RunSession
 from batchlens.tui.attach.trail import TrailDialog
 from batchlens.tui.browser import Browser
+from batchlens.tui.canvas import Group
 from batchlens.tui.panes.pane import Pane
 from batchlens.tui.screens.dialog import Dialog
 
@@ -61,7 +61,7 @@ class RunBrowser(Browser):
         super().__init__(session)
         self.curve = CurvePane(session, "curve", 5)
         self._canvases = (self._canvases[0], self.curve, *self._canvases[1:])
-        self._below = Horizontal(self.samples, self._detail)
+        self._below = Group(self.samples, self._detail, id="across")
 
     @property
     def panes(self) -> tuple[Pane, ...]:

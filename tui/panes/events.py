@@ -55,6 +55,11 @@ class EventsPane(MainPane):
             self._held = EventDetails(reading, reading.events)
         return self._held
 
+    def basis(self) -> object:
+        if (place := self._place()) is None or (shown := self.session.shown) is None:
+            return None
+        return place, self.finding_words(shown), self.session.remarks(shown.index)
+
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
         if (details := self._details) is None:
             return Body()

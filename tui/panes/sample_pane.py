@@ -22,6 +22,11 @@ class SamplePane(Pane):
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
         raise NotImplementedError
 
+    def _place(self) -> object:
+        """For `basis`. None while there is no sample, and what stands in its place may change."""
+        session = self.session
+        return session.reading and (session.shown, session.wanted, session.position, self.active)
+
     def prepare(self, snapshot: Snapshot) -> None:
         """Do now what showing this one would need, since it may be the next."""
 

@@ -54,6 +54,9 @@ class TensorsPane(SamplePane):
         self._stats = self._rows = ()
         return super().body(width, height)
 
+    def basis(self) -> object:
+        return None if self._whole_batch else self._place()
+
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
         stats = self.session.batch_stats() if self._whole_batch else shown.stats
         if isinstance(stats, BatchlensError):

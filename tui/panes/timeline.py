@@ -69,6 +69,9 @@ class TimelinePane(SamplePane):
     def rows_wanted(self) -> int:
         return len(self._lanes)
 
+    def basis(self) -> object:
+        return self._place()
+
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
         if (axis := self._axis) is None or not (lanes := axis.lanes):
             noun = "tokens" if reading.events is None else "events"

@@ -7,20 +7,20 @@ Partitioning is a round of its own, over the hashes of many tasks, to make fewer
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from batchlens.checks.distributed.cluster import Cluster, Ref
 from batchlens.checks.rules.duplicates import compared
 from batchlens.checks.tally import Hashes, Tally
+from batchlens.core.frozen import frozen
 
 _SAMPLES_A_PARTITION = 4 << 20
 _MOST_PARTITIONS = 256
 _INLINED_BYTES = 100 << 10
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Parcel:
     hashes: Hashes
     ballast: bytes

@@ -8,7 +8,7 @@ import pickle
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from batchlens.checks.walk import Walk
 from batchlens.core.block import Stretch
 from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.frozen import frozen
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.location import folder_of
 from batchlens.loaders.opening import open_dataset
@@ -54,7 +55,7 @@ def _edition() -> str:
     return digest.hexdigest()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Shipment:
     request: Request
     folder: Path | None

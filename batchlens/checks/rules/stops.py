@@ -168,12 +168,12 @@ def _tally_edges(block: Inspection, track: BlockTrack) -> None:
 def _packs(block: Inspection, track: BlockTrack, rows: Array) -> int:
     """How many of these rows end with no stop, and open again with their BOS or system turn."""
     setting = block.setting
-    rows = rows[~among(track.ids[track.end[rows, None] - [1, 2]], setting.stops).any(axis=1)]
-    if not len(rows) or setting.tokenizer is None:
-        return 0
     added, bos = setting.specials.added, setting.specials.bos
     headers = frozenset(added[text] for text in HEADERS if text in added)
     places = block.places_of(track, headers if bos is None else headers | {bos})
+    if not len(places) or setting.tokenizer is None:
+        return 0
+    rows = rows[~among(track.ids[track.end[rows, None] - [1, 2]], setting.stops).any(axis=1)]
     owners = track.layout.rows_of(places)
     firsts = track.first[owners]
     again = np.isin(owners, rows) & (places > firsts + 1) & (track.ids[places] == track.ids[firsts])
