@@ -37,38 +37,36 @@ def _paint(command: Command, cache: str) -> Paint:
         return Paint(terminal.arrived - terminal.started, held / 1024, read / 1e6)
 
 
-def _medians(paints: list[Paint]) -> Paint:
-    return Paint(*map(median, zip(*paints, strict=True)))
+def _ratio(paints: list[Paint], others: list[Paint], measure: int = 0) -> str:
+    """Of runs that were neighbours in time, since a shared machine's speed drifts."""
+    return f"{median(a[measure] / b[measure] for a, b in zip(paints, others, strict=True)):.2f}"
 
 
 def first_paint(folder: Path, runs: int) -> None:
-    text = workload(folder, "text")
-    others = {
-        "VisiData, JSON Lines": visidata(workload(folder, "text.jsonl")),
-        "VisiData, Parquet": visidata(workload(folder, "text.parquet")),
-        "print script": [sys.executable, BASELINES / "print_script.py", text, TOKENIZER],
+    text, bare = workload(folder, "text"), bare_app(folder)
+    script = [sys.executable, BASELINES / "print_script.py", text, TOKENIZER]
+    # Each row's bare app, its own command, and that on a tenth of the data.
+    rows: dict[str, list[Command]] = {
+        f"{each.title}, {each.rows:,} rows": [
+            bare,
+            *(browsing(workload(folder, prefix + name)) for prefix in ("", "tenth-")),
+        ]
+        for name, each in FORMATS.items()
     }
-    sources = [prefix + name for name in FORMATS for prefix in ("", "tenth-")]
-    commands = {name: browsing(workload(folder, name)) for name in sources} | others
-    paints: dict[str, list[Paint]] = {name: [] for name in (_BARE, *commands)}
-    bare = bare_app(folder)
-    for run in range(runs + 1):  # Taking turns spreads the machine's noise over all of them.
-        for number, (name, command) in enumerate(commands.items()):
-            with tempfile.TemporaryDirectory() as cache:  # Empty, so that each is a first opening.
-                paints[name] += [_paint(command, cache)] * bool(run)
-                if run and number % 4 == 0:
-                    paints[_BARE].append(_paint(bare, cache))
-    found = {name: _medians(each) for name, each in paints.items()}
-    print("| Command to first sample | Rows | Seconds | x bare app | MB held | MB read ", end="")
-    print("| Time, x a tenth | Memory, x a tenth |\n|---|--:|--:|--:|--:|--:|--:|--:|")
-    for name in (_BARE, *FORMATS, *others):
-        own, title, rows, growth = found[name], name, "", " | "
-        if name in FORMATS:
-            title, rows, tenth = (
-                FORMATS[name].title,
-                f"{FORMATS[name].rows:,}",
-                found[f"tenth-{name}"],
-            )
-            growth = f"{own.seconds / tenth.seconds:.2f} | {own.held_mb / tenth.held_mb:.2f}"
-        times = f"{own.seconds:.2f} | {own.seconds / found[_BARE].seconds:.2f}"
-        print(f"| {title} | {rows} | {times} | {own.held_mb:.0f} | {own.read_mb:.0f} | {growth} |")
+    rows["VisiData, the JSON Lines"] = [bare, visidata(workload(folder, "text.jsonl"))]
+    rows["VisiData, the Parquet"] = [bare, visidata(workload(folder, "text.parquet"))]
+    rows["print script, the `datasets` folder"] = [bare, script]
+    paints: dict[str, list[list[Paint]]] = {title: [[] for _ in rows[title]] for title in rows}
+    for run in range(runs + 1):  # The first warms the page cache.
+        for title, commands in rows.items():
+            for command, found in list(zip(commands, paints[title], strict=True))[not run :]:
+                with tempfile.TemporaryDirectory() as cache:  # Each is a first opening.
+                    found += [_paint(command, cache)] * bool(run)
+    baseline = [paint for each in paints.values() for paint in each[0]]
+    print("| Command to first sample | Seconds | x bare app | MB held | MB read ", end="")
+    print("| Time, x a tenth | Memory, x a tenth |\n|---|--:|--:|--:|--:|--:|--:|")
+    for title, (beside, own, *tenth) in {_BARE: [baseline, baseline], **paints}.items():
+        seconds, held, read = map(median, zip(*own, strict=True))
+        growth = " | ".join(_ratio(own, tenth[0], measure) if tenth else "" for measure in (0, 1))
+        cells = f"{seconds:.2f} | {_ratio(own, beside)} | {held:.0f} | {read:.0f} | {growth}"
+        print(f"| {title} | {cells} |")

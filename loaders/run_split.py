@@ -5,12 +5,12 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
+from batchlens.core.frozen import frozen, frozen_value
 from batchlens.core.losses import SAMPLE_LOSS
 from batchlens.core.sample import Batch, Sample
 from batchlens.loaders.batches import arrays_of, recorded_batch
@@ -21,7 +21,7 @@ from batchlens.storage.run_folder import LOSSES, Kept, Origin, RunFolder
 _HELD_BYTES = 256 << 20
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class _Row(Sample):
     step: range = range(0)
 

@@ -106,7 +106,10 @@ class Canvas(Widget):
 
     def keep_up(self) -> None:
         """Redraw, unless what has changed in the session is none of its business."""
-        if (basis := self.basis() if self.size else None) is None or (basis, self.size) != self._basis:
+        if (basis := self.basis() if self.size else None) is None or (
+            basis,
+            self.size,
+        ) != self._basis:
             self.redraw()
             self._basis = None if self.app.keys.repeating else (basis, self.size)
 

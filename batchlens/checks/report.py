@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from batchlens.checks.excerpt import Excerpt
@@ -88,7 +88,7 @@ class Finding:
         }
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Report:
     source: str
     convention: str

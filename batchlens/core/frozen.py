@@ -37,7 +37,9 @@ def frozen(kind: type[T]) -> type[T]:
     """As `dataclass(frozen=True, eq=False)`: for what holds arrays, and equals only itself."""
     kind.__doc__ = kind.__doc__ or kind.__name__  # Else `dataclass` works out a signature for it.
     dataclass(kind, repr=False, eq=False)
-    _provide(kind, __setattr__=_set_once, __repr__=_repr)
+    _provide(kind, __setattr__=_set_once)
+    if kind.__repr__ is object.__repr__:
+        _provide(kind, __repr__=_repr)
     return kind
 
 

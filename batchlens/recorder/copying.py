@@ -12,8 +12,8 @@ import numpy as np
 from batchlens.core.values import MAX_DEPTH, PLAIN, Opaque, as_mapping
 from batchlens.storage.batch_file import SCALARS
 
-Spares: TypeAlias = dict[tuple[Any, Any], list[Any]]
-"""Tensors that are free to be overwritten, by shape and dtype."""
+Spares: TypeAlias = dict[str, tuple[Any, Any, Any, int]]
+"""By field: a tensor that is free to be overwritten, and its shape, dtype and bytes."""
 
 _OVERHEAD_BYTES = 1024
 _ITEM_BYTES = 32
@@ -22,27 +22,31 @@ _ITEM_BYTES = 32
 class Copy:
     """`value` may be read once `wait` has returned, which only the writer calls."""
 
-    __slots__ = (
-        "_devices",
-        "_events",
-        "_spares",
-        "_tensors",
-        "_torch",
-        "bytes",
-        "left_out",
-        "value",
-    )
+    left_out: str | None = None
+    """The class of something that is recorded by that name only."""
+    _events: tuple[Any, ...] = ()
 
     def __init__(self, value: Any, spares: Spares | None = None) -> None:
-        self._spares = spares
-        self._tensors: list[Any] = []
+        """After a step the caches are cold and calls are slow, so a usual batch takes few."""
         self.bytes = _OVERHEAD_BYTES
-        self.left_out: str | None = None
-        """The class of something that is recorded by that name only."""
-        self._torch: Any = sys.modules.get("torch")
-        self._devices: set[Any] = set()
-        self.value = self._copied(value, 0)
-        self._events = [self._mark(device) for device in self._devices] if self._devices else ()
+        torch: Any = sys.modules.get("torch")
+        self._torch = torch
+        if type(value) is not dict and isinstance(value, UserDict):
+            value = value.data
+        if not spares or type(value) is not dict:
+            self.value = self._copied(value, 0)
+            return
+        plain, strided = torch.Tensor, torch.strided
+        self.value = copied = {}
+        for key, part in value.items():
+            if key in spares and type(part) is plain and part.is_cpu and part.layout is strided:
+                spare, shape, dtype, size = spares[key]
+                if part.shape == shape and part.dtype is dtype and not part.requires_grad:
+                    copied[key] = spare.copy_(part)
+                    self.bytes += size
+                    del spares[key]
+                    continue
+            copied[key if type(key) is str else self._copied(key, 1)] = self._copied(part, 1)
 
     def wait(self) -> Any:
         for event in self._events:
@@ -51,11 +55,12 @@ class Copy:
 
     def spares(self) -> Spares:
         """Once it is written, its tensors can take the next batch: new memory costs page faults."""
-        spares: Spares = {}
-        for tensor in self._tensors:
-            if tensor.is_cpu and type(tensor) is self._torch.Tensor and not tensor.is_inference():
-                spares.setdefault((tensor.shape, tensor.dtype), []).append(tensor)
-        return spares
+        fields = self.value if self._torch and type(self.value) is dict else {}
+        return {
+            key: (part, part.shape, part.dtype, part.nbytes)
+            for key, part in fields.items()
+            if type(part) is self._torch.Tensor and part.is_cpu and not part.is_inference()
+        }
 
     def _mark(self, device: Any) -> Any:
         event = self._torch.cuda.Event(blocking=True)  # The writer sleeps on it, and does not spin.
@@ -97,15 +102,11 @@ class Copy:
         self.bytes += tensor.nbytes
         tensor = tensor.detach() if tensor.requires_grad else tensor
         if tensor.is_cuda:  # Queued on the stream, into pinned memory: nothing waits for the GPU.
-            self._devices.add(tensor.device)
-            return tensor.contiguous().to("cpu", non_blocking=True)
-        fitting = self._spares and self._spares.get((tensor.shape, tensor.dtype))
-        if fitting and tensor.is_cpu and type(tensor) is self._torch.Tensor:
-            copy = fitting.pop().copy_(tensor)
-        else:  # Not through `numpy()`, after which the trainer could no longer resize its tensor.
-            copy = tensor.clone(memory_format=self._torch.contiguous_format)
-        self._tensors.append(copy)
-        return copy
+            copy = tensor.contiguous().to("cpu", non_blocking=True)
+            self._events += (self._mark(tensor.device),)
+            return copy
+        # Not through `numpy()`, after which the trainer could no longer resize its tensor.
+        return tensor.clone(memory_format=self._torch.contiguous_format)
 
     def _other(self, value: Any, depth: int) -> Any:
         if isinstance(value, Enum):

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from batchlens.core.errors import reason
-from batchlens.recorder.copying import Copy
 from batchlens.recorder.settings import Settings, warn
 from batchlens.recorder.writer import Writer
 
@@ -43,20 +42,12 @@ class Recorder:
     def batch(self, batch: Any, step: int | None = None) -> None:
         if (to := self._ready()) is not None:
             self._serial += 1
-            try:
-                if to.has_room(for_log=False):
-                    to.put_batch(Copy(batch, to.spares), self._serial, step)
-            except Exception as error:
-                to.refuse(error)
+            to.put_batch(batch, self._serial, step)
 
     def log(self, values: Mapping[str, Any], whole_step: bool = True) -> None:
         """Without `whole_step` the values are a trainer's, and what is no number is no mistake."""
         if (to := self._ready()) is not None:
-            try:
-                if to.has_room(for_log=True):
-                    to.put_log(Copy(values), self._serial, whole_step)
-            except Exception as error:
-                to.refuse(error)
+            to.put_log(values, self._serial, whole_step)
 
     def flush(self) -> None:
         if self._writer is not None and self._writer.pid == os.getpid():

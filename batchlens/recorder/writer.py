@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from multiprocessing.util import Finalize
@@ -72,23 +72,33 @@ class Writer:
             self.warn_once("tap", f"A newer tap writes to {self._key[0]}, so this one has stopped.")
         return not (self._ended or self._stopped)
 
-    def has_room(self, for_log: bool) -> bool:
-        waiting = self._bytes_in[for_log] - self._bytes_out[for_log]
-        room = waiting < (_LOG_BYTES if for_log else QUEUE_BYTES)
-        self.overflowed += not room
-        return room
+    def put_batch(self, batch: Any, serial: int, step: int | None) -> None:
+        if self._bytes_in[0] - self._bytes_out[0] >= QUEUE_BYTES:
+            self.overflowed += 1
+            return
+        try:
+            copy = Copy(batch, self.spares)
+        except Exception as error:
+            self._refuse(error)
+        else:
+            self._bytes_in[0] += copy.bytes
+            self._queue.put((self._batch, copy, serial, step))
 
-    def refuse(self, error: Exception) -> None:
+    def put_log(self, values: Mapping[str, Any], serial: int, whole_step: bool) -> None:
+        if self._bytes_in[1] - self._bytes_out[1] >= _LOG_BYTES:
+            self.overflowed += 1
+            return
+        try:
+            copy = Copy(values)
+        except Exception as error:
+            self._refuse(error)
+        else:
+            self._bytes_in[1] += copy.bytes
+            self._queue.put((self._log, copy, serial, whole_step, time.time()))
+
+    def _refuse(self, error: Exception) -> None:
         self._refused += 1
         self._not_written(error)
-
-    def put_batch(self, copy: Copy, serial: int, step: int | None) -> None:
-        self._bytes_in[0] += copy.bytes
-        self._queue.put((self._batch, copy, serial, step))
-
-    def put_log(self, copy: Copy, serial: int, whole_step: bool) -> None:
-        self._bytes_in[1] += copy.bytes
-        self._queue.put((self._log, copy, serial, whole_step, time.time()))
 
     def warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned and self._warned.setdefault(kind, text) is text:
