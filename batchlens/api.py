@@ -14,7 +14,7 @@ from batchlens.core.convention import Convention, Overrides
 from batchlens.core.digest import Digest
 from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
-from batchlens.export import report, write
+from batchlens.export import printout, report, write
 from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
@@ -76,7 +76,7 @@ class Data:
         """Print samples, the first five by default."""
         first = filter(self._dataset.split.reaches, range(report.SHOWN_BY_DEFAULT))
         indices = list(first) if idx is None else self._indices(idx)
-        report.print_samples(self._dataset, report.entries(self._dataset, indices))
+        printout.print_samples(self._dataset, report.entries(self._dataset, indices))
 
     def export(
         self,

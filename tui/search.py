@@ -6,7 +6,8 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from batchlens.checks.find import Found, Match, Query, find
+from batchlens.checks.find import Found, Match, find
+from batchlens.checks.query import Query
 from batchlens.checks.report import Finding
 from batchlens.core.errors import BatchlensError
 from batchlens.tui.job import Job, options_for

@@ -51,7 +51,7 @@ class Setting:
 
     @property
     def has_tokens(self) -> bool:
-        return self.convention.task not in (Task.EVENTS, Task.PARITY, Task.UNKNOWN)
+        return self.convention.has_tokens
 
     @property
     def has_loss(self) -> bool:

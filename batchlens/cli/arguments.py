@@ -84,6 +84,12 @@ def add_source(parser: Parser) -> None:
     add("--copy", action="append", type=assignment, metavar="NEW=OLD", help="copy a field")
 
 
+def source_defaults() -> dict[str, Any]:
+    """For a command that names the source itself, and so has none of these flags."""
+    add_source(parser := Parser())
+    return vars(parser.parse_args([]))
+
+
 def add_reading(parser: Parser, idx: str | None) -> None:
     add = parser.add_argument_group("how to read it").add_argument
     if idx is None:

@@ -33,13 +33,11 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    defaults = arguments.Parser()
-    arguments.add_source(defaults)
     folder = _found(args.run)
     if not hasattr(args, "title"):
         configure(own := arguments.Parser())
         layers.fill_in_some(args, own, _SETTINGS)
-    given = vars(defaults.parse_args([])) | vars(args) | {"source": [str(folder.path)]}
+    given = arguments.source_defaults() | vars(args) | {"source": [str(folder.path)]}
     request = request_from(argparse.Namespace(**given))
     if args.json or not has_terminal():
         _summarise(folder, request, args.json)

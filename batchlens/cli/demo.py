@@ -22,9 +22,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    defaults = arguments.Parser()
-    arguments.add_source(defaults)
-    args = argparse.Namespace(**vars(defaults.parse_args([])), **vars(args), title="demo")
+    args = argparse.Namespace(**arguments.source_defaults(), **vars(args), title="demo")
     args.scan = args.kind != "run"
     if args.kind == "events":  # A pipeline like anyone's, so that there is a collator to flip to.
         args.source, args.collate = [f"{_EVENTS}:Visits"], f"{_EVENTS}:Collator"

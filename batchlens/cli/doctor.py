@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
-from batchlens.cli import arguments
+from batchlens.cli import arguments, printing
 from batchlens.cli.diagnosis import diagnose
 from batchlens.core.printable import visible
-from batchlens.storage import strict_json
 
 _MARKS = {"ok": "ok", "off": "--", "problem": "!!"}
 
@@ -21,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     results = diagnose(args.config)
     if args.json:
         report = {result.name: result.as_json() for result in results}
-        sys.stdout.buffer.write(strict_json.dumps(report) + b"\n")
+        printing.print_json(report)
         return 0
     for result in results:
         print(f"{_MARKS[result.state]} {result.name:<12}{visible(result.summary)}")

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from batchlens.cli import arguments
-from batchlens.cli.main import warn
+from batchlens.cli import arguments, printing
 from batchlens.cli.opening import chosen_indices, opened
+from batchlens.cli.stderr import warn
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
 from batchlens.export import write
 from batchlens.loaders.dataset import Dataset
-from batchlens.storage import strict_json
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         origin = dataset.split.origin(indices[0])
     if args.json:
         written = {"path": str(path), "batch_size": len(indices), "sample_indices": list(indices)}
-        sys.stdout.buffer.write(strict_json.dumps(written) + b"\n")
+        printing.print_json(written)
     else:
         of = f", from {origin.moment}" if origin and not args.idx else ""
         print(visible(f"Wrote {counted(len(indices), 'sample')} to {path}{of}"), file=sys.stderr)

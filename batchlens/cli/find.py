@@ -15,10 +15,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from batchlens.checks import expression
-from batchlens.checks.find import Found, Match, Query, find, ids_term, ordered, term
+from batchlens.checks.find import Found, Match, find, ordered
+from batchlens.checks.query import Query, ids_term, term
 from batchlens.checks.walk import Headway
 from batchlens.cli import arguments, printing, scanning
-from batchlens.cli.opening import opened, progress
+from batchlens.cli.opening import opened
+from batchlens.cli.stderr import progress
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from batchlens.cli.arguments import Parser, assignment, setting
-from batchlens.cli.main import warn
+from batchlens.cli.stderr import warn
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.pipeline.code import is_code

@@ -14,23 +14,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from batchlens import __version__
-from batchlens.core.errors import BatchlensError, explained
+from batchlens.cli import COMMANDS
+from batchlens.cli.stderr import explain
+from batchlens.core.errors import explained
 from batchlens.core.indices import parse_indices
-from batchlens.core.printable import visible
-from batchlens.storage.url import without_secrets
 
 if TYPE_CHECKING:
     from batchlens.cli.arguments import Parser
 
-COMMANDS = (
-    *("demo", "show", "export", "check", "stats", "find", "rules"),
-    *("attach", "onnx", "init", "doctor", "completion"),
-)
 FAILED = 2
-
-
-def warn(message: object) -> None:
-    print(f"batchlens: {visible(without_secrets(str(message)))}", file=sys.stderr)
 
 
 def parser_for(name: str) -> Parser:
@@ -85,10 +77,7 @@ def main(argv: Sequence[str]) -> int:
             import traceback
 
             traceback.print_exc()
-        failure: BatchlensError = explained(error)
-        warn(failure.cause)
-        for line in [*failure.detail.splitlines(), *failure.hint.splitlines()]:
-            print(f"  {visible(line)}", file=sys.stderr)
+        explain(explained(error))
         return FAILED
     return status
 

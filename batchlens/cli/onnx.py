@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from batchlens.cli import arguments, printing
-from batchlens.cli.opening import progress
+from batchlens.cli.stderr import progress
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
 from batchlens.speech.libraries import require_extra

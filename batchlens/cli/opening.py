@@ -6,15 +6,15 @@ import argparse
 import difflib
 import os
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from batchlens.cli.main import COMMANDS, warn
+from batchlens.cli import COMMANDS
+from batchlens.cli.stderr import progress, warn
 from batchlens.core.convention import Overrides
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
@@ -27,8 +27,6 @@ from batchlens.loaders.request import EventSettings, ExportSettings, Request, Ru
 from batchlens.loaders.source import Split
 
 _USUAL_PLACES = ("data/processed", "data/cache")
-_PROGRESS_SECONDS = 0.25
-_STATES: list[Callable[[], object]] = []
 
 
 def request_from(args: argparse.Namespace) -> Request:
@@ -99,39 +97,6 @@ def opened(args: argparse.Namespace, default: IndexRange, empty: bool = False) -
             process.close()
             if args.debug:
                 print(*map(visible, process.output.splitlines()), sep="\n", file=sys.stderr)
-
-
-@contextmanager
-def progress(state: Callable[[], object]) -> Iterator[bool]:
-    """On a terminal, a line that says what is being waited for. Says whether it is one.
-
-    Of two at a time, the inner one has the line.
-    """
-    done = threading.Event()
-
-    def report() -> None:
-        shown = False
-        while not done.wait(_PROGRESS_SECONDS):
-            if _STATES[-1:] != [state]:
-                continue
-            if (text := state()) or shown:  # The cursor goes back, so that output overwrites it.
-                print(
-                    f"\x1b[K{visible(str(text or ''))[:78]}\r", end="", file=sys.stderr, flush=True
-                )
-            shown = bool(text)
-        print("\x1b[K" * shown, end="", file=sys.stderr, flush=True)
-
-    reporter = threading.Thread(target=report, daemon=True)
-    if sys.stderr.isatty():
-        reporter.start()
-    _STATES.append(state)
-    try:
-        yield reporter.is_alive()
-    finally:
-        _STATES.remove(state)
-        done.set()
-        if reporter.is_alive():
-            reporter.join()
 
 
 def count_up_to(split: Split, stop: int | None, seconds: float = float("inf")) -> None:

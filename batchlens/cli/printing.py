@@ -6,9 +6,12 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from batchlens.checks.wording import Spans
 from batchlens.storage import strict_json
+
+if TYPE_CHECKING:
+    from batchlens.checks.wording import Spans
 
 _WIDEST = 120
 # The terminal's own sixteen colours, which suit its background whatever that is.

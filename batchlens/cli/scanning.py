@@ -11,8 +11,8 @@ from batchlens.checks.options import ENGINES, Options
 from batchlens.checks.parallel import default_workers
 from batchlens.checks.scan import Scan, scan_of
 from batchlens.cli import arguments
-from batchlens.cli.main import warn
-from batchlens.cli.opening import opened, progress
+from batchlens.cli.opening import opened
+from batchlens.cli.stderr import progress, warn
 from batchlens.core.indices import IndexRange
 
 

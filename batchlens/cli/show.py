@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from contextlib import suppress
 
-from batchlens.cli import arguments
+from batchlens.cli import arguments, printing
 from batchlens.cli.opening import chosen_indices, count_up_to, opened
 from batchlens.core.errors import SampleError
 from batchlens.core.indices import IndexRange
-from batchlens.export import report
+from batchlens.export import printout, report
 from batchlens.loaders.source import Split
-from batchlens.storage import strict_json
 
 # The printed form says "1,000+ samples" rather than read a huge file to its end.
 _COUNTING_SECONDS = 0.5
@@ -35,9 +33,9 @@ def run(args: argparse.Namespace) -> int:
             count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
         entries = report.entries(dataset, indices, getattr(args, "context", False))
     if args.json:
-        sys.stdout.buffer.write(strict_json.dumps(report.as_json(dataset, entries)) + b"\n")
+        printing.print_json(report.as_json(dataset, entries))
     else:
-        report.print_samples(dataset, entries)
+        printout.print_samples(dataset, entries)
     return 0
 
 

@@ -7,7 +7,7 @@ import argparse
 from batchlens.checks.charts import overview_lines
 from batchlens.checks.report import NO_TOKENS
 from batchlens.cli import arguments, printing, scanning
-from batchlens.cli.main import warn
+from batchlens.cli.stderr import warn
 from batchlens.core.printable import visible
 
 

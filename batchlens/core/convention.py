@@ -75,6 +75,10 @@ class Convention:
     quantiles: tuple[float, ...] = ()
 
     @property
+    def has_tokens(self) -> bool:
+        return self.task not in (Task.EVENTS, Task.PARITY, Task.UNKNOWN)
+
+    @property
     def is_events(self) -> bool:
         return self.task is Task.EVENTS
 

@@ -1,9 +1,8 @@
-"""One event in full: its payload, its features, where its pointers lead; and the targets."""
+"""One event in full: its payload, its features, and where its pointers lead."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -14,14 +13,13 @@ from batchlens.core.events import Events, record_keys
 from batchlens.core.frozen import frozen
 from batchlens.core.reading import Reading
 from batchlens.core.stats import Note
-from batchlens.core.times import duration
 from batchlens.core.values import Array, is_float, is_real, leaves
 
 _POINTER = re.compile(r"(.+)_(indices|idx|index)")
 _FEATURE = re.compile(r"(?:.*\.)?(.+?)(?:_numerical)?_(?:features|feats|flags)")
 _NOT_FEATURES = (Role.EVENT_TYPE, Role.TIME, Role.ATTENTION_MASK, Role.LABELS, Role.LOSS_MASK)
 _PLACEHOLDER = re.compile(r"[\W_]*(pad|padding|unk|unknown|none|null)?[\W_]*", re.IGNORECASE)
-_LISTED_TARGETS = 64
+_LISTED_PLACES = 64
 
 
 @frozen
@@ -65,7 +63,9 @@ class EventDetails:
         """Without the type and the time, unless it is wanted whole."""
         record = self.events.payloads[position] if self.events.payloads else None
         items = leaves(record or {})
-        return [(key, _text(value)) for key, value in items if whole or key not in self._own_keys]
+        return [
+            (key, value_text(value)) for key, value in items if whole or key not in self._own_keys
+        ]
 
     def features(self, position: int) -> list[tuple[str, Note]]:
         """The fields that are not zero here, and its own kind's features even if they are.
@@ -77,9 +77,9 @@ class EventDetails:
             values = np.asarray(column[position]).ravel()
             if not self.is_pointer(path) and len(places := values.nonzero()[0]):
                 listed = "  ".join(
-                    f"[{place}]={values[place]!s}" for place in places[:_LISTED_TARGETS]
+                    f"[{place}]={values[place]!s}" for place in places[:_LISTED_PLACES]
                 )
-                more = " …" if len(places) > _LISTED_TARGETS else ""
+                more = " …" if len(places) > _LISTED_PLACES else ""
                 found.append((path, Note(listed + more if len(values) > 1 else str(values[0]))))
             elif kind_of_features(path) == kind:
                 found.insert(0, (path, Note("all zero", "warning")))
@@ -155,40 +155,7 @@ def _is_placeholder(name: Any) -> bool:
     return bool(_PLACEHOLDER.fullmatch(str(name)))
 
 
-def _text(value: Any) -> str:
+def value_text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return str(value[()] if not value.ndim else value.tolist())
     return str(value)
-
-
-def targets(reading: Reading) -> list[list[Note]]:
-    """Rows of cells: horizons down and quantiles across if they fit. Masked ones are bracketed."""
-    sample, convention = reading.sample, reading.convention
-    if (path := convention.roles.get(Role.LABELS)) is None:
-        return []
-    value = sample.get(path)
-    if isinstance(value, Mapping) or not is_real(
-        array := np.asarray(value, object if type(value) is list else None)
-    ):
-        return [[Note("none" if value is None else _text(value), "muted")]]
-    values, mask = array.ravel(), np.ravel(sample.get(convention.roles.get(Role.LOSS_MASK, ""), 1))
-    if not is_real(mask) or not mask.size or len(values) % mask.size:
-        mask = np.ones(1)
-    on = np.repeat(mask != 0, len(values) // mask.size)  # One flag may stand for a horizon.
-    cells = [
-        Note(f"{v:.4g}", "trained" if np.isfinite(v) else "error")
-        if kept
-        else Note(f"({v:.4g})", "muted")
-        for v, kept in zip(values[:_LISTED_TARGETS].astype(float), on, strict=False)
-    ]
-    horizons, across = convention.horizons, len(convention.quantiles)
-    if horizons and len(cells) in (len(horizons) * across, len(horizons)):
-        across = len(cells) // len(horizons)
-        names = [f"q{q}" for q in convention.quantiles] if across > 1 else [""]
-        rows = [
-            [Note(f"{h} s" if h < 3600 else duration(h), "muted"), *cells[n * across :][:across]]
-            for n, h in enumerate(horizons)
-        ]
-        return [[Note(name, "muted") for name in ("", *names)], *rows] if across > 1 else rows
-    more = [[Note(f"{len(values) - len(cells):,} more", "muted")]] * (len(values) > len(cells))
-    return [cells[first : first + 4] for first in range(0, len(cells), 4)] + more

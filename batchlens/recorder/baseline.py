@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable
 from itertools import pairwise
+from statistics import median
 
 _LEVEL_STEPS = 16
 _NOISE_STEPS = 64
@@ -14,11 +14,6 @@ _DEVIATIONS = 6.0
 _LEAST_RISE = 0.1
 # Of normal noise, the median distance between two draws is this many deviations.
 _MEDIAN_DISTANCE = 0.954
-
-
-def _median(values: Iterable[float]) -> float:
-    ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 class Baseline:
@@ -32,7 +27,7 @@ class Baseline:
 
     @property
     def level(self) -> float:
-        return _median(list(self._losses)[-_LEVEL_STEPS:]) if self._losses else math.nan
+        return median(list(self._losses)[-_LEVEL_STEPS:]) if self._losses else math.nan
 
     def is_spike(self, loss: float) -> bool:
         if not math.isfinite(loss):
@@ -40,7 +35,7 @@ class Baseline:
         level = self.level
         if len(self._losses) < _WARM_UP_STEPS or loss - level <= _LEAST_RISE * abs(level):
             return False
-        noise = _median(abs(b - a) for a, b in pairwise(self._losses)) / _MEDIAN_DISTANCE
+        noise = median(abs(b - a) for a, b in pairwise(self._losses)) / _MEDIAN_DISTANCE
         return loss - level > _DEVIATIONS * noise
 
     def add(self, loss: float) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from batchlens.core.errors import BatchlensError
-from batchlens.storage.atomic import replacing
+from batchlens.storage.atomic import DRAFTS, replacing
 from batchlens.storage.run_folder import BATCH, LOSSES, Kept, Moment, RunFolder
 
 STEPS_BEFORE = 3
@@ -33,7 +33,7 @@ class Ring:
         self._bytes = self._pinned_bytes = 0
         for pinned in (False, True):
             run.shelf(rank, pinned).mkdir(exist_ok=True)
-        for draft in run.of_rank(rank).glob("**/.batchlens-*.tmp"):  # Of a job that was killed.
+        for draft in run.of_rank(rank).glob(f"**/{DRAFTS}"):  # Of a job that was killed.
             draft.unlink(missing_ok=True)
         for kept in run.kept(rank):
             files = {suffix: run.file(kept, suffix) for suffix in (BATCH, LOSSES)}

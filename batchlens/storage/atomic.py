@@ -10,6 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+DRAFTS = ".batchlens-*.tmp"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -58,7 +60,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 
 def _scratch(path: Path) -> Path:
-    return path.with_name(f".batchlens-{os.urandom(6).hex()}.tmp")
+    return path.with_name(DRAFTS.replace("*", os.urandom(6).hex()))
 
 
 def _claim(draft: Path, target: Path) -> bool:

@@ -6,13 +6,13 @@ import io
 import zipfile
 from typing import Any
 
-from batchlens.loaders.pt.layouts import _from_bytes
+from batchlens.loaders.pt.layouts import load_bytes
 from batchlens.loaders.pt.unpickler import Unpickler, settled
 
 
 def unpickled(data: bytes) -> Any:
     if not data.startswith(b"PK"):
-        return settled(_from_bytes(data))
+        return settled(load_bytes(data))
     archive = zipfile.ZipFile(io.BytesIO(data))
     if any(member.compress_type for member in archive.infolist()):
         raise ValueError("it is a compressed archive, which torch.save does not write")
@@ -22,4 +22,4 @@ def unpickled(data: bytes) -> Any:
     def storage(key: str) -> memoryview:
         return memoryview(archive.read(f"{root}data/{key}"))
 
-    return settled(Unpickler(io.BytesIO(archive.read(name)), storage, _from_bytes).load())
+    return settled(Unpickler(io.BytesIO(archive.read(name)), storage, load_bytes).load())

@@ -82,7 +82,7 @@ class _Zip:
         if self._archive.find(f"{self._root}byteorder") is not None:
             with self._open("byteorder") as order:
                 swapped = order.read() != sys.byteorder.encode()
-        return Unpickler(stream, self._storage, _from_bytes, swapped)
+        return Unpickler(stream, self._storage, load_bytes, swapped)
 
     def _open(self, name: str) -> IO[bytes]:
         return self._archive.open(self._root + name, self._member(name))
@@ -103,7 +103,7 @@ class _Zip:
         return memoryview(self._unpacked[1])
 
 
-def _from_bytes(data: bytes) -> Any:
+def load_bytes(data: bytes) -> Any:
     """A storage inside a plain pickle is a whole file of the old layout."""
     return _load_pickles(io.BytesIO(data), lambda: memoryview(data))
 
@@ -112,7 +112,7 @@ def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | Span]) -
     spans: dict[str, slice] = {}
 
     def unpickler() -> Unpickler:
-        return Unpickler(stream, lambda key: view_of(content(), spans[key]), _from_bytes)
+        return Unpickler(stream, lambda key: view_of(content(), spans[key]), load_bytes)
 
     first = unpickler().load()
     if type(first) is not int or first != _OLD_MAGIC:

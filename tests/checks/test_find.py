@@ -6,8 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchlens.checks.find import Query, find, term, typed_query
+from batchlens.checks.find import find
 from batchlens.checks.options import Options
+from batchlens.checks.query import Query, term, typed_query
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from batchlens.checks.registry import rules
-from batchlens.cli import browse, show
-from batchlens.cli.main import COMMANDS
+from batchlens.cli import COMMANDS, browse, show
 from batchlens.cli.shells.scripts import SHELLS
 from benchmarks.terminal import Terminal
 

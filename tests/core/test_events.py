@@ -7,7 +7,8 @@ import pytest
 import batchlens
 from batchlens.core.axis import by_position, by_time
 from batchlens.core.convention import Overrides
-from batchlens.core.event_detail import EventDetails, targets
+from batchlens.core.event_detail import EventDetails
+from batchlens.core.event_targets import targets
 from batchlens.core.reading import read
 from batchlens.core.stats import Note
 from batchlens.core.times import seconds_of

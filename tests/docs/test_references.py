@@ -9,7 +9,8 @@ from itertools import takewhile
 import pytest
 import tomli
 
-from batchlens.cli.main import COMMANDS, main
+from batchlens.cli import COMMANDS
+from batchlens.cli.main import main
 from tests.docs.listed import FOREIGN
 from tests.docs.pages import PAGES, ROOT, Page
 

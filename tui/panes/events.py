@@ -12,7 +12,8 @@ from textual.binding import Binding
 
 from batchlens.core.axis import next_after
 from batchlens.core.convention import Role
-from batchlens.core.event_detail import EventDetails, targets
+from batchlens.core.event_detail import EventDetails
+from batchlens.core.event_targets import targets
 from batchlens.core.events import Events
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading import Reading

@@ -14,6 +14,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.storage.installation import extra_command
 
 Ref: TypeAlias = Any
 """Stands for a value that stays in the cluster. A task that is given one receives the value."""
@@ -98,7 +99,7 @@ def _imported() -> Any:
     except ImportError as error:
         raise BatchlensError(
             f"--engine ray cannot import Ray: {reason(error)}.",
-            "Install the extra batchlens[ray]: in a clone, `pip install '.[ray]'`.",
+            f"It is the extra batchlens[ray]. In a clone, run: {extra_command('ray')}",
         ) from error
 
 

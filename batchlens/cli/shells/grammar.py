@@ -6,13 +6,14 @@ import argparse
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from typing import Literal
 
 from batchlens.checks.registry import rules
-from batchlens.cli.main import COMMANDS, parser_for
+from batchlens.cli import COMMANDS
+from batchlens.cli.main import parser_for
 from batchlens.core.convention import NAMED, Role
 from batchlens.loaders.formats import FORMATS
+from batchlens.storage.plugins import plugins
 
 DEFAULT = "browse"
 _PATHS = {"SOURCE", "FILE", "PATH", "MODULE", "MANIFEST"}
@@ -73,8 +74,8 @@ def _value(command: str, action: argparse.Action) -> Value:
     if (command, action.dest) == ("rules", "name"):
         return Value("words", tuple(rules()))
     if action.dest == "format":
-        plugins = sorted(entry_points(group="batchlens.formats").names)
-        return Value("words", ("datasets", *FORMATS, *plugins))
+        added = sorted({name for name, _ in plugins("batchlens.formats")})
+        return Value("words", ("datasets", *FORMATS, *added))
     if action.dest == "convention":
         return Value("words", tuple(NAMED))
     if action.dest == "field":

@@ -1,0 +1,73 @@
+"""What to search for, from flags or from a line typed in the app."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from batchlens.checks import expression
+from batchlens.checks.expression import OF_FINDINGS, Name, Search, parts_of
+from batchlens.core.errors import BatchlensError
+from batchlens.core.frozen import frozen_value
+
+_PREFIX = re.compile(r"(text|regex|re|ids?|event|where):\s*(.*)", re.DOTALL)
+_LOOKS_LIKE_EXPRESSION = re.compile(
+    rf"[(\s]*(not\s+)?[(\s]*(({'|'.join(expression.SEARCHES)}|field)\(|"
+    rf"[\w.]+(\s*[-+*/%]\s*[\w.]+)*\s*([<>]=?|[=!]=)\s*\S|.+\sin\s+(findings|text|events)\b|"
+    rf"[\w.]+\s+(not\s+)?in\s+[(\[])"
+)
+
+
+@frozen_value
+class Query:
+    test: Any
+    sort: Any = None
+    ignore_case: bool = False
+    collated: bool = False
+    """Whether to search what the collator returns."""
+
+    @property
+    def parts(self) -> list[Name | Search]:
+        return [*parts_of(self.test), *parts_of(self.sort)]
+
+
+def term(kind: str, *wanted: Any) -> Search:
+    try:
+        return expression.search(kind, *wanted)
+    except ValueError as error:
+        raise BatchlensError(f"Cannot search for that: {error}.") from None
+
+
+def ids_term(text: str) -> Search:
+    words = text.replace(",", " ").strip("[] ").split()
+    return term(
+        "ids", *(int(word) if re.fullmatch(r"-?\d{1,18}", word) else word for word in words)
+    )
+
+
+def typed_query(text: str) -> tuple[Query, str]:
+    """What one line of the app's search box asks for, and that in words."""
+    kind, rest = "text", text
+    if prefix := _PREFIX.fullmatch(text):
+        kind, rest = {"re": "regex", "id": "ids"}.get(prefix[1], prefix[1]), prefix[2]
+    elif len(text) > 2 and text[0] == text[-1] == "/":
+        kind, rest = "regex", text[1:-1]
+    elif len(text) > 2 and text[0] == text[-1] == '"' and '"' not in text[1:-1]:
+        rest = text[1:-1]
+    elif _LOOKS_LIKE_EXPRESSION.match(text) or text.strip() in OF_FINDINGS:
+        kind = "where"
+    test = (
+        expression.parse(rest)
+        if kind == "where"
+        else ids_term(rest)
+        if kind == "ids"
+        else term(kind, rest)
+    )
+    words = {
+        "where": "an expression",
+        "regex": "a regular expression",
+        "ids": "token ids",
+        "event": "an event type",
+    }
+    any_case = kind == "text" and rest.islower()
+    return Query(test, ignore_case=any_case), words.get(kind, "text" + ", in any case" * any_case)

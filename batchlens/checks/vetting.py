@@ -1,0 +1,97 @@
+"""Refuse a query that this data cannot answer, since no match would look like a result."""
+
+from __future__ import annotations
+
+import difflib
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from batchlens.checks import expression
+from batchlens.checks.expression import MEASURES, OF_FINDINGS, Name, Search
+from batchlens.checks.query import Query
+from batchlens.checks.registry import rule_named
+from batchlens.core.convention import Convention, Task
+from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.values import leaves
+from batchlens.loaders.dataset import Dataset
+
+_NAMING_SAMPLES = 64
+
+
+def _first_values(query: Query, dataset: Dataset, wanted: set[str]) -> dict[str, Any]:
+    """A value of each field, from as few samples as it takes to see what the wanted ones hold."""
+    values: dict[str, Any] = {}
+    for index in range(_NAMING_SAMPLES):
+        if all(_is_telling(values.get(name)) for name in wanted):
+            break
+        if dataset.reads_freely and dataset.split.reaches(index):
+            with suppress(SampleError):
+                rows = (
+                    dataset.collated_rows(dataset.batch_at(index))
+                    if query.collated
+                    else [dataset.reading(index)]
+                )
+                for path, value in (leaf for row in rows for leaf in leaves(row.sample.fields)):
+                    values[path] = values[path] if _is_telling(values.get(path)) else value
+    return values
+
+
+def _is_telling(value: Any) -> bool:
+    """An array of one element may stand for a number, or be a short row."""
+    return value is not None and not (
+        isinstance(value, np.ndarray) and value.ndim and value.size < 2
+    )
+
+
+def _vet_fields(query: Query, dataset: Dataset) -> None:
+    """A misspelled name would match nothing, and look like a clean result. So would an array."""
+    own = (*MEASURES, *OF_FINDINGS)
+    named = [p for p in query.parts if isinstance(p, Name) and (p.is_field or p.name not in own)]
+    fields = _first_values(query, dataset, {part.name for part in named})
+    for name in sorted({part.name for part in named if not part.is_field} - fields.keys()):
+        close = difflib.get_close_matches(name, [*own, *fields], n=1)
+        hint = (
+            f"Did you mean {close[0]}?" if close else f"The names are {', '.join([*own, *fields])}."
+        )
+        raise BatchlensError(f"There is no field {name}.", f"{hint} Put text in quotes.")
+    for name, is_field in ((part.name, part.is_field) for part in named):
+        numbers = isinstance(value := fields.get(name), np.ndarray) and value.size > 1
+        if (numbers or isinstance(value, list | dict)) and any(
+            expression.misuses(node, name, numbers) for node in (query.test, query.sort)
+        ):
+            spelled = f'field("{name}")' if is_field else name
+            raise BatchlensError(
+                f"{name} holds many values, and the expression needs one there.",
+                f"Write `1 in {spelled}` for one of them, ids(1, 2) for a run of token ids, "
+                'text("…") for decoded text, or length for the count of tokens.'
+                if numbers
+                else f'Write `"a" in {spelled}` for one of them, or text("…") for stored text.',
+            )
+
+
+def vet(query: Query, dataset: Dataset, convention: Convention) -> None:
+    _vet_fields(query, dataset)
+    names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field}
+    kinds = {part.kind for part in query.parts if isinstance(part, Search)}
+    if kinds & {"text", "regex"} and convention.has_tokens and dataset.tokenizer is None:
+        raise BatchlensError(
+            "Searching text needs a tokenizer.", "Name one with --tokenizer, or T in the app."
+        )
+    counted = sorted(names.intersection(MEASURES) - {"index"}) + ["ids"] * ("ids" in kinds)
+    if counted and convention.task is Task.UNKNOWN:
+        raise BatchlensError(
+            f"These samples hold no token ids, so they have no {counted[0]}.",
+            "For text, search your collator's rows with --collate and --stage batch. "
+            "If a field holds ids, name it with --field input=NAME.",
+        )
+    if "event" in kinds and not convention.is_events:
+        raise BatchlensError("These samples hold no events.", "Search for text or ids.")
+    for part in query.parts:
+        if (
+            isinstance(part, Search)
+            and part.kind == "has"
+            and rule_named(part.wanted[0]).name != part.wanted[0]
+        ):
+            raise BatchlensError(f"The rule is spelled {rule_named(part.wanted[0]).name}.")
