@@ -66,5 +66,17 @@ def _explains(stored: Finding, collated: Finding, packs: bool) -> bool:
     return collated.count <= stored.count and bool(np.isin(listed, stored.hits.indices).all())
 
 
+def hidden_causes(findings: Sequence[Finding], reported: Sequence[str]) -> list[str]:
+    """A rule leaves alone what another explains. If that one is not reported, nobody would tell."""
+    notes = []
+    for cause in dict.fromkeys(f.rule for f in findings if f.hits and f.rule not in reported):
+        if excused := [name for name in reported if cause in rules()[name].unless]:
+            notes.append(
+                f"{cause} is not reported, but it found samples, and those are left out of "
+                f"{', '.join(excused)}. --select {cause} lists them."
+            )
+    return notes
+
+
 def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))

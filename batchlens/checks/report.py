@@ -19,6 +19,11 @@ NO_TOKENS = (
     "tokenizes it with --collate, or open the tokenized data. If a field holds ids, name it with "
     "--field input=NAME."
 )
+NO_LABELS = (
+    "These samples have no labels, so what is trained was not checked. If a collator makes them, "
+    "name it with --collate: one that masks a pad token that is also the EOS hides every stop. "
+    "If a field holds them, name it with --field labels=NAME."
+)
 SIGNS: dict[Severity, tuple[str, str]] = {
     "error": ("✖", "error"),
     "warning": ("!", "warning"),

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from batchlens.checks import memory
-from batchlens.checks.judging import gravest_first
+from batchlens.checks.judging import gravest_first, hidden_causes
 from batchlens.checks.options import Options
 from batchlens.checks.overview import Overview
 from batchlens.checks.registry import rules
-from batchlens.checks.report import NO_TOKENS, Finding, Report
+from batchlens.checks.report import NO_LABELS, NO_TOKENS, Finding, Report
 from batchlens.checks.rules.model import sizes
 from batchlens.checks.setting import Setting
 from batchlens.checks.split_scan import SplitScan
@@ -166,6 +166,17 @@ class Scan:
         tasks = {looker.setting.convention.task for looker in self.main.lookers}
         return tasks == {Task.UNKNOWN} and bool(self.main.progress.tallies[False].number("rows"))
 
+    @property
+    def _sees_no_labels(self) -> bool:
+        """Token ids were read, and nothing said which are trained."""
+        settings = [looker.setting for looker in self.main.lookers]
+        return (
+            settings[-1].generates
+            and not any(setting.has_loss or setting.collator for setting in settings)
+            and not self.main.dataset.collator
+            and bool(self.main.progress.tallies[False].number("rows"))
+        )
+
     def report(self) -> Report:
         dataset, chosen = self.main.dataset, self._options.rules
         wanted = [name for name in rules() if chosen is None or name in chosen]
@@ -174,12 +185,13 @@ class Scan:
         )
         ran = {rule.name for looker in lookers for rule in looker.rules}
         stored, last = self.main.lookers[0].setting, self.main.lookers[-1].setting
+        found, checked = self._findings(), [name for name in wanted if name in ran]
         return Report(
             dataset.request.title or dataset.request.name,
             str((last if stored.convention.task is Task.UNKNOWN else stored).convention),
             {name: split.scanned for name, split in self.splits.items()},
-            gravest_first(finding for finding in self._findings() if finding.rule in wanted),
-            checked=[name for name in wanted if name in ran],
+            gravest_first(finding for finding in found if finding.rule in wanted),
+            checked=checked,
             skipped={
                 name: rules()[name].lacks(last) or rules()[name].lacks(stored) or ""
                 for name in wanted
@@ -190,7 +202,9 @@ class Scan:
             collator=dataset.collator if last.collator else None,
             sizes=sizes(stored) if stored.model else None,
             notes=[f"Fetched rows were not all checked. {error}" for error in self._failures]
-            + [NO_TOKENS] * self.sees_no_tokens,
+            + [NO_TOKENS] * self.sees_no_tokens
+            + [NO_LABELS] * ("eos-masked" in wanted and self._sees_no_labels)
+            + hidden_causes(found, checked),
         )
 
     def overviews(self) -> Sequence[Overview]:

@@ -17,6 +17,7 @@ from batchlens.core.printable import counted, percent, visible
 Spans: TypeAlias = list[tuple[str, str]]
 _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 _FIRST_INDICES = 8
+_FIT_A_SCREEN = 2
 _MARGIN = 8
 _REMEDIES = re.compile("--|needs a (tokenizer|collator)|no embedding")
 
@@ -55,7 +56,7 @@ def finding_title(finding: Finding, report: Report) -> Spans:
     return [(f"{sign} {finding.rule}", role), ("".join(f" · {fact}" for fact in facts), "muted")]
 
 
-def finding_lines(finding: Finding, width: int) -> Iterator[Spans]:
+def finding_lines(finding: Finding, width: int, fix: bool = True) -> Iterator[Spans]:
     yield from labelled("what", finding.message, width)
     if finding.hits is not None:
         first = finding.hits.place(0)
@@ -68,7 +69,7 @@ def finding_lines(finding: Finding, width: int) -> Iterator[Spans]:
         yield from labelled("run", "; ".join(origins[:4]) + " …" * (finding.count > 4), width)
     if finding.excerpt is not None:
         yield [(" " * _MARGIN, "text"), *excerpt_spans(finding.excerpt, width - _MARGIN)]
-    if finding.severity != "info":
+    if fix and finding.severity != "info":
         yield from labelled("fix", finding.fix, width, "share")
 
 
@@ -91,18 +92,23 @@ def report_lines(report: Report, width: int) -> Iterator[Spans]:
     yield [(visible(report.source), "heading"), (visible(f" · {' · '.join(facts)}"), "muted")]
     if report.sizes is not None:
         yield sizes_line(report)
+    grave: list[str] = []  # The rules whose fix has been told.
     for finding in report.findings:
-        yield from ([], finding_title(finding, report), *finding_lines(finding, width))
+        is_new = finding.rule not in grave
+        yield from ([], finding_title(finding, report), *finding_lines(finding, width, is_new))
+        grave += [finding.rule] * (is_new and finding.severity != "info")
     yield []
     verdict = _joined(severity_counts(report), ", ") or [("No findings", "share")]
     extent = "" if report.complete else f", in the first {counted(report.scanned, 'sample')} only"
     yield [*verdict, (f" from {counted(len(report.checked), 'rule')}{extent}.", "text")]
+    if len(report.findings) > _FIT_A_SCREEN and grave:
+        yield from _listed("To mend: ", ", ".join(grave) + ".", width, "text")
     yield from coverage_lines(report, width, checked=report.ok)
 
 
-def _listed(lead: str, text: str, width: int) -> Iterator[Spans]:
+def _listed(lead: str, text: str, width: int, role: str = "muted") -> Iterator[Spans]:
     rows = textwrap.wrap(lead + text, width, subsequent_indent="  ", break_on_hyphens=False)
-    return ([(row, "muted")] for row in rows)
+    return ([(row, role)] for row in rows)
 
 
 def coverage_lines(report: Report, width: int, checked: bool) -> Iterator[Spans]:
@@ -121,7 +127,8 @@ def coverage_lines(report: Report, width: int, checked: bool) -> Iterator[Spans]
         reasons.setdefault(why if _REMEDIES.search(why) else "", []).append(name)
     for why, names in sorted(reasons.items(), key=lambda entry: not entry[0]):
         lead = f"Skipped ({why or 'not for this data'}): "
-        yield from _listed(lead, ", ".join(names) + ".", width)
+        listed = ", ".join(names) if why or checked else counted(len(names), "rule")
+        yield from _listed(lead, f"{listed}.", width)
 
 
 def rule_lines(rule: Rule, width: int) -> Iterator[Spans]:

@@ -11,6 +11,9 @@ from batchlens.core.errors import BatchlensError
 from batchlens.loaders.formats import FORMATS
 from batchlens.storage.settings import toml_value
 
+# As text, "False" would be true.
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -37,7 +40,7 @@ def assignment(text: str) -> tuple[str, str]:
 
 def setting(text: str) -> tuple[str, Any]:
     name, value = assignment(text)
-    return name, toml_value(value)
+    return name, _PYTHON_WORDS[value] if value in _PYTHON_WORDS else toml_value(value)
 
 
 def number(text: str) -> float:

@@ -53,6 +53,53 @@ def test_a_clean_report_says_what_was_checked_and_skipped(cli, sft):
     assert "Skipped (needs --model): vocab-mismatch, too-long." in result.out
 
 
+def test_no_labels_is_not_passed_off_as_healthy_labels(cli):
+    rows = [{"input_ids": row["input_ids"]} for row in documents()]
+    words = ["check", save_dataset("data", rows, tokenizer=GPT2)]
+    (note,) = json.loads(cli(*words, "--json").out)["notes"]
+    assert "no labels" in note
+    assert "--collate" in note
+    assert "have no labels" not in cli(*words, "--select", "double-bos").out
+    assert "have no labels" not in cli("check", save_dataset("labelled", documents(), GPT2)).out
+    write_code("""
+        def collate(rows):
+            ids = [list(row["input_ids"][:4]) for row in rows]
+            return {"input_ids": ids, "labels": ids}
+    """)
+    assert "have no labels" not in cli(*words, "--collate", "lens.py:collate").out
+
+
+def test_a_selected_rule_says_when_another_took_its_samples(cli):
+    rows = documents()
+    rows[3]["input_ids"][2] = rows[3]["labels"][2] = 70_000
+    words = ["check", save_dataset("data", rows, tokenizer=GPT2), "--json", "--select"]
+    report = json.loads(cli(*words, "bad-label").out)
+    assert report["findings"] == []
+    assert "--select id-out-of-range lists them" in report["notes"][0]
+    assert json.loads(cli(*words, "bad-label,id-out-of-range").out)["notes"] == []
+    assert json.loads(cli(*words, "double-bos").out)["notes"] == []
+
+
+def test_a_long_report_tells_each_fix_once_and_ends_with_the_rules(cli):
+    rows = documents(60)
+    for row in rows[::20]:
+        row["labels"][-1] = -100
+    splits = {"train": rows[:20], "validation": rows[20:40], "test": rows[40:]}
+    out = cli("check", save_dataset("data", splits, tokenizer=GPT2)).out
+    assert (out.count("✖ eos-masked"), out.count("The pad token is probably")) == (3, 1)
+    assert "To mend: eos-masked.\n" in out
+    assert "mel-shape" not in out
+
+
+def test_an_error_breaks_between_words_on_a_terminal(cli):
+    command = [sys.executable, "-m", "batchlens", "check"]
+    said = cli("check").err
+    with Terminal(command, size=(40, 24)) as terminal:
+        assert terminal.wait_for_exit() == 2
+        assert terminal.text.split() == said.split()
+    assert max(map(len, said.splitlines())) > 40
+
+
 @pytest.mark.parametrize(
     ("words", "found"),
     [

@@ -202,7 +202,7 @@ class Truncated(_StopRule):
         if hits := unclosed(evidence)[0]:
             share = percent(evidence.parted(_UNCLOSED, whole=True)[0].count / evidence.rows)
             where = f"{share} of the rows are cut at {evidence.longest:,} tokens"
-            yield Verdict(f"The target is truncated: {where}.", hits)
+            yield Verdict(f"The target is truncated, and loses its stop token: {where}.", hits)
 
 
 def unclosed(evidence: Evidence) -> tuple[Hits, Hits]:

@@ -90,6 +90,14 @@ def test_arguments_are_filled_by_name(cli):
     assert result.err == "batchlens: Your code has no argument spare.\n"
 
 
+@pytest.mark.parametrize("word", ["False", "True", "None"])
+def test_a_value_may_be_spelled_as_in_python(cli, word):
+    write_code("def pipeline(flag=3):\n    return [{'got': repr(flag)}]")
+    assert cli("export", "lens.py:pipeline", f"--set=flag={word}", "--out", "-").json["got"] == [
+        word
+    ]
+
+
 def test_splits_with_a_tokenizer_and_a_data_loader(cli):
     write_code(f"""
         import torch, datasets, transformers
