@@ -51,7 +51,10 @@ def search(session: Session, title: str, query: Query) -> None:
 
 def show_finding(session: Session, finding: Finding) -> None:
     places = finding.where
-    matches = Matches(finding.rule, f"of {finding.count:,}" * (finding.count > len(places)))
+    outcome = session.triage and session.triage.outcome
+    is_early = not (outcome and outcome.report.complete)  # The list does not grow with a scan.
+    cut = f"of {finding.count:,}" * (finding.count > len(places))
+    matches = Matches(finding.rule, cut or "so far" * is_early)
     matches.extend([Match(place, math.nan, math.nan) for place in places])
 
     def land() -> None:

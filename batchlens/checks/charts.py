@@ -78,7 +78,7 @@ def _facts(overview: Overview) -> Iterator[tuple[str, str]]:
         )
         yield "truncated", f"{cut}{percent(overview.at_longest / rows)} are of the longest length"
     if overview.trained is not None:
-        share = percent(overview.trained / max(overview.total, overview.trained, 1))
+        share = percent(overview.trained / max(overview.trainable, 1))
         yield "trained", f"{counted(overview.trained, 'token')} ({share})"
     if overview.unreadable:
         yield "left out", f"{counted(overview.unreadable, 'sample')} that cannot be read"

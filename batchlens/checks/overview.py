@@ -28,6 +28,7 @@ def measure(block: Inspection) -> None:
     tally.add("lengths", counter_of(reading.lengths))
     if reading.scored:
         tally.add("trained", int(reading.trained_tokens.sum()))
+        tally.add("trainable", int(reading.trainable.sum()))
         tenths = np.ceil(reading.shares * SHARE_BINS - 1e-9).astype(np.intp)  # Only none is 0.
         tally.add("shares", Bins(np.bincount(tenths, minlength=SHARE_BINS + 1)))
     for track in reading.tracks:
@@ -69,6 +70,7 @@ class Overview:
     """How many samples have each length, padding aside."""
     padding: int
     trained: int | None
+    trainable: int
     shares: list[int] | None
     """The samples with nothing trained, then those in each tenth."""
     truncated: int | None
@@ -98,6 +100,7 @@ class Overview:
             else {},
             tally.number("padding"),
             tally.get("trained"),
+            tally.number("trainable"),
             tally["shares"].counts.tolist() if "shares" in tally else None,
             cut,
             [

@@ -144,14 +144,17 @@ class BlockReading:
         return sum((t.trained_tokens for t in self.scored), np.zeros(len(self.block), np.int64))
 
     @cached_property
+    def trainable(self) -> Array:
+        """For each row, what its trained tokens are a share of. Trained padding counts too."""
+        extra = (t.overhang + t.layout.covered(t.trained_padding) for t in self.scored)
+        return np.asarray(self.lengths + sum(extra))
+
+    @cached_property
     def shares(self) -> Array:
         """The trained share of each row, as the list shows it. NaN if nothing says."""
         if not self.scored:
             return np.full(len(self.block), np.nan)
-        shown = self.lengths + sum(
-            track.overhang + track.layout.covered(track.trained_padding) for track in self.scored
-        )
-        return np.asarray(self.trained_tokens / np.maximum(shown, 1))
+        return np.asarray(self.trained_tokens / np.maximum(self.trainable, 1))
 
     def _track(self, name: str, role: Role, mask_role: Role | None) -> list[BlockTrack]:
         if (column := self.column(role)) is None:

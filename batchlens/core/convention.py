@@ -125,7 +125,7 @@ _TITLES = {
     Task.MASKED_LM: "masked LM",
     Task.COMPLETION: "prompt and completion",
     Task.PARITY: "worst clip first",
-    Task.UNKNOWN: "no token ids found",
+    Task.UNKNOWN: "no stored ids",
 }
 
 # What each name of `--convention` settles. The rest is still detected.

@@ -27,6 +27,7 @@ from tests.checks.cases import EOS, causal, cut, documents, faults, padded, plan
 from tests.checks.test_event_rules import batch, samples
 from tests.checks.test_healthy import HEALTHY
 from tests.data import GPT2, hf, ours, save_dataset, save_lines
+from tests.loaders.writers import indexed
 
 CHANGES = {
     "none": lambda row: row,
@@ -137,6 +138,16 @@ def test_changed_data_is_scanned_again():
     save_lines(path, [{**causal([5, 6, 7]), "attention_mask": [1, 0, 1]}])
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert faults(path)["attention-hole"] == [0]
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_a_changed_half_of_a_pair_is_scanned_again(case):
+    rows, index = documents(), Path(case("a.idx"))
+    indexed(index, rows)
+    assert faults(index, GPT2) == {}
+    with Path(case("a.bin")).open("r+b") as tokens:
+        tokens.write(np.uint16(60_000).tobytes())
+    assert faults(index, GPT2) == {"id-out-of-range": [0]}
 
 
 def test_an_interrupted_scan_goes_on_where_it_stopped(looked_at):

@@ -16,7 +16,7 @@ from batchlens.demo.text import FAULTS
 from benchmarks.terminal import Terminal
 from tests.checks.cases import EOS, causal, cut, documents, padded, texts
 from tests.checks.test_event_rules import batch
-from tests.data import GPT2, save_dataset, save_lines, write_code
+from tests.data import GPT2, T5, save_dataset, save_lines, write_code
 
 
 @pytest.fixture
@@ -89,6 +89,12 @@ def test_a_long_report_tells_each_fix_once_and_ends_with_the_rules(cli):
     assert (out.count("✖ eos-masked"), out.count("The pad token is probably")) == (3, 1)
     assert "To mend: eos-masked.\n" in out
     assert "mel-shape" not in out
+
+
+def test_stats_counts_trained_padding_as_the_list_does(cli):
+    row = {"input_ids": [5, 6, 7, 1], "labels": [8, 1, 0, 0, 0, 0]}
+    save_lines("t5.jsonl", [row] * 3)
+    assert "18 tokens (60%)" in cli("stats", "t5.jsonl", "--tokenizer", T5).out
 
 
 def test_an_error_breaks_between_words_on_a_terminal(cli):

@@ -143,6 +143,26 @@ async def test_events_after_the_cutoff_and_the_event_under_the_cursor():
         assert "after the cutoff" in ui.pane("events").splitlines()[4]
 
 
+async def test_an_event_shows_its_dead_features_and_the_key_bar_follows():
+    async with running(**DEMO) as ui:
+        await ui.press("c", "/")
+        await ui.enter("event: Review")
+        assert "c Stored" in ui.text
+        await ui.press("2", "enter")
+        assert "review_features all zero" in ui.text
+        await ui.press("escape", "space")
+        assert "Export ✓" in ui.text
+
+
+@pytest.mark.parametrize(
+    ("width", "shown"), [(80, "abcdefg… 7"), (200, "a_long_key=abcdefghij n=7")]
+)
+async def test_a_narrow_payload_column_keeps_the_values(width, shown):
+    event = {"event_type": "A_long_event_type", "timestamp": 5, "a_long_key": "abcdefghij", "n": 7}
+    async with running([{"event_sequence": [event]}], (width, 24)) as ui:
+        assert shown in ui.pane("events")
+
+
 ODD = [
     {"event_sequence": [{"event_type": "[/b]\x1b", "timestamp": 5, "deep": {"a": [1, 2]}}, {}, 7]},
     {"event_sequence": [], "labels": None},

@@ -13,7 +13,7 @@ from batchlens.loaders.pipeline.code import Code
 from tests.checks.cases import causal, chats, planted, put, stream
 from tests.checks.test_collators import COLLATORS
 from tests.checks.test_event_rules import START, event, samples
-from tests.data import GPT2, SMOL, ours, save_dataset, save_lines, write_code
+from tests.data import GPT2, SMOL, T5, ours, save_dataset, save_lines, write_code
 from tests.tui.driver import running
 
 
@@ -62,6 +62,21 @@ async def test_enter_lands_on_each_of_the_demos_faults(demo, size):
             landed[session.index] = session.matches.title, session.dataset.tokenizer.spelling(token)
     assert {index: rule for index, (rule, _) in landed.items()} == FAULTS
     assert [landed[index][1] for index in (11, 26, 2310)] == ["<|im_end|>", "<pad>", "⟨32000⟩"]
+
+
+async def test_the_samples_of_a_partial_finding_are_not_passed_off_as_all(demo):
+    async with running(demo) as ui:
+        await ui.press("!", "enter")
+        assert "1/1 so far" in ui.pane("samples")
+        await ui.press("F", "!", "enter")
+        assert "1/1 esc: all" in ui.pane("samples")
+
+
+async def test_trained_padding_is_counted_apart():
+    rows = [{"input_ids": [5, 6, 7, 1], "labels": [8, 1, 0, 0, 0, 0]}]
+    async with running(rows, tokenizer=ours(T5)) as ui:
+        assert "6 tokens, 2 trained + 4 padding" in ui.pane("text")
+        assert "60%" in ui.pane("samples")
 
 
 async def test_the_sample_on_screen_is_checked_at_once(demo):

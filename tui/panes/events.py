@@ -29,10 +29,18 @@ from batchlens.tui.wrap import Word, wrap
 
 _SIDE_BY_SIDE_FROM = 88
 _GAP_FROM = 70
+_KEYS_FROM = 24
 
 
 def _word(note: Note) -> Word:
     return Word(note.text, "share" if note.tone == "trained" else note.tone)
+
+
+def _brief(payload: list[tuple[str, str]], keys: bool) -> str:
+    """In a narrow column the first key would leave no room for any value."""
+    if keys:
+        return " ".join(f"{key}={shortened(text, 24)}" for key, text in payload[:8])
+    return " ".join(shortened(text, 8) for _, text in payload[:8])
 
 
 class EventsPane(MainPane):
@@ -129,14 +137,9 @@ class EventsPane(MainPane):
         names = min(max(map(cell_len, ["type", *events.names])), width // 4)
         gap = 9 if width >= _GAP_FROM else 0
         heading = f" {'#':>{digits + 1}}  {'time':<12}{'gap':>{gap}.{gap}}"
-        rows = [
-            [
-                (
-                    f"{heading}  {'type':<{names}}  payload",
-                    "muted",
-                )
-            ]
-        ]
+        heading += f"  {'type':<{names}}  "
+        room = width - len(heading)
+        rows = [[(f"{heading}payload", "muted")]]
         for at in range(self._top, min(self._top + self._table_rows, len(events))):
             time, name = float(events.times[at]), events.name_at(at)
             since = duration(time - events.times[at - 1]) if at else ""
@@ -154,10 +157,7 @@ class EventsPane(MainPane):
                         padded(name, names) + "  ",
                         "muted" if events.padding[at] else colour_of(name),
                     ),
-                    (
-                        " ".join(f"{key}={shortened(text, 24)}" for key, text in payload[:8]),
-                        "muted",
-                    ),
+                    (_brief(payload, keys=room >= _KEYS_FROM), "muted"),
                 ]
             )
         return rows

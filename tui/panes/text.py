@@ -239,13 +239,12 @@ def _summary(reading: Reading) -> list[Span]:
     spans: list[Span] = []
     if reading.tracks:
         spans.append((f" · {counted(reading.tokens, 'token')}", "muted"))
+    padded = sum(int((track.trained & track.padding).sum()) for track in reading.tracks)
     if reading.trained is not None:
-        spans += [
-            (", ", "muted"),
-            (f"{reading.trained:,} trained", "share" if reading.trained else "error"),
-        ]
-    if padded := sum(int((track.trained & track.padding).sum()) for track in reading.tracks):
-        spans.append((f" ({padded:,} padding)", "error"))
+        real = reading.trained - padded  # Else more could be trained than there are tokens.
+        spans += [(", ", "muted"), (f"{real:,} trained", "share" if real else "error")]
+    if padded:
+        spans.append((f" + {padded:,} padding", "error"))
     return spans
 
 
