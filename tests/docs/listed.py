@@ -62,7 +62,7 @@ FILES = {("docs/speech.md", '{"audio"'): "clips.jsonl"}
 LAYOUTS = {("docs/recording.md", "batchlens-run.json"): "runs/exp1"}
 
 # Inline code that only looks like a command or a flag of ours, or a file of this repository.
-FOREIGN = {"--append-eod", "--no-deps", "batchlens batch 1"}
+FOREIGN = {"--append-eod", "--no-deps", "--python-version", "batchlens batch 1"}
 
 
 def entry_for(block, table):

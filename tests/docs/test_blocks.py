@@ -91,6 +91,8 @@ class Reader:
             self.variables[exported[1]] = exported[2]
         if command.startswith("batchlens doctor"):  # It asks only a database that is set up.
             variables = {k: v for k, v in variables.items() if not re.match("CLICKHOUSE|NEO4J", k)}
+        if command.startswith("hf download"):
+            del variables["HF_HUB_OFFLINE"]
         done = subprocess.run(
             ["bash", "-o", "pipefail", "-c", command],
             cwd=self.folder,
