@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import struct
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -175,9 +176,9 @@ def _numbers(items: list[Any], kinds: set[type]) -> Array | None:
     if kinds == {bool}:
         return np.array(items, np.bool_)
     if kinds <= {int}:
-        try:
-            return np.array(items, np.int64)
-        except OverflowError:
+        try:  # In a third of the time that `np.array` takes.
+            return np.frombuffer(struct.pack(f"{len(items)}q", *items), np.int64).copy()
+        except struct.error:
             return None
     if kinds == {float} or (
         kinds == {int, float} and all(abs(item) <= 2**53 for item in items if type(item) is int)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,15 @@ _INPUT_ONLY = np.uint64(1)
 
 
 def _hashed(values: Array, starts: Array, stops: Array) -> Array:
-    raw, width = np.ascontiguousarray(values).view(np.uint8).data, values.itemsize
-    spans = map(slice, (starts * width).tolist(), (stops * width).tolist())
-    return np.fromiter(map(xxh3_64_intdigest, map(raw.__getitem__, spans)), np.uint64, len(starts))
+    raw, width = np.ascontiguousarray(values).view(np.uint8), values.itemsize
+    sizes = (stops - starts) * width
+    rows: Iterable[Any]
+    if len(raw) and len(sizes) and (sizes * len(sizes) == len(raw)).all():  # Full rows, all alike.
+        rows = raw.reshape(len(sizes), -1)
+    else:
+        spans = map(slice, (starts * width).tolist(), (stops * width).tolist())
+        rows = map(raw.data.__getitem__, spans)
+    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(starts))
 
 
 def _mixed(values: Array) -> Array:
