@@ -29,13 +29,14 @@ _INPUT_ONLY = np.uint64(1)
 def _hashed(values: Array, starts: Array, stops: Array) -> Array:
     raw, width = np.ascontiguousarray(values).view(np.uint8), values.itemsize
     sizes = (stops - starts) * width
-    rows: Iterable[Any]
     if len(raw) and len(sizes) and (sizes * len(sizes) == len(raw)).all():  # Full rows, all alike.
-        rows = raw.reshape(len(sizes), -1)
-    else:
-        spans = map(slice, (starts * width).tolist(), (stops * width).tolist())
-        rows = map(raw.data.__getitem__, spans)
-    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(starts))
+        return _digests(raw.reshape(len(sizes), -1), len(sizes))
+    spans = map(slice, (starts * width).tolist(), (stops * width).tolist())
+    return _digests(map(raw.data.__getitem__, spans), len(sizes))
+
+
+def _digests(rows: Iterable[Any], count: int) -> Array:
+    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, count)
 
 
 def _mixed(values: Array) -> Array:
