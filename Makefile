@@ -20,6 +20,7 @@ test: $(VENV)/.dev
 
 # Its -k leaves out tests that make their data with a newer torch, transformers or TRL.
 test-oldest: $(OLDEST)/.ready
+	$(BIN)/python -m examples.databases.programs
 	$(OLDEST)/bin/pytest @tests/compatibility/oldest.args $(ARGS)
 
 test-training: $(VENV)/.dev $(TRAINING)/.ready

@@ -117,7 +117,11 @@ class BoltLogin:
                 telemetry_disabled=True,
                 **{"connection_timeout": _CONNECT_SECONDS, **options},
             )
-        except (ValueError, neo4j.exceptions.ConfigurationError):
+        except (ValueError, neo4j.exceptions.ConfigurationError) as error:
+            if "config keys" in str(error):  # The user's own environment may have any version.
+                raise UsageError(
+                    f"The neo4j package {neo4j.__version__} is too old.", "Install 5.16 or later."
+                ) from None
             raise UsageError(
                 "NEO4J_URI is not a Bolt address.", "It looks like bolt://host:7687."
             ) from None

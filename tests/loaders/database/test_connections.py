@@ -22,6 +22,7 @@ from batchlens.loaders.database.errors import (
     UnreachableError,
 )
 from batchlens.loaders.pipeline.child.clients import BoltLogin, ClickHouseLogin
+from batchlens.loaders.pipeline.child.naming import UsageError
 from batchlens.storage.settings import load_dotenv
 from examples.databases.servers import BoltServer, ClickHouseServer
 from tests.databases import frozen, started
@@ -207,3 +208,9 @@ def test_a_server_ends_with_the_process_that_started_it(own_clickhouse):
         owner.kill()
     wait_until(lambda: not Path(folder.strip()).exists())
     assert not server.is_running() or server.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_driver_that_lacks_an_option_is_not_blamed_on_the_address(databases_down):
+    os.environ["NEO4J_URI"] = f"bolt://127.0.0.1:{databases_down}"
+    with pytest.raises(UsageError, match="is too old"):
+        BoltLogin.from_environment().driver(an_option_of_later_versions=0)
