@@ -106,10 +106,8 @@ class Canvas(Widget):
 
     def keep_up(self) -> None:
         """Redraw, unless what has changed in the session is none of its business."""
-        if (basis := self.basis() if self.size else None) is None or (
-            basis,
-            self.size,
-        ) != self._basis:
+        basis = self.basis() if self.size else None
+        if basis is None or (basis, self.size) != self._basis:
             self.redraw()
             self._basis = None if self.app.keys.repeating else (basis, self.size)
 

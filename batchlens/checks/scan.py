@@ -169,10 +169,10 @@ class Scan:
     @property
     def _sees_no_labels(self) -> bool:
         """Token ids were read, and nothing said which are trained."""
-        settings = [looker.setting for looker in self.main.lookers]
+        stored = self.main.looker(False).setting
         return (
-            settings[-1].generates
-            and not any(setting.has_loss or setting.collator for setting in settings)
+            stored.generates
+            and not stored.has_loss
             and not self.main.dataset.collator
             and bool(self.main.progress.tallies[False].number("rows"))
         )
