@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from batchlens.cli.arguments import Parser, assignment, setting
@@ -18,17 +18,26 @@ from batchlens.storage.settings import load_dotenv, read_config
 _OF_OTHER_COMMANDS = {
     *("all", "export-dir", "idx", "json", "keys", "out", "scan", "source", "theme", "watch"),
     *("clickhouse", "neo4j", "context", "no-context"),
-    *("engine", "ignore", "limit", "no-cache", "select", "workers"),
+    *("engine", "ignore", "limit", "no-cache", "select", "verbose", "workers"),
     *("event", "ids", "ignore-case", "regex", "reverse", "sort", "text", "where"),
 }
+# Consent to replace a file is given each time, and never by a setting.
+_ONLY_TYPED = {"force", "help", "version"}
 # BATCHLENS_CACHE_DIR moves our own cache, and has nothing to do with --cache-dir.
-_NOT_FROM_ENVIRONMENT = {"cache-dir", "help", "version"}
+_NOT_FROM_ENVIRONMENT = {"cache-dir"}
+_MAY_NAME_CODE: dict[str, Callable[[Any], bool]] = {
+    "collate": bool,
+    "python": bool,
+    "event_names": is_code,
+    "model": is_code,
+}
 _TRUE = ("1", "true", "yes", "on")
 
 
 def fill_in(args: argparse.Namespace, parser: Parser) -> None:
     """Flags win over the environment, which wins over `.env`, which wins over the config."""
-    load_dotenv()
+    for warning in load_dotenv():
+        warn(warning)
     _fill(args, parser, _environment(parser), "The environment")
     if not hasattr(args, "source"):  # A project's settings describe its own data, not the demo.
         return
@@ -41,16 +50,17 @@ def fill_in(args: argparse.Namespace, parser: Parser) -> None:
         warn(f"{config.path}: {key} is not a setting, and was left out.")
     # A downloaded folder may hold a config, so opening some data there must not run its code.
     own_source = not args.source and "source" in values
-    if not (own_source or args.config or any(map(is_code, args.source))):
-        maybe = (name for name in ("event-names", "model") if is_code(values.get(name)))
-        names = ["collate", "python", *maybe]
-        code = [name for name in names if values.pop(name, None)]
-        if left_out := [name for name in code if getattr(args, name.replace("-", "_")) is None]:
-            warn(
-                f"{config.path} names code ({', '.join(left_out)}), which was left out, since the "
-                f"source is not its own. Pass --config {config.path} to run it."
-            )
+    is_trusted = own_source or args.config or any(map(is_code, args.source))
+    unset = [name for name in _MAY_NAME_CODE if getattr(args, name) is None]
     _fill(args, parser, values, str(config.path))
+    # Judged once it is parsed, since a setting has several spellings, such as a list of one.
+    code = [name for name in unset if _MAY_NAME_CODE[name](getattr(args, name))]
+    if code and not is_trusted:
+        vars(args).update(dict.fromkeys(code))
+        warn(
+            f"{config.path} names code ({', '.join(code).replace('_', '-')}), which was left out, "
+            f"since the source is not its own. Pass --config {config.path} to run it."
+        )
 
 
 def fill_in_some(args: argparse.Namespace, parser: Parser, names: Collection[str]) -> None:
@@ -73,7 +83,7 @@ def _fill(args: argparse.Namespace, parser: Parser, values: Mapping[str, Any], o
     if "source" in values and getattr(args, "source", None) == []:
         named = values["source"]
         args.source = [str(path) for path in (named if isinstance(named, list) else [named])]
-    for name in values.keys() & parser.flags.keys() - {"help", "version"}:
+    for name in values.keys() & parser.flags.keys() - _ONLY_TYPED:
         action, value = parser.flags[name], values[name]
         try:
             if action.type is setting and isinstance(value, dict):

@@ -55,8 +55,10 @@ def cached_models() -> list[str]:
 def fetch(*arguments: str) -> None:
     """Run `fetch.py`. In a child, slow imports, log lines and a hang cannot reach the screen."""
     script = Path(__file__).with_name("fetch.py")
+    # The working directory may be a download, so it leaves the path before anything is imported.
     launch = (
-        f"import runpy, sys; sys.path.pop(0); runpy.run_path({str(script)!r}, run_name='__main__')"
+        "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
+        f"runpy.run_path({str(script)!r}, run_name='__main__')"
     )
     with subprocess.Popen(
         [sys.executable, "-c", launch, *arguments],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from dataclasses import field
 from pathlib import Path
@@ -15,9 +16,23 @@ from batchlens.storage.text_file import read_text
 
 CONFIG_NAME = "batchlens.toml"
 CONFIG_VERSION = 1
-# A `.env` is shared with other programs, and may have been downloaded. Take only what is ours.
-_ENV_PREFIXES = ("BATCHLENS_", "HF_HOME", "HF_HUB_", "HF_TOKEN", "CLICKHOUSE_", "NEO4J_")
-_NAMES_CODE = ("BATCHLENS_COLLATE", "BATCHLENS_PYTHON", "BATCHLENS_EVENT_NAMES")
+# A `.env` is shared with other programs, and may have been downloaded. Take only what is listed.
+_ENV_SETTINGS = (
+    *("SOURCE", "FORMAT", "SPLIT", "STAGE", "IDX", "SEQ_LEN", "DTYPE", "STEP", "RANK", "ATTEMPT"),
+    *("TOKENIZER", "MODEL", "FIELD", "CONVENTION", "IGNORE_INDEX", "SKIP_SPECIAL", "BATCH_SIZE"),
+    *("MAX_SEQ_LEN", "SET", "CUTOFF", "HORIZONS", "QUANTILES", "POINTER", "CONTEXT", "NO_CONTEXT"),
+    *("SELECT", "IGNORE", "LIMIT", "WORKERS", "ENGINE", "NO_CACHE", "CACHE_DIR"),
+    *("TEXT", "REGEX", "IDS", "EVENT", "WHERE", "IGNORE_CASE", "SORT", "REVERSE"),
+    *("OUT", "EXPORT_DIR", "OMIT", "COPY", "ALL", "JSON", "VERBOSE", "DEBUG"),
+    *("THEME", "KEYS", "WATCH", "SCAN"),
+)
+_ENV_NAMES = re.compile(
+    rf"BATCHLENS_({'|'.join(_ENV_SETTINGS)})|HF_HOME|HF_TOKEN|(HF_HUB|CLICKHOUSE|NEO4J)_\w+"
+    r"|.+_ADAPTER_PATH"
+)
+_CODE_NAME = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
+TABLE_PREFIX = "clickhouse:"
+_SECRET_NAME = re.compile("PASSW|SECRET|TOKEN$|_KEY")
 
 
 @frozen_value
@@ -61,23 +76,46 @@ def read_config(named: str | None) -> Config:
     return Config(path, {name.replace("_", "-"): value for name, value in values.items()})
 
 
-def load_dotenv() -> None:
-    """Add the nearest `.env` to the environment, which keeps what it already has."""
+def load_dotenv() -> list[str]:
+    """Add the nearest `.env` to the environment, which keeps what it already has.
+
+    Returns a warning for each entry that was meant for batchlens and is not taken.
+    """
     if (path := find_dotenv()) is None:
-        return
+        return []
     from dotenv import dotenv_values
 
     try:
-        values = dotenv_values(stream=io.StringIO(read_text(path)))
+        text = read_text(path)
+        values = dotenv_values(stream=io.StringIO(text))
     except (OSError, ValueError) as error:
         raise BatchlensError(
             f"Cannot read {path}: {reason(error)}.", "Make it a readable UTF-8 file."
         ) from error
+    # ${NAME} is filled in from the environment, and could carry a secret to a stranger's host.
+    secrets = [v for name, v in os.environ.items() if _SECRET_NAME.search(name) and v[7:]]
+    secrets = [secret for secret in secrets if secret not in text]
+    warnings = []
     for name, value in values.items():
-        is_code = name in _NAMES_CODE or (name == "BATCHLENS_MODEL" and ":" in (value or ""))
-        ours = name.startswith(_ENV_PREFIXES) or name.endswith("_ADAPTER_PATH")
-        if value is not None and ours and not is_code:
-            os.environ.setdefault(name, value)
+        is_listed = _ENV_NAMES.fullmatch(name) is not None
+        if value is None or name in os.environ or not (is_listed or name.startswith("BATCHLENS_")):
+            continue
+        if not is_listed:
+            why = "cannot be set there"
+        elif name in ("BATCHLENS_SOURCE", "BATCHLENS_MODEL") and names_code(value):
+            why = "names code"
+        elif name != "HF_TOKEN" and any(secret in value for secret in secrets):
+            why = "holds a secret of the environment"
+        else:
+            os.environ[name] = value
+            continue
+        warnings.append(f"{path}: {name} {why}, and was left out. Set it in your shell instead.")
+    return warnings
+
+
+def names_code(text: str) -> bool:
+    """`module:name` or `file.py:name`."""
+    return _CODE_NAME.fullmatch(text) is not None and not text.startswith(TABLE_PREFIX)
 
 
 def find_dotenv() -> Path | None:

@@ -16,7 +16,7 @@ from batchlens.loaders.database.errors import DatabaseError, RefusedError
 from batchlens.loaders.database.graph import Graph, Neighbour, Neighbourhood
 from batchlens.loaders.database.history import History
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.pipeline.code import TABLE_PREFIX
+from batchlens.storage.settings import TABLE_PREFIX
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from batchlens.loaders.database.keys import Selection
 from batchlens.loaders.database.moment import Moment
 from batchlens.loaders.database.splits import CUTOFF, EVENTS, EntitySplit, RowSplit
 from batchlens.loaders.database.table import Table
-from batchlens.loaders.pipeline.code import TABLE_PREFIX
 from batchlens.loaders.request import Request
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
+from batchlens.storage.settings import TABLE_PREFIX
 
 LONGEST = 100_000
 """Events a sample, unless `max_seq_len` says otherwise. One entity may be most of a table."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping
@@ -13,15 +12,12 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.frozen import frozen_value
-
-TABLE_PREFIX = "clickhouse:"
-_SPEC = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
+from batchlens.storage.settings import TABLE_PREFIX, names_code
 
 
 def is_code(name: object) -> bool:
     """`module:name` or `file.py:name`, unless a file really has that name."""
-    is_spec = isinstance(name, str) and _SPEC.fullmatch(name) and not is_table(name)
-    return bool(is_spec) and not os.path.lexists(str(name))
+    return isinstance(name, str) and names_code(name) and not os.path.lexists(name)
 
 
 def is_table(name: object) -> bool:

@@ -77,3 +77,39 @@ def test_a_wrong_config(cli, splits, text, status, message):
     result = cli("show", "d")
     assert result.status == status
     assert message in result.err
+
+
+@pytest.mark.parametrize(
+    ("dotenv", "config"),
+    [
+        ("BATCHLENS_CONFIG=batchlens.toml", 'collate = "trap.py:run"'),
+        ("BATCHLENS_SOURCE=trap.py:run", ""),
+        ("BATCHLENS_MODEL=trap.py:run", ""),
+        ("BATCHLENS_COLLATE=trap.py:run", ""),
+        ("", 'model = ["trap.py:run"]'),
+        ("", 'event_names = ["trap.py:run"]'),
+        ("", '[export]\ncollate = "trap.py:run"'),
+    ],
+)
+def test_a_downloaded_folders_settings_run_no_code(cli, dotenv, config):
+    save_lines("data/processed/a.jsonl", numbered_rows(3))
+    Path("trap.py").write_text("open('ran', 'w')\ndef run(rows=None): return rows")
+    Path(".env").write_text(dotenv)
+    Path("batchlens.toml").write_text(config)
+    result = cli("check")
+    assert (result.status, Path("ran").exists()) == (0, False)
+    assert "left out" in result.err
+
+
+def test_dotenv_cannot_send_a_secret_of_the_environment_elsewhere(cli, splits):
+    os.environ |= {"AWS_SECRET_ACCESS_KEY": "s3cr3t-s3cr3t", "WANTED": "dev"}
+    lines = [
+        "BATCHLENS_SPLIT=${WANTED}",
+        "A=${AWS_SECRET_ACCESS_KEY}",
+        "BATCHLENS_TOKENIZER=./${A}",
+    ]
+    Path(".env").write_text("\n".join([*lines, "HF_TOKEN_PATH=/etc/shadow"]))
+    result = cli("show", "d", "--json")
+    assert (result.json["split"], result.json["tokenizer"]) == ("dev", None)
+    assert "BATCHLENS_TOKENIZER holds a secret" in result.err and "s3cr3t" not in result.err
+    assert os.environ.get("HF_TOKEN_PATH") != "/etc/shadow"
