@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from batchlens.cli import arguments, printing
-from batchlens.cli.stderr import progress
+from batchlens.cli.stderr import progress, warn
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
 from batchlens.speech.libraries import require_extra
@@ -66,6 +66,7 @@ def configure(parser: arguments.Parser) -> None:
         help="as in training, such as sw; default: language_tokens.<lang>, else detected",
     )
     add("--int8", action="store_true", help="export an int8 decoder, a quarter of the size")
+    add("--force", action="store_true", help="write over a model that batchlens did not export")
     add("--threads", type=arguments.positive, metavar="N", help=f"default: up to {_THREADS}")
     add = parser.add_argument_group("parity").add_argument
     add("--data", metavar="MANIFEST", help="audio and text, or a source; default: parity.data")
@@ -80,7 +81,8 @@ def run(args: argparse.Namespace) -> int:
     from batchlens.speech.project import Flags, read_project
     from batchlens.speech.wording import outcome_lines
 
-    load_dotenv()
+    for warning in load_dotenv():
+        warn(warning)
     exporting = args.action == "export"
     if args.int8 and not exporting:
         raise BatchlensError("--int8 is for export.", "Parity measures what was exported.")
@@ -88,6 +90,7 @@ def run(args: argparse.Namespace) -> int:
         *(args.config, args.model, args.out, args.languages or (), dict(args.language_token or ())),
         *(args.data, args.split, args.tolerance, args.int8),
         threads=args.threads or min(_cores(), _THREADS),
+        force=args.force,
     )
     project = read_project(flags, needs_data=not exporting)
     width = printing.width() if sys.stdout.isatty() else None  # A log is for grep.

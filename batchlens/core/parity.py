@@ -120,7 +120,8 @@ class Parity:
     def verdict(self) -> Verdict:
         if self.points > self.tolerance:
             return "failed"
-        return "incomplete" if self.left_out else "passed"
+        # Against another adapter or base, the figures do not measure the export.
+        return "incomplete" if self.left_out or self.mismatches else "passed"
 
 
 class Heard(NamedTuple):

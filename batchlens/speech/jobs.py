@@ -11,13 +11,14 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.parity import Parity
 from batchlens.speech import adapters
 from batchlens.speech.clips import Clip, in_language, opened_clips
+from batchlens.speech.destination import destination, keep_other_files, require_replaceable
 from batchlens.speech.layout import DECODER, ENCODER, REPORT, graph_bytes
 from batchlens.speech.libraries import libraries
 from batchlens.speech.outcome import Outcome
 from batchlens.speech.project import Project
 from batchlens.speech.provenance import fingerprint, mismatches
 from batchlens.speech.secrecy import safe_reason, scrubbed
-from batchlens.storage.atomic import replacing_folder
+from batchlens.storage.atomic import draft_folder, put_folder
 from batchlens.storage.text_file import read_json_object
 
 
@@ -45,10 +46,11 @@ class Job:
             raise BatchlensError(
                 f"{folder} would be replaced, and holds the adapter.", "Pass --out."
             )
+        require_replaceable(folder, flags.force)
         self.report("loading the model")
         loaded = fingerprint(self.adapter)  # Now: training may save over it during the export.
         whisper = TorchWhisper(project.model, self.adapter, project.token(self.language))
-        with replacing_folder(folder) as draft:
+        with draft_folder(folder) as draft:
             difference = export_model(whisper, draft, flags.int8, flags.threads, self.report)
             export = {
                 "model": project.model,
@@ -64,7 +66,13 @@ class Job:
             del whisper  # It is merged now, and parity loads an unmerged one.
             if self.clips:
                 outcome = self._measured(outcome, draft)
+            require_replaceable(target := destination(folder, outcome.status), flags.force)
+            if target != folder:
+                kept = f"The model in {folder} was kept, since this one did not pass."
+                outcome = replace(outcome, folder=target, notes=(*outcome.notes, kept))
             outcome.save(draft)
+            keep_other_files(target, draft)
+            put_folder(draft, target)
         return outcome
 
     def parity(self) -> Outcome:

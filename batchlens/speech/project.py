@@ -39,6 +39,7 @@ class Flags:
     tolerance: float | None = None
     int8: bool = False
     threads: int = 1
+    force: bool = False
 
 
 @dataclass(frozen=True)

@@ -42,21 +42,26 @@ def write_new(path: Path, content: bytes) -> Path:
 
 
 @contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """Fill a folder beside `path`, which takes its place only if the block ends well."""
-    path = path.resolve()
-    scratch = _scratch(path)
-    draft, previous = scratch / "new", scratch / "previous"
-    draft.mkdir(parents=True)
+def draft_folder(beside: Path) -> Iterator[Path]:
+    """An empty folder to fill, which is removed at the end unless `put_folder` has moved it."""
+    scratch = _scratch(beside.resolve())
     try:
+        (draft := scratch / "new").mkdir(parents=True)
         yield draft
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def put_folder(draft: Path, path: Path) -> None:
+    """Move a `draft_folder` to `path`. What was there goes when the draft's block ends."""
+    path, previous = path.resolve(), draft.with_name("previous")
+    try:
         if path.is_dir():
             path.rename(previous)
         draft.rename(path)
     finally:
         if previous.exists() and not path.exists():  # It was stopped between the two moves.
             previous.rename(path)
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _scratch(path: Path) -> Path:
@@ -80,9 +85,9 @@ def _draft(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
     with suppress(FileExistsError):  # If it is a file, opening says so more clearly.
         path.parent.mkdir(parents=True, exist_ok=True)
     draft = _scratch(path)
-    stream = draft.open("xb")
     try:
-        with stream:
+        with draft.open("xb") as stream:
             yield draft, stream
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            draft.unlink()

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -158,6 +159,47 @@ def test_graphs_that_differ_from_the_adapter_are_not_shipped(models, trained, cl
     assert result.status == 2
     assert "logits differ from the adapter's" in result.out
     assert Path("models/onnx/bambara/config.json").is_symlink()
+
+
+@pytest.fixture
+def quick_export(trained, monkeypatch):
+    """Links to the graphs of an earlier export, which saves tracing them again."""
+
+    def linked(model, folder, *_):
+        graphs = trained / "models/onnx/bambara/onnx"
+        shutil.copytree(graphs, folder / "onnx", copy_function=os.link)
+
+    monkeypatch.setattr(export, "_write_graphs", linked)
+
+
+def test_a_model_that_fails_parity_goes_beside_the_good_one(
+    models, quick_export, cli, report, monkeypatch
+):
+    clip, listen = recordings("cards")[0], OnnxWhisper.transcribe
+    save_lines("clips.jsonl", [{"audio": str(clip.path), "text": TAUGHT["bambara"]}])
+    other = recordings("librivox")[1].features  # So that ONNX alone hears other words.
+    monkeypatch.setattr(
+        OnnxWhisper, "transcribe", lambda self, _, *rest: listen(self, other, *rest)
+    )
+    before = {name: Path("models", name).readlink() for name in files("models")}
+    result = cli("onnx", "export", "--languages", "bambara", "--data", "clips.jsonl")
+    assert (result.status, report("bambara.failed")["status"]) == (1, "failed")
+    assert "models/onnx/bambara was kept" in result.out
+    assert {name: Path("models", name).readlink() for name in before} == before
+
+
+def test_an_export_keeps_the_users_files_and_spares_a_foreign_model(models, quick_export, cli):
+    folder = Path("models/onnx/bambara")
+    save_lines(folder / "notes/eval.jsonl", [{"wer": 3}])
+    (folder / "parity.json").write_text("of the old model")
+    assert cli("onnx", "export", "--languages", "bambara").status == 0
+    assert (folder / "notes/eval.jsonl").read_text() == '{"wer": 3}\n'
+    assert not (folder / "parity.json").exists() and not (folder / "config.json").is_symlink()
+    (folder / "export_report.json").unlink()
+    (folder / "config.json").write_text("by another tool")
+    result = cli("onnx", "export", "--languages", "bambara")
+    assert (result.status, (folder / "config.json").read_text()) == (2, "by another tool")
+    assert cli("onnx", "export", "--languages", "bambara", "--force").status == 0
 
 
 def test_an_adapter_for_another_model_is_refused_by_name(project, cli):

@@ -19,7 +19,7 @@ from batchlens.speech.project import Flags, read_project
 from batchlens.speech.provenance import fingerprint, mismatches
 from batchlens.speech.scoring import normalised, scored
 from batchlens.speech.wording import outcome_lines
-from batchlens.storage.atomic import replacing_folder
+from batchlens.storage.atomic import draft_folder, put_folder
 from batchlens.storage.installation import extra_command
 
 GOOD = "model: {id: a/b}\npaths: {models: out}\n"
@@ -242,9 +242,11 @@ def test_a_folder_survives_a_stop_between_the_two_moves(monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "rename", stopped)
-        with replacing_folder(Path("model")) as draft:
+        with draft_folder(Path("model")) as draft:
             write(draft / "fresh")
+            put_folder(draft, Path("model"))
     assert sorted(map(str, Path().rglob("*"))) == ["model", "model/old"]
-    with replacing_folder(Path("model")) as draft:
+    with draft_folder(Path("model")) as draft:
         write(draft / "fresh")
+        put_folder(draft, Path("model"))
     assert sorted(map(str, Path().rglob("*"))) == ["model", "model/fresh"]

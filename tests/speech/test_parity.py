@@ -60,6 +60,15 @@ def test_an_adapter_that_was_saved_over_since_the_export_is_named(parity):
     assert said in results()[0]["mismatches"]
 
 
+def test_figures_against_another_adapter_do_not_validate_the_export(parity, report):
+    config = Path("adapters/bambara/adapter_config.json")
+    settings = json.loads(config.read_text())
+    config.write_text(json.dumps(settings | {"lora_alpha": settings["lora_alpha"] + 0.001}))
+    result = parity(listed(recordings("cards")[:1]))
+    assert "WER +0.00 points" in result.out
+    assert (result.status, report("bambara")["status"]) == (2, "incomplete")
+
+
 def test_the_gate_fails_on_a_model_that_is_worse_and_leads_to_the_clip(parity, report):
     """The encoder's weights are rounded to a few levels, as a careless quantiser would."""
     path = Path("models/onnx/bambara/onnx/encoder_model.onnx")
