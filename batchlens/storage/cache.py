@@ -14,6 +14,7 @@ from batchlens.core.frozen import frozen_value
 from batchlens.storage.atomic import replacing
 
 MAX_SHELF_BYTES = 128 << 20
+_DIGEST_CHARACTERS = 32
 
 
 def cache_folder() -> Path:
@@ -34,8 +35,8 @@ class Shelf:
     suffix: str = ".json"
 
     def path(self, key: object) -> Path:
-        digest = hashlib.sha256(json.dumps([self.version, key]).encode()).hexdigest()[:32]
-        return cache_folder() / self.name / f"{digest}{self.suffix}"
+        digest = hashlib.sha256(json.dumps([self.version, key]).encode()).hexdigest()
+        return cache_folder() / self.name / f"{digest[:_DIGEST_CHARACTERS]}{self.suffix}"
 
     def get(self, key: object) -> Any:
         try:
@@ -55,14 +56,17 @@ class Shelf:
         except OSError:
             return False
         with suppress(OSError):
-            _prune(path.parent, self.most_bytes)
+            self._prune()
         return True
 
+    def entries(self) -> list[Path]:
+        """The newest first. BATCHLENS_CACHE_DIR may name a folder that holds other files too."""
+        ours = (cache_folder() / self.name).glob("[0-9a-f]" * _DIGEST_CHARACTERS + self.suffix)
+        return sorted(ours, key=lambda path: -path.stat().st_mtime_ns)
 
-def _prune(folder: Path, most_bytes: int) -> None:
-    entries = [(path.stat(), path) for path in folder.iterdir()]
-    total = 0
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        total += status.st_size
-        if total > most_bytes:
-            path.unlink()
+    def _prune(self) -> None:
+        total = 0
+        for path in self.entries():
+            total += path.stat().st_size
+            if total > self.most_bytes:
+                path.unlink()

@@ -55,7 +55,7 @@ def local_copy(address: str) -> Path:
         _SCRATCH.append(tempfile.TemporaryDirectory())
         return _write(Path(_SCRATCH[-1].name), contents)
     with suppress(OSError):
-        for old in sorted(copy.parent.iterdir(), key=lambda f: -f.stat().st_mtime)[_KEPT_COPIES:]:
+        for old in _COPIES.entries()[_KEPT_COPIES:]:
             shutil.rmtree(old)
     return copy
 

@@ -54,3 +54,12 @@ def test_an_unwritable_cache_is_no_error():
     os.environ["BATCHLENS_CACHE_DIR"] = "file/cache"
     shelf = cache.Shelf("things", 1)
     assert (shelf.put("key", 1), shelf.get("key")) == (False, None)
+
+
+def test_the_cache_prunes_only_its_own_files(monkeypatch):
+    monkeypatch.setenv("BATCHLENS_CACHE_DIR", "data")
+    Path("data/scans").mkdir(parents=True)
+    Path("data/scans/chest.json").write_text("x" * 100)
+    shelf = cache.Shelf("scans", 1, most_bytes=10)
+    shelf.put("a", "x" * 20)
+    assert [path.name for path in Path("data/scans").iterdir()] == ["chest.json"]
