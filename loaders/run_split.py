@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +18,7 @@ from batchlens.loaders.batches import arrays_of, recorded_batch
 from batchlens.loaders.source import Split
 from batchlens.storage.batch_file import read_batch
 from batchlens.storage.run_folder import LOSSES, Kept, Origin, RunFolder
+from batchlens.storage.run_journal import epoch_starts
 
 _HELD_BYTES = 256 << 20
 
@@ -51,6 +53,7 @@ class RunSplit(Split):
         ]
         self._parts: list[_Part] = []
         self._held: dict[Kept, tuple[Batch, int]] = {}
+        self._epoch_starts = cache(partial(epoch_starts, run))
         self.complete = not self._waiting
 
     def advance(self) -> None:
@@ -82,6 +85,12 @@ class RunSplit(Split):
             return None
         part = self._part(index)
         return Origin(part.kept.moment, part.micro_batch, index - part.step.start)
+
+    def epoch_of(self, index: int) -> tuple[int, int]:
+        """The attempt, and the pass over the loader within it."""
+        kept = self._part(index).kept
+        starts = self._epoch_starts(kept.moment.rank, kept.moment.attempt)
+        return kept.moment.attempt, bisect_right(starts, kept.serial)
 
     def read(self, index: int) -> Sample:
         part = self._part(index)

@@ -29,6 +29,9 @@ class LightningTap:
         self._recorder.as_rank(trainer.global_rank, trainer.world_size)
         self._losses = []
 
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        self._recorder.begin_epoch()
+
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, *_: Any) -> None:
         self._step = trainer.global_step
         self._recorder.batch(batch, self._step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
@@ -20,9 +21,10 @@ class Tap(Generic[T]):
     def __init__(self, loader: Iterable[T], recorder: Recorder) -> None:
         vars(self).update(__wrapped__=loader, _batchlens=recorder)
 
-    def __del__(self, dropped: Callable[[Recorder], None] = unused.dropped) -> None:
-        # It is bound early, since a module's names may be gone when the interpreter ends.
-        dropped(self._batchlens)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # It is bound early, since every module's names may be gone when the interpreter ends.
+        if not is_finalizing():
+            unused.dropped(self._batchlens)
 
     def log(
         self,
@@ -63,8 +65,10 @@ class Tap(Generic[T]):
         unused.excuse(self._batchlens)
         # No generator: `iter` starts a DataLoader's workers and draws its seed, and does so now.
         batches = iter(self.__wrapped__)
-        own = self if batches is self.__wrapped__ else tapped(batches, self._batchlens)
-        return cast("Iterator[T]", own)
+        if batches is self.__wrapped__:
+            return cast("Iterator[T]", self)
+        self._batchlens.begin_epoch()
+        return cast("Iterator[T]", tapped(batches, self._batchlens))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

@@ -13,6 +13,8 @@ from batchlens.core.values import Array, is_torch_tensor
 
 LOSS_PARTS = "_loss_parts"
 """The losses of a step's micro-batches. Adding them on the training thread would cost kernels."""
+LOSS_SHARES = "_loss_shares"
+"""The share of the tokens in each of them, where the trainer has scaled the loss by that."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Metrics:
     @classmethod
     def of(cls, values: Mapping[str, Any], whole_step: bool = True) -> Metrics:
         """`whole_step`: the mean of `losses` may stand in for a loss that was not given."""
-        numbers, losses, refused = {}, {}, []
+        numbers, losses, refused, share = {}, {}, [], 1.0
         for name, value in values.items():
             if value is None:
                 continue
@@ -33,6 +35,8 @@ class Metrics:
                 refused.append(name)
             elif name == LOSS_PARTS:
                 numbers["loss"] = float(array.sum())
+            elif name == LOSS_SHARES:
+                share = float(array.sum())
             elif name in (SAMPLE_LOSS, TOKEN_LOSS):
                 losses[name] = array
             elif array.size == 1:
@@ -41,6 +45,10 @@ class Metrics:
                 losses.setdefault(SAMPLE_LOSS if array.ndim == 1 else TOKEN_LOSS, array)
             else:
                 refused.append(name)
+        if share and "loss" in numbers:
+            numbers["loss"] /= share
+        elif numbers.get("loss") == 0:  # This rank had no token to train on, and so has no loss.
+            del numbers["loss"]
         if whole_step and losses and "loss" not in numbers:
             by_sample = losses.get(SAMPLE_LOSS)
             mean = mean_loss(losses[TOKEN_LOSS]) if by_sample is None else by_sample.mean()

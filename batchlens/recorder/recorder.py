@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,8 +26,8 @@ class Recorder:
         """A copy in a spawned process records as that process's rank."""
         return Recorder, (self.settings,)
 
-    def __del__(self) -> None:
-        if self._writer is not None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._writer is not None and not is_finalizing():
             self._writer.end()
 
     @property
@@ -43,6 +43,11 @@ class Recorder:
         if (to := self._ready()) is not None:
             self._serial += 1
             to.put_batch(batch, self._serial, step)
+
+    def begin_epoch(self) -> None:
+        """Rows that come again after this are no duplicates."""
+        if self._serial >= 0 and (to := self._ready()) is not None:
+            to.put_epoch(self._serial + 1)
 
     def log(self, values: Mapping[str, Any], whole_step: bool = True) -> None:
         """Without `whole_step` the values are a trainer's, and what is no number is no mistake."""

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from batchlens.recorder.baseline import Baseline
+from batchlens.recorder.claim import claim
 from batchlens.recorder.metrics import Metrics
 from batchlens.recorder.numbering import Numbering
 from batchlens.recorder.ring import Ring
 from batchlens.recorder.settings import Settings
 from batchlens.storage import run_journal as journal
-from batchlens.storage.atomic import replacing
 from batchlens.storage.batch_file import encode_batch
-from batchlens.storage.run_folder import Kept, Moment, RunFolder, names
+from batchlens.storage.run_folder import Kept, Moment, names
 from batchlens.storage.run_status import read_status
 
 # Of the cap. Spikes cannot use up the room for the loss that ends the job.
@@ -35,14 +35,15 @@ class Recording:
     def __init__(
         self, settings: Settings, rank: int, shared: bool, warn: Callable[[str, str], None]
     ) -> None:
-        self.run = run = RunFolder(settings.folder)
+        self._claim = claim(settings, rank)
+        self.run = run = self._claim.run
         self._settings, self._rank, self._shared, self._warn = settings, rank, shared, warn
-        run.describe(settings.about)
-        for name, text in settings.files.items():
-            if not rank or not (run.path / name).exists():
-                with replacing(run.path / name) as stream:
-                    stream.write(text.encode())
-        run.of_rank(rank).mkdir(exist_ok=True)
+        if run.path != settings.folder:
+            warn(
+                "folder",
+                f"Another job is recording in {settings.folder}, so this one records in "
+                f"{run.path}. Follow it with: batchlens attach {run.path}.",
+            )
         self.ring = Ring(run, rank, settings.keep, settings.max_bytes)
         if (
             (last := self.ring.newest)
@@ -60,6 +61,9 @@ class Recording:
         self._calls: deque[Path] = deque()
         self._heard: set[str] = set()
         self._listened = (0.0, 0)
+
+    def close(self) -> None:
+        self._claim.release()
 
     def _claim_attempt(self) -> int:
         for attempt in count(max(journal.attempts(self.run, self._rank), default=0) + 1):
@@ -92,6 +96,10 @@ class Recording:
         kept = Kept(self._moment(self._numbering.step_of(serial)), serial)
         self.ring.add(kept, encode_batch(batch))
         self._pin()
+
+    def epoch(self, serial: int) -> None:
+        line = {"step": self._numbering.step_of(serial), "serial": serial}
+        journal.append(journal.epochs_file(self.run, self._rank, self._attempt), line)
 
     def log(self, serial: int, step: int | None, when: float, metrics: Metrics) -> None:
         """`serial`: of the last batch before the call."""

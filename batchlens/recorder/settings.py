@@ -37,7 +37,7 @@ class Settings:
     rank: int | None = None
     about: Mapping[str, Any] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The tokenizer's, by their path in the run."""
+    """The tokenizer's, by name. `about` then has the folder that they should go to."""
 
     @classmethod
     def of(
@@ -104,10 +104,7 @@ def _tokenizer(tokenizer: Any) -> tuple[str, dict[str, str]]:
     config = {role: str(token) for role, token in tokens.items() if token is not None}
     config["tokenizer_class"] = type(tokenizer).__name__
     folder = "tokenizers/" + (re.sub(r"[^\w.-]", "-", Path(name).name).strip(".") or "recorded")
-    return folder, {
-        f"{folder}/tokenizer_config.json": json.dumps(config),
-        f"{folder}/tokenizer.json": backend.to_str(),
-    }
+    return folder, {"tokenizer_config.json": json.dumps(config), "tokenizer.json": backend.to_str()}
 
 
 def _event_names(names: Any) -> Any:

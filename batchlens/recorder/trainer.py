@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from batchlens.recorder.metrics import LOSS_PARTS
+from batchlens.recorder.metrics import LOSS_PARTS, LOSS_SHARES
 from batchlens.recorder.recorder import Recorder
+from batchlens.recorder.token_share import TokenShare
 
 
 class TrainerTap:
@@ -23,30 +24,39 @@ class TrainerTap:
         self._trainer, self._recorder = trainer, recorder
         self._training_step: Any = trainer.training_step
         self._losses: list[Any] = []
+        self._share = TokenShare(trainer)
         trainer.training_step = self
         trainer.add_callback(self)
 
     def __call__(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         # The Trainer counts a step once it is done, and logs it under that count.
         self._recorder.batch(inputs, self._trainer.state.global_step + 1)
-        loss = self._training_step(model, inputs, *args, **kwargs)
+        with self._share.watching(inputs, args[0] if args else kwargs.get("num_items_in_batch")):
+            loss = self._training_step(model, inputs, *args, **kwargs)
         self._losses.append(loss)  # Already divided, so that a step's losses add up to its own.
         return loss
 
     def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
         self._recorder.close()  # An earlier `train` may have ended in an exception.
         self._recorder.as_rank(args.process_index, args.world_size)
-        self._losses = []
+        self._losses, self._share = [], TokenShare(self._trainer)
+
+    def on_epoch_begin(self, *_: Any, **__: Any) -> None:
+        self._recorder.begin_epoch()
 
     def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         losses, self._losses = self._losses or None, []
-        self._recorder.log({"step": state.global_step, LOSS_PARTS: losses}, whole_step=False)
+        values = {"step": state.global_step, LOSS_PARTS: losses, LOSS_SHARES: self._share.taken()}
+        self._recorder.log(values, whole_step=False)
 
     def on_log(
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any], **_: Any
     ) -> None:
         if "loss" in logs:  # Evaluation and the closing summary have other names for theirs.
-            self._recorder.log({**logs, "loss": None, "step": state.global_step}, whole_step=False)
+            values = {**logs, "loss": None, "step": state.global_step}
+            if args.world_size > 1:
+                values["loss_all_ranks"] = logs["loss"]
+            self._recorder.log(values, whole_step=False)
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self._recorder.close()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
@@ -28,7 +27,7 @@ def excuse(recorder: Recorder) -> None:
 
 def dropped(recorder: Recorder) -> None:
     with suppress(Exception):
-        if sys.is_finalizing() or recorder not in _WAITING or recorder.started:
+        if recorder not in _WAITING or recorder.started:
             return
         if (folder := recorder.settings.folder) not in _WARNED:
             _WARNED.add(folder)

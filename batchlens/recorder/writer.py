@@ -96,6 +96,9 @@ class Writer:
             self._bytes_in[1] += copy.bytes
             self._queue.put((self._log, copy, serial, whole_step, time.time()))
 
+    def put_epoch(self, serial: int) -> None:
+        self._queue.put((partial(self._attempt, Recording.epoch, serial), None))
+
     def _refuse(self, error: Exception) -> None:
         self._refused += 1
         self._not_written(error)
@@ -157,6 +160,8 @@ class Writer:
                 except Empty:
                     continue
             self._attempt(self._beat, *self._ending)
+        if self._recording is not None:
+            self._recording.close()
         self.spares = {}
         self._done.set()
 

@@ -17,6 +17,12 @@ from batchlens.storage.atomic import replacing
 MARKER = "batchlens-run.json"
 VERSION = 1
 BATCH, LOSSES = ".batch", ".losses"
+LOCK, JOB = "lock", "job"
+OWN_FILE = re.compile(
+    r"(.*/)?(batchlens-run\.json|calls/step-?\d+-attempt\d+-rank\d+|rank-\d+/"
+    r"(status\.json|spikes\.jsonl|(metrics|epochs)-\d+\.jsonl|lock|job|(recent|pinned)/step[^/]*))"
+)
+"""The path of a file that the tap writes, other than the tokenizer's."""
 _BATCH_NAME = re.compile(r"step(-?\d+)-attempt(\d+)-(\d+)\.batch")
 
 

@@ -48,6 +48,18 @@ def spikes_file(run: RunFolder, rank: int) -> Path:
     return run.of_rank(rank) / "spikes.jsonl"
 
 
+def epochs_file(run: RunFolder, rank: int, attempt: int) -> Path:
+    return run.of_rank(rank) / f"epochs-{attempt}.jsonl"
+
+
+def epoch_starts(run: RunFolder, rank: int, attempt: int) -> list[float]:
+    """The serial numbers of the batches with which the loader started again."""
+    with suppress(OSError):
+        lines = _parsed(epochs_file(run, rank, attempt).read_bytes())
+        return sorted(line.get("serial", 0) for line in lines)
+    return []
+
+
 def attempts(run: RunFolder, rank: int) -> list[int]:
     return numbered(run.of_rank(rank), r"metrics-(\d+)\.jsonl")
 
