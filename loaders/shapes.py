@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from batchlens.core.convention import Role
 from batchlens.core.roles import NAMES, TOKEN_ROLES
-from batchlens.core.values import DeferredRows, Opaque, as_mapping
+from batchlens.core.values import PLAIN, DeferredRows, Opaque, as_mapping
+from batchlens.loaders.source import NoSamplesError
+
+MAX_REPEATED_ENTRIES = 1 << 20
 
 # The axes that one sample's value has, for fields that tell a sample from a stack of them.
 _SAMPLE_AXES = {
@@ -54,14 +57,34 @@ def is_sample_field(name: Any) -> bool:
 
 def anchor_of(fields: Mapping[Any, Any]) -> tuple[Any, int] | None:
     """A field whose shape in one sample is known, and how many axes it has beyond that."""
+    return next(filter(None, map(_own_anchor, nested_mappings(fields))), None)
+
+
+def nested_mappings(fields: Mapping[Any, Any]) -> Iterator[Mapping[Any, Any]]:
+    """It and the dicts within it, depth first. A pickle may hold one dict without end."""
+    seen: dict[int, Any] = {}
+    waiting: list[Any] = [fields]
+    repeats = 0
+    while waiting:
+        if type(value := waiting.pop()) not in PLAIN and (parts := as_mapping(value)):
+            repeats += len(parts) if id(value) in seen else 0
+            if repeats > MAX_REPEATED_ENTRIES:
+                raise NoSamplesError(
+                    f"holds dicts that repeat past the limit of {MAX_REPEATED_ENTRIES:,} entries."
+                )
+            seen[id(value)] = value
+            yield parts
+            waiting += reversed(list(parts.values()))
+
+
+def _own_anchor(fields: Mapping[Any, Any]) -> tuple[Any, int] | None:
     for name, axes in _SAMPLE_AXES.items():
         if length_of(value := fields.get(name)) is not None and not _holds_text(value):
             return value, axes_of(value) - axes
     for name in _LISTS_OF_A_SAMPLE:
         if length_of(value := fields.get(name)) is not None:
             return value, axes_of(value) - 1
-    nested = filter(None, map(as_mapping, fields.values()))
-    return next(filter(None, map(anchor_of, nested)), None)
+    return None
 
 
 def has_token_rows(content: Any) -> bool:

@@ -17,6 +17,9 @@ from batchlens.core.errors import SampleError
 Array: TypeAlias = NDArray[Any]
 
 MAX_DEPTH = 64
+MAX_REPEATED_BYTES = 256 << 20
+_CONTAINER_BYTES, _ITEM_BYTES = 512, 64
+_SMALL_DICT = 64
 PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 # A dict with more plain entries than this is a lookup table: one value, not many fields.
 # So is one with a name like `address_to_index`.
@@ -128,47 +131,82 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def normalise(value: Any, depth: int = 0) -> Any:
+def normalise(value: Any) -> Any:
     """Fetch what is deferred, and turn tensors and lists of numbers into tagged arrays."""
-    if type(value) in PLAIN:
-        return value
-    if depth > MAX_DEPTH:
-        raise SampleError(f"A value is nested more than {MAX_DEPTH} deep, or contains itself.")
-    if type(value) is dict and PLAIN.issuperset(map(type, value.values())):
-        return value
-    if isinstance(value, Deferred):
-        return normalise(value.load(), depth + 1)
-    if isinstance(value, np.ndarray | np.generic):
-        return _from_numpy(value, depth)
-    if isinstance(value, Opaque):
-        return Opaque(value.name, normalise(value.state, depth + 1))
-    if (parts := as_mapping(value)) is not None:
-        return {key: normalise(part, depth + 1) for key, part in parts.items()}
-    if isinstance(value, list | tuple | set | frozenset | range):
-        return _from_list(list(value), depth)
-    return _from_torch(value) if is_torch_tensor(value) else value
+    return value if type(value) in PLAIN else _Normaliser().value(value, 0)
 
 
-def _from_numpy(value: Array | np.generic, depth: int) -> Any:
-    array = value if isinstance(value, _Tagged) else np.asarray(value)
-    if array.dtype.names:
-        return {name: normalise(array[name], depth + 1) for name in array.dtype.names}
-    if array.dtype.kind in "OUST":
-        return normalise(array.tolist(), depth + 1)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+class _Normaliser:
+    """Counts what a value repeats: a list that holds another twice, forty deep, has no end."""
+
+    def __init__(self) -> None:
+        self._done: dict[int, tuple[Any, Any, int]] = {}
+        """By id: the value, which keeps that id in use; what it became; and its bytes."""
+        self._bytes = self._repeated_bytes = 0
+
+    def value(self, value: Any, depth: int) -> Any:
+        if type(value) in PLAIN:
+            return value
+        if depth > MAX_DEPTH:
+            raise SampleError(f"A value is nested more than {MAX_DEPTH} deep, or contains itself.")
+        if type(value) is dict and len(value) < _SMALL_DICT and _is_flat(value):
+            return value  # As most events are. The list that holds them counts for them.
+        if (done := self._done.get(id(value))) is not None:
+            self._bytes += done[2]
+            self._repeated_bytes += done[2]
+            if self._repeated_bytes > MAX_REPEATED_BYTES:
+                raise SampleError(
+                    f"A value repeats its parts past the limit of {MAX_REPEATED_BYTES >> 20} MB."
+                )
+            return done[1]
+        before = self._bytes
+        result = self._converted(value, depth)
+        if isinstance(result, np.ndarray):
+            self._bytes = max(self._bytes, before + result.nbytes)
+        elif isinstance(result, list | dict):
+            self._bytes += _ITEM_BYTES * len(result)
+        self._bytes += _CONTAINER_BYTES
+        self._done[id(value)] = value, result, self._bytes - before
+        return result
+
+    def _converted(self, value: Any, depth: int) -> Any:
+        if type(value) is dict and _is_flat(value):
+            return value
+        if isinstance(value, Deferred):
+            return self.value(value.load(), depth + 1)
+        if isinstance(value, np.ndarray | np.generic):
+            return self._from_numpy(value, depth)
+        if isinstance(value, Opaque):
+            return Opaque(value.name, self.value(value.state, depth + 1))
+        if (parts := as_mapping(value)) is not None:
+            return {key: self.value(part, depth + 1) for key, part in parts.items()}
+        if isinstance(value, list | tuple | set | frozenset | range):
+            return self._from_list(list(value), depth)
+        return _from_torch(value) if is_torch_tensor(value) else value
+
+    def _from_numpy(self, value: Array | np.generic, depth: int) -> Any:
+        array = value if isinstance(value, _Tagged) else np.asarray(value)
+        if array.dtype.names:
+            return {name: self.value(array[name], depth + 1) for name in array.dtype.names}
+        if array.dtype.kind in "OUST":
+            return self.value(array.tolist(), depth + 1)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+    def _from_list(self, items: list[Any], depth: int) -> Any:
+        kinds = set(map(type, items))
+        if kinds <= PLAIN:
+            numbers = _numbers(items, kinds)
+            return items if numbers is None else numbers.view(ListArray)
+        parts = [self.value(item, depth + 1) for item in items]
+        if all(issubclass(kind, np.generic) or kind is list or kind is ListArray for kind in kinds):
+            stacked = stack(parts)
+            if stacked is not None:
+                return stacked.view(ListArray)
+        return parts
 
 
-def _from_list(items: list[Any], depth: int) -> Any:
-    kinds = set(map(type, items))
-    if kinds <= PLAIN:
-        numbers = _numbers(items, kinds)
-        return items if numbers is None else numbers.view(ListArray)
-    parts = [normalise(item, depth + 1) for item in items]
-    if all(issubclass(kind, np.generic) or kind is list or kind is ListArray for kind in kinds):
-        stacked = stack(parts)
-        if stacked is not None:
-            return stacked.view(ListArray)
-    return parts
+def _is_flat(record: dict[Any, Any]) -> bool:
+    return PLAIN.issuperset(map(type, record.values()))
 
 
 def _numbers(items: list[Any], kinds: set[type]) -> Array | None:

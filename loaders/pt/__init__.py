@@ -37,6 +37,10 @@ class _LongList(Chunked):
         records, place = self.locate(index)
         return sample_of(index, records[place])
 
+    def original(self, index: int) -> Any:
+        records, place = self.locate(index)
+        return records[place] if isinstance(records[place], dict) else None
+
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     if isinstance(content := load(file), Iterator):

@@ -28,7 +28,9 @@ class PickledDtype(Deferred):
     def dtype(self) -> np.dtype[Any]:
         if isinstance(self._code, type):  # The types of ml_dtypes are pickled by class.
             return dtype_named(self._code.__name__)
-        if not isinstance(self._code, str) or not _CODE.fullmatch(self._code):
+        if not isinstance(self._code, str):
+            raise ValueError(f"a {type(self._code).__name__} is not a dtype")
+        if not _CODE.fullmatch(self._code):
             raise ValueError(f"{self._code!r} is not a dtype")
         order = self._state[1] if self._state[1] in ("<", ">") else "="
         if self._code[0] in "Mm":

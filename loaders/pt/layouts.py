@@ -14,6 +14,7 @@ from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.values import dtype_named
 from batchlens.loaders.file import DataFile, Span, view_of
 from batchlens.loaders.pt.archive import Archive, Member
+from batchlens.loaders.pt.limits import LimitError
 from batchlens.loaders.pt.unpickler import LIST_START, Unpickler, settled
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
@@ -37,6 +38,10 @@ def _reading(file: DataFile) -> Iterator[None]:
         yield
     except BatchlensError:
         raise
+    except LimitError as error:
+        raise BatchlensError(
+            f"{file.path} is past a limit: its pickle {error}.", "It was not loaded."
+        ) from None
     except zipfile.BadZipFile as error:
         raise file.damaged(reason(error)) from error
     except Exception as error:  # A pickle can fail in any way at all.

@@ -1,4 +1,7 @@
-"""A pickle's sizes, checked before Python's unpickler allocates whatever they say."""
+"""A pickle's sizes, checked before Python's unpickler allocates whatever they say.
+
+Each tuple that may hold another is also handed to `persistent_load`, for `limits.py` to look at.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,9 @@ _PIECE = 1 << 18
 _SHORT = 24
 _MAX_LINE_BYTES = 16 << 20
 _SMALL_PICKLE = 1 << 20
-_BARE = b"(012NQR]abd}elost)u\x81\x85\x86\x87\x88\x89\x8f\x90\x91\x92\x93\x94\x97\x98"
+_TUPLES = b"t\x85\x86\x87\x91"  # The last is FROZENSET.
+_HAND_OVER = pickle.TUPLE1 + pickle.BINPERSID
+_BARE = b"(012NQR]abd}elos)u\x81\x88\x89\x8f\x90\x92\x93\x94\x97\x98"
 _LINES = {**dict.fromkeys(b"FILPSVgp", 1), **dict.fromkeys(b"ci", 2)}
 # The bytes of the number that follows each: a length, or a place in the memo.
 _SIZED = {
@@ -31,12 +36,16 @@ def _harmless(large: bool, to_appends: bool) -> re.Pattern[bytes]:
     short = b"|".join(b"\\x%02x.{%d}" % (size, size) for size in range(_SHORT))
     wide = b"|".join(b"\\x%02x\0\0\0.{%d}" % (size, size) for size in range(_SHORT))
     bare = _BARE.replace(pickle.APPENDS, b"") if to_appends else _BARE
+    number = b"(?:K.|M..)"
     kinds = (
-        *(b"[Khq\x80\x82].", b"[M\x83]..", b"[%s]" % re.escape(bare), b"[Jj\x84]....", b"G.{8}"),
+        b"(?:M..|K.|J....){3,1000}",
+        # A tensor's shape and strides are tuples of numbers, and need no look.
+        b"%s(?:\x85|%s\x86)?" % (number, number),
+        *(b"[hq\x80\x82].", b"\x83..", b"[%s]" % re.escape(bare), b"[Jj\x84]....", b"G.{8}"),
         b"r...\0" if large else b"r..[\0-\x0f]\0",
         *(b"X(?:%s)" % wide, b"[UC\x8a\x8c](?:%s)" % short),
     )
-    return re.compile(b"(?:%s){0,1024}(?:X(....))?" % b"|".join(kinds), re.DOTALL)
+    return re.compile(b"(?:%s){0,1024}(?:X(....)|([%s]))?" % (b"|".join(kinds), _TUPLES), re.DOTALL)
 
 
 class CheckedPickle(io.RawIOBase):
@@ -48,6 +57,10 @@ class CheckedPickle(io.RawIOBase):
         self._data, self._given, self._at, self._passed = b"", 0, 0, 0
         self._should_pause: Callable[[], bool] | None = None
         self.has_ended = False
+
+    @property
+    def bytes_read(self) -> int:
+        return self._passed + self._at
 
     def insert(self, opcodes: bytes) -> None:
         self._pieces.append(opcodes)
@@ -62,14 +75,15 @@ class CheckedPickle(io.RawIOBase):
             self._pass_harmless()
             if self._data[self._at : self._at + 1] != b"." and self._refill(64):
                 continue
+            self._give()
             if (code := self._take(1)[0]) == _STOP:
                 break
             if code != _APPENDS:
                 frames_end = max(frames_end, self._argument(code))
-            elif frames_end <= self._passed + self._at:
+            elif frames_end <= self.bytes_read:
                 self._give()
                 return
-        if frames_end > self._passed + self._at:
+        if frames_end > self.bytes_read:
             raise pickle.UnpicklingError("a frame runs past its end")
         self._give()
         self.has_ended = True
@@ -77,13 +91,15 @@ class CheckedPickle(io.RawIOBase):
             self._stream.seek(-unread, io.SEEK_CUR)
 
     def _give(self) -> None:
-        self._pieces.append(self._data[self._given : self._at])
+        if self._given < self._at:
+            self._pieces.append(self._data[self._given : self._at])
         self._given = self._at
 
     def _pass_harmless(self) -> None:
         """Also strings that end within the piece. This loop is where the time goes."""
         match = _harmless(self._passed > _SMALL_PICKLE, self._should_pause is not None).match
         data, at = self._data, self._at
+        handed: list[bytes] = []
         while run := match(data, at):
             if length := run[1]:
                 if (after := run.end() + int.from_bytes(length, "little")) > len(data):
@@ -91,8 +107,12 @@ class CheckedPickle(io.RawIOBase):
                     break
             elif (after := run.end()) == at:
                 break
+            elif run[2]:
+                handed += data[self._given : after], _HAND_OVER
+                self._given = after
             at = after
         self._at = at
+        self._pieces.append(b"".join(handed))
 
     def _argument(self, code: int) -> int:
         """Pass an opcode's argument. For a frame, returns where it ends."""
@@ -104,11 +124,12 @@ class CheckedPickle(io.RawIOBase):
             number = int.from_bytes(self._take(_SIZED[code]), "little")
         else:
             raise pickle.UnpicklingError(f"{bytes([code])!r} is no opcode, or is cut short")
-        if code == _FRAME:
-            return self._passed + self._at + number
+        if code == _FRAME:  # The unpickler needs no frames, and ours would have other lengths.
+            self._given = self._at
+            return self.bytes_read + number
         if code not in (_PUT, _LONG_PUT):
             self._skip(number)
-        elif number > self._passed + self._at + _SMALL_PICKLE:
+        elif number > self.bytes_read + _SMALL_PICKLE:
             raise pickle.UnpicklingError(f"it claims to hold {number:,} objects")
         return 0
 

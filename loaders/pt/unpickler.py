@@ -18,6 +18,7 @@ from typing import IO, Any, ClassVar
 from batchlens.core.values import Deferred, Opaque
 from batchlens.loaders.file import Span
 from batchlens.loaders.pt import arrays
+from batchlens.loaders.pt.limits import MAX_ARGUMENTS, CopyBudget, LimitError, limited
 from batchlens.loaders.pt.opcodes import CheckedPickle
 from batchlens.loaders.pt.tensor import Storage, Tensor
 
@@ -53,6 +54,8 @@ class _Placeholder(Deferred):
     items: list[Any]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) + len(keywords) > MAX_ARGUMENTS:
+            raise LimitError(f"gives an object over {MAX_ARGUMENTS:,} arguments")
         self = super().__new__(cls)
         self.arguments, self.state, self.entries, self.items = arguments, None, keywords, []
         return self
@@ -135,10 +138,25 @@ def _pytz_zone(key: str, offset: int | None = None, *_: object) -> dt.tzinfo | O
     return _zone(key) if offset is None else dt.timezone(dt.timedelta(seconds=offset), key)
 
 
+def _name(value: Any) -> str:
+    """Not any value's `str`, which may have no end."""
+    if not isinstance(value, str | int):
+        raise pickle.UnpicklingError("it gives a name that is no text")
+    return str(value)
+
+
+def _charged(
+    build: Callable[..., Any], budget: CopyBudget, read: CheckedPickle, *arguments: Any
+) -> Any:
+    if arguments:
+        budget.spend(len(arguments[0]), read.bytes_read)
+    return build(*arguments)
+
+
 def _attribute(owner: Any, name: Any) -> Any:
     """Pickles spell a class method as `getattr(Class, "method")`."""
     if isinstance(owner, _Class):
-        return _global(f"{owner!r}.{name}")
+        return _global(f"{owner!r}.{_name(name)}")
     return _global("getattr")(owner, name)
 
 
@@ -156,6 +174,10 @@ def _listed(items: Any = ()) -> list[Any]:
     return list(items)
 
 
+def _ordered_dict(pairs: Any = ()) -> _Dict:
+    return _Dict(_listed(pairs))
+
+
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor": _tensor_v2,
     "torch._utils._rebuild_tensor_v2": _tensor_v2,
@@ -170,7 +192,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "numpy._core.multiarray._reconstruct": arrays.PickledArray,
     "numpy._core.multiarray.scalar": arrays.scalar,
     "numpy._core.numeric._frombuffer": arrays.from_buffer,
-    "collections.OrderedDict": lambda pairs=(): _Dict(_listed(pairs)),
+    "collections.OrderedDict": _ordered_dict,
     "collections.defaultdict": lambda *_: {},
     "collections.Counter": _first,
     "builtins.set": _listed,
@@ -191,6 +213,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "pytz._UTC": lambda: dt.timezone.utc,
     "pytz._p": _pytz_zone,
 }
+_COPYING = {path for path, build in _BUILDERS.items() if build in (_listed, _bytes, _ordered_dict)}
 _RENAMED = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
@@ -200,16 +223,23 @@ def _global(path: str) -> Any:
     return _Class(path.rpartition(".")[2], (_Placeholder,), {"name": path})
 
 
-def settled(value: Any, depth: int = 3) -> Any:
+def settled(value: Any, depth: int = 3, done: dict[tuple[int, int], Any] | None = None) -> Any:
     """Resolve the placeholders near the top of a file, where its shape is decided."""
+    done = {} if done is None else done  # A value that is held many times is resolved once.
+    if (key := (id(value), depth)) not in done:
+        done[key] = value, _settled(value, depth, done)
+    return done[key][1]
+
+
+def _settled(value: Any, depth: int, done: dict[tuple[int, int], Any]) -> Any:
     if isinstance(value, _Placeholder):
         value = value.load()
     if not depth:
         return value
     if isinstance(value, Opaque):
-        return Opaque(value.name, settled(value.state, depth))
+        return Opaque(value.name, settled(value.state, depth, done))
     if isinstance(value, dict):
-        return {key: settled(part, depth - 1) for key, part in value.items()}
+        return {key: settled(part, depth - 1, done) for key, part in value.items()}
     if isinstance(value, list | tuple) and value and isinstance(value[0], _Placeholder):
         return [part.load() if isinstance(part, _Placeholder) else part for part in value]
     return value
@@ -225,7 +255,7 @@ class Unpickler(pickle.Unpickler):
         from_bytes: Callable[[bytes], Any],
         swapped: bool = False,
     ) -> None:
-        self._stream, self._checked = stream, CheckedPickle(stream)
+        self._stream, self._checked, self._copies = stream, CheckedPickle(stream), CopyBudget()
         super().__init__(io.BufferedReader(self._checked, 1 << 18), encoding="latin-1")
         self._fetch, self._from_bytes, self._swapped = fetch, from_bytes, swapped
         self.dtypes: dict[str, str] = {}
@@ -235,12 +265,16 @@ class Unpickler(pickle.Unpickler):
         module = _RENAMED.get(module, module).replace("numpy.core", "numpy._core")
         if (module, name) == ("torch.storage", "_load_from_bytes"):
             return _Builder(self._from_bytes)
-        return _global(f"{module}.{name}")
+        if (path := f"{module}.{name}") in _COPYING:
+            return _Builder(partial(_charged, _BUILDERS[path], self._copies, self._checked))
+        return _global(path)
 
     def persistent_load(self, pid: Any) -> Any:
+        if len(pid) == 1:  # From `CheckedPickle`.
+            return limited(pid[0])
         if pid[0] != "storage":  # The old layout also stores the source code of modules.
             return pid[1]
-        key = str(pid[2])
+        key = _name(pid[2])
         self.dtypes[key] = dtype = STORAGE_DTYPES.get(pid[1].__name__[: -len("Storage")], "uint8")
         return Storage(self._fetch, key, dtype, self._swapped)
 

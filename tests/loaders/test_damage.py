@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import pickle
+import pickletools
 import struct
 import subprocess
 import sys
@@ -19,7 +20,7 @@ import pytest
 import torch
 import zstandard
 
-from batchlens.loaders.pt.opcodes import CheckedPickle
+from batchlens.loaders.pt.unpickler import Unpickler
 from tests.loaders import writers
 
 
@@ -133,6 +134,22 @@ def bomb(compress, head, filler):
     return compress(head) + compress(filler * (8 << 20)) * 1024
 
 
+def doubled(make, times=40, start="a"):
+    for _ in range(times):
+        start = make(start)
+    return start
+
+
+def as_key(opcodes):
+    """Python could not write these: it would have to hash them."""
+    return b"\x80\x02]}" + opcodes + b"K\x01sa."
+
+
+def repeated_call(name, value, times=100_000):
+    arguments = pickletools.optimize(pickle.dumps((value,), 2))[2:-1]
+    return b"\x80\x02c%s\nq\x00%sq\x01(%sl." % (name, arguments, b"h\x00h\x01R" * times)
+
+
 HUGE = struct.pack("<Q", 1 << 40)
 HOSTILE = {
     "shape.npy": (lambda: npy((1 << 40, 8)), "lacks the values"),
@@ -146,6 +163,24 @@ HOSTILE = {
     "bytes.pkl": (lambda: b"\x80\x04\x8e" + HUGE + b".", "ends inside a value"),
     "frame.pkl": (lambda: b"\x80\x04\x95" + HUGE + b"].", "frame runs past"),
     "memo.pkl": (lambda: b"\x80\x02]r\xff\xff\xff\x7f.", "claims to hold"),
+    "lists.pkl": (lambda: pickle.dumps(doubled(lambda x: [x, x])), "repeats its parts"),
+    "ids.pt": (lambda: saved([{"input_ids": doubled(lambda x: [x, x], start=1)}]), "256 MB"),
+    "tuples.pkl": (lambda: pickle.dumps([{"a": doubled(lambda x: (x, x))}]), "repeats its parts"),
+    "wide.pkl": (lambda: pickle.dumps([{"a": [[0] * 10**6] * 10**5}]), "repeats its parts"),
+    "dicts.pkl": (lambda: pickle.dumps(doubled(lambda x: {"a": x, "b": x})), "repeat past"),
+    "splits.pkl": (
+        lambda: pickle.dumps(doubled(lambda x: {"train": x, "test": x}, start={"x": [[5, 6]]})),
+        "repeat past",
+    ),
+    "deep-key.pkl": (lambda: as_key(b"N" + b"\x85" * 10**6), "nested over 8 deep"),
+    "doubled-key.pkl": (lambda: as_key(b"N" + b"2\x86" * 60), "over 256 parts"),
+    "set-key.pkl": (lambda: as_key(b"(" * 10**5 + b"N" + b"\x91" * 10**5), "nested over 8 deep"),
+    "deep-list.pkl": (lambda: b"\x80\x02" + b"]" * 10**6 + b"a" * (10**6 - 1) + b".", "nested"),
+    "sets.pkl": (lambda: repeated_call(b"builtins\nset", [0] * 10**5), "copies"),
+    "arguments.pkl": (
+        lambda: b"\x80\x02ca\nB\n(" + b"N" * 10**5 + b"tR.",
+        "over 4,096 arguments",
+    ),
     "expanded.pt": (lambda: saved([torch.ones(1).expand(1 << 40)]), "expands to over 1 GB"),
     "hollow.pt": (lambda: saved({"input_ids": torch.ones(1 << 40, 0)}), "lacks its values"),
     "row.npz": (lambda: zipped("x.npy", npy((1, 260 << 17)), 260), "limit of 256 MB"),
@@ -171,6 +206,6 @@ def test_the_check_of_a_pickle_passes_every_sound_one(protocol):
     words = [str(n) * (n % 40) for n in range(30_000)]
     value = [words, words, "é" * 600_000, b"x" * 300, 2**70, 1.5, {1}, (None, True), bytearray(9)]
     stream = io.BytesIO(pickle.dumps(value, protocol) + b"next")
-    checked = CheckedPickle(stream)
-    checked.check()
-    assert (pickle.loads(checked.read()), stream.read()) == (value, b"next")
+    loaded = Unpickler(stream, None, None).load()
+    assert (loaded[:6], list(loaded[6]), loaded[7:]) == (value[:6], [1], value[7:])
+    assert stream.read() == b"next"
