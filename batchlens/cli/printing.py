@@ -42,4 +42,10 @@ def print_lines(lines: Iterable[Spans]) -> None:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(strict_json.dumps(value) + b"\n")
+    print_bytes(strict_json.dumps(value))
+
+
+def print_bytes(line: bytes) -> None:
+    sys.stdout.buffer.write(line)
+    # Under PYTHONUNBUFFERED a disk that fills up cuts a write short, and only the next one raises.
+    sys.stdout.buffer.write(b"\n")

@@ -52,6 +52,10 @@ def explained(error: Exception) -> BatchlensError:
     """Any exception as one of ours, so that a surprise costs a message and not the screen."""
     if isinstance(error, BatchlensError):
         return error
+    if isinstance(error, MemoryError):
+        return BatchlensError("There is not enough memory.", "Free some, or ask for fewer samples.")
+    if isinstance(error, OSError) and error.errno is not None:  # The system's doing, not ours.
+        return BatchlensError(f"Cannot use {error.filename or 'a file'}: {reason(error)}.")
     return BatchlensError(
         f"Unexpected {type(error).__name__}: {reason(error)}.",
         "This is a bug in batchlens; `batchlens show --debug` prints a traceback.",

@@ -21,10 +21,21 @@ from typing import Any
 import numpy as np
 import orjson
 
+from batchlens.core.errors import SampleError
 from batchlens.core.sample import ABSENT
-from batchlens.core.values import CONTAINERS, Array, container_of, dtype_named, is_float
+from batchlens.core.values import (
+    CONTAINERS,
+    Array,
+    Opaque,
+    container_of,
+    dtype_named,
+    is_float,
+    normalise,
+)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# In UTF-8: DEL, the C1 controls, the line separators and the bidi controls.
+_CONTROL = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 _DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
 
 
@@ -72,7 +83,11 @@ def dumps(value: Any) -> bytes:
 
 
 def serialise(encoded: Any) -> bytes:
-    return orjson.dumps(encoded, option=orjson.OPT_SERIALIZE_NUMPY)
+    """What a terminal would act on is escaped: JSON itself asks that only of the C0 controls."""
+    raw = orjson.dumps(encoded, option=orjson.OPT_SERIALIZE_NUMPY)
+    if raw.isascii() and b"\x7f" not in raw:
+        return raw
+    return _CONTROL.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), raw)
 
 
 def encode(value: Any) -> tuple[Any, Any]:
@@ -96,11 +111,36 @@ def encode(value: Any) -> tuple[Any, Any]:
         return _encode_list(value)
     if value is ABSENT:
         return None, "absent"
-    return encode(as_text(value))[0], kind.__name__ if kind.__name__ in _READERS else None
+    if (parts := _with_arrays(value)) is not None:
+        return _encode_dict(parts)
+    return encode(_as_text(value))[0], kind.__name__ if kind.__name__ in _READERS else None
 
 
-def as_text(value: Any) -> str:
-    """For a value of a type that a format lacks."""
+def _with_arrays(value: Any) -> dict[str, Any] | None:
+    """The class and the state of an object that holds an array, which its `str` would shorten."""
+    if isinstance(value, Opaque):
+        name, state = value.name, value.state
+    elif "..." not in str(value):
+        return None
+    else:
+        name = f"{type(value).__module__}.{type(value).__qualname__}"
+        own = np.asarray(value) if hasattr(value, "__array__") else getattr(value, "__dict__", None)
+        try:
+            state = normalise(own)
+        except SampleError:  # It contains itself.
+            return None
+    return {"class": name, "state": state} if _holds_array(state) else None
+
+
+def _holds_array(value: Any) -> bool:
+    if isinstance(value, Opaque):
+        return _holds_array(value.state)
+    if isinstance(value, Mapping | list):
+        return any(map(_holds_array, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, np.ndarray)
+
+
+def _as_text(value: Any) -> str:
     return value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
 
 
