@@ -55,6 +55,9 @@ def view_of(content: memoryview | mmap.mmap | Span, part: slice = slice(None)) -
 class DataFile:
     """The file as it was when opened. Bytes that are added later are not seen."""
 
+    changed: int | None = None
+    """When its inode last changed. Unlike `modified`, a copy or an archive cannot set it back."""
+
     def __init__(self, path: Path) -> None:
         self.path: Location = path
         try:
@@ -72,7 +75,7 @@ class DataFile:
                 "Save its content to a file first.",
             )
         self.size = status.st_size
-        self.modified = status.st_mtime_ns
+        self.modified, self.changed = status.st_mtime_ns, status.st_ctime_ns
         self._tail = self._last_bytes()
 
     def _last_bytes(self) -> bytes:

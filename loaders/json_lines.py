@@ -52,6 +52,7 @@ class JsonRecords(Chunked):
             str(file.path.absolute()),
             self._stored.size,
             file.modified,
+            self._stored.changed,
             start,
         ]
         self._is_large = self._stored.size >= _CACHED_FROM_BYTES
@@ -92,6 +93,10 @@ class JsonRecords(Chunked):
 
     def read(self, index: int) -> Sample:
         return sample_of(index, self.parsed(index))
+
+    def original(self, index: int) -> bytes:
+        records, place = self.locate(index)
+        return bytes(records[place])
 
 
 def _lines(raw: bytes) -> list[bytes]:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import glob
 import hashlib
-import inspect
-import os
 import pickle
 from collections.abc import Iterator
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from batchlens.checks.registry import rules
-from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.source_files import files_below, source_files
 from batchlens.storage.cache import Shelf
+from batchlens.storage.plugins import plugins
 
 _SCANS = Shelf("scans", version=1, most_bytes=1 << 30, suffix=".pickle")
-_DEPTH = 6
-_PAIR = (".bin", ".idx")
+_LIBRARIES = ("numpy", "orjson", "pyarrow", "tokenizers", "xxhash")
 _UNASKED_FILES = 2000
 _UNASKED_BYTES = 32 << 20
 _OURS = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.checks.split_scan")
@@ -41,18 +39,9 @@ class _Unpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"{module}.{name}")
 
 
-def _files(path: Path, depth: int = _DEPTH) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    elif depth:
-        for name in sorted(os.listdir(path)):  # noqa: PTH208 (Paths take three times the memory.)
-            if not name.startswith(".") and name != "__pycache__":
-                yield from _files(path / name, depth - 1)
-
-
-def _stamp(paths: list[Path], most: int | None) -> str | None:
+def _stamp(files: Iterator[Path], most: int | None = None) -> str | None:
+    """None if there are more than `most`, or if one cannot be looked at."""
     digest = hashlib.sha256()
-    files = (file for path in paths for file in _files(path))
     try:
         for file in islice(files, most):
             status = file.stat()
@@ -67,41 +56,38 @@ def _stamp(paths: list[Path], most: int | None) -> str | None:
 def _data_stamp(dataset: Dataset, unasked: bool) -> object | None:
     if dataset.source.remote is not None:
         return dataset.source.remote.stamp(unasked)
-    if (path := dataset.request.path) is None or dataset.source.changing:
+    if dataset.request.path is None or dataset.source.changing:
         return None
-    if path.exists():
-        paths = [path.absolute() / name for name in dataset.request.only or [""]]
-    else:
-        paths = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
-    suffixes = (*_PAIR, *map(str.upper, _PAIR))
-    pairs = (p.with_suffix(s) for p in paths if p.suffix in suffixes for s in suffixes)
-    paths += [half for half in pairs if half.exists()]
-    return _stamp(paths, _UNASKED_FILES if unasked else None) if paths else None
+    return _stamp(source_files(dataset.request), _UNASKED_FILES if unasked else None)
+
+
+def _code_files() -> Iterator[Path]:
+    """A version would not tell two commits apart, or two states of somebody's own rules."""
+    modules = [type(rule).__module__ for rule in rules().values()]
+    modules += [module for _, module in plugins("batchlens.formats")]
+    for package in sorted({module.partition(".")[0] for module in modules}):
+        if (spec := find_spec(package)) is not None:
+            for path in spec.submodule_search_locations or [spec.origin or ""]:
+                yield from files_below(Path(path))
+    for library in _LIBRARIES:  # Installing another version rewrites its first file.
+        if (spec := find_spec(library)) is not None and spec.origin:
+            yield Path(spec.origin)
 
 
 def key_for(dataset: Dataset, settings: object, unasked: bool) -> object | None:
     """None for what cannot be known to be unchanged: code, a live object, too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
-    if (data := _data_stamp(dataset, unasked)) is None:
+    if (data := _data_stamp(dataset, unasked)) is None or (code := _stamp(_code_files())) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
     told = (
         settings,
-        tokenizer and _identity(tokenizer),
+        tokenizer and tokenizer.fingerprint,
         reading,
         request.window,
         request.code.arguments,
     )
-    # A version would not tell two commits apart, or two states of somebody's own rules.
-    code = [Path(__file__).parent.with_name(name) for name in ("checks", "core", "loaders")]
-    code += {Path(inspect.getfile(type(rule))): None for rule in rules().values()}
-    return [_stamp(code, None), data, ascii(told)]
-
-
-def _identity(tokenizer: Tokenizer) -> object:
-    specials, some = tokenizer.specials, map(tokenizer.piece, range(0, tokenizer.size, 97))
-    jobs = specials.pad, specials.bos, specials.unk, sorted(specials.stops), sorted(specials.ids)
-    return tokenizer.size, tokenizer.encoder_decoder, sorted(specials.added.items()), jobs, [*some]
+    return [code, data, ascii(told)]
 
 
 def recall(key: object, unasked: bool) -> Any:

@@ -43,6 +43,11 @@ class Tokenizer(ABC):
     def size(self) -> int:
         """With the added tokens."""
 
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """It differs for two tokenizers that could decode any ids differently."""
+
     @abstractmethod
     def piece(self, token: int) -> str | None:
         """The vocabulary's own spelling, such as `Ġthe`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -50,6 +51,13 @@ class FastTokenizer(Tokenizer):
     @cached_property
     def size(self) -> int:
         return int(self._backend.get_vocab_size(with_added_tokens=True))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        specials = self.specials
+        jobs = specials.pad, specials.bos, specials.unk, specials.mask, sorted(specials.stops)
+        text = self._backend.to_str() + ascii((jobs, self.encoder_decoder))
+        return hashlib.sha256(text.encode()).hexdigest()
 
     def piece(self, token: int) -> str | None:
         return self._backend.id_to_token(token) if 0 <= token < 2**32 else None

@@ -107,7 +107,9 @@ def _cached(name: str) -> Path | None:
 def _from_folder(name: str, folder: Path) -> Tokenizer:
     if _is_file(folder / _FILE):
         return read_tokenizer(name, folder / _FILE, folder)
-    stamps = [(folder / n).stat().st_mtime_ns for n in _OLDER_FILES if _is_file(folder / n)]
+    # Added tokens and the configuration decide the result too.
+    used = (*_OLDER_FILES, "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json")
+    stamps = [(n, (folder / n).stat().st_ctime_ns) for n in used if _is_file(folder / n)]
     key = [str(folder.resolve()), stamps]
     with tempfile.TemporaryDirectory() as scratch:
         converted = Path(scratch, _FILE)
