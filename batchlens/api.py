@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from batchlens.core.convention import Convention, Overrides
+from batchlens.core.coverage import LeftOut
 from batchlens.core.digest import Digest
 from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 Indices: TypeAlias = "int | Iterable[int] | None"
 Collator: TypeAlias = "str | Callable[[list[Any]], Any]"
+Settings = TypeVar("Settings", Request, Overrides, Code, EventSettings, RunPart)
 _PLAIN_OPTIONS = Request.__dataclass_fields__.keys()
 
 
@@ -47,6 +49,11 @@ class Data:
     @property
     def convention(self) -> Convention:
         return self._dataset.convention
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        """The files that may hold more of this split, and were not read."""
+        return self._dataset.source.left_out_of([self.split])
 
     def __len__(self) -> int:
         if self._dataset.split.on_demand and not self._dataset.split.complete:
@@ -84,10 +91,14 @@ class Data:
         idx: Indices = None,
         *,
         all: bool = False,
+        force: bool = False,
     ) -> Path:
-        """Write samples as `batchlens export` does, and return the path."""
+        """Write samples as `batchlens export` does, and return the path.
+
+        `force` replaces a file that is not an earlier JSON export, unless it is of the source.
+        """
         indices = write.default_indices(self._dataset) if idx is None else self._indices(idx)
-        return write.export_to(self._dataset, indices, Path(out).expanduser(), all)
+        return write.export_to(self._dataset, indices, Path(out).expanduser(), all, force=force)
 
     def _indices(self, idx: int | Iterable[int]) -> list[int]:
         return list(map(self._index, idx if isinstance(idx, Iterable) else [idx]))
@@ -122,19 +133,34 @@ def _request(
     if max_seq_len is not None:
         arguments = {**(arguments or {}), "max_seq_len": max_seq_len}
     if isinstance(source, Data):
-        request = source._dataset.request
-        code = replace(request.code, arguments={**request.code.arguments, **(arguments or {})})
-        code = code if collate is None else replace(code, collate=collate)
-        return replace(request, **{"split": source.split, "code": code, **options})
-    return Request(
-        source,
-        overrides=Overrides.parse(fields or {}, convention, ignore_index),
-        code=Code(collate, python, arguments or {}),
-        events=EventSettings(event_names),
-        databases=DatabaseSettings.parse(databases or {}),
-        part=RunPart(step, rank, attempt),
+        base = replace(source._dataset.request, split=source.split)
+    else:
+        base = Request(source)
+    overrides = Overrides.parse(fields or {}, convention, ignore_index)
+    return _updated(
+        base,
+        overrides=_updated(
+            base.overrides,
+            fields={**base.overrides.fields, **overrides.fields},
+            convention=overrides.convention,
+            ignore=overrides.ignore,
+        ),
+        code=_updated(
+            base.code,
+            collate=collate,
+            python=python,
+            arguments={**base.code.arguments, **(arguments or {})},
+        ),
+        events=_updated(base.events, names=event_names),
+        databases=None if databases is None else DatabaseSettings.parse(databases),
+        part=_updated(base.part, step=step, rank=rank, attempt=attempt),
         **options,
     )
+
+
+def _updated(settings: Settings, **given: Any) -> Settings:
+    """A keyword that is None was not given, and leaves its setting as it is."""
+    return replace(settings, **{name: value for name, value in given.items() if value is not None})
 
 
 def open(
@@ -150,7 +176,7 @@ def open(
     fields: Mapping[str, str] | None = None,
     convention: str | None = None,
     ignore_index: int | None = None,
-    skip_special: bool = False,
+    skip_special: bool | None = None,
     collate: Collator | None = None,
     python: str | None = None,
     arguments: Mapping[str, Any] | None = None,
@@ -214,14 +240,24 @@ def check(
     `nn.Module`.
     """
     from batchlens.checks.options import Options
-    from batchlens.checks.registry import chosen
+    from batchlens.checks.registry import chosen, rules_named
     from batchlens.checks.scan import scan_of
 
-    rules, request = chosen(select, ignore), _request(source, **options)
+    ignored = rules_named(ignore)
+    rules, request = chosen(select, ignored), _request(source, **options)
     process = process_for(request)
     try:
         dataset = open_with_tokenizer(request, process, empty=True)
-        how = Options(rules, request.split, limit, workers, cache, context=context, engine=engine)
+        how = Options(
+            rules,
+            request.split,
+            limit,
+            workers,
+            cache,
+            context=context,
+            engine=engine,
+            ignored=ignored,
+        )
         return scan_of(dataset, how).finish().report()
     finally:
         if process is not None:

@@ -42,6 +42,10 @@ class ArrowSplit(Chunked):
             batch, row = self.locate(index)
         return self.rows.sample(index, batch, row)
 
+    def original(self, index: int) -> pa.RecordBatch:
+        batch, row = self.locate(index)
+        return batch.slice(row, 1)
+
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         self._file.check()
         parts, index, room = [], start, cut.bytes

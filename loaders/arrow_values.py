@@ -14,8 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from batchlens.core.values import Array, ListArray, normalise
+from batchlens.storage import strict_json
 
 _types = pa.types
+_JSON = "arrow.json"
 
 
 def row_fields(batch: pa.RecordBatch, row: int) -> dict[str, Any]:
@@ -74,7 +76,7 @@ def _cell(cell: pa.Array) -> Any:
     kind = cell.type
     if cell.null_count:
         return None
-    if isinstance(kind, pa.BaseExtensionType):
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name != _JSON:
         value = _cell(cell.storage)
         is_tensor = isinstance(kind, pa.FixedShapeTensorType) and isinstance(value, np.ndarray)
         return cell.to_numpy_ndarray()[0].copy().view(ListArray) if is_tensor else value
@@ -122,4 +124,19 @@ def _plain(array: pa.Array) -> list[Any]:
     if (_types.is_timestamp(kind) or _types.is_duration(kind)) and kind.unit == "ns":
         make = np.datetime64 if _types.is_timestamp(kind) else np.timedelta64
         return [None if n is None else make(n, "ns") for n in array.view(pa.int64()).to_pylist()]
-    return list(array.to_pylist())
+    values = list(array.to_pylist())
+    may_hold_json = kind.num_fields or isinstance(kind, pa.BaseExtensionType)
+    if may_hold_json and _JSON in str(kind):
+        return [_with_json_parsed(value, kind) for value in values]
+    return values
+
+
+def _with_json_parsed(value: Any, kind: pa.DataType) -> Any:
+    """`datasets` stores values of mixed types as JSON text, and parses them when a row is read."""
+    if isinstance(value, str) and getattr(kind, "extension_name", None) == _JSON:
+        return strict_json.parse(value.encode())
+    if isinstance(value, dict) and _types.is_struct(kind):
+        return {field.name: _with_json_parsed(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and is_list(kind):
+        return [_with_json_parsed(item, kind.value_type) for item in value]
+    return value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +26,7 @@ _ID_NAMES = {name for role in TOKEN_ROLES for name in NAMES[role]} | {"labels", 
 _MAX_LITERAL_CHARACTERS = 1 << 20
 
 
-def _scalar(text: str) -> Any:
+def scalar(text: str) -> Any:
     word = text.strip().lower()
     if _INTEGER.fullmatch(word) and len(word) < 100:
         return int(word)
@@ -77,10 +77,14 @@ def is_ambiguous(cells: Sequence[str], semicolons: bool) -> bool:
 
 
 def reader_for(name: str, cells: Sequence[str]) -> Callable[[str], Any]:
-    """From a column's first cells. A few broken ones do not change how the rest are read."""
+    """From a column's first cells. A few broken lists do not change how the rest are read."""
     filled = [cell for cell in cells if cell.strip().lower() not in _NULLS]
     bare = sum(not _INTEGER.fullmatch(c.strip()) for c in filled if _BARE_IDS.fullmatch(c.strip()))
     if 2 * (sum(map(_is_nested, filled)) + bare * (name.lower() in _ID_NAMES)) > len(filled):
         return _nested
-    numbers = sum(not isinstance(_scalar(cell), str) for cell in filled)
-    return _scalar if 2 * numbers > len(filled) or not filled else str
+    return str if holds_text(cells) else scalar
+
+
+def holds_text(cells: Iterable[str]) -> bool:
+    """One cell of text makes a column text, in which `3.50` is not the number 3.5."""
+    return any(isinstance(scalar(cell), str) for cell in set(cells))

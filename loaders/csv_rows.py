@@ -7,7 +7,7 @@ from dataclasses import replace
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
-from batchlens.loaders.csv_cells import is_ambiguous, reader_for
+from batchlens.loaders.csv_cells import holds_text, is_ambiguous, reader_for, scalar
 from batchlens.loaders.csv_layout import MAX_RECORD_BYTES, Head
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.record import positional_names, sample_of
@@ -64,7 +64,29 @@ class _Table(Chunked):
         if start - (self.chunks[-1].stop if self.chunks else 0) > MAX_RECORD_BYTES:
             raise self._file.damaged(f"over {MAX_RECORD_BYTES >> 20} MB of it hold no record")
         records, stop = self._records(start)
+        self._look_for_text(records)
         return Chunk(start, stop, len(records)) if stop > start else None
+
+    @property
+    def _numeric(self) -> list[int]:
+        """The columns that have held no text so far."""
+        readers = enumerate(self._readers)
+        return [n for n, reader in readers if reader is scalar and n not in self.left_out]
+
+    def _look_for_text(self, records: list[bytes]) -> None:
+        if numeric := self._numeric:
+            rows = [row for row in map(self._dialect.cells, records) if self._fits(row)]
+            for n in numeric:
+                if holds_text(_text(row[n]) for row in rows if row):
+                    self._readers[n] = str
+
+    def _fits(self, cells: list[bytes] | None) -> bool:
+        width = len(self.names)
+        return cells is not None and len(cells) >= width and not any(cells[width:])
+
+    def settle(self, index: int) -> None:
+        while self._numeric and not self.complete:
+            self.advance()
 
     def load(self, chunk: Chunk) -> list[bytes]:
         return self._records(chunk.start)[0]
@@ -73,7 +95,7 @@ class _Table(Chunked):
         records, place = self.locate(index)
         if (cells := self._dialect.cells(records[place])) is None:
             raise self._file.damaged("a quote in this row is not closed, or not doubled")
-        if len(cells) < len(self.names) or any(cells[len(self.names) :]):
+        if not self._fits(cells):
             raise self._file.damaged(
                 f"this row has {counted(len(cells), 'cell')} for {len(self.names)} columns"
             )

@@ -20,12 +20,16 @@ class _LiveDataset(Split):
 
         self._dataset = dataset.with_format("arrow")
         self.known = len(dataset)
-        self.class_names = class_names(dataset.features.arrow_schema)
+        self._schema = dataset.features.arrow_schema
+        self.class_names = class_names(self._schema)
 
     def read(self, index: int) -> Sample:
         from batchlens.loaders.arrow_values import row_fields
 
         return Sample(index, row_fields(self._dataset[index].to_batches()[0], 0))
+
+    def original(self, index: int) -> Any:
+        return self._dataset[index].to_batches()[0].replace_schema_metadata(self._schema.metadata)
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         from batchlens.loaders.arrow_blocks import arrow_block

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchlens.core.block import Cut, Stretch
+from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Sample
 from batchlens.loaders.arrow_rows import ArrowRows, reading
@@ -30,7 +31,9 @@ class _Parquet(Split):
         self._file = file
         path = file.path
         stream = pa.OSFile(bytes(path)) if isinstance(path, Path) else file.stream()
-        self._parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        self._parquet = pq.ParquetFile(
+            stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
         footer = self._parquet.metadata
         sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         if min(sizes, default=0) < 0:
@@ -38,6 +41,8 @@ class _Parquet(Split):
         self._firsts = [0, *accumulate(sizes)]
         self.known = self._firsts[-1]
         self._rows = ArrowRows(file, self._parquet.schema_arrow)
+        self.unlisted = footer.num_rows - self.known
+        """Rows that the footer counts, and no row group holds."""
         self.class_names, self.notes = self._rows.class_names, self._rows.notes
         if footer.num_rows not in (0, self.known):
             counts = f"{footer.num_rows:,} rows, and its row groups {self.known:,}"
@@ -50,6 +55,10 @@ class _Parquet(Split):
         self._file.check()
         rows = self._rows_with(index)
         return self._rows.sample(index, self._held[rows], index - rows.start)
+
+    def original(self, index: int) -> pa.RecordBatch:
+        rows = self._rows_with(index)
+        return self._held[rows].slice(index - rows.start, 1)
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         self._file.check()
@@ -101,4 +110,8 @@ class _Parquet(Split):
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     with reading(file):
         split = _Parquet(file)
-    return replace(Source.of("parquet", split), notes=split.notes)
+    source = replace(Source.of("parquet", split), notes=split.notes)
+    if split.unlisted <= 0:
+        return source
+    why = f"its footer counts {split.unlisted:,} more rows than its row groups hold"
+    return source.leaving_out(lambda: [LeftOut("file", f"part of {file.path.name}", why, 1)])

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from batchlens.core.block import Cut, Stretch, blocks_of, weight
 from batchlens.core.convention import Convention
+from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, StoreError, reason
 from batchlens.core.frozen import frozen_value
 from batchlens.core.sample import Sample
@@ -66,6 +69,16 @@ class Split(ABC):
         return {"dict": dict(sample), "tuple": values, "value": values[0] if values else None}[
             sample.form
         ]
+
+    def original(self, index: int) -> Any:
+        """A sample that has been read, as it is stored, for an export to copy.
+
+        That is an Arrow batch of one row, the bytes of its JSON, or a dict. Otherwise None.
+        """
+        return None
+
+    def settle(self, index: int) -> None:  # noqa: B027
+        """Read what it takes to be sure of a sample's types. In a CSV file, later rows count."""
 
     @abstractmethod
     def read(self, index: int) -> Sample:
@@ -155,6 +168,21 @@ class Source:
     changing: bool = False
     """Opened again, it may have other samples at the same indices."""
     remote: Remote | None = None
+    survey: Callable[[], Iterable[LeftOut]] = tuple
+    """Finds `left_out`. That may list a large folder, so opening does not wait for it."""
+
+    @cached_property
+    def left_out(self) -> tuple[LeftOut, ...]:
+        """What may be data of this source, and is in none of its splits."""
+        return tuple(self.survey())
+
+    def left_out_of(self, splits: Collection[str]) -> list[LeftOut]:
+        """Without what belongs to another split than these, unless they are all that it has."""
+        is_whole = set(splits) >= set(self.splits)
+        return [each for each in self.left_out if is_whole or each.split in ("", *splits)]
+
+    def leaving_out(self, more: Callable[[], Iterable[LeftOut]]) -> Source:
+        return replace(self, survey=lambda: (*self.survey(), *more()))
 
     @classmethod
     def of(cls, format: str, split: Split) -> Source:

@@ -42,6 +42,10 @@ class Records(Split):
     def read(self, index: int) -> Sample:
         return sample_of(index, self._records[index])
 
+    def original(self, index: int) -> Any:
+        record = self._records[index] if self.is_stored else None
+        return record if isinstance(record, dict) else None
+
 
 class Computed(Records):
     """A live map-style dataset. Reading it runs the user's code, which may be costly."""
@@ -195,6 +199,14 @@ class Chain(Split):
     def read(self, index: int) -> Sample:
         part, first = self._locate(index)
         return replace(part.read(index - first), index=index)
+
+    def original(self, index: int) -> Any:
+        part, first = self._locate(index)
+        return part.original(index - first)
+
+    def settle(self, index: int) -> None:
+        part, first = self._locate(index)
+        part.settle(index - first)
 
     def seam(self, index: int, slack: int) -> int:
         following = self._firsts[min(bisect_left(self._firsts, index), len(self._firsts) - 1)]

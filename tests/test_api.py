@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import batchlens
-from tests.data import SENTENCES, SMOL, chat_rows, hf
+from tests.data import GPT2, SENTENCES, SMOL, chat_rows, hf
 
 
 def test_open(sft):
@@ -42,3 +42,27 @@ def test_a_map_style_dataset_is_read_only_where_it_is_looked_at():
 def test_what_holds_no_samples():
     with pytest.raises(batchlens.BatchlensError, match="holds an object of type generator"):
         batchlens.open(row for row in [])
+
+
+def test_keywords_apply_to_data_that_is_already_open():
+    rows = [{"a": [n, 6, 7, 8], "b": [-1, -1, -1, -1], "labels": [n, 6, 7, 8]} for n in range(9)]
+    data = batchlens.open(rows, fields={"input": "a"})
+    assert batchlens.check(data).ok
+    assert batchlens.check(data, convention="pre-shifted").convention.endswith("pre-shifted")
+    report = batchlens.check(data, fields={"labels": "b"}, ignore_index=-1, select=["no-targets"])
+    assert [(finding.rule, finding.count) for finding in report.findings] == [("no-targets", 9)]
+    again = batchlens.open(data, event_names={1: "Trade"})
+    assert (again.convention.event_names, again.convention.roles) == (
+        {1: "Trade"},
+        data.convention.roles,
+    )
+    for keyword in ("step", "rank", "attempt"):
+        with pytest.raises(batchlens.BatchlensError, match="not a recorded run"):
+            batchlens.check(data, **{keyword: 1})
+    with pytest.raises(batchlens.BatchlensError, match="not a Python interpreter"):
+        batchlens.check(data, collate="a:b", python="no-such-python")
+
+
+def test_opening_open_data_keeps_its_split_and_tokenizer(sft):
+    data = batchlens.open(batchlens.open(sft, split="test", tokenizer=GPT2))
+    assert (data.split, len(data), "gpt2" in repr(data)) == ("test", 10, True)

@@ -52,13 +52,13 @@ def rule_named(name: str) -> Rule:
     return rule
 
 
-def chosen(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> frozenset[str]:
+def rules_named(entries: Iterable[str]) -> frozenset[str]:
     """Each entry may hold several names, with commas or spaces between them."""
+    text = entries if isinstance(entries, str) else ",".join(entries)
+    return frozenset(rule_named(word).name for word in text.replace(",", " ").split())
 
-    def names(entries: Iterable[str]) -> set[str]:
-        text = entries if isinstance(entries, str) else ",".join(entries)
-        return {rule_named(word).name for word in text.replace(",", " ").split()}
 
-    if not (left := (names(select) or set(rules())) - names(ignore)):
+def chosen(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> frozenset[str]:
+    if not (left := (rules_named(select) or frozenset(rules())) - rules_named(ignore)):
         raise BatchlensError("No rule is left to check.", "Ignore fewer rules, or select more.")
-    return frozenset(left)
+    return left

@@ -11,6 +11,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.loaders.formats import FORMATS
 from batchlens.storage.settings import toml_value
 
+FORCE_HELP = "let --out replace a file that is no JSON export; never one of the source"
 # As text, "False" would be true.
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
@@ -62,7 +63,7 @@ def add_source(parser: Parser) -> None:
         help="a file, a folder, a glob, a URL, module:name, or clickhouse:DB.TABLE",
     )
     add = parser.add_argument_group("what to read").add_argument
-    add("--format", metavar="NAME", help=f"one of datasets, {', '.join(FORMATS)}")
+    add("--format", metavar="NAME", help=f"one of datasets, run, {', '.join(FORMATS)}")
     add("--seq-len", type=positive, metavar="N", help="the window of a flat token stream (1024)")
     add("--dtype", metavar="T", help="its type, such as uint16; default: told from the values")
     add_run_part(parser)

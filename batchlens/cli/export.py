@@ -22,6 +22,7 @@ def configure(parser: arguments.Parser) -> None:
     arguments.add_reading(parser, idx="samples, such as 3 9 20:28 (a saved batch whole, else 0)")
     add = parser.add_argument_group("the file").add_argument
     add("--out", metavar="FILE", help=f"default: {write.DEFAULT_NAME}; - is stdout")
+    add("--force", action="store_true", help=arguments.FORCE_HELP)
     add("--all", action="store_true", help="keep embeddings, which are left out otherwise")
     add("--context", action="store_true", help="add what the databases knew at each cutoff")
     add("--json", action="store_true", help="say what was written as JSON")
@@ -30,12 +31,18 @@ def configure(parser: arguments.Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = Path(args.out or write.DEFAULT_NAME).expanduser()
     with opened(args, IndexRange(0, 1)) as dataset:
+        if args.out != "-":
+            suffix = write.require_target(dataset, path, args.force)
+            if suffix != ".json" and (args.omit or args.copy):
+                warn(f"--omit and --copy are for .json. A {suffix} file holds whole samples.")
         indices = chosen_indices(dataset, args.idx) or write.default_indices(dataset)
+        for each in dataset.source.left_out_of([dataset.split_name]):
+            warn(each)
         known = _contexts(dataset, indices) if args.context else None
         if args.out == "-":
-            sys.stdout.buffer.write(write.render(dataset, indices, ".json", args.all, known))
+            printing.print_bytes(write.render(dataset, indices, ".json", args.all, known).rstrip())
             return 0
-        write.export_to(dataset, indices, path, args.all, known)
+        write.export_to(dataset, indices, path, args.all, known, args.force)
         origin = dataset.split.origin(indices[0])
     if args.json:
         written = {"path": str(path), "batch_size": len(indices), "sample_indices": list(indices)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,13 @@ from batchlens.storage import strict_json
 
 KEY = "_batchlens"
 VERSION = 1
+HEAD_BYTES = 64
+_START = re.compile(rb'\s*\{\s*"%s"\s*:\s*\{' % KEY.encode())
+
+
+def starts_an_export(head: bytes) -> bool:
+    """From the first `HEAD_BYTES` of a file."""
+    return _START.match(head) is not None
 
 
 @frozen_value

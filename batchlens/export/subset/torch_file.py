@@ -10,23 +10,25 @@ import pickle
 import pickletools
 import sys
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from batchlens.core.sample import Sample
-from batchlens.core.values import PLAIN, Array, is_real
+from batchlens.core.values import PLAIN, Array, ListArray, is_real
+from batchlens.export.subset.rows import UnfitError, fields_of, lacks_type, writing_field
 from batchlens.loaders.pt.unpickler import STORAGE_DTYPES
-from batchlens.storage.strict_json import as_text
+from batchlens.loaders.source import Split
 
 # Where two storage classes share a dtype, the first is the plain one.
 _STORAGE_OF = {dtype: name for name, dtype in reversed(STORAGE_DTYPES.items())}
+_MAX_INTEGER_BITS = 255 * 8
 
 
-def torch_file(samples: Sequence[Sample]) -> bytes:
-    writer = _Pickle()
-    body = pickle.PROTO + b"\x02" + writer.value(list(samples)) + pickle.STOP
+def torch_file(split: Split, indices: Sequence[int]) -> bytes:
+    writer, rows = _Pickle(), [fields_of(split, index) for index in indices]
+    lists = {name for row in rows for name, value in row.items() if isinstance(value, list)}
+    body = pickle.PROTO + b"\x02" + _list(writer.row(row, lists) for row in rows) + pickle.STOP
     members = {"data.pkl": body, "byteorder": sys.byteorder.encode(), "version": b"3\n"}
     members |= {f"data/{key}": data for key, data in enumerate(writer.storages)}
     content = io.BytesIO()
@@ -44,6 +46,14 @@ def _tuple(*parts: bytes) -> bytes:
     return pickle.MARK + b"".join(parts) + pickle.TUPLE
 
 
+def _list(items: Iterable[bytes]) -> bytes:
+    return pickle.EMPTY_LIST + pickle.MARK + b"".join(items) + pickle.APPENDS
+
+
+def _dict(entries: Iterable[bytes]) -> bytes:
+    return pickle.EMPTY_DICT + pickle.MARK + b"".join(entries) + pickle.SETITEMS
+
+
 def _plain(value: Any) -> bytes:
     """The opcodes of a plain value, without the pickle's first and last."""
     return pickletools.optimize(pickle.dumps(value, 2))[2:-1]
@@ -55,22 +65,33 @@ class _Pickle:
     def __init__(self) -> None:
         self.storages: list[bytes] = []
 
-    def value(self, value: Any) -> bytes:
-        if isinstance(value, np.ndarray):
-            if is_real(value) or value.dtype.kind == "c":
-                return self._tensor(value)
-            return self.value(value.astype(str).tolist())
+    def row(self, fields: Mapping[Any, Any], lists: Collection[Any]) -> bytes:
+        """`lists`: the fields that hold a list in some row, such as `["a"]` beside `[]`."""
+        entries = []
+        for name, value in fields.items():
+            with writing_field("A file for torch.load", name, ".parquet or .json"):
+                entries.append(self._value(name) + self._value(value, name in lists))
+        return _dict(entries)
+
+    def _value(self, value: Any, in_list: bool = False) -> bytes:
+        """Inside a list, such as the turns of a chat, a list of numbers stays a list."""
+        if isinstance(value, ListArray) and in_list and is_real(value):
+            return self._value(value.tolist())
+        if isinstance(value, np.ndarray) and (is_real(value) or value.dtype.kind == "c"):
+            return self._tensor(value)
         if isinstance(value, Mapping):
-            items = b"".join(self.value(key) + self.value(part) for key, part in value.items())
-            return pickle.EMPTY_DICT + pickle.MARK + items + pickle.SETITEMS
+            return _dict(self._value(k) + self._value(v, in_list) for k, v in value.items())
         if isinstance(value, list):
-            items = b"".join(map(self.value, value))
-            return pickle.EMPTY_LIST + pickle.MARK + items + pickle.APPENDS
+            return _list(self._value(item, True) for item in value)
+        if isinstance(value, tuple):  # Only a key is still a tuple.
+            return _tuple(*map(self._value, value))
+        if type(value) not in PLAIN:
+            raise lacks_type(value)
+        if type(value) is int and value.bit_length() >= _MAX_INTEGER_BITS:
+            raise UnfitError(f"it loads no integer of {_MAX_INTEGER_BITS:,} bits")
         if value == b"":  # pickle would call `bytes`, which torch does not allow.
             return _global("_codecs", "encode") + _plain(("", "latin1")) + pickle.REDUCE
-        if type(value) in PLAIN:
-            return _plain(value)
-        return _plain(as_text(value))
+        return _plain(value)
 
     def _tensor(self, array: Array) -> bytes:
         key, name = str(len(self.storages)), array.dtype.name

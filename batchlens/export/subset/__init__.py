@@ -1,0 +1,17 @@
+"""Samples as a dataset that its usual library loads with the same values, or a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from batchlens.export.subset.json_lines import json_lines
+from batchlens.export.subset.torch_file import torch_file
+from batchlens.loaders.source import Split
+
+
+def subset(split: Split, indices: Sequence[int], suffix: str) -> bytes:
+    if suffix == ".parquet":
+        from batchlens.export.subset.parquet import parquet  # Only this one needs pyarrow.
+
+        return parquet(split, indices)
+    return json_lines(split, indices) if suffix == ".jsonl" else torch_file(split, indices)

@@ -1,0 +1,68 @@
+"""A subset as JSON Lines."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.values import Array, is_float, is_real
+from batchlens.export.subset.rows import (
+    UnfitError,
+    fields_of,
+    lacks_type,
+    require_text_keys,
+    writing_field,
+)
+from batchlens.loaders.source import Split
+
+_INT64 = range(-(2**63), 2**63)
+_NOT_FINITE = "it has no NaN or infinity"
+_TOO_LARGE = "its loaders turn an integer beyond 64 signed bits into a float"
+
+
+def json_lines(split: Split, indices: Sequence[int]) -> bytes:
+    return b"".join(_line(split, index) + b"\n" for index in indices)
+
+
+def _line(split: Split, index: int) -> bytes:
+    fields, original = fields_of(split, index), split.original(index)
+    if isinstance(original, bytes) and original.lstrip().startswith(b"{"):
+        # JSON is copied as it is spelled. A line break in it can only be indentation.
+        return b" ".join(part.strip() for part in original.strip().splitlines())
+    row: dict[str, Any] = {}
+    for name, value in fields.items():
+        with writing_field("JSON Lines", name, ".parquet, .pt or .json"):
+            row |= _plain({name: value})
+    text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
+    return text.encode("utf-8", "backslashreplace")  # Half a surrogate pair becomes its escape.
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and is_real(value):
+        return _listed(value)
+    if isinstance(value, Mapping):
+        require_text_keys(value)
+        return {key: _plain(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UnfitError(_NOT_FINITE)
+    if type(value) is int and value not in _INT64:
+        raise UnfitError(_TOO_LARGE)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise lacks_type(value)
+
+
+def _listed(array: Array) -> Any:
+    if is_float(array):
+        array = array.astype(np.float64)
+        if not np.isfinite(array).all():
+            raise UnfitError(_NOT_FINITE)
+    elif array.dtype == np.uint64 and int(array.max(initial=0)) not in _INT64:
+        raise UnfitError(_TOO_LARGE)
+    return array.tolist()

@@ -1,0 +1,195 @@
+"""A subset as Parquet.
+
+Rows from Arrow or Parquet are copied with their schema, which holds the features of `datasets`.
+For other rows the types are worked out here, since pyarrow's own guess changes values to fit.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchlens.core.errors import BatchlensError, SampleError, reason
+from batchlens.core.values import ListArray, is_float
+from batchlens.export.subset.rows import (
+    UnfitError,
+    fields_of,
+    lacks_type,
+    require_text_keys,
+    writing_field,
+)
+from batchlens.loaders.arrow_values import class_names
+from batchlens.loaders.source import Split
+
+_INSTEAD = ".jsonl, .pt or .json"
+_TYPING_SAMPLES = 1000
+_NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
+_OTHER_SCALARS = (str, bytes, dt.date, dt.time, dt.timedelta, Decimal)
+_ARROW_REFUSALS = (pa.ArrowException, ArithmeticError, TypeError, ValueError)
+
+
+def parquet(split: Split, indices: Sequence[int]) -> bytes:
+    rows, originals = [], []
+    for index in indices:
+        fields = fields_of(split, index)  # It raises for a sample that cannot be read.
+        if isinstance(original := split.original(index), pa.RecordBatch):
+            originals.append(original)
+        else:
+            rows.append(fields)
+    if not rows and _share_a_schema(originals):
+        table = pa.Table.from_batches(originals)
+    else:
+        table = _table([fields_of(split, i) for i in indices] if originals else rows, split)
+    for field in table.schema:
+        with writing_field("Parquet", field.name, _INSTEAD):
+            try:
+                pq.write_table(pa.schema([field]).empty_table(), pa.MockOutputStream())
+            except pa.ArrowException as error:
+                raise UnfitError(reason(error)) from error
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
+def _share_a_schema(rows: Sequence[pa.RecordBatch]) -> bool:
+    """Shards may differ in their types. Features would then be lost, which is refused."""
+    schemas = [rows[0].schema]
+    for row in rows:
+        if not row.schema.equals(schemas[-1], check_metadata=True):
+            schemas.append(row.schema)
+    first = schemas[0]
+    if all(each.equals(first) and class_names(each) == class_names(first) for each in schemas):
+        return True
+    if any(b"huggingface" in (each.metadata or {}) for each in schemas):
+        raise BatchlensError(
+            "These samples come from shards with different features, and Parquet holds one set.",
+            f"Export from one shard, or to {_INSTEAD}.",
+        )
+    return False
+
+
+def _table(rows: Sequence[Mapping[Any, Any]], split: Split) -> pa.Table:
+    """A field that a row lacks is null there, as `datasets` would load the source."""
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        with writing_field("Parquet", name, _INSTEAD):
+            require_text_keys({name: None})
+            try:
+                values = [row.get(name) for row in rows]
+                kind = _column_type(values, split, name)
+                columns[name] = pa.array([_converted(value, kind) for value in values], kind)
+            except _ARROW_REFUSALS as error:
+                raise UnfitError(reason(error)) from error
+    if not columns:
+        raise BatchlensError("Parquet cannot hold samples with no field.", "Export to .jsonl.")
+    return pa.table(columns)
+
+
+def _column_type(values: list[Any], split: Split, name: str) -> pa.DataType:
+    """Nulls and empty lists have no type of their own. The split's first samples may tell it."""
+    kind = _type_of(values)
+    if _is_open(kind) and split.is_stored:
+        others = []
+        for index in takewhile(split.reaches, range(_TYPING_SAMPLES)):
+            with suppress(SampleError):
+                others.append(split.sample(index).everything.get(name))
+        with suppress(UnfitError, *_ARROW_REFUSALS):
+            return _type_of(values + others)
+    return kind
+
+
+def _is_open(kind: pa.DataType) -> bool:
+    inner = (kind.field(number).type for number in range(kind.num_fields))
+    return pa.types.is_null(kind) or any(map(_is_open, inner))
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _kind_of(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "records"
+    if _is_list(value):
+        return "lists"
+    if isinstance(value, np.ndarray | np.generic) or type(value) in _NUMBERS:
+        dtype = _dtype_of(value)
+        return {"b": "booleans", "M": dtype.name, "m": dtype.name}.get(dtype.kind, "numbers")
+    zoned = getattr(value, "tzinfo", None) is not None
+    if not isinstance(value, _OTHER_SCALARS) or (zoned and isinstance(value, dt.time)):
+        raise lacks_type(value)
+    return f"{type(value).__name__} with a zone" if zoned else type(value).__name__
+
+
+def _dtype_of(value: Any) -> np.dtype[Any]:
+    if type(value) in _NUMBERS:
+        return _NUMBERS[type(value)]
+    if value.dtype.kind == "V" and is_float(value):  # float32 holds every bfloat16 and float8.
+        return np.dtype(np.float32)
+    if value.dtype.kind not in "biufMm":
+        raise lacks_type(value)
+    dtype: np.dtype[Any] = value.dtype
+    return dtype
+
+
+def _type_of(values: Sequence[Any], in_record: bool = False) -> pa.DataType:
+    """The one type that holds all of these as they are."""
+    if not (values := [value for value in values if value is not None]):
+        return pa.null()
+    kind, *others = sorted(set(map(_kind_of, values)))
+    if others:
+        raise UnfitError(f"it mixes {kind} and {others[0]}")
+    if kind == "records":
+        return _record_type(values)
+    if kind == "lists":
+        return pa.list_(_type_of([item for value in values for item in _items(value)]))
+    if isinstance(values[0], _OTHER_SCALARS):
+        return pa.array(values).type
+    dtypes = set(map(_dtype_of, values))
+    common = np.result_type(*dtypes)
+    # In a tool call, 3 and 3.0 are different text to the model. In a column they are one number.
+    if in_record and common.kind == "f" and any(dtype.kind != "f" for dtype in dtypes):
+        raise UnfitError("its whole numbers would become floats, as 3 would 3.0")
+    return pa.from_numpy_dtype(common)
+
+
+def _items(value: Any) -> Sequence[Any]:
+    """As many of a list's items as it takes to tell their type."""
+    if isinstance(value, list) or value.ndim > 1:
+        return list(value)
+    if isinstance(value, ListArray) and not value.size:  # An empty list has no dtype.
+        return []
+    return [np.zeros((), value.dtype)]
+
+
+def _record_type(records: Sequence[Mapping[Any, Any]]) -> pa.DataType:
+    first = records[0]
+    for record in records:
+        require_text_keys(record)
+        if odd := record.keys() ^ first.keys():
+            raise UnfitError(f"records without the key {min(odd)!r} would get it, as null")
+    if not first:
+        raise UnfitError("it has no type for an empty record")
+    return pa.struct({key: _type_of([each[key] for each in records], True) for key in first})
+
+
+def _converted(value: Any, kind: pa.DataType) -> Any:
+    """In a form that pyarrow takes for that type. It raises if a number does not fit exactly."""
+    if isinstance(value, Mapping):
+        return {key: _converted(part, kind.field(key).type) for key, part in value.items()}
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 1):
+        return [_converted(item, kind.value_type) for item in value]
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = np.asarray(value, _dtype_of(value))
+    if pa.from_numpy_dtype(array.dtype) != (kind.value_type if array.ndim else kind):
+        return array.tolist()
+    return array if array.ndim else array[()]

@@ -1,0 +1,51 @@
+"""What the writers of subsets share: a sample's fields, and the refusal of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.values import Opaque, normalise
+from batchlens.loaders.source import Split
+
+
+class UnfitError(Exception):
+    """A format would change a value. The argument says why, as a clause."""
+
+
+@contextmanager
+def writing_field(format: str, name: object, instead: str) -> Iterator[None]:
+    try:
+        yield
+    except UnfitError as error:
+        raise BatchlensError(
+            f"{format} cannot hold the field {name!r} unchanged: {error}.",
+            f"Export to {instead} instead.",
+        ) from None
+
+
+def fields_of(split: Split, index: int) -> Mapping[Any, Any]:
+    """Under their stored keys, which a sample has turned into text."""
+    sample = split.sample(index)
+    original = split.original(index)
+    if isinstance(original, dict) and not all(isinstance(key, str) for key in original):
+        return dict(normalise(original))
+    return sample.everything
+
+
+def require_text_keys(record: Mapping[Any, Any]) -> None:
+    for key in record:
+        if not isinstance(key, str):
+            raise UnfitError(f"the key {key!r} is not text")
+
+
+def lacks_type(value: Any) -> UnfitError:
+    if isinstance(value, np.ndarray):
+        name = value.dtype.name
+    else:
+        name = value.name if isinstance(value, Opaque) else type(value).__name__
+    return UnfitError(f"it has no type for {name}")

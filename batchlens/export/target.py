@@ -1,0 +1,64 @@
+"""Which paths an export may be written to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from batchlens.core.errors import BatchlensError
+from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.source_files import files_below, source_files
+from batchlens.storage.export_file import HEAD_BYTES, starts_an_export
+
+SUFFIXES = (".json", ".jsonl", ".parquet", ".pt")
+
+
+def format_of(path: Path) -> str:
+    """One of `SUFFIXES`. A pipe or a device, such as /dev/stdout, takes JSON by default."""
+    if path.is_dir():
+        raise BatchlensError(f"{path} is a folder.", "Name a file, such as batch.json.")
+    if (suffix := path.suffix.lower()) in SUFFIXES:
+        return suffix
+    if path.exists() and not path.is_file():
+        return ".json"
+    raise BatchlensError(
+        f"batchlens does not write {path.suffix} files." if suffix else f"{path} has no suffix.",
+        f"It writes {', '.join(SUFFIXES)}.",
+    )
+
+
+def require_replaceable(dataset: Dataset, path: Path, force: bool) -> None:
+    """Raise unless `path` is free, empty or an earlier export. `force` spares only the source."""
+    if not path.is_file():
+        return
+    is_export = _is_export(path)
+    if _is_of_source(dataset, path, is_export):
+        raise BatchlensError(f"{path} is part of the data being read.", "Name another file.")
+    if not (force or is_export or path.stat().st_size == 0):
+        raise BatchlensError(
+            f"{path} exists, and is not a batchlens JSON export.",
+            "Name another file, or replace it with --force (force=True in Python).",
+        )
+
+
+def _is_export(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return path.suffix.lower() == ".json" and starts_an_export(stream.read(HEAD_BYTES))
+
+
+def _is_of_source(dataset: Dataset, path: Path, is_export: bool) -> bool:
+    """By identity and not by name: the hub's cache, for one, holds its shards through links."""
+    if is_export and dataset.source.format != "export":  # Other data is read without it.
+        return False
+    for file in _data_files(dataset):
+        with suppress(OSError):  # A link may lead nowhere.
+            if file.samefile(path):
+                return True
+    return False
+
+
+def _data_files(dataset: Dataset) -> Iterator[Path]:
+    yield from source_files(dataset.request)
+    if dataset.request.is_code and dataset.folder is not None:
+        yield from files_below(dataset.folder)
