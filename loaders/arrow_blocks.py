@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from batchlens.core.block import Block, Column
+from batchlens.core.block import Block, Column, block_of_columns
 from batchlens.core.ragged import Layout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
@@ -45,9 +45,10 @@ def arrow_block(
     def cells(path: str) -> list[Any]:
         return list(arrays[path].to_pylist()) if path in arrays else [None] * batch.num_rows
 
-    return Block(
+    return block_of_columns(
         np.arange(start, start + batch.num_rows),
         {path: column for path, column in found.items() if column is not None},
+        paths,
         lambda row: Sample(row, row_fields(batch, row)),
         cells,
     )
@@ -81,12 +82,12 @@ def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> Column | None:
         offsets = (inner - inner[0])[offsets]
     if has_role and (nulls or pa.types.is_null(array.type)):
         raise _Irregular
-    if not (pa.types.is_floating(array.type) or (has_role and is_number(array.type))):
+    if not is_number(array.type):
         return None
     is_vector = len(widths) == 1
-    if has_role and len(widths) == 2:  # A tokenizer's [1, L], or [L, 1].
+    if len(widths) == 2:  # A tokenizer's [1, L], or [L, 1].
         is_vector = any((width == 1).all() for width in widths)
-        if not is_vector and any((width == 1).any() for width in widths):
+        if has_role and not is_vector and any((width == 1).any() for width in widths):
             raise _Irregular
     values = partial(fetch, array)
     if array.null_count:  # A missing number is left out.

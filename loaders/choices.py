@@ -48,7 +48,7 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
                 continue
             if entry.is_dir(follow_symlinks=not is_data):
                 folders.append(entry.name)
-            elif is_data and not is_side_file(entry.name):
+            elif is_data and not is_side_file(f"{folder.name}/{entry.name}"):
                 files.append(entry.name)
     return files, folders
 

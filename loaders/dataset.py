@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from batchlens.core.block import weight
 from batchlens.core.convention import Convention, Overrides, Role, Task
 from batchlens.core.detect import detect, is_undecided
-from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError
 from batchlens.core.frozen import frozen
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted
@@ -37,6 +37,7 @@ BATCH_SIZE = 8
 _VOTERS = 8
 _NEAR_SAMPLES = 512
 _NEAR_BYTES = 2 << 20
+_FAR_SAMPLES = 100_000
 _HELD_BATCHES = 3
 _TOLERATED_CRASHES = 2
 
@@ -85,7 +86,7 @@ class Dataset:
             overrides = replace(overrides, fields={**recorded.roles, **overrides.fields})
         # The user's code is asked as little as will do. A file is read past silent rows.
         rounds = [range(first, first + _VOTERS) for first in range(0, 8 * _VOTERS, _VOTERS)]
-        samples: list[Sample] = []
+        samples = self._late_voters(overrides)
         for voters in [self.request.voters[:_VOTERS]] if self.request.is_code else rounds:
             for index in voters:
                 if self.reads_freely and self.split.reaches(index):
@@ -97,6 +98,29 @@ class Dataset:
         if further := self._further_voters(samples):
             return self._detect(samples + further, overrides)
         return convention
+
+    def _late_voters(self, overrides: Overrides) -> list[Sample]:
+        """Samples from further on that have a field that the user named, if the first lacks it."""
+        split = self.split
+        if not self.strict or self.collator or self.request.is_code or not split.is_stored:
+            return []
+        # These two may name a key of each event.
+        named = (
+            p for role, p in overrides.fields.items() if role not in (Role.EVENT_TYPE, Role.TIME)
+        )
+        wanted, samples, index = set(filter(None, named)), [], 0
+        while wanted and index < _FAR_SAMPLES:
+            is_last = not split.reaches(index)
+            with suppress(SampleError, OutOfRangeError):
+                sample = split.sample(split.known - 1 if is_last else index)
+                found = {path for path in wanted if sample.get(path) is not None}
+                if found and index:
+                    samples.append(sample)
+                wanted -= found
+            if is_last:
+                break
+            index += index // 8 + 1
+        return samples
 
     def _further_voters(self, first: Sequence[Sample]) -> list[Sample]:
         """Faults come in runs, so the first samples may all have one. Only near ones are cheap."""

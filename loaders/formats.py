@@ -35,6 +35,8 @@ class Window:
     dtype: str | None = None
 
 
+RUN = "run"
+"""For --format: a folder that the tap wrote."""
 PICKLE_MAGIC = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 _LLM_C = tuple(magic.to_bytes(4, "little") for magic in (20240520, 20240801))
 FORMATS = {
@@ -74,7 +76,7 @@ def plugged_in() -> Mapping[str, Format]:
 
 
 def format_names() -> str:
-    return ", ".join(["datasets", *FORMATS, *plugged_in()])
+    return ", ".join(["datasets", RUN, *FORMATS, *plugged_in()])
 
 
 def format_named(name: str) -> Format:

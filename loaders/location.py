@@ -7,6 +7,7 @@ import glob
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -71,8 +72,10 @@ def open_entries(entries: Sequence[str], files: Files) -> Source:
     names = [name for name in entries if not Path(name).name.startswith("_")]
     folders = [name for name in names if not Path(name).suffix and (files.root / name).is_dir()]
     if saved := [name for name in folders if is_datasets_folder(files.root / name)]:
-        return files.saved.open_several(saved)
-    return files.open_files(set(names).difference(folders))
+        source = files.saved.open_several(saved)
+    else:
+        source = files.open_files(set(names).difference(folders))
+    return source.leaving_out(partial(files.left_out, source.format, set(entries)))
 
 
 def _suggestion(path: Path) -> str:

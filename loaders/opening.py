@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import normalise
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.formats import FORMATS
+from batchlens.loaders.formats import FORMATS, RUN
 from batchlens.loaders.location import open_path
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
@@ -40,10 +40,8 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     """Without the tokenizer, which may need the network. `empty`: no samples is no failure."""
     # What a collator is given are samples, however they were stored.
     stage = "sample" if request.code.collate else request.stage
-    if request.part != RunPart() or (request.path and RunFolder(request.path).exists):
-        from batchlens.loaders.run import open_run
-
-        source = open_run(request)
+    if (run := _recorded_run(request)) is not None:
+        source = run
     elif request.is_code:
         source = Source("pipeline", {})
     elif request.is_table:
@@ -66,6 +64,9 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
 
             require_one(folder, request.split)
         source = open_path(request.path, request.format, stage, request.only, request.window)
+        if folder is not None and RunFolder(folder).exists:
+            note = f"{folder} also holds a recorded run, which `attach` and --format run open."
+            source = replace(source, notes=(*source.notes, note))
     if (request.seq_len or request.dtype) and source.format not in _STREAMS:
         note = "--seq-len and --dtype are only for a flat token stream."
         source = replace(source, notes=(*source.notes, note))
@@ -86,6 +87,19 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     return replace(
         dataset, source=source, split_name=_split(request, source, empty), event_names=names
     )
+
+
+def _recorded_run(request: Request) -> Source | None:
+    is_named = request.part != RunPart() or request.format == RUN
+    folder = None if request.only or request.format else request.path
+    if not is_named and not (folder and RunFolder(folder).exists):
+        return None
+    from batchlens.loaders.run import open_run
+    from batchlens.loaders.run_or_data import data_in_run
+
+    if is_named or folder is None or (data := data_in_run(folder)) is None:
+        return open_run(request)
+    return None if data.came_first else open_run(request).leaving_out(lambda: [data.left_out])
 
 
 def open_with_tokenizer(

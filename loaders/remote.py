@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
-from batchlens.core.errors import BatchlensError, RefusalError
+from batchlens.core.coverage import LeftOut
+from batchlens.core.errors import BatchlensError, RefusalError, StoreError
 from batchlens.core.frozen import frozen_value
 from batchlens.loaders.file_names import named_after
 from batchlens.loaders.folder import MAX_DEPTH, Files
 from batchlens.loaders.formats import Window
 from batchlens.loaders.location import open_entries, require_format
 from batchlens.loaders.remote_file import Remote
-from batchlens.loaders.saved_dataset import DICT, STATE, is_datasets_folder
+from batchlens.loaders.saved_dataset import is_datasets_folder
 from batchlens.loaders.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
 from batchlens.storage.url import Url
@@ -26,22 +27,17 @@ class _RemoteFiles(Files):
     root: Url
     used: list[Url] = field(default_factory=list)
 
-    def listing(self) -> tuple[list[str], list[str], list[str]]:
-        names, saved, unread, queue = [], [], [], [""]
-        for prefix in queue:
-            children = _visible(self.root / prefix.rstrip("/"))
-            is_marked = prefix and {STATE, DICT}.intersection(children)
-            if is_marked and is_datasets_folder(self.root / prefix[:-1]):
-                saved.append(prefix[:-1])
-                continue
-            for name in (name for name in children if not name.startswith("_")):
-                if not name.endswith("/"):
-                    names.append(prefix + name)
-                elif prefix.count("/") < MAX_DEPTH:
-                    queue.append(prefix + name)
-                else:
-                    unread.append(prefix + name[:-1])
-        return names, saved, unread
+    def children(self, folder: str) -> Iterator[str]:
+        return iter(_visible(self.root / folder))
+
+    def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
+        try:
+            return super().left_out(format, entries)
+        except BatchlensError as error:
+            is_outage = isinstance(error, StoreError) and not isinstance(error, RefusalError)
+            if is_outage or format != "datasets":
+                raise
+            return []  # Such a folder names its own shards, and need not be open to listing.
 
     def uses(self, names: Iterable[str]) -> None:
         self.used.extend(self.root / name for name in sorted(names))

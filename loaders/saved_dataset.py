@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class SavedDatasets:
 
     root: Location
     open_shard: Callable[[str], Split]
-    uses: Callable[[Iterable[str]], None]
+    uses: Callable[[Collection[str]], None]
     """It is told the files that each split is made of."""
 
     def open_root(self) -> Source:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from batchlens.core.coverage import LeftOut, first_names
+from batchlens.core.roles import TEXT_FIELDS
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import DeferredRows, Opaque, as_mapping, normalise
-from batchlens.loaders.record import positional_names
+from batchlens.loaders.record import positional_names, with_text_keys
 from batchlens.loaders.shapes import (
     WHOLE_BATCH,
     anchor_of,
@@ -17,6 +20,7 @@ from batchlens.loaders.shapes import (
     is_sample_field,
     is_tuple_of_columns,
     length_of,
+    nested_mappings,
     rows_in,
     shape_of,
     shared_fields,
@@ -50,9 +54,24 @@ def source_of(content: Any, format: str, stage: Stage | None = None) -> Source:
         }
         if len(keys) == 1 and keys[0] in _WRAPPERS:
             splits = dict(parts[keys[0]].splits)
-        rest = ", ".join(str(key) for key in named if key not in keys)
-        notes = (f"These keys hold no samples, and are not shown: {rest}.",) if rest else ()
-        return replace(parts[keys[0]], splits=splits, notes=notes)
+        rest = [key for key in named if key not in keys]
+        unread = [
+            str(key)
+            for key in rest
+            if _holds_samples(key, named[key]) and _holds_records(named[key])
+        ]
+        if len(keys) > 1 or keys[0] not in _WRAPPERS:
+            unread += (f"{key}.{name}" for key in keys for name in list(parts[key].splits)[1:])
+        others = ", ".join(str(key) for key in rest if str(key) not in unread)
+        notes = (f"These keys hold no samples, and are not shown: {others}.",) if others else ()
+        source = replace(parts[keys[0]], splits=splits, notes=notes)
+        if not unread:
+            return source
+        why = f"the samples are read from {', '.join(map(str, keys))}"
+        left_out = LeftOut(
+            "key", first_names(unread), why, len(unread), hint="Save each by itself."
+        )
+        return source.leaving_out(lambda: [left_out])
     split, found = _split_of(content, stage)
     return Source(format, {DEFAULT_SPLIT: split}, found)
 
@@ -89,7 +108,7 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
     if isinstance(content, Sample):
         return Records([content]), "sample"
     if (named := as_mapping(content)) is not None:
-        return _columns({str(name): part for name, part in named.items()}, stage)
+        return _columns(with_text_keys(named), stage)
     if (size := length_of(content)) is None:
         kind = content.name if isinstance(content, Opaque) else type(content).__name__
         raise NoSamplesError(
@@ -114,6 +133,11 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
     return Records(content), "sample"
 
 
+def _require_bounded(fields: Mapping[Any, Any]) -> None:
+    """Before anything walks all of it."""
+    deque(nested_mappings(fields), maxlen=0)
+
+
 def _batch_at(batches: Any, number: int, stage: Stage | None) -> Split:
     return _split_of(batches[number], stage or "batch")[0]
 
@@ -124,6 +148,7 @@ def _columns(
     size = rows_in(fields)
     if size is None:
         return Records([fields] if fields else []), "sample"
+    _require_bounded(fields)
     shared = shared_fields(fields, size)
     if stage is None:
         limit = MAX_BATCH_ROWS_WITH_SHARED if shared else MAX_BATCH_ROWS
@@ -135,6 +160,7 @@ def _columns(
 
 def _split_keys(named: Mapping[Any, Any]) -> list[Any]:
     """The keys of a dict that are splits, or the one that wraps the data. Else none."""
+    _require_bounded(named)
     holders = [key for key, value in named.items() if _holds_samples(key, value)]
     if any(str(key).lower() in SPLIT_WORDS for key in holders):
         return holders
@@ -159,6 +185,12 @@ def _holds_samples(key: Any, value: Any) -> bool:
     if not isinstance(value, list | tuple | DeferredRows) and shape_of(value) is None:
         return True
     return bool(size) and shape_of(value) is None and as_mapping(value[0]) is not None
+
+
+def _holds_records(value: Any) -> bool:
+    """Samples with tokens or text, and not a table of metadata."""
+    first = as_mapping(value) or (as_mapping(value[0]) if length_of(value) else None)
+    return any(is_sample_field(name) or name in TEXT_FIELDS for name in first or ())
 
 
 def _holds_tokens(value: Any) -> bool:

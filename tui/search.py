@@ -9,7 +9,9 @@ from functools import partial
 from batchlens.checks.find import Found, Match, find
 from batchlens.checks.query import Query
 from batchlens.checks.report import Finding
+from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError
+from batchlens.core.printable import counted
 from batchlens.tui.job import Job, options_for
 from batchlens.tui.matches import MOST, Matches
 from batchlens.tui.navigator import Notice
@@ -23,10 +25,12 @@ def search(session: Session, title: str, query: Query) -> None:
         return
     matches = Matches(title, "searching…")
     session.narrow(matches)
+    left_out: list[LeftOut] = []
 
     def update(found: Found) -> None:
         is_first, headway = not matches.items, found.headway
         matches.extend(found.matches)
+        left_out[:] = found.left_out
         matches.status = f"{'checking' if found.checking else 'searching'} {headway.brief}"
         if is_first and matches.items:
             session.move_to_match(0)
@@ -34,11 +38,14 @@ def search(session: Session, title: str, query: Query) -> None:
             matches.stop("stopped")
 
     def ended(error: BatchlensError | None) -> None:
-        matches.status = "failed" if error else ""
+        matches.status = "failed" if error else "incomplete" if left_out else ""
         if matches.order:
             matches.sort()
         if error is not None:
             session.fail(error)
+        elif left_out:
+            found = f"Found {counted(len(matches.items), 'sample')}."
+            session.notify(Notice(" ".join([found, *map(str, left_out)]), "warning"))
         elif not matches.items:
             session.notify(Notice(f"No sample matches {title}", "warning"))
         if not matches.items:
@@ -52,7 +59,7 @@ def search(session: Session, title: str, query: Query) -> None:
 def show_finding(session: Session, finding: Finding) -> None:
     places = finding.where
     outcome = session.triage and session.triage.outcome
-    is_early = not (outcome and outcome.report.complete)  # The list does not grow with a scan.
+    is_early = not (outcome and outcome.report.finished)  # The list does not grow with a scan.
     cut = f"of {finding.count:,}" * (finding.count > len(places))
     matches = Matches(finding.rule, cut or "so far" * is_early)
     matches.extend([Match(place, math.nan, math.nan) for place in places])

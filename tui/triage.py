@@ -13,7 +13,7 @@ import numpy as np
 
 from batchlens.checks.options import Options
 from batchlens.checks.outcome import Glance, Outcome, scanning, severities_of
-from batchlens.checks.report import SIGNS, Finding
+from batchlens.checks.report import SIGNS, Contents, Finding
 from batchlens.checks.rule import SEVERITIES, Severity
 from batchlens.checks.rules.databases import FETCHED, leak_in
 from batchlens.checks.scan import Scan
@@ -23,6 +23,7 @@ from batchlens.checks.wording import severity_counts
 from batchlens.core.block import weight
 from batchlens.core.errors import BatchlensError
 from batchlens.core.model import Model
+from batchlens.core.printable import visible
 from batchlens.core.reading import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.job import Job, options_for
@@ -38,6 +39,10 @@ _SMALL_BYTES = 64 << 20
 _SMALL_STEPS = 8
 _HELD_MARKS = 4096
 _MARKED_AT_ONCE = 16
+_CLEAN = {
+    Contents.TOKENS: "tokens ok, no labels to check",
+    Contents.VALUES: "no tokens or labels to check",
+}
 
 
 def _small_limit(dataset: Dataset) -> int:
@@ -115,7 +120,7 @@ class Triage:
             yield Outcome.of(earlier)
 
     def _noted(self, update: Outcome | Headway) -> None:
-        if isinstance(update, Outcome) and self._small is not None and update.report.complete:
+        if isinstance(update, Outcome) and self._small is not None and update.report.finished:
             self._full = self._full or update
         elif isinstance(update, Outcome):
             self._small = update
@@ -278,7 +283,11 @@ class Triage:
         else:
             marked = any(severities - {"info"} for severities in self._unlisted.values())
             counts = severity_counts(report, notes=False)
-            counts = counts or ([] if marked else [("no faults found", "muted")])
+            if not (counts or marked) and report.scanned:
+                counts = [(_CLEAN.get(report.most_read, "no faults found"), "muted")]
+        if left_out := report.left_out:
+            named = left_out[0].brief if len(left_out) == 1 and not brief else "data"
+            counts.append((visible(f"{named} left out"), "warning"))
         if (headway := self.headway) is not None:
             counts.append((f"scan {headway.brief}" if brief else f"scanning {headway}", "accent"))
         elif not self.is_complete and (counts or not brief):
@@ -290,5 +299,5 @@ class Triage:
         if self.outcome is None or self._dataset is None:
             return False
         report, collates = self.outcome.report, bool(self._dataset.collator)
-        whole = report.complete and len(report.splits) == len(self._dataset.source.splits)
+        whole = report.finished and len(report.splits) == len(self._dataset.source.splits)
         return whole and (self._full is not None or not collates)

@@ -6,14 +6,10 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterator
-from functools import reduce
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.frozen import frozen_value
-from batchlens.core.values import Array
 
 SEARCHES = ("text", "regex", "ids", "event", "has")
 MEASURES = ("index", "length", "trained", "trained_tokens", "padding")
@@ -21,7 +17,7 @@ OF_FINDINGS = ("findings", "errors", "warnings")
 _MAX_CHARACTERS = 2000
 _MAX_DEPTH = 64
 _LITERALS = {"true": True, "false": False, "null": None, "none": None}
-_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -29,7 +25,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -40,14 +36,6 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotIn: lambda part, whole: part not in _members(whole),
 }
 _HINT = "An expression looks like: trained == 0 and length > 500."
-
-
-class Rows(Protocol):
-    def __len__(self) -> int: ...
-
-    def value(self, name: str, is_field: bool) -> Array: ...
-
-    def search(self, kind: str, wanted: tuple[Any, ...]) -> Array: ...
 
 
 @frozen_value
@@ -123,7 +111,7 @@ def _node(node: ast.expr, depth: int) -> Any:
             return Operation(ast.Not, each(operand))
         case ast.BoolOp(op=op, values=values):
             return Operation(type(op), each(*values))
-        case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
             return Operation(type(op), each(left, right))
         case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
             if not any(isinstance(item, Name | Search | Operation) for item in each(*items)):
@@ -179,55 +167,3 @@ def misuses(node: Any, name: str, holds_numbers: bool) -> bool:
 def _members(whole: Any) -> Any:
     """An array of one number has become that number."""
     return (whole,) if isinstance(whole, int | float) else whole
-
-
-def evaluate(node: Any, rows: Rows) -> Array:
-    """One value for each row."""
-    if isinstance(node, Name):
-        return rows.value(node.name, node.is_field)
-    if isinstance(node, Search):
-        return rows.search(node.kind, node.wanted)
-    if not isinstance(node, Operation):
-        is_number = isinstance(node, float) or (isinstance(node, int) and abs(node) < 2**63)
-        column = np.empty(len(rows), type(node) if is_number else object)
-        column.fill(node)
-        return column
-    operands = [evaluate(operand, rows) for operand in node.operands]
-    if node.operator is ast.Not:
-        return ~truth(operands[0])
-    if node.operator in (ast.And, ast.Or):
-        join = operator.and_ if node.operator is ast.And else operator.or_
-        return np.asarray(reduce(join, map(truth, operands)))
-    if node.operator in _ARITHMETIC:
-        return np.asarray(_ARITHMETIC[node.operator](*map(numbers, operands)))
-    compare = _COMPARISONS[node.operator]
-    if node.operator in (ast.Eq, ast.NotEq) and None in node.operands:  # Arrays compare by element.
-        compare = operator.is_ if node.operator is ast.Eq else operator.is_not
-    if object not in [each.dtype for each in operands] and node.operator not in (ast.In, ast.NotIn):
-        return np.asarray(compare(*operands))
-    return np.array([_holds(compare, *pair) for pair in zip(*operands, strict=True)], np.bool_)
-
-
-def _holds(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
-    """A missing value is not less, not more, and not in anything."""
-    try:
-        return bool(compare(left, right))
-    except (TypeError, ValueError):
-        return False
-
-
-def truth(values: Array) -> Array:
-    if values.dtype == object:
-        return np.array(
-            [_holds(lambda v, _: v and v == v, value, None) for value in values], np.bool_
-        )
-    return np.asarray((values != 0) & (values == values))
-
-
-def numbers(values: Array) -> Array:
-    """NaN for what is no number."""
-    if values.dtype == object:
-        values = np.array(
-            [v if isinstance(v, int | float) and abs(v) < 1e308 else np.nan for v in values]
-        )
-    return values.astype(np.float64)

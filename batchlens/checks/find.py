@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batchlens.checks import expression
-from batchlens.checks.expression import OF_FINDINGS, Name, Search
+from batchlens.checks.evaluation import Evaluation
+from batchlens.checks.expression import MEASURES, OF_FINDINGS, Name, Search
 from batchlens.checks.options import Options
 from batchlens.checks.parallel import mapped
 from batchlens.checks.query import Query
@@ -19,14 +20,20 @@ from batchlens.checks.report import Finding
 from batchlens.checks.scan import scan_of
 from batchlens.checks.searching import SearchedRows
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import Place
-from batchlens.checks.vetting import vet
-from batchlens.checks.walk import Headway, Step, collated_convention
+from batchlens.checks.tally import Place, Tally
+from batchlens.checks.unread import fields_without_role, gaps_in
+from batchlens.checks.vetting import require_comparable, require_run, require_seen, vet
+from batchlens.checks.walk import Headway, Step, collated_convention, unreached
 from batchlens.core.block import Stretch
 from batchlens.core.block_reading import BlockReading
+from batchlens.core.convention import Convention
+from batchlens.core.coverage import LeftOut, samples_left_out
 from batchlens.core.errors import BatchlensError
 from batchlens.core.frozen import frozen
+from batchlens.core.roles import TOKEN_ROLES
 from batchlens.loaders.dataset import Dataset
+
+_UNREAD, _MISTYPED, _USES, _SEEN = "unread", "mistyped", "uses", "fields seen"
 
 
 class Match(NamedTuple):
@@ -43,6 +50,17 @@ class Found(NamedTuple):
     headway: Headway
     checking: bool = False
     """The rules are still running, since the query asks about findings."""
+    left_out: Sequence[LeftOut] = ()
+    """What was not searched. Only the last one has it."""
+
+
+class _Searched(NamedTuple):
+    matches: list[Match]
+    tally: Tally
+
+
+_Steps: TypeAlias = Generator[Found | tuple[int, list[_Searched]], None, None]
+"""Progress of the rules, then the index reached with what was found before it."""
 
 
 def _asks_for_findings(part: Name | Search) -> bool:
@@ -59,54 +77,100 @@ class _Searcher:
     setting: Setting
     findings: Sequence[Finding]
 
-    def __call__(self, stretch: Stretch) -> list[Match]:
-        query, setting = self.query, self.setting
+    def __call__(self, stretch: Stretch) -> list[_Searched]:
+        query, setting, tally = self.query, self.setting, Tally()
         readings = [BlockReading(b, setting.convention, setting.specials) for b in stretch.blocks]
         groups: list[tuple[Any, BlockReading | None]] = [(r.whole.indices, r) for r in readings]
-        groups += [(np.array(sorted(stretch.failures)), None)] * bool(stretch.failures)
+        if stretch.failures:
+            groups.append((np.array(sorted(stretch.failures)), None))
         matches: dict[int, Match] = {}
         for indices, reading in groups:
             rows = SearchedRows(
                 indices, reading, setting.tokenizer, self.findings, query.ignore_case
             )
-            matches = {m.place.index: m for m in reversed(_matches(query, rows))} | matches
-        return [matches[index] for index in sorted(matches)]
+            matches = {m.place.index: m for m in reversed(_matches(query, rows, tally))} | matches
+            if reading is not None:
+                tally.absorb(fields_without_role(reading, setting, most=1))
+        return [_Searched([matches[index] for index in sorted(matches)], tally)]
 
 
 def find(dataset: Dataset, query: Query, options: Options) -> Generator[Found, None, None]:
     """Matches come in index order, a stretch at a time."""
-    if options.engine == "ray":
-        yield from _find_on_ray(dataset, query, options)
-        return
+    tally, reached = Tally(), 0
+    engine = _search_on_ray if options.engine == "ray" else _search_here
+    with closing(engine(dataset, query, options)) as steps:
+        for step in steps:
+            if isinstance(step, Found):
+                yield step
+                continue
+            reached, parts = step
+            for part in parts:
+                tally.absorb(part.tally)
+            require_comparable(tally.counter(_USES))
+            matches = [match for part in parts for match in part.matches]
+            yield Found(matches, Headway.of(dataset, reached, options.limit))
+    if reached > tally.number(_UNREAD):
+        require_seen(query, dataset, tally.counter(_SEEN))
+    left_out = _left_out(dataset, query, tally) + unreached(dataset, reached, options.limit)
+    yield Found((), Headway.of(dataset, reached, options.limit), left_out=left_out)
+
+
+def _left_out(dataset: Dataset, query: Query, tally: Tally) -> list[LeftOut]:
+    split = dataset.split_name
+    left_out = dataset.source.left_out_of([split])
+    if count := tally.number(_UNREAD):
+        hint = "`batchlens check` says why."
+        left_out.append(samples_left_out(split, count, "they cannot be read", hint, True))
+    if count := tally.number(_MISTYPED):
+        why = "a value there cannot be compared, as text cannot with a number"
+        left_out.append(samples_left_out(split, count, why, was_scanned=True))
+    names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field} - {"index"}
+    searches = {part.kind for part in query.parts if isinstance(part, Search)}
+    needs_loss = names & {"trained", "trained_tokens", *OF_FINDINGS} or "has" in searches
+    needs_tokens = searches or names.intersection(MEASURES)
+    return left_out + [
+        gap.left_out
+        for gap in gaps_in(tally, split, query.collated)
+        if needs_loss or (needs_tokens and gap.role in TOKEN_ROLES)
+    ]
+
+
+def _setting(dataset: Dataset, query: Query, convention: Convention) -> Setting:
+    off = dataset.request.overrides.switched_off
+    vet(
+        query,
+        dataset,
+        setting := Setting(convention, tokenizer=dataset.tokenizer, switched_off=off),
+    )
+    return replace(setting)  # Without what it has cached.
+
+
+def _search_here(dataset: Dataset, query: Query, options: Options) -> _Steps:
     collated = collated_convention(dataset) if query.collated else None
-    convention = collated or dataset.convention
-    vet(query, dataset, convention)
-    findings = yield from _findings(dataset, query, options)
-    search = _Searcher(query, Setting(convention, tokenizer=dataset.tokenizer), findings)
+    setting = _setting(dataset, query, collated or dataset.convention)
+    search = _Searcher(query, setting, (yield from _findings(dataset, query, options)))
 
-    def look(step: Step) -> Found:
+    def look(step: Step) -> tuple[int, list[_Searched]]:
         stretch = step.collated or step.stored
-        return Found(search(stretch), Headway.of(dataset, stretch.stop, options.limit))
+        failures = {**step.stored.failures, **stretch.failures}
+        return stretch.stop, search(replace(stretch, failures=failures))
 
-    for found in mapped(look, options.walk(dataset, 0, collated), options.workers):
-        yield found
-        dataset.split.release(found.headway.done)
+    for reached, searched in mapped(look, options.walk(dataset, 0, collated), options.workers):
+        yield reached, searched
+        dataset.split.release(reached)
 
 
-def _find_on_ray(dataset: Dataset, query: Query, options: Options) -> Generator[Found, None, None]:
+def _search_on_ray(dataset: Dataset, query: Query, options: Options) -> _Steps:
     from batchlens.checks.distributed.cluster import connected
     from batchlens.checks.distributed.shipment import require_openable
     from batchlens.checks.distributed.spread import gathered
 
     require_openable(dataset)
-    vet(query, dataset, dataset.convention)
-    setting = Setting(dataset.convention, tokenizer=dataset.tokenizer)
+    setting = _setting(dataset, query, dataset.convention)
     with connected() as cluster:
-        findings = yield from _findings(dataset, query, options)
-        search = _Searcher(query, setting, findings)
+        search = _Searcher(query, setting, (yield from _findings(dataset, query, options)))
         with closing(gathered(cluster, dataset, options, search)) as results:
-            for reached, matches in results:
-                yield Found(matches, Headway.of(dataset, reached, options.limit))
+            yield from results
 
 
 def _findings(
@@ -124,17 +188,25 @@ def _findings(
         scan = scan_of(dataset, replace(options, most=most, split=None))
         with closing(scan.steps()) as steps:
             yield from (Found((), scan.headway, checking=True) for _ in steps)
-        findings = [f for f in scan.report().findings if f.split == dataset.split_name]
+        require_run(query, (report := scan.report()).skipped)
+        findings = [f for f in report.findings if f.split == dataset.split_name]
         if all(not f.hits or f.count == len(f.hits.indices) for f in findings):
             break
     return findings
 
 
-def _matches(query: Query, rows: SearchedRows) -> list[Match]:
+def _matches(query: Query, rows: SearchedRows, tally: Tally) -> list[Match]:
+    evaluation = Evaluation(rows)
     with np.errstate(all="ignore"):
-        if not len(hits := np.flatnonzero(expression.truth(expression.evaluate(query.test, rows)))):
-            return []
-        keys = expression.evaluate(query.sort, rows)
+        holds, unknown = evaluation.decide(query.test)
+        mistyped = unknown & evaluation.mistyped
+        keys = evaluation.value(query.sort)
+    tally.add(_MISTYPED, len(np.unique(rows.indices[mistyped])))
+    tally.add(_UNREAD, len(np.unique(rows.indices[unknown & ~mistyped])))
+    tally.add(_USES, evaluation.uses)
+    tally.add(_SEEN, Counter(evaluation.fields_seen))
+    if not len(hits := np.flatnonzero(holds)):
+        return []
     columns = (rows.indices, rows.value("length"), rows.value("trained"), keys)
     return [
         Match(rows.places.get(index, Place(index)), *values)

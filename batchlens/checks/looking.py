@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from batchlens.checks import overview
+from batchlens.checks import overview, unread
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.registry import rules
 from batchlens.checks.rule import Rule
@@ -24,7 +24,7 @@ from batchlens.core.frozen import frozen
 class Looker:
     setting: Setting
     most: int = LISTED
-    left_out: frozenset[str] = frozenset()
+    not_run: frozenset[str] = frozenset()
     measures: bool = False
 
     @cached_property
@@ -34,12 +34,12 @@ class Looker:
             rule
             for rule in rules().values()
             if (rule.after_collator or not self.setting.collator)
-            and rule.name not in self.left_out
+            and rule.name not in self.not_run
             and rule.lacks(self.setting) is None
         ]
 
     def __call__(self, stretch: Stretch) -> Tally:
-        tally = Tally()
+        tally = unread.failed_rows(stretch, self.most)
         with np.errstate(all="ignore"):
             for block in stretch.blocks:
                 tally.absorb(self._block(block))
@@ -58,6 +58,8 @@ class Looker:
         tally, lengths = inspection.tally, inspection.reading.lengths
         tally.update(rows=len(lengths), tokens=int(lengths.sum()))
         tally.add("widths", counter_of(inspection.widths))
+        tally.absorb(unread.unjudged_rows(inspection.reading, self.most))
+        tally.absorb(unread.fields_without_role(inspection.reading, self.setting, self.most))
         if self.measures:
             overview.measure(inspection)
         return tally

@@ -32,6 +32,8 @@ class Options:
     most: int = LISTED
     block_rows: int = Walk.rows
     engine: str = "local"
+    ignored: frozenset[str] = frozenset()
+    """The rules that were ignored by name. Only that hides `not-checked`."""
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
@@ -44,7 +46,7 @@ class Options:
         return self.rules is None or bool(self.rules & _HASHING)
 
     @property
-    def left_out(self) -> frozenset[str]:
+    def not_run(self) -> frozenset[str]:
         """The only rules whose memory grows with the data do not run unless they are reported."""
         return frozenset() if self.hashes else _HASHING
 

@@ -4,31 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field
+from enum import Enum
 from typing import Any
 
 from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.registry import rules
 from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Hits, Place
+from batchlens.core.coverage import LeftOut
 from batchlens.core.frozen import frozen
 from batchlens.storage.run_folder import Origin, origin_facts
 
+NOT_CHECKED = "not-checked"
 NO_TOKENS = (
-    "These samples hold no token ids, so no token or label was looked at. If they are text, "
-    "--tokenizer only shows it as tokens in the app and in `show`: pass the collator that "
-    "tokenizes it with --collate, or open the tokenized data. If a field holds ids, name it with "
-    "--field input=NAME."
+    "These samples hold no token ids. To check what is trained, open the tokenized data, or name "
+    "the collator that tokenizes them with --collate. --field input=NAME names a field of ids."
 )
 NO_LABELS = (
-    "These samples have no labels, so what is trained was not checked. If a collator makes them, "
-    "name it with --collate: one that masks a pad token that is also the EOS hides every stop. "
-    "If a field holds them, name it with --field labels=NAME."
+    "These samples have no labels. If a collator makes them, name it with --collate: one that "
+    "masks a pad token that is also the EOS hides every stop. --field labels=NAME names a field."
 )
 SIGNS: dict[Severity, tuple[str, str]] = {
     "error": ("✖", "error"),
     "warning": ("!", "warning"),
     "info": ("i", "type"),
 }
+
+
+class Contents(Enum):
+    """What the rules could read of a split's samples, from the most to the least."""
+
+    LABELLED_TOKENS = "tokens and labels"
+    LABELLED_FEATURES = "features and labels"
+    EVENTS = "events"
+    TOKENS = "tokens"
+    VALUES = "stored values"
 
 
 @frozen
@@ -104,14 +114,34 @@ class Report:
     checked: Sequence[str] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Each rule that could not run, and why."""
-    complete: bool = True
-    """Whether it covers every sample of those splits."""
+    finished: bool = True
+    """Whether the scan came to the end of those splits."""
     tokenizer: str | None = None
     collator: str | None = None
     sizes: Mapping[str, int | None] | None = None
     """With a model: those of the tokenizer, the embedding and the head."""
     notes: Sequence[str] = ()
     """What was checked only in part."""
+    left_out: Sequence[LeftOut] = ()
+    """The files, samples and fields that were not checked."""
+    contents: Mapping[str, Contents] = field(default_factory=dict)
+    """By split, for those that have samples."""
+    other_splits: Sequence[str] = ()
+    """Those of the source that were not asked for."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether it covers all that those splits hold."""
+        return self.finished and not self.left_out
+
+    @property
+    def unread_samples(self) -> int:
+        """Those of the scanned ones that no rule could judge."""
+        return sum(each.count for each in self.left_out if each.was_scanned)
+
+    @property
+    def most_read(self) -> Contents:
+        return next((each for each in Contents if each in self.contents.values()), Contents.VALUES)
 
     @property
     def scanned(self) -> int:
@@ -135,6 +165,7 @@ class Report:
             "source": self.source,
             "scanned": self.scanned,
             "complete": self.complete,
+            "left_out": [each.as_json() for each in self.left_out],
             "splits": dict(self.splits),
             "convention": self.convention,
             "tokenizer": self.tokenizer,

@@ -14,15 +14,18 @@ from batchlens.checks.judging import gravest_first, hidden_causes
 from batchlens.checks.options import Options
 from batchlens.checks.overview import Overview
 from batchlens.checks.registry import rules
-from batchlens.checks.report import NO_LABELS, NO_TOKENS, Finding, Report
+from batchlens.checks.report import NO_LABELS, NO_TOKENS, NOT_CHECKED, Contents, Finding, Report
 from batchlens.checks.rules.model import sizes
 from batchlens.checks.setting import Setting
 from batchlens.checks.split_scan import SplitScan
 from batchlens.checks.tally import Tally
+from batchlens.checks.unread import ROW_RULES, Gap
 from batchlens.checks.walk import Headway
-from batchlens.core.convention import Convention, Task
-from batchlens.core.errors import BatchlensError
+from batchlens.core.convention import Convention, Role, Task
+from batchlens.core.coverage import LeftOut, samples_left_out
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.model import Model
+from batchlens.core.roles import TOKEN_ROLES
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import DEFAULT_SPLIT
 
@@ -48,6 +51,16 @@ def _databases(dataset: Dataset, options: Options) -> Databases | None:
     return databases
 
 
+def _contents(setting: Setting) -> Contents:
+    convention = setting.convention
+    if not convention.has_tokens:
+        return Contents.EVENTS if convention.is_events else Contents.VALUES
+    if convention.roles.keys().isdisjoint(TOKEN_ROLES):
+        return Contents.LABELLED_FEATURES
+    is_labelled = setting.has_loss or Role.LABELS in convention.roles
+    return Contents.LABELLED_TOKENS if is_labelled else Contents.TOKENS
+
+
 class Scan:
     def __init__(self, dataset: Dataset, options: Options, model: Model | None) -> None:
         names = sorted(dataset.source.splits, key=lambda name: name != DEFAULT_SPLIT)
@@ -60,6 +73,7 @@ class Scan:
             splits=len(names),
             max_length=dataset.request.max_seq_len,
             stated=dataset.request.overrides.convention is not None,
+            switched_off=dataset.request.overrides.switched_off,
             databases=_databases(dataset, options),
             compares=bool(options.context),
         )
@@ -78,7 +92,7 @@ class Scan:
         return sum(split.scanned for split in self.splits.values())
 
     @property
-    def complete(self) -> bool:
+    def finished(self) -> bool:
         return all(split.progress.complete for split in self.splits.values())
 
     @property
@@ -99,7 +113,7 @@ class Scan:
             [*self.splits],
             options.limit,
             options.most,
-            sorted(options.left_out),
+            sorted(options.not_run),
             self._shared.model,
         )
         if can_keep and (key := memory.key_for(self.main.dataset, settings, unasked)):
@@ -177,6 +191,31 @@ class Scan:
             and bool(self.main.progress.tallies[False].number("rows"))
         )
 
+    def _gaps(self) -> list[Gap]:
+        gaps = list(map(Gap, self.main.dataset.source.left_out_of(self.splits)))
+        gaps += (gap for split in self.splits.values() for gap in split.gaps())
+        for error in self._failures:
+            why = f"your query for their rows failed ({reason(error)})"
+            gaps.append(
+                Gap(samples_left_out(", ".join(self.splits), self.scanned, why, error.hint))
+            )
+        return gaps
+
+    def left_out(self) -> list[LeftOut]:
+        return [gap.left_out for gap in self._gaps()]
+
+    def _not_checked(self, gaps: Sequence[Gap], reported: Sequence[Finding]) -> list[Finding]:
+        """Rows that another finding calls unreadable are not told of twice."""
+        if NOT_CHECKED in self._options.ignored:
+            return []
+        told = {f.split for f in reported if f.rule in ROW_RULES and f.severity != "info"}
+        main = self.main.dataset.split_name
+        return [
+            Finding(NOT_CHECKED, "warning", gap.left_out.split or main, str(gap.left_out), gap.hits)
+            for gap in gaps
+            if not (gap.has_rule and gap.left_out.split in told)
+        ]
+
     def report(self) -> Report:
         dataset, chosen = self.main.dataset, self._options.rules
         wanted = [name for name in rules() if chosen is None or name in chosen]
@@ -186,25 +225,32 @@ class Scan:
         ran = {rule.name for looker in lookers for rule in looker.rules}
         stored, last = self.main.lookers[0].setting, self.main.lookers[-1].setting
         found, checked = self._findings(), [name for name in wanted if name in ran]
+        reported, gaps = [finding for finding in found if finding.rule in wanted], self._gaps()
         return Report(
             dataset.request.title or dataset.request.name,
             str((last if stored.convention.task is Task.UNKNOWN else stored).convention),
             {name: split.scanned for name, split in self.splits.items()},
-            gravest_first(finding for finding in found if finding.rule in wanted),
+            gravest_first([*reported, *self._not_checked(gaps, reported)]),
             checked=checked,
             skipped={
                 name: rules()[name].lacks(last) or rules()[name].lacks(stored) or ""
                 for name in wanted
                 if name not in ran
             },
-            complete=self.complete,
+            finished=self.finished,
             tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
             collator=dataset.collator if last.collator else None,
             sizes=sizes(stored) if stored.model else None,
-            notes=[f"Fetched rows were not all checked. {error}" for error in self._failures]
-            + [NO_TOKENS] * self.sees_no_tokens
+            notes=[NO_TOKENS] * self.sees_no_tokens
             + [NO_LABELS] * ("eos-masked" in wanted and self._sees_no_labels)
             + hidden_causes(found, checked),
+            left_out=[gap.left_out for gap in gaps],
+            contents={
+                name: _contents(split.lookers[-1].setting)
+                for name, split in self._begun.items()
+                if split.scanned
+            },
+            other_splits=[name for name in dataset.source.splits if name not in self.splits],
         )
 
     def overviews(self) -> Sequence[Overview]:

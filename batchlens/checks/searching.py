@@ -5,14 +5,18 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from batchlens.checks.report import Finding
+from batchlens.checks.expression import MEASURES, OF_FINDINGS, Name, Search
+from batchlens.checks.report import NOT_CHECKED, Finding
 from batchlens.checks.tally import Place
+from batchlens.checks.unread import ROW_RULES
+from batchlens.core.block import Column
 from batchlens.core.block_reading import BlockReading
 from batchlens.core.block_track import BlockTrack
 from batchlens.core.convention import Role
@@ -20,7 +24,7 @@ from batchlens.core.ragged import leading
 from batchlens.core.reading import read
 from batchlens.core.spelling import Speller
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.core.values import Array, leaves
+from batchlens.core.values import Array, is_float, leaves
 
 _SEVERITIES = {
     "findings": ("error", "warning", "info"),
@@ -61,16 +65,36 @@ class SearchedRows:
             own = (f for f in self._findings if f.severity in _SEVERITIES[name])
             return sum(map(self._has, own), np.zeros(len(self), np.int64))
         if (reading := self._reading) is None:
-            return np.full(len(self), np.nan)
+            is_measure = name in MEASURES and not is_field
+            return np.full(len(self), np.nan if is_measure else None)
         if not is_field and (measure := _measure(reading, name)) is not None:
             column = np.full(len(self), np.nan)
             column[np.searchsorted(self.indices, reading.block.indices)] = measure
             return column
-        cells = [
-            c.item() if isinstance(c, np.ndarray | np.generic) and c.size == 1 else c
-            for c in reading.whole.cells(name)
-        ]
-        return np.fromiter(cells, object, len(cells))
+        return np.fromiter(map(_cell, reading.whole.cells(name)), object, len(self))
+
+    def unread(self, part: Name | Search) -> Array:
+        if isinstance(part, Search):
+            needs_roles = part.kind in ("has", "event")
+            is_known = part.kind == "has" and part.wanted[0] in (*ROW_RULES, NOT_CHECKED)
+        else:
+            needs_roles = part.name in MEASURES and not part.is_field
+            is_known = part.name in ("index", *OF_FINDINGS) and not part.is_field
+        if is_known or (reading := self._reading) is None:
+            return np.full(len(self), not is_known)
+        is_broken = isinstance(part, Search) and part.kind != "has" and not reading.whole.columns
+        if is_broken and reading.unreadable:
+            return np.ones(len(self), np.bool_)
+        return ~np.isin(self.indices, reading.block.indices) & needs_roles
+
+    def float_type(self, name: str) -> np.dtype[Any] | None:
+        if self._reading is None:
+            return None
+        block = self._reading.whole
+        stored = block.columns.get(name) or (block.shared and block.sample(0).get(name))
+        return (
+            stored.dtype if isinstance(stored, Column | np.ndarray) and is_float(stored) else None
+        )
 
     def _has(self, finding: Finding) -> Array:
         if finding.hits is None:
@@ -108,7 +132,7 @@ class SearchedRows:
         block, tokenizer = reading.block, self._tokenizer
         if reading.convention.is_events:
             yield from _payloads(reading, pattern)
-        elif tokenizer is None or not reading.convention.roles:
+        elif tokenizer is None or not reading.convention.has_tokens:
             for sample in map(reading.whole.sample, range(len(reading.whole))):
                 for path, value in leaves(sample.fields):
                     if any(map(pattern.search, _strings(value))):
@@ -125,6 +149,12 @@ class SearchedRows:
                 for own in read(sample, reading.convention, tokenizer).tracks:
                     if (at := _token_matching(own.ids, tokenizer, pattern)) is not None:
                         yield Place(sample.index, own.path, at)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        return value.item() if value.dtype.kind not in "Mm" else value
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def _measure(reading: BlockReading, name: str) -> Array | float | None:

@@ -38,6 +38,10 @@ class Setting:
     """From `--max-seq-len`."""
     stated: bool = False
     """The user named the convention."""
+    switched_off: frozenset[Role] = frozenset()
+    """The roles that the user took from their fields."""
+    epoch_of: Callable[[int], object] | None = None
+    """For a recorded run: by index, what tells one pass over the data from the next."""
     collator: bool = False
     """The rows came from the user's collator in this scan, so they can be compared."""
     databases: Databases | None = None

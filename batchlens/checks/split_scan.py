@@ -16,7 +16,8 @@ from batchlens.checks.report import Finding
 from batchlens.checks.rule import Evidence
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Place, Tally
-from batchlens.checks.walk import Headway, Step, collated_convention
+from batchlens.checks.unread import Gap, gaps_in, read_failures
+from batchlens.checks.walk import Headway, Step, collated_convention, unreached
 from batchlens.core.convention import Convention
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
@@ -64,13 +65,14 @@ class SplitScan:
         if collated not in self._lookers:
             dataset, options = self.dataset, self._options
             setting = replace(self._shared, split=dataset.split_name, convention=dataset.convention)
+            setting = replace(setting, epoch_of=getattr(dataset.split, "epoch_of", None))
             if collated:
                 convention = convention or collated_convention(dataset)
                 setting = replace(
                     setting, convention=convention, stage="batch", collator=True, databases=None
                 )
             self._lookers[collated] = Looker(
-                setting, options.most, options.left_out, options.measures
+                setting, options.most, options.not_run, options.measures
             )
         return self._lookers[collated]
 
@@ -134,6 +136,20 @@ class SplitScan:
             saw_all = rows and not packs and not collated.hits(_UNREADABLE)
             found = both_stages(found, after[0], [r.name for r in looker.rules if saw_all], packs)
         return list(map(self._illustrated, found))
+
+    def gaps(self) -> list[Gap]:
+        """What a collator is given and does not return is its own business."""
+        name, tallies = self.dataset.split_name, self.progress.tallies
+        if tallies.get(True):
+            gaps = [
+                *gaps_in(read_failures(tallies[False]), name),
+                *gaps_in(tallies[True], name, True),
+            ]
+        else:
+            gaps = list(gaps_in(tallies[False], name))
+        if self.progress.done and not self.progress.complete:
+            gaps += map(Gap, unreached(self.dataset, self.progress.reached, self._options.limit))
+        return gaps
 
     def _illustrated(self, finding: Finding) -> Finding:
         if not finding.hits:

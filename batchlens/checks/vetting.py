@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from batchlens.checks import expression
+from batchlens.checks.evaluation import NUMBER, TEXT, Use
 from batchlens.checks.expression import MEASURES, OF_FINDINGS, Name, Search
 from batchlens.checks.query import Query
 from batchlens.checks.registry import rule_named
-from batchlens.core.convention import Convention, Task
+from batchlens.checks.setting import Setting
+from batchlens.core.convention import Task
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.values import leaves
 from batchlens.loaders.dataset import Dataset
@@ -55,7 +58,10 @@ def _vet_fields(query: Query, dataset: Dataset) -> None:
         hint = (
             f"Did you mean {close[0]}?" if close else f"The names are {', '.join([*own, *fields])}."
         )
-        raise BatchlensError(f"There is no field {name}.", f"{hint} Put text in quotes.")
+        raise BatchlensError(
+            f"There is no field {name}.",
+            f'{hint} Put text in quotes, and write field("{name}") if only later samples have it.',
+        )
     for name, is_field in ((part.name, part.is_field) for part in named):
         numbers = isinstance(value := fields.get(name), np.ndarray) and value.size > 1
         if (numbers or isinstance(value, list | dict)) and any(
@@ -71,7 +77,8 @@ def _vet_fields(query: Query, dataset: Dataset) -> None:
             )
 
 
-def vet(query: Query, dataset: Dataset, convention: Convention) -> None:
+def vet(query: Query, dataset: Dataset, setting: Setting) -> None:
+    convention = setting.convention
     _vet_fields(query, dataset)
     names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field}
     kinds = {part.kind for part in query.parts if isinstance(part, Search)}
@@ -86,6 +93,12 @@ def vet(query: Query, dataset: Dataset, convention: Convention) -> None:
             "For text, search your collator's rows with --collate and --stage batch. "
             "If a field holds ids, name it with --field input=NAME.",
         )
+    if (trained := names & {"trained", "trained_tokens"}) and not setting.has_loss:
+        raise BatchlensError(
+            f"These samples have no labels or loss mask, so they have no {min(trained)}.",
+            "If a collator makes the labels, search its rows with --collate and --stage batch. "
+            "If a field holds them, name it with --field labels=NAME.",
+        )
     if "event" in kinds and not convention.is_events:
         raise BatchlensError("These samples hold no events.", "Search for text or ids.")
     for part in query.parts:
@@ -95,3 +108,31 @@ def vet(query: Query, dataset: Dataset, convention: Convention) -> None:
             and rule_named(part.wanted[0]).name != part.wanted[0]
         ):
             raise BatchlensError(f"The rule is spelled {rule_named(part.wanted[0]).name}.")
+
+
+def require_comparable(uses: Collection[Use]) -> None:
+    """A field whose values were never of the type that the expression gives it."""
+    agreed = {(use.field, use.wanted) for use in uses if use.held == use.wanted}
+    for name, held, wanted in sorted(uses):
+        if (name, wanted) not in agreed:
+            hints = {
+                TEXT: f'Put the value in quotes, as in {name} == "1".',
+                NUMBER: "Write the number without quotes. A class is searched by its number.",
+            }
+            raise BatchlensError(
+                f"{name} holds {held}, and the expression takes it for {wanted}.",
+                hints.get(held, "Only numbers and text can be compared."),
+            )
+
+
+def require_seen(query: Query, dataset: Dataset, seen: Collection[str]) -> None:
+    """After a search. `field("…")` is not refused before, since only later samples may have it."""
+    unseen = {p.name for p in query.parts if isinstance(p, Name) and p.is_field} - set(seen)
+    if unseen and (unseen := unseen - _first_values(query, dataset, unseen).keys()):
+        raise BatchlensError(f"No sample has a field {min(unseen)}.", "Check its spelling.")
+
+
+def require_run(query: Query, skipped: Mapping[str, str]) -> None:
+    for part in query.parts:
+        if isinstance(part, Search) and part.kind == "has" and (rule := part.wanted[0]) in skipped:
+            raise BatchlensError(f"The rule {rule} cannot run on this data ({skipped[rule]}).")

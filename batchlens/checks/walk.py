@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from batchlens.core.block import Cut, Stretch, blocks_of
 from batchlens.core.convention import Convention
+from batchlens.core.coverage import LeftOut, samples_left_out
 from batchlens.core.detect import is_undecided
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.frozen import frozen_value
@@ -88,6 +89,15 @@ class Walk:
                 step = _batches(dataset, start, self.stop, cut, self.collated)
             yield step
             start = step.stored.stop
+
+
+def unreached(dataset: Dataset, reached: int, limit: int | None) -> list[LeftOut]:
+    """After a walk that has ended. Of an iterable, only those that are known to exist count."""
+    if reached == limit or not dataset.split.reaches(reached):
+        return []
+    count = min(dataset.split.known, limit or sys.maxsize) - reached
+    why = "your code kept crashing, so the scan ended early"
+    return [samples_left_out(dataset.split_name, count, why)]
 
 
 def _batches(dataset: Dataset, start: int, stop: int, cut: Cut, convention: Convention) -> Step:

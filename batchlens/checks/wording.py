@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TypeAlias
 
+from batchlens.checks import verdict
 from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.registry import family_of, rules
-from batchlens.checks.report import SIGNS, Finding, Report
+from batchlens.checks.report import NOT_CHECKED, SIGNS, Finding, Report
 from batchlens.checks.rule import SEVERITIES, Rule
 from batchlens.core.printable import counted, percent, visible
 
@@ -19,7 +19,6 @@ _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 _FIRST_INDICES = 8
 _FIT_A_SCREEN = 2
 _MARGIN = 8
-_REMEDIES = re.compile("--|needs a (tokenizer|collator)|no embedding")
 
 
 def labelled(label: str, text: str, width: int, role: str = "text") -> Iterator[Spans]:
@@ -48,7 +47,8 @@ def severity_counts(report: Report, notes: bool = True) -> Spans:
 
 def finding_title(finding: Finding, report: Report) -> Spans:
     sign, role = SIGNS[finding.severity]
-    facts = [visible(finding.split)] * (finding.rule != "vocab-mismatch")
+    is_of_no_split = finding.hits is None and finding.rule in ("vocab-mismatch", NOT_CHECKED)
+    facts = [] if is_of_no_split else [visible(finding.split)]
     if finding.hits is not None:
         share = finding.count / max(report.splits.get(finding.split, 0), finding.count)
         facts.append(counted(finding.count, "sample") + f" ({percent(share)})" * (share >= 0.01))
@@ -85,7 +85,7 @@ def _joined(spans: Spans, separator: str) -> Spans:
     return [part for span in spans for part in ((separator, "muted"), span)][1:]
 
 
-def report_lines(report: Report, width: int) -> Iterator[Spans]:
+def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Spans]:
     splits = ", ".join(f"{name} {count:,}" for name, count in report.splits.items())
     facts = [counted(report.scanned, "sample") + f" ({splits})" * (len(report.splits) > 1)]
     facts += [report.convention, *([f"collator {report.collator}"] if report.collator else [])]
@@ -98,12 +98,22 @@ def report_lines(report: Report, width: int) -> Iterator[Spans]:
         yield from ([], finding_title(finding, report), *finding_lines(finding, width, is_new))
         grave += [finding.rule] * (is_new and finding.severity != "info")
     yield []
-    verdict = _joined(severity_counts(report), ", ") or [("No findings", "share")]
-    extent = "" if report.complete else f", in the first {counted(report.scanned, 'sample')} only"
-    yield [*verdict, (f" from {counted(len(report.checked), 'rule')}{extent}.", "text")]
+    yield verdict_line(report)
     if len(report.findings) > _FIT_A_SCREEN and grave:
         yield from _listed("To mend: ", ", ".join(grave) + ".", width, "text")
-    yield from coverage_lines(report, width, checked=report.ok)
+    yield from coverage_lines(report, width, verbose)
+
+
+def verdict_line(report: Report) -> Spans:
+    """One line however long, so that a log's grep gets the result with its reservations."""
+    omitted = verdict.omissions(report)
+    found = _joined(severity_counts(report), ", ")
+    return [
+        *(found or [("No findings", "text" if omitted else "share")]),
+        (visible(f" in {verdict.extent(report)}"), "text"),
+        (visible("".join(f"; {clause}" for clause in omitted)), "warning"),
+        (".", "text"),
+    ]
 
 
 def _listed(lead: str, text: str, width: int, role: str = "muted") -> Iterator[Spans]:
@@ -111,24 +121,26 @@ def _listed(lead: str, text: str, width: int, role: str = "muted") -> Iterator[S
     return ([(row, role)] for row in rows)
 
 
-def coverage_lines(report: Report, width: int, checked: bool) -> Iterator[Spans]:
+def coverage_lines(report: Report, width: int, verbose: bool) -> Iterator[Spans]:
     """The skipped rules that the user could turn on come with the way to do it."""
-    for note in report.notes:
+    for note in (*verdict.left_out_notes(report), *report.notes):
         yield from (
             [(row, "warning")]
             for row in textwrap.wrap(visible(note), width, break_on_hyphens=False)
         )
     if not report.checked:
         yield [("No rule could run, so nothing was checked.", "warning")]
-    elif checked:
-        yield from _listed("Checked: ", ", ".join(report.checked) + ".", width)
-    reasons: dict[str, list[str]] = {}
-    for name, why in report.skipped.items():
-        reasons.setdefault(why if _REMEDIES.search(why) else "", []).append(name)
-    for why, names in sorted(reasons.items(), key=lambda entry: not entry[0]):
-        lead = f"Skipped ({why or 'not for this data'}): "
-        listed = ", ".join(names) if why or checked else counted(len(names), "rule")
-        yield from _listed(lead, f"{listed}.", width)
+    skipped = verdict.skipped_rules(report)
+    if verbose:
+        yield from _listed("Checked: ", f"{', '.join(report.checked) or 'nothing'}.", width)
+        for why, names in skipped.items():
+            lead = f"Skipped ({why or 'not for this data'}): "
+            yield from _listed(lead, f"{', '.join(names)}.", width)
+        return
+    counts = [f"{len(names)} ({why or 'not for this data'})" for why, names in skipped.items()]
+    ran = f"Ran {counted(len(report.checked), 'rule')}"
+    lead = f"{ran}; skipped {', '.join(counts)}. " if counts else f"{ran}. "
+    yield from _listed(lead, "--verbose names them.", width)
 
 
 def rule_lines(rule: Rule, width: int) -> Iterator[Spans]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from batchlens.cli import arguments, browse, layers
 from batchlens.cli.opening import request_from
 from batchlens.core.errors import BatchlensError
+from batchlens.loaders.formats import RUN
 from batchlens.loaders.request import Request, RunPart
 from batchlens.storage.run_folder import RunFolder
 from batchlens.storage.run_search import newest_run
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if not hasattr(args, "title"):
         configure(own := arguments.Parser())
         layers.fill_in_some(args, own, _SETTINGS)
-    given = arguments.source_defaults() | vars(args) | {"source": [str(folder.path)]}
+    given = arguments.source_defaults() | vars(args) | {"source": [str(folder.path)], "format": RUN}
     request = request_from(argparse.Namespace(**given))
     if args.json or not has_terminal():
         _summarise(folder, request, args.json)

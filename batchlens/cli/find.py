@@ -4,6 +4,8 @@ An expression may use length, trained (a share), trained_tokens, padding, index,
 warnings, any scalar field, and text("..."), regex("..."), ids(1, 2), event("...") and has("rule"):
 
   batchlens find data/sft --where 'trained == 0 and length > 500'
+
+The exit status is 1 if some of the data could not be searched.
 """
 
 from __future__ import annotations
@@ -24,6 +26,7 @@ from batchlens.cli.stderr import progress
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
+from batchlens.export import write
 from batchlens.loaders.dataset import Dataset
 from batchlens.storage.run_folder import origin_facts
 
@@ -39,6 +42,7 @@ def configure(parser: arguments.Parser) -> None:
     add("--sort", metavar="EXPR", help="order by this, such as length")
     add("--reverse", action="store_true", help="the largest first")
     add("--out", metavar="FILE", help="also export the matches, as `export` does")
+    add("--force", action="store_true", help=arguments.FORCE_HELP)
     scanning.configure(parser)
 
 
@@ -60,8 +64,8 @@ def _query(args: argparse.Namespace) -> Query:
 
 def _search(
     args: argparse.Namespace, dataset: Dataset, query: Query
-) -> tuple[list[Match], int, int]:
-    """Matches are printed as they come, unless they must be held. Also how many, of how many."""
+) -> tuple[list[Match], int, Found]:
+    """Matches are printed as they come, unless they must be held. Also how many, and the end."""
     streams = not (args.json or args.out or query.sort is not None)
     held: list[Match] = []
     count, last = 0, Found((), Headway.of(dataset, 0, args.limit))
@@ -86,7 +90,7 @@ def _search(
                 print(*(match.place.index for match in last.matches), sep="\n", flush=True)
     if query.sort is not None:
         held = ordered(held, [match.key for match in held], args.reverse)
-    return held, count, last.headway.done
+    return held, count, last
 
 
 def run(args: argparse.Namespace) -> int:
@@ -97,24 +101,31 @@ def run(args: argparse.Namespace) -> int:
             raise BatchlensError(
                 "An iterable cannot be read twice.", "Use `export --idx` after this."
             )
-        matches, count, scanned = _search(args, dataset, query)
+        out = Path(args.out).expanduser() if args.out else None
+        if out is not None:
+            write.require_target(dataset, out, args.force)
+        matches, count, last = _search(args, dataset, query)
         indices = [match.place.index for match in matches]
-        if args.out and indices:
-            from batchlens.export.write import export_to
-
-            export_to(dataset, indices, Path(args.out).expanduser())
+        is_finished = not dataset.split.reaches(last.headway.done)
+        if out is not None and indices:
+            write.export_to(dataset, indices, out, force=args.force)
+    scanned, left_out = last.headway.done, last.left_out
+    status = scanning.status_after(args, left_out)
     if args.json:
         about = {"source": dataset.request.name, "split": dataset.split_name, "scanned": scanned}
+        about["complete"] = is_finished and not left_out
+        about["left_out"] = [each.as_json() for each in left_out]
         places = [
             vars(m.place) | origin_facts(dataset.split.origin(m.place.index)) for m in matches
         ]
         printing.print_json({**about, "count": count, "indices": indices, "matches": places})
     elif indices:
         print(*indices, sep="\n")
-    if sys.stderr.isatty() or args.out or not count:
-        written = (f", written to {args.out}" if count else ", so nothing was written") * bool(
-            args.out
-        )
-        told = f"{count:,} of {counted(scanned, 'sample')} in {dataset.split_name} match{written}."
-        print(visible(told), file=sys.stderr)
-    return 0
+    if sys.stderr.isatty() or args.out or left_out or not count:
+        searched = counted(scanned - sum(e.count for e in left_out if e.was_scanned), "sample")
+        searched = f"the {searched} searched" if left_out else searched
+        told = f"{count:,} of {searched} in {dataset.split_name} match"
+        if args.out:
+            told += f", written to {args.out}" if count else ", so nothing was written"
+        print(visible(f"{told}."), file=sys.stderr)
+    return status

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from batchlens.checks.scan import Scan, scan_of
 from batchlens.cli import arguments
 from batchlens.cli.opening import opened
 from batchlens.cli.stderr import progress, warn
+from batchlens.core.coverage import LeftOut
 from batchlens.core.indices import IndexRange
 
 
@@ -47,6 +48,12 @@ def scanned(args: argparse.Namespace, **options: object) -> Iterator[Scan]:
             warn("An iterable may have no end. --limit N stops after N samples.")
         with progress(lambda: f"Scanning {scan.headway} · {scan.scanned:,} samples"):
             scan.finish()
-        if not args.limit and not scan.complete:
-            warn("Your code kept crashing, so the scan ended early.")
         yield scan
+
+
+def status_after(args: argparse.Namespace, left_out: Sequence[LeftOut]) -> int:
+    """For `find` and `stats`: say what their answer lacks. The status is 1 if there is any."""
+    for each in left_out:
+        warn(each)
+    args.status = int(bool(left_out))  # It stands even if the reader closes the pipe.
+    return int(args.status)

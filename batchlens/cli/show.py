@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from batchlens.cli import arguments, printing
 from batchlens.cli.opening import chosen_indices, count_up_to, opened
+from batchlens.cli.stderr import warn
 from batchlens.core.errors import SampleError
 from batchlens.core.indices import IndexRange
 from batchlens.export import printout, report
@@ -31,6 +32,8 @@ def run(args: argparse.Namespace) -> int:
         _require_readable(dataset.split, indices)
         if not dataset.source.remote or (args.json and dataset.source.format in _COUNTED_CHEAPLY):
             count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
+        for each in dataset.source.left_out_of([dataset.split_name]):
+            warn(each)
         entries = report.entries(dataset, indices, getattr(args, "context", False))
     if args.json:
         printing.print_json(report.as_json(dataset, entries))

@@ -18,17 +18,20 @@ def configure(parser: arguments.Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     with scanning.scanned(args, measures=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.main.dataset.request.name
+        left_out = scan.left_out()
     if scan.sees_no_tokens:
         warn(NO_TOKENS)
+    status, complete = scanning.status_after(args, left_out), scan.finished and not left_out
     if args.json:
+        about = {"source": name, "scanned": scan.scanned, "complete": complete}
         splits = [overview.as_json() for overview in overviews]
         printing.print_json(
-            {"source": name, "scanned": scan.scanned, "complete": scan.complete, "splits": splits}
+            {**about, "left_out": [e.as_json() for e in left_out], "splits": splits}
         )
-        return 0
+        return status
     printing.print_lines(
-        [[(visible(name), "heading"), (" · partial" * (not scan.complete), "warning")]]
+        [[(visible(name), "heading"), ("" if complete else " · partial", "warning")]]
     )
     for overview in overviews:
         printing.print_lines([[], *overview_lines(overview, printing.width())])
-    return 0
+    return status

@@ -58,6 +58,8 @@ class Block:
     """Any field's value in each row, or None where a row lacks it."""
     shared: bool = False
     """The rows are of saved or collated batches, and know them."""
+    others: Mapping[str, Column] = field(default_factory=dict)
+    """The numeric fields that have no role."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -72,6 +74,7 @@ class Block:
             self,
             indices=self.indices[kept],
             columns={path: column.only(kept) for path, column in self.columns.items()},
+            others={path: column.only(kept) for path, column in self.others.items()},
             fetch=lambda row: self.fetch(rows[row]),
             cells=lambda path: list(map(self.cells(path).__getitem__, rows)),
         )
@@ -102,7 +105,7 @@ class Stretch:
 
 
 def blocks_of(samples: Sequence[Sample], paths: Collection[str]) -> list[Block]:
-    """One block, unless a role's field is missing or of another type in some of them."""
+    """One block, unless some of them lack a role's field or a vector, or differ in its type."""
     groups: dict[object, list[tuple[Sample, dict[str, Array]]]] = {}
     for sample in samples:
         numbers, types = {}, []
@@ -114,26 +117,47 @@ def blocks_of(samples: Sequence[Sample], paths: Collection[str]) -> list[Block]:
                 numbers[path] = flat
                 types.append((path, flat.dtype, vector(value) is not None))
         for path, value in leaves(sample.fields):
-            if path not in paths and (flat := flattened(value)) is not None and is_float(flat):
+            if path not in paths and (flat := flattened(value)) is not None:
                 numbers[path] = flat
+                if flat.size > 1 and vector(value) is not None:
+                    types.append((path, flat.dtype, True))
         groups.setdefault((sample.batch is None, *types), []).append((sample, numbers))
-    return [_block(members, key[1:]) for key, members in groups.items()]  # type: ignore[index]
+    return [_block(members, paths, key[1:]) for key, members in groups.items()]  # type: ignore[index]
 
 
-def _block(members: list[tuple[Sample, dict[str, Array]]], types: Any) -> Block:
+def _block(
+    members: list[tuple[Sample, dict[str, Array]]],
+    paths: Collection[str],
+    types: Any,
+) -> Block:
     samples, nothing = [sample for sample, _ in members], np.empty(0)
     vectors = {path for path, _, is_vector in types if is_vector}
     columns = {
         path: Column.of([numbers.get(path, nothing) for _, numbers in members], path in vectors)
         for path in dict.fromkeys(path for _, numbers in members for path in numbers)
     }
-    return Block(
+    return block_of_columns(
         np.array([sample.index for sample in samples], np.int64),
         columns,
+        paths,
         samples.__getitem__,
         lambda path: [sample.get(path) for sample in samples],
         shared=samples[0].batch is not None,
     )
+
+
+def block_of_columns(
+    indices: Array,
+    numeric: Mapping[str, Column],
+    paths: Collection[str],
+    fetch: Callable[[int], Sample],
+    cells: Callable[[str], Sequence[Any]],
+    shared: bool = False,
+) -> Block:
+    """`paths`: those of the numeric fields that have a role."""
+    columns = {path: each for path, each in numeric.items() if path in paths or is_float(each)}
+    others = {path: each for path, each in numeric.items() if path not in paths}
+    return Block(indices, columns, fetch, cells, shared, others)
 
 
 def stacked_block(
@@ -149,13 +173,12 @@ def stacked_block(
             vector(array[0, ...]) is not None,
         )
         for path, array in arrays.items()
-        if path in paths or is_float(array)
     }
 
     def cells(path: str) -> list[Any]:
         return list(arrays[path]) if path in arrays else [None] * size
 
-    return Block(np.arange(start, start + size), columns, fetch, cells)
+    return block_of_columns(np.arange(start, start + size), columns, paths, fetch, cells)
 
 
 def weight(sample: Sample) -> int:

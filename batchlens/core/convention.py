@@ -158,6 +158,10 @@ class Overrides:
     convention: str | None = None
     ignore: int | None = None
 
+    @property
+    def switched_off(self) -> frozenset[Role]:
+        return frozenset(role for role, path in self.fields.items() if not path)
+
     def agrees_with(self, convention: Convention) -> bool:
         only_fields = self.convention is None and self.ignore is None
         return only_fields and self.fields.items() <= convention.roles.items()

@@ -45,7 +45,7 @@ class Rendering(Reading):
     """Its tracks are of our making. Its sample is the stored one."""
 
 
-def _chat(value: Any) -> Chat | None:
+def chat_of(value: Any) -> Chat | None:
     if not isinstance(value, list) or not value or not all(isinstance(m, dict) for m in value):
         return None
     if all("from" in m and "value" in m for m in value):
@@ -73,7 +73,7 @@ def passages(sample: Sample) -> Iterator[tuple[str, str]]:
     for path, value in leaves(sample.fields):
         if isinstance(value, str):
             yield path, value
-        for message in _chat(value) or ():
+        for message in chat_of(value) or ():
             yield f"{path} · {message['role']}", _said(message)
 
 
@@ -87,7 +87,7 @@ def preview(sample: Sample) -> str | None:
 
 def sequence_fields(sample: Sample) -> tuple[str, ...]:
     def is_text(name: str) -> bool:
-        return isinstance(value := sample.get(name), str) or _chat(value) is not None
+        return isinstance(value := sample.get(name), str) or chat_of(value) is not None
 
     return next((names for names in _SEQUENCES if all(map(is_text, names))), ())
 
@@ -126,7 +126,7 @@ def rendered(reading: Reading) -> Reading:
 
 def _track(name: str, sample: Sample, paths: tuple[str, ...], encoder: Encoder) -> Track:
     values = [sample[path] for path in paths]
-    chats = [chat for chat in map(_chat, values) if chat]
+    chats = [chat for chat in map(chat_of, values) if chat]
     templated = None
     if chats:
         # An answer that is a whole chat repeats its prompt.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,13 +60,15 @@ NAMES: dict[Role, tuple[str, ...]] = {
     Role.ENTITY: ("entity", "entities", "entity_id", "token_address", "token_addresses"),
     Role.CUTOFF: ("t_cutoff", "t_cutoffs", "cutoff", "cutoffs"),
 }
+TEXT_FIELDS = ("text", "content", "sentence", "question", "instruction", "conversation")
+"""With the names above, those that mark a record as a sample."""
 TOKEN_ROLES = (
     *(Role.INPUT, Role.PROMPT, Role.COMPLETION),
     *(Role.CHOSEN, Role.REJECTED, Role.DECODER_INPUT),
 )
 _ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
 # The collators that read these masks build the labels from them, so stored labels win.
-_LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
+LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
 
 
 def vector(value: Any) -> Array | None:
@@ -120,7 +123,7 @@ def assign_roles(
         if role is Role.LOSS_MASK and Role.COMPLETION in roles:
             claim(Role.COMPLETION_MASK, _side("completion", "mask", "attention_mask"))
         elif Role.LABELS in roles:
-            names = tuple(name for name in names if name not in _LOSES_TO_LABELS)
+            names = tuple(name for name in names if name not in LOSES_TO_LABELS)
         claim(role, names)
     if roles.get(Role.INPUT) == "tokens":  # torchtune, whose mask is True where nothing trains.
         if Role.LABELS not in roles:
@@ -133,6 +136,13 @@ def assign_roles(
         else:
             claim(Role.INPUT, [path for path, value in values.items() if _looks_like_tokens(value)])
     return roles
+
+
+@lru_cache(1024)
+def usual_role(path: str) -> Role | None:
+    """The role that a field of this name has in the usual libraries."""
+    named = (role for role, names in NAMES.items() if any(_is_named(path, n) for n in names))
+    return next(named, None)
 
 
 def _adds(mask: Any) -> bool:

@@ -134,7 +134,7 @@ def test_a_dataset_that_raises_and_crashes_is_scanned_to_its_end():
 def test_code_that_always_crashes_is_given_up_on(cli):
     result = cli("check", "lens.py:Crashes")
     assert result.status == 1
-    assert "kept crashing" in result.err
+    assert "kept crashing" in " ".join(result.out.split())
 
 
 def test_an_endless_iterable_up_to_a_limit():

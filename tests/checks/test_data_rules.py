@@ -264,7 +264,10 @@ def test_a_batch_with_fewer_rows_of_labels():
 def test_multiple_choice_is_noted_as_unchecked_and_not_as_broken():
     rows = [{"input_ids": [[101, n, a, 102] for a in range(4)], "label": n % 4} for n in range(9)]
     report = report_on(rows)
-    assert [(f.rule, f.severity) for f in report.findings] == [("unreadable-sample", "info")]
+    assert [(f.rule, f.severity) for f in report.findings] == [("not-checked", "warning")]
+    assert [(each.count, each.why) for each in report.left_out] == [
+        (9, "multiple choice is not read")
+    ]
     assert report.convention == "classification"
 
 

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import batchlens
 from batchlens.checks.find import find
 from batchlens.checks.options import Options
 from batchlens.checks.query import Query, term, typed_query
@@ -75,8 +76,8 @@ def test_any_piece_of_the_decoded_text_is_found_exactly_where_it_is(name, data):
         (["--where", "0 < trained_tokens < 18 or not padding"], [0, 5]),
         (["--where", "lang == 'fr' and meta.score >= 0.4"], [4, 7, 10]),
         (["--where", "lang is None and index % 2 == 0"], [2, 8]),
-        (["--where", "lang in ('fr', 'de') and lang < 3"], []),
-        (["--where", "field('absent') > 1"], []),
+        (["--where", "lang in ('fr', 'de') and lang < 'f'"], []),
+        (["--where", "field('lang') > 'en'"], [1, 4, 7, 10]),
         (["--where", "940 in input_ids and labels is not None"], [10]),
         (["--where", "-1 not in labels and 5 < index < 9"], [6, 8]),
         (["--where", "findings > 0"], [4, 7, 10]),
@@ -155,7 +156,8 @@ def test_broken_rows_are_found_too(cli):
     path = save_lines("a.jsonl", rows)
     path.write_text(path.read_text() + "{broken\n")
     assert indices(cli("find", path, "--where", "errors > 0")) == [2, 4]
-    assert indices(cli("find", path, "--text", "Bread", "--tokenizer", GPT2)) == [2]
+    result = cli("find", path, "--text", "Bread", "--tokenizer", GPT2)
+    assert (result.status, result.out) == (1, "2\n")
     assert "needs a tokenizer" in cli("find", path, "--text", "Bread").err
 
 
@@ -196,3 +198,53 @@ def test_what_the_search_box_takes_a_line_for(typed, kind):
 def test_a_measure_is_not_compared_with_text():
     with pytest.raises(BatchlensError, match="length is a number"):
         typed_query('length > "a"')
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_float_is_compared_as_it_is_stored(cli, dtype):
+    values = torch.tensor([0.1, 0.2, 0.1]).to(dtype)
+    torch.save([{"f": value, "all": values[n:]} for n, value in enumerate(values)], "a.pt")
+    sources = ["a.pt", batchlens.open("a.pt").export("a.parquet", range(3))]
+    for source in sources[: 1 if dtype is torch.bfloat16 else 2]:
+        for where, expected in {
+            "f == 0.1": [0, 2],
+            "0.1 >= f": [0, 2],
+            "f > 0.1": [1],
+            "f in (0.2, 0.3)": [1],
+            f"f == {values[1].item()}": [1],
+            "0.2 in all": [0, 1],
+        }.items():
+            assert indices(cli("find", source, "--where", where)) == expected, where
+
+
+@pytest.mark.parametrize(
+    ("where", "said"),
+    [
+        ("n > 1", "n holds text, and the expression takes it for a number"),
+        ("n != 1", "n holds text"),
+        ("n + 1 > 2", "n holds text"),
+        ("n in (1, 2)", "n holds text"),
+        ("1 in tags", "tags holds text"),
+        ("score == '3'", "score holds a number"),
+        ("field('absent') > 1", "No sample has a field absent"),
+        ("trained == 0", "no labels or loss mask"),
+        ("has('too-long')", "cannot run on this data (needs --model)"),
+    ],
+)
+def test_a_question_that_the_data_cannot_answer_is_refused(cli, where, said):
+    rows = [{"input_ids": [n, 5, 6], "n": str(n), "tags": ["a", "b"], "score": n} for n in range(4)]
+    result = cli("find", save_lines("a.jsonl", rows), "--where", where)
+    assert (result.status, result.out) == (2, "") and said in result.err
+
+
+def test_values_that_cannot_be_ordered_are_left_out(cli):
+    path = save_lines("a.jsonl", [{"n": n} for n in (1, "2", 3, None)])
+    result = cli("find", path, "--where", "not n > 1")
+    assert (result.status, result.out.split()) == (1, ["0", "3"])
+    assert "Left out 1 sample" in result.err
+    assert indices(cli("find", path, "--where", "n == 3 or n == '2'")) == [1, 2]
+
+
+def test_text_is_found_in_labelled_raw_rows_whatever_the_tokenizer(cli):
+    path = save_lines("a.jsonl", [{"text": text, "label": 0} for text in texts(3)])
+    assert indices(cli("find", path, "--text", "Bread", "--tokenizer", GPT2)) == [2]

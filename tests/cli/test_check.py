@@ -48,8 +48,11 @@ def test_the_printed_report(cli, demo):
 def test_a_clean_report_says_what_was_checked_and_skipped(cli, sft):
     result = cli("check", sft)
     assert result.status == 0
-    assert "No findings from" in result.out
-    assert "Checked: empty-data," in result.out
+    _, _, verdict, *rest = result.out.splitlines()
+    assert verdict == "No findings in the tokens and labels of all 60 samples."
+    assert len(rest) <= 2 and "2 (needs --model)" in rest[0] and "empty-data" not in result.out
+    result = cli("check", sft, "--verbose")
+    assert "Checked: not-checked, empty-data," in result.out
     assert "Skipped (needs --model): vocab-mismatch, too-long." in result.out
 
 

@@ -59,7 +59,7 @@ def test_files_of_another_kind_are_named_and_our_exports_left_out():
     batchlens.open("d").export("d/batch-train-0-7.json")
     torch.save(ROWS, "d/c.pt")
     assert counts("d") == {"train": 24}
-    assert "1 file, such as c.pt" in open_path(Path("d")).notes[0]
+    assert [each.what for each in open_path(Path("d")).left_out] == ["c.pt"]
 
 
 def test_one_sample_a_file_is_counted_without_opening_the_files(monkeypatch):
@@ -139,7 +139,7 @@ def test_unusable_paths():
 def test_a_folder_that_is_too_deep_is_named():
     save_lines("d/a.jsonl", ROWS)
     save_lines("d/1/2/3/4/5/b.jsonl", ROWS)
-    assert "1 folder, such as 1/2/3/4/5" in open_path(Path("d")).notes[0]
+    assert "1 folder (1/2/3/4/5)" in str(*open_path(Path("d")).left_out)
 
 
 def test_a_wrong_format_flag_is_blamed_and_not_the_file():

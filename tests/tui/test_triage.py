@@ -246,3 +246,21 @@ async def test_a_model_that_cannot_be_read_costs_a_notice(demo):
     async with running(demo, model="./absent") as ui:
         assert "The rules run without the model" in ui.notices[0]
         assert "3 errors" in header(ui)
+
+
+@pytest.mark.parametrize(("size", "said"), [((160, 45), "1 file left out"), ((80, 24), "left out")])
+async def test_the_header_and_a_search_say_what_was_left_out(size, said):
+    save_lines("d/a.jsonl", chats()), Path("d/b.jsonl.xz").write_bytes(b"xz")
+    async with running("d", size) as ui:
+        assert header(ui).endswith(said)
+        await find(ui, "ids: 7 7 7")
+        assert "Left out 1 file (b.jsonl.xz)" in ui.notices[-1]
+        await ui.press("!")
+        assert "not-checked" in ui.text and "b.jsonl.xz" in ui.text
+
+
+async def test_raw_text_is_not_called_free_of_faults():
+    async with running(save_lines("a.jsonl", [{"text": "a"}, {"text": "b"}])) as ui:
+        assert header(ui).endswith("no tokens or labels to check")
+        await ui.press("!")
+        assert "no token or label was read" in ui.text

@@ -98,7 +98,9 @@ class FindingsPane(ListPane):
             return Body(message(data.source.origin, "heading", width, MARKS).lines, detail)
         if not findings:
             if triage.is_complete:
-                return Body(message("No findings.", "share", width).lines, detail)
+                (_, role), *_ = spans = wording.verdict_line(report)
+                said = "".join(text for text, _ in spans)
+                return Body(message(said, role, width).lines, detail)
             said = f"Nothing in the {counted(report.scanned, 'sample')} checked so far."
             hint = f"{self.keys['scan']} checks all of them." * (triage.headway is None)
             return Body(message(said, "warning", width, hint).lines, detail)
@@ -150,7 +152,7 @@ class DetailPane(_TextPane):
             lines += wording.finding_lines(finding, width - 2)
             lines += [*wording.labelled("why", rules()[finding.rule].help.why, width - 2), []]
         lines += [wording.sizes_line(report), []] if report.sizes else []
-        lines += wording.coverage_lines(report, width - 2, checked=finding is None)
+        lines += wording.coverage_lines(report, width - 2, verbose=finding is None)
         return self.scrolled(lines, height, [(finding.rule, "text")] if finding else [])
 
 

@@ -16,6 +16,25 @@ from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays
 
 
+class NotChecked(Rule):
+    """Files or samples that were left out, and a field that looks like a mask or labels and has no
+    role. `--select` does not hide it, and `--ignore not-checked` does.
+
+    Why: The other rules say nothing about these, so a report without findings would not mean clean
+    data.
+
+    Fix: Do what the finding says. If it is meant to be left out, pass `--ignore not-checked`.
+
+    Quiet: README, tokenizer, checkpoint and marker files, pictures and sound; masks of attention,
+    images or special tokens; `--limit` and `--split`, which the verdict states; samples that
+    another finding reports as unreadable.
+    """
+
+    # The scan makes its findings, since they are also about files.
+    name = "not-checked"
+    severity = "warning"
+
+
 class EmptyData(Rule):
     """A split with no samples, or a sample with no tokens or events.
 
@@ -143,7 +162,6 @@ class UnreadableSample(Rule):
     severity = "error"
     message = "The sample cannot be read."
     unless = ("non-finite",)
-    choices = f"{name}/choices"
 
     def look(self, block: Inspection) -> None:
         reading = block.reading
@@ -153,17 +171,11 @@ class UnreadableSample(Rule):
 
         if (path := reading.unreadable) is not None and not block.once(_other_rows):
             first = reading.whole.sample(0)
-            if is_choice(first.get(path), first.get(block.convention.roles.get(Role.LABELS, ""))):
-                block.flag_samples(self.choices, reading.whole.indices, path)
-            else:
+            label = first.get(block.convention.roles.get(Role.LABELS, ""))
+            if not is_choice(first.get(path), label):
                 block.flag_samples(self.name, reading.whole.indices, path, note=problem)
         missing = [row for row, events in enumerate(reading.events) if events is None]
         block.flag_rows(self.name, missing, note="its events are missing")
-
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        yield from super().judge(evidence)
-        if hits := evidence.found.hits(self.choices):
-            yield Verdict("Multiple choice is not read, so no token was checked.", hits, "info")
 
 
 def _other_rows(block: Inspection) -> list[tuple[int, str, str]]:

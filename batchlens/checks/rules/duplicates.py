@@ -13,6 +13,7 @@ from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hashes, Hits, Tally
 from batchlens.core.block_track import BlockTrack
+from batchlens.core.content import content_of
 from batchlens.core.convention import Role, Task
 from batchlens.core.printable import percent
 from batchlens.core.ragged import leading
@@ -98,13 +99,16 @@ def _inputs(block: Inspection) -> Iterator[Array]:
             for e in reading.events
         ]
         yield np.array(list(map(xxh3_64_intdigest, texts)), np.uint64)
-    if block.convention.task is Task.UNKNOWN:  # Text that is not tokenized yet: every field counts.
+    if block.convention.task is Task.UNKNOWN:  # Text that is not tokenized yet, or a table.
         samples = map(reading.block.sample, range(len(reading.block)))
         apart = {*_ROW_NAMES, roles.get(Role.LABELS)}
         if roles.get(Role.FEATURES) in reading.block.columns:
             apart.add(roles[Role.FEATURES])
-        contents = ({k: v for k, v in s.fields.items() if k not in apart} for s in samples)
+        contents = (content_of(sample, apart) for sample in samples)
         yield np.array([_of_value(each) if each else 0 for each in contents], np.uint64)
+    if (epoch_of := block.setting.epoch_of) is not None:
+        epochs = map(epoch_of, reading.block.indices.tolist())
+        yield np.array(list(map(_of_value, epochs)), np.uint64)
     for path in (roles[role] for role in (Role.ENTITY, Role.CUTOFF) if role in roles):
         yield np.array(list(map(_of_value, reading.block.cells(path))), np.uint64)
     if (column := reading.block.columns.get(roles.get(Role.FEATURES, ""))) is not None:
@@ -191,14 +195,16 @@ def compared(splits: Mapping[str, Hashes], most: int) -> dict[str, Tally]:
 
 
 class DuplicateSamples(_DuplicateRule):
-    """Samples of one split that are identical, padding aside. Each copy after the first counts.
+    """Samples of one split that are identical, padding and columns such as `id` or `source` aside.
+    Each copy after the first counts.
 
     Why: They are seen several times an epoch, and memorised. Many of them point at a shard that was
     added twice, or at workers that all read the same data.
 
     Fix: Drop the copies, and look at how the data was joined or sharded.
 
-    Quiet: The same prompt with another answer, label or image. Under 1% it is only a note.
+    Quiet: The same prompt with another answer, label or image; rows that a recorded run has again
+    in another epoch or attempt. Under 1% it is only a note.
     """
 
     name = "duplicate-samples"
@@ -213,8 +219,8 @@ class DuplicateSamples(_DuplicateRule):
 
 
 class SplitOverlap(_DuplicateRule):
-    """A sample that is in two splits, padding aside, also if one of them withholds its labels. It
-    is reported in the split that is not `train`.
+    """A sample that is in two splits, padding and columns such as `id` or `source` aside, also if
+    one of them withholds its labels. It is reported in the split that is not `train`.
 
     Why: The evaluation then measures memory, and looks better than the model is.
 

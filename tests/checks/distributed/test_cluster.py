@@ -111,7 +111,7 @@ def test_progress_is_shown_and_ctrl_c_ends_the_scan(ray, monkeypatch):
         seen = pool.submit(interrupt)
         running.finish()
     assert 0 < seen.result().done <= 100 < seen.result().total
-    assert not running.complete
+    assert not running.finished
     file.unlink()  # The stalled task goes on.
     wait_until(lambda: ray.available_resources().get("CPU") == 2)
 

@@ -183,11 +183,11 @@ def test_with_the_databases_down(cli, databases_down):
         cli("check", "a.pt", "--context", "--debug"),
         cli("show", "clickhouse:events", "--debug"),
     ]
-    assert [result.status for result in results] == [0, 0, 0, 2, 2]
+    assert [result.status for result in results] == [0, 0, 1, 2, 2]
     for result in results:
         assert "Cannot reach ClickHouse" in result.out + result.err
         assert "hunter22" not in result.out + result.err
-    assert len(results[2].json["notes"]) == 2
+    assert len(json.loads(results[2].out)["left_out"]) == 2
 
 
 async def test_the_context_screen(cached):

@@ -1,0 +1,130 @@
+"""The files of a folder or a glob that may hold data and were not read, and missing shards."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.coverage import LeftOut, first_names
+from batchlens.core.errors import BatchlensError, StoreError
+from batchlens.core.roles import TEXT_FIELDS
+from batchlens.loaders.file_names import is_side_file, natural_key, split_name, without_partners
+from batchlens.loaders.formats import format_by_suffix
+from batchlens.loaders.shapes import is_sample_field
+from batchlens.loaders.sniffing import open_file
+from batchlens.loaders.source import Source
+from batchlens.storage.url import Location
+
+_OPENED_FILES = 64
+_NOT_DATA = re.compile(
+    # What samples point to, and what describes or makes them.
+    r".*\.(jpe?g|png|gif|webp|bmp|tiff?|svg|wav|flac|mp3|ogg|opus|m4a|mp4|webm|mkv|avi|pdf|html?"
+    r"|rst|cff|bib|ipynb|sh|pyc|cfg|ini|md5|sha\d*|metadata|tiktoken|spm|out|err)"
+    # Markers that jobs leave, and the files that `datasets` keeps for each `map`.
+    r"|_?(success|done|complete|completed|finished|ready|ok|version|notice|copying|makefile)"
+    r"|.*\.(done|ok|ready|success|complete)|_(common_)?metadata|_(started|committed)_.*"
+    r"|cache-\w+\.arrow|dataset_dict\.json|events\.out\.tfevents\..*"
+)
+_VAGUE_JSON = re.compile(r"(.+_config|meta|metadata|manifest|index|stats|info)\.json")
+_ARCHIVE = re.compile(r".*\.(xz|bz2|lz4|lzma|zip|7z|rar)", re.IGNORECASE)
+_SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,9})(?!\d)")
+_BY_ITSELF = "Check those by their own paths, or move them away."
+
+
+def holds_samples(source: Source) -> bool:
+    """Whether it has tokens, text or events, going by its first record."""
+    split = next(iter(source.splits.values()), None)
+    if split is None or not split.reaches(0):
+        return False
+    original = split.original(0)  # As a sample, a checkpoint would be read whole.
+    fields = original if isinstance(original, dict) else split.sample(0).everything
+    named = (v for name, v in fields.items() if is_sample_field(name) or name in TEXT_FIELDS)
+    return not all(map(_is_number, named))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, np.ndarray) and not value.ndim)
+
+
+def unread_files(
+    root: Location, names: Iterable[str], read: Collection[str], why: Callable[[str], str]
+) -> Iterator[LeftOut]:
+    """`why` is asked about a file that no rule of its name explains."""
+    others = [name for name in without_partners(names) if name not in read]
+    stems = {_stem(name) for name in read} if others else set()
+    suspects = sorted((name for name in others if _may_be_data(name, stems)), key=natural_key)
+    cleared = {name for name in suspects[:_OPENED_FILES] if _holds_no_data(root / name)}
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name in suspects:
+        if name not in cleared:
+            groups.setdefault((_why_by_name(name) or why(name), split_name(name)), []).append(name)
+    for (cause, split), files in groups.items():
+        yield LeftOut("file", first_names(files), cause, len(files), split, _BY_ITSELF)
+
+
+def _stem(name: str) -> str:
+    return name.rpartition("/")[2].partition(".")[0]
+
+
+def _may_be_data(name: str, stems_read: Collection[str]) -> bool:
+    """What is not known to be something else counts, since formats are many."""
+    base = name.rpartition("/")[2].lower()
+    if base.endswith(".txt"):  # Mostly notes, or the text that a file of its name was made from.
+        is_shard = bool(split_name(base) or _SHARD.match(base))
+        return is_shard and _stem(name) not in stems_read
+    if is_side_file(name) or is_side_file(base.lstrip("_")):
+        return _VAGUE_JSON.fullmatch(base) is not None
+    return not _NOT_DATA.fullmatch(base)
+
+
+def _holds_no_data(path: Location) -> bool:
+    """An empty file, an export, or JSON that describes the data."""
+    try:
+        if not path.stat().st_size:
+            return True
+        if path.suffix.lower() != ".json":
+            return False
+        source = open_file(path)
+        several = any(split.reaches(1) for split in source.splits.values())
+        if is_side_file(path.name):
+            return not (several and holds_samples(source))
+        return source.format in ("export", "parity") or not (several or holds_samples(source))
+    except StoreError:
+        raise
+    except (BatchlensError, OSError):
+        return is_side_file(path.name)
+
+
+def _why_by_name(name: str) -> str | None:
+    if any(part.startswith("_") for part in name.split("/")):
+        return "names that start with _ are skipped"
+    if _ARCHIVE.fullmatch(name):
+        return "of compressed files, only gzip and zstd are read"
+    return None if format_by_suffix(name) else "the name is of no format that is read in a folder"
+
+
+def missing_shards(read: Iterable[str], present: Iterable[str]) -> Iterator[LeftOut]:
+    """By names such as `train-00002-of-00004`. A glob that takes only some means to."""
+    found = _shard_numbers(present)
+    for (prefix, total), numbers in _shard_numbers(read).items():
+        count = int(total) - len(numbers)
+        if count <= 0 or found.get((prefix, total), numbers) != numbers:
+            continue
+        first = 1 if int(total) in numbers else 0
+        lacking = (n for n in range(first, first + int(total)) if n not in numbers)
+        names = [f"{prefix}{n:0{len(total)}}-of-{total}" for n in islice(lacking, min(count, 8))]
+        why = f"of {int(total):,} shards, {count:,} {'is' if count == 1 else 'are'} missing"
+        hint = "Download or write the data again."
+        yield LeftOut("file", first_names(names, count), why, count, split_name(names[0]), hint)
+
+
+def _shard_numbers(names: Iterable[str]) -> dict[tuple[str, str], set[int]]:
+    shards: dict[tuple[str, str], set[int]] = {}
+    for name in names:
+        if "-of-" in name and not is_side_file(name) and (shard := _SHARD.match(name)):
+            shards.setdefault((shard[1], shard[3]), set()).add(int(shard[2]))
+    return shards
