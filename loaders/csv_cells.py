@@ -85,6 +85,13 @@ def reader_for(name: str, cells: Sequence[str]) -> Callable[[str], Any]:
     return str if holds_text(cells) else scalar
 
 
+def stray_text(cells: Sequence[str]) -> str | None:
+    """The first cell of text among cells that are mostly numbers."""
+    values = [value for value in map(scalar, cells) if value is not None]
+    texts = [value for value in values if isinstance(value, str)]
+    return texts[0] if 0 < 2 * len(texts) < len(values) else None
+
+
 def holds_text(cells: Iterable[str]) -> bool:
     """One cell of text makes a column text, in which `3.50` is not the number 3.5."""
     return any(isinstance(scalar(cell), str) for cell in set(cells))

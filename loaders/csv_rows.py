@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.printable import counted
+from batchlens.core.printable import counted, shortened
 from batchlens.core.sample import Sample
-from batchlens.loaders.csv_cells import holds_text, is_ambiguous, reader_for, scalar
+from batchlens.loaders.csv_cells import holds_text, is_ambiguous, reader_for, scalar, stray_text
 from batchlens.loaders.csv_layout import MAX_RECORD_BYTES, Head
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.record import positional_names, sample_of
@@ -37,6 +37,11 @@ class _Table(Chunked):
         }
         for n in self.ambiguous:
             self._readers[n] = str
+        self.mixed = {
+            n: cell
+            for n, column in enumerate(columns)
+            if self._readers[n] is str and n not in self.ambiguous and (cell := stray_text(column))
+        }
         if self._header is None and rows:
             values = tuple(reader(c[0]) for reader, c in zip(self._readers, columns, strict=True))
             self.names = positional_names(list(sample_of(0, dict(enumerate(values))).values()))
@@ -128,5 +133,9 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
     notes += [
         f"{table.names[n]} is kept as text, since {cell} is not the same number in every country."
         for n, cell in table.ambiguous.items()
+    ]
+    notes += [
+        f"{table.names[n]} is kept as text, since {shortened(cell, 40)!r} stands among its numbers."
+        for n, cell in table.mixed.items()
     ]
     return replace(Source.of("csv", table), notes=tuple(notes))

@@ -125,7 +125,7 @@ class Files:
 
         def why(name: str) -> str:
             if format == "datasets":
-                return "save_to_disk did not write it, or no longer lists it"
+                return "the folder is read as a saved dataset, which lists its own files"
             if entries is not None and name not in entries:
                 return "a glob reads the files that it matches, and not the folders"
             return f"the other files are read as {format}, and a source has one format"

@@ -32,7 +32,6 @@ _NOT_DATA = re.compile(
 _VAGUE_JSON = re.compile(r"(.+_config|meta|metadata|manifest|index|stats|info)\.json")
 _ARCHIVE = re.compile(r".*\.(xz|bz2|lz4|lzma|zip|7z|rar)", re.IGNORECASE)
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,9})(?!\d)")
-_BY_ITSELF = "Check those by their own paths, or move them away."
 
 
 def holds_samples(source: Source) -> bool:
@@ -63,7 +62,8 @@ def unread_files(
         if name not in cleared:
             groups.setdefault((_why_by_name(name) or why(name), split_name(name)), []).append(name)
     for (cause, split), files in groups.items():
-        yield LeftOut("file", first_names(files), cause, len(files), split, _BY_ITSELF)
+        hint = f"Check {'each' if files[1:] else 'it'} by its own path, or move it away."
+        yield LeftOut("file", first_names(files), cause, len(files), split, hint)
 
 
 def _stem(name: str) -> str:

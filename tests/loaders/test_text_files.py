@@ -140,3 +140,9 @@ def test_random_access_past_what_is_held(monkeypatch, suffix):
     for index in (2999, *rng.sample(range(3000), 12), 0):
         assert plain(data[index]) == rows[index]
     assert len(data) == 3000
+
+
+def test_a_cell_of_text_among_numbers_keeps_the_column_as_text_and_is_named(cli):
+    Path("a.csv").write_text("name,price\na,3.50\nb,4\nc,#DIV/0!\n")
+    assert [sample["price"] for sample in batchlens.open("a.csv")] == ["3.50", "4", "#DIV/0!"]
+    assert "price is kept as text, since '#DIV/0!' stands among" in cli("show", "a.csv").err

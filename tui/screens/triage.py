@@ -152,7 +152,7 @@ class DetailPane(_TextPane):
             lines += wording.finding_lines(finding, width - 2)
             lines += [*wording.labelled("why", rules()[finding.rule].help.why, width - 2), []]
         lines += [wording.sizes_line(report), []] if report.sizes else []
-        lines += wording.coverage_lines(report, width - 2, verbose=finding is None)
+        lines += wording.coverage_lines(report, width - 2, verbose=True)
         return self.scrolled(lines, height, [(finding.rule, "text")] if finding else [])
 
 

@@ -23,7 +23,8 @@ class NotChecked(Rule):
     Why: The other rules say nothing about these, so a report without findings would not mean clean
     data.
 
-    Fix: Do what the finding says. If it is meant to be left out, pass `--ignore not-checked`.
+    Fix: Bring it into the check, or check it by itself. If it is meant to be left out, pass
+    `--ignore not-checked`.
 
     Quiet: README, tokenizer, checkpoint and marker files, pictures and sound; masks of attention,
     images or special tokens; `--limit` and `--split`, which the verdict states; samples that
