@@ -14,14 +14,14 @@ from batchlens.core.sample import Sample
 # Fields that change what a text means, however short their values are.
 _CONTENT = re.compile(
     r"system(_prompt)?|tools|functions|history|context|input|title|rejected|choices|options"
-    r"|summary|answers?|output|target|response|completion|solution|translation"
-    r"|(.+_)?(image|img|audio|video|speech)s?(_.+)?|file_name"
+    r"|summary|answers?|output|target|response|completion|solution|translation|caption"
+    r"|(.+_)?(image|img|audio|video|speech|path|file)s?(_.+)?"
 )
 _BOOKKEEPING = re.compile(
-    r"(.*[_.])?(u?u?id|guid|idx|index|key|hash|source|origin|dataset|split|subset|meta|metadata"
-    r"|date|timestamp|at|license)"
+    r"(.*[_.])?([a-z]?u?id|guid|idx|index|key|hash|url|source|origin|dataset|split|subset|date"
+    r"|timestamp|at|license|no|row)"
 )
-_DOCUMENTS = (("text",), ("content",), ("sentence",))
+_METADATA = ("meta", "metadata")
 _PROSE_WORDS = 4
 
 
@@ -31,20 +31,30 @@ def content_of(sample: Sample, apart: Collection[str | None]) -> dict[str, Any]:
     sequence = sequence_fields(sample)
     if not sequence and not any(map(_is_prose, fields.values())):
         return fields  # In a table, an id may be what is learned.
-    rest = {name: value for name, value in fields.items() if name not in sequence}
-    kept = {name: v for name, v in rest.items() if _is_content(name.lower(), v, sequence)}
-    return {**kept, "": [_said(sample[name]) for name in sequence]}
+    said = [_said(sample[name]) for name in sequence]
+    is_labelled = any(name in apart and not name.startswith("__") for name in sample.fields)
+    # Of a chat, a pair or a plain document, trainers use no other short column.
+    is_whole = (
+        any(isinstance(part, list) for part in said)
+        or sequence[-1:] in (("chosen",), ("completion",))
+        or (sequence in (("text",), ("content",)) and not is_labelled)
+    )
+    rest = ((name, value) for name, value in fields.items() if name not in sequence)
+    kept = {name: value for name, value in rest if _is_content(name, value, fields, is_whole)}
+    return {**kept, "": said}
 
 
-def _is_content(name: str, value: Any, sequence: tuple[str, ...]) -> bool:
-    if _CONTENT.fullmatch(name):
-        return True
-    if _BOOKKEEPING.fullmatch(name):
+def _is_content(name: str, value: Any, fields: Collection[str], is_whole: bool) -> bool:
+    """In doubt it is, since a false finding would have good rows dropped."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    if name in _METADATA:
         return False
-    if sequence in ((), ("prompt",)):  # The answer may be in any field.
-        return True
     is_array = isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 0)
-    return is_array or (sequence in _DOCUMENTS and _is_prose(value))
+    if is_array or _is_prose(value) or _CONTENT.fullmatch(name):
+        return True
+    if (name == "source" and "target" in fields) or (name == "url" and "caption" in fields):
+        return True
+    return not (is_whole or _BOOKKEEPING.fullmatch(name))
 
 
 def _is_prose(value: Any) -> bool:
