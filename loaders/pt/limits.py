@@ -7,12 +7,14 @@ passes through here as it is made, and one that would be costly to hash refuses 
 from __future__ import annotations
 
 import pickle
+from functools import cached_property
 from typing import Any, NoReturn
 
-from batchlens.core.values import Opaque
+from batchlens.core.values import PLAIN, Opaque
 
 MAX_KEY_PARTS = 256
 MAX_KEY_DEPTH = 8
+MAX_FLAT_KEY_PARTS = 1 << 17
 MAX_ARGUMENTS = 4096
 _FREE_COPIES = 1 << 24
 _NESTING = frozenset({tuple, Opaque})
@@ -33,6 +35,17 @@ class LargeTuple(tuple[Any, ...]):
         )
 
 
+class LongTuple(tuple[Any, ...]):
+    """Of numbers or text, such as token ids in a set. It is hashed only once."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
 def limited(made: tuple[Any, ...] | frozenset[Any]) -> tuple[Any, ...]:
     """The tuples within it have passed through here, so the walk is short."""
     if type(made) not in (tuple, frozenset):
@@ -40,6 +53,8 @@ def limited(made: tuple[Any, ...] | frozenset[Any]) -> tuple[Any, ...]:
     made = level = tuple(made)
     if len(made) <= MAX_KEY_PARTS and _NESTING.isdisjoint(map(type, made)):
         return made
+    if len(made) <= MAX_FLAT_KEY_PARTS and PLAIN.issuperset(map(type, made)):
+        return LongTuple(made)
     parts = 0
     for _ in range(MAX_KEY_DEPTH):
         if (parts := parts + len(level)) > MAX_KEY_PARTS or Opaque in map(type, level):

@@ -20,6 +20,7 @@ import pytest
 import torch
 import zstandard
 
+import batchlens
 from batchlens.loaders.pt.unpickler import Unpickler
 from tests.loaders import writers
 
@@ -209,3 +210,9 @@ def test_the_check_of_a_pickle_passes_every_sound_one(protocol):
     loaded = Unpickler(stream, None, None).load()
     assert (loaded[:6], list(loaded[6]), loaded[7:]) == (value[:6], [1], value[7:])
     assert stream.read() == b"next"
+
+
+def test_long_tuples_of_ids_are_keys_and_samples():
+    rows = [(tuple(range(n, n + 600)), tuple(range(600))) for n in range(20)]
+    Path("a.pkl").write_bytes(pickle.dumps({"train": rows, "seen": set(rows)}))
+    assert batchlens.open("a.pkl")[3]["input_ids"].tolist() == list(rows[3][0])
