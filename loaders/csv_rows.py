@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from batchlens.core.errors import BatchlensError
@@ -89,9 +90,13 @@ class _Table(Chunked):
         width = len(self.names)
         return cells is not None and len(cells) >= width and not any(cells[width:])
 
-    def settle(self, index: int) -> None:
+    def settle_types(self, text: Collection[str] = ()) -> Collection[str]:
+        for n in self._numeric:
+            if self.names[n] in text:
+                self._readers[n] = str
         while self._numeric and not self.complete:
             self.advance()
+        return [name for name, read in zip(self.names, self._readers, strict=True) if read is str]
 
     def load(self, chunk: Chunk) -> list[bytes]:
         return self._records(chunk.start)[0]

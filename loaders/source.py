@@ -77,8 +77,12 @@ class Split(ABC):
         """
         return None
 
-    def settle(self, index: int) -> None:  # noqa: B027
-        """Read what it takes to be sure of a sample's types. In a CSV file, later rows count."""
+    def settle_types(self, text: Collection[str] = ()) -> Collection[str] | None:
+        """For a format whose types are guessed, read what it takes to be sure of them.
+
+        Returns the fields that are text, which those in `text` now are too. Else None.
+        """
+        return None
 
     @abstractmethod
     def read(self, index: int) -> Sample:

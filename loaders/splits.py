@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
@@ -156,6 +156,7 @@ class Chain(Split):
         self.parts = len(openers)
         self._firsts = [0]
         self._counting: Split | None = None
+        self._text: set[str] = set()
 
         @lru_cache(_OPEN_PARTS)
         def part(number: int) -> Split:
@@ -198,15 +199,21 @@ class Chain(Split):
 
     def read(self, index: int) -> Sample:
         part, first = self._locate(index)
+        if self._text:  # The part may have been opened anew since.
+            part.settle_types(self._text)
         return replace(part.read(index - first), index=index)
 
     def original(self, index: int) -> Any:
         part, first = self._locate(index)
         return part.original(index - first)
 
-    def settle(self, index: int) -> None:
-        part, first = self._locate(index)
-        part.settle(index - first)
+    def settle_types(self, text: Collection[str] = ()) -> Collection[str] | None:
+        """Text in one shard's column makes it text in all."""
+        if not self.parts or self.part(0).settle_types() is None:
+            return None
+        for number in range(self.parts):
+            self._text |= {*text, *(self.part(number).settle_types() or ())}
+        return self._text
 
     def seam(self, index: int, slack: int) -> int:
         following = self._firsts[min(bisect_left(self._firsts, index), len(self._firsts) - 1)]

@@ -20,7 +20,7 @@ def format_of(path: Path) -> str:
         raise BatchlensError(f"{path} is a folder.", "Name a file, such as batch.json.")
     if (suffix := path.suffix.lower()) in SUFFIXES:
         return suffix
-    if path.exists() and not path.is_file():
+    if (path.exists() and not path.is_file()) or str(path.parent) in ("/dev", "/dev/fd"):
         return ".json"
     raise BatchlensError(
         f"batchlens does not write {path.suffix} files." if suffix else f"{path} has no suffix.",
@@ -49,7 +49,8 @@ def _is_export(path: Path) -> bool:
 
 def _is_of_source(dataset: Dataset, path: Path, is_export: bool) -> bool:
     """By identity and not by name: the hub's cache, for one, holds its shards through links."""
-    if is_export and dataset.source.format != "export":  # Other data is read without it.
+    # Among other data an export is passed over, and is no part of it unless it was named.
+    if is_export and dataset.source.format != "export" and not dataset.request.only:
         return False
     for file in _data_files(dataset):
         with suppress(OSError):  # A link may lead nowhere.

@@ -35,8 +35,7 @@ def render(
 
     if not indices:
         raise BatchlensError("There is nothing to export.", "Name at least one index.")
-    for index in filter(dataset.split.reaches, indices):
-        dataset.split.settle(index)
+    dataset.split.settle_types()
     if suffix == ".json":
         return dump(dataset, indices, keep_all, contexts)
     if contexts is not None:

@@ -29,6 +29,7 @@ class CodeSplit(Split):
         self.collator: str | None = about["collator"]
         self.batch_size: int | None = about["batch_size"]
         self.horizons, self.quantiles = about["horizons"], about["quantiles"]
+        self._is_arrow: bool = about["is_arrow"]
         self._held: dict[int, Sample] = {}
         self._failures: dict[int, BatchlensError] = {}
 
@@ -59,6 +60,14 @@ class CodeSplit(Split):
                 del self._held[next(iter(self._held))]
             self._held[index] = sample_of(index, record)
         return self._held[index]
+
+    def original(self, index: int) -> Any:
+        if not self._is_arrow:
+            return None
+        import pyarrow as pa
+
+        raw = self._process.ask(f"Reading sample {index}", "arrow_row", self._name, index)
+        return pa.ipc.open_stream(raw).read_next_batch()
 
     def release(self, before: int) -> None:
         if self.on_demand and not self.complete:

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 import batchlens
 from batchlens import BatchlensError
-from tests.data import save_lines
+from tests.data import save_lines, write_code
 
 datasets.disable_progress_bars()
 WORDS = st.text('ab é\n"', max_size=3)
@@ -187,6 +187,29 @@ def test_shards_that_disagree():
         datasets.Dataset.from_list([{"label": 0}], features).to_parquet(f"d/{name}.parquet")
     with pytest.raises(BatchlensError, match="different features"):
         batchlens.open("d").export("mixed.parquet", [0, 1])
+
+
+def test_shards_that_differ_only_in_order_or_in_a_column_of_nulls():
+    rows = [{"a": 1, "b": None}, {"b": "x", "a": 2}]
+    for n, row in enumerate(rows):
+        datasets.Dataset.from_list([row]).to_parquet(f"d/{n}.parquet")
+    assert exported("d", ".parquet", [0, 1]) == (rows, {"a": Value("int64"), "b": Value("string")})
+
+
+def test_a_dataset_from_the_users_code_keeps_its_features(cli):
+    write_code("""
+        import datasets
+        data = datasets.Dataset.from_dict({"label": ["no", "yes"]}).class_encode_column("label")
+    """)
+    assert cli("export", "lens.py:data", "--idx", 1, "--out", "a.parquet").status == 0
+    assert loaded(Path("a.parquet")) == ([{"label": 1}], {"label": ClassLabel(names=["no", "yes"])})
+
+
+def test_text_in_one_csv_shard_makes_the_column_text_in_all():
+    Path("d").mkdir()
+    for n in range(20):
+        Path(f"d/{n}.csv").write_text(f"n,answer\n{n},{'Paris' if n == 19 else '3.50'}\n")
+    assert exported("d", ".jsonl", [0])[0] == [{"n": 0, "answer": "3.50"}]
 
 
 def test_datasets_loads_json_lines_that_were_written_from_arrow():

@@ -129,3 +129,10 @@ run()
     done = subprocess.run([sys.executable, "-c", script, "export", "a.jsonl"], capture_output=True)
     assert (done.returncode, done.stderr) == (128 + number, b"")
     assert [path.name for path in Path().iterdir()] == ["a.jsonl"]
+
+
+def test_standard_output_by_its_path():
+    save_lines("a.jsonl", ROWS)
+    line = f"{sys.executable} -m batchlens export a.jsonl --out /dev/stdout > b.json"
+    subprocess.run(line, shell=True, check=True)
+    assert json.loads(Path("b.json").read_text())["batch_size"] == 1

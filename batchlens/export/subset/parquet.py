@@ -44,9 +44,7 @@ def parquet(split: Split, indices: Sequence[int]) -> bytes:
             originals.append(original)
         else:
             rows.append(fields)
-    if not rows and _share_a_schema(originals):
-        table = pa.Table.from_batches(originals)
-    else:
+    if rows or (table := _joined(originals)) is None:
         table = _table([fields_of(split, i) for i in indices] if originals else rows, split)
     for field in table.schema:
         with writing_field("Parquet", field.name, _INSTEAD):
@@ -59,21 +57,27 @@ def parquet(split: Split, indices: Sequence[int]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _share_a_schema(rows: Sequence[pa.RecordBatch]) -> bool:
-    """Shards may differ in their types. Features would then be lost, which is refused."""
-    schemas = [rows[0].schema]
-    for row in rows:
-        if not row.schema.equals(schemas[-1], check_metadata=True):
-            schemas.append(row.schema)
-    first = schemas[0]
-    if all(each.equals(first) and class_names(each) == class_names(first) for each in schemas):
-        return True
+def _joined(rows: Sequence[pa.RecordBatch]) -> pa.Table | None:
+    """None for shards of different types. If features would then be lost, that is refused."""
+    parts = [[rows[0]]]
+    for row in rows[1:]:
+        if not row.schema.equals(parts[-1][0].schema, check_metadata=True):
+            parts.append([])
+        parts[-1].append(row)
+    tables = list(map(pa.Table.from_batches, parts))
+    schemas = [table.schema for table in tables]
+    typed = [field for each in schemas for field in each if not pa.types.is_null(field.type)]
+    types = {field.name: field.type for field in typed}
+    agree = all(field.type == types[field.name] for field in typed)
+    if agree and all(class_names(each) == class_names(schemas[0]) for each in schemas):
+        # This only lines the columns up by name, and gives a type to one that is all null.
+        return pa.concat_tables(tables, promote_options="default")
     if any(b"huggingface" in (each.metadata or {}) for each in schemas):
         raise BatchlensError(
             "These samples come from shards with different features, and Parquet holds one set.",
             f"Export from one shard, or to {_INSTEAD}.",
         )
-    return False
+    return None
 
 
 def _table(rows: Sequence[Mapping[Any, Any]], split: Split) -> pa.Table:

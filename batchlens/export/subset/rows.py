@@ -14,7 +14,12 @@ from batchlens.loaders.source import Split
 
 
 class UnfitError(Exception):
-    """A format would change a value. The argument says why, as a clause."""
+    """A format would change a value."""
+
+    def __init__(self, why: str, instead: str | None = None) -> None:
+        """`why` is a clause. `instead`: the formats that hold the value, if not the usual ones."""
+        super().__init__(why)
+        self.instead = instead
 
 
 @contextmanager
@@ -24,7 +29,7 @@ def writing_field(format: str, name: object, instead: str) -> Iterator[None]:
     except UnfitError as error:
         raise BatchlensError(
             f"{format} cannot hold the field {name!r} unchanged: {error}.",
-            f"Export to {instead} instead.",
+            f"Export to {error.instead or instead} instead.",
         ) from None
 
 
@@ -40,7 +45,7 @@ def fields_of(split: Split, index: int) -> Mapping[Any, Any]:
 def require_text_keys(record: Mapping[Any, Any]) -> None:
     for key in record:
         if not isinstance(key, str):
-            raise UnfitError(f"the key {key!r} is not text")
+            raise UnfitError(f"the key {key!r} is not text", ".pt or .json")
 
 
 def lacks_type(value: Any) -> UnfitError:
@@ -48,4 +53,9 @@ def lacks_type(value: Any) -> UnfitError:
         name = value.dtype.name
     else:
         name = value.name if isinstance(value, Opaque) else type(value).__name__
-    return UnfitError(f"it has no type for {name}")
+    if isinstance(value, bytes):
+        instead = ".parquet or .pt"
+    else:
+        is_in_parquet = name.startswith(("date", "timedelta", "Decimal"))
+        instead = ".parquet or .json" if is_in_parquet else ".json"
+    return UnfitError(f"it has no type for {name}", instead)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import io
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -46,7 +48,23 @@ class Split:
             "batch_size": self.batch_size if isinstance(self.batch_size, int) else None,
             "horizons": attribute("horizons", "horizons_seconds"),
             "quantiles": attribute("quantiles"),
+            "is_arrow": self._is_arrow(),
         }
+
+    def _is_arrow(self) -> bool:
+        """It is a dataset of `datasets` that gives its rows as they are stored."""
+        if type(self.dataset) is not getattr(sys.modules.get("datasets"), "Dataset", None):
+            return False
+        format = self.dataset.format
+        return format["type"] is None and set(format["columns"]) == set(self.dataset.column_names)
+
+    def arrow_row(self, index: int) -> bytes:
+        """As an Arrow stream, whose schema has the dataset's features."""
+        row = self.dataset.with_format("arrow")[index]
+        row = row.replace_schema_metadata(self.dataset.features.arrow_schema.metadata)
+        with sys.modules["pyarrow"].ipc.new_stream(stream := io.BytesIO(), row.schema) as writer:
+            writer.write_table(row)
+        return stream.getvalue()
 
     def _connect(self) -> None:
         """What a DataLoader's worker would do first. That is where connections are opened."""

@@ -67,6 +67,9 @@ class _Server:
     def on_reaches(self, split: str, index: int) -> bool:
         return self._pipeline.splits[split].reaches(index)
 
+    def on_arrow_row(self, split: str, index: int) -> bytes:
+        return self._pipeline.splits[split].arrow_row(index)
+
     def on_release(self, split: str, before: int) -> None:
         self._pipeline.splits[split].release(before)
 
