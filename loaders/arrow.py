@@ -21,6 +21,7 @@ from batchlens.loaders.splits import Chunk, Chunked
 from batchlens.storage.url import Url
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
+_CONTINUATION = _END_OF_STREAM[:4]
 OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -74,6 +75,13 @@ class ArrowSplit(Chunked):
         with reading(self._file):
             return self._next_batch(start)
 
+    def _require_end(self, end_of_stream: int) -> None:
+        if self._file.read(end_of_stream, end_of_stream + 4) == _CONTINUATION:
+            raise BatchlensError(
+                f"{self._file.path} holds another stream after its first.",
+                "Write one file for each.",
+            )
+
     @abstractmethod
     def _next_batch(self, start: int) -> Chunk | None: ...
 
@@ -93,6 +101,7 @@ class _Stream(ArrowSplit):
     def _next_batch(self, start: int) -> Chunk | None:
         start = self._position.tell()
         if (batch := next(iter(self._reader), None)) is None:
+            self._require_end(self._position.tell())
             return None
         if self._keeps_batches:
             self._kept[start] = batch

@@ -92,6 +92,7 @@ class RemoteStream(ArrowSplit):
     def _next_batch(self, start: int) -> Chunk | None:
         start = start or len(self._schema)
         if (message := _message(self._file, start)) is None:
+            self._require_end(start + 8)
             return None
         if message.kind != _DICTIONARY:
             return Chunk(start, message.stop, message.rows)

@@ -143,7 +143,7 @@ class Files:
         return self.listing(f"{folder.rstrip('/')}/" if folder else "", everything=True)
 
     def _beside_shards(self) -> list[str]:
-        folders = {name[: name.rfind("/") + 1] for name in self.read if "-of-" in name}
+        folders = {name[: name.rfind("/") + 1] for name in self.read if "of" in name}
         return [each + name for each in folders for name in self.children(each.rstrip("/"))]
 
     def _is_export(self, name: str) -> bool:
@@ -154,9 +154,20 @@ class Files:
         except BatchlensError:  # Reading it as data says what is wrong.
             return False
 
+    def _past_descriptions(self, data: list[str], names: Collection[str]) -> list[str]:
+        """A few JSON files, such as `label2id.json`, may outnumber the data that they describe."""
+        are_json = all(name.lower().endswith(".json") for name in data)
+        if self.format or not are_json or len(data) > _TRIED_FILES:
+            return data
+        from batchlens.loaders.survey import holds_no_data
+
+        others = data_files(set(names).difference(data), None, self._is_export)
+        return others if others and all(holds_no_data(self.root / n) for n in data) else data
+
     def open_files(self, names: Collection[str]) -> Source:
         self.uses(names)  # Side files count too: a format may keep its index in one.
-        self.read.update(data := data_files(names, self.format, self._is_export))
+        data = data_files(names, self.format, self._is_export)
+        self.read.update(data := self._past_descriptions(data, names))
         if not data:
             raise BatchlensError(
                 f"{self.root} holds no data files.", "Name a file, or the folder that has them."

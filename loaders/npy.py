@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.errors import reason
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.loaders.byte_views import ByteStream, Read, part_of
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.file_array import MAX_VALUE_BYTES, FileArray, lone_vector
@@ -47,6 +47,9 @@ def array_in(read: Read, size: int) -> Any:
 
 def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
     array = array_in(file.read, file.size)
+    end = array.offset + array.nbytes if isinstance(array, FileArray) else file.size
+    if end < file.size and file.read(end, end + 6) == np.lib.format.MAGIC_PREFIX:
+        raise BatchlensError(f"{file.path} holds several arrays in a row.", "Save them as one.")
     if (ids := lone_vector({"": array})) is not None:
         return stream_source("npy", ids, window)
     if isinstance(array, FileArray) and array.dtype.names and array.axes:

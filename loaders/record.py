@@ -24,7 +24,7 @@ def sample_of(index: int, record: Any) -> Sample:
         return Sample(index, with_text_keys(named))
     if isinstance(value, Opaque):
         return Sample(index, {"object": value})
-    name = "input_ids" if _is_tokens(value) else "text" if isinstance(value, str) else "value"
+    name = "input_ids" if is_tokens(value) else "text" if isinstance(value, str) else "value"
     return Sample(index, {name: value}, form="value")
 
 
@@ -43,7 +43,7 @@ def with_text_keys(fields: Mapping[Any, Any]) -> dict[str, Any]:
     }
 
 
-def _is_tokens(value: Any) -> bool:
+def is_tokens(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.ndim > 0 and is_integer(value)
 
 
@@ -54,7 +54,7 @@ def positional_names(parts: Sequence[Any]) -> list[str]:
     for number, part in enumerate(parts):
         name = f"field_{number}"
         if ids is None:
-            if _is_tokens(part):
+            if is_tokens(part):
                 ids, name = part, "input_ids"
         elif _is_flags(part, ids):
             name = "attention_mask" if part.any() else name

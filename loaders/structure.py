@@ -12,7 +12,7 @@ from batchlens.core.coverage import LeftOut, first_names
 from batchlens.core.roles import TEXT_FIELDS
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import DeferredRows, Opaque, as_mapping, normalise
-from batchlens.loaders.record import positional_names, with_text_keys
+from batchlens.loaders.record import is_tokens, positional_names, with_text_keys
 from batchlens.loaders.shapes import (
     WHOLE_BATCH,
     anchor_of,
@@ -55,11 +55,7 @@ def source_of(content: Any, format: str, stage: Stage | None = None) -> Source:
         if len(keys) == 1 and keys[0] in _WRAPPERS:
             splits = dict(parts[keys[0]].splits)
         rest = [key for key in named if key not in keys]
-        unread = [
-            str(key)
-            for key in rest
-            if _holds_samples(key, named[key]) and _holds_records(named[key])
-        ]
+        unread = [str(key) for key in rest if _holds_records(key, named[key])]
         if len(keys) > 1 or keys[0] not in _WRAPPERS:
             unread += (f"{key}.{name}" for key in keys for name in list(parts[key].splits)[1:])
         others = ", ".join(str(key) for key in rest if str(key) not in unread)
@@ -187,8 +183,12 @@ def _holds_samples(key: Any, value: Any) -> bool:
     return bool(size) and shape_of(value) is None and as_mapping(value[0]) is not None
 
 
-def _holds_records(value: Any) -> bool:
+def _holds_records(key: Any, value: Any) -> bool:
     """Samples with tokens or text, and not a table of metadata."""
+    if as_mapping(value) is None and axes_of(value) == 2 and is_tokens(normalise(value[0])):
+        return True
+    if not _holds_samples(key, value):
+        return False
     first = as_mapping(value) or (as_mapping(value[0]) if length_of(value) else None)
     return any(is_sample_field(name) or name in TEXT_FIELDS for name in first or ())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -16,7 +16,7 @@ from batchlens.loaders.file_names import is_side_file, natural_key, split_name, 
 from batchlens.loaders.formats import format_by_suffix
 from batchlens.loaders.shapes import is_sample_field
 from batchlens.loaders.sniffing import open_file
-from batchlens.loaders.source import Source
+from batchlens.loaders.source import SPLIT_WORDS, Source
 from batchlens.storage.url import Location
 
 _OPENED_FILES = 64
@@ -24,6 +24,7 @@ _NOT_DATA = re.compile(
     # What samples point to, and what describes or makes them.
     r".*\.(jpe?g|png|gif|webp|bmp|tiff?|svg|wav|flac|mp3|ogg|opus|m4a|mp4|webm|mkv|avi|pdf|html?"
     r"|rst|cff|bib|ipynb|sh|pyc|cfg|ini|md5|sha\d*|metadata|tiktoken|spm|out|err)"
+    r"|.*\.(dvc|sbatch|slurm|js|r|env|diff|patch)|thumbs\.db"
     # Markers that jobs leave, and the files that `datasets` keeps for each `map`.
     r"|_?(success|done|complete|completed|finished|ready|ok|version|notice|copying|makefile)"
     r"|.*\.(done|ok|ready|success|complete)|_(common_)?metadata|_(started|committed)_.*"
@@ -31,16 +32,20 @@ _NOT_DATA = re.compile(
 )
 _VAGUE_JSON = re.compile(r"(.+_config|meta|metadata|manifest|index|stats|info)\.json")
 _ARCHIVE = re.compile(r".*\.(xz|bz2|lz4|lzma|zip|7z|rar)", re.IGNORECASE)
-_SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,9})(?!\d)")
+_SHARD = re.compile(r"(.*?)(\d+)([-_.]of[-_.])(\d{1,9})(?!\d)")
+
+
+def first_record(source: Source) -> Mapping[Any, Any]:
+    split = next(iter(source.splits.values()), None)
+    if split is None or not split.reaches(0):
+        return {}
+    original = split.original(0)  # As a sample, a checkpoint would be read whole.
+    return original if isinstance(original, dict) else split.sample(0).everything
 
 
 def holds_samples(source: Source) -> bool:
     """Whether it has tokens, text or events, going by its first record."""
-    split = next(iter(source.splits.values()), None)
-    if split is None or not split.reaches(0):
-        return False
-    original = split.original(0)  # As a sample, a checkpoint would be read whole.
-    fields = original if isinstance(original, dict) else split.sample(0).everything
+    fields = first_record(source)
     named = (v for name, v in fields.items() if is_sample_field(name) or name in TEXT_FIELDS)
     return not all(map(_is_number, named))
 
@@ -56,13 +61,15 @@ def unread_files(
     others = [name for name in without_partners(names) if name not in read]
     stems = {_stem(name) for name in read} if others else set()
     suspects = sorted((name for name in others if _may_be_data(name, stems)), key=natural_key)
-    cleared = {name for name in suspects[:_OPENED_FILES] if _holds_no_data(root / name)}
+    cleared = {name for name in suspects[:_OPENED_FILES] if holds_no_data(root / name)}
     groups: dict[tuple[str, str], list[str]] = {}
     for name in suspects:
         if name not in cleared:
             groups.setdefault((_why_by_name(name) or why(name), split_name(name)), []).append(name)
     for (cause, split), files in groups.items():
         hint = f"Check {'each' if files[1:] else 'it'} by its own path, or move it away."
+        if not format_by_suffix(files[0]):
+            hint = "If that is data, unpack or convert it, or open it with --format."
         yield LeftOut("file", first_names(files), cause, len(files), split, hint)
 
 
@@ -73,15 +80,17 @@ def _stem(name: str) -> str:
 def _may_be_data(name: str, stems_read: Collection[str]) -> bool:
     """What is not known to be something else counts, since formats are many."""
     base = name.rpartition("/")[2].lower()
+    if re.fullmatch(r"[A-Z][A-Za-z_-]+|[A-Z]+\d*SUMS", name.rpartition("/")[2]):
+        return bool(split_name(base))  # AUTHORS, Dockerfile and their like.
     if base.endswith(".txt"):  # Mostly notes, or the text that a file of its name was made from.
-        is_shard = bool(split_name(base) or _SHARD.match(base))
+        is_shard = bool(_SHARD.match(base)) or base[:-4].rstrip("0123456789-_") in SPLIT_WORDS
         return is_shard and _stem(name) not in stems_read
     if is_side_file(name) or is_side_file(base.lstrip("_")):
         return _VAGUE_JSON.fullmatch(base) is not None
     return not _NOT_DATA.fullmatch(base)
 
 
-def _holds_no_data(path: Location) -> bool:
+def holds_no_data(path: Location) -> bool:
     """An empty file, an export, or JSON that describes the data."""
     try:
         if not path.stat().st_size:
@@ -110,21 +119,21 @@ def _why_by_name(name: str) -> str | None:
 def missing_shards(read: Iterable[str], present: Iterable[str]) -> Iterator[LeftOut]:
     """By names such as `train-00002-of-00004`. A glob that takes only some means to."""
     found = _shard_numbers(present)
-    for (prefix, total), numbers in _shard_numbers(read).items():
+    for (prefix, of, total), numbers in _shard_numbers(read).items():
         count = int(total) - len(numbers)
-        if count <= 0 or found.get((prefix, total), numbers) != numbers:
+        if count <= 0 or found.get((prefix, of, total), numbers) != numbers:
             continue
         first = 1 if int(total) in numbers else 0
         lacking = (n for n in range(first, first + int(total)) if n not in numbers)
-        names = [f"{prefix}{n:0{len(total)}}-of-{total}" for n in islice(lacking, min(count, 8))]
+        names = [f"{prefix}{n:0{len(total)}}{of}{total}" for n in islice(lacking, min(count, 8))]
         why = f"of {int(total):,} shards, {count:,} {'is' if count == 1 else 'are'} missing"
         hint = "Download or write the data again."
         yield LeftOut("file", first_names(names, count), why, count, split_name(names[0]), hint)
 
 
-def _shard_numbers(names: Iterable[str]) -> dict[tuple[str, str], set[int]]:
-    shards: dict[tuple[str, str], set[int]] = {}
+def _shard_numbers(names: Iterable[str]) -> dict[tuple[str, ...], set[int]]:
+    shards: dict[tuple[str, ...], set[int]] = {}
     for name in names:
-        if "-of-" in name and not is_side_file(name) and (shard := _SHARD.match(name)):
-            shards.setdefault((shard[1], shard[3]), set()).add(int(shard[2]))
+        if "of" in name and (shard := _SHARD.match(name)) and not is_side_file(name):
+            shards.setdefault(shard.group(1, 3, 4), set()).add(int(shard[2]))
     return shards

@@ -15,6 +15,7 @@ from batchlens.checks.expression import ARITHMETIC, COMPARISONS, Name, Operation
 from batchlens.core.values import Array
 
 NUMBER, TEXT = "a number", "text"
+_EXACT_FLOATS = 2**53
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _MEMBERSHIP = (ast.In, ast.NotIn)
 
@@ -89,15 +90,28 @@ class Evaluation:
         if node.operator is ast.Not:
             return ~_truth(self.value(node.operands[0]))
         if node.operator in (ast.And, ast.Or):
-            join = operator.and_ if node.operator is ast.And else operator.or_
-            return np.asarray(reduce(join, (_truth(self.value(each)) for each in node.operands)))
+            first, *others = (self.value(each).astype(object) for each in node.operands)
+            for other in others:  # As in Python, the result is one of the operands.
+                first = np.where(_truth(first) == (node.operator is ast.Or), first, other)
+            return first
         if node.operator in ARITHMETIC:
-            return np.asarray(ARITHMETIC[node.operator](*map(self._numbers, node.operands)))
+            return self._calculated(node.operator, *node.operands)
         return self._compared(node.operator, *node.operands)
 
-    def _numbers(self, node: Any) -> Array:
+    def _calculated(self, kind: type, left: Any, right: Any) -> Array:
+        sides = self.value(left), self.value(right)
+        numbers = self._numbers(left, sides[0]), self._numbers(right, sides[1])
+        result = np.asarray(ARITHMETIC[kind](*numbers))
+        # A float lacks the last digits of a 64-bit id or hash.
+        large = np.maximum.reduce([abs(each) for each in (*numbers, result)]) >= _EXACT_FLOATS
+        if len(rows := np.flatnonzero(large & np.isfinite(result))):
+            result, exact = result.astype(object), [side.tolist() for side in sides]
+            result[rows] = [ARITHMETIC[kind](exact[0][row], exact[1][row]) for row in rows]
+        return result
+
+    def _numbers(self, node: Any, values: Array) -> Array:
         """NaN for what is no number."""
-        if (values := self.value(node)).dtype == object:
+        if values.dtype == object:
             self._note_types(node, [(_kind(value), NUMBER) for value in values], True)
             values = np.array(
                 [v if isinstance(v, int | float) and abs(v) < 1e308 else np.nan for v in values]
@@ -126,6 +140,8 @@ class Evaluation:
         """A float32 0.1 is not Python's 0.1, so a number is rounded as its field was."""
         if isinstance(node, tuple):
             return tuple(self._as_stored(each, other) for each in node)
+        if isinstance(node, Operation) and len(self._rows) and not any(parts_of(node)):
+            node = self.value(node)[:1].tolist()[0]  # Such as 1 / 10.
         if not (isinstance(node, float) and isinstance(other, Name)):
             return node
         dtype = self._rows.float_type(other.name)
@@ -135,7 +151,7 @@ class Evaluation:
     def _note_types(
         self, node: Any, kinds: list[tuple[str | None, str | None]], must_agree: bool
     ) -> None:
-        name = node.name if isinstance(node, Name) else "A value"
+        name = node.name if isinstance(node, Name) else "Part of the expression"
         for (held, wanted), count in Counter(kinds).items():
             if held and wanted:
                 self.uses[Use(name, held, wanted)] += count
@@ -151,8 +167,10 @@ def _kind(value: Any) -> str | None:
         return NUMBER if value == value else None
     if isinstance(value, str):
         return TEXT
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | np.ndarray):
         return "a list"
+    if isinstance(value, tuple):
+        return "several values"
     return None if value is None else f"a {type(value).__name__}"
 
 

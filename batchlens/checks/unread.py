@@ -23,25 +23,32 @@ ROW_RULES = ("unreadable-sample", "length-mismatch", "non-finite")
 
 _ROWS, _FIELDS, _VOTES = "unread rows/", "unread field/", "unread votes/"
 _FAILED, _BROKEN, _MISFIT, _CHOICE = "failed", "broken", "misfit", "choice"
+_NO_MASK = "no mask"
 _CERTAIN, _FOR, _AGAINST, _NO_TOKENS = "certain", "for", "against", "no tokens"
+_BY_SAMPLE = "labelled by sample"
 _Votes: TypeAlias = dict[str, Any]
+# Ratings and sentence numbers are lists of integers too, but short or small ones.
+_FEWEST_IDS, _SMALL_NUMBER = 8, 100
 _WHY = {
     _FAILED: "they cannot be read",
     _BROKEN: "their ids, labels or events are missing or of another type",
     _MISFIT: "fields that go together differ in length",
+    _NO_MASK: "their loss mask is missing or holds no numbers, so what is trained is not known",
     _CHOICE: "multiple choice is not read",
 }
 _MASK_ROLES = (Role.LOSS_MASK, Role.ASSISTANT_MASK)
+_LOSS_ROLES = (Role.LABELS, *_MASK_ROLES)
 _DECISIVE_ROLES = (
-    *(*TOKEN_ROLES, *_MASK_ROLES, Role.LABELS, Role.CHOSEN_LABELS, Role.REJECTED_LABELS),
+    *(*TOKEN_ROLES, *_LOSS_ROLES, Role.CHOSEN_LABELS, Role.REJECTED_LABELS),
     *(Role.ATTENTION_MASK, Role.EVENT_TYPE),
 )
 _SOUNDS_LIKE_SUPERVISION = re.compile(r"mask|label|weight")
+_SURELY_SUPERVISION = re.compile(r"loss_|(^|[_.])labels?($|_(ids|mask))")
 _ABOUT_SOMETHING_ELSE = re.compile(
-    r"attention|attn|pad|special|type|segment|sequence_ids|word|offset|position|overflow|sampling"
-    r"|pixel|image|video|vision|visual|audio|speech|feature|frame|patch|time|bbox|bool_masked"
-    r"|encoder|causal|prompt|^p_mask|_tags$|reward|score|advantage|return|value|log_?p|entropy"
-    r"|token_loss|sample_loss"
+    r"(^|[_.])(attention|attn|pad(ding)?|special|type|segment|sequence|word|offset|position|overflow"
+    r"|sampling|pixel|image|video|vision|visual|audio|speech|feature|frame|patch|time|bbox|masked"
+    r"|encoder|causal|prompt|p|tag|reward|score|advantage|return|value|log_?p(rob)?|entropy"
+    r"|(token|sample)_loss)s?($|[_.])"
 )
 
 
@@ -74,6 +81,9 @@ def unjudged_rows(reading: BlockReading, most: int) -> Tally:
         _flag(
             tally, _ROWS + _MISFIT, np.setdiff1d(whole.indices, reading.block.indices), None, most
         )
+    masks = roles.keys() & set(_MASK_ROLES) if reading.convention.task is Task.CAUSAL else set()
+    if masks and not reading.scored:
+        _flag(tally, _ROWS + _NO_MASK, reading.block.indices, roles[min(masks)], most)
     missing = [row for row, events in enumerate(reading.events) if events is None]
     _flag(tally, _ROWS + _BROKEN, reading.block.indices[missing], None, most)
     return tally
@@ -86,8 +96,12 @@ def _flag(tally: Tally, key: str, indices: Array, path: str | None, most: int) -
 
 def fields_without_role(reading: BlockReading, setting: Setting, most: int) -> Tally:
     """Values alone mark a field as a mask only if no row of the split objects."""
-    tally, whole = Tally(), reading.whole
-    for path, column in whole.others.items():
+    tally, whole, convention = Tally(), reading.whole, setting.convention
+    unused = dict(whole.others)
+    if convention.task is Task.CLASSIFICATION:
+        masks = (convention.roles.get(role, "") for role in _MASK_ROLES)
+        unused |= {path: whole.columns[path] for path in masks if path in whole.columns}
+    for path, column in unused.items():
         if column.layout.total and (votes := _votes(path, column, reading, setting)) is not None:
             _flag(tally, _FIELDS + path, whole.indices[column.layout.lengths > 0], path, most)
             tally.add(_VOTES + path, Counter(vote for vote, cast in votes.items() if cast))
@@ -102,21 +116,26 @@ def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -
     is_labelled = Role.LABELS in convention.roles
     if role in setting.switched_off:
         return None
-    if is_labelled and (
-        role is Role.LABELS or name.rpartition(".")[2] in ("mask", *LOSES_TO_LABELS)
-    ):
+    made_them = (*LOSES_TO_LABELS, "mask") if convention.named_pre_shifted else LOSES_TO_LABELS
+    if convention.task is Task.CLASSIFICATION:  # One label for the sample makes no use of a mask.
+        return {_CERTAIN: True, _BY_SAMPLE: True} if role in _MASK_ROLES and is_vector else None
+    if is_labelled and (role is Role.LABELS or name.rpartition(".")[2] in made_them):
         return None  # The labels were made from it.
     if role in _DECISIVE_ROLES and role not in convention.roles:
         if role is Role.ATTENTION_MASK and is_vector:  # An additive one gets no role.
             return {_FOR: (column.values > 0).any(), _AGAINST: (column.values < 0).any()}
         fits = is_ids if role in (*TOKEN_ROLES, Role.EVENT_TYPE) else is_vector
-        return {_CERTAIN: True} if fits or (role is Role.LABELS and convention.has_tokens) else None
+        return {_CERTAIN: True} if fits or (role in _LOSS_ROLES and convention.has_tokens) else None
     if convention.task is Task.UNKNOWN and is_ids and Role.INPUT not in setting.switched_off:
-        in_long_rows = np.repeat(column.layout.lengths > 2, column.layout.lengths)
-        has_ids, is_signed = (column.values[in_long_rows] > 1).any(), (column.values < 0).any()
+        in_long_rows = np.repeat(column.layout.lengths >= _FEWEST_IDS, column.layout.lengths)
+        has_ids, is_signed = (
+            (column.values[in_long_rows] > _SMALL_NUMBER).any(),
+            (column.values < 0).any(),
+        )
         return {_FOR: has_ids, _AGAINST: is_signed, _NO_TOKENS: True}
-    by_token = convention.has_tokens and convention.task is not Task.CLASSIFICATION
-    if not (by_token and is_vector) or _ABOUT_SOMETHING_ELSE.search(name):
+    if not (convention.has_tokens and is_vector) or "attention" in name:
+        return None
+    if _ABOUT_SOMETHING_ELSE.search(name) and not _SURELY_SUPERVISION.search(name):
         return None
     if _SOUNDS_LIKE_SUPERVISION.search(name):
         return {_CERTAIN: True}
@@ -143,11 +162,11 @@ def gaps_in(tally: Tally, split: str, collated: bool = False) -> Iterator[Gap]:
     for kind, hits in tally.under(_ROWS).items():
         hint = f"`batchlens show --idx {hits.indices[0]}` has the first."
         left_out = samples_left_out(split, hits.count, _WHY[kind] + after, hint, was_scanned=True)
-        yield Gap(left_out, hits, has_rule=kind != _CHOICE)
+        yield Gap(left_out, hits, has_rule=kind not in (_CHOICE, _NO_MASK))
     for path, hits in tally.under(_FIELDS).items():
         votes = tally.counter(_VOTES + path)
         if votes[_CERTAIN] or (votes[_FOR] and not votes[_AGAINST]):
-            why, hint, role = _about_field(path, int(hits.indices[0]), not votes[_NO_TOKENS])
+            why, hint, role = _about_field(path, int(hits.indices[0]), votes)
             yield Gap(LeftOut("field", path, why + after, hits.count, split, hint), hits, role)
 
 
@@ -156,11 +175,14 @@ def read_failures(tally: Tally) -> Tally:
     return Tally({key: hits for key, hits in tally.items() if key == _ROWS + _FAILED})
 
 
-def _about_field(path: str, first: int, has_tokens: bool) -> tuple[str, str, Role]:
+def _about_field(path: str, first: int, votes: Counter[str]) -> tuple[str, str, Role]:
+    if votes[_BY_SAMPLE]:
+        why = "the samples are read as classification, which has no loss mask"
+        return why, "If the loss uses it, --field labels= switches the label off.", Role.LOSS_MASK
     if (role := usual_role(path)) is not None and first:
         why = f"it has no role, since it first appears in sample {first}"
         return why, f"Give every sample the same fields, or pass --field {role.value}={path}.", role
-    if role is None and not has_tokens:
+    if role is None and votes[_NO_TOKENS]:
         why = "it looks like token ids, and has no role"
         return why, f"If it is the input, pass --field input={path}.", Role.INPUT
     role = role or (Role.LABELS if re.search("label|target", path.lower()) else Role.LOSS_MASK)

@@ -110,14 +110,23 @@ def vet(query: Query, dataset: Dataset, setting: Setting) -> None:
             raise BatchlensError(f"The rule is spelled {rule_named(part.wanted[0]).name}.")
 
 
+def shadowed_fields(query: Query, dataset: Dataset) -> list[str]:
+    """The measures in a query whose names the first sample has as fields too."""
+    names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field}
+    with suppress(SampleError):
+        if own := names.intersection((*MEASURES, *OF_FINDINGS)):
+            return sorted(own.intersection(dataset.split.sample(0).fields))
+    return []
+
+
 def require_comparable(uses: Collection[Use]) -> None:
     """A field whose values were never of the type that the expression gives it."""
     agreed = {(use.field, use.wanted) for use in uses if use.held == use.wanted}
     for name, held, wanted in sorted(uses):
         if (name, wanted) not in agreed:
             hints = {
-                TEXT: f'Put the value in quotes, as in {name} == "1".',
-                NUMBER: "Write the number without quotes. A class is searched by its number.",
+                TEXT: "Put the value in quotes.",
+                NUMBER: "Write a number, True or False without quotes. A class goes by its number.",
             }
             raise BatchlensError(
                 f"{name} holds {held}, and the expression takes it for {wanted}.",

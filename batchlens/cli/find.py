@@ -19,10 +19,11 @@ from pathlib import Path
 from batchlens.checks import expression
 from batchlens.checks.find import Found, Match, find, ordered
 from batchlens.checks.query import Query, ids_term, term
+from batchlens.checks.vetting import shadowed_fields
 from batchlens.checks.walk import Headway
 from batchlens.cli import arguments, printing, scanning
 from batchlens.cli.opening import opened
-from batchlens.cli.stderr import progress
+from batchlens.cli.stderr import progress, warn
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
@@ -43,7 +44,7 @@ def configure(parser: arguments.Parser) -> None:
     add("--reverse", action="store_true", help="the largest first")
     add("--out", metavar="FILE", help="also export the matches, as `export` does")
     add("--force", action="store_true", help=arguments.FORCE_HELP)
-    scanning.configure(parser)
+    scanning.add_ignore(scanning.configure(parser))
 
 
 def _query(args: argparse.Namespace) -> Query:
@@ -104,6 +105,8 @@ def run(args: argparse.Namespace) -> int:
         out = Path(args.out).expanduser() if args.out else None
         if out is not None:
             write.require_target(dataset, out, args.force)
+        for name in shadowed_fields(query, dataset):
+            warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
         matches, count, last = _search(args, dataset, query)
         indices = [match.place.index for match in matches]
         is_finished = not dataset.split.reaches(last.headway.done)

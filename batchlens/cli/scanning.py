@@ -9,6 +9,8 @@ from dataclasses import replace
 
 from batchlens.checks.options import ENGINES, Options
 from batchlens.checks.parallel import default_workers
+from batchlens.checks.registry import rules_named
+from batchlens.checks.report import NOT_CHECKED
 from batchlens.checks.scan import Scan, scan_of
 from batchlens.cli import arguments
 from batchlens.cli.opening import opened
@@ -28,6 +30,12 @@ def configure(parser: arguments.Parser) -> argparse._ArgumentGroup:
     add("--engine", choices=ENGINES, help="this machine, or a Ray cluster; default: local")
     add("--json", action="store_true", help="print strict JSON")
     return group
+
+
+def add_ignore(group: argparse._ArgumentGroup) -> None:
+    """For `find` and `stats`, which report no other rule."""
+    help = "not-checked: exit with 0 although data was left out"
+    group.add_argument("--ignore", nargs="+", action="extend", metavar="RULE", help=help)
 
 
 def options_from(args: argparse.Namespace) -> Options:
@@ -55,5 +63,6 @@ def status_after(args: argparse.Namespace, left_out: Sequence[LeftOut]) -> int:
     """For `find` and `stats`: say what their answer lacks. The status is 1 if there is any."""
     for each in left_out:
         warn(each)
-    args.status = int(bool(left_out))  # It stands even if the reader closes the pipe.
+    is_accepted = NOT_CHECKED in rules_named(args.ignore or ())
+    args.status = int(bool(left_out) and not is_accepted)  # It outlasts a closed pipe.
     return int(args.status)

@@ -12,7 +12,7 @@ from batchlens.core.printable import visible
 
 
 def configure(parser: arguments.Parser) -> None:
-    scanning.configure(parser)
+    scanning.add_ignore(scanning.configure(parser))
 
 
 def run(args: argparse.Namespace) -> int:

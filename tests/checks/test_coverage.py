@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pytest
 import torch
 
@@ -113,6 +114,8 @@ def test_what_usually_lies_beside_data_is_not(kind):
         "images/1.jpg",
     ]:
         write(f"d/{name}")
+    for name in ("AUTHORS", "SHA256SUMS", "Dockerfile", "train_log.txt", "job.sbatch", "a.dvc"):
+        write(f"d/{name}")
     write("d/checkpoint-5/optimizer.pt"), write("d/__pycache__/x.pyc"), write("d/DONE")
     report = batchlens.check("d")
     assert (report.ok, report.complete, report.scanned) == (True, True, 24)
@@ -155,6 +158,32 @@ def test_a_missing_shard(first):
 def test_samples_under_another_key_of_a_file():
     torch.save({"data": documents(), "held_out": documents(2), "seed": 1}, "a.pt")
     assert left_out("a.pt") == [("held_out", 1)]
+    torch.save({name: torch.arange(60).reshape(5, 12) for name in ("train", "holdout")}, "b.pt")
+    assert left_out("b.pt") == [("holdout", 1)]
+
+
+def test_a_second_part_that_was_appended_to_a_file(cli):
+    (shard,) = save_dataset("d", documents()).glob("*.arrow")
+    write("twice.arrow", shard.read_bytes() * 2)
+    assert "another stream" in cli("check", "twice.arrow").out
+    with Path("twice.npy").open("wb") as stream:
+        np.save(stream, np.eye(4, dtype=int)), np.save(stream, np.eye(4, dtype=int))
+    assert "several arrays in a row" in cli("check", "twice.npy").err
+
+
+def test_json_files_that_describe_the_data_do_not_outvote_it():
+    datasets.Dataset.from_list(documents()).to_parquet("d/train.parquet")
+    write("d/label2id.json", b'{"no": 0}'), write("d/summary.json", b'{"rows": 24}')
+    report = batchlens.check("d")
+    assert (report.scanned, report.complete) == (24, True)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_what_is_left_out_can_be_accepted(cli, command):
+    save_lines("d/shard_1_of_2.jsonl", documents())
+    assert answer(cli, *command, "d")[0] == 1
+    status, said = answer(cli, *command, "d", "--ignore", "not-checked")
+    assert (status, said["left_out"][0]["what"]) == (0, "shard_0_of_2")
 
 
 @pytest.mark.parametrize(
@@ -187,6 +216,10 @@ def test_a_field_that_first_appears_late(store, name, cli):
         ("train_on", [False, False, True, True, True], True),
         ("w", [0.0, 0.0, 0.5, 1.0, 1.0], True),
         ("gold", [-100, -100, 6, 8, 9], True),
+        ("keyword_mask", [0] * 5, True),
+        ("sentiment_labels", [0] * 5, True),
+        ("loss_type_mask", [0] * 5, True),
+        ("loss_mask", [0, None, 1, 1, 1], True),
         ("special_tokens_mask", [1, 0, 0, 0, 1], False),
         ("image_mask", [0, 1, 1, 0, 0], False),
         ("global_attention_mask", [1, 0, 0, 0, 0], False),
@@ -201,6 +234,16 @@ def test_a_mask_under_a_name_that_we_do_not_know(store, name, values, is_flagged
     rows = [{"input_ids": ids(n), name: values} for n in range(9)]
     source = store("a.jsonl" if store is save_lines else "d", rows)
     assert left_out(source) == ([(name, 9)] if is_flagged else [])
+
+
+def test_a_mask_that_some_rows_lack_or_that_a_class_label_hides():
+    rows = [{"input_ids": ids(n), "loss_mask": [0, 0, 1, 1, 1]} for n in range(9)]
+    parts = rows, [{"input_ids": ids(n)} for n in range(9, 12)]
+    joined = datasets.concatenate_datasets(list(map(datasets.Dataset.from_list, parts)))
+    assert faults(joined) == {"not-checked": [9, 10, 11]}
+    labelled = [row | {"label": True} for row in rows]
+    assert left_out(labelled) == [("loss_mask", 9)]
+    assert left_out(labelled, fields={"labels": ""}) == []
 
 
 def test_a_mask_that_the_collator_turns_into_labels_is_covered():
@@ -229,6 +272,13 @@ def chat(text, **more):
         lambda text, n: {"text": text, "url": f"https://example.com/{n}", "crawl": f"c{n}"},
         lambda text, n: {"prompt": text, "chosen": "Yes.", "rejected": "No.", "source": str(n)},
         lambda text, n: {"premise": text, "hypothesis": "It is so.", "label": 1, "idx": n},
+        lambda text, n: {
+            "problem": text,
+            "solution": "4",
+            "qid": n,
+            "questionId": n,
+            "url": str(n),
+        },
     ],
 )
 def test_a_leak_is_found_behind_columns_that_differ(make):
@@ -244,6 +294,14 @@ def test_a_leak_is_found_behind_columns_that_differ(make):
         lambda n: {"prompt": "Name a number.", "chosen": "Two.", "rejected": str(n)},
         lambda n: {"prompt": "Name a number.", "gold": str(n)},
         lambda n: {"text": "Good morning.", "audio_path": f"{n}.wav"},
+        lambda n: {"question": "Is it so?", "passage": texts()[n], "answer": "yes"},
+        lambda n: {"source": f"Word {n}", "target": "It is not known to me."},
+        lambda n: {"instruction": "Spell it.", "word": f"w{n}", "output": "No."},
+        lambda n: chat("What do these say?", documents=[{"text": texts()[n]}]),
+        lambda n: {"sentence": "Good morning.", "path": f"{n}.mp3"},
+        lambda n: {"text": "The food was good.", "aspect": f"dish{n}", "label": 1},
+        lambda n: {"caption": "A dog on a beach.", "url": f"https://example.com/{n}"},
+        lambda n: chat(texts()[n], ratings=[4, 5, 3][: 2 + n // 8]) if n else chat("Hello."),
         lambda n: {"user_id": n, "item_id": 7, "rating": 5},
     ],
 )

@@ -208,6 +208,7 @@ def test_a_float_is_compared_as_it_is_stored(cli, dtype):
     for source in sources[: 1 if dtype is torch.bfloat16 else 2]:
         for where, expected in {
             "f == 0.1": [0, 2],
+            "f == 1 / 10": [0, 2],
             "0.1 >= f": [0, 2],
             "f > 0.1": [1],
             "f in (0.2, 0.3)": [1],
@@ -248,3 +249,12 @@ def test_values_that_cannot_be_ordered_are_left_out(cli):
 def test_text_is_found_in_labelled_raw_rows_whatever_the_tokenizer(cli):
     path = save_lines("a.jsonl", [{"text": text, "label": 0} for text in texts(3)])
     assert indices(cli("find", path, "--text", "Bread", "--tokenizer", GPT2)) == [2]
+
+
+def test_operators_give_what_python_gives(cli):
+    scores = [5, None, 0.2, 3]
+    rows = [{"id": 2**60 + n, "score": score, "index": 9} for n, score in enumerate(scores)]
+    path = save_lines("a.jsonl", rows)
+    assert indices(cli("find", path, "--where", "(score or 0) > 2")) == [0, 3]
+    assert indices(cli("find", path, "--where", "id % 2 == 1")) == [1, 3]
+    assert 'field("index")' in cli("find", path, "--where", "index == 9").err

@@ -63,6 +63,13 @@ def test_a_tap_in_a_datasets_folder_does_not_hide_it(cli, kind, run):
     assert cli("attach", "d", "--json").json["ranks"][0]["kept"] == [0, 1, 2]
 
 
+def test_nor_a_table_whose_columns_we_do_not_know():
+    Path("d").mkdir()
+    Path("d/train.csv").write_text("left,right,label\n" + "a,b,1\n" * 7)
+    record("d", 3)
+    assert len(batchlens.open("d")) == 7
+
+
 def test_a_run_stays_a_run_among_its_logs_and_names_data_that_came_later():
     save_lines("run/log.jsonl", [{"step": n, "loss": 2.0, "tokens": 96} for n in range(3)])
     torch.save({"model": {"w": torch.ones(2, 2)}, "iter_num": 3}, "run/ckpt.pt")
