@@ -20,6 +20,7 @@ from batchlens.loaders.source import SPLIT_WORDS, Source
 from batchlens.storage.url import Location
 
 _OPENED_FILES = 64
+_SENTENCE_WORDS = 4
 _NOT_DATA = re.compile(
     # What samples point to, and what describes or makes them.
     r".*\.(jpe?g|png|gif|webp|bmp|tiff?|svg|wav|flac|mp3|ogg|opus|m4a|mp4|webm|mkv|avi|pdf|html?"
@@ -99,6 +100,8 @@ def holds_no_data(path: Location) -> bool:
             return False
         source = open_file(path)
         several = any(split.reaches(1) for split in source.splits.values())
+        if _lists_names(source):
+            return True
         if is_side_file(path.name):
             return not (several and holds_samples(source))
         return source.format in ("export", "parity") or not (several or holds_samples(source))
@@ -106,6 +109,14 @@ def holds_no_data(path: Location) -> bool:
         raise
     except (BatchlensError, OSError):
         return is_side_file(path.name)
+
+
+def _lists_names(source: Source) -> bool:
+    """As `["negative", "positive"]` does."""
+    split = next(iter(source.splits.values()))
+    if not split.reaches(0) or (sample := split.sample(0)).form != "value":
+        return False
+    return isinstance(text := sample.get("text"), str) and len(text.split()) < _SENTENCE_WORDS
 
 
 def _why_by_name(name: str) -> str | None:

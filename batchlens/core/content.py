@@ -21,6 +21,7 @@ _BOOKKEEPING = re.compile(
     r"(.*[_.])?([a-z]?u?id|guid|idx|index|key|hash|url|source|origin|dataset|split|subset|date"
     r"|timestamp|at|license|no|row)"
 )
+_MEDIA_FILE = re.compile(r"\.(jpe?g|png|gif|webp|wav|flac|mp3|ogg|mp4|webm)($|\?)", re.IGNORECASE)
 _METADATA = ("meta", "metadata")
 _PROSE_WORDS = 4
 
@@ -51,6 +52,8 @@ def _is_content(name: str, value: Any, fields: Collection[str], is_whole: bool) 
         return False
     is_array = isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 0)
     if is_array or _is_prose(value) or _CONTENT.fullmatch(name):
+        return True
+    if isinstance(value, str) and _MEDIA_FILE.search(value):
         return True
     if (name == "source" and "target" in fields) or (name == "url" and "caption" in fields):
         return True

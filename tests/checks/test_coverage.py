@@ -174,6 +174,7 @@ def test_a_second_part_that_was_appended_to_a_file(cli):
 def test_json_files_that_describe_the_data_do_not_outvote_it():
     datasets.Dataset.from_list(documents()).to_parquet("d/train.parquet")
     write("d/label2id.json", b'{"no": 0}'), write("d/summary.json", b'{"rows": 24}')
+    write("d/classes.json", b'["no", "yes"]')
     report = batchlens.check("d")
     assert (report.scanned, report.complete) == (24, True)
 
@@ -302,6 +303,7 @@ def test_a_leak_is_found_behind_columns_that_differ(make):
         lambda n: {"text": "The food was good.", "aspect": f"dish{n}", "label": 1},
         lambda n: {"caption": "A dog on a beach.", "url": f"https://example.com/{n}"},
         lambda n: chat(texts()[n], ratings=[4, 5, 3][: 2 + n // 8]) if n else chat("Hello."),
+        lambda n: {"text": "A dog on a beach.", "url": f"https://example.com/{n}.jpg"},
         lambda n: {"user_id": n, "item_id": 7, "rating": 5},
     ],
 )
