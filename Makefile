@@ -5,8 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet
 OLDEST_PYTHON ?= 3.10
 OLDEST := $(VENV)-oldest
 TRAINING := $(VENV)-training
+PARALLEL := --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo databases test test-oldest test-training lint format bench docs
+.PHONY: demo databases test test-all test-oldest test-training lint format bench docs
 
 demo: $(VENV)/.base
 	$(BIN)/batchlens demo
@@ -16,7 +17,11 @@ databases: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(BIN)/python -m examples.databases.programs
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m 'not slow' $(ARGS)
+
+test-all: $(VENV)/.dev
+	$(BIN)/python -m examples.databases.programs
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 # Its -k leaves out tests that make their data with a newer torch, transformers or TRL.
 test-oldest: $(OLDEST)/.ready

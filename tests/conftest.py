@@ -24,6 +24,30 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 _FOREIGN = ("NO_COLOR", "FORCE_COLOR", "TMUX", "VIRTUAL_ENV", "CONDA_PREFIX")
 
+# By the start of their ids: the long runs, which `make test` leaves to `make test-all`.
+_SLOW = (
+    "tests/checks/distributed/",
+    "tests/docs/test_blocks.py",
+    "tests/recorder/test_rank_loss.py",
+    "tests/speech/test_export.py",
+    "tests/speech/test_parity.py",
+    "tests/test_package.py",
+    "tests/tui/test_browsing.py::test_random_keys",
+    "tests/tui/test_endurance.py",
+    "tests/tui/test_pipelines.py::test_random_keys",
+)
+# Each of these runs on one worker, which builds its cluster, models or environment once.
+_GROUPS = ("tests/checks/distributed/", "tests/speech/", "tests/test_package.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(_SLOW):
+            item.add_marker(pytest.mark.slow)
+        for group in filter(item.nodeid.startswith, _GROUPS):
+            item.add_marker(pytest.mark.xdist_group(Path(group).stem))
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
