@@ -89,10 +89,11 @@ class Files:
         for prefix in queue:
             try:
                 children = list(self.children(prefix.rstrip("/")))
-            except PermissionError:
+            except (FileNotFoundError, PermissionError) as error:
                 if not prefix:
                     raise
-                found.unread.append(prefix[:-1])
+                if isinstance(error, PermissionError):  # Else a job has just removed it.
+                    found.unread.append(prefix[:-1])
                 continue
             is_marked = prefix and not everything and not {STATE, DICT}.isdisjoint(children)
             if is_marked and is_datasets_folder(self.root / prefix[:-1]):

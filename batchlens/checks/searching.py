@@ -82,8 +82,11 @@ class SearchedRows:
             is_known = part.name in ("index", *OF_FINDINGS) and not part.is_field
         if is_known or (reading := self._reading) is None:
             return np.full(len(self), not is_known)
-        is_broken = isinstance(part, Search) and part.kind != "has" and not reading.whole.columns
-        if is_broken and reading.unreadable:
+        if isinstance(part, Search):
+            is_lacking = reading.unreadable is not None and not reading.whole.columns
+        else:
+            is_lacking = needs_roles and part.name.startswith("trained") and not reading.scored
+        if is_lacking:
             return np.ones(len(self), np.bool_)
         return ~np.isin(self.indices, reading.block.indices) & needs_roles
 

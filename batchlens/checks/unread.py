@@ -71,16 +71,12 @@ def unjudged_rows(reading: BlockReading, most: int) -> Tally:
     whole, roles, tally = reading.whole, reading.convention.roles, Tally()
     if (path := reading.unreadable) is not None:
         first = whole.sample(0)
-        kind = (
-            _CHOICE
-            if is_choice(first.get(path), first.get(roles.get(Role.LABELS, "")))
-            else _BROKEN
-        )
+        label = first.get(roles.get(Role.LABELS, ""))
+        kind = _CHOICE if is_choice(first.get(path), label) else _BROKEN
         _flag(tally, _ROWS + kind, whole.indices, path, most)
     elif reading.block is not whole:
-        _flag(
-            tally, _ROWS + _MISFIT, np.setdiff1d(whole.indices, reading.block.indices), None, most
-        )
+        misfits = np.setdiff1d(whole.indices, reading.block.indices)
+        _flag(tally, _ROWS + _MISFIT, misfits, None, most)
     masks = roles.keys() & set(_MASK_ROLES) if reading.convention.task is Task.CAUSAL else set()
     if masks and not reading.scored:
         _flag(tally, _ROWS + _NO_MASK, reading.block.indices, roles[min(masks)], most)
@@ -128,11 +124,8 @@ def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -
         return {_CERTAIN: True} if fits or (role in _LOSS_ROLES and convention.has_tokens) else None
     if convention.task is Task.UNKNOWN and is_ids and Role.INPUT not in setting.switched_off:
         in_long_rows = np.repeat(column.layout.lengths >= _FEWEST_IDS, column.layout.lengths)
-        has_ids, is_signed = (
-            (column.values[in_long_rows] > _SMALL_NUMBER).any(),
-            (column.values < 0).any(),
-        )
-        return {_FOR: has_ids, _AGAINST: is_signed, _NO_TOKENS: True}
+        has_ids = (column.values[in_long_rows] > _SMALL_NUMBER).any()
+        return {_FOR: has_ids, _AGAINST: (column.values < 0).any(), _NO_TOKENS: True}
     if not (convention.has_tokens and is_vector) or "attention" in name:
         return None
     if _ABOUT_SOMETHING_ELSE.search(name) and not _SURELY_SUPERVISION.search(name):

@@ -258,3 +258,10 @@ def test_operators_give_what_python_gives(cli):
     assert indices(cli("find", path, "--where", "(score or 0) > 2")) == [0, 3]
     assert indices(cli("find", path, "--where", "id % 2 == 1")) == [1, 3]
     assert 'field("index")' in cli("find", path, "--where", "index == 9").err
+
+
+def test_a_row_without_the_others_mask_has_no_trained_share(cli):
+    rows = [{"input_ids": [n, 5, 6], "loss_mask": [0, 1, 1]} for n in range(9)]
+    path = save_lines("a.jsonl", [*rows, {"input_ids": [9, 5, 6]}])
+    result = cli("find", path, "--where", "trained == 0")
+    assert (result.status, result.out) == (1, "") and "Left out 1 sample" in result.err
