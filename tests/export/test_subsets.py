@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from datasets import Array2D, ClassLabel, Features, Json, List, Value
+from datasets import Array2D, ClassLabel, Features, List, Value
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -161,7 +161,9 @@ def test_what_a_format_would_change_is_refused(rows, suffix, cause):
 @pytest.mark.parametrize("suffix", [".jsonl", ".pt"])
 def test_tool_calls_keep_their_spelling(suffix):
     rows = [call(amount=3, seats=[1, 2]), call(city="Ségou", amount=2.5)]
-    datasets.Dataset.from_list(rows, Features({"messages": List(Json())})).save_to_disk("saved")
+    datasets.Dataset.from_list(rows, Features({"messages": List(datasets.Json())})).save_to_disk(
+        "saved"
+    )
     for source in (save_lines("a.jsonl", rows), "saved"):
         exported(source, suffix, [0, 1])
         result = torch.load("out.pt") if suffix == ".pt" else loaded(Path("out.jsonl"))[0]
