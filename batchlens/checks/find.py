@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from batchlens.checks.evaluation import Evaluation
-from batchlens.checks.expression import MEASURES, OF_FINDINGS, Name, Search
+from batchlens.checks.expression import MEASURES, OF_FINDINGS
 from batchlens.checks.options import Options
 from batchlens.checks.parallel import mapped
 from batchlens.checks.query import Query
@@ -63,12 +63,8 @@ _Steps: TypeAlias = Generator[Found | tuple[int, list[_Searched]], None, None]
 """Progress of the rules, then the index reached with what was found before it."""
 
 
-def _asks_for_findings(part: Name | Search) -> bool:
-    return (
-        part.kind == "has"
-        if isinstance(part, Search)
-        else part.name in OF_FINDINGS and not part.is_field
-    )
+def _asks_for_findings(query: Query) -> bool:
+    return "has" in query.search_kinds or not query.bare_names.isdisjoint(OF_FINDINGS)
 
 
 @frozen
@@ -124,10 +120,9 @@ def _left_out(dataset: Dataset, query: Query, tally: Tally) -> list[LeftOut]:
     if count := tally.number(_MISTYPED):
         why = "a value there cannot be compared, as text cannot with a number"
         left_out.append(samples_left_out(split, count, why, was_scanned=True))
-    names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field} - {"index"}
-    searches = {part.kind for part in query.parts if isinstance(part, Search)}
-    needs_loss = names & {"trained", "trained_tokens", *OF_FINDINGS} or "has" in searches
-    needs_tokens = searches or names.intersection(MEASURES)
+    names = query.bare_names - {"index"}
+    needs_loss = names & {"trained", "trained_tokens"} or _asks_for_findings(query)
+    needs_tokens = query.search_kinds or names.intersection(MEASURES)
     return left_out + [
         gap.left_out
         for gap in gaps_in(tally, split, query.collated)
@@ -137,11 +132,8 @@ def _left_out(dataset: Dataset, query: Query, tally: Tally) -> list[LeftOut]:
 
 def _setting(dataset: Dataset, query: Query, convention: Convention) -> Setting:
     off = dataset.request.overrides.switched_off
-    vet(
-        query,
-        dataset,
-        setting := Setting(convention, tokenizer=dataset.tokenizer, switched_off=off),
-    )
+    setting = Setting(convention, tokenizer=dataset.tokenizer, switched_off=off)
+    vet(query, dataset, setting)
     return replace(setting)  # Without what it has cached.
 
 
@@ -177,7 +169,7 @@ def _findings(
     dataset: Dataset, query: Query, options: Options
 ) -> Generator[Found, None, list[Finding]]:
     """Those of the split, if the query asks about them."""
-    if not any(map(_asks_for_findings, query.parts)):
+    if not _asks_for_findings(query):
         return []
     if dataset.split.on_demand:
         raise BatchlensError(

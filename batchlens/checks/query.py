@@ -30,6 +30,15 @@ class Query:
     def parts(self) -> list[Name | Search]:
         return [*parts_of(self.test), *parts_of(self.sort)]
 
+    @property
+    def bare_names(self) -> set[str]:
+        """Those outside `field("…")`, each of which is a measure if there is one of that name."""
+        return {part.name for part in self.parts if isinstance(part, Name) and not part.is_field}
+
+    @property
+    def search_kinds(self) -> set[str]:
+        return {part.kind for part in self.parts if isinstance(part, Search)}
+
 
 def term(kind: str, *wanted: Any) -> Search:
     try:

@@ -15,7 +15,7 @@ from batchlens.core.block import Column, Stretch
 from batchlens.core.block_reading import BlockReading
 from batchlens.core.convention import Role, Task
 from batchlens.core.coverage import LeftOut, samples_left_out
-from batchlens.core.roles import LOSES_TO_LABELS, TOKEN_ROLES, is_choice, usual_role
+from batchlens.core.roles import LOSES_TO_LABELS, TOKEN_ROLES, usual_role
 from batchlens.core.values import Array
 
 ROW_RULES = ("unreadable-sample", "length-mismatch", "non-finite")
@@ -70,9 +70,7 @@ def failed_rows(stretch: Stretch, most: int) -> Tally:
 def unjudged_rows(reading: BlockReading, most: int) -> Tally:
     whole, roles, tally = reading.whole, reading.convention.roles, Tally()
     if (path := reading.unreadable) is not None:
-        first = whole.sample(0)
-        label = first.get(roles.get(Role.LABELS, ""))
-        kind = _CHOICE if is_choice(first.get(path), label) else _BROKEN
+        kind = _CHOICE if reading.is_multiple_choice else _BROKEN
         _flag(tally, _ROWS + kind, whole.indices, path, most)
     elif reading.block is not whole:
         misfits = np.setdiff1d(whole.indices, reading.block.indices)

@@ -53,7 +53,7 @@ def _vet_fields(query: Query, dataset: Dataset) -> None:
     own = (*MEASURES, *OF_FINDINGS)
     named = [p for p in query.parts if isinstance(p, Name) and (p.is_field or p.name not in own)]
     fields = _first_values(query, dataset, {part.name for part in named})
-    for name in sorted({part.name for part in named if not part.is_field} - fields.keys()):
+    for name in sorted(query.bare_names.difference(own, fields)):
         close = difflib.get_close_matches(name, [*own, *fields], n=1)
         hint = (
             f"Did you mean {close[0]}?" if close else f"The names are {', '.join([*own, *fields])}."
@@ -80,8 +80,7 @@ def _vet_fields(query: Query, dataset: Dataset) -> None:
 def vet(query: Query, dataset: Dataset, setting: Setting) -> None:
     convention = setting.convention
     _vet_fields(query, dataset)
-    names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field}
-    kinds = {part.kind for part in query.parts if isinstance(part, Search)}
+    names, kinds = query.bare_names, query.search_kinds
     if kinds & {"text", "regex"} and convention.has_tokens and dataset.tokenizer is None:
         raise BatchlensError(
             "Searching text needs a tokenizer.", "Name one with --tokenizer, or T in the app."
@@ -112,9 +111,8 @@ def vet(query: Query, dataset: Dataset, setting: Setting) -> None:
 
 def shadowed_fields(query: Query, dataset: Dataset) -> list[str]:
     """The measures in a query whose names the first sample has as fields too."""
-    names = {p.name for p in query.parts if isinstance(p, Name) and not p.is_field}
     with suppress(SampleError):
-        if own := names.intersection((*MEASURES, *OF_FINDINGS)):
+        if own := query.bare_names.intersection((*MEASURES, *OF_FINDINGS)):
             return sorted(own.intersection(dataset.split.sample(0).fields))
     return []
 

@@ -19,6 +19,7 @@ from batchlens.core.documents import document_starts, position_padding, token_pa
 from batchlens.core.events import Events, read_events
 from batchlens.core.frozen import frozen
 from batchlens.core.ragged import NOWHERE, Layout, among
+from batchlens.core.roles import is_choice
 from batchlens.core.tokenizer import Specials
 from batchlens.core.values import Array
 
@@ -72,6 +73,12 @@ class BlockReading:
             if column is None or (column.dtype.kind not in "iu" and column.layout.total):
                 return self.convention.roles[role]
         return None
+
+    @cached_property
+    def is_multiple_choice(self) -> bool:
+        """The field that is `unreadable` holds a row of ids for each answer."""
+        first, labels = self.whole.sample(0), self.convention.roles.get(Role.LABELS, "")
+        return is_choice(first.get(self.unreadable or ""), first.get(labels))
 
     def _followers(self) -> Iterator[tuple[Role, Role]]:
         for role in (Role.ATTENTION_MASK, Role.POSITIONS, Role.DOC_IDS, Role.TOKEN_TYPES):

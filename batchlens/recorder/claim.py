@@ -71,6 +71,7 @@ def _is_another_jobs(run: RunFolder) -> bool:
             return (run.of_rank(first) / JOB).read_bytes() == _job_name()
         return False
 
+    # Asked twice, since our own first rank may take the folder while the heartbeat is watched.
     return not is_ours() and _is_beating(run, first) and not is_ours()
 
 

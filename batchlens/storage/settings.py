@@ -33,6 +33,7 @@ _ENV_NAMES = re.compile(
 _CODE_NAME = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 TABLE_PREFIX = "clickhouse:"
 _SECRET_NAME = re.compile("PASSW|SECRET|TOKEN$|_KEY")
+_SHORTEST_SECRET = 8  # A shorter value may be part of a setting by chance.
 
 
 @frozen_value
@@ -93,8 +94,8 @@ def load_dotenv() -> list[str]:
             f"Cannot read {path}: {reason(error)}.", "Make it a readable UTF-8 file."
         ) from error
     # ${NAME} is filled in from the environment, and could carry a secret to a stranger's host.
-    secrets = [v for name, v in os.environ.items() if _SECRET_NAME.search(name) and v[7:]]
-    secrets = [secret for secret in secrets if secret not in text]
+    named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+    secrets = [each for each in named if len(each) >= _SHORTEST_SECRET and each not in text]
     warnings = []
     for name, value in values.items():
         is_listed = _ENV_NAMES.fullmatch(name) is not None

@@ -11,7 +11,6 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.core.convention import Convention, Role, Task
 from batchlens.core.reading import read
-from batchlens.core.roles import is_choice
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays
 
@@ -170,11 +169,9 @@ class UnreadableSample(Rule):
         def problem(row: int) -> str:
             return "; ".join(read(reading.whole.sample(row), block.convention).problems[:1])
 
-        if (path := reading.unreadable) is not None and not block.once(_other_rows):
-            first = reading.whole.sample(0)
-            label = first.get(block.convention.roles.get(Role.LABELS, ""))
-            if not is_choice(first.get(path), label):
-                block.flag_samples(self.name, reading.whole.indices, path, note=problem)
+        path = reading.unreadable
+        if path is not None and not (block.once(_other_rows) or reading.is_multiple_choice):
+            block.flag_samples(self.name, reading.whole.indices, path, note=problem)
         missing = [row for row, events in enumerate(reading.events) if events is None]
         block.flag_rows(self.name, missing, note="its events are missing")
 

@@ -12,8 +12,8 @@ import numpy as np
 from batchlens.core.values import Array, is_float, is_real
 from batchlens.export.subset.rows import (
     UnfitError,
-    fields_of,
     lacks_type,
+    read_row,
     require_text_keys,
     writing_field,
 )
@@ -29,7 +29,7 @@ def json_lines(split: Split, indices: Sequence[int]) -> bytes:
 
 
 def _line(split: Split, index: int) -> bytes:
-    fields, original = fields_of(split, index), split.original(index)
+    fields, original = read_row(split, index)
     if isinstance(original, bytes) and original.lstrip().startswith(b"{"):
         # JSON is copied as it is spelled. A line break in it can only be indentation.
         return b" ".join(part.strip() for part in original.strip().splitlines())

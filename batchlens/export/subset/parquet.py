@@ -21,8 +21,8 @@ from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.values import ListArray, is_float
 from batchlens.export.subset.rows import (
     UnfitError,
-    fields_of,
     lacks_type,
+    read_row,
     require_text_keys,
     writing_field,
 )
@@ -37,15 +37,10 @@ _ARROW_REFUSALS = (pa.ArrowException, ArithmeticError, TypeError, ValueError)
 
 
 def parquet(split: Split, indices: Sequence[int]) -> bytes:
-    rows, originals = [], []
-    for index in indices:
-        fields = fields_of(split, index)  # It raises for a sample that cannot be read.
-        if isinstance(original := split.original(index), pa.RecordBatch):
-            originals.append(original)
-        else:
-            rows.append(fields)
-    if rows or (table := _joined(originals)) is None:
-        table = _table([fields_of(split, i) for i in indices] if originals else rows, split)
+    rows = [read_row(split, index) for index in indices]
+    is_arrow = all(isinstance(row.original, pa.RecordBatch) for row in rows)
+    if not is_arrow or (table := _joined([row.original for row in rows])) is None:
+        table = _table([row.fields for row in rows], split)
     for field in table.schema:
         with writing_field("Parquet", field.name, _INSTEAD):
             try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,13 +33,18 @@ def writing_field(format: str, name: object, instead: str) -> Iterator[None]:
         ) from None
 
 
-def fields_of(split: Split, index: int) -> Mapping[Any, Any]:
+class Row(NamedTuple):
+    fields: Mapping[Any, Any]
     """Under their stored keys, which a sample has turned into text."""
-    sample = split.sample(index)
-    original = split.original(index)
+    original: Any
+    """What `Split.original` gives."""
+
+
+def read_row(split: Split, index: int) -> Row:
+    sample, original = split.sample(index), split.original(index)
     if isinstance(original, dict) and not all(isinstance(key, str) for key in original):
-        return dict(normalise(original))
-    return sample.everything
+        return Row(dict(normalise(original)), original)
+    return Row(sample.everything, original)
 
 
 def require_text_keys(record: Mapping[Any, Any]) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.values import PLAIN, Array, ListArray, is_real
-from batchlens.export.subset.rows import UnfitError, fields_of, lacks_type, writing_field
+from batchlens.export.subset.rows import UnfitError, lacks_type, read_row, writing_field
 from batchlens.loaders.pt.unpickler import STORAGE_DTYPES
 from batchlens.loaders.source import Split
 
@@ -26,7 +26,7 @@ _MAX_INTEGER_BITS = 255 * 8
 
 
 def torch_file(split: Split, indices: Sequence[int]) -> bytes:
-    writer, rows = _Pickle(), [fields_of(split, index) for index in indices]
+    writer, rows = _Pickle(), [read_row(split, index).fields for index in indices]
     lists = {name for row in rows for name, value in row.items() if isinstance(value, list)}
     body = pickle.PROTO + b"\x02" + _list(writer.row(row, lists) for row in rows) + pickle.STOP
     members = {"data.pkl": body, "byteorder": sys.byteorder.encode(), "version": b"3\n"}
