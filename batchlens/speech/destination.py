@@ -11,11 +11,19 @@ from batchlens.speech.layout import DECODER, ENCODER, REPORT, RESULTS
 from batchlens.storage.text_file import read_json_object
 
 _OF_THE_OLD_MODEL = (RESULTS, f"{ENCODER}_data", f"{DECODER}_data")
+# Which of these a tokenizer writes depends on the version of transformers. It loads all it finds.
+_OF_THE_OLD_TOKENIZER = (
+    *("added_tokens.json", "special_tokens_map.json", "normalizer.json"),
+    *("tokenizer.json", "vocab.json", "merges.txt"),
+)
+
+
+def _is_exported(folder: Path) -> bool:
+    return bool(read_json_object(folder / REPORT).get("export"))
 
 
 def require_replaceable(folder: Path, force: bool) -> None:
-    is_foreign = not read_json_object(folder / REPORT).get("export")
-    if folder.is_dir() and is_foreign and any(folder.iterdir()) and not force:
+    if folder.is_dir() and not _is_exported(folder) and any(folder.iterdir()) and not force:
         raise BatchlensError(
             f"{folder} exists, and is not a model that batchlens exported.",
             "Pass another --out, or write over its model with --force.",
@@ -30,10 +38,11 @@ def destination(folder: Path, status: str) -> Path:
 
 def keep_other_files(old: Path, draft: Path) -> None:
     """Carry over what the user has put beside the model, such as a model card."""
+    stale = _OF_THE_OLD_MODEL + (_OF_THE_OLD_TOKENIZER if _is_exported(old) else ())
     for parent, folders, files in os.walk(old):
         for path in (Path(parent, name) for name in (*folders, *files)):
             new = draft / (name := path.relative_to(old).as_posix())
-            if os.path.lexists(new) or name in _OF_THE_OLD_MODEL:
+            if os.path.lexists(new) or name in stale:
                 continue
             if path.is_dir() and not path.is_symlink():
                 new.mkdir()

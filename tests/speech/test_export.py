@@ -191,8 +191,12 @@ def test_a_model_that_fails_parity_goes_beside_the_good_one(
 def test_an_export_keeps_the_users_files_and_spares_a_foreign_model(models, quick_export, cli):
     folder = Path("models/onnx/bambara")
     save_lines(folder / "notes/eval.jsonl", [{"wer": 3}])
-    (folder / "parity.json").write_text("of the old model")
+    stale = [folder / name for name in ("added_tokens.json", "vocab.json", "tokenizer.json")]
+    for file in (folder / "parity.json", *stale):
+        file.unlink(missing_ok=True)
+        file.write_text("of the old model")
     assert cli("onnx", "export", "--languages", "bambara").status == 0
+    assert not any(file.exists() and file.read_text() == "of the old model" for file in stale)
     assert (folder / "notes/eval.jsonl").read_text() == '{"wer": 3}\n'
     assert not (folder / "parity.json").exists() and not (folder / "config.json").is_symlink()
     (folder / "export_report.json").unlink()
