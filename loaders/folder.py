@@ -112,6 +112,7 @@ class Files:
 
     def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
         """Of the whole folder, or of these entries of it."""
+        from batchlens.loaders.hive import unread_partition_keys
         from batchlens.loaders.survey import missing_shards, unread_files
 
         names: list[str] = []
@@ -138,7 +139,7 @@ class Files:
         if format != "datasets":  # Its own list names every shard, and a missing one is damage.
             present = names if entries is None else self._beside_shards()
             left_out += missing_shards(self.read, present)
-        return left_out
+        return [*left_out, *unread_partition_keys(self.root, self.read)]
 
     def _everything_in(self, folder: str) -> Listing:
         return self.listing(f"{folder.rstrip('/')}/" if folder else "", everything=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 from batchlens.core.coverage import LeftOut, first_names
 from batchlens.core.errors import BatchlensError, StoreError
 from batchlens.core.roles import TEXT_FIELDS
+from batchlens.loaders.file import data_file
 from batchlens.loaders.file_names import is_side_file, natural_key, split_name, without_partners
 from batchlens.loaders.formats import format_by_suffix
+from batchlens.loaders.safetensors import tensors_in
 from batchlens.loaders.shapes import is_sample_field
 from batchlens.loaders.sniffing import open_file
 from batchlens.loaders.source import SPLIT_WORDS, Source
@@ -31,7 +34,10 @@ _NOT_DATA = re.compile(
     r"|.*\.(done|ok|ready|success|complete)|_(common_)?metadata|_(started|committed)_.*"
     r"|cache-\w+\.arrow|dataset_dict\.json|events\.out\.tfevents\..*"
 )
-_VAGUE_JSON = re.compile(r"(.+_config|meta|metadata|manifest|index|stats|info)\.json")
+# Names of side files that data has too, so they are opened to tell.
+_VAGUE_NAME = re.compile(
+    r"(.+_config|meta|metadata|manifest|index|stats|info)\.json|\w+_model\.safetensors"
+)
 _ARCHIVE = re.compile(r".*\.(xz|bz2|lz4|lzma|zip|7z|rar)", re.IGNORECASE)
 _SHARD = re.compile(r"(.*?)(\d+)([-_.]of[-_.])(\d{1,9})(?!\d)")
 
@@ -87,15 +93,17 @@ def _may_be_data(name: str, stems_read: Collection[str]) -> bool:
         is_shard = bool(_SHARD.match(base)) or base[:-4].rstrip("0123456789-_") in SPLIT_WORDS
         return is_shard and _stem(name) not in stems_read
     if is_side_file(name) or is_side_file(base.lstrip("_")):
-        return _VAGUE_JSON.fullmatch(base) is not None
+        return _VAGUE_NAME.fullmatch(base) is not None
     return not _NOT_DATA.fullmatch(base)
 
 
 def holds_no_data(path: Location) -> bool:
-    """An empty file, an export, or JSON that describes the data."""
+    """An empty file, weights, an export, or JSON that describes the data."""
     try:
         if not path.stat().st_size:
             return True
+        if path.suffix.lower() == ".safetensors" and is_side_file(path.name):
+            return not _holds_token_ids(path)
         if path.suffix.lower() != ".json":
             return False
         source = open_file(path)
@@ -109,6 +117,14 @@ def holds_no_data(path: Location) -> bool:
         raise
     except (BatchlensError, OSError):
         return is_side_file(path.name)
+
+
+def _holds_token_ids(path: Location) -> bool:
+    """Going by the header alone, since weights are large."""
+    file = data_file(path)
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # Of a damaged header.
+        return any(map(is_sample_field, tensors_in(file.read, file.size)))
+    return False
 
 
 def _lists_names(source: Source) -> bool:

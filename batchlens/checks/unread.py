@@ -15,7 +15,7 @@ from batchlens.core.block import Column, Stretch
 from batchlens.core.block_reading import BlockReading
 from batchlens.core.convention import Role, Task
 from batchlens.core.coverage import LeftOut, samples_left_out
-from batchlens.core.roles import LOSES_TO_LABELS, TOKEN_ROLES, usual_role
+from batchlens.core.roles import LOSES_TO_LABELS, MASK_ROLES, TOKEN_ROLES, usual_role
 from batchlens.core.values import Array
 
 ROW_RULES = ("unreadable-sample", "length-mismatch", "non-finite")
@@ -36,8 +36,7 @@ _WHY = {
     _NO_MASK: "their loss mask is missing or holds no numbers, so what is trained is not known",
     _CHOICE: "multiple choice is not read",
 }
-_MASK_ROLES = (Role.LOSS_MASK, Role.ASSISTANT_MASK)
-_LOSS_ROLES = (Role.LABELS, *_MASK_ROLES)
+_LOSS_ROLES = (Role.LABELS, *MASK_ROLES)
 _DECISIVE_ROLES = (
     *(*TOKEN_ROLES, *_LOSS_ROLES, Role.CHOSEN_LABELS, Role.REJECTED_LABELS),
     *(Role.ATTENTION_MASK, Role.EVENT_TYPE),
@@ -75,12 +74,23 @@ def unjudged_rows(reading: BlockReading, most: int) -> Tally:
     elif reading.block is not whole:
         misfits = np.setdiff1d(whole.indices, reading.block.indices)
         _flag(tally, _ROWS + _MISFIT, misfits, None, most)
-    masks = roles.keys() & set(_MASK_ROLES) if reading.convention.task is Task.CAUSAL else set()
-    if masks and not reading.scored:
-        _flag(tally, _ROWS + _NO_MASK, reading.block.indices, roles[min(masks)], most)
+    masks = roles.keys() & set(MASK_ROLES) if reading.convention.task is Task.CAUSAL else set()
+    if masks:
+        unknown = _without_usable_mask(reading, masks)
+        _flag(tally, _ROWS + _NO_MASK, unknown, roles[min(masks)], most)
     missing = [row for row, events in enumerate(reading.events) if events is None]
     _flag(tally, _ROWS + _BROKEN, reading.block.indices[missing], None, most)
     return tally
+
+
+def _without_usable_mask(reading: BlockReading, masks: set[Role]) -> Array:
+    """A row that has labels may lack a mask. It may not have one that holds no numbers."""
+    block, roles = reading.block, reading.convention.roles
+    if not reading.scored:
+        return block.indices
+    unread = (block.cells(roles[role]) for role in masks if reading.column(role) is None)
+    rows = [row for cells in unread for row, cell in enumerate(cells) if cell is not None]
+    return block.indices[rows]
 
 
 def _flag(tally: Tally, key: str, indices: Array, path: str | None, most: int) -> None:
@@ -93,7 +103,7 @@ def fields_without_role(reading: BlockReading, setting: Setting, most: int) -> T
     tally, whole, convention = Tally(), reading.whole, setting.convention
     unused = dict(whole.others)
     if convention.task is Task.CLASSIFICATION:
-        masks = (convention.roles.get(role, "") for role in _MASK_ROLES)
+        masks = (convention.roles.get(role, "") for role in MASK_ROLES)
         unused |= {path: whole.columns[path] for path in masks if path in whole.columns}
     for path, column in unused.items():
         if column.layout.total and (votes := _votes(path, column, reading, setting)) is not None:
@@ -112,8 +122,10 @@ def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -
         return None
     made_them = (*LOSES_TO_LABELS, "mask") if convention.named_pre_shifted else LOSES_TO_LABELS
     if convention.task is Task.CLASSIFICATION:  # One label for the sample makes no use of a mask.
-        return {_CERTAIN: True, _BY_SAMPLE: True} if role in _MASK_ROLES and is_vector else None
-    if is_labelled and (role is Role.LABELS or name.rpartition(".")[2] in made_them):
+        return {_CERTAIN: True, _BY_SAMPLE: True} if role in MASK_ROLES and is_vector else None
+    if is_labelled and role is Role.LABELS:
+        return _votes_on_second_labels(column, reading) if is_ids else None
+    if is_labelled and name.rpartition(".")[2] in made_them:
         return None  # The labels were made from it.
     if role in _DECISIVE_ROLES and role not in convention.roles:
         if role is Role.ATTENTION_MASK and is_vector:  # An additive one gets no role.
@@ -131,6 +143,19 @@ def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -
     if _SOUNDS_LIKE_SUPERVISION.search(name):
         return {_CERTAIN: True}
     return _votes_by_value(column, reading)
+
+
+def _votes_on_second_labels(column: Column, reading: BlockReading) -> _Votes | None:
+    """Tags ignore no position, and a shifted copy of the labels trains as many, or one fewer."""
+    if (labels := reading.column(Role.LABELS, reading.whole)) is None:
+        return None
+
+    def trained(each: Column) -> Array:
+        return each.layout.count(np.flatnonzero(each.values != reading.convention.ignore))
+
+    own = trained(column)
+    differs = (own < column.layout.lengths) & (abs(own - trained(labels)) > 1)
+    return {_CERTAIN: differs.any()}
 
 
 def _votes_by_value(column: Column, reading: BlockReading) -> _Votes:

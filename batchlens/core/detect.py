@@ -11,7 +11,7 @@ import numpy as np
 from batchlens.core.convention import NAMED, Convention, Overrides, Role, Task
 from batchlens.core.documents import document_starts
 from batchlens.core.errors import BatchlensError
-from batchlens.core.roles import assign_roles, is_choice, token_vector, vector
+from batchlens.core.roles import assign_roles, is_choice, is_printed_row, token_vector, vector
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array, dtype_and_shape
@@ -153,7 +153,7 @@ def _vote(sample: Sample, guess: Convention) -> _Guess | None:
         return (Task.CLASSIFICATION, False) if choice else None
     labels = token_vector(stored)
     if labels is None:  # One for each token, with a null or a NaN among them, is a broken row.
-        per_token = len(ids) in dtype_and_shape(stored)[1]
+        per_token = len(ids) in dtype_and_shape(stored)[1] or is_printed_row(stored)
         return None if per_token else (Task.CLASSIFICATION, False)
     if not len(labels):
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -69,6 +70,9 @@ TOKEN_ROLES = (
 _ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
 # The collators that read these masks build the labels from them, so stored labels win.
 LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
+MASK_ROLES = (Role.LOSS_MASK, Role.ASSISTANT_MASK)
+# Four or more, since a class may be named `[18, 25]`.
+_PRINTED_ROW = re.compile(r"(\w+\()?[\[(\s]*((-?[\d.]+|true|false)[,\s]+){3}[-\dtf]", re.I)
 
 
 def vector(value: Any) -> Array | None:
@@ -78,6 +82,11 @@ def vector(value: Any) -> Array | None:
     if value.ndim == 1 or (value.ndim == 2 and 1 in value.shape):
         return np.asarray(value).reshape(-1)
     return None
+
+
+def is_printed_row(value: Any) -> bool:
+    """Numbers that were stored as text, such as `"[-100, -100, 5, 9]"`."""
+    return isinstance(value, str) and _PRINTED_ROW.match(value) is not None
 
 
 def token_vector(value: Any) -> Array | None:
@@ -167,6 +176,8 @@ def _fits(role: Role, value: Any) -> bool:
         return records or (isinstance(value, np.ndarray) and not value.size)
     if role in _ANY_VALUE:
         return value is not None
+    if role in MASK_ROLES and is_printed_row(value):
+        return True  # Reading it then says what is wrong with it.
     return (token_vector(value) if role in TOKEN_ROLES else vector(value)) is not None
 
 

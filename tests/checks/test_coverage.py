@@ -8,8 +8,11 @@ from pathlib import Path
 
 import datasets
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
+from safetensors.numpy import save_file
 
 import batchlens
 from tests.checks.cases import documents, faults, texts
@@ -323,3 +326,59 @@ def test_the_verdict_says_what_was_not_looked_at(cli, sft):
     assert verdict("d").endswith("29 samples; no token or label was read in test.")
     assert verdict(sft, "--limit", 4).endswith("tokens and labels of the first 8 samples.")
     assert verdict(sft, "--split", "test").endswith("of test; not checked: the split train.")
+
+
+def test_tokens_in_a_file_that_is_named_like_weights():
+    save_lines("d/train.jsonl", documents())
+    save_file({"score.weight": np.ones((2, 8), np.float32)}, "d/adapter_model.safetensors")
+    write("d/broken_model.safetensors")
+    assert left_out("d") == []
+    save_file({"input_ids": np.full((2, 8), 300)}, "d/reward_model.safetensors")
+    assert left_out("d") == [("reward_model.safetensors", 1)]
+
+
+def test_labels_that_only_the_names_of_folders_hold():
+    rows = [{"input_ids": ids(n), "label": n % 2, "day": n % 3} for n in range(9)]
+    table = pa.Table.from_pylist(rows)
+    pq.write_to_dataset(table, "by_label", partition_cols=["day", "label"])
+    assert left_out("by_label") == [("label", 1)]
+    pq.write_to_dataset(table, "by_day", partition_cols=["day"])
+    save_lines("kept/label=0/part-0.jsonl", rows[::2])
+    assert left_out("by_day") == left_out("kept") == []
+
+
+@pytest.mark.parametrize("printed", [str, lambda row: str(np.array(row)), json.dumps])
+@pytest.mark.parametrize("store", [save_lines, save_dataset])
+@pytest.mark.parametrize(("name", "row"), [("labels", [-100] * 5), ("loss_mask", [False] * 5)])
+def test_labels_or_a_mask_that_were_stored_as_text(name, row, store, printed):
+    rows = [{"input_ids": ids(n), name: printed(row)} for n in range(9)]
+    source = store("a.jsonl" if store is save_lines else "d", rows)
+    assert left_out(source) == [("samples of train", 9)]
+
+
+def test_labels_stand_in_for_a_missing_mask_and_not_for_a_broken_one():
+    masks = [[1] * 5] * 6 + [None, str([0] * 5), [0, None, 0, 0, 0]]
+    rows = [{"input_ids": ids(n), "labels": ids(n), "loss_mask": m} for n, m in enumerate(masks)]
+    assert faults(save_lines("a.jsonl", rows))["not-checked"] == [7, 8]
+
+
+@pytest.mark.parametrize("label", ["[18, 25]", "1", "1.5", "true", "2024-01-01"])
+def test_a_class_may_be_named_with_numbers(label):
+    report = batchlens.check([{"input_ids": ids(n), "label": label} for n in range(9)])
+    assert report.complete
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_flagged"),
+    [
+        ("targets", [-100] * 5, True),
+        ("targets", [-100, 5, 6, 8, 9], False),
+        ("targets", [5, 6, 8, 9, -100], False),
+        ("shift_labels", [5, 6, 8, 9, -100], False),
+        ("ner_tags", [0, 1], False),
+        ("label", 1, False),
+    ],
+)
+def test_a_second_field_of_labels(name, values, is_flagged):
+    rows = [{"input_ids": ids(n), "labels": [-100, 5, 6, 8, 9], name: values} for n in range(9)]
+    assert left_out(save_lines("a.jsonl", rows)) == ([(name, 9)] if is_flagged else [])
