@@ -56,7 +56,11 @@ def _folder():
                 f"Cannot fetch {_PACKAGE}. Set POCKETSPHINX_TESTDATA to the folder test/data of "
                 f"pocketsphinx's source.\n{done.stderr}"
             )
-        Path(scratch, "root").rename(_UNPACKED)
+        try:
+            Path(scratch, "root").rename(_UNPACKED)
+        except OSError:
+            if not (_UNPACKED / _DATA).is_dir():  # If it is there, another worker was faster.
+                raise
     return _UNPACKED / _DATA
 
 
