@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from batchlens.checks.report import Finding, Report
     from batchlens.core.errors import BatchlensError
     from batchlens.core.sample import Sample
-    from batchlens.recorder.tap import lightning_callback, tap
+    from batchlens.runs.recorder.tap import lightning_callback, tap
 
 __version__ = "0.1.0"
 __all__ = ["BatchlensError", "Data", "Finding", "Report", "Sample", "browse", "check", "open"]
@@ -24,9 +24,9 @@ _HOMES = {
     "Sample": "core.sample",
     "browse": "api",
     "check": "api",
-    "lightning_callback": "recorder.tap",
+    "lightning_callback": "runs.recorder.tap",
     "open": "api",
-    "tap": "recorder.tap",
+    "tap": "runs.recorder.tap",
 }
 
 

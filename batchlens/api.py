@@ -10,18 +10,18 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from batchlens.core.convention import Convention, Overrides
+from batchlens.core.conventions.convention import Convention, Overrides
 from batchlens.core.coverage import LeftOut
-from batchlens.core.digest import Digest
 from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
-from batchlens.export import printout, report, write
-from batchlens.loaders.database.settings import DatabaseSettings
+from batchlens.export import printout, shown_samples, write
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings, Request, RunPart
 from batchlens.loaders.source import Stage
+from batchlens.settings.databases import DatabaseSettings
+from batchlens.views.summary import Digest
 
 if TYPE_CHECKING:
     from batchlens.checks.report import Report
@@ -81,9 +81,9 @@ class Data:
 
     def show(self, idx: Indices = None) -> None:
         """Print samples, the first five by default."""
-        first = filter(self._dataset.split.reaches, range(report.SHOWN_BY_DEFAULT))
+        first = filter(self._dataset.split.reaches, range(shown_samples.SHOWN_BY_DEFAULT))
         indices = list(first) if idx is None else self._indices(idx)
-        printout.print_samples(self._dataset, report.entries(self._dataset, indices))
+        printout.print_samples(self._dataset, shown_samples.entries(self._dataset, indices))
 
     def export(
         self,
@@ -239,9 +239,9 @@ def check(
     It takes what `open` takes or returns, `batch_size` and `max_seq_len`. `model` may also be an
     `nn.Module`.
     """
-    from batchlens.checks.options import Options
     from batchlens.checks.registry import chosen, rules_named
-    from batchlens.checks.scan import scan_of
+    from batchlens.scan.options import Options
+    from batchlens.scan.source_scan import scan_of
 
     ignored = rules_named(ignore)
     rules, request = chosen(select, ignored), _request(source, **options)

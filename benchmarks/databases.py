@@ -10,8 +10,8 @@ from typing import Any
 
 from clickhouse_driver import Client
 
-from benchmarks.terminal import Terminal
 from examples.databases.servers import HOST, ClickHouseServer
+from tests.support.terminal import Terminal
 
 BATCHLENS = Path(sys.executable).with_name("batchlens")
 SIZES = (1_000_000, 10_000_000)

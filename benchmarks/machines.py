@@ -12,11 +12,11 @@ from statistics import median
 from typing import Any
 from unittest.mock import patch
 
-from batchlens.checks.distributed.cluster import connected
-from batchlens.checks.options import ENGINES, Options
-from batchlens.checks.scan import scan_of
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
+from batchlens.scan.executors.ray.cluster import connected
+from batchlens.scan.options import ENGINES, Options
+from batchlens.scan.source_scan import scan_of
 from benchmarks.workloads import TOKENIZER, WIDTH, workload
 
 _SOURCES = {"text": "`datasets` folder", "text.parquet": "Parquet", "text.jsonl": "JSON Lines"}

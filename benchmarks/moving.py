@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.commands import Command, bare_app, browsing
-from benchmarks.terminal import Terminal
 from benchmarks.workloads import OPENING, workload
+from tests.support.terminal import Terminal
 
 _START = 100  # Past the first screen of the list, so that each key scrolls it.
 _KEY_SECONDS = 0.25

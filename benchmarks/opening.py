@@ -10,8 +10,8 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.commands import BASELINES, Command, bare_app, browsing, visidata
-from benchmarks.terminal import Terminal
 from benchmarks.workloads import FORMATS, OPENING, TOKENIZER, WIDTH, workload
+from tests.support.terminal import Terminal
 
 _BARE = "bare app (baseline)"
 

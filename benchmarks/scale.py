@@ -13,8 +13,8 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.terminal import Terminal
 from benchmarks.workloads import OPENING, TOKENIZER, text_columns, workload
+from tests.support.terminal import Terminal
 
 _CLOSING = "Breakwaters"
 _WRITTEN_TOKENS = 1 << 16

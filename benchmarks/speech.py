@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tests.data import WHISPER
+from tests.support.data import WHISPER
 
 _THREADS = 2
 _STEPS = 4
@@ -32,12 +32,12 @@ def speech(folder: Path, runs: int) -> None:
 
 
 def _measure(project: Path, runs: int) -> None:
-    from batchlens.speech.clips import transcript
     from batchlens.speech.layout import graph_bytes
+    from batchlens.speech.parity.clips import transcript
+    from batchlens.speech.parity.scoring import normalised, scored
     from batchlens.speech.runtime import OnnxWhisper
-    from batchlens.speech.scoring import normalised, scored
     from batchlens.speech.whisper import TorchWhisper
-    from tests.speech.recordings import recordings, train_adapter
+    from tests.support.speech import recordings, train_adapter
 
     cards, readings = recordings("cards"), recordings("librivox")
     adapter, clips = project / "adapters/english", [*cards[1:], readings[0], *readings[2:]]

@@ -5,33 +5,32 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchlens.core.block import weight
-from batchlens.core.convention import Convention, Overrides, Role, Task
-from batchlens.core.detect import detect, is_undecided
+from batchlens.core.conventions.convention import Convention, Overrides, Role, Task
+from batchlens.core.conventions.detect import detect, is_undecided
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError
-from batchlens.core.frozen import frozen
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted
-from batchlens.core.reading import Reading, read
+from batchlens.core.reading.sample import Reading, read
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.loaders.location import folder_of
+from batchlens.loaders.discovery.local import folder_of
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request
 from batchlens.loaders.source import Source, Split
-from batchlens.storage import hub, tokenizer_search
-from batchlens.storage.tokenizer_file import adopt_tokenizer
+from batchlens.pretrained import hub, tokenizer_search
+from batchlens.pretrained.tokenizer_file import adopt_tokenizer
 
 if TYPE_CHECKING:
-    from batchlens.core.changes import Changes
     from batchlens.core.model import Model
-    from batchlens.loaders.collation import Collated
+    from batchlens.loaders.pipeline.collation import Collated
     from batchlens.loaders.pipeline.process import Process
+    from batchlens.views.collator_changes import Changes
 
 BATCH_SIZE = 8
 _VOTERS = 8
@@ -42,7 +41,7 @@ _HELD_BATCHES = 3
 _TOLERATED_CRASHES = 2
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Dataset:
     request: Request
     source: Source
@@ -210,7 +209,7 @@ class Dataset:
         """What `--model` takes. It reads no sample, but may run the user's code or ask the hub."""
         if self.request.model is None:
             return None
-        from batchlens.loaders.model import model_of
+        from batchlens.loaders.pipeline.model import model_of
 
         return model_of(self.request.model, self.process, self.tokenizer)
 
@@ -221,7 +220,7 @@ class Dataset:
         """As `reading`, with text tokenized by us. It is for people, and never for rules."""
         if (reading := self.reading(index)).convention.task is not Task.UNKNOWN:
             return reading
-        from batchlens.core.prose import rendered
+        from batchlens.core.reading.raw_text import rendered
 
         return rendered(reading)
 
@@ -243,7 +242,7 @@ class Dataset:
 
     def collate(self, samples: Sequence[Sample], convention: Convention | None = None) -> Collated:
         """Without a convention, the batch's own rows decide it."""
-        from batchlens.loaders.collation import Collated, collate
+        from batchlens.loaders.pipeline.collation import Collated, collate
 
         batch = collate(self.request.code, self.process, self.split, self.split_name, samples)
         if convention is None:

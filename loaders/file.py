@@ -6,13 +6,13 @@ import mmap
 import os
 import stat
 import weakref
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from batchlens.core.errors import BatchlensError, RefusalError, StoreError, reason
-from batchlens.core.frozen import frozen_value
-from batchlens.storage.url import Location, Url
+from batchlens.files.remote.url import Location, Url
 
 _MAPPINGS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
@@ -31,7 +31,7 @@ def data_file(path: Location) -> DataFile:
     return DataFile(path)
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Span:
     """Stands for the mapping of a file that cannot be mapped. Slicing it reads."""
 

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import normalise
+from batchlens.files.text import read_text
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.formats import FORMATS, RUN
-from batchlens.loaders.location import open_path
+from batchlens.loaders.discovery.local import open_path
+from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
+from batchlens.loaders.formats.registry import FORMATS, RUN
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
-from batchlens.loaders.saved_dataset import is_datasets_folder
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
-from batchlens.storage import tokenizer_search
-from batchlens.storage.run_folder import RunFolder
-from batchlens.storage.text_file import read_text
+from batchlens.pretrained import tokenizer_search
+from batchlens.runs.format.folder import RunFolder
 
 if TYPE_CHECKING:
     from batchlens.loaders.pipeline.process import Process
@@ -49,18 +49,20 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
 
         source = open_request(request)
     elif request.url:
-        from batchlens.loaders.remote import open_url
+        from batchlens.loaders.discovery.remote import open_url
 
         source = open_url(request.url, request.format, stage, request.window)
     elif request.path is None:
-        from batchlens.loaders import live, live_code
+        from batchlens.loaders.pipeline import live_code, live_object
 
         is_live = request.code.is_live or live_code.holds_loader(request.source)
-        source = (live_code.open_live if is_live else live.open_object)(request.source, stage)
+        source = (live_code.open_live if is_live else live_object.open_object)(
+            request.source, stage
+        )
     else:
         folder = None if request.only else request.path
         if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
-            from batchlens.loaders.choices import require_one
+            from batchlens.loaders.discovery.several_datasets import require_one
 
             require_one(folder, request.split)
         source = open_path(request.path, request.format, stage, request.only, request.window)
@@ -73,7 +75,7 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     if request.cutoff is not None and not request.is_table:
         source = replace(source, notes=(*source.notes, "--cutoff is only for a clickhouse: table."))
     if request.code.is_live:
-        from batchlens.loaders.live_code import with_tokenizer_of
+        from batchlens.loaders.pipeline.live_code import with_tokenizer_of
 
         source = with_tokenizer_of(source, request.code.collate)
     dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)
@@ -94,8 +96,8 @@ def _recorded_run(request: Request) -> Source | None:
     folder = None if request.only or request.format else request.path
     if not is_named and not (folder and RunFolder(folder).exists):
         return None
-    from batchlens.loaders.run import open_run
-    from batchlens.loaders.run_or_data import data_in_run
+    from batchlens.loaders.run.beside_data import data_in_run
+    from batchlens.loaders.run.source import open_run
 
     if is_named or folder is None or (data := data_in_run(folder)) is None:
         return open_run(request)

@@ -6,13 +6,13 @@ import hashlib
 import io
 import re
 import secrets
+from dataclasses import dataclass
 from typing import IO
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
+from batchlens.files.remote.url import Url
 from batchlens.loaders.byte_views import ByteStream
 from batchlens.loaders.file import DataFile, Span
-from batchlens.storage.url import Url
 
 BLOCK = 16 << 10
 HELD_BLOCKS = 2048
@@ -31,7 +31,7 @@ def version_of(url: Url) -> int | None:
     return int(hashlib.sha256(facts.encode()).hexdigest()[:15], 16)
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Remote:
     """Where a source is, and the files that it is made of."""
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from batchlens.core.convention import Overrides
-from batchlens.core.frozen import frozen_value
-from batchlens.loaders.database.settings import DatabaseSettings
-from batchlens.loaders.formats import Window
+from batchlens.core.conventions.convention import Overrides
+from batchlens.files.remote.url import Url, is_url
+from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.pipeline.code import Code, is_code, is_table
 from batchlens.loaders.source import Stage
-from batchlens.storage.url import Url, is_url
+from batchlens.settings.databases import DatabaseSettings
 
 
-@frozen_value
+@dataclass(frozen=True)
 class EventSettings:
     names: str | Mapping[Any, Any] | None = None
     """A JSON file, code, or the mapping itself."""
@@ -28,7 +27,7 @@ class EventSettings:
     """The table that a field points into, where its name does not say."""
 
 
-@frozen_value
+@dataclass(frozen=True)
 class ExportSettings:
     omit: Sequence[str] = ()
     """Patterns of dotted paths."""
@@ -36,7 +35,7 @@ class ExportSettings:
     """From a new path to the old one."""
 
 
-@frozen_value
+@dataclass(frozen=True)
 class RunPart:
     """Which batches of a recorded run."""
 
@@ -48,7 +47,7 @@ class RunPart:
         return all(getattr(self, name) in (None, value) for name, value in moment.items())
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Request:
     source: Any
     """A path, a glob, a URL, `module:name`, `clickhouse:DB.TABLE`, or a live object."""

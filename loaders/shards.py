@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
 from batchlens.loaders.source import Split
 from batchlens.loaders.splits import Chain
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Shards:
     split: Split
 

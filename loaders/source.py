@@ -5,23 +5,23 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from batchlens.core.block import Cut, Stretch, blocks_of, weight
-from batchlens.core.convention import Convention
+from batchlens.core.conventions.convention import Convention
 from batchlens.core.coverage import LeftOut
-from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, StoreError, reason
-from batchlens.core.frozen import frozen_value
+from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, StoreError
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
 
 if TYPE_CHECKING:
+    from batchlens.files.remote.store import Store
     from batchlens.loaders.remote_file import Remote
-    from batchlens.storage.run_folder import Origin
-    from batchlens.storage.store import Store
+    from batchlens.runs.format.folder import Origin
 
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
@@ -116,9 +116,7 @@ class Split(ABC):
         except StoreError:
             raise
         except Exception as error:
-            ours = error if isinstance(error, BatchlensError) else BatchlensError("")
-            cause = f"Sample {index} cannot be read: {reason(error)}."
-            raise SampleError(cause, ours.hint, ours.detail) from error
+            raise SampleError.unreadable(index, error) from error
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         """Some samples from `start`, which is known, on. A format may have a faster way."""
@@ -129,7 +127,7 @@ class Split(ABC):
                 samples.append(self.sample(index))
                 size += weight(samples[-1])
             except SampleError as error:
-                failures[index] = SampleError(*error.args)  # Without the frames that it holds.
+                failures[index] = copy(error)  # A copy has no traceback, which holds memory.
             index += 1
             if time.monotonic() > deadline:
                 break
@@ -155,7 +153,7 @@ class Split(ABC):
         release_mappings()
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Source:
     format: str
     splits: Mapping[str, Split]

@@ -17,7 +17,7 @@ from batchlens.core.block import Cut, Stretch, stacked_block
 from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import is_real, leaves, normalise
-from batchlens.loaders.record import sample_of
+from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Split
 
 _OPEN_PARTS = 16

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from batchlens.cli.main import main
-from tests import databases
-from tests.data import SMOL, chat_rows, save_dataset
+from tests.support import databases
+from tests.support.data import SMOL, chat_rows, save_dataset
 
 settings.register_profile(
     "seeded",
@@ -26,9 +26,9 @@ _FOREIGN = ("NO_COLOR", "FORCE_COLOR", "TMUX", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 # By the start of their ids: the long runs, which `make test` leaves to `make test-all`.
 _SLOW = (
-    "tests/checks/distributed/",
+    "tests/scan/ray/",
     "tests/docs/test_blocks.py",
-    "tests/recorder/test_rank_loss.py",
+    "tests/runs/test_rank_loss.py",
     "tests/speech/test_export.py",
     "tests/speech/test_parity.py",
     "tests/test_package.py",
@@ -37,7 +37,7 @@ _SLOW = (
     "tests/tui/test_pipelines.py::test_random_keys",
 )
 # Each of these runs on one worker, which builds its cluster, models or environment once.
-_GROUPS = ("tests/checks/distributed/", "tests/speech/", "tests/test_package.py")
+_GROUPS = ("tests/scan/ray/", "tests/speech/", "tests/test_package.py")
 
 
 @pytest.hookimpl(tryfirst=True)

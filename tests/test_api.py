@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import batchlens
-from tests.data import GPT2, SENTENCES, SMOL, chat_rows, hf
+from tests.support.data import GPT2, SENTENCES, SMOL, chat_rows, hf
 
 
 def test_open(sft):

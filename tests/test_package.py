@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.terminal import Terminal
-from tests.data import SMOL, chat_rows, hf, save_lines
+from tests.support.data import SMOL, chat_rows, hf, save_lines
+from tests.support.terminal import Terminal
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("batchlens", "loaders", "themes", "tui")
@@ -151,7 +151,7 @@ def test_browsing_imports_no_heavy_library(kind, sft):
     save_lines("a.jsonl", rows)
     script = (
         "import asyncio, sys; sys.path.append(sys.argv[1]);"
-        "from tests.tui.driver import browse_once;"
+        "from tests.support.app import browse_once;"
         "asyncio.run(browse_once(*sys.argv[2:]))"
     )
     modules = modules_after(script, ROOT, sft if kind == "folder" else f"a.{kind}", SMOL)

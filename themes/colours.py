@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from batchlens.core.frozen import frozen_value
+from dataclasses import dataclass, replace
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Colours:
     background: str
     raised: str

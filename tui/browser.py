@@ -23,7 +23,7 @@ from batchlens.tui.panes.timeline import TimelinePane
 from batchlens.tui.session import Session
 
 if TYPE_CHECKING:
-    from batchlens.checks.query import Query
+    from batchlens.search.query import Query
     from batchlens.tui.screens.export import Choice
     from batchlens.tui.triage import Triage
 

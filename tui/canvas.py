@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -14,7 +15,6 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from batchlens.core.frozen import frozen_value
 from batchlens.core.printable import visible
 from batchlens.themes.palette import palette
 from batchlens.tui.keymap import Keymap
@@ -63,7 +63,7 @@ def _fitted(spans: tuple[Span, ...], width: int, fill: Span) -> list[Span]:
     return result
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Line:
     spans: Sequence[Span] = ()
     overlay: str | None = None

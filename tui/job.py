@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar
 
-from batchlens.checks.background import Background, Work, can_move
-from batchlens.checks.options import Options
-from batchlens.checks.parallel import default_workers
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
+from batchlens.scan.executors.background import Background, Work, can_move
+from batchlens.scan.executors.local import default_workers
+from batchlens.scan.options import Options
 from batchlens.tui.worker import Slot, Worker
 
 T = TypeVar("T")

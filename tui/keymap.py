@@ -9,10 +9,9 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
 
 USUAL = {
     "down": "j",
@@ -78,7 +77,7 @@ FIXED = {
 _KEY = re.compile(r"\S|space|backspace|delete|insert|f([1-9]|1[0-2])|ctrl\+[a-gk-ln-z]|alt\+[a-z]")
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Keymap:
     """A key is spelled as its character if it has one, and else as Textual names it."""
 

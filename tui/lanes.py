@@ -6,11 +6,11 @@ import zlib
 
 import numpy as np
 
-from batchlens.core.axis import Axis
-from batchlens.core.timeline import Lane
 from batchlens.core.values import Array
 from batchlens.themes.palette import LANE_COLOURS
 from batchlens.tui.canvas import Span
+from batchlens.views.axis import Axis
+from batchlens.views.timeline import Lane
 
 _TICK_CELLS = 12
 _DENSITY = "▂▃▄▅▆"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batchlens.checks.find import Found, Match
+    from batchlens.search.find import Found, Match
     from batchlens.tui.job import Job
 
 MOST = 1_000_000
@@ -55,7 +55,7 @@ class Matches:
         self.sort()
 
     def sort(self) -> None:
-        from batchlens.checks.find import ordered
+        from batchlens.search.find import ordered
 
         name, descending = _ORDERS[self.order]
         items = sorted(self.items, key=lambda match: match.place.index)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from batchlens.core.digest import Row
 from batchlens.core.errors import BatchlensError, OutOfRangeError
-from batchlens.core.reading import Reading
-from batchlens.core.stats import FieldStats
+from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.keymap import Keymap
 from batchlens.tui.matches import Matches
 from batchlens.tui.snapshot import Snapshot, Wanted, count_some, snapshot, some_rows, stats_over
 from batchlens.tui.worker import Slot, Worker
+from batchlens.views.summary import Row
+from batchlens.views.tensor_stats import FieldStats
 
 if TYPE_CHECKING:
     from batchlens.checks.tally import Place

@@ -8,7 +8,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_dataset
 from batchlens.loaders.request import Request
-from batchlens.storage import tokenizer_search
+from batchlens.pretrained import tokenizer_search
 
 if TYPE_CHECKING:
     from batchlens.loaders.pipeline.process import Process

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from batchlens.core.losses import shade, token_losses
-from batchlens.core.passage import Kind, Passage, Piece
 from batchlens.core.printable import counted, shortened
-from batchlens.core.reading import Reading
-from batchlens.core.token_table import TokenTable
+from batchlens.core.reading.sample import Reading
+from batchlens.runs.losses import shade, token_losses
 from batchlens.tui.canvas import padded
 from batchlens.tui.wrap import Word, wrap
+from batchlens.views.passage import Kind, Passage, Piece
+from batchlens.views.token_table import TokenTable
 
 _PLAIN_TEXT_CHARACTERS = 20_000
 _UNTRAINED = {Kind.SPECIAL: "special", Kind.PADDING: "muted", Kind.UNKNOWN: "error"}
@@ -104,10 +104,10 @@ class Page(ABC):
         return self._rule(Word(track.name, "heading"), Word(f" {size}", "muted"))
 
     def _plain_text(self) -> list[Row]:
-        from batchlens.core import prose
+        from batchlens.core.reading import raw_text
 
         rows = []
-        for path, value in prose.passages(self.reading.sample):
+        for path, value in raw_text.passages(self.reading.sample):
             text = Word(shortened(value, _PLAIN_TEXT_CHARACTERS), "text")
             rows += [self._rule(Word(path, "heading")), *map(Row, wrap([text], self.width))]
         return rows

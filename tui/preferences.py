@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
-from batchlens.storage.cache import Shelf
-from batchlens.storage.settings import CONFIG_NAME, read_config
+from batchlens.files.cache import Shelf
+from batchlens.settings.files import CONFIG_NAME, read_config
 from batchlens.themes import THEME_NAMES
 from batchlens.tui.keymap import Keymap
 
 _CHOICES = Shelf("app-choices", version=1)
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Preferences:
     theme: str = THEME_NAMES[0]
     keys: Keymap = field(default_factory=Keymap)

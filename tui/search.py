@@ -6,12 +6,12 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from batchlens.checks.find import Found, Match, find
-from batchlens.checks.query import Query
 from batchlens.checks.report import Finding
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
+from batchlens.search.find import Found, Match, find
+from batchlens.search.query import Query
 from batchlens.tui.job import Job, options_for
 from batchlens.tui.matches import MOST, Matches
 from batchlens.tui.navigator import Notice

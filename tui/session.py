@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.core.tokenizer import Tokenizer
+from batchlens.files.remote.url import without_secrets
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
-from batchlens.storage import tokenizer_search
-from batchlens.storage.url import without_secrets
+from batchlens.pretrained import tokenizer_search
 from batchlens.tui.keymap import Keymap
 from batchlens.tui.navigator import END, Navigator, Notice
 from batchlens.tui.opening import Opened, detected, open_for_screen

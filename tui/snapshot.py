@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from batchlens.core.axis import Axis, by_position
-from batchlens.core.changes import Changes
-from batchlens.core.digest import Row, row_of
 from batchlens.core.errors import BatchlensError, explained
-from batchlens.core.frozen import frozen
-from batchlens.core.passage import Passage
-from batchlens.core.reading import Reading
-from batchlens.core.speech_axis import speech_axis
-from batchlens.core.stats import FieldStats, batch_stats, sample_stats
+from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import Split
+from batchlens.views.axis import Axis, by_position
+from batchlens.views.collator_changes import Changes
+from batchlens.views.passage import Passage
+from batchlens.views.speech_axis import speech_axis
+from batchlens.views.summary import Row, row_of
+from batchlens.views.tensor_stats import FieldStats, batch_stats, sample_stats
 
 # A long job comes back this often, so that a key press never waits behind it.
 _SLICE_SECONDS = 0.04
@@ -29,7 +29,7 @@ class Wanted(NamedTuple):
     """The batch to collate it in, if not its own window."""
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     """One sample, or why there is none."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from batchlens.core.sound import Sound
-from batchlens.core.speech_axis import SoundAxis
-from batchlens.core.timeline import cell_edges
+from batchlens.speech.sound import Sound
 from batchlens.themes.spectrum import LEVELS, shade_role
 from batchlens.tui.canvas import Span
 from batchlens.tui.lanes import cell_of, ruler
+from batchlens.views.speech_axis import SoundAxis
+from batchlens.views.timeline import cell_edges
 
 _SHADES = " ░▒▓█"
 _HALVES = " ▀▄█"

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchlens.checks.options import Options
-from batchlens.checks.outcome import Glance, Outcome, scanning, severities_of
 from batchlens.checks.report import SIGNS, Contents, Finding
+from batchlens.checks.report_text import severity_counts
 from batchlens.checks.rule import SEVERITIES, Severity
 from batchlens.checks.rules.databases import FETCHED, leak_in
-from batchlens.checks.scan import Scan
 from batchlens.checks.tally import LISTED, Hits, Tally
-from batchlens.checks.walk import Headway
-from batchlens.checks.wording import severity_counts
 from batchlens.core.block import weight
 from batchlens.core.errors import BatchlensError
 from batchlens.core.model import Model
 from batchlens.core.printable import visible
-from batchlens.core.reading import Reading
+from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
+from batchlens.scan.options import Options
+from batchlens.scan.snapshot import Glance, Outcome, scanning, severities_of
+from batchlens.scan.source_scan import Scan
+from batchlens.scan.walk import Headway
 from batchlens.tui.job import Job, options_for
 from batchlens.tui.navigator import Navigator, Notice
 from batchlens.tui.snapshot import Snapshot

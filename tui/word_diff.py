@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from batchlens.core.parity import (
+from batchlens.core.reading.sample import Reading
+from batchlens.speech.parity.results import (
     DELETED,
     INSERTED,
     SAME,
@@ -16,7 +17,6 @@ from batchlens.core.parity import (
     Heard,
     word_diff,
 )
-from batchlens.core.reading import Reading
 from batchlens.tui.canvas import clipped, padded
 from batchlens.tui.pages import Page, Row
 from batchlens.tui.wrap import Word, wrap

@@ -1,1 +1,1 @@
-"""Rules, and the scans that run them: `check`, `stats` and `find`."""
+"""The rules, the interface that they are written against, and their report."""

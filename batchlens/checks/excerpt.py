@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchlens.checks.tally import Place
-from batchlens.core.reading import Reading
+from batchlens.core.reading.sample import Reading
 from batchlens.core.times import clock
 
 _BEFORE, _AFTER = 14, 6

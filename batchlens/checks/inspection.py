@@ -11,10 +11,10 @@ import numpy as np
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import LISTED, ByWidth, Hits, Tally
 from batchlens.core.block import Block
-from batchlens.core.block_reading import BlockReading
-from batchlens.core.block_track import BlockTrack
 from batchlens.core.ragged import NOWHERE, among
-from batchlens.core.spelling import Spelled
+from batchlens.core.reading.block import BlockReading
+from batchlens.core.reading.spelling import Spelled
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from types import ModuleType
 
 from batchlens.checks.rule import Rule
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.storage.plugins import plugins
+from batchlens.plugins import plugins
 
 # In the order in which they run, since a rule may excuse the samples of an earlier one.
 _FAMILIES = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -12,8 +12,7 @@ from batchlens.checks.registry import rules
 from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Hits, Place
 from batchlens.core.coverage import LeftOut
-from batchlens.core.frozen import frozen
-from batchlens.storage.run_folder import Origin, origin_facts
+from batchlens.runs.format.folder import Origin, origin_facts
 
 NOT_CHECKED = "not-checked"
 NO_TOKENS = (
@@ -41,7 +40,7 @@ class Contents(Enum):
     VALUES = "stored values"
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Finding:
     rule: str
     severity: Severity
@@ -103,7 +102,7 @@ class Finding:
         }
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Report:
     source: str
     convention: str
@@ -156,7 +155,7 @@ class Report:
         return sum(finding.severity == severity for finding in self.findings)
 
     def __repr__(self) -> str:
-        from batchlens.checks.wording import report_lines
+        from batchlens.checks.report_text import report_lines
 
         return "\n".join("".join(text for text, _ in line) for line in report_lines(self, 100))
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import LISTED, ByWidth, Hits, Tally
-from batchlens.core.frozen import frozen
 
 Severity: TypeAlias = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -29,7 +28,7 @@ class Verdict(NamedTuple):
     """If not the rule's own."""
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Evidence:
     setting: Setting
     found: Tally

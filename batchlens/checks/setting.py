@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from batchlens.core.convention import Convention, Role, Task
-from batchlens.core.frozen import frozen
+from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.model import Model
-from batchlens.core.spans import SPEAKER_OF
-from batchlens.core.spelling import Speller
+from batchlens.core.reading.spelling import Speller
+from batchlens.core.reading.turns import SPEAKER_OF
 from batchlens.core.tokenizer import Specials, Tokenizer
 from batchlens.loaders.source import Stage
 
@@ -26,7 +26,7 @@ _SPELLED_SPEAKERS = {
 SPEAKERS = {**SPEAKER_OF, **_SPELLED_SPEAKERS}
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Setting:
     convention: Convention
     stage: Stage = "sample"

@@ -9,21 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.frozen import frozen, frozen_value
 from batchlens.core.ragged import NOWHERE
 from batchlens.core.values import Array
 
 LISTED = 1000
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Place:
     index: int
     field: str | None = None
     position: int | None = None
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Hits:
     """How many samples are at fault, and where in the first `most` of them."""
 
@@ -74,7 +73,7 @@ class Hits:
         return self.place(number) if found else None
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class ByWidth:
     """Hits in the widest rows so far, apart from the others. Only the widest can be truncated."""
 
@@ -94,7 +93,7 @@ class ByWidth:
         return Hits(), self.widest + self.others
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Bounds:
     low: float
     high: float
@@ -103,7 +102,7 @@ class Bounds:
         return Bounds(min(self.low, other.low), max(self.high, other.high))
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Bins:
     """A count for each number from 0."""
 

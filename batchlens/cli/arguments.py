@@ -6,10 +6,10 @@ import argparse
 import os
 from typing import Any, NoReturn
 
-from batchlens.core.convention import NAMED, Role
+from batchlens.core.conventions.convention import NAMED, Role
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.formats import FORMATS
-from batchlens.storage.settings import toml_value
+from batchlens.loaders.formats.registry import FORMATS
+from batchlens.settings.files import toml_value
 
 FORCE_HELP = "let --out replace a file that is no JSON export; never one of the source"
 # As text, "False" would be true.

@@ -14,11 +14,11 @@ from pathlib import Path
 from batchlens.cli import arguments, browse, layers
 from batchlens.cli.opening import request_from
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.formats import RUN
+from batchlens.files.remote.url import is_url
+from batchlens.loaders.formats.registry import RUN
 from batchlens.loaders.request import Request, RunPart
-from batchlens.storage.run_folder import RunFolder
-from batchlens.storage.run_search import newest_run
-from batchlens.storage.url import is_url
+from batchlens.runs.format.folder import RunFolder
+from batchlens.runs.search import newest_run
 from batchlens.tui.launch import has_terminal
 
 # The rest of a project's batchlens.toml describes its stored data, and not what a job was fed.
@@ -61,11 +61,11 @@ def _found(name: str | None) -> RunFolder:
 
 
 def _summarise(folder: RunFolder, request: Request, as_json: bool) -> None:
-    from batchlens.checks.run_summary import summary_json, summary_lines
     from batchlens.cli import printing
     from batchlens.loaders.opening import open_dataset
-    from batchlens.loaders.run import require_rank
-    from batchlens.storage.run_history import History
+    from batchlens.loaders.run.source import require_rank
+    from batchlens.runs.history import History
+    from batchlens.scan.run_summary import summary_json, summary_lines
 
     part, like = request.part, None
     require_rank(folder, part.rank)

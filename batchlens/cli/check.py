@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 
 from batchlens.checks.registry import chosen, rules_named
-from batchlens.checks.wording import report_lines
+from batchlens.checks.report_text import report_lines
 from batchlens.cli import arguments, printing, scanning
 from batchlens.core.errors import BatchlensError
 

@@ -17,14 +17,14 @@ from typing import Any, Literal
 from batchlens import __version__
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
+from batchlens.files.cache import cache_folder
 from batchlens.loaders.database.bolt import Bolt
 from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.errors import DatabaseError, LoginError, RefusedError
-from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.pipeline.child.clients import BoltLogin, ClickHouseLogin
-from batchlens.storage import hub
-from batchlens.storage.cache import cache_folder
-from batchlens.storage.settings import CONFIG_NAME, find_dotenv, load_dotenv, read_config
+from batchlens.pretrained import hub
+from batchlens.settings.databases import DatabaseSettings
+from batchlens.settings.files import CONFIG_NAME, find_dotenv, load_dotenv, read_config
 
 _LIBRARIES = ("textual", "numpy", "pyarrow", "tokenizers", "clickhouse-driver", "neo4j")
 _TORCH_EXTRA = ("torch", "transformers")

@@ -16,11 +16,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from batchlens.checks import expression
-from batchlens.checks.find import Found, Match, find, ordered
-from batchlens.checks.query import Query, ids_term, term
-from batchlens.checks.vetting import shadowed_fields
-from batchlens.checks.walk import Headway
 from batchlens.cli import arguments, printing, scanning
 from batchlens.cli.opening import opened
 from batchlens.cli.stderr import progress, warn
@@ -29,7 +24,12 @@ from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
 from batchlens.export import write
 from batchlens.loaders.dataset import Dataset
-from batchlens.storage.run_folder import origin_facts
+from batchlens.runs.format.folder import origin_facts
+from batchlens.scan.walk import Headway
+from batchlens.search import expression
+from batchlens.search.find import Found, Match, find, ordered
+from batchlens.search.query import Query, ids_term, term
+from batchlens.search.validation import shadowed_fields
 
 
 def configure(parser: arguments.Parser) -> None:

@@ -13,11 +13,11 @@ from pathlib import Path
 from batchlens.cli import arguments
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.printable import counted, visible
+from batchlens.files import atomic
 from batchlens.scaffold.discover import discover
 from batchlens.scaffold.imports import CONFIG, LENS
 from batchlens.scaffold.project import Project
 from batchlens.scaffold.render import Scaffold, render
-from batchlens.storage import atomic
 
 
 def configure(parser: arguments.Parser) -> None:

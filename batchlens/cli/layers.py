@@ -10,9 +10,9 @@ from typing import Any
 from batchlens.cli.arguments import Parser, assignment, setting
 from batchlens.cli.stderr import warn
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.pipeline.code import is_code
-from batchlens.storage.settings import load_dotenv, read_config
+from batchlens.settings.databases import DatabaseSettings
+from batchlens.settings.files import load_dotenv, read_config
 
 # Flags that only some commands have. A setting for another command is no mistake.
 _OF_OTHER_COMMANDS = {

@@ -27,8 +27,8 @@ from batchlens.cli import arguments, printing
 from batchlens.cli.stderr import progress, warn
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
+from batchlens.settings.files import load_dotenv
 from batchlens.speech.libraries import require_extra
-from batchlens.storage.settings import load_dotenv
 
 _THREADS = 4
 _LOG_SECONDS = 10
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     require_extra()
     from batchlens.speech.jobs import Job, outcomes
     from batchlens.speech.project import Flags, read_project
-    from batchlens.speech.wording import outcome_lines
+    from batchlens.speech.report import outcome_lines
 
     for warning in load_dotenv():
         warn(warning)

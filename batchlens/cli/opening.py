@@ -15,16 +15,16 @@ from pathlib import Path
 
 from batchlens.cli import COMMANDS
 from batchlens.cli.stderr import progress, warn
-from batchlens.core.convention import Overrides
+from batchlens.core.conventions.convention import Overrides
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import visible
-from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings, ExportSettings, Request, RunPart
 from batchlens.loaders.source import Split
+from batchlens.settings.databases import DatabaseSettings
 
 _USUAL_PLACES = ("data/processed", "data/cache")
 

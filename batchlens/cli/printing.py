@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from batchlens.storage import strict_json
+from batchlens.files import strict_json
 
 if TYPE_CHECKING:
-    from batchlens.checks.wording import Spans
+    from batchlens.checks.report_text import Spans
 
 _WIDEST = 120
 # The terminal's own sixteen colours, which suit its background whatever that is.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from batchlens.checks import wording
+from batchlens.checks import report_text
 from batchlens.checks.registry import family_of, rule_named, rules
 from batchlens.cli import arguments, printing
 
@@ -24,9 +24,9 @@ def run(args: argparse.Namespace) -> int:
         ]
         printing.print_json({"rules": described})
     elif args.markdown:
-        print(wording.rule_reference(), end="")
+        print(report_text.rule_reference(), end="")
     elif named:
-        printing.print_lines(wording.rule_lines(named, printing.width()))
+        printing.print_lines(report_text.rule_lines(named, printing.width()))
     else:
-        printing.print_lines(wording.rule_list(printing.width()))
+        printing.print_lines(report_text.rule_list(printing.width()))
     return 0

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from batchlens.checks.options import ENGINES, Options
-from batchlens.checks.parallel import default_workers
 from batchlens.checks.registry import rules_named
 from batchlens.checks.report import NOT_CHECKED
-from batchlens.checks.scan import Scan, scan_of
 from batchlens.cli import arguments
 from batchlens.cli.opening import opened
 from batchlens.cli.stderr import progress, warn
 from batchlens.core.coverage import LeftOut
 from batchlens.core.indices import IndexRange
+from batchlens.scan.executors.local import default_workers
+from batchlens.scan.options import ENGINES, Options
+from batchlens.scan.source_scan import Scan, scan_of
 
 
 def configure(parser: arguments.Parser) -> argparse._ArgumentGroup:

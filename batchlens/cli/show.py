@@ -10,7 +10,7 @@ from batchlens.cli.opening import chosen_indices, count_up_to, opened
 from batchlens.cli.stderr import warn
 from batchlens.core.errors import SampleError
 from batchlens.core.indices import IndexRange
-from batchlens.export import printout, report
+from batchlens.export import printout, shown_samples
 from batchlens.loaders.source import Split
 
 # The printed form says "1,000+ samples" rather than read a huge file to its end.
@@ -26,7 +26,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    first = IndexRange(0, report.SHOWN_BY_DEFAULT)
+    first = IndexRange(0, shown_samples.SHOWN_BY_DEFAULT)
     with opened(args, first) as dataset:
         indices = chosen_indices(dataset, args.idx or [first])
         _require_readable(dataset.split, indices)
@@ -34,9 +34,9 @@ def run(args: argparse.Namespace) -> int:
             count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
         for each in dataset.source.left_out_of([dataset.split_name]):
             warn(each)
-        entries = report.entries(dataset, indices, getattr(args, "context", False))
+        entries = shown_samples.entries(dataset, indices, getattr(args, "context", False))
     if args.json:
-        printing.print_json(report.as_json(dataset, entries))
+        printing.print_json(shown_samples.as_json(dataset, entries))
     else:
         printout.print_samples(dataset, entries)
     return 0

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from batchlens.checks.charts import overview_lines
 from batchlens.checks.report import NO_TOKENS
 from batchlens.cli import arguments, printing, scanning
 from batchlens.cli.stderr import warn
 from batchlens.core.printable import visible
+from batchlens.scan.charts import overview_lines
 
 
 def configure(parser: arguments.Parser) -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
-from batchlens.storage.url import without_secrets
+from batchlens.files.remote.url import without_secrets
 
 _PROGRESS_SECONDS = 0.25
 _STATES: list[Callable[[], object]] = []

@@ -1,1 +1,1 @@
-"""Samples, batches, conventions and the views of them. NumPy only, and no I/O."""
+"""Samples, blocks, conventions, and how the loss reads them. NumPy only, and no I/O."""

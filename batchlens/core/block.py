@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchlens.core.conventions.roles import vector
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen
 from batchlens.core.ragged import NOWHERE, Layout
-from batchlens.core.roles import vector
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, flattened, is_float, leaves
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Column:
     layout: Layout
     dtype: np.dtype[Any]
@@ -45,7 +44,7 @@ class Column:
         return replace(self, layout=layout, fetch=lambda: self.values[np.repeat(kept, lengths)])
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Block:
     """Samples whose role fields have the same types. Their indices rise, maybe with gaps."""
 
@@ -89,7 +88,7 @@ class Cut(NamedTuple):
     bytes: int = 8 << 20
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Stretch:
     """The samples from `start` to `stop`: those that could be read, and why the rest could not."""
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from batchlens.core.frozen import frozen_value
 from batchlens.core.printable import counted
 
 _NAMED = 3
 
 
-@frozen_value
+@dataclass(frozen=True)
 class LeftOut:
     kind: Literal["file", "folder", "key", "sample", "field"]
     what: str

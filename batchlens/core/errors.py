@@ -6,6 +6,11 @@ from __future__ import annotations
 class BatchlensError(Exception):
     """A failure with its cause and, where there is one, the next step."""
 
+    user_frame = ""
+    """Where the user's own code failed, such as `lens.py:12 in __getitem__`."""
+    cancelled = False
+    """The user stopped the work, so the failure says nothing about the data."""
+
     def __init__(self, cause: str, hint: str = "", detail: str = "") -> None:
         super().__init__(cause, hint, detail)
         self.detail = detail
@@ -19,6 +24,26 @@ class BatchlensError(Exception):
 
 class SampleError(BatchlensError):
     """One sample cannot be read. Its neighbours may be fine."""
+
+    def __init__(self, cause: str, hint: str = "", detail: str = "") -> None:
+        super().__init__(cause, hint, detail)
+        self.problem = cause.rstrip(".")
+        """The cause without the sample's index, so that samples which fail alike can be grouped."""
+
+    @classmethod
+    def wrapping(cls, lead: str, error: Exception) -> SampleError:
+        """`lead` says what failed, and the error says why."""
+        if not isinstance(error, BatchlensError):
+            return cls(f"{lead}: {reason(error)}.")
+        wrapped = cls(f"{lead}: {reason(error)}.", error.hint, error.detail)
+        wrapped.user_frame, wrapped.cancelled = error.user_frame, error.cancelled
+        return wrapped
+
+    @classmethod
+    def unreadable(cls, index: int, error: Exception) -> SampleError:
+        wrapped = cls.wrapping(f"Sample {index} cannot be read", error)
+        wrapped.problem = reason(error)
+        return wrapped
 
 
 class StoreError(BatchlensError):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from batchlens.core.convention import Convention, Role
-from batchlens.core.documents import role_vector
-from batchlens.core.frozen import frozen
+from batchlens.core.conventions.convention import Convention, Role
+from batchlens.core.conventions.documents import role_vector
 from batchlens.core.sample import Sample
 from batchlens.core.times import seconds_of
 from batchlens.core.values import Array
@@ -23,7 +23,7 @@ _TYPE_KEYS = ("event_type", "type")
 _TIME_KEYS = ("timestamp", "time", "ts")
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Events:
     names: Sequence[str]
     kinds: Array

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
 
 _RANGE = re.compile(r"(\d[\d_]*)?:(\d[\d_]*)?")
 _INDEX = re.compile(r"-?\d[\d_]*")
 
 
-@frozen_value
+@dataclass(frozen=True)
 class IndexRange:
     """Half-open. Without a stop it runs to the end of the split."""
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-from batchlens.core.frozen import frozen_value
 
 _EMBEDDING = re.compile(
     r"embed_tokens|wte|word_embeddings?|tok(en)?s?(_?emb\w*)?|shared|embed(_in|dings?)?|emb"
@@ -30,7 +29,7 @@ class Weight(NamedTuple):
         return self.name.rpartition(".")[2].lower()
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Model:
     name: str
     embedding: int | None = None

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
 import numpy as np
 
-from batchlens.core.frozen import frozen
 from batchlens.core.values import Array
 
 NOWHERE: Array = np.empty(0, np.int64)
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Runs:
     """Half-open stretches of places, in order. None crosses from one row to the next."""
 
@@ -46,7 +45,7 @@ class Runs:
         return np.asarray(up_to(stops) - up_to(starts))
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Layout:
     offsets: Array
     """Where each row starts, from 0, and where the last one ends."""

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from batchlens.core.frozen import frozen
 from batchlens.core.values import (
     DeferredRows,
     as_mapping,
@@ -20,7 +19,7 @@ from batchlens.core.values import (
 )
 
 if TYPE_CHECKING:
-    from batchlens.core.reading import Reading
+    from batchlens.core.reading.sample import Reading
 
 
 class _Absent:
@@ -32,7 +31,7 @@ ABSENT = _Absent()
 """Stands in a batch's column for a sample that lacks the field. None would be a value."""
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Sample(Mapping[str, Any]):
     """An index and named fields. `sample["meta.id"]` reaches nested ones.
 
@@ -72,7 +71,7 @@ class Sample(Mapping[str, Any]):
         return range(first, first + self.batch.size)
 
 
-@frozen
+@dataclass(frozen=True, eq=False)
 class Batch:
     """Columns whose first axis is the batch, and `shared` ones that belong to all of it.
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from batchlens.core.frozen import frozen_value
 from batchlens.core.values import Array
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Specials:
     """The tokens that have a job."""
 

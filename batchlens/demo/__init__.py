@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from batchlens.storage.cache import cache_folder
+from batchlens.files.cache import cache_folder
 
 _VERSION = 1  # Raise it when the data changes.
 

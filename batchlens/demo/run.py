@@ -14,7 +14,7 @@ import numpy as np
 from batchlens.core.values import Array
 from batchlens.demo.chats import conversation
 from batchlens.demo.text import chat_row, train_tokenizer
-from batchlens.recorder.tap import tap
+from batchlens.runs.recorder.tap import tap
 
 STEPS = 400
 POISONED = {

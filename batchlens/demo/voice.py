@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchlens.core.sound import WHISPER_FRAMES
 from batchlens.core.values import Array
+from batchlens.speech.sound import WHISPER_FRAMES
 
 FRAME_SECONDS = 0.01
 _HERTZ = 700 * (10 ** (np.linspace(30, 2840, 80) / 2595) - 1)

@@ -8,11 +8,11 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted, shortened
-from batchlens.core.stats import Note, Tone
 from batchlens.core.times import clock, seconds_of
 from batchlens.loaders.database.comparison import Comparison, Line, Status
 from batchlens.loaders.database.context import Branch, Context
 from batchlens.loaders.database.graph import Neighbour
+from batchlens.views.tensor_stats import Note, Tone
 
 _STATUSES: dict[Status, tuple[str, Tone, str]] = {
     Status.LATE: ("✖", "error", "cached, and after the cutoff"),

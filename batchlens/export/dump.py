@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.convention import Role
-from batchlens.core.digest import Digest
+from batchlens.core.conventions.convention import Role
 from batchlens.core.events import raw_types, type_name
-from batchlens.core.reading import read
+from batchlens.core.reading.sample import read
 from batchlens.core.sample import Batch
 from batchlens.core.values import is_real, leaves
 from batchlens.export.trimming import arrays_in, trimmed
+from batchlens.files.export_format import Export, write_export
 from batchlens.loaders.dataset import Dataset
-from batchlens.storage.export_file import Export, write_export
-from batchlens.storage.run_folder import origin_facts
+from batchlens.runs.format.folder import origin_facts
+from batchlens.views.summary import Digest
 
 
 def dump(

@@ -8,17 +8,17 @@ from itertools import groupby
 from rich.console import Console
 from rich.text import Text
 
-from batchlens.core.convention import NO_TOKENS, Task
-from batchlens.core.digest import Digest
+from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.errors import SampleError
-from batchlens.core.event_targets import targets
-from batchlens.core.passage import Kind, Passage
 from batchlens.core.printable import counted, visible, visible_lines
-from batchlens.core.reading import Track
-from batchlens.core.stats import Note, sample_stats
+from batchlens.core.reading.sample import Track
 from batchlens.core.times import clock
-from batchlens.export.report import Entry
+from batchlens.export.shown_samples import Entry
 from batchlens.loaders.dataset import Dataset
+from batchlens.views.event_targets import targets
+from batchlens.views.passage import Kind, Passage
+from batchlens.views.summary import Digest
+from batchlens.views.tensor_stats import Note, sample_stats
 
 _LISTED_LABELS = 12
 _MARGIN = 12
@@ -37,10 +37,10 @@ def print_samples(dataset: Dataset, shown: Sequence[Entry]) -> None:
     if dataset.convention.task is Task.UNKNOWN and (
         not dataset.collator or dataset.request.stage == "sample"
     ):
-        from batchlens.core import prose
+        from batchlens.core.reading import raw_text
 
         readings = (e.content.reading for e in shown if isinstance(e.content, Digest))
-        console.print(Text(prose.notice(*readings) or NO_TOKENS, "yellow"))
+        console.print(Text(raw_text.notice(*readings) or NO_TOKENS, "yellow"))
     elif dataset.tokenizer is None and dataset.convention.task not in (Task.EVENTS, Task.PARITY):
         console.print(
             Text("Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH.", "yellow")

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
+from batchlens.files.export_format import HEAD_BYTES, starts_an_export
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.source_files import files_below, source_files
-from batchlens.storage.export_file import HEAD_BYTES, starts_an_export
+from batchlens.loaders.discovery.source_files import files_below, source_files
 
 SUFFIXES = (".json", ".jsonl", ".parquet", ".pt")
 

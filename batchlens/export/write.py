@@ -11,8 +11,8 @@ from typing import Any
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.indices import format_indices
 from batchlens.export.target import format_of, require_replaceable
+from batchlens.files.atomic import replacing, write_new
 from batchlens.loaders.dataset import Dataset
-from batchlens.storage.atomic import replacing, write_new
 
 DEFAULT_NAME = "collator_dump.json"
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
-from batchlens.storage.hub import is_hub_name
-from batchlens.storage.text_file import read_json_object
+from batchlens.files.text import read_json_object
+from batchlens.pretrained.hub import is_hub_name
 
 _FOLDER = Path("adapters")
 _SUFFIX = "_ADAPTER_PATH"

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.parity import Parity
+from batchlens.files.atomic import draft_folder, put_folder
+from batchlens.files.text import read_json_object
 from batchlens.speech import adapters
-from batchlens.speech.clips import Clip, in_language, opened_clips
-from batchlens.speech.destination import destination, keep_other_files, require_replaceable
+from batchlens.speech.export.destination import destination, keep_other_files, require_replaceable
 from batchlens.speech.layout import DECODER, ENCODER, REPORT, graph_bytes
 from batchlens.speech.libraries import libraries
 from batchlens.speech.outcome import Outcome
+from batchlens.speech.parity.clips import Clip, in_language, opened_clips
+from batchlens.speech.parity.provenance import fingerprint, mismatches
+from batchlens.speech.parity.results import Parity
 from batchlens.speech.project import Project
-from batchlens.speech.provenance import fingerprint, mismatches
 from batchlens.speech.secrecy import safe_reason, scrubbed
-from batchlens.storage.atomic import draft_folder, put_folder
-from batchlens.storage.text_file import read_json_object
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Job:
     report: Callable[[str], None]
 
     def export(self) -> Outcome:
-        from batchlens.speech.export import export_model
+        from batchlens.speech.export.convert import export_model
         from batchlens.speech.whisper import TorchWhisper
 
         project, flags, folder = (
@@ -89,7 +89,7 @@ class Job:
         return outcome
 
     def _measured(self, outcome: Outcome, folder: Path) -> Outcome:
-        from batchlens.speech.parity import compare_clips
+        from batchlens.speech.parity.measure import compare_clips
         from batchlens.speech.runtime import OnnxWhisper
         from batchlens.speech.whisper import TorchWhisper
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 from batchlens.core.errors import BatchlensError
-from batchlens.storage.installation import extra_command
+from batchlens.installation import extra_command
 
 _NEEDED = (
     *("torch", "transformers", "peft", "onnx", "onnxscript", "onnxruntime"),

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.parity import Parity
+from batchlens.files.atomic import replacing
 from batchlens.speech.adapters import MissingAdapterError
 from batchlens.speech.layout import REPORT, RESULTS
-from batchlens.storage import parity_file
-from batchlens.storage.atomic import replacing
+from batchlens.speech.parity import results_file
+from batchlens.speech.parity.results import Parity
 
 REPORT_VERSION = 1
 _EXIT = {"failed": 1, "incomplete": 2, "error": 2}
@@ -48,7 +48,7 @@ class Outcome:
             "validated": self.status == "passed",
             "folder": self.folder and str(self.folder),
             "export": self.export,
-            "parity": self.parity and parity_file.summary(self.parity),
+            "parity": self.parity and results_file.summary(self.parity),
             "notes": list(self.notes),
             "error": self.error and str(self.error),
         }
@@ -56,7 +56,7 @@ class Outcome:
     def save(self, folder: Path) -> None:
         if self.parity is not None:
             with replacing(folder / RESULTS) as stream:
-                stream.write(parity_file.write_parity(self.parity))
+                stream.write(results_file.write_parity(self.parity))
         with replacing(folder / REPORT) as stream:
             report = {"version": REPORT_VERSION, **self.as_json()}
             stream.write(json.dumps(report, indent=2).encode() + b"\n")

@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.files.text import read_text
 from batchlens.speech.adapters import variable
-from batchlens.storage.text_file import read_text
 
 CONFIG = Path("configs/base_config.yaml")
 TOLERANCE = 2.0

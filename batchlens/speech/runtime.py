@@ -12,8 +12,8 @@ import onnxruntime
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import Array
+from batchlens.files.text import read_json_object
 from batchlens.speech.layout import DECODER, ENCODER, cache_names
-from batchlens.storage.text_file import read_json_object
 
 _AGAIN = "Run `batchlens onnx export` again."
 _SETTINGS = {"decoder_layers", "decoder_attention_heads", "d_model", "max_target_positions"}

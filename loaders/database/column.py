@@ -9,13 +9,13 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
 from batchlens.core.values import ListArray, normalise, stack
 from batchlens.loaders.database.clickhouse import Parameters, identifier
 from batchlens.loaders.database.moment import EPOCH, FINER_UNITS, SECOND, Moment
@@ -39,7 +39,7 @@ def _item(kind: str) -> str | None:
     return _bare(kind[6:-1]) if kind.startswith("Array(") else None
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Column:
     name: str
     declared: str

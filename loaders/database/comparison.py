@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchlens.core.events import Events
-from batchlens.core.frozen import frozen_value
 from batchlens.core.values import Array
 from batchlens.loaders.database.moment import iso
 
@@ -42,7 +42,7 @@ class Row(NamedTuple):
     values: Mapping[str, Any]
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Line:
     status: Status
     time: float
@@ -55,7 +55,7 @@ class Line:
         return {**vars(self), "status": self.status.value, "time": iso(self.time)}
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Comparison:
     table: str
     entity: Any

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 from batchlens.core.printable import shortened
 from batchlens.loaders.database.errors import CancelledError, DatabaseError
-from batchlens.loaders.database.settings import TIMEOUT
 from batchlens.loaders.pipeline.child.naming import UsageError
 from batchlens.loaders.pipeline.failure import without_secrets
+from batchlens.settings.databases import TIMEOUT
 
 T = TypeVar("T")
 GREETING_SECONDS = 3

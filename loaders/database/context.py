@@ -7,16 +7,16 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from batchlens.core.convention import Role
+from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import Events
-from batchlens.core.reading import Reading
+from batchlens.core.reading.sample import Reading
 from batchlens.loaders.database.comparison import Comparison
 from batchlens.loaders.database.errors import DatabaseError, RefusedError
 from batchlens.loaders.database.graph import Graph, Neighbour, Neighbourhood
 from batchlens.loaders.database.history import History
 from batchlens.loaders.dataset import Dataset
-from batchlens.storage.settings import TABLE_PREFIX
+from batchlens.settings.files import TABLE_PREFIX
 
 T = TypeVar("T")
 

@@ -23,3 +23,5 @@ class LoginError(RefusedError):
 
 class CancelledError(DatabaseError):
     """Another thread called `cancel`."""
+
+    cancelled = True

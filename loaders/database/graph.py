@@ -5,22 +5,22 @@ from __future__ import annotations
 import datetime as dt
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
 from batchlens.core.times import seconds_of
 from batchlens.loaders.database.bolt import Bolt, identifier
 from batchlens.loaders.database.comparison import is_after
 from batchlens.loaders.database.history import plain_entity
 from batchlens.loaders.database.moment import FAR_FUTURE, FINER_UNITS, SECOND, Moment, iso
 from batchlens.loaders.database.read_only import reading_cypher
-from batchlens.loaders.database.settings import GraphSettings
+from batchlens.settings.databases import GraphSettings
 
 _MOST_NODES = 20  # With one value for their key.
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Neighbour:
     name: str
     labels: tuple[str, ...]
@@ -40,7 +40,7 @@ class Neighbour:
         return {**vars(self), "labels": list(self.labels), "time": iso(self.time)}
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Neighbourhood:
     of: Any
     cutoff: float

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchlens.core.convention import Role
+from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import UNKNOWN, Events, type_name
-from batchlens.core.frozen import frozen_value
 from batchlens.core.times import seconds_of
 from batchlens.loaders.database.clickhouse import ClickHouse, Parameters, Rows
 from batchlens.loaders.database.column import Column
@@ -26,8 +26,8 @@ from batchlens.loaders.database.comparison import (
 )
 from batchlens.loaders.database.moment import FAR_FUTURE, Moment
 from batchlens.loaders.database.read_only import reading_sql
-from batchlens.loaders.database.settings import TableSettings
 from batchlens.loaders.database.table import Table
+from batchlens.settings.databases import TableSettings
 
 Case: TypeAlias = tuple[Any, Events]
 """A sample's entity, and its events."""
@@ -38,7 +38,7 @@ _EVENTS_A_QUERY = 100_000
 _CASE = "`batchlens case`"
 
 
-@frozen_value
+@dataclass(frozen=True)
 class _Layout:
     table: Table
     time: Column

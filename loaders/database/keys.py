@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from batchlens.core.frozen import frozen_value
 from batchlens.loaders.database.clickhouse import ClickHouse, Parameters
 from batchlens.loaders.database.column import Column
 from batchlens.loaders.database.errors import DatabaseError
@@ -28,7 +28,7 @@ def changed(table: Table) -> DatabaseError:
     )
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Selection:
     """The rows of a table up to a cutoff."""
 
@@ -48,7 +48,7 @@ class Selection:
         return f"FROM {self.table.sql}" + f" WHERE {' AND '.join(conditions)}" * bool(conditions)
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Page:
     keys: Sequence[Any]
     counts: Sequence[int]

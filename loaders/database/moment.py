@@ -5,10 +5,10 @@ from __future__ import annotations
 import datetime as dt
 import math
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
 SECOND = 10**9
@@ -27,7 +27,7 @@ def tick_of(epoch: float | Decimal) -> int:
     return min((tick for size, tick in FINER_UNITS.items() if epoch > size), default=SECOND)
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Moment:
     nanos: int
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from batchlens.core.convention import Convention, Role, Task
+from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.column import Column
@@ -14,7 +14,7 @@ from batchlens.loaders.database.splits import CUTOFF, EVENTS, EntitySplit, RowSp
 from batchlens.loaders.database.table import Table
 from batchlens.loaders.request import Request
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
-from batchlens.storage.settings import TABLE_PREFIX
+from batchlens.settings.files import TABLE_PREFIX
 
 LONGEST = 100_000
 """Events a sample, unless `max_seq_len` says otherwise. One entity may be most of a table."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.block import Cut, Stretch, blocks_of
-from batchlens.core.errors import SampleError, reason
+from batchlens.core.errors import SampleError
 from batchlens.core.sample import Sample
 from batchlens.loaders.database.clickhouse import Parameters
 from batchlens.loaders.database.column import Column
@@ -61,7 +61,7 @@ class TableSplit(Split):
         except DatabaseError:
             raise
         except Exception as error:
-            raise SampleError(f"Sample {index} cannot be read: {reason(error)}.") from error
+            raise SampleError.unreadable(index, error) from error
 
     def samples(self, start: int = 0, stop: int | None = None) -> Iterator[Sample]:
         """Consecutive samples, many to a query. It ends with the split, like a slice."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from batchlens.core.convention import Role
+from batchlens.core.conventions.convention import Role
+from batchlens.core.conventions.roles import NAMES
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
-from batchlens.core.roles import NAMES
 from batchlens.loaders.database.clickhouse import ClickHouse, Rows, identifier
 from batchlens.loaders.database.column import Column
 
@@ -21,7 +21,7 @@ _USUAL = {
 }
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Table:
     name: str
     sql: str

@@ -6,13 +6,12 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.frozen import frozen_value
-from batchlens.storage.settings import TABLE_PREFIX, names_code
+from batchlens.settings.files import TABLE_PREFIX, names_code
 
 
 def is_code(name: object) -> bool:
@@ -24,7 +23,7 @@ def is_table(name: object) -> bool:
     return isinstance(name, str) and name.startswith(TABLE_PREFIX) and not os.path.lexists(name)
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Code:
     collate: str | Callable[[list[Any]], Any] | None = None
     """Its name or, from Python, the collator itself."""

@@ -8,7 +8,7 @@ import re
 import signal
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import shortened
@@ -34,6 +34,9 @@ class StoppedError(CodeError):
     """The user's code crashed, exited or was cancelled, and its process is gone."""
 
 
+_Error = TypeVar("_Error", bound=CodeError)
+
+
 def without_secrets(text: str) -> str:
     named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
     for secret in sorted({*passwords(), *(v for v in named if len(v) >= 4)}, key=len, reverse=True):
@@ -44,16 +47,21 @@ def without_secrets(text: str) -> str:
     return text
 
 
-def _listed(frames: Iterable[Frame]) -> str:
+def _with_frames(error: _Error, frames: Iterable[Frame]) -> _Error:
     lines = []
     for file, number, function, line in frames:
         name = file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
-        lines += [f"{name}:{number} in {function}", *([f"    {line.strip()}"] if line else [])]
-    return without_secrets("\n".join(lines))
+        error.user_frame = without_secrets(f"{name}:{number} in {function}")
+        lines.append(error.user_frame)
+        if line:
+            lines.append(f"    {without_secrets(line.strip())}")
+    if lines:
+        error.detail = "\n".join(lines)
+    return error
 
 
 def refused(cause: str, hint: str, frames: list[Frame]) -> CodeError:
-    return CodeError(cause, hint, _listed(frames))
+    return _with_frames(CodeError(cause, hint), frames)
 
 
 def raised(python: str | None, kind: str, text: str, frames: list[Frame]) -> CodeError:
@@ -64,7 +72,8 @@ def raised(python: str | None, kind: str, text: str, frames: list[Frame]) -> Cod
         hint = f"It ran in {python}: activate your environment, or name it with --python."
     elif python is not None and ("CUDA" in text or "NVIDIA" in text):
         hint = "batchlens hides the GPU from your code: use the CPU there."
-    return CodeError(f"Your code raised {kind}{': ' * bool(said)}{said}.", hint, _listed(frames))
+    cause = f"Your code raised {kind}: {said}." if said else f"Your code raised {kind}."
+    return _with_frames(CodeError(cause, hint), frames)
 
 
 def stopped(status: int | None, output: str) -> StoppedError:
@@ -84,7 +93,9 @@ def stopped(status: int | None, output: str) -> StoppedError:
     ]
     last = "" if status is None else "\n".join(output.splitlines()[-_LAST_LINES:])
     hint = "It may have run out of memory." if status == -signal.SIGKILL else ""
-    return StoppedError(cause, hint, _listed(reversed(frames[:12])) or last)
+    error = StoppedError(cause, hint, last)
+    error.cancelled = status is None
+    return _with_frames(error, reversed(frames[:12]))
 
 
 def _line(file: str, number: int) -> str:

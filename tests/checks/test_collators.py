@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.checks.cases import (
+from tests.support.data import GPT2, SMOL, save_dataset, write_code
+from tests.support.rules import (
+    COLLATORS,
     IM_END,
     chats,
     cut,
@@ -13,50 +15,7 @@ from tests.checks.cases import (
     put,
     report_on,
 )
-from tests.checks.test_healthy import trl_rows
-from tests.data import GPT2, SMOL, save_dataset, write_code
-
-COLLATORS = """
-    import itertools, os
-    import numpy as np
-
-    def padding(samples, pad=2, append=False):
-        rows = [{k: list(v) + [pad] * append for k, v in s.items()} for s in samples]
-        if any(row["input_ids"][0] == 13 for row in rows):
-            raise ValueError("unlucky")
-        width = max(len(row["labels"]) for row in rows)
-        def column(name, fill):
-            return np.array([row[name] + [fill] * (width - len(row[name])) for row in rows])
-        mask = np.array([np.arange(width) < len(row["labels"]) for row in rows])
-        return {"input_ids": column("input_ids", pad), "labels": column("labels", -100),
-                "attention_mask": mask}
-
-    def stacking(samples):
-        return {"input_ids": np.stack([s["input_ids"] for s in samples])}
-
-    def joining(samples):
-        return padding([{k: s["prompt_ids"] + s["completion_ids"] for k in ("input_ids", "labels")}
-                        for s in samples])
-
-    class Data:
-        def __len__(self):
-            return 40
-        def __getitem__(self, index):
-            if index == 7:
-                raise KeyError("gone")
-            if index == 9:
-                os.abort()
-            labels = [-100, 5, 6] if index != 30 else [-100] * 3
-            return {"input_ids": [index, 5, 6], "labels": labels}
-
-    def endless():
-        for n in itertools.count():
-            yield {"input_ids": [n, 5, 6], "labels": [-100, 5 if n != 300 else -1, 6]}
-
-    class Crashes(Data):
-        def __getitem__(self, index):
-            os.abort()
-"""
+from tests.support.trainers import trl_rows
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,18 @@ import torch
 import transformers
 
 import batchlens
-from tests.checks.cases import (
+from tests.support.data import (
+    BERT,
+    GPT2,
+    SMOL,
+    T5,
+    WHISPER,
+    hf,
+    save_dataset,
+    save_lines,
+    write_code,
+)
+from tests.support.rules import (
     EOS,
     causal,
     chats,
@@ -22,8 +33,7 @@ from tests.checks.cases import (
     put,
     report_on,
 )
-from tests.checks.test_healthy import flattened, translations
-from tests.data import BERT, GPT2, SMOL, T5, WHISPER, hf, save_dataset, save_lines, write_code
+from tests.support.trainers import flattened, translations
 
 NAN, INF = float("nan"), float("inf")
 

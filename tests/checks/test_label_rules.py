@@ -5,7 +5,8 @@ import pytest
 import transformers
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
-from tests.checks.cases import (
+from tests.support.data import BERT, GPT2, SMOL, T5, chat_rows, hf
+from tests.support.rules import (
     EOS,
     IM_END,
     causal,
@@ -23,8 +24,7 @@ from tests.checks.cases import (
     stream,
     texts,
 )
-from tests.checks.test_healthy import encoded, megatron, pairs, torchtune, translations, trl_rows
-from tests.data import BERT, GPT2, SMOL, T5, chat_rows, hf
+from tests.support.trainers import encoded, megatron, pairs, torchtune, translations, trl_rows
 
 ALL = list(range(24))
 

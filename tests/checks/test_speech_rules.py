@@ -8,9 +8,9 @@ import pytest
 import torch
 from transformers import WhisperConfig, WhisperFeatureExtractor
 
-from tests.checks.cases import faults, finding, places, report_on
-from tests.data import WHISPER, hf, ours, save_dataset, write_code
-from tests.speech.recordings import collate, processor, recordings, stored_rows
+from tests.support.data import WHISPER, hf, ours, save_dataset, write_code
+from tests.support.rules import faults, finding, places, report_on
+from tests.support.speech import collate, processor, recordings, stored_rows
 
 START, ENGLISH, TRANSCRIBE, NO_TIMES, END = 50258, 50259, 50359, 50363, 50257
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 import transformers
 
-from tests.checks.cases import (
+from tests.support.data import BERT, GPT2, SMOL, T5, hf
+from tests.support.rules import (
     EOS,
     IM_END,
     causal,
@@ -20,8 +21,7 @@ from tests.checks.cases import (
     report_on,
     texts,
 )
-from tests.checks.test_healthy import encoded, flattened, translations
-from tests.data import BERT, GPT2, SMOL, T5, hf
+from tests.support.trainers import encoded, flattened, translations
 
 BART = "facebook/bart-large-cnn"
 

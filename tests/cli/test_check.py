@@ -13,10 +13,10 @@ import batchlens
 from batchlens.checks.registry import rules
 from batchlens.demo import demo_folder
 from batchlens.demo.text import FAULTS
-from benchmarks.terminal import Terminal
-from tests.checks.cases import EOS, causal, cut, documents, padded, texts
-from tests.checks.test_event_rules import batch
-from tests.data import GPT2, T5, save_dataset, save_lines, write_code
+from tests.support.data import GPT2, T5, save_dataset, save_lines, write_code
+from tests.support.events import batch
+from tests.support.rules import EOS, causal, cut, documents, padded, texts
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture

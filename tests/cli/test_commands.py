@@ -9,7 +9,7 @@ import torch
 
 import batchlens
 from batchlens.demo.text import FAULTS
-from tests.data import (
+from tests.support.data import (
     GPT2,
     SENTENCES,
     SMOL,

@@ -12,7 +12,7 @@ import pytest
 from batchlens.checks.registry import rules
 from batchlens.cli import COMMANDS, browse, show
 from batchlens.cli.shells.scripts import SHELLS
-from benchmarks.terminal import Terminal
+from tests.support.terminal import Terminal
 
 # Ctrl+T moves the line to a file, so that nothing has to be read off the screen.
 STARTUP = {

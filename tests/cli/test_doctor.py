@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from batchlens.cli import doctor
-from benchmarks.terminal import Terminal
+from tests.support.terminal import Terminal
 
 DATABASES = ("clickhouse", "neo4j")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.data import numbered_rows, save_lines
+from tests.support.data import numbered_rows, save_lines
 
 
 def run(line):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.data import numbered_rows, save_lines
+from tests.support.data import numbered_rows, save_lines
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import subprocess
 import pytest
 
 import batchlens
-from tests.data import SENTENCES, SMOL, T5, hf, write_code
-from tests.examples.test_event_project import PROJECT
-from tests.recorder.runs import curve, kept, standing
+from tests.support.data import SENTENCES, SMOL, T5, hf, write_code
+from tests.support.event_project import PROJECT
+from tests.support.runs import curve, kept, standing
 
 PYTHON = os.environ.get("TEST_TRAINING_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="`make test-training` runs these")

@@ -8,10 +8,10 @@ from trl.trainer.dpo_trainer import DataCollatorForPreference
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling as SftCollator
 
 import batchlens
-from batchlens.core.convention import Overrides, Role, Task
-from batchlens.core.digest import Digest
+from batchlens.core.conventions.convention import Overrides, Role, Task
 from batchlens.core.errors import BatchlensError
-from tests.data import BERT, GPT2, SENTENCES, SMOL, T5, chat_rows, hf, readings
+from batchlens.views.summary import Digest
+from tests.support.data import BERT, GPT2, SENTENCES, SMOL, T5, chat_rows, hf, readings
 
 
 def encoded(name):

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchlens.core.passage import Kind, Passage
-from batchlens.storage.tokenizer_file import adopt_tokenizer
-from tests.data import BERT, GPT2, SMOL, T5, WHISPER, hf, ours, readings
+from batchlens.pretrained.tokenizer_file import adopt_tokenizer
+from batchlens.views.passage import Kind, Passage
+from tests.support.data import BERT, GPT2, SMOL, T5, WHISPER, hf, ours, readings
 
 NAMES = [T5, GPT2, BERT, SMOL]
 TEXTS = [

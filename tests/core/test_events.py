@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import batchlens
-from batchlens.core.axis import by_position, by_time
-from batchlens.core.convention import Overrides
-from batchlens.core.event_detail import EventDetails
-from batchlens.core.event_targets import targets
-from batchlens.core.reading import read
-from batchlens.core.stats import Note
+from batchlens.core.conventions.convention import Overrides
+from batchlens.core.reading.sample import read
 from batchlens.core.times import seconds_of
-from tests.data import readings
+from batchlens.views.axis import by_position, by_time
+from batchlens.views.event_detail import EventDetails
+from batchlens.views.event_targets import targets
+from batchlens.views.tensor_stats import Note
+from tests.support.data import readings
 
 T = 1_760_000_000
 NAMES = {0: "__PAD__", 1: "A", 2: "B"}

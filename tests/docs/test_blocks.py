@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from tests import stores
-from tests.docs import listed, project
-from tests.docs.listed import entry_for, is_excused
-from tests.docs.pages import BLOCKS, PAGES
+from tests.support import stores
+from tests.support.docs import listed, project
+from tests.support.docs.listed import entry_for, is_excused
+from tests.support.docs.pages import BLOCKS, PAGES
 
 _BLOCK_TABLES = (listed.EXCUSED_BLOCKS, listed.OUTPUTS, listed.FILES, listed.LAYOUTS)
 

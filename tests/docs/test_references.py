@@ -11,8 +11,8 @@ import tomli
 
 from batchlens.cli import COMMANDS
 from batchlens.cli.main import main
-from tests.docs.listed import FOREIGN
-from tests.docs.pages import PAGES, ROOT, Page
+from tests.support.docs.listed import FOREIGN
+from tests.support.docs.pages import PAGES, ROOT, Page
 
 _SOURCES = ("batchlens", "tui", "loaders", "themes", "tests", "examples", "benchmarks", "docs")
 _SHELL = re.compile(r"\|\|?|&&|2?>>?.*")

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from batchlens.core.convention import Role
+from batchlens.core.conventions.convention import Role
 from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.graph import Graph
 from batchlens.loaders.database.history import History
-from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.database.source import open_table
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
-from batchlens.storage.settings import load_dotenv, read_config
+from batchlens.settings.databases import DatabaseSettings
+from batchlens.settings.files import load_dotenv, read_config
 from examples.databases import programs
-from tests.databases import required
+from tests.support.databases import required
 
 torch = pytest.importorskip("torch")
 

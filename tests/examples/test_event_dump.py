@@ -13,8 +13,8 @@ import torch
 import batchlens
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings
-from tests.examples.test_event_project import EVENTS, PROJECT, cache, project  # noqa: F401
-from tests.tui.driver import running
+from tests.support.app import running
+from tests.support.event_project import EVENTS, PROJECT
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def spelled(value):
     )
 
 
-def test_the_dump(cli, project, cache):  # noqa: F811
+def test_the_dump(cli, project, cache):
     words = ("--cache_dir", cache, "--idx", 0, 1, "--max_seq_len", 3000, "--out", "dump.json")
     assert cli("export", *words).status == 0
     dump = json.loads(Path("dump.json").read_text(), parse_constant=pytest.fail)
@@ -73,19 +73,19 @@ def test_the_dump(cli, project, cache):  # noqa: F811
     assert again.describe(0)["event_counts"] == Counter(e["event_type"] for e in raw[0][-3000:])
 
 
-def test_the_cache_alone_gives_the_raw_events(cli, cache):  # noqa: F811
+def test_the_cache_alone_gives_the_raw_events(cli, cache):
     Path("batchlens.toml").unlink()
     dump = cli("export", "--cache_dir", cache, "--out", "-").json
     assert len(dump["raw_events"][0]) == sum(dump["raw_event_counts"][0].values()) == EVENTS
 
 
-def test_what_init_writes_runs(cli, cache):  # noqa: F811
+def test_what_init_writes_runs(cli, cache):
     assert cli("init", "--force").status == 0
     result = cli("show", "--cache-dir", cache, "--idx", 1, "--json")
     assert "Trade" in result.json["samples"][0]["event_counts"]
 
 
-async def test_finding_the_one_rare_event_of_a_batch(project, cache):  # noqa: F811
+async def test_finding_the_one_rare_event_of_a_batch(project, cache):
     events = project.lens.pipeline(None, None, str(cache)).dataset[0]["event_sequence"]
     at, pool = next(found for found in enumerate(events) if found[1]["event_type"] == "PoolCreated")
     code, names = Code(arguments={"cache_dir": str(cache)}), EventSettings("vocabulary:EVENT_TO_ID")

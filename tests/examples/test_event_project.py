@@ -1,21 +1,14 @@
 """The example project, called directly: other tests compare batchlens against it."""
 
-import subprocess
-import sys
 from collections import Counter
 from datetime import datetime
 from decimal import Decimal
-from importlib import import_module
-from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
 
-torch = pytest.importorskip("torch")
+from tests.support.event_project import EVENTS
 
-PROJECT = Path(__file__).parents[2] / "examples" / "events"
-EVENTS = 4000
+torch = pytest.importorskip("torch")
 
 
 def names(stems, suffix):
@@ -40,28 +33,6 @@ CATEGORIES = names(
     exchange""",
     "_ids",
 )
-
-
-@pytest.fixture(scope="module")
-def project():
-    stems = [path.stem for path in PROJECT.glob("*.py")]
-    # Only the project's own modules are forgotten: torch's cannot be imported a second time.
-    shadowed = {stem: sys.modules.pop(stem) for stem in stems if stem in sys.modules}
-    try:
-        with patch.object(sys, "path", [str(PROJECT), *sys.path]):
-            return SimpleNamespace(**{stem: import_module(stem) for stem in stems})
-    finally:
-        for stem in stems:
-            sys.modules.pop(stem, None)
-        sys.modules.update(shadowed)
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("events")
-    words = [PROJECT / "make_cache.py", folder, "--samples", "11", "--events", str(EVENTS)]
-    subprocess.run([sys.executable, *words], check=True, capture_output=True)
-    return folder
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from hypothesis.extra import numpy as arrays
 import batchlens
 from batchlens import BatchlensError
 from batchlens.core.values import container_of, normalise
-from tests.data import SMOL, assert_same, chat_rows, hf, plain, save_lines
+from tests.support.data import SMOL, assert_same, chat_rows, hf, plain, save_lines
 
 DTYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"]
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 import batchlens
 from batchlens import BatchlensError
-from tests.data import save_lines, write_code
+from tests.support.data import save_lines, write_code
 
 datasets.disable_progress_bars()
 WORDS = st.text('ab é\n"', max_size=3)

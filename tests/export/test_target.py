@@ -12,8 +12,8 @@ import torch
 
 import batchlens
 from batchlens import BatchlensError
-from tests.data import numbered_rows, save_dataset, save_lines, write_code
-from tests.loaders import writers
+from tests.support import writers
+from tests.support.data import numbered_rows, save_dataset, save_lines, write_code
 
 ROWS = numbered_rows(4)
 COMMANDS = [["export"], ["find", "--where", "index < 2"]]

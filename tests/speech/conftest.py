@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from batchlens.cli.main import main
-from tests.data import WHISPER
-from tests.speech.recordings import TAUGHT, recordings, train_adapter
+from tests.support.data import WHISPER
+from tests.support.speech import TAUGHT, recordings, train_adapter
 
 CONFIG = f"model:\n  id: {WHISPER}\npaths:\n  models: models\nlanguage_tokens:\n  bambara: en\n"
 

@@ -15,11 +15,11 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import WhisperConfig, WhisperForConditionalGeneration, WhisperProcessor
 
-from batchlens.speech import assembly, export, graphs
+from batchlens.speech.export import assembly, convert, graphs
 from batchlens.speech.runtime import OnnxWhisper
 from batchlens.speech.whisper import TorchWhisper
-from tests.data import GPT2, WHISPER, save_lines
-from tests.speech.recordings import TAUGHT, processor, recordings, whisper
+from tests.support.data import GPT2, WHISPER, save_lines
+from tests.support.speech import TAUGHT, processor, recordings, whisper
 
 PROMPT = [50258, 50259, 50359, 50363]
 SECRET = "hf_" + "s3cr3t" * 6
@@ -154,7 +154,7 @@ def test_graphs_that_differ_from_the_adapter_are_not_shipped(models, trained, cl
     def of_another_adapter(model, folder, *_):
         (folder / "onnx").symlink_to(trained / "models/onnx/fula/onnx")
 
-    monkeypatch.setattr(export, "_write_graphs", of_another_adapter)
+    monkeypatch.setattr(convert, "_write_graphs", of_another_adapter)
     result = cli("onnx", "export", "--languages", "bambara")
     assert result.status == 2
     assert "logits differ from the adapter's" in result.out
@@ -169,7 +169,7 @@ def quick_export(trained, monkeypatch):
         graphs = trained / "models/onnx/bambara/onnx"
         shutil.copytree(graphs, folder / "onnx", copy_function=os.link)
 
-    monkeypatch.setattr(export, "_write_graphs", linked)
+    monkeypatch.setattr(convert, "_write_graphs", linked)
 
 
 def test_a_model_that_fails_parity_goes_beside_the_good_one(

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 
 from batchlens.core.errors import BatchlensError
+from batchlens.files.atomic import draft_folder, put_folder
+from batchlens.installation import extra_command
 from batchlens.speech.adapters import MissingAdapterError, find_adapter, known_languages
-from batchlens.speech.audio import windows
-from batchlens.speech.manifest import is_manifest, read_manifest
 from batchlens.speech.outcome import Outcome
+from batchlens.speech.parity.audio import windows
+from batchlens.speech.parity.manifest import is_manifest, read_manifest
+from batchlens.speech.parity.provenance import fingerprint, mismatches
+from batchlens.speech.parity.scoring import normalised, scored
 from batchlens.speech.project import Flags, read_project
-from batchlens.speech.provenance import fingerprint, mismatches
-from batchlens.speech.scoring import normalised, scored
-from batchlens.speech.wording import outcome_lines
-from batchlens.storage.atomic import draft_folder, put_folder
-from batchlens.storage.installation import extra_command
+from batchlens.speech.report import outcome_lines
 
 GOOD = "model: {id: a/b}\npaths: {models: out}\n"
 

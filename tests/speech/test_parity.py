@@ -10,9 +10,9 @@ import soundfile
 import soxr
 
 import batchlens
-from batchlens.speech import assembly
-from tests.data import save_dataset, save_lines
-from tests.speech.recordings import TAUGHT, recordings, stored_rows
+from batchlens.speech.export import assembly
+from tests.support.data import save_dataset, save_lines
+from tests.support.speech import TAUGHT, recordings, stored_rows
 
 RESULTS = "models/onnx/bambara/parity.json"
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import batchlens
-from batchlens.core.curve import Window, curve, lost_cells
+from batchlens.runs.curve import Window, curve, lost_cells
 from batchlens.themes.palette import palette
 from batchlens.tui.attach import app as attach
-from benchmarks.terminal import Terminal
-from tests.recorder.runs import batch, calm, record
-from tests.tui.driver import attached
+from tests.support.app import attached
+from tests.support.runs import batch, calm, record
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture(autouse=True)

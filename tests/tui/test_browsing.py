@@ -9,8 +9,9 @@ import torch
 import transformers
 from textual import events
 
-from batchlens.storage.tokenizer_file import FastTokenizer
-from tests.data import (
+from batchlens.pretrained.tokenizer_file import FastTokenizer
+from tests.support.app import running
+from tests.support.data import (
     BERT,
     GPT2,
     SENTENCES,
@@ -23,7 +24,6 @@ from tests.data import (
     save_dataset,
     save_lines,
 )
-from tests.tui.driver import running
 
 TITLES = ("1 Samples", "2 Input / Target", "3 Timeline", "4 Tensors")
 

@@ -17,10 +17,9 @@ from batchlens.loaders.pipeline.code import Code
 from batchlens.tui.keymap import FIXED, USUAL
 from batchlens.tui.screens.export import ExportDialog
 from batchlens.tui.screens.tokenizers import TokenizerDialog
-from tests.data import SMOL, chat_rows
-from tests.recorder.runs import record
-from tests.tui.driver import attached, running
-from tests.tui.test_pipelines import DEMO
+from tests.support.app import DEMO, attached, running
+from tests.support.data import SMOL, chat_rows
+from tests.support.runs import record
 
 PRESSES = 2000
 SIZES = [(80, 24), (160, 45), (100, 30), (40, 12), (12, 4)]
@@ -73,7 +72,7 @@ KINDS = {
     "untokenized": lambda: running([{"text": f"Row {n}\n" * n} for n in range(30)]),
     "events": lambda: running(**DEMO),
     "speech": speech,
-    "parity": lambda: running(Path(__file__).parents[1] / "storage/parity_version_1.json"),
+    "parity": lambda: running(Path(__file__).parents[1] / "speech/parity_version_1.json"),
     "run": run,
 }
 

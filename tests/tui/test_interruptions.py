@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.terminal import Terminal
-from tests.data import write_code
+from tests.support.data import write_code
+from tests.support.terminal import Terminal
 
 BATCHLENS = Path(sys.executable).with_name("batchlens")
 # The other screen, a hidden cursor, the mouse and bracketed paste are on after "h", or off.

@@ -7,15 +7,8 @@ from random import Random
 import pytest
 
 from batchlens.loaders.pipeline.code import Code
-from batchlens.loaders.request import EventSettings
-from tests.data import SMOL, chat_rows, numbered_rows, save_dataset, write_code
-from tests.tui.driver import running
-
-DEMO = {
-    "source": "batchlens.demo.events:Visits",
-    "code": Code("batchlens.demo.events:Collator"),
-    "events": EventSettings("batchlens.demo.events:EVENT_NAMES"),
-}
+from tests.support.app import DEMO, running
+from tests.support.data import SMOL, chat_rows, numbered_rows, save_dataset, write_code
 
 
 async def test_c_makes_the_masked_eos_obvious_and_e_exports_what_was_shown():

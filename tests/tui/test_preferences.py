@@ -13,9 +13,9 @@ from batchlens.core.errors import BatchlensError
 from batchlens.tui.key_queue import spelling
 from batchlens.tui.keymap import FIXED, USUAL, Keymap
 from batchlens.tui.preferences import Preferences
-from benchmarks.terminal import Terminal
-from tests.data import numbered_rows
-from tests.tui.driver import running
+from tests.support.app import running
+from tests.support.data import numbered_rows
+from tests.support.terminal import Terminal
 
 BATCHLENS = Path(sys.executable).with_name("batchlens")
 

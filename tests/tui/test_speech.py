@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from batchlens.core.speech_axis import SoundAxis
 from batchlens.demo.speech import FAULTS, write_tokenizer
 from batchlens.loaders.pipeline.code import Code
-from tests.checks.cases import faults
-from tests.data import WHISPER, ours, save_dataset
-from tests.speech.recordings import collate, recordings, stored_rows
-from tests.tui.driver import running
+from batchlens.views.speech_axis import SoundAxis
+from tests.support.app import running
+from tests.support.data import WHISPER, ours, save_dataset
+from tests.support.rules import faults
+from tests.support.speech import collate, recordings, stored_rows
 
 ROOT = Path(__file__).parents[2]
-RESULTS = ROOT / "tests/storage/parity_version_1.json"
+RESULTS = ROOT / "tests/speech/parity_version_1.json"
 CLIPS, COLLATE = "batchlens.demo.speech:Clips", "batchlens.demo.speech:collate"
 
 

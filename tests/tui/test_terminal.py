@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.terminal import Terminal
+from tests.support.terminal import Terminal
 
 BATCHLENS = Path(sys.executable).with_name("batchlens")
 LEAVES_THE_SCREEN = b"\x1b[?1049l"

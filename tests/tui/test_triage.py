@@ -10,11 +10,10 @@ import batchlens
 from batchlens.demo import demo_folder
 from batchlens.demo.text import FAULTS
 from batchlens.loaders.pipeline.code import Code
-from tests.checks.cases import causal, chats, planted, put, stream
-from tests.checks.test_collators import COLLATORS
-from tests.checks.test_event_rules import START, event, samples
-from tests.data import GPT2, SMOL, T5, ours, save_dataset, save_lines, write_code
-from tests.tui.driver import running
+from tests.support.app import running
+from tests.support.data import GPT2, SMOL, T5, ours, save_dataset, save_lines, write_code
+from tests.support.events import START, event, samples
+from tests.support.rules import COLLATORS, causal, chats, planted, put, stream
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from textual.binding import Binding
 from textual.widgets import Input
 
 from batchlens.core.indices import format_indices
-from batchlens.core.trail import Trail
+from batchlens.runs.trail import Trail
 from batchlens.tui.app import BatchlensApp
 from batchlens.tui.attach.curve import CurvePane
 from batchlens.tui.attach.session import RunSession

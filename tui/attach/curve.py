@@ -7,10 +7,10 @@ from typing import NamedTuple
 from textual import events
 from textual.binding import Binding
 
-from batchlens.checks.run_summary import HOW_TO_LOG, figure, liveness, lost_words, spike_words
-from batchlens.core.curve import Curve, Window, curve, lost_cells
 from batchlens.core.printable import counted, visible
-from batchlens.storage.run_history import Series, Standing
+from batchlens.runs.curve import Curve, Window, curve, lost_cells
+from batchlens.runs.history import Series, Standing
+from batchlens.scan.run_summary import HOW_TO_LOG, figure, liveness, lost_words, spike_words
 from batchlens.tui.attach.session import RunSession
 from batchlens.tui.canvas import Line, Span, cells
 from batchlens.tui.panes.pane import Body, Pane, message

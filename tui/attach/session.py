@@ -10,21 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from batchlens.checks.find import Match
 from batchlens.checks.rule import Severity
-from batchlens.checks.run_summary import figure
 from batchlens.checks.tally import Place
-from batchlens.checks.visit import Visit, gravest, likeliest
-from batchlens.core.digest import Row
 from batchlens.core.errors import BatchlensError
-from batchlens.core.suspects import NOTABLE, Suspect
-from batchlens.core.trail import Trail
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import Request, RunPart
-from batchlens.loaders.run import chosen, not_kept, require_rank
-from batchlens.storage.run_folder import Moment, RunFolder
-from batchlens.storage.run_history import History, Standing
-from batchlens.storage.run_journal import Spike
+from batchlens.loaders.run.source import chosen, not_kept, require_rank
+from batchlens.runs.format.folder import Moment, RunFolder
+from batchlens.runs.format.journal import Spike
+from batchlens.runs.history import History, Standing
+from batchlens.runs.suspects import NOTABLE, Suspect
+from batchlens.runs.trail import Trail
+from batchlens.scan.recorded_step import Visit, gravest, likeliest
+from batchlens.scan.run_summary import figure
+from batchlens.search.find import Match
 from batchlens.tui.keymap import Keymap
 from batchlens.tui.matches import Matches
 from batchlens.tui.navigator import Notice
@@ -32,6 +31,7 @@ from batchlens.tui.opening import Opened, open_for_screen
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import some_rows
 from batchlens.tui.worker import Slot
+from batchlens.views.summary import Row
 
 Choice = Callable[[Standing], Moment | None]
 

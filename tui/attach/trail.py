@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.widgets import Static
 
 from batchlens.core.printable import visible
-from batchlens.core.trail import Trail
+from batchlens.runs.trail import Trail
 from batchlens.tui.screens.dialog import Dialog
 
 

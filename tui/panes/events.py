@@ -10,14 +10,10 @@ from rich.cells import cell_len
 from textual import events as ui
 from textual.binding import Binding
 
-from batchlens.core.axis import next_after
-from batchlens.core.convention import Role
-from batchlens.core.event_detail import EventDetails
-from batchlens.core.event_targets import targets
+from batchlens.core.conventions.convention import Role
 from batchlens.core.events import Events
 from batchlens.core.printable import counted, shortened
-from batchlens.core.reading import Reading
-from batchlens.core.stats import Note
+from batchlens.core.reading.sample import Reading
 from batchlens.core.times import clock, duration
 from batchlens.tui.canvas import Line, Span, fitted, padded
 from batchlens.tui.lanes import colour_of
@@ -26,6 +22,10 @@ from batchlens.tui.panes.sample_pane import MainPane, change_words
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
 from batchlens.tui.wrap import Word, wrap
+from batchlens.views.axis import next_after
+from batchlens.views.event_detail import EventDetails
+from batchlens.views.event_targets import targets
+from batchlens.views.tensor_stats import Note
 
 _SIDE_BY_SIDE_FROM = 88
 _GAP_FROM = 70

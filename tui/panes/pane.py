@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from textual import events
 from textual.binding import Binding
 
-from batchlens.core.frozen import frozen_value
 from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
 from batchlens.tui.wrap import wrap_text
 
 _WHEEL_LINES = 3
 
 
-@frozen_value
+@dataclass(frozen=True)
 class Body:
     lines: Sequence[Line] = ()
     detail: Sequence[Span] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from batchlens.core.reading import Reading
+from batchlens.core.reading.sample import Reading
 from batchlens.tui.canvas import Line, Span
 from batchlens.tui.panes.pane import Body, Pane, message
 from batchlens.tui.session import Session

@@ -6,13 +6,13 @@ from collections.abc import Container, Sequence
 
 from textual import events
 
-from batchlens.core.digest import PROFILE_CELLS, Row
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import percent
 from batchlens.tui.canvas import Line, Span, padded
 from batchlens.tui.navigator import END
 from batchlens.tui.panes.pane import Body, Pane, message, scrolled
 from batchlens.tui.session import Session
+from batchlens.views.summary import PROFILE_CELLS, Row
 
 _PROFILE_FROM_CELLS = 44
 _LABEL_CELLS = 8

@@ -7,11 +7,10 @@ from functools import lru_cache
 
 from textual import events
 
-from batchlens.core.convention import NO_TOKENS
-from batchlens.core.parity import Comparison
+from batchlens.core.conventions.convention import NO_TOKENS
 from batchlens.core.printable import counted
-from batchlens.core.reading import Reading
-from batchlens.core.speech_axis import SoundAxis
+from batchlens.core.reading.sample import Reading
+from batchlens.speech.parity.results import Comparison
 from batchlens.tui.canvas import Line, Span
 from batchlens.tui.pages import Page
 from batchlens.tui.panes.pane import Body
@@ -20,6 +19,7 @@ from batchlens.tui.snapshot import Snapshot
 from batchlens.tui.spectrogram import picture, scale
 from batchlens.tui.word_diff import LEGEND, DiffPage
 from batchlens.tui.wrap import Word
+from batchlens.views.speech_axis import SoundAxis
 
 _MARGIN: Span = ("  ", "text")
 _MOST_ROWS = 20

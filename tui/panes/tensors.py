@@ -9,15 +9,15 @@ from textual import events
 from textual.binding import Binding
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.field_groups import FieldGroup, grouped
 from batchlens.core.indices import format_indices
-from batchlens.core.reading import Reading
-from batchlens.core.stats import FieldStats
+from batchlens.core.reading.sample import Reading
 from batchlens.tui.canvas import Line, Span, padded
 from batchlens.tui.panes.pane import Body, message, scrolled
 from batchlens.tui.panes.sample_pane import SamplePane
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
+from batchlens.views.field_groups import FieldGroup, grouped
+from batchlens.views.tensor_stats import FieldStats
 
 _SHORT_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 _FULL_TYPES_FROM_CELLS = 70

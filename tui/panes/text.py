@@ -9,11 +9,10 @@ from rich.cells import cell_len
 from textual import events
 from textual.binding import Binding
 
-from batchlens.core.convention import NO_TOKENS, Task
-from batchlens.core.digest import Digest
-from batchlens.core.losses import token_losses
+from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.printable import counted
-from batchlens.core.reading import Reading
+from batchlens.core.reading.sample import Reading
+from batchlens.runs.losses import token_losses
 from batchlens.tui.canvas import Line, Span
 from batchlens.tui.pages import Page, Row, TextPage, TokenPage
 from batchlens.tui.panes.pane import Body
@@ -21,6 +20,7 @@ from batchlens.tui.panes.sample_pane import MainPane, change_words
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
 from batchlens.tui.wrap import Word
+from batchlens.views.summary import Digest
 
 _Place = tuple[int, int]  # A block of the page, and a row in it.
 _GUTTER = 2
@@ -99,10 +99,10 @@ class TextPane(MainPane):
     def _notices(self, reading: Reading) -> list[Word]:
         notices = [Word(f"✖ {problem}", "error") for problem in reading.problems]
         if reading.convention.task is Task.UNKNOWN:
-            from batchlens.core import prose
+            from batchlens.core.reading import raw_text
 
             collator = self.session.dataset and self.session.dataset.collator
-            said = prose.notice(reading) or NO_TOKENS
+            said = raw_text.notice(reading) or NO_TOKENS
             flip = collator and not self.session.wanted.collated
             notices += [Word(said, "warning")] * (said != NO_TOKENS or not flip)
             if flip:

@@ -10,9 +10,7 @@ from rich.cells import cell_len
 from textual import events
 from textual.binding import Binding
 
-from batchlens.core.axis import Axis, by_time, next_after
-from batchlens.core.reading import Reading
-from batchlens.core.timeline import Lane, cell_edges
+from batchlens.core.reading.sample import Reading
 from batchlens.tui.canvas import Line, Span, padded
 from batchlens.tui.lanes import bar, cell_of, ruler
 from batchlens.tui.navigator import Notice
@@ -20,6 +18,8 @@ from batchlens.tui.panes.pane import Body, message, scrolled
 from batchlens.tui.panes.sample_pane import SamplePane
 from batchlens.tui.session import Session
 from batchlens.tui.snapshot import Snapshot
+from batchlens.views.axis import Axis, by_time, next_after
+from batchlens.views.timeline import Lane, cell_edges
 
 _NAME_CELLS = 10
 _MIN_SPAN = 8

@@ -12,8 +12,7 @@ from textual.binding import Binding
 from textual.screen import ModalScreen
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.reading import Reading
-from batchlens.core.stats import Note
+from batchlens.core.reading.sample import Reading
 from batchlens.core.times import clock
 from batchlens.core.values import leaves
 from batchlens.export import context as words
@@ -28,6 +27,7 @@ from batchlens.tui.navigator import Notice
 from batchlens.tui.panes.pane import Body, ListPane, message
 from batchlens.tui.session import Session
 from batchlens.tui.wrap import Word, wrap, wrap_text
+from batchlens.views.tensor_stats import Note
 
 _CACHED_CELLS = 24
 _ROOMY = 110

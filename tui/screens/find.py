@@ -6,8 +6,8 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Input, Static
 
-from batchlens.checks.query import Query, typed_query
 from batchlens.core.errors import BatchlensError
+from batchlens.search.query import Query, typed_query
 from batchlens.themes.palette import palette
 from batchlens.tui.screens.dialog import Dialog
 

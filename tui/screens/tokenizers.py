@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.widgets import Input, OptionList, Static
 
 from batchlens.core.printable import visible
-from batchlens.storage.tokenizer_search import Candidate, candidates
+from batchlens.pretrained.tokenizer_search import Candidate, candidates
 from batchlens.tui.screens.dialog import Dialog
 from batchlens.tui.worker import Worker
 

@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import ModalScreen
 
-from batchlens.checks import wording
-from batchlens.checks.charts import overview_lines
+from batchlens.checks import report_text
 from batchlens.checks.registry import rules
 from batchlens.checks.report import Finding
 from batchlens.core.printable import counted
+from batchlens.scan.charts import overview_lines
 from batchlens.tui.bars import HeaderBar, KeyBar
 from batchlens.tui.canvas import Canvas, Line, Span, cells
 from batchlens.tui.navigator import Notice
@@ -98,14 +98,14 @@ class FindingsPane(ListPane):
             return Body(message(data.source.origin, "heading", width, MARKS).lines, detail)
         if not findings:
             if triage.is_complete:
-                (_, role), *_ = spans = wording.verdict_line(report)
+                (_, role), *_ = spans = report_text.verdict_line(report)
                 said = "".join(text for text, _ in spans)
                 return Body(message(said, role, width).lines, detail)
             said = f"Nothing in the {counted(report.scanned, 'sample')} checked so far."
             hint = f"{self.keys['scan']} checks all of them." * (triage.headway is None)
             return Body(message(said, "warning", width, hint).lines, detail)
         rows = self.in_view(height)
-        titles = [wording.finding_title(finding, report) for finding in findings]
+        titles = [report_text.finding_title(finding, report) for finding in findings]
         names, facts = (max(cells([title[n]]) for title in titles) for n in (0, 1))
         lines = [
             Line(
@@ -147,12 +147,12 @@ class DetailPane(_TextPane):
         if (outcome := self._triage.outcome) is None:
             return Body()
         report = outcome.report
-        lines: list[wording.Spans] = []
+        lines: list[report_text.Spans] = []
         if (finding := self._findings.current) is not None:
-            lines += wording.finding_lines(finding, width - 2)
-            lines += [*wording.labelled("why", rules()[finding.rule].help.why, width - 2), []]
-        lines += [wording.sizes_line(report), []] if report.sizes else []
-        lines += wording.coverage_lines(report, width - 2, verbose=True)
+            lines += report_text.finding_lines(finding, width - 2)
+            lines += [*report_text.labelled("why", rules()[finding.rule].help.why, width - 2), []]
+        lines += [report_text.sizes_line(report), []] if report.sizes else []
+        lines += report_text.coverage_lines(report, width - 2, verbose=True)
         return self.scrolled(lines, height, [(finding.rule, "text")] if finding else [])
 
 

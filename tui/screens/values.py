@@ -10,13 +10,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import ModalScreen
 
-from batchlens.core.grid import Grid, grid_of, outline
-from batchlens.core.stats import FieldStats
 from batchlens.themes.palette import HEAT_LEVELS
 from batchlens.tui.bars import KeyBar
 from batchlens.tui.canvas import Line, Span, clipped
 from batchlens.tui.panes.pane import Body, Pane, scrolled
 from batchlens.tui.wrap import wrap_text
+from batchlens.views.grid import Grid, grid_of, outline
+from batchlens.views.tensor_stats import FieldStats
 
 _SHADES = "··░░▒▒▓█"  # So that the map can be read without colour too.
 _FOLDS = (100, 50, 20, 10, 5, 2, 1)

@@ -9,8 +9,8 @@ import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
-from batchlens.core.convention import Convention, Role, Task
-from batchlens.core.reading import read
+from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.reading.sample import read
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Rule
 from batchlens.checks.setting import Setting
-from batchlens.core.convention import Role
+from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import Events
 from batchlens.core.printable import counted

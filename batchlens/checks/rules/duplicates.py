@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from batchlens.checks.content import content_of
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hashes, Hits, Tally
-from batchlens.core.block_track import BlockTrack
-from batchlens.core.content import content_of
-from batchlens.core.convention import Role, Task
+from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.printable import percent
 from batchlens.core.ragged import leading
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 HASHES = "hashes"

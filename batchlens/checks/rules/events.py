@@ -11,13 +11,13 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.checks.rules.databases import FETCHED, fetched_leaks
 from batchlens.checks.setting import Setting
-from batchlens.core.convention import Role
-from batchlens.core.event_detail import EventDetails, kind_of_features, plain_name
+from batchlens.core.conventions.convention import Role
 from batchlens.core.events import UNKNOWN, Events, raw_times, raw_types
 from batchlens.core.printable import counted
-from batchlens.core.reading import Reading
+from batchlens.core.reading.sample import Reading
 from batchlens.core.times import EPOCH_FROM, duration, seconds_of
 from batchlens.core.values import Array, is_float
+from batchlens.views.event_detail import EventDetails, kind_of_features, plain_name
 
 _COLLATED = "needs collated events"
 

@@ -10,11 +10,11 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, Evidence, Rule, Verdict
 from batchlens.checks.rules.model import IdOutOfRange, sizes, unknown_to
 from batchlens.checks.setting import Setting
-from batchlens.core.block_track import BlockTrack
-from batchlens.core.convention import Role, Task
+from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.printable import counted
 from batchlens.core.ragged import NOWHERE, among, leading
-from batchlens.core.reading import read
+from batchlens.core.reading.sample import read
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 _BROKEN_IDS = ("dtype-too-narrow", "id-out-of-range", IdOutOfRange.past_tokenizer)

@@ -17,9 +17,9 @@ from batchlens.checks.rule import (
 )
 from batchlens.checks.setting import Setting
 from batchlens.core.block import Column
-from batchlens.core.convention import Role, Task
+from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.conventions.roles import TOKEN_ROLES
 from batchlens.core.ragged import Layout, among
-from batchlens.core.roles import TOKEN_ROLES
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 

@@ -7,8 +7,8 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Rule
 from batchlens.checks.setting import Setting
-from batchlens.core.block_track import BlockTrack
-from batchlens.core.convention import Role, Task
+from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 _BOUNDARIES = {Role.DOC_LENGTHS, Role.DOC_OFFSETS, Role.DOC_IDS}

@@ -9,9 +9,9 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, Evidence, Rule, Verdict
 from batchlens.checks.setting import Setting
-from batchlens.core.block_track import BlockTrack
-from batchlens.core.convention import Role
+from batchlens.core.conventions.convention import Role
 from batchlens.core.ragged import among, leading
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 DOUBLED_EOS = "padding-supervised/one"

@@ -12,9 +12,9 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits
-from batchlens.core.convention import Role
-from batchlens.core.passage import TIMESTAMP
-from batchlens.core.sound import (
+from batchlens.core.conventions.convention import Role
+from batchlens.core.values import Array, type_label
+from batchlens.speech.sound import (
     ENGLISH_START,
     START,
     WHISPER_BINS,
@@ -24,7 +24,7 @@ from batchlens.core.sound import (
     is_start,
     matrix,
 )
-from batchlens.core.values import Array, type_label
+from batchlens.views.passage import TIMESTAMP
 
 _TASKS = ("<|transcribe|>", "<|translate|>")
 _NO_SPEECH = ("<|nospeech|>", "<|nocaptions|>")

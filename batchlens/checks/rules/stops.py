@@ -14,11 +14,11 @@ from batchlens.checks.rules.padding import DOUBLED_EOS
 from batchlens.checks.rules.tokens import SPELLED_STOP, is_misspelled, spells
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds, Hits, counter_of
-from batchlens.core.block_track import BlockTrack
-from batchlens.core.convention import Task
+from batchlens.core.conventions.convention import Task
 from batchlens.core.printable import percent
 from batchlens.core.ragged import among, trailing
-from batchlens.core.spans import HEADERS
+from batchlens.core.reading.track import BlockTrack
+from batchlens.core.reading.turns import HEADERS
 from batchlens.core.values import Array
 
 _UNCLOSED = "unclosed"

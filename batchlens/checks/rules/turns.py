@@ -7,13 +7,13 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Rule
 from batchlens.checks.setting import SPEAKERS, Setting
-from batchlens.core.block_track import BlockTrack
-from batchlens.core.changes import compare
-from batchlens.core.convention import Task
+from batchlens.core.conventions.convention import Task
 from batchlens.core.ragged import NOWHERE
-from batchlens.core.reading import Reading, read
-from batchlens.core.spans import HEADERS, SPEAKER_OF
+from batchlens.core.reading.sample import Reading, read
+from batchlens.core.reading.track import BlockTrack
+from batchlens.core.reading.turns import HEADERS, SPEAKER_OF
 from batchlens.core.values import Array
+from batchlens.views.collator_changes import compare
 
 _PROMPTERS = ("user", "system", "human", "developer")
 _CLOSING_TOKENS = 2  # A turn's stop and line break, which templates mask either way.

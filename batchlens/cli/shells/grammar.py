@@ -11,9 +11,9 @@ from typing import Literal
 from batchlens.checks.registry import rules
 from batchlens.cli import COMMANDS
 from batchlens.cli.main import parser_for
-from batchlens.core.convention import NAMED, Role
-from batchlens.loaders.formats import FORMATS
-from batchlens.storage.plugins import plugins
+from batchlens.core.conventions.convention import NAMED, Role
+from batchlens.loaders.formats.registry import FORMATS
+from batchlens.plugins import plugins
 
 DEFAULT = "browse"
 _PATHS = {"SOURCE", "FILE", "PATH", "MODULE", "MANIFEST"}

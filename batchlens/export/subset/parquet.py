@@ -26,7 +26,7 @@ from batchlens.export.subset.rows import (
     require_text_keys,
     writing_field,
 )
-from batchlens.loaders.arrow_values import class_names
+from batchlens.loaders.formats.arrow.values import class_names
 from batchlens.loaders.source import Split
 
 _INSTEAD = ".jsonl, .pt or .json"

@@ -17,7 +17,7 @@ import numpy as np
 
 from batchlens.core.values import PLAIN, Array, ListArray, is_real
 from batchlens.export.subset.rows import UnfitError, lacks_type, read_row, writing_field
-from batchlens.loaders.pt.unpickler import STORAGE_DTYPES
+from batchlens.loaders.formats.pt.unpickler import STORAGE_DTYPES
 from batchlens.loaders.source import Split
 
 # Where two storage classes share a dtype, the first is the plain one.

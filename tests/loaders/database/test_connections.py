@@ -23,9 +23,9 @@ from batchlens.loaders.database.errors import (
 )
 from batchlens.loaders.pipeline.child.clients import BoltLogin, ClickHouseLogin
 from batchlens.loaders.pipeline.child.naming import UsageError
-from batchlens.storage.settings import load_dotenv
+from batchlens.settings.files import load_dotenv
 from examples.databases.servers import BoltServer, ClickHouseServer
-from tests.databases import frozen, started
+from tests.support.databases import frozen, started
 
 ENDLESS_SQL = "SELECT count() FROM system.numbers WHERE NOT ignore(sleep(0.05))"
 ENDLESS_CYPHER = (

@@ -4,11 +4,11 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from batchlens.files import strict_json
 from batchlens.loaders.database.errors import DatabaseError
 from batchlens.loaders.database.graph import Graph
 from batchlens.loaders.database.read_only import reading_cypher
-from batchlens.loaders.database.settings import GraphSettings
-from batchlens.storage import strict_json
+from batchlens.settings.databases import GraphSettings
 
 AT = datetime(2024, 11, 3, 6, 30, 0, 123000, timezone.utc)
 CUTOFF, MILLIS = AT.timestamp(), round(AT.timestamp() * 1000)

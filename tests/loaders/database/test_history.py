@@ -8,11 +8,11 @@ import pytest
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import Events
+from batchlens.files import strict_json
 from batchlens.loaders.database.errors import DatabaseError
 from batchlens.loaders.database.history import History
-from batchlens.loaders.database.settings import DatabaseSettings, TableSettings
-from batchlens.storage import strict_json
-from tests.databases import create
+from batchlens.settings.databases import DatabaseSettings, TableSettings
+from tests.support.databases import create
 
 T = 1_700_000_000
 WHO = "a'b%"

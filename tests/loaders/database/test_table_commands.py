@@ -10,15 +10,15 @@ import torch
 
 import batchlens
 from batchlens.loaders.database.connection import Connection
-from batchlens.loaders.database.settings import DatabaseSettings
 from batchlens.loaders.pipeline.child.clients import clickhouse_client
-from batchlens.storage.settings import load_dotenv, read_config
-from benchmarks.terminal import Terminal
+from batchlens.settings.databases import DatabaseSettings
+from batchlens.settings.files import load_dotenv, read_config
 from examples.databases.servers import ClickHouseServer
-from tests.checks.cases import chats, planted, put
-from tests.data import SMOL, write_code
-from tests.databases import create, frozen, started
-from tests.tui.driver import running
+from tests.support.app import running
+from tests.support.data import SMOL, write_code
+from tests.support.databases import create, frozen, started
+from tests.support.rules import chats, planted, put
+from tests.support.terminal import Terminal
 
 T = 1_730_615_400
 WHO = "a'b%"

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from clickhouse_driver import Client
 
-from batchlens.core.convention import Overrides, Role
-from batchlens.core.detect import detect
+from batchlens.core.conventions.convention import Overrides, Role
+from batchlens.core.conventions.detect import detect
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.events import read_events
 from batchlens.core.values import container_of
+from batchlens.files import strict_json
 from batchlens.loaders.database import keys, splits
 from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.errors import DatabaseError
@@ -21,9 +22,8 @@ from batchlens.loaders.database.source import open_table
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.pipeline.child.clients import clickhouse_client
 from batchlens.loaders.request import Request
-from batchlens.storage import strict_json
 from examples.databases.servers import ClickHouseServer
-from tests.databases import create, started
+from tests.support.databases import create, started
 
 FIELDS = {Role.ENTITY: "who", Role.TIME: "at", Role.EVENT_TYPE: "what"}
 COLUMNS = "who String, at UInt32, what String"

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import batchlens
-from tests.data import (
+from tests.support.data import (
     BERT,
     SENTENCES,
     SMOL,

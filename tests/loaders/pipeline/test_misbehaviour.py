@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import batchlens
-from benchmarks.terminal import Terminal
-from tests.data import plain, write_code
+from tests.support.data import plain, write_code
+from tests.support.terminal import Terminal
 
 UNRULY = """
     import ctypes, os, subprocess, sys, time

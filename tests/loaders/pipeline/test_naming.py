@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import batchlens
-from tests.data import GPT2, hf, numbered_rows, plain, save_lines, write_code
+from tests.support.data import GPT2, hf, numbered_rows, plain, save_lines, write_code
 
 ROWS = [{"input_ids": [5, 6]}, {"input_ids": [7]}]
 KINDS = f"""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from batchlens.storage import store
-from tests import stores
+from batchlens.files.remote import store
+from tests.support import stores
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from batchlens.storage.url import Url, without_secrets
-from tests.loaders.remote.files import FOREVER, IDS, write
-from tests.tui.driver import running
+from batchlens.files.remote.url import Url, without_secrets
+from tests.support.app import running
+from tests.support.remote_files import FOREVER, IDS, write
 
 
 def test_s3_says_when_it_refuses_or_has_no_keys(s3, cli, monkeypatch):

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from batchlens.checks import parallel
-from tests.loaders import writers
-from tests.loaders.remote.files import FOREVER, IDS, write
+from batchlens.scan.executors import local
+from tests.support import writers
+from tests.support.remote_files import FOREVER, IDS, write
 
 
 def test_a_scan_stops_at_an_outage_resumes_and_is_then_cached(site, cli, monkeypatch):
-    monkeypatch.setattr(parallel, "_forked", pytest.fail)
+    monkeypatch.setattr(local, "_forked", pytest.fail)
     Path("shards").mkdir()
     for n in range(4):
         write(f"shards/{n}.parquet", IDS[n * 1000 : (n + 1) * 1000])

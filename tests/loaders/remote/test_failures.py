@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from batchlens.core.errors import StoreError
+from batchlens.files.remote import backends
+from batchlens.files.remote.url import Url
 from batchlens.loaders.file import data_file, partner
-from batchlens.storage import backends
-from batchlens.storage.url import Url
-from tests.loaders import writers
-from tests.loaders.remote.files import FOREVER, IDS, NAMES, train, write
-from tests.tui.driver import running
+from tests.support import writers
+from tests.support.app import running
+from tests.support.remote_files import FOREVER, IDS, NAMES, train, write
 
 
 def test_a_connection_that_drops_is_tried_again(site):

@@ -13,14 +13,14 @@ import pyarrow as pa
 import pytest
 
 from batchlens.core.errors import BatchlensError
+from batchlens.files.remote.url import Url
 from batchlens.loaders import remote_file
-from batchlens.loaders.arrow_remote import RemoteFooted, RemoteStream
+from batchlens.loaders.discovery.local import open_path
+from batchlens.loaders.discovery.remote import open_url
 from batchlens.loaders.file import data_file
-from batchlens.loaders.location import open_path
-from batchlens.loaders.remote import open_url
-from batchlens.storage.url import Url
-from tests.data import assert_same, numbered_rows, save_dataset, save_lines
-from tests.loaders.remote.files import IDS, NAMES, write
+from batchlens.loaders.formats.arrow.remote import RemoteFooted, RemoteStream
+from tests.support.data import assert_same, numbered_rows, save_dataset, save_lines
+from tests.support.remote_files import IDS, NAMES, write
 
 
 def assert_reads_the_same(site, name):

@@ -1,0 +1,1 @@
+"""Which field plays which role, and how the loss reads the labels."""

@@ -1,0 +1,186 @@
+"""Roles and conventions: what each field is for, and how the loss reads the labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from batchlens.core.errors import BatchlensError
+
+
+class Role(str, Enum):
+    INPUT = "input"
+    LABELS = "labels"
+    ATTENTION_MASK = "attention_mask"
+    LOSS_MASK = "loss_mask"
+    ASSISTANT_MASK = "assistant_mask"
+    IGNORE_MASK = "ignore_mask"
+    POSITIONS = "positions"
+    DOC_LENGTHS = "doc_lengths"
+    DOC_OFFSETS = "doc_offsets"
+    DOC_IDS = "doc_ids"
+    TOKEN_TYPES = "token_types"
+    IMAGE_GRID = "image_grid"
+    DECODER_INPUT = "decoder_input"
+    PROMPT = "prompt"
+    PROMPT_MASK = "prompt_mask"
+    COMPLETION = "completion"
+    COMPLETION_MASK = "completion_mask"
+    CHOSEN = "chosen"
+    CHOSEN_MASK = "chosen_mask"
+    CHOSEN_LABELS = "chosen_labels"
+    REJECTED = "rejected"
+    REJECTED_MASK = "rejected_mask"
+    REJECTED_LABELS = "rejected_labels"
+    FEATURES = "features"
+    EVENTS = "events"
+    ENTITY = "entity"
+    TIME = "time"
+    EVENT_TYPE = "event_type"
+    CUTOFF = "cutoff"
+
+
+class Task(str, Enum):
+    CAUSAL = "causal"
+    SEQ2SEQ = "seq2seq"
+    MASKED_LM = "masked-lm"
+    CLASSIFICATION = "classification"
+    TAGGING = "tagging"
+    PREFERENCE = "preference"
+    COMPLETION = "completion"
+    EVENTS = "events"
+    PARITY = "parity"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How to read the samples of a split. Nothing downstream of it looks at field names."""
+
+    task: Task = Task.UNKNOWN
+    roles: Mapping[Role, str] = field(default_factory=dict)
+    shifted: bool = False
+    """`labels[t]` is token t+1, and the loss shifts nothing."""
+    ignore: int = -100
+    packed: bool = False
+    classes: tuple[str, ...] = ()
+    """The names of class labels, where the data gives them."""
+
+    event_names: Mapping[int, str] = field(default_factory=dict)
+    pointers: Mapping[str, str] = field(default_factory=dict)
+    horizons: tuple[float, ...] = ()
+    quantiles: tuple[float, ...] = ()
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.task not in (Task.EVENTS, Task.PARITY, Task.UNKNOWN)
+
+    @property
+    def is_events(self) -> bool:
+        return self.task is Task.EVENTS
+
+    @property
+    def is_parity(self) -> bool:
+        return self.task is Task.PARITY
+
+    @property
+    def named_pre_shifted(self) -> bool:
+        """Its fields have the names of a trainer whose loss shifts nothing."""
+        return (self.roles.get(Role.INPUT), self.roles.get(Role.LABELS)) in _PRE_SHIFTED_NAMES
+
+    def covers_response(self, role: Role) -> bool:
+        """Whether a role's mask may be as narrow as the response that ends the row."""
+        return role is Role.LOSS_MASK and self.roles[role].endswith("response_mask")
+
+    def role_of(self, path: str) -> Role | None:
+        return next((role for role, name in self.roles.items() if name == path), None)
+
+    def class_name(self, label: Any) -> str:
+        named = isinstance(label, int) and 0 <= label < len(self.classes)
+        return self.classes[label] if named else str(label)
+
+    def __str__(self) -> str:
+        words = [_TITLES.get(self.task, self.task.value)]
+        if self.task is Task.MASKED_LM and Role.LABELS not in self.roles:
+            words = ["encoder", "no labels"]
+        if self.packed:
+            words.append("packed")
+        if self.task is Task.CAUSAL:
+            if Role.LABELS in self.roles:
+                words.append("labels pre-shifted" if self.shifted else "labels aligned")
+            else:
+                masks = self.roles.keys() & {Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK}
+                words.append("loss mask" if masks else "no labels")
+        if self.ignore != -100:
+            words.append(f"ignore {self.ignore}")
+        return ", ".join(words)
+
+
+NO_TOKENS = "No token ids or events were found. --field input=NAME or events=NAME names them."
+_PRE_SHIFTED_NAMES = {("x", "y"), ("tokens", "labels"), ("input_ids", "shift_labels")}
+_TITLES = {
+    Task.MASKED_LM: "masked LM",
+    Task.COMPLETION: "prompt and completion",
+    Task.PARITY: "worst clip first",
+    Task.UNKNOWN: "no stored ids",
+}
+
+# What each name of `--convention` settles. The rest is still detected.
+NAMED: dict[str, dict[str, Any]] = {
+    "causal": {"task": Task.CAUSAL},
+    "aligned": {"task": Task.CAUSAL, "shifted": False},
+    "pre-shifted": {"task": Task.CAUSAL, "shifted": True},
+    "packed": {"task": Task.CAUSAL, "packed": True},
+    **{
+        t.value: {"task": t, "shifted": False}
+        for t in Task
+        if t not in (Task.CAUSAL, Task.PARITY, Task.UNKNOWN)
+    },
+}
+_ALIASES = {
+    "causal-aligned": "aligned",
+    "shifted": "pre-shifted",
+    "preshifted": "pre-shifted",
+    "causal-shifted": "pre-shifted",
+    "causal-pre-shifted": "pre-shifted",
+    "mlm": "masked-lm",
+}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user said, in place of a guess. A role whose field is "" is switched off."""
+
+    fields: Mapping[Role, str] = field(default_factory=dict)
+    convention: str | None = None
+    ignore: int | None = None
+
+    @property
+    def switched_off(self) -> frozenset[Role]:
+        return frozenset(role for role, path in self.fields.items() if not path)
+
+    def agrees_with(self, convention: Convention) -> bool:
+        only_fields = self.convention is None and self.ignore is None
+        return only_fields and self.fields.items() <= convention.roles.items()
+
+    @classmethod
+    def parse(
+        cls, fields: Mapping[str, str], convention: str | None = None, ignore: int | None = None
+    ) -> Overrides:
+        roles = {}
+        for role, name in fields.items():
+            try:
+                roles[Role(role.replace("-", "_"))] = name
+            except ValueError:
+                known = ", ".join(role.value for role in Role)
+                raise BatchlensError(f"There is no role {role!r}.", f"Roles: {known}.") from None
+        if convention is not None:
+            spelled = convention.lower().replace("_", "-")
+            if (name := _ALIASES.get(spelled, spelled)) not in NAMED:
+                raise BatchlensError(
+                    f"There is no convention {convention!r}.", f"Conventions: {', '.join(NAMED)}."
+                )
+            convention = name
+        return cls(roles, convention, ignore)

@@ -1,0 +1,186 @@
+"""Which field plays which role, going by the names that the usual libraries use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.conventions.convention import Role
+from batchlens.core.errors import BatchlensError
+from batchlens.core.sample import Sample
+from batchlens.core.values import Array, is_integer, is_real, leaves
+
+
+def _side(side: str, *suffixes: str) -> tuple[str, ...]:
+    return tuple(f"{side}{joint}{suffix}" for suffix in suffixes for joint in "_.")
+
+
+# For each role, its names in order of preference. A dotted path matches by its end.
+NAMES: dict[Role, tuple[str, ...]] = {
+    Role.CHOSEN: (*_side("chosen", "ids", "input_ids"), "input_ids_chosen", "chosen"),
+    Role.CHOSEN_MASK: (*_side("chosen", "attention_mask", "mask"), "attention_mask_chosen"),
+    Role.CHOSEN_LABELS: _side("chosen", "labels"),
+    Role.REJECTED: (*_side("rejected", "ids", "input_ids"), "input_ids_rejected", "rejected"),
+    Role.REJECTED_MASK: (*_side("rejected", "attention_mask", "mask"), "attention_mask_rejected"),
+    Role.REJECTED_LABELS: _side("rejected", "labels"),
+    Role.PROMPT: (*_side("prompt", "ids", "input_ids"), "prompts", "prompt"),
+    Role.PROMPT_MASK: _side("prompt", "mask", "attention_mask"),
+    Role.COMPLETION: (
+        *_side("completion", "ids", "input_ids"),
+        *("response_ids", "responses", "completion", "response"),
+    ),
+    Role.INPUT: (
+        *("input_ids", "tokens", "token_ids", "ids", "x", "inputs", "input"),
+        *("input_tokens", "source_ids", "src_tokens"),
+    ),
+    Role.LABELS: (
+        *("shift_labels", "labels", "label", "label_ids", "y", "targets", "target"),
+        *("target_ids", "lm_labels", "ner_tags"),
+    ),
+    Role.ATTENTION_MASK: ("attention_mask", "attn_mask", "source_mask", "input_mask"),
+    Role.LOSS_MASK: (
+        *("loss_mask", "loss_masks", "loss_weights", "loss_weight", "label_mask", "labels_mask"),
+        *("tool_mask", "response_mask", "completion_mask"),
+    ),
+    Role.ASSISTANT_MASK: ("assistant_masks", "assistant_mask"),
+    Role.POSITIONS: ("position_ids", "input_pos"),
+    Role.DOC_LENGTHS: ("seq_lengths", "seq_lens", "doc_lens"),
+    Role.DOC_OFFSETS: ("cu_seq_lens_q", "cu_seq_lens", "cu_seqlens"),
+    Role.DOC_IDS: ("seq_idx", "document_ids"),
+    Role.TOKEN_TYPES: ("token_type_ids",),
+    Role.IMAGE_GRID: ("image_grid_thw",),
+    Role.DECODER_INPUT: ("decoder_input_ids",),
+    Role.FEATURES: ("input_features", "input_values", "pixel_values"),
+    Role.EVENTS: ("event_sequence", "events"),
+    Role.EVENT_TYPE: ("event_type_ids",),
+    Role.TIME: ("timestamps_float", "timestamps", "times", "relative_ts"),
+    Role.ENTITY: ("entity", "entities", "entity_id", "token_address", "token_addresses"),
+    Role.CUTOFF: ("t_cutoff", "t_cutoffs", "cutoff", "cutoffs"),
+}
+TEXT_FIELDS = ("text", "content", "sentence", "question", "instruction", "conversation")
+"""With the names above, those that mark a record as a sample."""
+TOKEN_ROLES = (
+    *(Role.INPUT, Role.PROMPT, Role.COMPLETION),
+    *(Role.CHOSEN, Role.REJECTED, Role.DECODER_INPUT),
+)
+_ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
+# The collators that read these masks build the labels from them, so stored labels win.
+LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
+MASK_ROLES = (Role.LOSS_MASK, Role.ASSISTANT_MASK)
+# Four or more, since a class may be named `[18, 25]`.
+_PRINTED_ROW = re.compile(r"(\w+\()?[\[(\s]*((-?[\d.]+|true|false)[,\s]+){3}[-\dtf]", re.I)
+
+
+def vector(value: Any) -> Array | None:
+    """A field as one number a position. A tokenizer's `[1, L]` and a `[L, 1]` count."""
+    if not isinstance(value, np.ndarray) or not is_real(value):
+        return None
+    if value.ndim == 1 or (value.ndim == 2 and 1 in value.shape):
+        return np.asarray(value).reshape(-1)
+    return None
+
+
+def is_printed_row(value: Any) -> bool:
+    """Numbers that were stored as text, such as `"[-100, -100, 5, 9]"`."""
+    return isinstance(value, str) and _PRINTED_ROW.match(value) is not None
+
+
+def token_vector(value: Any) -> Array | None:
+    ids = vector(value)
+    return ids if ids is not None and (is_integer(ids) or not ids.size) else None
+
+
+def assign_roles(
+    samples: Sequence[Sample], given: Mapping[Role, str], strict: bool = True
+) -> dict[Role, str]:
+    """The roles that the user gave, and a guess at each of the others."""
+    values: dict[str, Any] = {}
+    additive = set()  # Such a mask attends where it is 0, so only the pad token tells the padding.
+    for sample in samples:
+        for path, value in leaves(sample.everything):
+            if values.get(path) is None:
+                values[path] = value
+            if "mask" in path and _adds(value):
+                additive.add(path)
+    lists = (value for value in values.values() if isinstance(value, list))
+    event_keys = {k for items in lists for e in items[:32] if isinstance(e, dict) for k in e}
+    given = dict(given)
+    for role, path in list(given.items()):
+        of_an_event = role in (Role.EVENT_TYPE, Role.TIME) and path in event_keys
+        if path and samples and not of_an_event and not any(path in sample for sample in samples):
+            if strict:
+                raise BatchlensError(
+                    f"There is no field {path!r} to use as {role.value}.",
+                    f"The fields are {', '.join(values)}.",
+                )
+            del given[role]
+    roles = {role: path for role, path in given.items() if path}
+
+    def claim(role: Role, names: Sequence[str]) -> None:
+        # Labels that were named may be the input itself.
+        taken = additive | {p for r, p in roles.items() if (role, r) != (Role.INPUT, Role.LABELS)}
+        free = [p for p, v in values.items() if p not in taken and _fits(role, v)]
+        found = (p for name in names for p in sorted(free, key=len) if _is_named(p, name))
+        if role not in given and (path := next(found, None)):
+            roles[role] = path
+
+    for role, names in NAMES.items():
+        if role is Role.LOSS_MASK and Role.COMPLETION in roles:
+            claim(Role.COMPLETION_MASK, _side("completion", "mask", "attention_mask"))
+        elif Role.LABELS in roles:
+            names = tuple(name for name in names if name not in LOSES_TO_LABELS)
+        claim(role, names)
+    if roles.get(Role.INPUT) == "tokens":  # torchtune, whose mask is True where nothing trains.
+        if Role.LABELS not in roles:
+            claim(Role.IGNORE_MASK, ["mask"])
+    else:
+        claim(Role.ATTENTION_MASK, [] if Role.ATTENTION_MASK in roles else ["mask"])
+    if not roles.keys() & {*TOKEN_ROLES, Role.FEATURES, Role.EVENTS, Role.EVENT_TYPE}:
+        if "input_ids" in values and Role.INPUT not in given:
+            roles[Role.INPUT] = "input_ids"  # Reading it then says what is wrong with it.
+        else:
+            claim(Role.INPUT, [path for path, value in values.items() if _looks_like_tokens(value)])
+    return roles
+
+
+@lru_cache(1024)
+def usual_role(path: str) -> Role | None:
+    """The role that a field of this name has in the usual libraries."""
+    named = (role for role, names in NAMES.items() if any(_is_named(path, n) for n in names))
+    return next(named, None)
+
+
+def _adds(mask: Any) -> bool:
+    values = vector(mask)
+    return values is not None and bool((values.astype(np.float64) <= -1000).any())
+
+
+def is_choice(ids: Any, label: Any) -> bool:
+    """A multiple-choice sample: one row of ids for each answer, and the number of the right one."""
+    rows = ids if isinstance(ids, list) or (isinstance(ids, np.ndarray) and ids.ndim == 2) else ()
+    is_number = isinstance(label, int) or (isinstance(label, np.ndarray) and not label.ndim)
+    return is_number and len(rows) > 1 and all(token_vector(row) is not None for row in rows)
+
+
+def _is_named(path: str, name: str) -> bool:
+    return path.lower() == name.lower() or path.lower().endswith(f".{name}")
+
+
+def _fits(role: Role, value: Any) -> bool:
+    if role is Role.EVENTS:
+        records = isinstance(value, list) and any(isinstance(item, dict) for item in value[:8])
+        return records or (isinstance(value, np.ndarray) and not value.size)
+    if role in _ANY_VALUE:
+        return value is not None
+    if role in MASK_ROLES and is_printed_row(value):
+        return True  # Reading it then says what is wrong with it.
+    return (token_vector(value) if role in TOKEN_ROLES else vector(value)) is not None
+
+
+def _looks_like_tokens(value: Any) -> bool:
+    ids = token_vector(value)
+    return ids is not None and len(ids) > 2 and bool(ids.min() >= 0 and ids.max() > 1)

@@ -1,0 +1,72 @@
+"""The user's cache folder. Losing it, or being unable to write it, costs only time."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from batchlens.files.atomic import replacing
+
+MAX_SHELF_BYTES = 128 << 20
+_DIGEST_CHARACTERS = 32
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("BATCHLENS_CACHE_DIR"):
+        return Path(folder).expanduser()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("batchlens")
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Files by key, in one subfolder. The oldest go when it outgrows its bound."""
+
+    name: str
+    version: int
+    most_bytes: int = MAX_SHELF_BYTES
+    suffix: str = ".json"
+
+    def path(self, key: object) -> Path:
+        digest = hashlib.sha256(json.dumps([self.version, key]).encode()).hexdigest()
+        return cache_folder() / self.name / f"{digest[:_DIGEST_CHARACTERS]}{self.suffix}"
+
+    def get(self, key: object) -> Any:
+        try:
+            return json.loads(self.path(key).read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def put(self, key: object, value: object) -> bool:
+        return self.write(key, lambda stream: stream.write(json.dumps(value).encode()))
+
+    def write(self, key: object, writer: Callable[[BinaryIO], object]) -> bool:
+        """Says whether it was stored."""
+        path = self.path(key)
+        try:
+            with replacing(path) as stream:
+                writer(stream)
+        except OSError:
+            return False
+        with suppress(OSError):
+            self._prune()
+        return True
+
+    def entries(self) -> list[Path]:
+        """The newest first. BATCHLENS_CACHE_DIR may name a folder that holds other files too."""
+        ours = (cache_folder() / self.name).glob("[0-9a-f]" * _DIGEST_CHARACTERS + self.suffix)
+        return sorted(ours, key=lambda path: -path.stat().st_mtime_ns)
+
+    def _prune(self) -> None:
+        total = 0
+        for path in self.entries():
+            total += path.stat().st_size
+            if total > self.most_bytes:
+                path.unlink()

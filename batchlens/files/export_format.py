@@ -1,0 +1,117 @@
+"""The JSON export: one flat object, with what it takes to read it back under `_batchlens`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.sample import ABSENT, Batch
+from batchlens.core.values import dtype_and_shape, leaves
+from batchlens.files import strict_json
+
+KEY = "_batchlens"
+VERSION = 1
+HEAD_BYTES = 64
+_START = re.compile(rb'\s*\{\s*"%s"\s*:\s*\{' % KEY.encode())
+
+
+def starts_an_export(head: bytes) -> bool:
+    """From the first `HEAD_BYTES` of a file."""
+    return _START.match(head) is not None
+
+
+@dataclass(frozen=True)
+class Export:
+    batch: Batch
+    added: Mapping[str, Any]
+    """Keys that describe the batch, such as `decoded`. They give way to fields of their name."""
+    about: Mapping[str, Any]
+    """`source`, `split`, `tokenizer`, `collator` and `omitted`."""
+    convention: Convention
+
+
+def write_export(export: Export) -> bytes:
+    """One top-level key a line, so that `grep` and `diff` are of some use."""
+    batch, convention = export.batch, export.convention
+    if KEY in batch.columns:
+        raise BatchlensError(
+            f"A field is named {KEY}, which exports reserve.", "Use .parquet or .pt."
+        )
+    added = {name: value for name, value in export.added.items() if name not in batch.columns}
+    columns, layout = strict_json.encode(batch.columns)
+    header = {
+        "version": VERSION,
+        **export.about,
+        "fields": _field_types(batch),
+        "convention": {
+            "task": convention.task.value,
+            "roles": {role.value: path for role, path in convention.roles.items()},
+            "shifted": convention.shifted,
+            "ignore": convention.ignore,
+            "packed": convention.packed,
+            "classes": list(convention.classes),
+            "event_names": dict(convention.event_names),
+            "horizons": list(convention.horizons),
+            "quantiles": list(convention.quantiles),
+        },
+        "rows": batch.size,
+        "collated": batch.collated,
+        "shared": sorted(batch.shared & batch.columns.keys()),
+        "added": list(added),
+        "layout": layout,
+    }
+    parts = {KEY: strict_json.encode(header)[0], **strict_json.encode(added)[0], **columns}
+    lines = (strict_json.serialise({name: part})[1:-1] for name, part in parts.items())
+    return b"{\n" + b",\n".join(lines) + b"\n}\n"
+
+
+def _field_types(batch: Batch) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for path, value in leaves(batch.columns):
+        if isinstance(value, list) and path.partition(".")[0] not in batch.shared:
+            # Nested fields of samples stand in a list of dicts, and are named by their path too.
+            rows = [{} if cell is ABSENT else dict(leaves({path: cell})) for cell in value]
+            paths = dict.fromkeys(inner for row in rows for inner in row)
+            fields |= {inner: [row.get(inner) for row in rows] for inner in paths}
+        else:
+            fields[path] = value
+    return {
+        path: dict(zip(("dtype", "shape"), dtype_and_shape(value), strict=True))
+        for path, value in fields.items()
+    }
+
+
+def read_export(content: dict[str, Any], name: str) -> Export:
+    header = content[KEY]
+    version = header.get("version") if isinstance(header, dict) else None
+    if version != VERSION:
+        raise BatchlensError(
+            f"{name} is an export of version {version!r}, and this batchlens reads {VERSION}.",
+            "Upgrade batchlens.",
+        )
+    try:
+        stored = {k: v for k, v in content.items() if k != KEY and k not in header["added"]}
+        columns = strict_json.decode(stored, header["layout"])
+        size, raw = header["rows"], content.get("raw_events")
+        raw = raw if "raw_events" in header["added"] and raw and len(raw) == size else None
+        batch = Batch(columns, size, frozenset(header["shared"]), header["collated"], raw)
+        saved = header["convention"]
+        convention = Convention(
+            Task(saved["task"]),
+            {Role(role): path for role, path in saved["roles"].items()},
+            *(saved["shifted"], saved["ignore"], saved["packed"], tuple(saved["classes"])),
+            event_names={int(id): name for id, name in saved.get("event_names", {}).items()},
+            horizons=tuple(saved.get("horizons", ())),
+            quantiles=tuple(saved.get("quantiles", ())),
+        )
+        added = {key: content[key] for key in header["added"] if key in content}
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise BatchlensError(
+            f"{name} is an export whose fields no longer match its {KEY} key ({reason(error)}).",
+            "Export it again, or remove that key to read it as plain JSON.",
+        ) from error
+    return Export(batch, added, header, convention)

@@ -1,0 +1,1 @@
+"""Tokenizers, chat templates and model configurations, from disk or the hub."""

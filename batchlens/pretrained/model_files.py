@@ -1,0 +1,67 @@
+"""A model's configuration and the shapes in its safetensors headers. No weight is read."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.model import Model, Weight, describe_model
+from batchlens.files.remote.url import is_url
+from batchlens.files.text import read_json_object
+from batchlens.pretrained import hub
+
+_CONFIG, _ADAPTER = "config.json", "adapter_config.json"
+_MAX_HEADER_BYTES = 32 << 20
+_HINT = "--model takes a hub name, a folder that holds config.json, or module:name."
+
+
+def read_model(name: str, download: bool = True) -> Model:
+    if is_url(name):
+        raise BatchlensError("A model cannot be read from a URL.", _HINT)
+    folder = _folder(name, download)
+    config, weights = read_json_object(folder / _CONFIG), _weights(folder)
+    base = read_json_object(folder / _ADAPTER).get("base_model_name_or_path")
+    if not config and isinstance(base, str):  # A file asks for no download.
+        config = read_json_object(_folder(base, download=False) / _CONFIG)
+    if not config:
+        raise BatchlensError(f"{folder / _CONFIG} is not a model's configuration.", _HINT)
+    return describe_model(name, config, weights)
+
+
+def _folder(name: str, download: bool) -> Path:
+    path = Path(name).expanduser()
+    path = path.parent if path.is_file() else path
+
+    def found() -> Path | None:
+        folders = [path, *(hub.snapshots(name) if hub.is_hub_name(name) else ())]
+        return next(
+            (f for f in folders if (f / _CONFIG).is_file() or (f / _ADAPTER).is_file()), None
+        )
+
+    why = "is no folder that holds config.json"
+    if found() is None and hub.is_hub_name(name) and not path.exists():
+        why = "is no folder, and is not in the hub cache"
+        if download and not hub.is_offline():
+            try:
+                hub.fetch("download", name, _CONFIG)
+            except BatchlensError as error:
+                why = f"is no folder, and {reason(error)}"
+    if (folder := found()) is None:
+        raise BatchlensError(f"Model not found: {name} {why}.", _HINT)
+    return folder
+
+
+def _weights(folder: Path) -> list[Weight]:
+    weights = []
+    for file in sorted(folder.glob("*.safetensors")):
+        # Weights that cannot be read leave the configuration to speak.
+        with suppress(AttributeError, OSError, TypeError, ValueError), file.open("rb") as stream:
+            size = min(int.from_bytes(stream.read(8), "little"), _MAX_HEADER_BYTES)
+            weights += [
+                Weight(name.removesuffix(".weight"), int(entry["shape"][0]))
+                for name, entry in json.loads(stream.read(size)).items()
+                if name.endswith(".weight") and len(entry.get("shape", ())) == 2
+            ]
+    return weights

@@ -1,0 +1,222 @@
+"""A `tokenizer.json` and the files beside it, loaded without transformers."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.tokenizer import Specials, Tokenizer
+from batchlens.files.text import read_json_object, read_text
+
+_ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
+# Older files name no special tokens, because the tokenizer's class knew them.
+_USUAL = {
+    "pad": ("[PAD]", "<pad>"),
+    "mask": ("[MASK]", "<mask>"),
+    "eos": ("</s>", "<|endoftext|>"),
+    "bos": ("<s>", "[CLS]"),
+    "unk": ("[UNK]", "<unk>"),
+}
+_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>", "<|return|>")
+_ENCODER_DECODERS = (
+    *("T5", "MT5", "ByT5", "UMT5", "Bart", "MBart"),
+    *("Marian", "Pegasus", "Nllb", "M2M100", "Whisper"),
+)
+_MAX_FAILED_STEPS = 16
+_MERGES = re.compile(rb'"merges":\s*\[')
+_MODEL_END = re.compile(rb"\]\s*\}\s*\}\s*$")
+
+
+class FastTokenizer(Tokenizer):
+    """Decodes with the `tokenizers` library, as transformers does."""
+
+    def __init__(
+        self, name: str, backend: Any, config: Mapping[str, Any], whole: Path | str | None = None
+    ) -> None:
+        """`whole`: the file or the JSON, if `backend` was loaded without its merges."""
+        self.name = name
+        self._backend, self._config, self._whole = backend, config, whole
+        self.specials = _specials(backend, config)
+        self.encoder_decoder = config.get(
+            "is_encoder_decoder", str(config.get("tokenizer_class")).startswith(_ENCODER_DECODERS)
+        )
+
+    @cached_property
+    def size(self) -> int:
+        return int(self._backend.get_vocab_size(with_added_tokens=True))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        specials = self.specials
+        jobs = specials.pad, specials.bos, specials.unk, specials.mask, sorted(specials.stops)
+        text = self._backend.to_str() + ascii((jobs, self.encoder_decoder))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def piece(self, token: int) -> str | None:
+        return self._backend.id_to_token(token) if 0 <= token < 2**32 else None
+
+    @cached_property
+    def _encoder(self) -> Any:
+        """A copy with the merges, which only data that is still text pays for."""
+        import tokenizers
+
+        whole = self._whole or self._backend.to_str()
+        encoder = tokenizers.Tokenizer.from_str(
+            read_text(whole) if isinstance(whole, Path) else whole
+        )
+        _add_configured_tokens(encoder, self._config)
+        encoder.no_truncation()
+        encoder.no_padding()
+        return encoder
+
+    def encode(self, text: str, add_special: bool) -> list[int]:
+        try:
+            return list(self._encoder.encode(text, add_special_tokens=add_special).ids)
+        except Exception as error:
+            raise BatchlensError(f"{self.short_name} failed: {reason(error)}.") from error
+
+    def chat_text(self, messages: list[dict[str, Any]], tools: Any) -> str | None:
+        template = self._config.get("chat_template")
+        if isinstance(template, list):
+            template = {each.get("name"): each.get("template") for each in template}
+        template = template.get("default") if isinstance(template, dict) else template
+        if not isinstance(template, str):
+            return None
+        from batchlens.pretrained.chat_template import render
+
+        names = (f"{role}_token" for role in _ROLES)
+        tokens = {name: text for name in names if (text := _spelling(self._config.get(name)))}
+        tools = tools if isinstance(tools, list) else None
+        chat = {"messages": messages, "tools": tools, "add_generation_prompt": False}
+        return render(template, tokens | chat)
+
+    def _decode(self, tokens: list[int], skip_special: bool) -> str:
+        return str(self._backend.decode(tokens, skip_special_tokens=skip_special))
+
+    def _stream(self, skip_special: bool) -> Callable[[int], str]:
+        from tokenizers.decoders import DecodeStream
+
+        stream, silent = DecodeStream(skip_special_tokens=skip_special), 0
+
+        def step(token: int) -> str:
+            nonlocal stream, silent
+            try:
+                text = stream.step(self._backend, token) or ""
+                silent = 0 if text else silent + 1
+            except Exception:  # The library raises a bare Exception when a decoder rewrites text.
+                text, silent = "", _MAX_FAILED_STEPS
+            if silent >= _MAX_FAILED_STEPS:  # It would decode an ever longer run at each step.
+                stream, silent = DecodeStream(skip_special_tokens=skip_special), 0
+            return text
+
+        return step
+
+
+def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
+    """Load `file`, with the special tokens that the configuration in `folder` names."""
+    import tokenizers
+
+    try:
+        backend = tokenizers.Tokenizer.from_buffer(_without_merges(file.read_bytes()))
+    except Exception as error:
+        raise BatchlensError(
+            f"{file} is not a readable tokenizer: {reason(error)}.",
+            "Save it again, or name another with --tokenizer.",
+        ) from error
+    config: dict[str, Any] = {}
+    for part in ("config.json", "special_tokens_map.json", "tokenizer_config.json"):
+        config |= {k: v for k, v in read_json_object(folder / part).items() if v is not None}
+    with suppress(OSError, ValueError):
+        config["chat_template"] = read_text(folder / "chat_template.jinja")
+    _add_configured_tokens(backend, config)
+    return FastTokenizer(name, backend, config, file)
+
+
+def _without_merges(raw: bytes) -> bytes:
+    """Decoding needs no merges, and they take most of the time to load. They end the file."""
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    start = raw.rfind(b'"merges":')
+    after_the_rest = all(0 <= raw.find(key) < start for key in (b'"decoder":', b'"vocab":'))
+    if after_the_rest and _MERGES.match(raw, start) and _MODEL_END.search(raw[-64:]):
+        return raw[:start] + b'"merges":[]}}'
+    return raw
+
+
+def tokenizer_from_json(name: str, json: str, config: Mapping[str, Any]) -> FastTokenizer:
+    import tokenizers
+
+    return FastTokenizer(
+        name, tokenizers.Tokenizer.from_buffer(_without_merges(json.encode())), config, json
+    )
+
+
+def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
+    """A live tokenizer or processor of transformers, or a tokenizer of `tokenizers`."""
+    if isinstance(tokenizer, Tokenizer):
+        return tokenizer
+    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if not hasattr(backend, "id_to_token"):
+        raise BatchlensError(
+            f"A {type(tokenizer).__name__} cannot be used as a tokenizer.",
+            "Pass a fast tokenizer, a hub name or a folder.",
+        )
+    config = {f"{role}_token": getattr(tokenizer, f"{role}_token", None) for role in _ROLES}
+    config["tokenizer_class"] = type(tokenizer).__name__
+    config["chat_template"] = getattr(tokenizer, "chat_template", None)
+    name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
+    return FastTokenizer(str(name), backend, config)
+
+
+def _spelling(entry: Any) -> str | None:
+    spelling = entry.get("content") if isinstance(entry, dict) else entry
+    return spelling if isinstance(spelling, str) else None
+
+
+def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:
+    """transformers adds the tokens that only the configuration lists, so the ids must agree."""
+    from tokenizers import AddedToken
+
+    listed = config.get("added_tokens_decoder") or {}
+    for _, entry in sorted(listed.items(), key=lambda item: (len(item[0]), item[0])):
+        if (text := _spelling(entry)) and backend.token_to_id(text) is None:
+            backend.add_tokens([AddedToken(text, special=bool(entry.get("special")))])
+    named = [config.get(f"{role}_token") for role in _ROLES]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        extra = config.get(key) or []
+        named += extra.values() if isinstance(extra, dict) else extra
+    special = {t.content for t in backend.get_added_tokens_decoder().values() if t.special}
+    missing = [text for text in map(_spelling, named) if text and text not in special]
+    if missing:
+        backend.add_special_tokens(missing)
+
+
+def _specials(backend: Any, config: Mapping[str, Any]) -> Specials:
+    tokens = backend.get_added_tokens_decoder()
+    added = {token.content: number for number, token in tokens.items()}
+
+    def ids(role: str) -> list[int]:
+        if text := _spelling(config.get(f"{role}_token")):
+            found = [backend.token_to_id(text)]
+        elif (number := config.get(f"{role}_token_id")) is not None:
+            found = number if isinstance(number, list) else [number]
+        else:
+            found = [added.get(text) for text in _USUAL[role]]
+        return [number for number in found if isinstance(number, int) and number >= 0]
+
+    return Specials(
+        ids=frozenset(number for number, token in tokens.items() if token.special),
+        pad=next(iter(ids("pad")), None),
+        mask=next(iter(ids("mask")), None),
+        stops=frozenset([*ids("eos"), *(added[text] for text in _TURN_ENDS if text in added)]),
+        added=added,
+        bos=next(iter(ids("bos")), None),
+        unk=next(iter(ids("unk")), None),
+    )

@@ -1,0 +1,138 @@
+"""The folder of a recorded run: what is where, and which batches it holds. NumPy only."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.files.atomic import replacing
+
+MARKER = "batchlens-run.json"
+VERSION = 1
+BATCH, LOSSES = ".batch", ".losses"
+LOCK, JOB = "lock", "job"
+OWN_FILE = re.compile(
+    r"(.*/)?(batchlens-run\.json|calls/step-?\d+-attempt\d+-rank\d+|rank-\d+/"
+    r"(status\.json|spikes\.jsonl|(metrics|epochs)-\d+\.jsonl|lock|job|(recent|pinned)/step[^/]*))"
+)
+"""The path of a file that the tap writes, other than the tokenizer's."""
+_BATCH_NAME = re.compile(r"step(-?\d+)-attempt(\d+)-(\d+)\.batch")
+
+
+@dataclass(frozen=True, order=True)
+class Moment:
+    """A step of one rank. A restarted job may go through a step again, in its next attempt."""
+
+    attempt: int
+    step: int
+    rank: int
+
+    def __str__(self) -> str:
+        again = f", attempt {self.attempt}" * (self.attempt > 1)
+        return f"step {self.step}, rank {self.rank}{again}"
+
+
+@dataclass(frozen=True, order=True)
+class Kept:
+    """One batch on disk. Its name says all this, so a listing is the index."""
+
+    moment: Moment
+    serial: int
+    """Counts the batches of an attempt."""
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a row was recorded. Rows count on through the micro-batches of their step."""
+
+    moment: Moment
+    micro_batch: int
+    row: int
+
+    def __str__(self) -> str:
+        return f"{self.moment}, row {self.row}"
+
+
+def origin_facts(origin: Origin | None) -> dict[str, int]:
+    if origin is None:
+        return {}
+    return {**vars(origin.moment), "micro_batch": origin.micro_batch, "row": origin.row}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isfile(self.path / MARKER)  # noqa: PTH113 (It may not be ours to enter.)
+
+    def about(self) -> dict[str, Any]:
+        """`version`, and the `tokenizer` and `event_names` that the run was given."""
+        try:
+            about: dict[str, Any] = json.loads((self.path / MARKER).read_bytes())
+            version = about["version"]
+        except (OSError, KeyError, TypeError, ValueError) as error:
+            raise BatchlensError(
+                f"Cannot read {self.path / MARKER}: {reason(error)}.",
+                "A run is the folder that was given to batchlens.tap.",
+            ) from error
+        if version != VERSION:
+            raise BatchlensError(
+                f"{self.path} is a run of version {version!r}, and this batchlens reads {VERSION}.",
+                "Upgrade batchlens.",
+            )
+        return about
+
+    def describe(self, about: Mapping[str, Any]) -> None:
+        """What an earlier attempt was given stays, unless it is given again."""
+        earlier = self.about() if self.exists else {}
+        if (now := {**earlier, **about, "version": VERSION}) != earlier:
+            write_json(self.path / MARKER, now)
+
+    def of_rank(self, rank: int) -> Path:
+        return self.path / f"rank-{rank}"
+
+    def ranks(self) -> list[int]:
+        return numbered(self.path, r"rank-(\d+)")
+
+    def shelf(self, rank: int, pinned: bool) -> Path:
+        return self.of_rank(rank) / ("pinned" if pinned else "recent")
+
+    def file(self, kept: Kept, suffix: str = BATCH) -> Path:
+        moment = kept.moment
+        name = f"step{moment.step}-attempt{moment.attempt}-{kept.serial}{suffix}"
+        return self.shelf(moment.rank, kept.pinned) / name
+
+    def kept(self, rank: int) -> list[Kept]:
+        """Oldest first. The ring is listed first, so a batch that is being pinned is not missed."""
+        found = {}
+        for pinned in (False, True):
+            for match in filter(None, map(_BATCH_NAME.fullmatch, names(self.shelf(rank, pinned)))):
+                step, attempt, serial = map(int, match.groups())
+                found[attempt, serial] = Kept(Moment(attempt, step, rank), serial, pinned)
+        return [found[key] for key in sorted(found)]
+
+
+def names(folder: Path) -> list[str]:
+    """Nothing, for a folder that has not been made yet or has been deleted."""
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def numbered(folder: Path, pattern: str) -> list[int]:
+    return sorted(int(m[1]) for name in names(folder) if (m := re.fullmatch(pattern, name)))
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as stream:
+        stream.write(json.dumps(content).encode() + b"\n")

@@ -1,0 +1,115 @@
+"""What a rank appends to as it goes: its metrics and its spikes, as lines of strict JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from batchlens.runs.format.folder import Moment, RunFolder, numbered
+
+TIME = "_time"
+_TAIL_BYTES = 1 << 16
+_SLICE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, order=True)
+class Spike:
+    """A loss far above its baseline, or one that is not finite."""
+
+    moment: Moment
+    loss: float
+    baseline: float
+    """NaN if there was none yet."""
+
+    @property
+    def kind(self) -> str:
+        return "spike" if math.isfinite(self.loss) else "non-finite"
+
+    def as_line(self) -> dict[str, float]:
+        return {**vars(self.moment), "loss": self.loss, "baseline": self.baseline}
+
+    @classmethod
+    def from_line(cls, line: Mapping[str, float]) -> Spike:
+        moment = Moment(int(line["attempt"]), int(line["step"]), int(line["rank"]))
+        return cls(moment, line["loss"], line["baseline"])
+
+
+def metrics_file(run: RunFolder, rank: int, attempt: int) -> Path:
+    return run.of_rank(rank) / f"metrics-{attempt}.jsonl"
+
+
+def spikes_file(run: RunFolder, rank: int) -> Path:
+    return run.of_rank(rank) / "spikes.jsonl"
+
+
+def epochs_file(run: RunFolder, rank: int, attempt: int) -> Path:
+    return run.of_rank(rank) / f"epochs-{attempt}.jsonl"
+
+
+def epoch_starts(run: RunFolder, rank: int, attempt: int) -> list[float]:
+    """The serial numbers of the batches with which the loader started again."""
+    with suppress(OSError):
+        lines = _parsed(epochs_file(run, rank, attempt).read_bytes())
+        return sorted(line.get("serial", 0) for line in lines)
+    return []
+
+
+def attempts(run: RunFolder, rank: int) -> list[int]:
+    return numbered(run.of_rank(rank), r"metrics-(\d+)\.jsonl")
+
+
+def has_logged(run: RunFolder, moment: Moment) -> bool:
+    """Whether its rank logged anything in its attempt."""
+    with suppress(OSError):
+        return metrics_file(run, moment.rank, moment.attempt).stat().st_size > 0
+    return False
+
+
+def append(path: Path, line: Mapping[str, float]) -> None:
+    """In one write. What a full disk took of it is cut off again."""
+    strict = {name: v if math.isfinite(v) else json.dumps(v) for name, v in line.items()}
+    raw = json.dumps(strict, separators=(",", ":")).encode() + b"\n"
+    with path.open("ab", buffering=0) as stream:
+        if (written := stream.write(raw)) < len(raw):
+            stream.truncate(stream.tell() - written)
+            raise OSError("no space left for a whole line")
+
+
+def _parsed(raw: bytes) -> list[dict[str, Any]]:
+    """A line that a failing machine tore is passed over."""
+    lines = []
+    for text in raw.split(b"\n")[:-1]:
+        with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
+            line = json.loads(text)
+            lines.append({**{k: float(v) for k, v in line.items()}, "step": int(line["step"])})
+    return lines
+
+
+def last_lines(path: Path) -> list[dict[str, Any]]:
+    with suppress(FileNotFoundError), path.open("rb") as stream:
+        stream.seek(max(stream.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        return _parsed(stream.read())
+    return []
+
+
+class Follower:
+    """Reads on from where it stopped, a slice at a time. A line still being written waits."""
+
+    def __init__(self, path: Path) -> None:
+        self.behind = True
+        self._path, self._offset = path, 0
+
+    def more(self) -> list[dict[str, Any]]:
+        raw = b""
+        with suppress(FileNotFoundError), self._path.open("rb") as stream:
+            stream.seek(self._offset)
+            raw = stream.read(_SLICE_BYTES)
+        self.behind = len(raw) == _SLICE_BYTES
+        self._offset += raw.rfind(b"\n") + 1 or len(raw) * self.behind
+        return _parsed(raw)

@@ -1,0 +1,1 @@
+"""A pass over a whole source, for `check` and `stats`."""

@@ -1,0 +1,1 @@
+"""Where the blocks of a scan are worked on: this machine, or a Ray cluster."""

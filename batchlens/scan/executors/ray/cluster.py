@@ -1,0 +1,149 @@
+"""The connection to a Ray cluster, and its failures in our words."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any, TypeAlias
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.installation import extra_command
+
+Ref: TypeAlias = Any
+"""Stands for a value that stays in the cluster. A task that is given one receives the value."""
+
+_RETRIES = 5
+_TASKS_A_CORE = 4
+_CONNECT_SECONDS = 10
+_CLIENT_PORT = 10001
+_ADDRESS_HINT = "Check RAY_ADDRESS and `ray status`. RAY_ADDRESS=local uses this machine alone."
+
+
+class Cluster:
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+        self._remote: dict[Callable[..., Any], Any] = {}
+
+    @property
+    def width(self) -> int:
+        """How many tasks keep it busy. It may grow during a scan."""
+        return _TASKS_A_CORE * max(int(self._ray.cluster_resources().get("CPU", 0)), 1)
+
+    def put(self, value: Any) -> Ref:
+        """Tasks receive it pickled, so that they need not load it each time."""
+        return self._ray.put(self._ray.cloudpickle.dumps(value))
+
+    def get(self, ref: Ref) -> Any:
+        return self._ray.get(ref)
+
+    def submit(self, task: Callable[..., Any], *arguments: Any, returns: int = 1) -> list[Ref]:
+        """A task that has several results returns them in a sequence."""
+        if task not in self._remote:
+            self._remote[task] = self._ray.remote(max_retries=_RETRIES)(task)
+        refs = self._remote[task].options(num_returns=returns).remote(*arguments)
+        return [refs] if returns == 1 else list(refs)
+
+    def mapped(
+        self, task: Callable[..., Any], calls: Iterable[Sequence[Any]], returns: int = 1
+    ) -> Generator[list[Any], None, None]:
+        """In order, each call's first result and refs to its others.
+
+        Tasks are never cancelled, since Ray aborts the driver if one ends at that moment. Only a
+        few are in flight, and they end with the connection or by themselves.
+        """
+        pending: deque[list[Ref]] = deque()
+
+        def oldest() -> list[Any]:
+            first = self.get(pending[0][0])
+            return [first, *pending.popleft()[1:]]
+
+        width = self.width
+        for number, arguments in enumerate(calls, 1):
+            pending.append(self.submit(task, *arguments, returns=returns))
+            width = width if number % _TASKS_A_CORE else self.width
+            while len(pending) >= width:
+                yield oldest()
+        while pending:
+            yield oldest()
+
+
+@contextmanager
+def connected(**resources: Any) -> Iterator[Cluster]:
+    """A connection that was there before is used, and left open.
+
+    `resources` are for `ray.init`, should it start a cluster.
+    """
+    ray = _imported()
+    with ExitStack() as stack:
+        # Ray prints the death of a worker on stdout, whatever `log_to_driver` says.
+        stack.enter_context(patch("ray._private.worker._worker_logs_enabled", False, create=True))
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            _connect(ray, resources)
+        try:
+            yield Cluster(ray)
+        except ray.exceptions.RayError as error:
+            raise _explained(error, ray.exceptions) from error
+
+
+def _imported() -> Any:
+    try:
+        return import_module("ray")
+    except ImportError as error:
+        raise BatchlensError(
+            f"--engine ray cannot import Ray: {reason(error)}.",
+            f"It is the extra batchlens[ray]. In a clone, run: {extra_command('ray')}",
+        ) from error
+
+
+def _connect(ray: Any, resources: dict[str, Any]) -> None:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    address = os.environ.get("RAY_ADDRESS") or "auto"
+    try:
+        if address not in ("auto", "local"):  # Ray would keep trying for minutes.
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            place = parts.hostname, parts.port or _CLIENT_PORT
+            socket.create_connection(place, _CONNECT_SECONDS).close()
+        # With no dashboard and no usage statistics, Ray's API server would still start, only to
+        # ask the metadata addresses of three clouds where it is.
+        with patch("ray._private.node.Node.start_api_server"):
+            ray.init(
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                **resources,
+            )
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        at = f" at {address}" * (address not in ("auto", "local"))
+        raise BatchlensError(
+            f"Cannot reach a Ray cluster{at}: {reason(error)}.", _ADDRESS_HINT
+        ) from error
+
+
+def _explained(error: Exception, kinds: Any) -> BatchlensError:
+    cause = getattr(error, "cause", error)
+    if isinstance(cause, BatchlensError):
+        return BatchlensError(cause.cause, cause.hint, cause.detail)
+    # What fails while a task is unpickled arrives as the text of a traceback.
+    lines = str(error).splitlines()
+    if missing := [line for line in lines if line.startswith("ModuleNotFoundError: ")]:
+        return BatchlensError(
+            f"A Ray worker cannot import batchlens: {missing[-1].partition(': ')[2]}.",
+            "Install the same version of batchlens on every machine.",
+        )
+    if isinstance(cause, kinds.WorkerCrashedError | kinds.OutOfMemoryError):
+        return BatchlensError(
+            "Ray's workers kept dying on one task.",
+            "They may have run out of memory: start Ray with fewer CPUs on each machine.",
+        )
+    return BatchlensError(
+        f"The scan failed on Ray: {type(cause).__name__}: {reason(cause)}.",
+        "--debug prints the traceback.",
+    )

@@ -1,0 +1,195 @@
+"""What `attach` prints without a terminal: the job, and each spike with its ranked rows."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.indices import format_indices
+from batchlens.core.printable import counted, shortened, visible
+from batchlens.loaders.dataset import Dataset
+from batchlens.runs.curve import lost_since
+from batchlens.runs.format.folder import RunFolder
+from batchlens.runs.format.journal import Spike
+from batchlens.runs.history import Series, Standing
+from batchlens.runs.suspects import Suspect
+from batchlens.scan.recorded_step import Visit, gravest, likeliest
+from batchlens.views.summary import row_of
+
+Span: TypeAlias = tuple[str, str]
+_STALLED_SECONDS = 60
+_PRINTED_SPIKES = 10
+_PRINTED_ROWS = 3
+HOW_TO_LOG = "Call log(loss=...) on the tapped loader."
+
+
+def figure(value: float, digits: int = 4) -> str:
+    return "NaN" if value != value else f"{value:.{digits}g}"
+
+
+def _clock(moment: float, now: float) -> str:
+    """Not "3 s ago", which would redraw an idle screen."""
+    return time.strftime(
+        "%H:%M:%S" if now - moment < 43_200 else "%b %d %H:%M", time.localtime(moment)
+    )
+
+
+def liveness(standing: Standing) -> Span:
+    if (state := standing.state) is None:
+        return "○ not started", "muted"
+    ranks = [rank for rank, own in standing.states.items() if own == state]
+    status = standing.statuses[ranks[0]]
+    who = f"rank {format_indices(ranks, 2)} " * (len(ranks) < len(standing.ranks))
+    if state == "running":
+        if standing.time - status.stepped > _STALLED_SECONDS:
+            return f"● running, no step since {_clock(status.stepped, standing.time)}", "warning"
+        return "● running", "share"
+    when = _clock(status.time, standing.time)
+    if state == "finished":
+        return f"■ finished {when}", "muted"
+    if state == "failed":
+        return visible(f"✖ {who}failed {when} ({status.error})"), "error"
+    return f"✖ {who}dead since {when}", "error"
+
+
+def spike_words(spike: Spike) -> Span:
+    usual = f", usually {figure(spike.baseline)}" * (spike.baseline == spike.baseline)
+    sign = "▲" if spike.kind == "spike" else "✖"
+    return f"{sign} loss {figure(spike.loss)}{usual}", "error"
+
+
+def lost_words(series: Series) -> str:
+    """Empty unless the metric has stopped being finite."""
+    since = lost_since(*series)
+    return "" if since is None else f"{figure(series.values[-1])} since step {since}"
+
+
+@dataclass(frozen=True)
+class Examined:
+    spike: Spike
+    rows: Sequence[tuple[Suspect, str]] = ()
+    """Each with its first words. None, if the batch was not kept."""
+    rules: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, spike: Spike, standing: Standing, like: Dataset | None) -> Examined:
+        with suppress(BatchlensError):
+            if like is not None:
+                visit = Visit.to(spike.moment, like)
+                suspects = visit.suspects({each.moment for each in standing.spikes})
+                rows = [(s, row_of(visit.dataset.reading(s.index)).preview) for s in suspects]
+                return cls(spike, rows, [finding.rule for finding in visit.findings()])
+        return cls(spike)
+
+    @property
+    def ranked_by(self) -> str | None:
+        return None if not self.rows else "difference" if self.rows[0][0].loss is None else "loss"
+
+    def as_json(self) -> dict[str, Any]:
+        spike = self.spike
+        rows = [
+            {"row": s.index, "loss": s.loss, "oddity": round(s.oddity, 2)}
+            | {"reasons": list(s.reasons), "preview": preview}
+            | {"id": s.trail.field and dict([s.trail.field]), "find_ids": list(s.trail.ids)}
+            for s, preview in self.rows
+        ]
+        return {
+            **spike.as_line(),
+            "kind": spike.kind,
+            "kept": bool(rows),
+            "findings": list(self.rules),
+            "ranked_by": self.ranked_by,
+            "rows": rows,
+        }
+
+    def lines(self, width: int) -> Iterator[list[Span]]:
+        order = f"rows by {self.ranked_by}" if self.rows else "its batch was not kept"
+        facts = "".join(f" · {fact}" for fact in (order, *self.rules))
+        yield [(f"{self.spike.moment} ", "heading"), spike_words(self.spike), (facts, "muted")]
+        for suspect, preview in self.rows[:_PRINTED_ROWS]:
+            loss = "" if suspect.loss is None else f"loss {figure(suspect.loss):<7}"
+            name = visible(f"({suspect.trail.name}) ") * bool(suspect.trail.field)
+            lead = f"  row {suspect.index:<4}{loss}{name}"
+            yield [(lead, "type"), (shortened(visible(preview), width - len(lead)), "text")]
+            if suspect.reasons:
+                yield [(" " * 10 + visible("; ".join(suspect.reasons)), "warning")]
+
+
+def summary_json(run: RunFolder, standing: Standing, like: Dataset | None) -> dict[str, Any]:
+    ranks = []
+    for rank in standing.ranks:
+        kept, status = run.kept(rank), standing.statuses.get(rank)
+        told = {k: getattr(status, k, None) for k in ("time", "dropped", "error", "trouble")}
+        ranks.append(
+            {"rank": rank, "state": standing.states.get(rank), **told}
+            | {"kept": sorted({k.moment.step for k in kept})}
+            | {"pinned": sorted({k.moment.step for k in kept if k.pinned})}
+        )
+    metrics = {n: {"steps": s.steps, "values": s.values} for n, s in standing.metrics.items()}
+    return {
+        "run": str(run.path),
+        "state": standing.state,
+        "attempt": standing.attempt,
+        "ranks": ranks,
+        "spikes": [Examined.of(spike, standing, like).as_json() for spike in standing.spikes],
+        "rank": standing.rank,
+        "metrics": metrics,
+    }
+
+
+def summary_lines(
+    run: RunFolder, standing: Standing, like: Dataset | None, width: int
+) -> Iterator[list[Span]]:
+    facts = [counted(len(standing.ranks), "rank")] * (len(standing.ranks) > 1)
+    facts += [f"attempt {standing.attempt}"] * (standing.attempt > 1)
+    if (loss := standing.metrics.get("loss")) is not None and len(loss.steps):
+        latest = f"{figure(loss.values[-1])} at step {loss.steps[-1]}"
+        lost = lost_words(loss)
+        facts.append(f"loss {lost}, up to {loss.steps[-1]}" if lost else f"loss {latest}")
+    name = visible(str(run.path))
+    yield [(f"{name} ", "heading"), liveness(standing), ("".join(f" · {f}" for f in facts), "text")]
+    steps = sorted({moment.step for moment in standing.moments})
+    yield [(f"Kept steps: {format_indices(steps, 12) or 'none'}.", "muted")]
+    for rank, status in standing.statuses.items():
+        if status.dropped or status.trouble:
+            words = f"Rank {rank}: {status.dropped:,} dropped. {status.trouble or ''}"
+            yield [(visible(words), "warning")]
+    if (worst := gravest(standing)) is None:
+        yield []
+        yield [("No spikes." if loss else f"No loss has been logged. {HOW_TO_LOG}", "text")]
+        return
+    last = standing.outbreaks[-_PRINTED_SPIKES:]
+    last = last if worst in last else [worst, *last[1:]]
+    shown = [
+        Examined.of(replace(spike, moment=likeliest(spike, standing, like)), standing, like)
+        for spike in last
+    ]
+    for examined in shown:
+        yield from ([], *examined.lines(width))
+    yield []
+    if more := len(standing.spikes) - len(shown):
+        yield [
+            (f"--json lists {more:,} more: earlier, just after these, or on other ranks.", "muted")
+        ]
+    yield from _next_steps(shown[last.index(worst)], run, standing)
+
+
+def _next_steps(worst: Examined, run: RunFolder, standing: Standing) -> Iterator[list[Span]]:
+    at = worst.spike.moment
+    yield [(f"The gravest is at step {at.step}.", "heading")]
+    flags = f"--step {at.step}" + f" --rank {at.rank}" * (len(standing.ranks) > 1)
+    flags += f" --attempt {at.attempt}" * (standing.attempt > 1)
+    command = visible(f"batchlens export {shlex.quote(str(run.path))} {flags}")
+    yield [("To write its batch to a file: ", "muted"), (command, "text")]
+    for suspect, _ in worst.rows[:1]:
+        row, trail = f"Row {suspect.index} of that batch", suspect.trail
+        if trail.field is not None:
+            yield [(f"{row} has ", "muted"), (visible(trail.name), "text"), (".", "muted")]
+        elif trail.ids:
+            yield [(f"{row} has no id. For its index in DATA, the tokenized dataset:", "muted")]
+            yield [(f"  {trail.command}", "text")]

@@ -1,0 +1,82 @@
+"""What to search for, from flags or from a line typed in the app."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from batchlens.core.errors import BatchlensError
+from batchlens.search import expression
+from batchlens.search.expression import OF_FINDINGS, Name, Search, parts_of
+
+_PREFIX = re.compile(r"(text|regex|re|ids?|event|where):\s*(.*)", re.DOTALL)
+_LOOKS_LIKE_EXPRESSION = re.compile(
+    rf"[(\s]*(not\s+)?[(\s]*(({'|'.join(expression.SEARCHES)}|field)\(|"
+    rf"[\w.]+(\s*[-+*/%]\s*[\w.]+)*\s*([<>]=?|[=!]=)\s*\S|.+\sin\s+(findings|text|events)\b|"
+    rf"[\w.]+\s+(not\s+)?in\s+[(\[])"
+)
+
+
+@dataclass(frozen=True)
+class Query:
+    test: Any
+    sort: Any = None
+    ignore_case: bool = False
+    collated: bool = False
+    """Whether to search what the collator returns."""
+
+    @property
+    def parts(self) -> list[Name | Search]:
+        return [*parts_of(self.test), *parts_of(self.sort)]
+
+    @property
+    def bare_names(self) -> set[str]:
+        """Those outside `field("…")`, each of which is a measure if there is one of that name."""
+        return {part.name for part in self.parts if isinstance(part, Name) and not part.is_field}
+
+    @property
+    def search_kinds(self) -> set[str]:
+        return {part.kind for part in self.parts if isinstance(part, Search)}
+
+
+def term(kind: str, *wanted: Any) -> Search:
+    try:
+        return expression.search(kind, *wanted)
+    except ValueError as error:
+        raise BatchlensError(f"Cannot search for that: {error}.") from None
+
+
+def ids_term(text: str) -> Search:
+    words = text.replace(",", " ").strip("[] ").split()
+    return term(
+        "ids", *(int(word) if re.fullmatch(r"-?\d{1,18}", word) else word for word in words)
+    )
+
+
+def typed_query(text: str) -> tuple[Query, str]:
+    """What one line of the app's search box asks for, and that in words."""
+    kind, rest = "text", text
+    if prefix := _PREFIX.fullmatch(text):
+        kind, rest = {"re": "regex", "id": "ids"}.get(prefix[1], prefix[1]), prefix[2]
+    elif len(text) > 2 and text[0] == text[-1] == "/":
+        kind, rest = "regex", text[1:-1]
+    elif len(text) > 2 and text[0] == text[-1] == '"' and '"' not in text[1:-1]:
+        rest = text[1:-1]
+    elif _LOOKS_LIKE_EXPRESSION.match(text) or text.strip() in OF_FINDINGS:
+        kind = "where"
+    test = (
+        expression.parse(rest)
+        if kind == "where"
+        else ids_term(rest)
+        if kind == "ids"
+        else term(kind, rest)
+    )
+    words = {
+        "where": "an expression",
+        "regex": "a regular expression",
+        "ids": "token ids",
+        "event": "an event type",
+    }
+    any_case = kind == "text" and rest.islower()
+    return Query(test, ignore_case=any_case), words.get(kind, "text" + ", in any case" * any_case)

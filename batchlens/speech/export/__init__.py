@@ -1,0 +1,1 @@
+"""A Whisper adapter, merged into its base and written as ONNX."""

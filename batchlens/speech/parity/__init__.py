@@ -1,0 +1,1 @@
+"""An exported model against PyTorch, on the same clips."""

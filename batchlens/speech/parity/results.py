@@ -1,0 +1,162 @@
+"""How two models did on the same clips: the record, its totals, and the word diff."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Side = Literal["pytorch", "onnx"]
+SIDES: dict[Side, str] = {"pytorch": "PyTorch", "onnx": "ONNX"}
+Verdict = Literal["passed", "failed", "incomplete"]
+SAME, SUBSTITUTED, DELETED, INSERTED = "=SDI"
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    text: str
+    words: str
+    """The text as it was scored."""
+    edits: str
+    """A letter for each step from the reference's words to these."""
+    character_errors: int
+    seconds: float = 0
+
+    @property
+    def errors(self) -> int:
+        return len(self.edits) - self.edits.count(SAME)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One clip."""
+
+    name: str
+    text: str
+    reference: str
+    """The transcript as it was scored."""
+    pytorch: Hypothesis
+    onnx: Hypothesis
+    prompt: str
+    same_tokens: bool
+    logit_difference: float
+    notes: tuple[str, ...] = ()
+    """What was done to make it fit, such as resampling."""
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Comparison:
+        """The reverse of `asdict`. Other fields are passed over."""
+        parts = {name: fields[name] for name in cls.__dataclass_fields__}
+        parts |= {side: Hypothesis(**parts[side]) for side in SIDES}
+        parts["notes"] = tuple(parts["notes"])
+        return cls(**parts)
+
+    def side(self, side: Side) -> Hypothesis:
+        return self.pytorch if side == "pytorch" else self.onnx
+
+    @property
+    def words(self) -> int:
+        return len(self.reference.split())
+
+    @property
+    def extra_errors(self) -> int:
+        return self.onnx.errors - self.pytorch.errors
+
+    @property
+    def badness(self) -> tuple[int, bool, int]:
+        """What the export lost comes before what both models get wrong."""
+        return self.extra_errors, not self.same_tokens, self.onnx.errors
+
+
+@dataclass(frozen=True)
+class Parity:
+    language: str
+    model: str
+    adapter: str
+    data: str
+    tolerance: float
+    """In WER points."""
+    sizes: Mapping[Side, int]
+    clips: Sequence[Comparison]
+    left_out: Sequence[str] = ()
+    """For each clip that could not be measured, which and why."""
+    mismatches: Sequence[str] = ()
+    """How the two sides differ in what they were made from, if they do."""
+
+    @property
+    def words(self) -> int:
+        return sum(clip.words for clip in self.clips)
+
+    def wer(self, side: Side) -> float:
+        return 100 * sum(clip.side(side).errors for clip in self.clips) / self.words
+
+    def cer(self, side: Side) -> float:
+        characters = sum(len(clip.reference) for clip in self.clips)
+        return 100 * sum(clip.side(side).character_errors for clip in self.clips) / characters
+
+    def seconds(self, side: Side) -> float:
+        return sum(clip.side(side).seconds for clip in self.clips)
+
+    @property
+    def points(self) -> float:
+        """From whole errors, so that a difference of exactly the tolerance is not rounded up."""
+        return 100 * sum(clip.extra_errors for clip in self.clips) / self.words
+
+    @property
+    def relative(self) -> float | None:
+        """The difference as a share of PyTorch's WER, unless that is 0."""
+        return self.points / wer if (wer := self.wer("pytorch")) else None
+
+    @property
+    def identical(self) -> int:
+        return sum(clip.same_tokens for clip in self.clips)
+
+    @property
+    def logit_difference(self) -> float:
+        return max(clip.logit_difference for clip in self.clips)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.points > self.tolerance:
+            return "failed"
+        # Against another adapter or base, the figures do not measure the export.
+        return "incomplete" if self.left_out or self.mismatches else "passed"
+
+
+class Heard(NamedTuple):
+    """What a model made of a word. A deleted word has no text."""
+
+    text: str
+    edit: str
+
+
+class Column(NamedTuple):
+    """None where the other model alone inserted a word."""
+
+    reference: str
+    pytorch: Heard | None
+    onnx: Heard | None
+
+
+def _slots(hypothesis: Hypothesis) -> Iterator[list[Heard]]:
+    """In turns: what was inserted before a word of the reference, and what became of that word."""
+    words = iter(hypothesis.words.split())
+    inserted: list[Heard] = []
+    for edit in hypothesis.edits:
+        heard = Heard("" if edit == DELETED else next(words, ""), edit)
+        if edit == INSERTED:
+            inserted.append(heard)
+        else:
+            yield from (inserted, [heard])
+            inserted = []
+    yield inserted
+
+
+def word_diff(clip: Comparison) -> list[Column]:
+    """All three texts, aligned by the edits that the WER counted."""
+    slots = [*(slot for word in clip.reference.split() for slot in ("", word)), ""]
+    return [
+        Column(word, *(side[n] if n < len(side) else None for side in sides))
+        for word, *sides in zip(slots, _slots(clip.pytorch), _slots(clip.onnx), strict=True)
+        for n in range(max(map(len, sides)))
+    ]

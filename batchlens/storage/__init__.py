@@ -1,1 +1,0 @@
-"""What we keep on disk or look up there: settings, the cache, tokenizers and our formats."""

@@ -1,0 +1,1 @@
+"""What the panes and `show` draw, as pure functions of a sample."""

@@ -1,0 +1,161 @@
+"""One event in full: its payload, its features, and where its pointers lead."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.conventions.convention import Role
+from batchlens.core.events import Events, record_keys
+from batchlens.core.reading.sample import Reading
+from batchlens.core.values import Array, is_float, is_real, leaves
+from batchlens.views.tensor_stats import Note
+
+_POINTER = re.compile(r"(.+)_(indices|idx|index)")
+_FEATURE = re.compile(r"(?:.*\.)?(.+?)(?:_numerical)?_(?:features|feats|flags)")
+_NOT_FEATURES = (Role.EVENT_TYPE, Role.TIME, Role.ATTENTION_MASK, Role.LABELS, Role.LOSS_MASK)
+_PLACEHOLDER = re.compile(r"[\W_]*(pad|padding|unk|unknown|none|null)?[\W_]*", re.IGNORECASE)
+_LISTED_PLACES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class EventDetails:
+    reading: Reading
+    events: Events
+
+    @cached_property
+    def columns(self) -> dict[str, Array]:
+        """The fields that have something for each position."""
+        convention = self.reading.convention
+        return {
+            path: value
+            for path, value in leaves(self.reading.sample.fields)
+            if Role.EVENT_TYPE in convention.roles
+            and isinstance(value, np.ndarray)
+            and value.shape[:1] == (len(self.events),)
+            and is_real(value)
+            and convention.role_of(path) not in _NOT_FEATURES
+        }
+
+    @cached_property
+    def _tables(self) -> dict[str, dict[int, str]]:
+        """The names in each lookup table of the batch, by the pointer that leads to them."""
+        batch, tables = self.reading.sample.batch, {}
+        for path, value in leaves(batch.shared_fields) if batch else ():
+            if isinstance(value, dict) and value and all(type(v) is int for v in value.values()):
+                # A pointer of 0 means none. If a real name has 0, every pointer is one more.
+                shift = any(n == 0 and not _is_placeholder(name) for name, n in value.items())
+                tables[path] = {number + shift: str(name) for name, number in value.items()}
+            elif isinstance(value, list) and value and isinstance(value[-1], str):
+                tables[path] = dict(enumerate(value, not _is_placeholder(value[0])))
+        return tables
+
+    @cached_property
+    def _own_keys(self) -> tuple[str, str]:
+        records = [payload for payload in (self.events.payloads or [])[:1024] if payload]
+        return record_keys(records, self.reading.convention)
+
+    def payload(self, position: int, whole: bool = False) -> list[tuple[str, str]]:
+        """Without the type and the time, unless it is wanted whole."""
+        record = self.events.payloads[position] if self.events.payloads else None
+        items = leaves(record or {})
+        return [
+            (key, value_text(value)) for key, value in items if whole or key not in self._own_keys
+        ]
+
+    def features(self, position: int) -> list[tuple[str, Note]]:
+        """The fields that are not zero here, and its own kind's features even if they are.
+
+        A vector lists its nonzero places.
+        """
+        found, kind = [], plain_name(self.events.name_at(position))
+        for path, column in self.columns.items():
+            values = np.asarray(column[position]).ravel()
+            if not self.is_pointer(path) and len(places := values.nonzero()[0]):
+                listed = "  ".join(
+                    f"[{place}]={values[place]!s}" for place in places[:_LISTED_PLACES]
+                )
+                more = " …" if len(places) > _LISTED_PLACES else ""
+                found.append((path, Note(listed + more if len(values) > 1 else str(values[0]))))
+            elif kind_of_features(path) == kind:
+                found.insert(0, (path, Note("all zero", "warning")))
+        return found
+
+    @cached_property
+    def _pointers(self) -> dict[str, Array]:
+        given = self.reading.convention.pointers
+        named = {p: c for p, c in self.columns.items() if _POINTER.fullmatch(p) or p in given}
+        return {p: c for p, c in named.items() if not is_float(c) and c.size == len(c)}
+
+    def is_pointer(self, path: str) -> bool:
+        return path in self._pointers
+
+    def pointers(self, position: int) -> list[tuple[str, Note]]:
+        return [
+            (path, self._resolve(path, pointer, position))
+            for path, column in self._pointers.items()
+            if (pointer := int(column.item(position)))
+        ]
+
+    def _resolve(self, path: str, pointer: int, position: int) -> Note:
+        table = self.reading.convention.pointers.get(path) or self._table_named_like(path)
+        if table in self._tables:
+            name = self._tables[table].get(pointer)
+            return (
+                Note(f"{pointer} → {name}")
+                if name
+                else Note(f"{pointer}, which {table} lacks", "error")
+            )
+        # The name says nothing, but a table that gives one of the payload's own values does.
+        said = {text for _, text in self.payload(position)}
+        names = (table.get(pointer) for table in self._tables.values())
+        name = next((name for name in names if name in said), None)
+        return Note(f"{pointer} → {name}" if name else str(pointer))
+
+    def _table_named_like(self, path: str) -> str:
+        return next((table for table in self._tables if _is_named_like(table, path)), "")
+
+    def last_pointer(self, path: str) -> tuple[int, str] | None:
+        """The highest that a field may point, and its table. None if the table is not known."""
+        given, batch = self.reading.convention.pointers.get(path), self.reading.sample.batch
+        if (table := given or self._table_named_like(path)) in self._tables:
+            return max(self._tables[table]), table
+        fields: dict[str, Any] = {given: self.reading.sample.get(given)} if given else {}
+        fields = fields or dict(leaves(batch.shared_fields) if batch else ())
+        sizes = [
+            (len(value), table)
+            for table, value in fields.items()
+            if (given or _is_named_like(table, path))
+            and (isinstance(value, list | dict) or np.ndim(value))
+        ]
+        return max(sizes, default=None)
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+@lru_cache(1024)
+def kind_of_features(path: str) -> str | None:
+    """The plain name of the event type that a feature tensor is named after."""
+    return plain_name(match.group(1)) if (match := _FEATURE.fullmatch(path)) else None
+
+
+def _is_named_like(table: str, pointer: str) -> bool:
+    """`dest_wallet_indices` points into the table with `wallet` in its path."""
+    noun = pointer.split("_")[-2] if "_" in pointer else pointer
+    return noun in re.split(r"[._]", table)
+
+
+def _is_placeholder(name: Any) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(str(name)))
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return str(value[()] if not value.ndim else value.tolist())
+    return str(value)

@@ -1,0 +1,114 @@
+"""A track as pieces of text, decoded a window at a time."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from batchlens.core.conventions.convention import Task
+from batchlens.core.reading.sample import Reading, Track
+
+# Tokens decoded on either side of a window, so that a character or a word across its edge
+# comes out as it does in the whole text.
+_CONTEXT = 12
+TIMESTAMP = re.compile(
+    r"<\|(\d+\.\d\d)\|>"
+)  # Whisper's, which its tokenizer does not call special.
+
+
+class Kind(Enum):
+    TEXT = auto()
+    SPECIAL = auto()
+    PADDING = auto()
+    UNKNOWN = auto()
+    LABEL = auto()
+
+
+class Piece(NamedTuple):
+    position: int
+    text: str
+    kind: Kind
+    weight: float
+
+
+class Passage:
+    """A run of padding folds into one piece, so windows count the `shown` positions."""
+
+    def __init__(self, reading: Reading, track: Track, skip_special: bool = False) -> None:
+        self._reading = reading
+        self._track = track
+        self._skip_special = skip_special
+        # Only padding that is all alike folds: a fold must not hide a token or a label.
+        folded = np.zeros(len(track), np.bool_)
+        folded[1:] = track.padding[1:] & track.padding[:-1]
+        for values in (track.ids, track.weights, track.targets):
+            if values is not None:
+                folded[1:] &= values[1:] == values[:-1]
+        self.shown = np.flatnonzero(~folded)
+        self._repeats = np.diff(self.shown, append=len(track))
+
+    def __len__(self) -> int:
+        return len(self.shown)
+
+    def place_of(self, position: int) -> int:
+        """The place in `shown` of a position, or of the fold that holds it."""
+        return int(np.searchsorted(self.shown, position, side="right")) - 1
+
+    def pieces(self, start: int, stop: int) -> list[Piece]:
+        track, tokenizer = self._track, self._reading.tokenizer
+        at = self.shown[start:stop]
+        ids = track.ids[at].tolist()
+        weights = [0.0] * len(at) if track.weights is None else track.weights[at].tolist()
+        targets = ids if track.targets is None else track.targets[at].tolist()
+        special = tokenizer.specials.ids if tokenizer else frozenset()
+        unknown = tokenizer.unknown(ids) if tokenizer else set()
+        tagged = self._reading.convention.task is Task.TAGGING
+        pieces = []
+        for position, token, text, weight, target, padding, repeats in zip(
+            *(at.tolist(), ids, self._texts(start, stop), weights, targets),
+            *(track.padding[at].tolist(), self._repeats[start:stop].tolist()),
+            strict=True,
+        ):
+            if padding:
+                piece = Piece(position, self._fold(token, text, repeats), Kind.PADDING, weight)
+            elif token in unknown:
+                piece = Piece(position, text, Kind.UNKNOWN, weight)
+            else:
+                marks = token in special or (text[-2:] == "|>" and TIMESTAMP.fullmatch(text))
+                piece = Piece(position, text, Kind.SPECIAL if marks else Kind.TEXT, weight)
+            pieces.append(piece)
+            if weight and (tagged or target != token):
+                pieces.append(Piece(position, f"→{self._label(target)}", Kind.LABEL, weight))
+        return pieces
+
+    def _texts(self, start: int, stop: int) -> list[str]:
+        tokenizer, ids = self._reading.tokenizer, self._track.ids
+        if tokenizer is None:
+            return [f"{token} " for token in ids[self.shown[start:stop]].tolist()]
+        first = max(start - _CONTEXT, 0)
+        texts = tokenizer.texts(ids[self.shown[first : stop + _CONTEXT]], self._skip_special)
+        return texts[start - first : stop - first]
+
+    def _fold(self, token: int, text: str, repeats: int) -> str:
+        tokenizer = self._reading.tokenizer
+        if token == self._reading.convention.ignore:
+            name = "ignored"
+        elif tokenizer is not None and token == tokenizer.specials.pad:
+            name = "pad"
+        elif repeats == 1:
+            return text
+        else:
+            name = f"pad {tokenizer.decode([token]) if tokenizer else token}"
+        return f"⟨{name} × {repeats:,}⟩"
+
+    def _label(self, target: int) -> str:
+        tokenizer, convention = self._reading.tokenizer, self._reading.convention
+        if convention.task is Task.TAGGING:
+            return convention.class_name(target)
+        if tokenizer is None:
+            return f"{target} "
+        text = tokenizer.spelling(target)
+        return text.strip() or text

@@ -1,0 +1,183 @@
+"""A sample in a few facts: for `show`, for exports, and for its row in the list."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.printable import shortened
+from batchlens.core.reading.sample import Reading, Track
+from batchlens.core.reading.turns import runs, turns
+from batchlens.core.values import Array, dtype_and_shape, leaves
+from batchlens.views.passage import TIMESTAMP
+from batchlens.views.timeline import Lane, cell_edges
+
+PROFILE_CELLS = 6
+_PREVIEW_TOKENS = 40
+_TARGETS = ("target", "chosen", "completion")
+
+
+@dataclass(frozen=True)
+class Digest:
+    """The input and the labels of any convention, side by side."""
+
+    reading: Reading
+    skip_special: bool = False
+
+    @cached_property
+    def source(self) -> Track | None:
+        """A pair that has no separate prompt stands for its own input."""
+        tracks = [track for track in self.reading.tracks if track.path]
+        return next((track for track in tracks if track.name != "target"), None)
+
+    @cached_property
+    def answer(self) -> Track | None:
+        scored = [
+            track for track in self.reading.tracks if track.weights is not None and track.path
+        ]
+        return next((t for t in scored if t.name in _TARGETS), scored[0] if scored else None)
+
+    @cached_property
+    def labels(self) -> Array | None:
+        """The stored labels or, where masks stand in for them, the tokens that those cover."""
+        if self.answer is not None:
+            return self.answer.stored if self.answer.labels is None else self.answer.labels
+        label = self.reading.label
+        return None if label is None else np.asarray(label).ravel()
+
+    @cached_property
+    def kept(self) -> Array | None:
+        """The labels that are not ignored."""
+        if self.answer is not None:
+            return self.answer.kept
+        if self.labels is None or self.labels.dtype.kind != "i":
+            return self.labels
+        return np.asarray(self.labels[self.labels != self.reading.convention.ignore])
+
+    @property
+    def identical(self) -> bool:
+        if self.source is None or self.answer is None or self.answer.labels is None:
+            return False
+        return bool(np.array_equal(self.source.stored, self.answer.labels))
+
+    @property
+    def identical_unpadded(self) -> bool:
+        """The same tokens, once the padding is taken off both."""
+        if self.source is None or self.answer is None or self.answer.labels is None:
+            return False
+        real = self.source.stored[~self.source.padding[: len(self.source.stored)]]
+        labels, padding = self.answer.labels, self.answer.padding
+        return len(labels) <= len(padding) and np.array_equal(real, labels[~padding[: len(labels)]])
+
+    def _text(self, ids: Array | None) -> str | None:
+        tokenizer = self.reading.tokenizer
+        return (
+            None if ids is None or tokenizer is None else tokenizer.decode(ids, self.skip_special)
+        )
+
+    def decoded(self) -> dict[str, str | None]:
+        texts = {"input": self._text(self.source.stored if self.source is not None else None)}
+        if self.reading.convention.task is Task.TAGGING and self.kept is not None:
+            texts["target"] = " ".join(map(self.reading.convention.class_name, self.kept.tolist()))
+        else:
+            texts["target"] = (
+                self.reading.label_text if self.answer is None else self._text(self.kept)
+            )
+        if (rejected := self.reading.track("rejected")) is not None:
+            texts["rejected"] = self._text(rejected.kept)
+        return texts
+
+    def as_json(self) -> dict[str, Any]:
+        reading, labels, kept = self.reading, self.labels, self.kept
+        facts: dict[str, Any] = {
+            "index": reading.sample.index,
+            **self.decoded(),
+            "input_length": 0 if self.source is None else len(self.source.stored),
+            "label_length": 0 if labels is None else len(labels),
+            "ignored": 0 if labels is None or kept is None else len(labels) - len(kept),
+            "unique_labels": 0 if kept is None else len(set(kept.tolist())),
+            "identical": self.identical,
+            "identical_unpadded": self.identical or self.identical_unpadded,
+            "tokens": reading.tokens,
+            "trained": reading.trained,
+            "fields": {
+                path: dict(zip(("dtype", "shape"), dtype_and_shape(value), strict=True))
+                for path, value in leaves(reading.sample.everything)
+            },
+        }
+        if reading.tokenizer is None and reading.tracks:
+            facts["input_ids"] = None if self.source is None else self.source.stored.tolist()
+            facts["target_ids"] = None if self.answer is None or kept is None else kept.tolist()
+        if (events := reading.events) is not None:
+            facts["input_length"] = len(events)
+            facts["event_counts"] = events.counts
+            facts["events_after_cutoff"] = int(np.count_nonzero(events.late))
+        if reading.convention.task is Task.UNKNOWN:
+            from batchlens.core.reading import raw_text
+
+            facts |= raw_text.facts(reading)
+        if reading.problems:
+            facts["problems"] = list(reading.problems)
+        return facts
+
+
+@dataclass(frozen=True)
+class Row:
+    """A sample's line in the list."""
+
+    length: int | None = None
+    share: float | None = None
+    profile: tuple[float, ...] = ()
+    """The trained share along the sample, padding aside."""
+    label: str | None = None
+    preview: str = ""
+    broken: bool = False
+
+
+def row_of(reading: Reading) -> Row:
+    if (events := reading.events) is not None:
+        entity = reading.sample.get(reading.convention.roles.get(Role.ENTITY, ""))
+        words = [shortened(str(entity), 12)] * (entity is not None)
+        words += [f"{name} {count:,}" for name, count in list(events.counts.items())[:4]]
+        count, late = sum(events.counts.values()), bool(events.late.any())
+        return Row(count, preview=" · ".join(words), broken=late or not count)
+    if reading.convention.is_parity:
+        extra, said = reading.sample["extra_errors"], reading.sample["reference"]
+        return Row(len(said.split()), preview=f"{extra:+} " * bool(extra) + said, broken=extra > 0)
+    if not reading.tracks:
+        from batchlens.core.reading import raw_text
+
+        text = raw_text.preview(reading.sample)
+        preview = "; ".join(reading.problems) or text or ", ".join(reading.sample.fields)
+        return Row(label=reading.label_text, preview=preview[:200], broken=bool(reading.problems))
+    share, profile = None, ()
+    if reading.trained is not None:
+        flags = np.concatenate([t.trained[~t.padding | t.trained] for t in reading.tracks])
+        share = reading.trained / max(len(flags), 1)
+        lane = Lane("trained", "trained", *runs(flags))
+        profile = tuple(lane.coverage(cell_edges(0, len(flags), PROFILE_CELLS)).tolist())
+    preview = _preview(reading.tracks[0], reading)
+    # A short masked-LM row may well draw no mask.
+    untrained = share == 0 and reading.convention.task is not Task.MASKED_LM
+    broken = bool(reading.problems) or untrained
+    return Row(reading.tokens, share, profile, reading.label_text, preview, broken)
+
+
+def _preview(track: Track, reading: Reading) -> str:
+    """The first words. In a chat those of the user, since the system prompt tells no rows apart."""
+    tokenizer = reading.tokenizer
+    ids = track.ids[~track.padding][:1024]
+    if tokenizer is None:
+        return " ".join(map(str, ids[:_PREVIEW_TOKENS].tolist()))
+    opening = Track("", "", ids, np.zeros(len(ids), np.bool_))
+    asked = next((turn for turn in turns(opening, tokenizer) if turn.speaker == "user"), None)
+    if asked is not None:
+        ids = ids[asked.start : asked.stop]
+    hidden = tokenizer.specials.ids - {tokenizer.specials.mask}
+    words = [token for token in ids[:_PREVIEW_TOKENS].tolist() if token not in hidden]
+    text = " ".join(TIMESTAMP.sub("", tokenizer.decode(words)).split())
+    return text.removeprefix("user").lstrip() if asked else text

@@ -1,0 +1,252 @@
+"""One line for each field, that respects the field's role."""
+
+from __future__ import annotations
+
+import reprlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.conventions.roles import TOKEN_ROLES
+from batchlens.core.events import Events
+from batchlens.core.printable import counted, percent, shortened
+from batchlens.core.reading.sample import Reading, Track
+from batchlens.core.times import clock, duration
+from batchlens.core.values import (
+    Array,
+    flattened,
+    is_float,
+    leaves,
+    ragged_arrays,
+    stack,
+    type_label,
+)
+from batchlens.speech.sound import unpadded
+
+Tone = Literal["text", "muted", "trained", "warning", "error"]
+
+_BARS = "▁▂▃▄▅▆▇█"
+_LISTED = 8  # A field with no more values than this shows them.
+_LABEL_ROLES = (Role.LABELS, Role.CHOSEN_LABELS, Role.REJECTED_LABELS)
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
+
+
+class Note(NamedTuple):
+    text: str
+    tone: Tone = "text"
+
+
+@dataclass(frozen=True, eq=False)
+class FieldStats:
+    path: str
+    kind: str
+    """The dtype and shape."""
+    role: Role | None
+    notes: tuple[Note, ...]
+    value: Any
+
+    @property
+    def all_zero(self) -> bool:
+        return _ALL_ZERO in self.notes
+
+
+_ALL_ZERO = Note("all zero", "warning")
+
+
+def sample_stats(reading: Reading) -> list[FieldStats]:
+    own = [_stats(path, value, [reading]) for path, value in leaves(reading.sample.fields)]
+    return own + _shared_stats(reading)
+
+
+def batch_stats(readings: Sequence[Reading]) -> list[FieldStats]:
+    """The same lines over several samples. A first position then starts with the row."""
+    rows = [dict(leaves(reading.sample.fields)) for reading in readings]
+    lines = []
+    for path in dict.fromkeys(path for row in rows for path in row):
+        column = [row.get(path) for row in rows]
+        stacked = stack(column)
+        lines.append(_stats(path, column if stacked is None else stacked, readings))
+    return lines + _shared_stats(readings[0])
+
+
+def _shared_stats(reading: Reading) -> list[FieldStats]:
+    batch = reading.sample.batch
+    fields = leaves(batch.shared_fields) if batch else ()
+    return [_stats(path, value, [reading], Note("whole batch", "muted")) for path, value in fields]
+
+
+def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> FieldStats:
+    convention = readings[0].convention
+    role = convention.role_of(path)
+    flat = flattened(value)
+    if flat is None:
+        notes = _plain(value)
+    elif not flat.size:
+        notes = [Note("empty", "warning")]
+    elif role in (Role.TIME, Role.EVENT_TYPE) and (
+        events := [r.events for r in readings if r.events]
+    ):
+        notes = _event_notes(role, events)
+    elif role is Role.FEATURES and (mel := unpadded((r.sample for r in readings), convention)):
+        notes = [*_floats(value, mel[0]), Note(f"{mel[1]:,} pad frames", "muted")]
+    elif is_float(flat) and not _is_mask(path, flat):
+        notes = _floats(value, flat)
+    elif role in _LABEL_ROLES and readings[0].trained is not None and readings[0].label is None:
+        notes = _labels(flat, _tracks(readings, path, labelled=True), convention)
+    elif role in TOKEN_ROLES:
+        notes = _token_ids(flat, _tracks(readings, path))
+    elif role is Role.LABELS and convention.task is Task.CLASSIFICATION:
+        notes = _tally(Counter(map(convention.class_name, flat.tolist())))
+    elif flat.size > 1 and _is_mask(path, flat):
+        on = np.count_nonzero(flat)
+        notes = [Note(f"{on:,} on", "text" if on else "warning"), Note(f"{flat.size - on:,} off")]
+    else:
+        notes = _integers(flat)
+    return FieldStats(path, type_label(value), role, (*notes, *last), value)
+
+
+def _tracks(readings: Sequence[Reading], path: str, labelled: bool = False) -> list[Track]:
+    def holds(track: Track, convention: Convention) -> bool:
+        if not labelled:
+            return track.path == path
+        side = {"chosen": Role.CHOSEN_LABELS, "rejected": Role.REJECTED_LABELS}
+        owner = convention.roles.get(side.get(track.name, Role.LABELS))
+        return track.labels is not None and owner == path
+
+    return [t for reading in readings for t in reading.tracks if holds(t, reading.convention)]
+
+
+def _is_mask(path: str, flat: Array) -> bool:
+    return flat.dtype.kind == "b" or ("mask" in path and bool(((flat == 0) | (flat == 1)).all()))
+
+
+def _distinct(values: Array) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(values)))) + 1 if values.size else 0
+
+
+def _range(values: Array) -> list[Note]:
+    if not values.size:
+        return []
+    return [Note(f"{values.min():,}…{values.max():,}"), Note(f"{_distinct(values):,} distinct")]
+
+
+def _token_ids(flat: Array, tracks: list[Track]) -> list[Note]:
+    if not tracks:
+        return _range(flat)
+    real = np.concatenate([t.stored[~t.padding[: len(t.stored)]] for t in tracks])
+    padded = sum(len(track.stored) for track in tracks) - len(real)
+    return [*_range(real), *([Note(f"{padded:,} pad", "muted")] if padded else [])]
+
+
+def _labels(flat: Array, tracks: list[Track], convention: Convention) -> list[Note]:
+    if not tracks:
+        return _range(flat[flat != convention.ignore])
+    trained = np.concatenate(
+        [(t.ids if t.targets is None else t.targets)[t.trained] for t in tracks]
+    )
+    ignored = np.count_nonzero(flat == convention.ignore)
+    return [
+        Note(f"{len(trained):,} trained", "trained" if len(trained) else "error"),
+        Note(f"{ignored:,} ignored", "muted"),
+        *reversed(_range(trained)),
+    ]
+
+
+def _event_notes(role: Role, rows: list[Events]) -> list[Note]:
+    padded = sum(int(np.count_nonzero(events.padding)) for events in rows)
+    padding = [Note(f"{padded:,} pad", "muted")] * bool(padded)
+    if role is Role.EVENT_TYPE:
+        types = sum((Counter(events.counts) for events in rows), Counter[str]())
+        return [Note(counted(types.total(), "event")), Note(counted(len(types), "type")), *padding]
+    times = np.concatenate([events.times[~events.padding] for events in rows])
+    missing = [Note(f"{n:,} not finite", "error") for n in [np.isnan(times).sum()] if n]
+    if np.isnan(times).all():
+        return missing + padding
+    low, high = float(np.nanmin(times)), float(np.nanmax(times))
+    return [
+        *missing,
+        Note(f"{clock(low, date=True)}…{clock(high)}"),
+        Note(duration(high - low)),
+        *padding,
+    ]
+
+
+def _integers(flat: Array) -> list[Note]:
+    if flat.size == 1 or (flat.size <= _LISTED and flat.any()):
+        return [Note(", ".join(map(str, flat.tolist())))]
+    nonzero = np.count_nonzero(flat)
+    return [*_range(flat), Note(f"{nonzero:,} nonzero")] if nonzero else [_ALL_ZERO]
+
+
+def _floats(value: Any, flat: Array) -> list[Note]:
+    wide = flat if flat.dtype in (np.float32, np.float64) else flat.astype(np.float64)
+    # Event features are mostly zeros, so those are counted, and only the rest is looked at.
+    values = wide[wide != 0].astype(np.float64)
+    zeros, finite = flat.size - len(values), np.isfinite(values)
+    flaws = [] if finite.all() else _non_finite(value, values)
+    if flat.size == 1:
+        return flaws or [Note(str(flat[0]))]
+    if zeros == flat.size:
+        return [_ALL_ZERO]
+    if flat.size <= _LISTED:
+        return [*flaws, Note(", ".join(map(str, flat)))]
+    if not len(values := values[finite]):
+        return [*flaws, Note("the rest zero")] if zeros else flaws
+    ends = [float(values.min()), float(values.max()), *[0.0] * bool(zeros)]
+    low, high = min(ends), max(ends)
+    if low == high:
+        return [*flaws, Note(f"{'the rest' if flaws else 'all'} {low:.6g}")]
+    # Scaled into -1..1, so that neither the sums nor the bins overflow near a dtype's limit.
+    scale = max(abs(low), abs(high))
+    unit, weights = np.append(values / scale, 0), np.append(np.ones(len(values)), zeros)
+    mean = np.average(unit, weights=weights)
+    deviation = np.sqrt(np.average((unit - mean) ** 2, weights=weights))
+    bars = _histogram(unit, weights, low / scale, high / scale)
+    digits = min(4 + max(int(-np.log10(max(high / scale - low / scale, 1e-17))), 0), 17)
+    return [
+        *flaws,
+        Note(f"{low:.{digits}g} {bars} {high:.{digits}g}"),
+        Note(f"μ {mean * scale:.{digits - 1}g} σ {deviation * scale:.3g}"),
+        Note(f"{len(values):,} nonzero ({percent(len(values) / flat.size)})", "muted"),
+    ]
+
+
+def _histogram(values: Array, weights: Array, low: float, high: float) -> str:
+    places = np.clip((values - low) / (high - low or 1), 0, 1) * len(_BARS)
+    counts = np.bincount(np.minimum(places.astype(np.intp), len(_BARS) - 1), weights, len(_BARS))
+    heights = np.ceil(counts / counts.max() * len(_BARS)).astype(int)
+    return "".join(_BARS[height - 1] if height else " " for height in heights)
+
+
+def _non_finite(value: Any, flat: Array) -> list[Note]:
+    notes = []
+    for name, test in (("NaN", np.isnan), ("inf", np.isinf)):
+        for at, array in ragged_arrays(value) if (count := np.count_nonzero(test(flat))) else ():
+            if len(hits := np.argwhere(test(np.asarray(array, np.float64)))):
+                first = ",".join(map(str, (*at, *hits[0])))
+                notes.append(Note(f"{count:,} {name} at [{first}]" if first else name, "error"))
+                break
+    return notes
+
+
+def _tally(counts: Counter[str]) -> list[Note]:
+    if counts.total() == 1:
+        return [Note(next(iter(counts)))]
+    return [Note(f"{name} × {count:,}") for name, count in counts.most_common(_LISTED)]
+
+
+def _plain(value: Any) -> list[Note]:
+    if isinstance(value, str):
+        return [Note(shortened(value, 200))] if value else [Note("empty", "muted")]
+    if isinstance(value, dict):
+        return [Note(counted(len(value), "key")), Note(_BRIEF.repr(value), "muted")]
+    if isinstance(value, list):
+        if value and all(isinstance(item, str) for item in value):
+            return _tally(Counter(shortened(item, 40) for item in value))
+        return [Note(_BRIEF.repr(value), "muted")]
+    return [Note(shortened(str(value), 200), "muted" if value is None else "text")]

@@ -1,0 +1,1 @@
+"""From a path, a glob or a URL to the files of a source."""

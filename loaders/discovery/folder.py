@@ -1,0 +1,252 @@
+"""Several files as one source: the shards or samples of a folder or a glob."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from batchlens.core.coverage import LeftOut, first_names
+from batchlens.core.errors import BatchlensError, StoreError, reason
+from batchlens.core.sample import Sample
+from batchlens.files.export_format import HEAD_BYTES, starts_an_export
+from batchlens.files.remote.url import Location
+from batchlens.loaders.discovery.file_names import data_files, named_after, split_name
+from batchlens.loaders.discovery.saved_dataset import DICT, STATE, SavedDatasets, is_datasets_folder
+from batchlens.loaders.file import data_file
+from batchlens.loaders.formats.registry import FORMATS, Window, format_by_suffix
+from batchlens.loaders.formats.sniffing import open_file
+from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
+from batchlens.loaders.splits import Chain
+
+MAX_DEPTH = 4
+_TRIED_FILES = 8
+# Up to this many files are each opened to be counted. Past it, three stand for all.
+_COUNTED_FILES = 3
+_NEVER_DATA = ("__pycache__/", "__MACOSX/", "_delta_log/", "_spark_metadata/")
+
+
+class Listing(NamedTuple):
+    files: list[str]
+    saved: list[str]
+    """The folders that `save_to_disk` wrote."""
+    unread: list[str]
+    """The folders that are too deep, or not ours to list."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """Opens files by their names under `root`. No file is touched before it is needed."""
+
+    root: Location
+    format: str | None = None
+    stage: Stage | None = None
+    window: Window | None = None
+    read: set[str] = field(default_factory=set)
+    """The files whose samples are in the source that was opened."""
+
+    @property
+    def saved(self) -> SavedDatasets:
+        return SavedDatasets(self.root, self._part, self._reads)
+
+    def uses(self, names: Iterable[str]) -> None:
+        """The source is made of these. Only a remote store needs them to tell a change."""
+
+    def _reads(self, names: Collection[str]) -> None:
+        self.uses(names)
+        self.read.update(names)
+
+    def open_folder(self) -> Source:
+        if is_datasets_folder(self.root):
+            source = self.saved.open_root()
+        else:
+            try:
+                names, saved, _ = self.listing()
+            except OSError as error:
+                raise BatchlensError(
+                    f"Cannot list {self.root}: {reason(error)}.", "Check its permissions."
+                ) from error
+            source = self.saved.open_several(saved) if saved else self.open_files(names)
+        return source.leaving_out(partial(self.left_out, source.format))
+
+    def children(self, folder: str) -> Iterator[str]:
+        """The names in a folder, with a slash after those of folders. Hidden ones are not."""
+        assert isinstance(self.root, Path)
+        with os.scandir(self.root / folder) as entries:
+            for entry in entries:
+                if not entry.name.startswith("."):
+                    # Asking where a symlink leads costs a stat, so a data suffix is believed.
+                    is_dir = entry.is_dir(follow_symlinks=not format_by_suffix(entry.name))
+                    yield f"{entry.name}/" if is_dir else entry.name
+
+    def listing(self, below: str = "", everything: bool = False) -> Listing:
+        """With `everything`, also what starts with `_` and what is inside a `datasets` folder."""
+        found, queue = Listing([], [], []), [below]
+        for prefix in queue:
+            try:
+                children = list(self.children(prefix.rstrip("/")))
+            except (FileNotFoundError, PermissionError) as error:
+                if not prefix:
+                    raise
+                if isinstance(error, PermissionError):  # Else a job has just removed it.
+                    found.unread.append(prefix[:-1])
+                continue
+            is_marked = prefix and not everything and not {STATE, DICT}.isdisjoint(children)
+            if is_marked and is_datasets_folder(self.root / prefix[:-1]):
+                found.saved.append(prefix[:-1])
+                continue
+            for name in children:
+                if name in _NEVER_DATA or (name.startswith("_") and not everything):
+                    continue
+                if not name.endswith("/"):
+                    found.files.append(prefix + name)
+                elif prefix.count("/") < MAX_DEPTH:
+                    queue.append(prefix + name)
+                else:
+                    found.unread.append(prefix + name[:-1])
+        return found
+
+    def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
+        """Of the whole folder, or of these entries of it."""
+        from batchlens.loaders.discovery.hive import unread_partition_keys
+        from batchlens.loaders.discovery.skipped_files import missing_shards, unread_files
+
+        names: list[str] = []
+        unread: list[str] = []
+        for entry in [""] if entries is None else set(entries) - self.read:
+            if entry and not (self.root / entry).is_dir():
+                names.append(entry)
+                continue
+            found = self._everything_in(entry)
+            names += found.files
+            unread += found.unread
+
+        def why(name: str) -> str:
+            if format == "datasets":
+                return "the folder is read as a saved dataset, which lists its own files"
+            if entries is not None and name not in entries:
+                return "a glob reads the files that it matches, and not the folders"
+            return f"the other files are read as {format}, and a source has one format"
+
+        left_out = list(unread_files(self.root, {*names, *self.read}, self.read, why))
+        if unread := sorted(set(unread)):
+            cause = f"folders are read {MAX_DEPTH} deep, and only with permission"
+            left_out.append(LeftOut("folder", first_names(unread), cause, len(unread)))
+        if format != "datasets":  # Its own list names every shard, and a missing one is damage.
+            present = names if entries is None else self._beside_shards()
+            left_out += missing_shards(self.read, present)
+        return [*left_out, *unread_partition_keys(self.root, self.read)]
+
+    def _everything_in(self, folder: str) -> Listing:
+        return self.listing(f"{folder.rstrip('/')}/" if folder else "", everything=True)
+
+    def _beside_shards(self) -> list[str]:
+        folders = {name[: name.rfind("/") + 1] for name in self.read if "of" in name}
+        return [each + name for each in folders for name in self.children(each.rstrip("/"))]
+
+    def _is_export(self, name: str) -> bool:
+        try:
+            return starts_an_export(data_file(self.root / name).read(0, HEAD_BYTES))
+        except StoreError:
+            raise
+        except BatchlensError:  # Reading it as data says what is wrong.
+            return False
+
+    def _past_descriptions(self, data: list[str], names: Collection[str]) -> list[str]:
+        """A few JSON files, such as `label2id.json`, may outnumber the data that they describe."""
+        are_json = all(name.lower().endswith(".json") for name in data)
+        if self.format or not are_json or len(data) > _TRIED_FILES:
+            return data
+        from batchlens.loaders.discovery.skipped_files import holds_no_data
+
+        others = data_files(set(names).difference(data), None, self._is_export)
+        return others if others and all(holds_no_data(self.root / n) for n in data) else data
+
+    def open_files(self, names: Collection[str]) -> Source:
+        self.uses(names)  # Side files count too: a format may keep its index in one.
+        data = data_files(names, self.format, self._is_export)
+        self.read.update(data := self._past_descriptions(data, names))
+        if not data:
+            raise BatchlensError(
+                f"{self.root} holds no data files.", "Name a file, or the folder that has them."
+            )
+        groups: dict[str, list[str]] = {}
+        for name in data:
+            groups.setdefault(split_name(name), []).append(name)
+        unnamed = DEFAULT_SPLIT if len(groups) == 1 else "other"
+        if len(data) == 1:
+            return named_after(self._open(data[0]), data[0])
+        first_name, first = self._first_usable(data)
+        splits = {
+            key or unnamed: self._joined(files, first_name, first) for key, files in groups.items()
+        }
+        return replace(first, splits=splits, origin="")
+
+    def _open(self, name: str) -> Source:
+        return open_file(self.root / name, self.format, self.stage, self.window)
+
+    def _first_usable(self, names: Sequence[str]) -> tuple[str, Source]:
+        errors = []
+        for name in names[:_TRIED_FILES]:
+            try:
+                return name, self._open(name)
+            except StoreError:
+                raise
+            except BatchlensError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _part(self, name: str) -> Split:
+        path = self.root / name
+        if path.is_file() and not path.stat().st_size and format_by_suffix(name) == "jsonl":
+            return Chain([])  # Jobs that write a file for each worker leave empty ones.
+        return _only_split(self._open(name), name)
+
+    def _joined(self, names: list[str], first_name: str, first: Source) -> Split:
+        def part(name: str) -> Split:
+            return _only_split(first, name) if name == first_name else self._part(name)
+
+        def holds_one(name: str) -> bool:
+            try:
+                split = part(name)
+            except StoreError:
+                raise
+            except BatchlensError:
+                return True
+            return split.reaches(0) and not split.reaches(1)
+
+        whole = first.format in FORMATS and FORMATS[first.format].whole
+        probes = (first_name, names[len(names) // 2], names[-1])
+        if whole and len(names) > _COUNTED_FILES and all(map(holds_one, probes)):
+            return _OneEach(names, self._part)
+        return Chain([partial(part, name) for name in names])
+
+
+class _OneEach(Split):
+    """One sample a file, so the count is known without opening any."""
+
+    def __init__(self, names: Sequence[str], open_part: Callable[[str], Split]) -> None:
+        self._names, self._open_part = names, open_part
+        self.known = len(names)
+
+    def read(self, index: int) -> Sample:
+        part = self._open_part(self._names[index])
+        if part.count() != 1:
+            raise BatchlensError(
+                f"{self._names[index]} holds {part.count():,} samples where other files hold one.",
+                "Open that file by itself.",
+            )
+        return replace(part.read(0), index=index)
+
+    def original(self, index: int) -> Any:
+        part = self._open_part(self._names[index])
+        return part.original(0) if part.reaches(0) else None
+
+
+def _only_split(source: Source, name: str) -> Split:
+    if len(source.splits) != 1:
+        raise BatchlensError(f"{name} holds several splits.", "Open that file by itself.")
+    return next(iter(source.splits.values()))

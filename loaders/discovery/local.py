@@ -1,0 +1,88 @@
+"""From a path to a source: a file, a folder or a glob."""
+
+from __future__ import annotations
+
+import difflib
+import glob
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+
+from batchlens.core.errors import BatchlensError, reason
+from batchlens.loaders.discovery.file_names import named_after
+from batchlens.loaders.discovery.folder import Files
+from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
+from batchlens.loaders.formats.registry import Window, format_named
+from batchlens.loaders.formats.sniffing import open_file
+from batchlens.loaders.source import Source, Stage
+
+
+def folder_of(path: Path) -> Path:
+    """The folder that holds the data. For a glob, the part before its first wildcard."""
+    if os.path.lexists(path):
+        return path if path.is_dir() else path.parent
+    return Path(*takewhile(lambda part: not glob.has_magic(part), path.parts[:-1]))
+
+
+def require_format(format: str | None) -> None:
+    if format is not None and format != "datasets":
+        format_named(format)
+
+
+def open_path(
+    path: Path,
+    format: str | None = None,
+    stage: Stage | None = None,
+    only: Sequence[str] = (),
+    window: Window | None = None,
+) -> Source:
+    """`only` picks entries of a folder, as a glob would."""
+    require_format(format)
+    try:
+        if format == "datasets" and not (path.is_dir() and is_datasets_folder(path)):
+            raise BatchlensError(
+                f"{path} is not a folder that save_to_disk wrote.", "Leave out --format."
+            )
+        files = Files(folder_of(path), None if format == "datasets" else format, stage, window)
+        if path.is_dir():
+            return open_entries(only, files) if only else files.open_folder()
+        if path.exists():
+            return named_after(open_file(path, format, stage, window), path.name)
+        return _open_glob(path, files)
+    except OSError as error:
+        raise BatchlensError(
+            f"Cannot read {error.filename or path}: {reason(error)}.", "Check the path."
+        ) from error
+
+
+def _open_glob(path: Path, files: Files) -> Source:
+    if not glob.has_magic(str(path)):
+        raise BatchlensError(f"{path} does not exist.", _suggestion(path))
+    pattern = str(path.relative_to(root := folder_of(path)))
+    matches = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+    if not matches:
+        raise BatchlensError(f"No file matches {path}.", "Check the pattern.")
+    return open_entries(matches, files)
+
+
+def open_entries(entries: Sequence[str], files: Files) -> Source:
+    names = [name for name in entries if not Path(name).name.startswith("_")]
+    folders = [name for name in names if not Path(name).suffix and (files.root / name).is_dir()]
+    if saved := [name for name in folders if is_datasets_folder(files.root / name)]:
+        source = files.saved.open_several(saved)
+    else:
+        source = files.open_files(set(names).difference(folders))
+    return source.leaving_out(partial(files.left_out, source.format, set(entries)))
+
+
+def _suggestion(path: Path) -> str:
+    if ":/" in str(path):
+        return "A URL starts as in s3://bucket/key, and is given as a string."
+    with suppress(OSError):
+        nearby = [entry.name for entry, _ in zip(path.parent.iterdir(), range(2000), strict=False)]
+        if close := difflib.get_close_matches(path.name, nearby, n=1):
+            return f"Did you mean {path.parent / close[0]}?"
+    return "Check the path, or try `batchlens demo`."

@@ -1,0 +1,113 @@
+"""From a URL to a source: a file, a folder or a glob in a remote store."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+from batchlens.core.coverage import LeftOut
+from batchlens.core.errors import BatchlensError, RefusalError, StoreError
+from batchlens.files.remote.url import Url
+from batchlens.loaders.discovery.file_names import named_after
+from batchlens.loaders.discovery.folder import MAX_DEPTH, Files
+from batchlens.loaders.discovery.local import open_entries, require_format
+from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
+from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.formats.sniffing import open_file
+from batchlens.loaders.remote_file import Remote
+from batchlens.loaders.source import Source, Stage
+
+
+@dataclass(frozen=True)
+class _RemoteFiles(Files):
+    root: Url
+    used: list[Url] = field(default_factory=list)
+
+    def children(self, folder: str) -> Iterator[str]:
+        return iter(_visible(self.root / folder))
+
+    def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
+        try:
+            return super().left_out(format, entries)
+        except BatchlensError as error:
+            is_outage = isinstance(error, StoreError) and not isinstance(error, RefusalError)
+            if is_outage or format != "datasets":
+                raise
+            return []  # Such a folder names its own shards, and need not be open to listing.
+
+    def uses(self, names: Iterable[str]) -> None:
+        self.used.extend(self.root / name for name in sorted(names))
+
+
+def open_url(
+    url: Url, format: str | None = None, stage: Stage | None = None, window: Window | None = None
+) -> Source:
+    require_format(format)
+    url = url.connected()
+    files = _RemoteFiles(url, None if format == "datasets" else format, stage, window)
+    try:
+        entry, refusal = url.store.entry(url), None
+    except RefusalError as error:  # What is in a folder may be open though the folder is not.
+        entry, refusal = None, error
+    if entry is not None and not entry.is_dir and format != "datasets":
+        source = named_after(open_file(url, format, stage, window), url.name)
+        # With the siblings that its format asked for, such as the other half of a pair.
+        asked = [replace(url, place=place) for place in url.store.seen]
+        files = replace(files, root=url.parent, used=asked)
+    elif entry is None and glob.has_magic(url.place.partition("/")[2]):
+        root, parts = _pattern(url)
+        files = replace(files, root=root)
+        if not (matches := list(dict.fromkeys(_matches(root, parts)))):
+            raise BatchlensError(f"No file matches {url}.", "Check the pattern.")
+        source = open_entries(matches, files)
+        files.uses(_namesakes(root, matches))
+    elif is_datasets_folder(url) or (entry is not None and format != "datasets"):
+        source = files.open_folder()
+    elif entry is None:
+        raise refusal or BatchlensError(f"{url} does not exist.", "Check the address.")
+    else:
+        raise BatchlensError(
+            f"{url} is not a folder that save_to_disk wrote.", "Leave out --format."
+        )
+    for split in source.splits.values():
+        split.is_stored, split.store = False, url.store
+    return replace(source, remote=Remote(files.root, files.used))
+
+
+def _visible(folder: Url) -> list[str]:
+    return [name for name in folder.store.children(folder) if not name.startswith(".")]
+
+
+def _pattern(url: Url) -> tuple[Url, list[str]]:
+    """The folder before the first wildcard, and the parts after it."""
+    parts = url.place.split("/")
+    first = next(n for n, part in enumerate(parts) if n and glob.has_magic(part))
+    rest = [unquote(part) if url.is_http else part for part in parts[first:]]
+    return replace(url, place="/".join(parts[:first])), rest
+
+
+def _matches(folder: Url, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> Iterator[str]:
+    """fsspec's own glob lists all that lies below, and finds no quoted name in an index page."""
+    part, *rest = parts
+    if part == "**" and rest:
+        yield from _matches(folder, rest, depth)
+    for child in _visible(folder):
+        name, is_folder = child.rstrip("/"), child.endswith("/")
+        if not fnmatchcase(name, part):
+            continue
+        if is_folder and depth and (below := parts if part == "**" else rest):
+            yield from (child + found for found in _matches(folder / name, below, depth - 1))
+        elif not rest:
+            yield name
+
+
+def _namesakes(root: Url, matches: Sequence[str]) -> set[str]:
+    """The files that differ from a match only in suffix. Its format may read one, when opened."""
+    stems = {name.rpartition(".")[0] or name for name in matches}
+    folders = {name[: name.rfind("/") + 1] for name in matches}
+    listed = {folder + name for folder in folders for name in _visible(root / folder[:-1])}
+    files = (name for name in listed.difference(matches) if not name.endswith("/"))
+    return {name for name in files if name.rpartition(".")[0] in stems}

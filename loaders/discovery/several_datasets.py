@@ -1,0 +1,81 @@
+"""A folder that holds several datasets, which must not be read as one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from batchlens.core.errors import BatchlensError
+from batchlens.loaders.discovery.file_names import is_side_file, natural_key, without_partners
+from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
+from batchlens.loaders.formats.registry import format_by_suffix
+from batchlens.loaders.source import SPLIT_WORDS
+
+_LOOKED_AT = 500  # A folder with more entries holds shards or samples.
+_DEPTH = 3
+_NAMED = 12
+# What tells the parts of one dataset apart: `train`, `rank3`, `lang=en`, `0f`.
+_PART = re.compile(
+    rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])|=.*|^[\da-f]{{1,2}}$|[\d\W_]", re.ASCII
+)
+
+
+class SeveralDatasetsError(BatchlensError):
+    choices: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, folder: Path, choices: Sequence[str]) -> SeveralDatasetsError:
+        more = f" and {len(choices) - _NAMED:,} more" * (len(choices) > _NAMED)
+        error = cls(
+            f"{folder} holds several datasets: {', '.join(choices[:_NAMED])}{more}.",
+            f"Name one, as in {folder / choices[0]}. A glob reads files of several as one.",
+        )
+        error.choices = choices
+        return error
+
+
+def _entries(folder: Path) -> tuple[list[str], list[str]]:
+    """Its first data files and subfolders."""
+    files, folders = [], []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in islice(entries, _LOOKED_AT):
+            is_data = format_by_suffix(entry.name) is not None
+            if entry.name.startswith((".", "_")):
+                continue
+            if entry.is_dir(follow_symlinks=not is_data):
+                folders.append(entry.name)
+            elif is_data and not is_side_file(f"{folder.name}/{entry.name}"):
+                files.append(entry.name)
+    return files, folders
+
+
+def _holds_data(folder: Path, depth: int = _DEPTH) -> bool:
+    files, folders = _entries(folder)
+    return bool(files) or (depth > 0 and any(_holds_data(folder / f, depth - 1) for f in folders))
+
+
+def require_one(folder: Path, split: str | None) -> None:
+    """Subfolders with data are datasets of their own, unless their names make them parts of one.
+
+    `save_to_disk` folders are splits if one has the name of a split, or `split` picks one.
+    """
+    files, folders = _entries(folder)
+    if len(folders) < 2:
+        return
+    saved = [name for name in folders if is_datasets_folder(folder / name)]
+    if saved and (split is not None or any(name.lower() in SPLIT_WORDS for name in saved)):
+        return
+
+    def family(name: str) -> str:
+        is_whole = name in saved and not any(word in name.lower() for word in SPLIT_WORDS)
+        return name if is_whole else _PART.sub("", name.lower())
+
+    if len(set(map(family, folders))) > 1:
+        folders = [name for name in folders if name in saved or _holds_data(folder / name)]
+        if len(set(map(family, folders))) > 1:
+            choices = sorted(folders + without_partners(files), key=natural_key)
+            raise SeveralDatasetsError.of(folder, choices)

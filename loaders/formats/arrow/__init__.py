@@ -1,0 +1,1 @@
+"""Arrow files, and the record batches that Parquet shares with them."""

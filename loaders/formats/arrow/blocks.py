@@ -1,0 +1,100 @@
+"""Arrow record batches as blocks, column by column, without making a sample of each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from batchlens.core.block import Block, Column, block_of_columns
+from batchlens.core.ragged import Layout
+from batchlens.core.sample import Sample
+from batchlens.core.values import Array
+from batchlens.loaders.formats.arrow.values import (
+    dtype_of,
+    is_list,
+    is_number,
+    numbers,
+    offsets_of,
+    row_fields,
+)
+
+Fetch: TypeAlias = Callable[[pa.Array], Array]
+
+
+class _Irregular(Exception):
+    """Nulls or damage among the values. Read row by row, each gets its own verdict."""
+
+
+def arrow_block(
+    start: int, parts: Sequence[pa.RecordBatch], paths: Collection[str], fetch: Fetch = numbers
+) -> Block | None:
+    """None if the rows must be read one by one."""
+    try:
+        for part in parts:
+            part.validate(full=len(parts) > 1)
+        (batch,) = parts[:1] if len(parts) == 1 else _joined(parts)
+        arrays = dict(_leaves(zip(batch.schema.names, batch.columns, strict=True)))
+        found = {path: _column(array, path in paths, fetch) for path, array in arrays.items()}
+    except (_Irregular, pa.ArrowException, ValueError):
+        return None
+
+    def cells(path: str) -> list[Any]:
+        return list(arrays[path].to_pylist()) if path in arrays else [None] * batch.num_rows
+
+    return block_of_columns(
+        np.arange(start, start + batch.num_rows),
+        {path: column for path, column in found.items() if column is not None},
+        paths,
+        lambda row: Sample(row, row_fields(batch, row)),
+        cells,
+    )
+
+
+def _joined(parts: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    return list(pa.Table.from_batches(parts).combine_chunks().to_batches())
+
+
+def _leaves(columns: Any, prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
+    for name, array in columns:
+        if pa.types.is_struct(array.type):
+            names = (field.name for field in array.type)
+            yield from _leaves(zip(names, array.flatten(), strict=True), f"{prefix}{name}.")
+        else:
+            yield prefix + name, array
+
+
+def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> Column | None:
+    offsets, nulls, widths = np.arange(len(array) + 1), 0, []
+    while True:
+        array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
+        nulls += array.null_count
+        if not is_list(array.type):
+            break
+        inner = offsets_of(array)
+        if inner[0] < 0 or inner[-1] > len(array.values) or (inner[1:] < inner[:-1]).any():
+            raise _Irregular
+        widths.append(np.diff(inner))
+        array = array.values.slice(inner[0], inner[-1] - inner[0])
+        offsets = (inner - inner[0])[offsets]
+    if has_role and (nulls or pa.types.is_null(array.type)):
+        raise _Irregular
+    if not is_number(array.type):
+        return None
+    is_vector = len(widths) == 1
+    if len(widths) == 2:  # A tokenizer's [1, L], or [L, 1].
+        is_vector = any((width == 1).all() for width in widths)
+        if has_role and not is_vector and any((width == 1).any() for width in widths):
+            raise _Irregular
+    values = partial(fetch, array)
+    if array.null_count:  # A missing number is left out.
+        valid = numbers(array.is_valid())
+        offsets, values = Layout.of(valid).offsets[offsets], partial(_valid, array, valid)
+    return Column(Layout(offsets), dtype_of(array.type), values, is_vector)
+
+
+def _valid(array: pa.Array, valid: Array) -> Array:
+    return np.asarray(numbers(array)[valid])

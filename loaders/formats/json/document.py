@@ -1,0 +1,178 @@
+"""A JSON file: an array of records, an object of columns or splits, or one of our exports."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from typing import Any
+
+from batchlens.core.errors import BatchlensError
+from batchlens.core.indices import format_indices
+from batchlens.core.values import MAX_DEPTH, DeferredRows
+from batchlens.files import export_format, strict_json
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.formats.json import lines
+from batchlens.loaders.formats.json.lines import (
+    MAX_RECORD_BYTES,
+    JsonRecords,
+    line_end,
+    why_invalid,
+)
+from batchlens.loaders.formats.json.parity import parity_source
+from batchlens.loaders.formats.json.scan import next_content, separators
+from batchlens.loaders.formats.registry import format_by_suffix
+from batchlens.loaders.samples.shapes import has_token_rows
+from batchlens.loaders.samples.structure import source_of
+from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
+from batchlens.loaders.splits import Chunk, Rows
+from batchlens.speech.parity import results_file
+
+PARSED_WHOLE_BYTES = 4 << 20
+_MAX_LAZY_MEMBERS = 4096
+_KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*")\s*:')
+
+
+class JsonArray(JsonRecords):
+    """The elements of the array whose bracket is at `start`."""
+
+    def index(self, start: int) -> Chunk | None:
+        if start and self.file.read(start, start + 1) != b",":
+            return None
+        start = (start or self.start) + 1
+        for commas, end in separators(self.file, start, self.file.size):
+            if end is not None:
+                last = int(commas[-1]) + 1 if len(commas) else start
+                return Chunk(start, end, len(commas) + (next_content(self.file, last)[0] < end))
+            if len(commas):
+                return Chunk(start, int(commas[-1]), len(commas))
+        raise self.file.damaged("its JSON array never closes")
+
+    def cut(self, chunk: Chunk) -> list[bytes]:
+        raw = self.file.read(chunk.start, chunk.stop)
+        windows = separators(self.file, chunk.start, chunk.stop)
+        ends = [at - chunk.start for commas, _ in windows for at in commas.tolist()]
+        return [raw[a + 1 : b] for a, b in zip([-1, *ends], [*ends, len(raw)], strict=True)]
+
+
+class _Column(DeferredRows):
+    def __init__(self, array: JsonArray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return self._array.count()
+
+    def __getitem__(self, row: int) -> Any:
+        self._array.reaches(row)
+        return self._array.parsed(row)
+
+    def load(self) -> list[Any]:
+        return [self[row] for row in range(len(self))]
+
+
+def open_file(file: DataFile, stage: Stage | None) -> Source:
+    mark = len(codecs.BOM_UTF8) if file.read(0, 3) == codecs.BOM_UTF8 else 0
+    start, opener = next_content(file, mark)
+    if _is_lines(file, start):
+        return lines.open_file(file, stage)
+    if opener == b"[" and next_content(file, start + 1)[1] in (b"{", b"["):
+        if not file.read(max(file.size - 4096, 0), file.size).rstrip().endswith(b"]"):
+            raise file.damaged("its JSON array never closes")
+        return Source.of("json", JsonArray(file, start))
+    content = _value(file, start, file.size)
+    if isinstance(content, dict) and export_format.KEY in content:
+        whole = content if file.size <= PARSED_WHOLE_BYTES else _parse(file, start, file.size)
+        return _export(export_format.read_export(whole, str(file.path)), stage)
+    if isinstance(content, dict) and results_file.KEY in content:
+        whole = _parse(file, start, file.size)
+        return parity_source(results_file.read_parity(whole, str(file.path)))
+    # json.dump writes one line too, so a lone line is a record only if the name says so.
+    named_so = format_by_suffix(file.path.name) == "jsonl"
+    if (
+        named_so
+        and line_end(file, start, file.size) >= file.size - 2
+        and not has_token_rows(content)
+    ):
+        return lines.open_file(file, stage)
+    return source_of(_from_pandas(content), "json", stage)
+
+
+def _from_pandas(content: Any) -> Any:
+    """The layouts of `DataFrame.to_json`, as columns or rows. Anything else stays as it is."""
+    if not isinstance(content, dict) or not content:
+        return content
+    if content.keys() - {"index"} == {"columns", "data"}:
+        return [dict(zip(content["columns"], row, strict=False)) for row in content["data"]]
+    if all(isinstance(part, dict) and part for part in content.values()):
+        if all(map(str.isdecimal, content)):
+            return list(content.values())
+        if all(key.isdecimal() for column in content.values() for key in column):
+            rows = dict.fromkeys(key for column in content.values() for key in column)
+            return {name: list(map(column.get, rows)) for name, column in content.items()}
+    return content
+
+
+def _is_lines(file: DataFile, start: int) -> bool:
+    """Whether the file has a value on each of several lines, and not one value in all."""
+    limit = start + MAX_RECORD_BYTES // 4
+    lines: list[tuple[int, int]] = []
+    while len(lines) < 3 and start < limit and file.read(start, start + 1):
+        lines.append((start, line_end(file, start, limit)))
+        start = next_content(file, lines[-1][1])[0]
+    if len(lines) < 2:
+        return False
+    if _parses(file, *lines[0]):
+        return True
+    # The first line may be the one bad record. In a document, lines end in commas or brackets.
+    return all(file.read(a, a + 1) in b"[{" and _parses(file, a, b) for a, b in lines[1:])
+
+
+def _parses(file: DataFile, start: int, stop: int) -> bool:
+    try:
+        strict_json.parse(file.read(start, min(stop, start + MAX_RECORD_BYTES)))
+    except ValueError:
+        return False
+    return True
+
+
+def _parse(file: DataFile, start: int, stop: int) -> Any:
+    try:
+        return strict_json.parse(file.read(start, stop))
+    except ValueError as error:
+        raise BatchlensError(
+            f"{file.path} is cut short or not valid JSON: {why_invalid(error)}.",
+            "If it has one record a line, pass --format jsonl.",
+        ) from error
+
+
+def _value(file: DataFile, start: int, stop: int, depth: int = 0) -> Any:
+    """Parse a small value. Leave the arrays of a large one on disk."""
+    start, opener = next_content(file, start)
+    if stop - start <= PARSED_WHOLE_BYTES or opener not in (b"[", b"{") or depth > MAX_DEPTH:
+        return _parse(file, start, stop)
+    if opener == b"[":
+        return _Column(JsonArray(file, start))
+    ends: list[int] = []
+    for commas, end in separators(file, start + 1, stop):
+        ends += commas.tolist() + ([] if end is None else [end])
+    if end is None or next_content(file, end + 1)[0] < stop or len(ends) > _MAX_LAZY_MEMBERS:
+        return _parse(file, start, stop)
+    members = {}
+    for before, after in zip([start, *ends], ends, strict=False):
+        if (key := _KEY.match(file.read(before + 1, before + 4096))) is None:
+            return _parse(file, start, stop)
+        name = strict_json.parse(key.group(1))
+        members[name] = _value(file, before + 1 + key.end(), after, depth + 1)
+    return members
+
+
+def _export(export: export_format.Export, stage: Stage | None) -> Source:
+    about, indices = export.about, export.added.get("sample_indices")
+    rows = f" #{format_indices(indices)}" if indices else ""
+    return Source(
+        "export",
+        {about.get("split") or DEFAULT_SPLIT: Rows(export.batch, stage != "sample")},
+        stage or "batch",
+        convention=export.convention,
+        tokenizer=about.get("tokenizer"),
+        origin=f"{about.get('source')}{rows}",
+    )

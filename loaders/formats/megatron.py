@@ -1,0 +1,106 @@
+"""The `.bin` and `.idx` pair of Megatron and fairseq. A sequence is a sample."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from batchlens.core.block import Cut, Stretch
+from batchlens.core.errors import BatchlensError
+from batchlens.core.sample import Sample
+from batchlens.core.values import Array
+from batchlens.loaders.file import DataFile, partner
+from batchlens.loaders.formats.file_array import FileArray
+from batchlens.loaders.formats.sniffing import refuse_stand_in
+from batchlens.loaders.formats.token_stream import FIELD, token_block
+from batchlens.loaders.source import Source, Split, Stage
+
+_MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
+_HEADER = struct.Struct("<9sQBQQ")  # Magic, version, type, sequences and, for Megatron, documents.
+_MEGATRON = dict(enumerate(("u1", "i1", "<i2", "<i4", "<i8", "<f8", "<f4", "<u2"), 1))
+_FAIRSEQ = _MEGATRON | {7: "<f8", 9: "<u4", 10: "<u8"}
+
+
+class _Sequences(Split):
+    def __init__(
+        self, index: DataFile, data: DataFile, start: int, count: int, dtype: np.dtype[Any]
+    ) -> None:
+        self._data, self._dtype = data, dtype
+        self._lengths = FileArray(index.read, start, np.dtype("<i4"), (count,))
+        self._offsets = FileArray(index.read, start + 4 * count, np.dtype("<i8"), (count,))
+        self.known = count
+
+    def _values(self, offset: int, length: int) -> FileArray:
+        inside = length >= 0 and 0 <= offset <= self._data.size - length * self._dtype.itemsize
+        if not inside or offset % self._dtype.itemsize:
+            raise self._data.damaged(f"it lacks the {length:,} tokens at byte {offset:,}")
+        return FileArray(self._data.read, offset, self._dtype, (length,))
+
+    def sequence(self, index: int) -> FileArray:
+        return self._values(int(self._offsets[index].load()), int(self._lengths[index].load()))
+
+    def read(self, index: int) -> Sample:
+        return Sample(index, {FIELD: self.sequence(index).load()})
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        stop = min(stop, self.known, start + cut.rows)
+        try:
+            lengths = self._adjoining(start, stop, cut.bytes // 4)
+            ids = self._values(int(self._offsets[start].load()), int(lengths.sum())).load()
+        except BatchlensError:
+            lengths = np.empty(0)
+        if not len(lengths):
+            return super().stretch(start, stop, cut)
+        return Stretch(start, start + len(lengths), [token_block(start, lengths, ids, self.read)])
+
+    def _adjoining(self, start: int, stop: int, tokens: int) -> Array:
+        """The lengths of about `tokens` worth of sequences. Empty unless they lie end to end."""
+        lengths = self._lengths[start:stop].load().astype(np.int64)
+        lengths = lengths[: np.searchsorted(np.cumsum(lengths), tokens) + 1]
+        steps = np.diff(self._offsets[start : start + len(lengths)].load())
+        adjoin = (lengths >= 0).all() and (steps == lengths[:-1] * self._dtype.itemsize).all()
+        return lengths if adjoin else lengths[:0]
+
+
+def _pair(file: DataFile) -> tuple[DataFile, DataFile]:
+    is_index = file.path.suffix.lower() == ".idx" or file.read(0, 9) == _MAGIC
+    suffix = ".bin" if is_index else ".idx"
+    if (other := partner(file, suffix)) is None:
+        raise BatchlensError(
+            f"{file.path} is half of a pair, and {file.path.stem}{suffix} cannot be opened.",
+            "Put both files in one folder.",
+        )
+    return (file, other) if is_index else (other, file)
+
+
+def open_file(file: DataFile, stage: Stage | None) -> Source:
+    index, data = _pair(file)
+    for half in (index, data):
+        refuse_stand_in(half, half.read(0, 32))
+    head = index.read(0, _HEADER.size).ljust(_HEADER.size, b"\0")
+    if head.startswith(_OLD_MAGIC):
+        raise BatchlensError(
+            f"{index.path} has fairseq's old lazy layout.", "Write it with --dataset-impl mmap."
+        )
+    magic, version, code, count, documents = _HEADER.unpack(head)
+    if (magic, version) != (_MAGIC, 1):
+        raise BatchlensError(
+            f"{index.path} is damaged, or no index of Megatron or fairseq.",
+            f"--format tokens reads {data.path.name} without it.",
+        )
+    # The two have one magic, so only the size tells them apart. Multimodal data adds a byte a row.
+    rest = index.size - _HEADER.size - 12 * count
+    if rest == -8:
+        start, types = _HEADER.size - 8, _FAIRSEQ
+    elif rest - 8 * documents in (0, count):
+        start, types = _HEADER.size, _FAIRSEQ | _MEGATRON
+    else:
+        raise index.damaged(f"its size does not fit the {count:,} sequences that it counts")
+    if code not in types:
+        raise index.damaged(f"{code} is not the code of a type")
+    split = _Sequences(index, data, start, count, np.dtype(types[code]))
+    if count:
+        split.sequence(count - 1)  # A .bin that was cut is refused at once.
+    return Source.of("megatron", split)

@@ -1,0 +1,48 @@
+"""What `numpy.savez` writes, compressed or not: a zip of `.npy` files."""
+
+from __future__ import annotations
+
+import struct
+import zipfile
+from typing import Any
+
+from batchlens.loaders.byte_views import ByteStream, Read, part_of
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.formats.compressed import Inflater, Unpacked
+from batchlens.loaders.formats.npy import array_in
+from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.formats.token_stream import arrays_source
+from batchlens.loaders.source import Source, Stage
+
+_MOST_DEFLATE_GAINS = 1032
+
+
+def arrays_in(file: DataFile, read: Read, size: int) -> dict[str, Any]:
+    """`read` gives the archive, which is `file` or lies in it."""
+    try:
+        members = zipfile.ZipFile(ByteStream(read, size)).infolist()
+    except zipfile.BadZipFile as error:
+        raise file.damaged("its zip directory is missing or unreadable") from error
+    return {
+        member.filename.removesuffix(".npy"): _array(file, read, size, member)
+        for member in members
+        if member.filename.endswith(".npy")
+    }
+
+
+def _array(file: DataFile, read: Read, size: int, member: zipfile.ZipInfo) -> Any:
+    at = member.header_offset
+    if not 0 <= at <= size - 30 - member.compress_size:
+        raise file.damaged(f"{member.filename} lies outside it")
+    start = at + 30 + sum(struct.unpack("<HH", read(at + 26, at + 30)))
+    stored = part_of(read, start, member.compress_size)
+    if member.compress_type == zipfile.ZIP_STORED:
+        return array_in(stored, member.compress_size)
+    unpacked = Unpacked(file, lambda: Inflater(stored, bare=True))
+    return array_in(
+        unpacked.read, min(member.file_size, member.compress_size * _MOST_DEFLATE_GAINS)
+    )
+
+
+def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
+    return arrays_source("npz", arrays_in(file, file.read, file.size), stage, window)

@@ -1,0 +1,53 @@
+"""What `torch.save` writes, read without torch and without running the pickle's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from batchlens.core.sample import Sample
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.formats.pt.layouts import load
+from batchlens.loaders.samples.record import sample_of
+from batchlens.loaders.samples.structure import source_of
+from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
+from batchlens.loaders.splits import Chunk, Chunked, Records
+
+
+class _LongList(Chunked):
+    """A pickle can only be read from its start, so what has been read is kept."""
+
+    def __init__(self, parts: Iterator[list[Any]]) -> None:
+        super().__init__()
+        self._parts = parts
+        self._read: list[list[Any]] = []
+
+    def scan(self, start: int) -> Chunk | None:
+        if (part := next(self._parts, None)) is None:
+            return None
+        self._read.append(part)
+        return Chunk(start, start + 1, len(part))
+
+    def load(self, chunk: Chunk) -> list[Any]:
+        return self._read[chunk.start]
+
+    def read(self, index: int) -> Sample:
+        records, place = self.locate(index)
+        return sample_of(index, records[place])
+
+    def original(self, index: int) -> Any:
+        records, place = self.locate(index)
+        return records[place] if isinstance(records[place], dict) else None
+
+
+def open_file(file: DataFile, stage: Stage | None) -> Source:
+    if isinstance(content := load(file), Iterator):
+        parts = chain([first := next(content)], content)
+        split = source_of(first, "pt", stage).splits[DEFAULT_SPLIT]
+        # After an outage of a remote store, the unpickler could not take up where it was.
+        if type(split) is Records and split.known == len(first) > 1 and isinstance(file.path, Path):
+            return Source.of("pt", _LongList(parts))
+        content = list(chain.from_iterable(parts))
+    return source_of(content, "pt", stage)

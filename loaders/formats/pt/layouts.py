@@ -1,0 +1,144 @@
+"""The two layouts of `torch.save`: a zip, and the older run of pickles. Also a plain pickle."""
+
+from __future__ import annotations
+
+import io
+import struct
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from batchlens.core.errors import BatchlensError, SampleError, reason
+from batchlens.core.values import dtype_named
+from batchlens.loaders.file import DataFile, Span, view_of
+from batchlens.loaders.formats.pt.archive import Archive, Member
+from batchlens.loaders.formats.pt.limits import LimitError
+from batchlens.loaders.formats.pt.unpickler import LIST_START, Unpickler, settled
+
+_OLD_MAGIC = 0x1950A86A20F9469CFC6C
+MAX_UNPACKED_BYTES = 2 << 30
+LONG_PICKLE_BYTES = 1 << 20
+
+
+def load(file: DataFile) -> Any:
+    """For a long list, an iterator over its parts."""
+    with _reading(file):
+        if file.read(0, 2) == b"PK":
+            saved = _Zip(file)
+            return saved.parts() if saved.is_long_list else settled(saved.load())
+        with file.stream() as stream:
+            return settled(_load_pickles(stream, lambda: view_of(file.mapped())))
+
+
+@contextmanager
+def _reading(file: DataFile) -> Iterator[None]:
+    try:
+        yield
+    except BatchlensError:
+        raise
+    except LimitError as error:
+        raise BatchlensError(
+            f"{file.path} is past a limit: its pickle {error}.", "It was not loaded."
+        ) from None
+    except zipfile.BadZipFile as error:
+        raise file.damaged(reason(error)) from error
+    except Exception as error:  # A pickle can fail in any way at all.
+        raise file.damaged(f"its pickle cannot be read ({reason(error)})") from error
+
+
+class _Zip:
+    def __init__(self, file: DataFile) -> None:
+        self._file = file
+        self._archive = Archive(file)
+        pickles = (name for name in self._archive.names() if name.endswith("data.pkl"))
+        if (name := next(pickles, None)) is None:
+            raise BatchlensError(
+                f"{file.path} is a zip archive, but not one that torch.save wrote.",
+                "Unpack it, and open what it holds.",
+            )
+        self._root = name.removesuffix("data.pkl")
+        self._unpacked: tuple[str, bytes] = ("", b"")
+
+    def load(self) -> Any:
+        with self._pickle() as stream:
+            return self._unpickler(stream).load()
+
+    @property
+    def is_long_list(self) -> bool:
+        if self._member("data.pkl").size < LONG_PICKLE_BYTES:
+            return False
+        with self._open("data.pkl") as stream:
+            return stream.read(len(LIST_START)) == LIST_START
+
+    def parts(self) -> Iterator[list[Any]]:
+        with _reading(self._file), self._pickle() as stream:
+            for items in self._unpickler(stream).parts():
+                yield settled(items)
+                self._file.check()
+
+    def _pickle(self) -> IO[bytes]:
+        """Read in small steps, so that other threads get their turn during a long pickle."""
+        return io.BufferedReader(self._open("data.pkl"), 1 << 18)  # type: ignore[type-var]
+
+    def _unpickler(self, stream: IO[bytes]) -> Unpickler:
+        swapped = False
+        if self._archive.find(f"{self._root}byteorder") is not None:
+            with self._open("byteorder") as order:
+                swapped = order.read() != sys.byteorder.encode()
+        return Unpickler(stream, self._storage, load_bytes, swapped)
+
+    def _open(self, name: str) -> IO[bytes]:
+        return self._archive.open(self._root + name, self._member(name))
+
+    def _member(self, name: str) -> Member:
+        if (member := self._archive.find(self._root + name)) is None:
+            raise self._file.damaged(f"it lacks the member {name}")
+        if member.method and member.size > MAX_UNPACKED_BYTES:
+            raise SampleError(f"{self._file.path} has a compressed member of over 2 GB.")
+        return member
+
+    def _storage(self, key: str) -> memoryview | Span:
+        if not (member := self._member(f"data/{key}")).method:
+            return view_of(self._file.mapped(), self._archive.span(member))
+        if self._unpacked[0] != key:  # torch never compresses, but people zip its files again.
+            with self._open(f"data/{key}") as stream:
+                self._unpacked = key, stream.read()
+        return memoryview(self._unpacked[1])
+
+
+def load_bytes(data: bytes) -> Any:
+    """A storage inside a plain pickle is a whole file of the old layout."""
+    return _load_pickles(io.BytesIO(data), lambda: memoryview(data))
+
+
+def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | Span]) -> Any:
+    spans: dict[str, slice] = {}
+
+    def unpickler() -> Unpickler:
+        return Unpickler(stream, lambda key: view_of(content(), spans[key]), load_bytes)
+
+    first = unpickler().load()
+    if type(first) is not int or first != _OLD_MAGIC:
+        if stream.read(1) == b"\x80":
+            raise BatchlensError(
+                "The file holds several pickles in a row.", "Save them as one list."
+            )
+        return first
+    unpickler().load()  # The protocol's version.
+    unpickler().load()  # The sizes of C types.
+    main = unpickler()
+    value = main.load()
+    keys, start = unpickler().load(), stream.tell()
+    for key in keys:  # Each storage is a count of elements, then the elements.
+        (count,) = struct.unpack("<q", content()[start : start + 8])
+        stop = start + 8 + count * _width(main.dtypes[key])
+        if not start + 8 <= stop <= len(content()):
+            raise EOFError("a storage runs past the end of the file")
+        spans[key], start = slice(start + 8, stop), stop
+    return value
+
+
+def _width(dtype: str) -> int:
+    return 2 if dtype == "bfloat16" else dtype_named(dtype).itemsize

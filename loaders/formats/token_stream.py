@@ -1,0 +1,134 @@
+"""A flat stream of ids, as nanoGPT, llm.c and OLMo write it. Its windows are the samples."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from batchlens.core.block import Block, Column, Cut, Stretch
+from batchlens.core.errors import BatchlensError
+from batchlens.core.ragged import Layout
+from batchlens.core.sample import Sample
+from batchlens.core.values import Array, normalise
+from batchlens.loaders.file import DataFile
+from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, lone_vector
+from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.samples.structure import source_of
+from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
+
+FIELD = "input_ids"
+DEFAULT_LENGTH = 1024
+_LLM_C = {20240520: "<u2", 20240801: "<u4"}
+_LLM_C_HEADER_BYTES = 1024
+_PROBE_BYTES = 1 << 15
+_LONGEST_SAMPLE = 1 << 17
+
+
+def token_block(start: int, lengths: Array, ids: Array, fetch: Callable[[int], Sample]) -> Block:
+    """Samples that are one row of ids each, and lie end to end. `fetch` takes an index."""
+    column, rows = Column(Layout.of(lengths), ids.dtype, lambda: ids), range(len(lengths))
+    return Block(
+        np.arange(start, start + len(rows)),
+        {FIELD: column},
+        lambda row: fetch(start + row),
+        lambda path: [column.row(row) if path == FIELD else None for row in rows],
+    )
+
+
+class _Windows(Split):
+    """They do not overlap, and the last may be short: every token is in exactly one."""
+
+    def __init__(self, ids: FileArray, length: int) -> None:
+        self._ids, self._length = ids, length
+        self.known = -(-len(ids) // length)
+
+    def _tokens(self, start: int, stop: int) -> Array:
+        return np.asarray(normalise(self._ids[start * self._length : stop * self._length]))
+
+    def read(self, index: int) -> Sample:
+        return Sample(index, {FIELD: self._tokens(index, index + 1)})
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        rows = min(cut.rows, cut.bytes // (4 * self._length) + 1)
+        stop = min(stop, self.known, start + rows)
+        try:
+            ids = self._tokens(start, stop)
+        except BatchlensError:
+            return super().stretch(start, stop, cut)
+        lengths = np.minimum(len(ids) - np.arange(stop - start) * self._length, self._length)
+        return Stretch(start, stop, [token_block(start, lengths, ids, self.read)])
+
+
+def stream_source(format: str, ids: FileArray, window: Window, guessed: bool = False) -> Source:
+    length = window.length or DEFAULT_LENGTH
+    guesses = [f"as {ids.dtype.name}, going by its values (--dtype)"] * guessed
+    guesses += [f"in windows of {length:,} tokens (--seq-len)"] * (window.length is None)
+    notes = (f"The token stream is read {', '.join(guesses)}.",) if guesses else ()
+    return replace(Source.of(format, _Windows(ids, length)), notes=notes)
+
+
+def arrays_source(
+    format: str, arrays: Mapping[str, Any], stage: Stage | None, window: Window
+) -> Source:
+    """Named arrays are columns. A lone vector that is too long for a sample is a stream."""
+    ids = lone_vector(arrays)
+    if ids is not None and (window.length or len(ids) > _LONGEST_SAMPLE):
+        return stream_source(format, ids, window)
+    parts, content = tuple(arrays.values()), cast(Any, dict(arrays))
+    if parts and list(arrays) == [f"arr_{n}" for n in range(len(parts))]:  # NumPy's own names.
+        content = parts if parts[1:] else parts[0]
+    source = source_of(content, format, stage)
+    # What is no column is read whole with each sample.
+    counts = {(split.known,) for split in source.splits.values()} - {(1,)}
+    whole = (a.nbytes for a in parts if isinstance(a, FileArray) and a.axes[:1] not in counts)
+    if sum(whole) > MAX_VALUE_BYTES:
+        raise NoSamplesError(
+            f"holds one sample that is over the limit of {MAX_VALUE_BYTES >> 20} MB.",
+            "If these are a model's weights, pass their folder to --model.",
+        )
+    return source
+
+
+def _inferred(file: DataFile) -> str:
+    """Ids stay under about a million, so the upper half of a wide one is 0, or nearly."""
+    places = sorted({0, file.size // 16 * 8, max(file.size - _PROBE_BYTES, 0) // 8 * 8})
+    probes = (file.read(place, place + _PROBE_BYTES) for place in places)
+    words = np.frombuffer(b"".join(raw[: len(raw) // 8 * 8] for raw in probes), "<u4")
+    filled = words[words != 0]
+    if not len(filled):
+        return "<u2"
+    if not words[1::2].any():
+        return "<i8"
+    # A vocabulary of a dozen ids has small upper halves too, but no large lower ones.
+    most = 1 << 20 if (filled & 0xFFFF).max() > 255 else 1 << 16
+    return "<u4" if (filled < most).mean() > 0.99 else "<u2"
+
+
+def _named(dtype: str) -> np.dtype[Any]:
+    try:
+        if (found := np.dtype(dtype)).kind in "iu":
+            return found
+    except (SyntaxError, TypeError, ValueError):
+        pass
+    raise BatchlensError(f"{dtype!r} is no type of integer.", "--dtype takes uint16, uint32, …")
+
+
+def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
+    magic, _, count = struct.unpack("<iiI", file.read(0, 12).ljust(12, b"\0"))
+    if magic in _LLM_C:
+        ids = FileArray(file.read, _LLM_C_HEADER_BYTES, np.dtype(_LLM_C[magic]), (count,))
+        if ids.offset + ids.nbytes != file.size:
+            raise file.damaged(f"its size does not fit the {count:,} tokens that its header counts")
+        return stream_source("tokens", ids, window)
+    dtype = _named(window.dtype or _inferred(file))
+    if file.size % dtype.itemsize:
+        raise BatchlensError(
+            f"{file.path} is cut short, or no stream of {dtype.name}: it has {file.size:,} bytes.",
+            "Name its type with --dtype, or copy it again.",
+        )
+    ids = FileArray(file.read, 0, dtype, (file.size // dtype.itemsize,))
+    return stream_source("tokens", ids, window, guessed=window.dtype is None)

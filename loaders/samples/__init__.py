@@ -1,0 +1,1 @@
+"""From records, columns and Python objects to samples and batches."""

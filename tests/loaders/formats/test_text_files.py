@@ -1,0 +1,148 @@
+"""Text formats as people really have them."""
+
+import gzip
+import json
+import random
+from pathlib import Path
+
+import datasets
+import pandas as pd
+import pytest
+import zstandard
+
+import batchlens
+from batchlens import BatchlensError
+from batchlens.loaders.formats import compressed
+from tests.support import writers
+from tests.support.data import numbered_rows, plain
+
+ROWS = [row | {"text": f"Café 日本語 😀, {n}"} for n, row in enumerate(numbered_rows(6))]
+CLEAN = {
+    "jsonl": "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS),
+    "json": json.dumps(ROWS, indent=1, ensure_ascii=False) + "\n",
+    "csv": pd.DataFrame(ROWS).to_csv(index=False),
+    "tsv": pd.DataFrame(ROWS).to_csv(index=False, sep="\t"),
+}
+SAVED_AS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "gzip in members": lambda text: b"".join(gzip.compress(c.encode()) for c in text) + bytes(9),
+    "zstd of utf-16": lambda text: zstandard.compress(text.encode("utf-16")),
+}
+
+
+def rows_of(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(map(plain, batchlens.open(name)))
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.parametrize("suffix", CLEAN)
+def test_the_same_as_the_clean_file(suffix, form):
+    for name in (f"a.{suffix}", f"My data [1].{suffix.upper()}", "wrong.txt"):
+        assert rows_of(name, SAVED_AS[form](CLEAN[suffix])) == ROWS
+
+
+@pytest.mark.parametrize("form", list(SAVED_AS)[:7])
+def test_settings_too(cli, form):
+    Path("a.jsonl").write_text(CLEAN["jsonl"])
+    Path("batchlens.toml").write_bytes(SAVED_AS[form]('# é\nsource = "a.jsonl"\n'))
+    Path(".env").write_bytes(SAVED_AS[form]("BATCHLENS_IDX=4\nOTHER=é\n"))
+    assert [sample["index"] for sample in cli("show", "--json").json["samples"]] == [4]
+
+
+def test_rows_whose_keys_differ_and_nulls():
+    rows = [{"input_ids": [1, 2], "a": None}, {"b": 1, "input_ids": [3]}, {"input_ids": None}]
+    assert rows_of("a.jsonl", writers.lines(rows)) == rows_of("a.json", json.dumps(rows)) == rows
+    expected = [{"input_ids": [1, 2], "n": None}, {"input_ids": None, "n": 3}]
+    assert rows_of("a.csv", 'input_ids,n\n"[1, 2]",\n,3\n') == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pd.DataFrame(ROWS).to_csv(),
+        pd.DataFrame(ROWS).to_csv(sep=";"),
+        pd.DataFrame(ROWS).to_csv(sep="|", quoting=1),
+        "Tokens,,Other\n" + CLEAN["csv"],
+        "sep=,\n" + CLEAN["csv"],
+        "My export\n# of Monday\n\n" + CLEAN["csv"] + ",,\n",
+        CLEAN["csv"].replace("\n", ",\n"),
+        "".join(pd.DataFrame(half).to_csv(index=False) for half in (ROWS[:3], ROWS[3:])),
+    ],
+    ids=["index", "semicolons", "quoted", "groups", "sep", "title", "trailing", "joined"],
+)
+def test_layouts_of_a_table(text):
+    assert rows_of("a.csv", text) == ROWS
+
+
+def test_lists_as_numpy_prints_them_and_those_that_it_shortened():
+    rows = [{"input_ids": list(range(-1, n)), "n": n} for n in (2, 200, 2000)]
+    datasets.Dataset.from_list(rows).to_csv("a.csv")
+    data = batchlens.open("a.csv")
+    assert [plain(data[0]), plain(data[1])] == rows[:2]
+    with pytest.raises(BatchlensError, match="shortened"):
+        data[2]
+
+
+def test_a_number_that_could_be_two_is_kept_as_text_and_named(cli):
+    assert rows_of("a.csv", "n;p;y\n1.200;0,5;0.125\n") == [{"n": "1.200", "p": "0,5", "y": 0.125}]
+    assert "n is kept as text, since 1.200" in cli("show", "a.csv").err
+
+
+def test_a_pickled_data_frame_is_refused_with_the_way_out(cli):
+    pd.DataFrame(ROWS).to_pickle("a.pkl")
+    assert "to_parquet" in cli("show", "a.pkl").err
+
+
+def test_a_column_decides_what_its_cells_are():
+    rows = [
+        {"text": text, "zip": "007", "x": 0.1, "ok": True, "messages": [{"role": "it's"}]}
+        for text in ("one\n\n two", 'say "hi"', "42", "[1]", "")
+    ]
+    assert rows_of("a.csv", pd.DataFrame(rows).to_csv(index=False)) == rows
+    assert rows_of("a.csv", "input_ids\n1 2 3\n4\n5 6\n")[1] == {"input_ids": [4]}
+    assert rows_of("a.csv", '"[5, 6]",1\n"[7]",0\n')[0] == {"input_ids": [5, 6], "labels": 1}
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [(b'"[2, 3],x', "quote"), (b"[2]", "1 cell for 2"), (b"[2],caf\xe9", "not UTF-8")],
+)
+def test_a_bad_row_costs_only_itself(bad, message):
+    good = b'"[1, 2]",a 5" disk\n'
+    Path("a.csv").write_bytes(b"input_ids,text\n" + good * 2 + bad + b"\n" + good * 2)
+    data = batchlens.open("a.csv")
+    assert (len(data), data[3]["text"]) == (5, 'a 5" disk')
+    with pytest.raises(BatchlensError, match=message):
+        data[2]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl.gz", "jsonl.zst", "csv.gz", "jsonl"])
+def test_random_access_past_what_is_held(monkeypatch, suffix):
+    monkeypatch.setattr(compressed, "_HELD_PIECES", 2)
+    monkeypatch.setattr(compressed, "_MARKS", 2)
+    rng = random.Random(0)
+    rows = [{"n": n, "text": f'😀\n"{rng.randbytes(1000).hex()}'} for n in range(3000)]
+    text = pd.DataFrame(rows).to_csv() if "csv" in suffix else writers.lines(rows)
+    pack = {"gz": lambda raw: gzip.compress(raw, 1), "zst": zstandard.compress}.get(
+        suffix.split(".")[-1]
+    )
+    Path(f"a.{suffix}").write_bytes(pack(text.encode()) if pack else text.encode("utf-16"))
+    data = batchlens.open(f"a.{suffix}")
+    assert data._dataset.split.known < 1000
+    for index in (2999, *rng.sample(range(3000), 12), 0):
+        assert plain(data[index]) == rows[index]
+    assert len(data) == 3000
+
+
+def test_a_cell_of_text_among_numbers_keeps_the_column_as_text_and_is_named(cli):
+    Path("a.csv").write_text("name,price\na,3.50\nb,4\nc,#DIV/0!\n")
+    assert [sample["price"] for sample in batchlens.open("a.csv")] == ["3.50", "4", "#DIV/0!"]
+    assert "price is kept as text, since '#DIV/0!' stands among" in cli("show", "a.csv").err

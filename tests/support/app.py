@@ -1,0 +1,115 @@
+"""Drives the app as a user would, and reads the screen that it composes."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from rich.cells import cell_len
+
+from batchlens.loaders.pipeline.code import Code
+from batchlens.loaders.request import EventSettings, Request, RunPart
+from batchlens.tui.app import BatchlensApp
+from batchlens.tui.attach.app import AttachApp
+from batchlens.tui.attach.session import RunSession
+from batchlens.tui.key_queue import key_event
+from batchlens.tui.keymap import Keymap
+from batchlens.tui.session import Session
+
+
+class Driver:
+    def __init__(self, app, pilot):
+        self.app, self.pilot, self.session = app, pilot, app.session
+
+    async def settle(self):
+        async def until_idle():
+            await self.pilot.pause(0)
+            while not self.session.worker.idle or self.app.awake or self.app.keys.pending:
+                await self.pilot.pause(0.002)  # Spinning would keep the reader from running.
+            await self.pilot.pause(0)
+
+        for _ in range(2):  # A frame may ask for more, such as the rows that came into view.
+            await asyncio.wait_for(until_idle(), 60)
+
+    def send(self, key):
+        # Pilot's own press waits until the process has used no CPU for a while.
+        self.app.post_message(key_event(key))
+
+    async def press(self, *keys):
+        for key in keys:
+            self.send(key)
+            await self.settle()
+
+    async def until(self, wanted):
+        """For what arrives while the reader is still busy. pytest's timeout ends a vain wait."""
+        while not (wanted() if callable(wanted) else wanted in self.text):
+            await self.pilot.pause(0.01)
+
+    async def enter(self, text):
+        await self.press("ctrl+u", *text, "enter")
+
+    async def click(self, text, **options):
+        await self.pilot.click(offset=self.find(text), **options)
+        await self.settle()
+
+    @property
+    def strips(self):
+        return self.app.screen._compositor.render_strips()
+
+    @property
+    def text(self):
+        return "\n".join(strip.text.rstrip() for strip in self.strips)
+
+    def pane(self, name):
+        region = self.app.browser.query_one(f"#{name}").region
+        rows = self.strips[region.y : region.bottom]
+        return "\n".join(strip.crop(region.x, region.right).text for strip in rows)
+
+    def find(self, text):
+        y, line = next((y, s.text) for y, s in enumerate(self.strips) if text in s.text)
+        return cell_len(line[: line.index(text)]), y
+
+    def style(self, text, offset=0):
+        x, y = self.find(text)
+        return next(iter(self.strips[y].crop(x + offset, x + offset + 1))).style
+
+    @property
+    def notices(self):
+        return [notice.message for notice in self.app._notifications]
+
+
+@asynccontextmanager
+async def _driven(app, size, settle=True):
+    try:
+        async with app.run_test(size=size, notifications=True) as pilot:
+            driver = Driver(app, pilot)
+            if settle:
+                await driver.settle()
+            yield driver
+    finally:
+        app.session.close()
+
+
+def running(
+    source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options
+):
+    keys = Keymap.parse(options.pop("keys", {}))
+    session = Session(Request(source, **options), start, Path(folder), scan, keys)
+    return _driven(BatchlensApp(session, theme), size, settle)
+
+
+async def browse_once(source, tokenizer):
+    async with running(source, tokenizer=tokenizer) as ui:
+        await ui.press("j", "e")
+        assert "Answer 1." in ui.pane("text")
+        assert ui.session.exported
+
+
+def attached(size=(160, 45), **part):
+    return _driven(AttachApp(RunSession(Request("run", part=RunPart(**part)))), size)
+
+
+DEMO = {
+    "source": "batchlens.demo.events:Visits",
+    "code": Code("batchlens.demo.events:Collator"),
+    "events": EventSettings("batchlens.demo.events:EVENT_NAMES"),
+}

@@ -1,0 +1,270 @@
+"""The reader's project: real data and code, under the names that the pages use."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import datasets
+import torch
+import transformers
+
+import batchlens
+from batchlens.demo import demo_folder
+from tests.support import databases, stores
+from tests.support.data import GPT2, SMOL, T5, chat_rows, hf, save_dataset, save_lines, write_code
+from tests.support.docs.pages import ROOT
+from tests.support.rules import documents, stream
+from tests.support.speech import recordings, train_adapter
+from tests.support.trainers import translations
+
+_LEFT_BEHIND = shutil.ignore_patterns("data", "runs", "build", "__pycache__", "*.egg-info")
+_COLLATOR = """
+    def collate(rows):
+        width = max(len(row["input_ids"]) for row in rows)
+        fills = {"input_ids": 2, "attention_mask": 0, "labels": -100}
+        return {
+            name: [row[name] + [fill] * (width - len(row[name])) for row in rows]
+            for name, fill in fills.items()
+        }
+"""
+_DATASET = """
+    import json
+    from torch.utils.data import Dataset
+
+    class Chats(Dataset):
+        def __init__(self, path="data/processed/train.jsonl"):
+            with open(path) as lines:
+                self.rows = [json.loads(line) for line in lines]
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __getitem__(self, index):
+            return self.rows[index]
+"""
+_PROCESSOR = """
+    import json
+
+    class DataProcessor:
+        def load_processed_data(self, path):
+            with open(f"{path}/train.jsonl") as lines:
+                return {"train": [json.loads(line) for line in lines]}
+"""
+
+
+def model():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.LlamaConfig(vocab_size=len(hf(SMOL)), num_hidden_layers=1, **sizes)
+    return transformers.LlamaForCausalLM(config)
+
+
+def collator():
+    return transformers.DataCollatorForSeq2Seq(hf(SMOL))
+
+
+def record_run(folder):
+    """Four ranks, with a spike at step 41,200."""
+    batches = [collator()([row]) for row in chat_rows(96)]
+    for rank in range(4):
+        with batchlens.tap(batches[rank::4], folder, tokenizer=hf(SMOL), rank=rank) as loader:
+            for step, _ in enumerate(loader, 41_180):
+                loader.log(sample_loss=[9.0 if step == 41_200 else 2.0], step=step)
+
+
+def write_common(folder):
+    """What every page finds."""
+    rows = chat_rows(4400)
+    save_dataset(folder / "data/sft", {"train": rows[:4350], "test": rows[4350:]}, SMOL)
+    save_dataset(folder / "data/train", rows[:50], SMOL)
+    unlabelled = [{"input_ids": row["input_ids"]} for row in rows[:8]]
+    save_dataset(folder / "data/chats", unlabelled, SMOL)
+    save_dataset(folder / "data/corpus", documents(), GPT2)
+    save_dataset(folder / "data/t5", translations(), T5)
+    save_lines(folder / "data/processed/train.jsonl", rows[:8])
+    with demo_folder() as demo:
+        shutil.copytree(demo, folder / "data/demo")
+    torch.save(dict(collator()(rows[:4])), folder / "batch.pt")
+    torch.tensor(stream(64, 24) * 4, dtype=torch.int32).numpy().tofile(folder / "train.bin")
+    record_run(folder / "runs/exp1")
+    for part in (model(), hf(SMOL)):
+        part.save_pretrained(folder / "runs/exp1/checkpoint-500")
+
+
+def write_event_cache(folder):
+    script = ROOT / "examples/events/make_cache.py"
+    subprocess.run([sys.executable, "-B", script, folder, "--events", "400"], check=True)
+
+
+def _event_code(request):
+    shutil.copytree(ROOT / "examples/events", ".", ignore=_LEFT_BEHIND, dirs_exist_ok=True)
+    shutil.copytree(request.getfixturevalue("event_cache"), "data/cache")
+
+
+@contextmanager
+def _event_project(request):
+    _event_code(request)
+    yield
+
+
+@contextmanager
+def _before_init(request):
+    write_code(_DATASET, "chats.py")
+    write_code(_COLLATOR, "train.py")
+    yield
+
+
+@contextmanager
+def _pipelines(request):
+    _event_code(request)
+    Path("batchlens.toml").unlink()
+    write_code(_PROCESSOR, "src/data.py")
+    yield
+
+
+@contextmanager
+def _collator(request):
+    write_code(_COLLATOR, "train.py")
+    yield
+
+
+@contextmanager
+def _renamed_labels(request):
+    splits = datasets.load_from_disk("data/sft", keep_in_memory=True)
+    for name, split in splits.items():
+        splits[name] = split.add_column("target_ids", split.data["labels"].to_pylist())
+    splits.save_to_disk("data/sft")
+    yield
+
+
+@contextmanager
+def _clone(request):
+    shutil.copytree(ROOT / "examples", "examples", ignore=_LEFT_BEHIND)
+    yield
+
+
+@contextmanager
+def _plugin(request):
+    """The page's own pip command, into a folder of ours."""
+    source = shutil.copytree(ROOT / "examples/plugin", "plugin", ignore=_LEFT_BEHIND)
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site"]
+    subprocess.run([*pip, f"./{source}"], check=True, capture_output=True)
+    paths = [str(Path("site").absolute()), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    yield
+
+
+@contextmanager
+def _databases(request):
+    client, graph = map(request.getfixturevalue, ("clickhouse", "bolt"))
+    start = datetime(2025, 3, 14, 9, tzinfo=timezone.utc)
+    events = [("acme", start + timedelta(minutes=10 * n), "Trade") for n in range(6)]
+    for name in ("events", "trades"):
+        columns = "account String, at DateTime, kind String"
+        databases.create(client, columns, events, "(account, at)", name)
+    rows = [(n, row["input_ids"]) for n, row in enumerate(documents())]
+    databases.create(client, "id UInt32, input_ids Array(Int32)", rows, "id", "tokenized")
+    graph.execute_query(
+        "CREATE (:Account {address: 'acme', demo: true})-[:OWNS {since: $since}]->"
+        "(:Wallet {address: 'wallet-7', demo: true})",
+        since=start,
+    )
+    cached = [{"timestamp": at.timestamp(), "event_type": kind} for _, at, kind in events[:4]]
+    sample = {"event_sequence": cached, "entity": "acme", "cutoff": "2025-03-14T09:30:00Z"}
+    save_lines("cached.jsonl", [sample])
+    yield
+
+
+@contextmanager
+def _stores(request):
+    import boto3
+
+    save_dataset("site/sft", chat_rows(8), SMOL)
+    save_lines("site/train.jsonl", chat_rows(8))
+    for number in range(2):
+        shard = datasets.Dataset.from_list(chat_rows(16)[number::2])
+        shard.to_parquet(f"site/shards/train-{number}.parquet")
+    with stores.http_server("site") as web, stores.s3_server() as s3:
+        os.environ["TEST_SITE"] = f"http://127.0.0.1:{web.server_address[1]}"
+        stores.point_at(s3.server_address[1])
+        client = boto3.Session().client("s3", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
+        client.create_bucket(Bucket="bucket")
+        for path in filter(Path.is_file, Path("site").rglob("*")):
+            key = str(path.relative_to("site"))
+            client.put_object(Bucket="bucket", Key=key, Body=path.read_bytes())
+        yield
+
+
+@contextmanager
+def _ray(request):
+    with tempfile.TemporaryDirectory(prefix="ray") as folder:  # Its sockets need short paths.
+        os.environ["RAY_TMPDIR"] = folder
+        yield
+
+
+@contextmanager
+def _speech(request):
+    clip = recordings("cards")[0]
+    Path("clips").mkdir()
+    shutil.copy(clip.path, "clips/001.wav")
+    train_adapter("adapters/bambara", [(clip, " I ni sɔ̀gɔmà")], 12)
+    yield
+
+
+# What a page finds besides, for as long as it runs.
+EXTRAS = {
+    "README.md": _before_init,
+    "docs/checking.md": _collator,
+    "docs/databases.md": _databases,
+    "docs/events.md": _event_project,
+    "docs/export.md": _pipelines,
+    "docs/guide.md": _renamed_labels,
+    "docs/machines.md": _ray,
+    "docs/pipelines.md": _pipelines,
+    "docs/remote.md": _stores,
+    "docs/speech.md": _speech,
+    "examples/events/README.md": _clone,
+    "examples/plugin/README.md": _plugin,
+    "examples/training/README.md": _clone,
+}
+
+
+def _trainer():
+    options = {"max_steps": 2, "report_to": [], "save_strategy": "no", "use_cpu": True}
+    arguments = transformers.TrainingArguments("out", disable_tqdm=True, **options)
+    return transformers.Trainer(model(), arguments, collator(), chat_rows(16))
+
+
+def _lightning_module():
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def training_step(self, batch):
+            return self.net(**batch).loss
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    module = Module()
+    module.net = model()
+    return module
+
+
+# The variables that a `python` block may use without making them.
+VARIABLES = {
+    "batchlens": lambda: batchlens,
+    "tokenizer": lambda: hf(SMOL),
+    "model": model,
+    "collator": collator,
+    "dataset": lambda: chat_rows(16),
+    "batch": lambda: collator()(chat_rows(4)),
+    "loader": lambda: torch.utils.data.DataLoader(chat_rows(16), 4, collate_fn=collator()),
+    "optimizer": lambda: torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1),
+    "trainer": _trainer,
+    "module": _lightning_module,
+    "samples": lambda: recordings("cards")[0].samples,
+}
