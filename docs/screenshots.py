@@ -13,7 +13,7 @@ from batchlens.demo import demo_folder
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings, Request
 from batchlens.tui.app import BatchlensApp
-from batchlens.tui.session import Session
+from batchlens.tui.state.session import Session
 
 HERE = Path(__file__).parent
 

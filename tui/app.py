@@ -17,11 +17,11 @@ from batchlens import themes
 from batchlens.core.printable import visible
 from batchlens.themes import THEME_NAMES
 from batchlens.themes.palette import NO_COLOUR, textual_themes
-from batchlens.tui.browser import Browser
 from batchlens.tui.key_queue import KeyQueue, spelling
-from batchlens.tui.navigator import Notice
 from batchlens.tui.preferences import remember_theme
-from batchlens.tui.session import Session
+from batchlens.tui.screens.browser import Browser
+from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.session import Session
 from batchlens.tui.terminal import TerminalApp
 
 _NOTICE_SECONDS = {"information": 5, "warning": 8, "error": 12}

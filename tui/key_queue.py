@@ -18,7 +18,7 @@ from textual.keys import _character_to_key
 from textual.message_pump import MessagePump
 
 from batchlens.tui.keymap import USUAL
-from batchlens.tui.session import Session
+from batchlens.tui.state.session import Session
 from batchlens.tui.terminal import TerminalApp
 
 _PATIENCE_SECONDS = 1.5

@@ -10,7 +10,7 @@ from pathlib import Path
 from batchlens.core.printable import visible
 from batchlens.loaders.request import Request
 from batchlens.tui.preferences import Preferences
-from batchlens.tui.session import Session
+from batchlens.tui.state.session import Session
 
 # How long the frame waits for the data, so that a quick failure is a plain error message.
 _PATIENCE_SECONDS = 0.6

@@ -13,7 +13,7 @@ from batchlens.tui.attach.app import AttachApp
 from batchlens.tui.attach.session import RunSession
 from batchlens.tui.key_queue import key_event
 from batchlens.tui.keymap import Keymap
-from batchlens.tui.session import Session
+from batchlens.tui.state.session import Session
 
 
 class Driver:

@@ -10,8 +10,8 @@ from batchlens.core.printable import visible
 from batchlens.themes import THEME_NAMES
 from batchlens.themes.colours import COLOURS
 from batchlens.themes.palette import NO_COLOUR, palette
-from batchlens.tui.canvas import cells, fitted
-from batchlens.tui.wrap import Word, wrap
+from batchlens.tui.layout.wrap import Word, wrap
+from batchlens.tui.widgets.canvas import cells, fitted
 
 FAMILY = "👨‍👩‍👧"
 TEXTS = st.lists(

@@ -103,7 +103,7 @@ def test_the_demo_and_parity_results_need_no_extra():
     blocked = "torch transformers peft onnx onnxruntime jiwer soundfile soxr yaml huggingface_hub"
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({blocked.split()}));"
-        "import batchlens.tui.browser; from batchlens.cli.main import main;"
+        "import batchlens.tui.screens.browser; from batchlens.cli.main import main;"
         "sys.exit(main(['demo', 'speech']) or main(['check', sys.argv[1]]))"
     )
     out = subprocess.check_output([sys.executable, "-c", script, RESULTS], text=True)

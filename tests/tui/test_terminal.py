@@ -65,7 +65,7 @@ def test_browse_from_a_script():
 @pytest.mark.parametrize("debug", [[], ["--debug"]])
 def test_a_crash_prints_no_local_variables(sft, debug):
     script = (
-        "from batchlens.tui.browser import Browser; from batchlens.cli.main import run\n"
+        "from batchlens.tui.screens.browser import Browser; from batchlens.cli.main import run\n"
         "def fail(self): private = 'user' + 'data'; raise ValueError('boom')\n"
         "Browser.action_tokens = fail; run()"
     )

@@ -14,10 +14,10 @@ from batchlens.tui.app import BatchlensApp
 from batchlens.tui.attach.curve import CurvePane
 from batchlens.tui.attach.session import RunSession
 from batchlens.tui.attach.trail import TrailDialog
-from batchlens.tui.browser import Browser
-from batchlens.tui.canvas import Group
-from batchlens.tui.panes.pane import Pane
+from batchlens.tui.screens.browser import Browser
 from batchlens.tui.screens.dialog import Dialog
+from batchlens.tui.widgets.canvas import Group
+from batchlens.tui.widgets.pane import Pane
 
 POLL_SECONDS = 1.0
 _LOWEST, _HIGHEST = 7, 13

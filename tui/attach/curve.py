@@ -12,8 +12,8 @@ from batchlens.runs.curve import Curve, Window, curve, lost_cells
 from batchlens.runs.history import Series, Standing
 from batchlens.scan.run_summary import HOW_TO_LOG, figure, liveness, lost_words, spike_words
 from batchlens.tui.attach.session import RunSession
-from batchlens.tui.canvas import Line, Span, cells
-from batchlens.tui.panes.pane import Body, Pane, message
+from batchlens.tui.widgets.canvas import Line, Span, cells
+from batchlens.tui.widgets.pane import Body, Pane, message
 
 _GUTTER = 8
 _TICK_CELLS = 14

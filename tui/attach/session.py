@@ -25,12 +25,12 @@ from batchlens.scan.recorded_step import Visit, gravest, likeliest
 from batchlens.scan.run_summary import figure
 from batchlens.search.find import Match
 from batchlens.tui.keymap import Keymap
-from batchlens.tui.matches import Matches
-from batchlens.tui.navigator import Notice
-from batchlens.tui.opening import Opened, open_for_screen
-from batchlens.tui.session import Session
-from batchlens.tui.snapshot import some_rows
-from batchlens.tui.worker import Slot
+from batchlens.tui.state.matches import Matches
+from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.opening import Opened, open_for_screen
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.snapshot import some_rows
+from batchlens.tui.state.worker import Slot
 from batchlens.views.summary import Row
 
 Choice = Callable[[Standing], Moment | None]

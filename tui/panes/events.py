@@ -15,13 +15,13 @@ from batchlens.core.events import Events
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import clock, duration
-from batchlens.tui.canvas import Line, Span, fitted, padded
-from batchlens.tui.lanes import colour_of
-from batchlens.tui.panes.pane import Body, scrolled
+from batchlens.tui.layout.lanes import colour_of
+from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.tui.panes.sample_pane import MainPane, change_words
-from batchlens.tui.session import Session
-from batchlens.tui.snapshot import Snapshot
-from batchlens.tui.wrap import Word, wrap
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.widgets.canvas import Line, Span, fitted, padded
+from batchlens.tui.widgets.pane import Body, scrolled
 from batchlens.views.axis import next_after
 from batchlens.views.event_detail import EventDetails
 from batchlens.views.event_targets import targets

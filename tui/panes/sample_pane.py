@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from batchlens.core.reading.sample import Reading
-from batchlens.tui.canvas import Line, Span
-from batchlens.tui.panes.pane import Body, Pane, message
-from batchlens.tui.session import Session
-from batchlens.tui.snapshot import Snapshot
-from batchlens.tui.wrap import Word, wrap_text
+from batchlens.tui.layout.wrap import Word, wrap_text
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.widgets.canvas import Line, Span
+from batchlens.tui.widgets.pane import Body, Pane, message
 
 
 class SamplePane(Pane):

@@ -8,10 +8,10 @@ from textual import events
 
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import percent
-from batchlens.tui.canvas import Line, Span, padded
-from batchlens.tui.navigator import END
-from batchlens.tui.panes.pane import Body, Pane, message, scrolled
-from batchlens.tui.session import Session
+from batchlens.tui.state.navigator import END
+from batchlens.tui.state.session import Session
+from batchlens.tui.widgets.canvas import Line, Span, padded
+from batchlens.tui.widgets.pane import Body, Pane, message, scrolled
 from batchlens.views.summary import PROFILE_CELLS, Row
 
 _PROFILE_FROM_CELLS = 44

@@ -11,14 +11,14 @@ from batchlens.core.conventions.convention import NO_TOKENS
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
 from batchlens.speech.parity.results import Comparison
-from batchlens.tui.canvas import Line, Span
-from batchlens.tui.pages import Page
-from batchlens.tui.panes.pane import Body
+from batchlens.tui.layout.pages import Page
+from batchlens.tui.layout.spectrogram import picture, scale
+from batchlens.tui.layout.word_diff import LEGEND, DiffPage
+from batchlens.tui.layout.wrap import Word
 from batchlens.tui.panes.text import TextPane
-from batchlens.tui.snapshot import Snapshot
-from batchlens.tui.spectrogram import picture, scale
-from batchlens.tui.word_diff import LEGEND, DiffPage
-from batchlens.tui.wrap import Word
+from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.widgets.canvas import Line, Span
+from batchlens.tui.widgets.pane import Body
 from batchlens.views.speech_axis import SoundAxis
 
 _MARGIN: Span = ("  ", "text")

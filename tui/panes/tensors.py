@@ -11,11 +11,11 @@ from textual.binding import Binding
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
 from batchlens.core.reading.sample import Reading
-from batchlens.tui.canvas import Line, Span, padded
-from batchlens.tui.panes.pane import Body, message, scrolled
 from batchlens.tui.panes.sample_pane import SamplePane
-from batchlens.tui.session import Session
-from batchlens.tui.snapshot import Snapshot
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.widgets.canvas import Line, Span, padded
+from batchlens.tui.widgets.pane import Body, message, scrolled
 from batchlens.views.field_groups import FieldGroup, grouped
 from batchlens.views.tensor_stats import FieldStats
 

@@ -13,13 +13,13 @@ from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
 from batchlens.runs.losses import token_losses
-from batchlens.tui.canvas import Line, Span
-from batchlens.tui.pages import Page, Row, TextPage, TokenPage
-from batchlens.tui.panes.pane import Body
+from batchlens.tui.layout.pages import Page, Row, TextPage, TokenPage
+from batchlens.tui.layout.wrap import Word
 from batchlens.tui.panes.sample_pane import MainPane, change_words
-from batchlens.tui.session import Session
-from batchlens.tui.snapshot import Snapshot
-from batchlens.tui.wrap import Word
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.widgets.canvas import Line, Span
+from batchlens.tui.widgets.pane import Body
 from batchlens.views.summary import Digest
 
 _Place = tuple[int, int]  # A block of the page, and a row in it.

@@ -11,13 +11,13 @@ from textual import events
 from textual.binding import Binding
 
 from batchlens.core.reading.sample import Reading
-from batchlens.tui.canvas import Line, Span, padded
-from batchlens.tui.lanes import bar, cell_of, ruler
-from batchlens.tui.navigator import Notice
-from batchlens.tui.panes.pane import Body, message, scrolled
+from batchlens.tui.layout.lanes import bar, cell_of, ruler
 from batchlens.tui.panes.sample_pane import SamplePane
-from batchlens.tui.session import Session
-from batchlens.tui.snapshot import Snapshot
+from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.widgets.canvas import Line, Span, padded
+from batchlens.tui.widgets.pane import Body, message, scrolled
 from batchlens.views.axis import Axis, by_time, next_after
 from batchlens.views.timeline import Lane, cell_edges
 

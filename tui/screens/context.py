@@ -20,13 +20,13 @@ from batchlens.loaders.database.comparison import Comparison
 from batchlens.loaders.database.comparison import Line as Pairing
 from batchlens.loaders.database.context import Branch, Context, Databases, entity_of, events_of
 from batchlens.loaders.dataset import Dataset
-from batchlens.tui.bars import HeaderBar, KeyBar
-from batchlens.tui.canvas import Canvas, Line, Span, padded
 from batchlens.tui.keymap import Keymap
-from batchlens.tui.navigator import Notice
-from batchlens.tui.panes.pane import Body, ListPane, message
-from batchlens.tui.session import Session
-from batchlens.tui.wrap import Word, wrap, wrap_text
+from batchlens.tui.layout.wrap import Word, wrap, wrap_text
+from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.session import Session
+from batchlens.tui.widgets.bars import HeaderBar, KeyBar
+from batchlens.tui.widgets.canvas import Canvas, Line, Span, padded
+from batchlens.tui.widgets.pane import Body, ListPane, message
 from batchlens.views.tensor_stats import Note
 
 _CACHED_CELLS = 24

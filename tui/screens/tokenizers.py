@@ -13,7 +13,7 @@ from textual.widgets import Input, OptionList, Static
 from batchlens.core.printable import visible
 from batchlens.pretrained.tokenizer_search import Candidate, candidates
 from batchlens.tui.screens.dialog import Dialog
-from batchlens.tui.worker import Worker
+from batchlens.tui.state.worker import Worker
 
 
 class TokenizerDialog(Dialog[str]):

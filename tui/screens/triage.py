@@ -13,14 +13,14 @@ from batchlens.checks.registry import rules
 from batchlens.checks.report import Finding
 from batchlens.core.printable import counted
 from batchlens.scan.charts import overview_lines
-from batchlens.tui.bars import HeaderBar, KeyBar
-from batchlens.tui.canvas import Canvas, Line, Span, cells
-from batchlens.tui.navigator import Notice
-from batchlens.tui.panes.pane import Body, ListPane, Pane, message
-from batchlens.tui.search import show_finding
-from batchlens.tui.session import Session
-from batchlens.tui.triage import Triage
-from batchlens.tui.word_diff import MARKS
+from batchlens.tui.layout.word_diff import MARKS
+from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.search import show_finding
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.triage import Triage
+from batchlens.tui.widgets.bars import HeaderBar, KeyBar
+from batchlens.tui.widgets.canvas import Canvas, Line, Span, cells
+from batchlens.tui.widgets.pane import Body, ListPane, Pane, message
 
 
 def _coverage(triage: Triage, scanned: int, complete: bool, key: str) -> list[Span]:

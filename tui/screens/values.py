@@ -11,10 +11,10 @@ from textual.binding import Binding
 from textual.screen import ModalScreen
 
 from batchlens.themes.palette import HEAT_LEVELS
-from batchlens.tui.bars import KeyBar
-from batchlens.tui.canvas import Line, Span, clipped
-from batchlens.tui.panes.pane import Body, Pane, scrolled
-from batchlens.tui.wrap import wrap_text
+from batchlens.tui.layout.wrap import wrap_text
+from batchlens.tui.widgets.bars import KeyBar
+from batchlens.tui.widgets.canvas import Line, Span, clipped
+from batchlens.tui.widgets.pane import Body, Pane, scrolled
 from batchlens.views.grid import Grid, grid_of, outline
 from batchlens.views.tensor_stats import FieldStats
 

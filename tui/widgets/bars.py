@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from textual import events
 
 from batchlens.core.printable import visible
-from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
 from batchlens.tui.key_queue import key_event, spelling
-from batchlens.tui.session import Session
+from batchlens.tui.state.session import Session
+from batchlens.tui.widgets.canvas import Canvas, Line, Span, cells, clipped, fitted
 
 _ALWAYS_SHOWN = ("help", "quit")
 _FIRST = ("export", "flip", "spike(-1)", "spike(1)", "gravest", "follow", "rank")

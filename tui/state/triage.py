@@ -26,10 +26,10 @@ from batchlens.scan.options import Options
 from batchlens.scan.snapshot import Glance, Outcome, scanning, severities_of
 from batchlens.scan.source_scan import Scan
 from batchlens.scan.walk import Headway
-from batchlens.tui.job import Job, options_for
-from batchlens.tui.navigator import Navigator, Notice
-from batchlens.tui.snapshot import Snapshot
-from batchlens.tui.worker import Slot
+from batchlens.tui.state.job import Job, options_for
+from batchlens.tui.state.navigator import Navigator, Notice
+from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.state.worker import Slot
 
 if TYPE_CHECKING:
     from batchlens.loaders.database.context import Context

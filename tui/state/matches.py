@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from batchlens.search.find import Found, Match
-    from batchlens.tui.job import Job
+    from batchlens.tui.state.job import Job
 
 MOST = 1_000_000
 _ORDERS = {

@@ -14,8 +14,8 @@ from rich.cells import cell_len
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.runs.losses import shade, token_losses
-from batchlens.tui.canvas import padded
-from batchlens.tui.wrap import Word, wrap
+from batchlens.tui.layout.wrap import Word, wrap
+from batchlens.tui.widgets.canvas import padded
 from batchlens.views.passage import Kind, Passage, Piece
 from batchlens.views.token_table import TokenTable
 

@@ -20,13 +20,13 @@ from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
 from batchlens.pretrained import tokenizer_search
 from batchlens.tui.keymap import Keymap
-from batchlens.tui.navigator import END, Navigator, Notice
-from batchlens.tui.opening import Opened, detected, open_for_screen
-from batchlens.tui.worker import Slot
+from batchlens.tui.state.navigator import END, Navigator, Notice
+from batchlens.tui.state.opening import Opened, detected, open_for_screen
+from batchlens.tui.state.worker import Slot
 
 if TYPE_CHECKING:
     from batchlens.core.model import Model
-    from batchlens.tui.triage import Triage
+    from batchlens.tui.state.triage import Triage
 
 _EXPORT_PATIENCE_SECONDS = 3
 _NOT_EXPORTED = "Not exported. "
@@ -173,11 +173,11 @@ class Session(Navigator):
 
     def _load_rules(self, dataset: Dataset) -> None:
         def work() -> Model | None:
-            import_module("batchlens.tui.triage")
+            import_module("batchlens.tui.state.triage")
             return dataset.model()
 
         def done(model: Model | None) -> None:
-            from batchlens.tui.triage import Triage
+            from batchlens.tui.state.triage import Triage
 
             if self.dataset is dataset and self.triage is None:
                 self.triage = Triage(self, model)

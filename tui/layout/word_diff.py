@@ -17,9 +17,9 @@ from batchlens.speech.parity.results import (
     Heard,
     word_diff,
 )
-from batchlens.tui.canvas import clipped, padded
-from batchlens.tui.pages import Page, Row
-from batchlens.tui.wrap import Word, wrap
+from batchlens.tui.layout.pages import Page, Row
+from batchlens.tui.layout.wrap import Word, wrap
+from batchlens.tui.widgets.canvas import clipped, padded
 
 _NAMES = ("reference", *SIDES.values())
 _NAME_CELLS = 10

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchlens.core.values import Array
 from batchlens.themes.palette import LANE_COLOURS
-from batchlens.tui.canvas import Span
+from batchlens.tui.widgets.canvas import Span
 from batchlens.views.axis import Axis
 from batchlens.views.timeline import Lane
 

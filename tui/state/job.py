@@ -11,7 +11,7 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.scan.executors.background import Background, Work, can_move
 from batchlens.scan.executors.local import default_workers
 from batchlens.scan.options import Options
-from batchlens.tui.worker import Slot, Worker
+from batchlens.tui.state.worker import Slot, Worker
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.search.find import Found, Match, find
 from batchlens.search.query import Query
-from batchlens.tui.job import Job, options_for
-from batchlens.tui.matches import MOST, Matches
-from batchlens.tui.navigator import Notice
-from batchlens.tui.session import Session
-from batchlens.tui.worker import Slot
+from batchlens.tui.state.job import Job, options_for
+from batchlens.tui.state.matches import MOST, Matches
+from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.worker import Slot
 
 
 def search(session: Session, title: str, query: Query) -> None:

@@ -10,22 +10,22 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 from batchlens.core.printable import counted
-from batchlens.tui.bars import HeaderBar, KeyBar
-from batchlens.tui.canvas import Canvas, Group
-from batchlens.tui.navigator import Notice
 from batchlens.tui.panes.events import EventsPane
-from batchlens.tui.panes.pane import Pane
 from batchlens.tui.panes.sample_pane import MainPane, SamplePane
 from batchlens.tui.panes.samples import SamplesPane
 from batchlens.tui.panes.speech import SpeechPane
 from batchlens.tui.panes.tensors import TensorsPane
 from batchlens.tui.panes.timeline import TimelinePane
-from batchlens.tui.session import Session
+from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.session import Session
+from batchlens.tui.widgets.bars import HeaderBar, KeyBar
+from batchlens.tui.widgets.canvas import Canvas, Group
+from batchlens.tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
     from batchlens.search.query import Query
     from batchlens.tui.screens.export import Choice
-    from batchlens.tui.triage import Triage
+    from batchlens.tui.state.triage import Triage
 
 
 def _own_bindings(owner: type[Pane | Screen[None]]) -> list[Binding]:
@@ -286,7 +286,7 @@ class Browser(Screen[None]):
 
     def action_find(self) -> None:
         from batchlens.tui.screens.find import FindDialog
-        from batchlens.tui.search import search
+        from batchlens.tui.state.search import search
 
         def chosen(answer: tuple[str, Query] | None) -> None:
             if answer is not None:

@@ -6,8 +6,8 @@ import numpy as np
 
 from batchlens.speech.sound import Sound
 from batchlens.themes.spectrum import LEVELS, shade_role
-from batchlens.tui.canvas import Span
-from batchlens.tui.lanes import cell_of, ruler
+from batchlens.tui.layout.lanes import cell_of, ruler
+from batchlens.tui.widgets.canvas import Span
 from batchlens.views.speech_axis import SoundAxis
 from batchlens.views.timeline import cell_edges
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from textual import events
 from textual.binding import Binding
 
-from batchlens.tui.canvas import Canvas, Line, Span, cells, clipped, fitted
-from batchlens.tui.wrap import wrap_text
+from batchlens.tui.layout.wrap import wrap_text
+from batchlens.tui.widgets.canvas import Canvas, Line, Span, cells, clipped, fitted
 
 _WHEEL_LINES = 3
 

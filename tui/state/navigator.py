@@ -11,9 +11,16 @@ from batchlens.core.errors import BatchlensError, OutOfRangeError
 from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.keymap import Keymap
-from batchlens.tui.matches import Matches
-from batchlens.tui.snapshot import Snapshot, Wanted, count_some, snapshot, some_rows, stats_over
-from batchlens.tui.worker import Slot, Worker
+from batchlens.tui.state.matches import Matches
+from batchlens.tui.state.snapshot import (
+    Snapshot,
+    Wanted,
+    count_some,
+    snapshot,
+    some_rows,
+    stats_over,
+)
+from batchlens.tui.state.worker import Slot, Worker
 from batchlens.views.summary import Row
 from batchlens.views.tensor_stats import FieldStats
 

@@ -1,0 +1,1 @@
+"""What is open and where the user is in it. Nothing here imports Textual."""
