@@ -17,18 +17,22 @@ from __future__ import annotations
 
 import argparse
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from batchlens.cli import arguments, printing
 from batchlens.cli.stderr import progress, warn
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
 from batchlens.settings.files import load_dotenv
-from batchlens.speech.libraries import require_extra
+from batchlens.speech.libraries import require_speech_extra
+
+if TYPE_CHECKING:
+    from batchlens.speech.parity.clips import Clip
 
 _THREADS = 4
 _LOG_SECONDS = 10
@@ -76,42 +80,49 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    require_extra()
-    from batchlens.speech.jobs import Job, outcomes
-    from batchlens.speech.project import Flags, read_project
-    from batchlens.speech.report import outcome_lines
+    require_speech_extra()
+    from batchlens.speech.jobs import LanguageJob, run_languages
+    from batchlens.speech.project import ExportFlags, read_project
+    from batchlens.speech.report import result_lines
 
     for warning in load_dotenv():
         warn(warning)
     exporting = args.action == "export"
     if args.int8 and not exporting:
         raise BatchlensError("--int8 is for export.", "Parity measures what was exported.")
-    flags = Flags(
-        *(args.config, args.model, args.out, args.languages or (), dict(args.language_token or ())),
-        *(args.data, args.split, args.tolerance, args.int8),
+    flags = ExportFlags(
+        config=args.config,
+        model=args.model,
+        out=args.out,
+        languages=args.languages or (),
+        language_tokens=dict(args.language_token or ()),
+        data=args.data,
+        tolerance=args.tolerance,
+        int8=args.int8,
         threads=args.threads or min(_cores(), _THREADS),
         force=args.force,
     )
     project = read_project(flags, needs_data=not exporting)
-    width = printing.width() if sys.stdout.isatty() else None  # A log is for grep.
+    width = printing.width() if sys.stdout.isatty() else None  # Logs stay unwrapped, for grep.
     done = []
-    with _stopping_cleanly(), _steps() as report:
-        for outcome in outcomes(
-            project, Job.export if exporting else Job.parity, report, args.debug
-        ):
+    work = LanguageJob.export if exporting else LanguageJob.parity
+    with ExitStack() as cleanup, _steps() as report:
+        # The data is opened first, so that a broken manifest is reported before a long export.
+        clips = _open_clips(project.data, args.split, cleanup) if project.data else []
+        for result in run_languages(project, clips, work, report, args.debug):
             report("")
-            done.append(outcome)
+            done.append(result)
             args.status = max(each.exit_status for each in done)
             if not args.json:
-                printing.print_lines(outcome_lines(outcome, project, exporting, width))
+                printing.print_lines(result_lines(result, project, exporting, width))
                 sys.stdout.flush()
     if args.json:
-        printing.print_json({"languages": [outcome.as_json() for outcome in done]})
-    if all(outcome.status == "skipped" for outcome in done):
+        printing.print_json({"languages": [result.as_json() for result in done]})
+    if all(result.status == "skipped" for result in done):
         raise BatchlensError(
             "No adapter was found.", "Put one in ./adapters/<lang>, or set <LANG>_ADAPTER_PATH."
         )
-    if failed := [outcome.language for outcome in done if outcome.exit_status == 2]:
+    if failed := [result.language for result in done if result.exit_status == 2]:
         raise BatchlensError(f"Could not finish {', '.join(failed)}.")
     return int(args.status)
 
@@ -120,19 +131,36 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """A scheduler's SIGTERM is taken as Ctrl+C, so that the draft of a model is removed."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _open_clips(data: str, split_name: str | None, cleanup: ExitStack) -> list[Clip]:
+    """From a manifest, or from any source. `cleanup` ends the user's code, if that runs."""
+    from batchlens.core.conventions.convention import Role
+    from batchlens.loaders.opening import open_dataset, process_for
+    from batchlens.loaders.request import Request
+    from batchlens.speech.parity.clips import manifest_clips, sample_clips
+    from batchlens.speech.parity.manifest import is_manifest
+
+    if is_manifest(path := Path(data).expanduser()):
+        return manifest_clips(path)
+    request = Request(data, split_name)
+    if (process := process_for(request)) is not None:
+        cleanup.callback(process.close)
+    dataset = open_dataset(request, process)
+    split, roles = dataset.split, dataset.convention.roles
+    if not roles.keys() >= {Role.FEATURES, Role.LABELS}:
+        raise BatchlensError(
+            f"{request.name} has no input_features and labels.",
+            "--data takes such a source, or JSON Lines or CSV with audio and text.",
+        )
+    if split.on_demand:
+        raise BatchlensError(
+            f"{request.name} is an iterable, which may have no end.", "Save some of it to a file."
+        )
+    return sample_clips(dataset.split_name, split.count(), split.sample, roles)
 
 
 @contextmanager
 def _steps() -> Iterator[Callable[[str], None]]:
-    """A live line on a terminal. A log gets a line now and then, since a run can take hours."""
+    """Progress: one updating line on a terminal, and an occasional line in a log."""
     step, since, logged = "", time.monotonic(), -float("inf")
 
     def report(text: str) -> None:

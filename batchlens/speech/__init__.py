@@ -1,1 +1,1 @@
-"""Whisper adapters to ONNX, and the proof that WER held. The only package that imports torch."""
+"""Export Whisper adapters to ONNX and compare their WER. The only package that imports torch."""

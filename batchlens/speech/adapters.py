@@ -1,10 +1,13 @@
-"""Which languages there are, where each one's adapter is, and whether it is for this model."""
+"""Find each language's LoRA adapter, and check it against the base model and an earlier export."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.files.text import read_json_object
@@ -14,14 +17,14 @@ _FOLDER = Path("adapters")
 _SUFFIX = "_ADAPTER_PATH"
 CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-_USUAL = ("bambara", "fula")
+_DEFAULT_LANGUAGES = ("bambara", "fula")
 
 
 class MissingAdapterError(BatchlensError):
-    """The language is skipped, which is no failure."""
+    """The language is skipped. That does not count as a failure."""
 
 
-def variable(language: str) -> str:
+def adapter_variable(language: str) -> str:
     return language.upper().replace("-", "_") + _SUFFIX
 
 
@@ -33,54 +36,100 @@ def _found_languages() -> list[str]:
 
 def known_languages() -> list[str]:
     names: dict[str, str] = {}
-    for name in (*_found_languages(), *_USUAL):
-        names.setdefault(variable(name), name)
+    for name in (*_found_languages(), *_DEFAULT_LANGUAGES):
+        names.setdefault(adapter_variable(name), name)
     return sorted(name for name in names.values() if name.strip("./"))
 
 
-def foreign_languages(mentioned: Iterable[str]) -> tuple[str, ...]:
-    """The usual ones, in a project that has adapters for others and no sign of either."""
+def unused_defaults(mentioned_languages: Iterable[str]) -> tuple[str, ...]:
+    """The default languages, if the project has adapters for others and mentions none of them."""
     found = _found_languages()
-    signs = {*map(variable, (*found, *mentioned)), *os.environ}
-    return _USUAL if found and signs.isdisjoint(map(variable, _USUAL)) else ()
+    evidence = {*map(adapter_variable, (*found, *mentioned_languages)), *os.environ}
+    return (
+        _DEFAULT_LANGUAGES
+        if found and evidence.isdisjoint(map(adapter_variable, _DEFAULT_LANGUAGES))
+        else ()
+    )
 
 
 def find_adapter(language: str, others: Sequence[str]) -> Path:
-    """peft saves an adapter that has a name in a folder of that name."""
-    named = os.environ.get(variable(language))
+    """Subfolders are searched too: peft saves a named adapter in a subfolder of that name."""
+    named = os.environ.get(adapter_variable(language))
     folder = Path(named).expanduser() if named else _FOLDER / language
     folder = folder.parent if folder.name in (CONFIG, *WEIGHTS) else folder
-    for place in (folder / language, folder):
-        if (place / CONFIG).is_file():
-            return place
-    inner = sorted(file.parent for file in folder.glob(f"*/{CONFIG}"))
-    inner = [place for place in inner if place.name not in (*others, *_USUAL)]
-    if len(inner) > 1:
+    for candidate in (folder / language, folder):
+        if (candidate / CONFIG).is_file():
+            return candidate
+    nested = sorted(file.parent for file in folder.glob(f"*/{CONFIG}"))
+    nested = [
+        candidate for candidate in nested if candidate.name not in (*others, *_DEFAULT_LANGUAGES)
+    ]
+    if len(nested) > 1:
+        names = ", ".join(candidate.name for candidate in nested)
         raise BatchlensError(
-            f"{folder} holds several adapters: {', '.join(place.name for place in inner)}.",
-            f"Point {variable(language)} at one.",
+            f"{folder} holds several adapters: {names}.",
+            f"Point {adapter_variable(language)} at one.",
         )
-    if not inner:
-        origin = f"which {variable(language)} names" if named else f"and no {variable(language)}"
+    if not nested:
+        variable = adapter_variable(language)
+        origin = f"which {variable} names" if named else f"and {variable} is not set"
         raise MissingAdapterError(f"There is no adapter in {folder}, {origin}.")
-    return inner[0]
+    return nested[0]
 
 
 def check_adapter(adapter: Path, model: str) -> list[str]:
-    """Returns warnings. Shapes do not tell all: those of large-v2 and large-v3 are the same."""
+    """Returns warnings. It compares names, since large-v2 and large-v3 have the same shapes."""
     config = read_json_object(adapter / CONFIG)
     if "peft_type" not in config:
         raise BatchlensError(f"{adapter / CONFIG} is damaged.", "Save the adapter again.")
     if not any((adapter / name).is_file() for name in WEIGHTS):  # peft would ask the hub for it.
         raise BatchlensError(f"{adapter} has no {WEIGHTS[0]}.", "Save the adapter again.")
     base = str(config.get("base_model_name_or_path") or model)
-    if Path(base).name.lower() == Path(model).name.lower():
+    if _short_name(base) == _short_name(model):
         return []
     cause = f"The adapter in {adapter} was trained on {base}, not on {model}."
-    if all(map(_is_published, (base, model))):
+    if all(map(_is_hub_model, (base, model))):
         raise BatchlensError(cause, f"Pass --model {base}.")
-    return [f"{cause} A folder's name proves nothing, so only the shapes were checked."]
+    return [f"{cause} A local folder can have any name, so only the shapes were checked."]
 
 
-def _is_published(name: str) -> bool:
+def _is_hub_model(name: str) -> bool:
     return is_hub_name(name) and "/" in name and not Path(name).exists()
+
+
+# The settings that change what the same weights do. The rest vary from one save to the next.
+_SCALING_SETTINGS = ("r", "lora_alpha", "use_rslora", "use_dora", "rank_pattern", "alpha_pattern")
+
+
+def fingerprint(adapter: Path) -> str | None:
+    """A hash of the weights and their scaling, not of the path. None if there are no weights."""
+    config = read_json_object(adapter / CONFIG)
+    scaling = {name: config[name] for name in _SCALING_SETTINGS if config.get(name)}
+    digest = hashlib.sha256(json.dumps(scaling, sort_keys=True).encode())
+    try:
+        with next(adapter / n for n in WEIGHTS if (adapter / n).is_file()).open("rb") as stream:
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
+    except (OSError, StopIteration):
+        return None
+    return digest.hexdigest()
+
+
+def mismatches(export: Mapping[str, Any], model: str, adapter: Path) -> tuple[str, ...]:
+    """`export` comes from the model's report. An older report has no fingerprint, only a path."""
+    found = []
+    if _short_name(base := str(export.get("model") or model)) != _short_name(model):
+        found.append(f"The model was exported from the base {base}, and is compared with {model}.")
+    used = Path(str(export.get("adapter") or adapter))
+    if (export.get("adapter_fingerprint") or fingerprint(used)) != fingerprint(adapter):
+        found.append(
+            f"The files of the adapter {adapter} have changed since the model was exported."
+            if used.resolve() == adapter.resolve()
+            else f"The model was exported from the adapter {used}, and is compared with a "
+            f"different one, {adapter}."
+        )
+    return tuple(found)
+
+
+def _short_name(model: str) -> str:
+    return Path(model).name.lower()

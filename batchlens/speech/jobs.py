@@ -1,4 +1,4 @@
-"""Export or measure each language in turn. What goes wrong with one is its own outcome."""
+"""Export or measure each language in turn. A failure in one does not stop the others."""
 
 from __future__ import annotations
 
@@ -7,48 +7,51 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from batchlens.core.errors import BatchlensError
+from batchlens.core.errors import BatchlensError, explained, reason
 from batchlens.files.atomic import draft_folder, put_folder
 from batchlens.files.text import read_json_object
 from batchlens.speech import adapters
-from batchlens.speech.export.destination import destination, keep_other_files, require_replaceable
-from batchlens.speech.layout import DECODER, ENCODER, REPORT, graph_bytes
-from batchlens.speech.libraries import libraries
-from batchlens.speech.outcome import Outcome
-from batchlens.speech.parity.clips import Clip, in_language, opened_clips
-from batchlens.speech.parity.provenance import fingerprint, mismatches
+from batchlens.speech.adapters import fingerprint, mismatches
+from batchlens.speech.layout import (
+    DECODER,
+    ENCODER,
+    REPORT,
+    destination,
+    graph_bytes,
+    keep_other_files,
+    require_replaceable,
+)
+from batchlens.speech.libraries import libraries, redact_token, redacted_reason
+from batchlens.speech.parity.clips import Clip, clips_in_language
 from batchlens.speech.parity.results import Parity
-from batchlens.speech.project import Project
-from batchlens.speech.secrecy import safe_reason, scrubbed
+from batchlens.speech.project import ExportProject
+from batchlens.speech.report import LanguageResult
 
 
 @dataclass(frozen=True)
-class Job:
+class LanguageJob:
     """Its methods import torch, so that a mistake in the settings is reported without that wait."""
 
-    project: Project
+    project: ExportProject
     language: str
     adapter: Path
     clips: Sequence[Clip]
     notes: tuple[str, ...]
     report: Callable[[str], None]
 
-    def export(self) -> Outcome:
+    def export(self) -> LanguageResult:
         from batchlens.speech.export.convert import export_model
         from batchlens.speech.whisper import TorchWhisper
 
-        project, flags, folder = (
-            self.project,
-            self.project.flags,
-            self.project.folder(self.language),
-        )
+        project, flags = self.project, self.project.flags
+        folder = project.folder(self.language)
         if self.adapter.resolve().is_relative_to(folder.resolve()):
             raise BatchlensError(
                 f"{folder} would be replaced, and holds the adapter.", "Pass --out."
             )
         require_replaceable(folder, flags.force)
         self.report("loading the model")
-        loaded = fingerprint(self.adapter)  # Now: training may save over it during the export.
+        loaded = fingerprint(self.adapter)  # First, as training may overwrite it meanwhile.
         whisper = TorchWhisper(project.model, self.adapter, project.token(self.language))
         with draft_folder(folder) as draft:
             difference = export_model(whisper, draft, flags.int8, flags.threads, self.report)
@@ -62,20 +65,20 @@ class Job:
                 "decoder_bytes": graph_bytes(draft, DECODER),
                 "logit_difference": difference,
             }
-            outcome = Outcome(self.language, folder, export, notes=self.notes)
+            result = LanguageResult(self.language, folder, export, notes=self.notes)
             del whisper  # It is merged now, and parity loads an unmerged one.
             if self.clips:
-                outcome = self._measured(outcome, draft)
-            require_replaceable(target := destination(folder, outcome.status), flags.force)
+                result = self._measured(result, draft)
+            require_replaceable(target := destination(folder, result.status), flags.force)
             if target != folder:
                 kept = f"The model in {folder} was kept, since this one did not pass."
-                outcome = replace(outcome, folder=target, notes=(*outcome.notes, kept))
-            outcome.save(draft)
+                result = replace(result, folder=target, notes=(*result.notes, kept))
+            result.save(draft)
             keep_other_files(target, draft)
             put_folder(draft, target)
-        return outcome
+        return result
 
-    def parity(self) -> Outcome:
+    def parity(self) -> LanguageResult:
         folder = self.project.folder(self.language)
         if not folder.is_dir():
             command = self.project.command("export", self.language)
@@ -84,11 +87,13 @@ class Job:
             cause = f"{self.project.data} has no clip in {self.language}."
             raise BatchlensError(cause, " ".join(self.notes))
         export = read_json_object(folder / REPORT).get("export")
-        outcome = self._measured(Outcome(self.language, folder, export, notes=self.notes), folder)
-        outcome.save(folder)
-        return outcome
+        result = self._measured(
+            LanguageResult(self.language, folder, export, notes=self.notes), folder
+        )
+        result.save(folder)
+        return result
 
-    def _measured(self, outcome: Outcome, folder: Path) -> Outcome:
+    def _measured(self, result: LanguageResult, folder: Path) -> LanguageResult:
         from batchlens.speech.parity.measure import compare_clips
         from batchlens.speech.runtime import OnnxWhisper
         from batchlens.speech.whisper import TorchWhisper
@@ -96,8 +101,8 @@ class Job:
         project = self.project
         self.report("loading both models")
         onnx = OnnxWhisper(folder, project.flags.threads)
-        token = project.token(self.language) or (outcome.export or {}).get("language_token")
-        differences = mismatches(outcome.export or {}, project.model, self.adapter)
+        token = project.token(self.language) or (result.export or {}).get("language_token")
+        differences = mismatches(result.export or {}, project.model, self.adapter)
         pytorch = TorchWhisper(project.model, self.adapter, token)
         if any(onnx.config.get(name) != value for name, value in pytorch.shape.items()):
             raise BatchlensError(
@@ -105,54 +110,57 @@ class Job:
             )
         clips, left_out = compare_clips(pytorch, onnx, self.clips, self.report)
         parity = Parity(
-            *(self.language, project.model, str(self.adapter), str(project.data)),
-            project.tolerance,
-            {"pytorch": pytorch.size, "onnx": graph_bytes(folder, "onnx/*.onnx")},
-            clips,
-            left_out,
-            differences,
+            language=self.language,
+            model=project.model,
+            adapter=str(self.adapter),
+            data=str(project.data),
+            tolerance=project.tolerance,
+            sizes={"pytorch": pytorch.size, "onnx": graph_bytes(folder, "onnx/*.onnx")},
+            clips=clips,
+            left_out=left_out,
+            mismatches=differences,
         )
-        detected = pytorch.multilingual and not token
-        note = "No language token was given, so both models used the one that PyTorch detected."
-        return replace(outcome, parity=parity, notes=(*outcome.notes, *[note] * detected))
+        if pytorch.multilingual and not token:
+            note = "No language token was given, so both models used the one that PyTorch detected."
+            result = replace(result, notes=(*result.notes, note))
+        return replace(result, parity=parity)
 
 
-def outcomes(
-    project: Project, work: Callable[[Job], Outcome], report: Callable[[str], None], debug: bool
-) -> Iterator[Outcome]:
-    """The data is opened first: a broken manifest should not cost an export."""
+def run_languages(
+    project: ExportProject,
+    clips: Sequence[Clip],
+    work: Callable[[LanguageJob], LanguageResult],
+    report: Callable[[str], None],
+    debug: bool,
+) -> Iterator[LanguageResult]:
     languages = project.languages or adapters.known_languages()
-    foreign = () if project.languages else adapters.foreign_languages(project.mentioned())
-    with opened_clips(project.data, project.flags.split) as clips:
-        for number, language in enumerate(sorted(languages, key=foreign.__contains__), 1):
-            title = f"{language} ({number} of {len(languages) - len(foreign)})"
-            try:
-                adapter = adapters.find_adapter(language, languages)
-                own, notes = in_language(clips, language)
-                notes += adapters.check_adapter(adapter, project.model)
-                job = Job(project, language, adapter, own, tuple(notes), _titled(title, report))
-                job.report("loading PyTorch")
-                with libraries(project.flags.threads):
-                    outcome = work(job)
-            except Exception as error:
-                outcome = Outcome(
-                    language, error=_explained(error, debug), foreign=language in foreign
-                )
-            yield outcome
+    unused = () if project.languages else adapters.unused_defaults(project.mentioned_languages())
+    for number, language in enumerate(sorted(languages, key=unused.__contains__), 1):
+        titled = _titled(f"{language} ({number} of {len(languages) - len(unused)})", report)
+        try:
+            adapter = adapters.find_adapter(language, languages)
+            selected, notes = clips_in_language(clips, language)
+            notes += adapters.check_adapter(adapter, project.model)
+            job = LanguageJob(project, language, adapter, selected, tuple(notes), titled)
+            job.report("loading PyTorch")
+            with libraries(project.flags.threads):
+                result = work(job)
+        except Exception as error:
+            failure = _redacted(error, debug)
+            result = LanguageResult(language, error=failure, unused_default=language in unused)
+        yield result
 
 
 def _titled(title: str, report: Callable[[str], None]) -> Callable[[str], None]:
     return lambda step: report(f"{title}: {step}")
 
 
-def _explained(error: Exception, debug: bool) -> BatchlensError:
-    if isinstance(error, BatchlensError):
-        ours = error
-    elif isinstance(error, OSError):
-        ours = BatchlensError(f"Cannot use {error.filename or 'the disk'}: {safe_reason(error)}.")
-    else:
-        cause = f"Unexpected {type(error).__name__}: {safe_reason(error)}."
-        ours = BatchlensError(cause, "--debug prints a traceback.")
+def _redacted(error: Exception, debug: bool) -> BatchlensError:
+    """The error as it is printed: explained, and without the hub token."""
+    failure = explained(error)
+    if failure is not error:  # Its message was shortened, perhaps in the middle of the token.
+        cause = failure.cause.replace(reason(error), redacted_reason(error))
+        failure = BatchlensError(cause, "--debug prints a traceback.")
     traced = debug and not isinstance(error, adapters.MissingAdapterError)
-    detail = "".join(traceback.format_exception(error)) if traced else ours.detail
-    return type(ours)(*map(scrubbed, (ours.cause, ours.hint, detail)))
+    detail = "".join(traceback.format_exception(error)) if traced else failure.detail
+    return type(failure)(*map(redact_token, (failure.cause, failure.hint, detail)))

@@ -1,15 +1,16 @@
-"""Load the heavy libraries: on the CPU, on few threads, and without their chatter."""
+"""Run torch and transformers on the CPU, with their logs off and the hub token out of errors."""
 
 from __future__ import annotations
 
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from batchlens.core.errors import BatchlensError
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.installation import extra_command
 
 _NEEDED = (
@@ -18,7 +19,7 @@ _NEEDED = (
 )
 
 
-def require_extra() -> None:
+def require_speech_extra() -> None:
     if missing := [name for name in _NEEDED if find_spec(name) is None]:
         raise BatchlensError(
             f"`batchlens onnx` needs the extra `speech`. Missing: {', '.join(missing)}.",
@@ -29,7 +30,7 @@ def require_extra() -> None:
 @contextmanager
 def libraries(threads: int) -> Iterator[None]:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Spinning crawls on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Spin-waiting is slow on a busy machine.
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings():
@@ -42,3 +43,17 @@ def libraries(threads: int) -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+def redact_token(text: str) -> str:
+    """A library's error may quote a request, and with it the hub token."""
+    # Piece by piece, because a stray line break in the token is escaped when it is quoted.
+    for piece in re.findall(r"[\w-]{6,}", os.environ.get("HF_TOKEN", ""), re.ASCII):
+        text = text.replace(piece, "***")
+    return re.sub(r"\bhf_[A-Za-z0-9]{30,}", "***", text)
+
+
+def redacted_reason(error: Exception) -> str:
+    """As `reason`, but redacted before it is shortened, which could leave half of the token."""
+    message = reason(error) if isinstance(error, OSError) and error.strerror else str(error)
+    return reason(Exception(redact_token(message) or type(error).__name__))

@@ -14,11 +14,11 @@ import yaml
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.files.text import read_text
-from batchlens.speech.adapters import variable
+from batchlens.speech.adapters import adapter_variable
 
 CONFIG = Path("configs/base_config.yaml")
 TOLERANCE = 2.0
-_MEND = "Mend it, or name another with --config."
+_CONFIG_HINT = "Fix it, or name another file with --config."
 _FLAGS = {
     "model.id": ("--model NAME_OR_PATH", "the base, such as openai/whisper-small"),
     "paths.models": ("--out D", "the models are in D/onnx/<lang>"),
@@ -27,15 +27,14 @@ _FLAGS = {
 
 
 @dataclass(frozen=True)
-class Flags:
+class ExportFlags:
     config: str | None = None
     model: str | None = None
     out: str | None = None
     languages: Sequence[str] = ()
     language_tokens: Mapping[str, str] = field(default_factory=dict)
-    """By language. That under "" is for all of them."""
+    """By language. The key "" applies to all languages."""
     data: str | None = None
-    split: str | None = None
     tolerance: float | None = None
     int8: bool = False
     threads: int = 1
@@ -43,42 +42,40 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class Project:
+class ExportProject:
     model: str
     models: Path
     languages: Sequence[str]
     language_tokens: Mapping[str, str]
     data: str | None
     tolerance: float
-    flags: Flags
+    flags: ExportFlags
 
     def folder(self, language: str) -> Path:
         return self.models / "onnx" / language
 
     def token(self, language: str) -> str | None:
-        typed, key = self.flags.language_tokens, language.lower()
-        return typed.get(key) or typed.get("") or self.language_tokens.get(key)
+        passed, key = self.flags.language_tokens, language.lower()
+        return passed.get(key) or passed.get("") or self.language_tokens.get(key)
 
-    def mentioned(self) -> list[str]:
+    def mentioned_languages(self) -> list[str]:
         """The languages that have a token, or were exported before."""
         exported = (path.name for path in self.models.glob("onnx/*"))
         return [*self.language_tokens, *self.flags.language_tokens, *exported]
 
     def command(self, action: str, language: str, *more: str) -> str:
-        """With all that this run was given to find the same model and adapter."""
-        flags, name = self.flags, variable(language)
+        """A shell command that finds the same model and adapter as this run."""
+        flags, variable = self.flags, adapter_variable(language)
+        tokens = flags.language_tokens
         given = {"--config": flags.config, "--model": flags.model, "--out": flags.out}
-        given["--language-token"] = flags.language_tokens.get(
-            language.lower()
-        ) or flags.language_tokens.get("")
+        given["--language-token"] = tokens.get(language.lower()) or tokens.get("")
         words = [word for flag, value in given.items() if value for word in (flag, value)]
-        setting = f"{name}={shlex.quote(path)} " if (path := os.environ.get(name)) else ""
-        return setting + shlex.join(
-            ["batchlens", "onnx", action, *words, "--languages", language, *more]
-        )
+        command = shlex.join(["batchlens", "onnx", action, *words, "--languages", language, *more])
+        path = os.environ.get(variable)
+        return f"{variable}={shlex.quote(path)} {command}" if path else command
 
 
-class _Config:
+class _YamlConfig:
     def __init__(self, named: str | None) -> None:
         self.path = Path(named or CONFIG).expanduser()
         self.absent = named is None and not self.path.exists()
@@ -87,43 +84,44 @@ class _Config:
         except yaml.MarkedYAMLError as error:  # Its own text quotes the line, secrets and all.
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             cause = f"{self.path}{line} is not valid YAML: {error.problem}."
-            raise BatchlensError(cause, _MEND) from None
+            raise BatchlensError(cause, _CONFIG_HINT) from None
         except (OSError, ValueError, yaml.YAMLError) as error:
-            raise BatchlensError(f"Cannot read {self.path}: {reason(error)}.", _MEND) from error
+            raise BatchlensError(
+                f"Cannot read {self.path}: {reason(error)}.", _CONFIG_HINT
+            ) from error
 
-    def wrong(self, key: str, wanted: str) -> BatchlensError:
-        return BatchlensError(f"In {self.path}, {key} should be {wanted}.", _MEND)
+    def invalid(self, key: str, expected: str) -> BatchlensError:
+        return BatchlensError(f"In {self.path}, {key} should be {expected}.", _CONFIG_HINT)
 
     def get(self, key: str) -> Any:
         value, parts = self._content, key.split(".")
         for depth, part in enumerate(parts):
             if value is not None and not isinstance(value, dict):
-                raise self.wrong(
-                    ".".join(parts[:depth]) or "the top level", f"a section with {part}"
-                )
+                section = ".".join(parts[:depth]) or "the top level"
+                raise self.invalid(section, f"a section with {part}")
             value = (value or {}).get(part)
         return value
 
     def text(self, key: str, value: Any) -> str:
         if isinstance(value, bool):  # YAML reads Norwegian, `no`, as false.
-            raise self.wrong(key, "in quotes")
+            raise self.invalid(key, "in quotes")
         if not isinstance(value, str):
-            raise self.wrong(key, "text")
+            raise self.invalid(key, "text")
         if "${" in (expanded := os.path.expandvars(value.strip())):
-            raise self.wrong(key, f"text, but {value} names a variable that is not set")
+            raise self.invalid(key, f"text, but {value} names a variable that is not set")
         return expanded
 
     def optional(self, key: str) -> str | None:
         return None if (value := self.get(key)) is None else self.text(key, value) or None
 
-    def required(self, typed: Mapping[str, str | None]) -> dict[str, str]:
-        """By key, what was typed or else is set here. All that is lacking is named at once."""
-        values = {key: value or self.optional(key) or "" for key, value in typed.items()}
-        if lacking := [key for key, value in values.items() if not value]:
-            lack = "does not exist" if self.absent else f"has no {' and no '.join(lacking)}"
-            flags = (f"  {_FLAGS[key][0]:<22}{key:<14}{_FLAGS[key][1]}" for key in lacking)
+    def required(self, passed: Mapping[str, str | None]) -> dict[str, str]:
+        """For each key, its flag's value or else the file's. One error lists all missing keys."""
+        values = {key: value or self.optional(key) or "" for key, value in passed.items()}
+        if missing := [key for key, value in values.items() if not value]:
+            problem = "does not exist" if self.absent else f"has no {' and no '.join(missing)}"
+            flags = (f"  {_FLAGS[key][0]:<22}{key:<14}{_FLAGS[key][1]}" for key in missing)
             lead = "Pass the flag, or set its key there:"
-            raise BatchlensError(f"{self.path} {lack}.", "\n".join([lead, *flags]))
+            raise BatchlensError(f"{self.path} {problem}.", "\n".join([lead, *flags]))
         return values
 
     def languages(self) -> list[str]:
@@ -133,7 +131,7 @@ class _Config:
 
     def language_tokens(self) -> dict[str, str]:
         if not isinstance(tokens := self.get("language_tokens") or {}, dict):
-            raise self.wrong("language_tokens", "a section with a token for each language")
+            raise self.invalid("language_tokens", "a section with a token for each language")
         return {
             str(name).lower(): self.text(f"language_tokens.{name}", token)
             for name, token in tokens.items()
@@ -143,21 +141,21 @@ class _Config:
     def tolerance(self) -> float:
         value = self.get("parity.tolerance")
         if value is not None and not str(value).replace(".", "", 1).isdecimal():
-            raise self.wrong("parity.tolerance", "a number of WER points, such as 2")
+            raise self.invalid("parity.tolerance", "a number of WER points, such as 2")
         return TOLERANCE if value is None else float(value)
 
 
-def read_project(flags: Flags, needs_data: bool = False) -> Project:
-    config = _Config(flags.config)
+def read_project(flags: ExportFlags, needs_data: bool = False) -> ExportProject:
+    config = _YamlConfig(flags.config)
     languages = re.findall(r"[^,\s]+", " ".join(flags.languages or config.languages()))
     for name in languages:
         if not re.fullmatch(r"\w[\w-]*", name):  # It becomes a folder that we replace.
             raise BatchlensError(
                 f"{name!r} cannot name a language.", "Use letters, digits, - and _."
             )
-    typed = {"model.id": flags.model, "paths.models": flags.out}
-    settings = config.required(typed | ({"parity.data": flags.data} if needs_data else {}))
-    return Project(
+    passed = {"model.id": flags.model, "paths.models": flags.out}
+    settings = config.required(passed | ({"parity.data": flags.data} if needs_data else {}))
+    return ExportProject(
         os.path.expanduser(settings["model.id"]),  # noqa: PTH111
         Path(settings["paths.models"]).expanduser(),
         list(dict.fromkeys(languages)),

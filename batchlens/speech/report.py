@@ -1,45 +1,98 @@
-"""An outcome as lines of text and colour roles."""
+"""The result for one language: as JSON, as the report beside its model, and as printed lines."""
 
 from __future__ import annotations
 
+import json
 import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted, visible
-from batchlens.speech.layout import RESULTS
-from batchlens.speech.outcome import Outcome
+from batchlens.files.atomic import replacing
+from batchlens.speech.adapters import MissingAdapterError
+from batchlens.speech.layout import REPORT, RESULTS
+from batchlens.speech.parity import results_file
 from batchlens.speech.parity.results import SIDES, Parity
-from batchlens.speech.project import Project
+from batchlens.speech.project import ExportProject
 
+REPORT_VERSION = 1
+_EXIT = {"failed": 1, "incomplete": 2, "error": 2}
+_SIGNS = {"passed": ("✓", "share"), "skipped": ("-", "muted"), "not validated": ("!", "warning")}
+_MAX_LISTED_CLIPS = 20
 _Spans = list[tuple[str, str]]
-_SIGNS = {
-    "passed": ("✓", "share"),
-    "skipped": ("-", "muted"),
-    "not validated": ("!", "warning"),
-}
-_LISTED = 20
+"""One printed line: pieces of text, each with its colour role."""
+
+
+@dataclass(frozen=True)
+class LanguageResult:
+    language: str
+    folder: Path | None = None
+    export: Mapping[str, Any] | None = None
+    """The base, the adapter and the sizes, as the report stores them."""
+    parity: Parity | None = None
+    notes: tuple[str, ...] = ()
+    error: BatchlensError | None = None
+    unused_default: bool = False
+    """A default language that the project does not mention. It is not printed."""
+
+    @property
+    def status(self) -> str:
+        if self.error is not None:
+            return "skipped" if isinstance(self.error, MissingAdapterError) else "error"
+        return self.parity.verdict if self.parity else "not validated"
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT.get(self.status, 0)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "language": self.language,
+            "status": self.status,
+            "validated": self.status == "passed",
+            "folder": self.folder and str(self.folder),
+            "export": self.export,
+            "parity": self.parity and results_file.summary(self.parity),
+            "notes": list(self.notes),
+            "error": self.error and str(self.error),
+        }
+
+    def save(self, folder: Path) -> None:
+        if self.parity is not None:
+            with replacing(folder / RESULTS) as stream:
+                stream.write(results_file.write_parity(self.parity))
+        with replacing(folder / REPORT) as stream:
+            report = {"version": REPORT_VERSION, **self.as_json()}
+            stream.write(json.dumps(report, indent=2).encode() + b"\n")
 
 
 def _line(text: str, role: str = "text") -> _Spans:
     return [(f"  {visible(text)}", role)]
 
 
+def _command(text: str, lead: str = "  ") -> _Spans:
+    """A line of two spans is never wrapped, so the command can be copied."""
+    return [*_line(lead, "muted"), (visible(text), "text")]
+
+
 def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f} MB"
 
 
-def outcome_lines(
-    outcome: Outcome, project: Project, exported: bool, width: int | None
+def result_lines(
+    result: LanguageResult, project: ExportProject, exported: bool, width: int | None
 ) -> Iterator[_Spans]:
-    """Prose is broken between words at `width`. A command stays whole, so that it can be copied."""
-    if outcome.foreign:
+    """Prose is wrapped at `width`."""
+    if result.unused_default:
         return
-    for line in _report(outcome, project, exported):
+    for line in _report(result, project, exported):
         text, role = line[0]
-        if width is None or len(line) > 1 or len(text) <= width or "batchlens onnx " in text:
+        if width is None or len(line) > 1 or len(text) <= width:
             yield line
         else:
             parts = textwrap.wrap(
@@ -48,39 +101,38 @@ def outcome_lines(
             yield from ([(part, role)] for part in parts)
 
 
-def _report(outcome: Outcome, project: Project, exported: bool) -> Iterator[_Spans]:
-    sign, role = _SIGNS.get(outcome.status, ("✖", "error"))
-    place = f" · {'wrote ' * exported}{outcome.folder}" if outcome.folder else ""
+def _report(result: LanguageResult, project: ExportProject, exported: bool) -> Iterator[_Spans]:
+    sign, role = _SIGNS.get(result.status, ("✖", "error"))
+    folder = f" · {'wrote ' if exported else ''}{result.folder}" if result.folder else ""
     yield [
-        (visible(f"{sign} {outcome.language}: {outcome.status}"), role),
-        (visible(place), "muted"),
+        (visible(f"{sign} {result.language}: {result.status}"), role),
+        (visible(folder), "muted"),
     ]
-    if (error := outcome.error) is not None:
-        yield from map(_line, [error.cause, *error.detail.splitlines(), *error.hint.splitlines()])
-    if exported and outcome.export:
-        yield from _export_lines(outcome.export)
-    if outcome.parity is not None:
-        yield from _parity_lines(outcome.parity)
-        if outcome.parity.mismatches:
-            yield from (_line(f"! {text}", "warning") for text in outcome.parity.mismatches)
+    if (error := result.error) is not None:
+        hint = error.hint.splitlines()  # Any lines after its first are commands.
+        yield from map(_line, [error.cause, *error.detail.splitlines(), *hint[:1]])
+        yield from (_command(line, "") for line in hint[1:])
+    if exported and result.export:
+        yield from _export_lines(result.export)
+    if result.parity is not None:
+        yield from _parity_lines(result.parity)
+        if result.parity.mismatches:
+            yield from (_line(f"! {text}", "warning") for text in result.parity.mismatches)
             yield _line("So these figures do not measure the export. To export it again:")
-            int8 = ["--int8"] * bool((outcome.export or {}).get("int8"))
-            yield _line(f"  {project.command('export', outcome.language, *int8)}")
-    yield from (_line(note, "muted") for note in outcome.notes)
-    if outcome.parity is not None and outcome.folder is not None:
-        results = shlex.quote(str(outcome.folder / RESULTS))
-        yield [
-            *_line("To see the clips, worst first: ", "muted"),
-            (visible(f"batchlens {results}"), "text"),
-        ]
-    elif outcome.error is None:
+            int8 = ["--int8"] if result.export and result.export.get("int8") else []
+            yield _command(project.command("export", result.language, *int8))
+    yield from (_line(note, "muted") for note in result.notes)
+    if result.parity is not None and result.folder is not None:
+        results = shlex.quote(str(result.folder / RESULTS))
+        yield _command(f"batchlens {results}", "To see the clips, worst first: ")
+    elif result.error is None:
         yield _line("Its WER was not measured. To measure it:")
-        yield _line(f"  {project.command('parity', outcome.language, '--data', 'MANIFEST')}")
+        yield _command(project.command("parity", result.language, "--data", "MANIFEST"))
 
 
 def _export_lines(export: Mapping[str, Any]) -> Iterator[_Spans]:
     encoder, decoder = _megabytes(export["encoder_bytes"]), _megabytes(export["decoder_bytes"])
-    yield _line(f"Encoder {encoder}, {'int8 ' * export['int8']}decoder {decoder}.")
+    yield _line(f"Encoder {encoder}, {'int8 ' if export['int8'] else ''}decoder {decoder}.")
     yield _line(
         f"On a test tone, logits are within {export['logit_difference']:.2g} of the adapter's."
     )
@@ -111,9 +163,10 @@ def _parity_lines(parity: Parity) -> Iterator[_Spans]:
         )
     for note, count in Counter(note for clip in parity.clips for note in clip.notes).items():
         first = next(clip.name for clip in parity.clips if note in clip.notes)
-        yield _line(f"{first}{f' and {count - 1:,} more' * (count > 1)}: {note}.", "muted")
+        more = f" and {count - 1:,} more" if count > 1 else ""
+        yield _line(f"{first}{more}: {note}.", "muted")
     if parity.left_out:
         yield _line(f"The WER lacks {counted(len(parity.left_out), 'clip')}:", "error")
-        yield from (_line(f"  {why}") for why in parity.left_out[:_LISTED])
-        if len(parity.left_out) > _LISTED:
+        yield from (_line(f"  {why}") for why in parity.left_out[:_MAX_LISTED_CLIPS])
+        if len(parity.left_out) > _MAX_LISTED_CLIPS:
             yield _line(f"  {RESULTS} lists the rest.")

@@ -1,4 +1,4 @@
-"""The audio of a sample, as mel features or a waveform, and how it falls into cells."""
+"""The audio of a sample, as mel features or a waveform, and its reduction to screen cells."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ from batchlens.core.values import Array, is_float, leaves
 WHISPER_BINS = (80, 128)
 WHISPER_FRAMES = 3000
 START = "<|startoftranscript|>"
-ENGLISH_START = 50257  # The multilingual models have one text token more before it.
-_BINS = (*WHISPER_BINS, 40, 64, 160)
-_WAVEFORMS = ("audio.array", "audio.bytes", "audio", "waveform", "speech")
-_USUAL_RATE = 16_000
+ENGLISH_START = 50257  # The id of START. In the multilingual models it is one higher.
+_MEL_BINS = (*WHISPER_BINS, 40, 64, 160)
+_WAVEFORM_FIELDS = ("audio.array", "audio.bytes", "audio", "waveform", "speech")
+_DEFAULT_RATE = 16_000
 _FRAME_SECONDS = 0.01
-_FEWEST_SAMPLES = 1600  # A shorter vector is more likely a row of a table.
+_MIN_SAMPLES = 1600  # A shorter vector is more likely a row of a table.
 _PAUSE_SECONDS = 0.2
 # Loudness is on Whisper's scale, where 1 is 40 dB.
-_EVEN = 0.25
-_SILENT_BELOW = 0.35
+_STEADY_RANGE = 0.25
+_SILENCE_SHARE = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Sound:
     """Mel bins by frames or, for a waveform, each frame's lowest and highest sample."""
     frame_seconds: float
     rate: int | None = None
-    """Of a waveform."""
+    """The sampling rate of a waveform. None for mel features."""
     attended: int | None = None
     """How many frames an attention mask covers."""
 
@@ -58,8 +58,8 @@ class Sound:
         return int(varied[-1]) + 1 if len(varied) and varied[-1] < self.frames - 2 else self.frames
 
     @cached_property
-    def heard(self) -> Array:
-        """The frames before the padding, with what is not finite at the floor."""
+    def signal(self) -> Array:
+        """The frames before the padding, with NaN and infinity replaced by silence."""
         values = self.values[:, : self.end]
         finite = np.isfinite(values)
         floor = 0 if self.rate or not finite.any() else values[finite].min()
@@ -67,17 +67,17 @@ class Sound:
 
     @cached_property
     def audible(self) -> Array:
-        """For each frame before the padding: louder than the clip's own background."""
-        live = np.ptp(self.heard, axis=0) > 0  # Digital silence would lower the background.
-        if not live.any():
+        """For each frame before the padding, whether it is louder than the clip's background."""
+        non_silent = np.ptp(self.signal, axis=0) > 0  # Digital silence would lower the background.
+        if not non_silent.any():
             return np.zeros(self.end, np.bool_)
         if self.rate:
-            loudness = np.log10(np.ptp(self.heard, axis=0) / np.ptp(self.heard) + 1e-3) / 2
+            loudness = np.log10(np.ptp(self.signal, axis=0) / np.ptp(self.signal) + 1e-3) / 2
         else:
-            loudness = np.sort(self.heard, axis=0)[-len(self.heard) // 4 :].mean(0)
-        low, high = np.percentile(loudness[live], [2, 99.5])
-        loud = (loudness > low + _SILENT_BELOW * (high - low)) | (high - low < _EVEN)
-        flags: Array = live & loud
+            loudness = np.sort(self.signal, axis=0)[-len(self.signal) // 4 :].mean(0)
+        low, high = np.percentile(loudness[non_silent], [2, 99.5])
+        loud = (loudness > low + _SILENCE_SHARE * (high - low)) | (high - low < _STEADY_RANGE)
+        flags: Array = non_silent & loud
         for start, stop in zip(*runs(~flags), strict=True):
             if start and stop < self.end and (stop - start) * self.frame_seconds < _PAUSE_SECONDS:
                 flags[start:stop] = True
@@ -88,14 +88,14 @@ class Sound:
 
     def shades(self, rows: int, columns: int) -> Array:
         """The spectrogram from 0 to 1, with the highest bins in the first row."""
-        cells = _pooled(_pooled(self.heard, rows).T, columns).T[::-1]
+        cells = _pooled(_pooled(self.signal, rows).T, columns).T[::-1]
         low, high = np.percentile(cells, [15, 99.5])
         return np.asarray(np.clip((cells - low) / (high - low or np.inf), 0, 1))
 
     def outline(self, rows: int, columns: int) -> Array:
         """Which cells the waveform passes through, with its peak at the edge."""
         starts = np.arange(columns) * self.end // columns
-        scaled = self.heard / (np.abs(self.heard).max() or 1)
+        scaled = self.signal / (np.abs(self.signal).max() or 1)
         low, high = np.minimum.reduceat(scaled[0], starts), np.maximum.reduceat(scaled[1], starts)
         edges = np.linspace(1, -1, rows + 1)[:, None]
         return np.asarray((high >= edges[1:]) & (low < edges[:-1]))
@@ -130,9 +130,9 @@ def matrix(value: Any) -> Array | None:
 def by_bin(features: Array) -> Array | None:
     """Whisper stores bins by frames, and most other models the reverse. None for neither."""
     rows, columns = features.shape
-    for usual in (WHISPER_BINS, _BINS):
-        if rows in usual or columns in usual:
-            return features if rows in usual else features.T
+    for bins in (WHISPER_BINS, _MEL_BINS):
+        if rows in bins or columns in bins:
+            return features if rows in bins else features.T
     return features if columns == WHISPER_FRAMES else None
 
 
@@ -144,9 +144,9 @@ def sound_of(sample: Sample, convention: Convention) -> Sound | None:
         stacked = 2 if len(mel) == 160 else 1  # w2v-BERT joins its frames in pairs.
         attended = _attended(mask, mel.shape[1])
         return Sound(path, mel.astype(np.float32), stacked * _FRAME_SECONDS, attended=attended)
-    for name in filter(None, (path, *_WAVEFORMS)):
+    for name in filter(None, (path, *_WAVEFORM_FIELDS)):
         samples, rate = _waveform(sample.get(name))
-        if samples is not None and len(samples) >= _FEWEST_SAMPLES:
+        if samples is not None and len(samples) >= _MIN_SAMPLES:
             rate = rate or _rate(sample)
             hop = max(round(rate * _FRAME_SECONDS), 1)
             starts, wide = np.arange(0, len(samples), hop), samples.astype(np.float32)
@@ -157,7 +157,7 @@ def sound_of(sample: Sample, convention: Convention) -> Sound | None:
 
 
 def unpadded(samples: Iterable[Sample], convention: Convention) -> tuple[Array, int] | None:
-    """The mel values before the padding, and how many frames pad. None if none does."""
+    """The mel values before the padding, and the count of padding frames. None if that is 0."""
     sounds = [sound_of(sample, convention) for sample in samples]
     mels = [sound for sound in sounds if sound is not None and sound.rate is None]
     if len(mels) < len(sounds) or not (padded := sum(mel.frames - mel.end for mel in mels)):
@@ -170,7 +170,7 @@ def _attended(mask: Array | None, length: int) -> int | None:
 
 
 def _waveform(value: Any) -> tuple[Array | None, int | None]:
-    """Floats, or the 16-bit WAV that `datasets` stores them as. Of stereo, the mean."""
+    """Floats, or the 16-bit WAV that `datasets` stores them as. Stereo is averaged."""
     if isinstance(value, bytes):
         try:
             with wave.open(io.BytesIO(value)) as file:
@@ -189,7 +189,6 @@ def _waveform(value: Any) -> tuple[Array | None, int | None]:
 def _rate(sample: Sample) -> int:
     for path, value in leaves(sample.everything):
         if path.endswith(("sampling_rate", "sample_rate")) and np.ndim(value) == 0:
-            return (
-                int(value) if str(value).removesuffix(".0").isdecimal() and value else _USUAL_RATE
-            )
-    return _USUAL_RATE
+            is_valid = str(value).removesuffix(".0").isdecimal() and value
+            return int(value) if is_valid else _DEFAULT_RATE
+    return _DEFAULT_RATE

@@ -1,4 +1,4 @@
-"""A fresh Whisper with one adapter, in PyTorch on the CPU."""
+"""Whisper with one LoRA adapter, in PyTorch on the CPU: the reference for an export."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.values import Array
+from batchlens.speech.libraries import redacted_reason
 from batchlens.speech.runtime import Decoded
-from batchlens.speech.secrecy import safe_reason
 
+# peft raises plain RuntimeError and ValueError, so only these words show that the layers differ.
+_LAYERS_DIFFER = ("size mismatch", "adapter keys", "not found in")
 _GREEDY = ("eos_token_id", "pad_token_id", "suppress_tokens", "begin_suppress_tokens")
 _SHAPE = ("num_mel_bins", "d_model", "decoder_layers", "vocab_size")
 
@@ -34,7 +36,7 @@ def _base(name: str) -> tuple[Any, Any]:
         return model, transformers.WhisperProcessor.from_pretrained(name)
     except Exception as error:
         raise BatchlensError(
-            f"Cannot load the model {name}: {safe_reason(error)}.", hint
+            f"Cannot load the model {name}: {redacted_reason(error)}.", hint
         ) from error
 
 
@@ -46,20 +48,18 @@ class TorchWhisper:
         try:
             self._peft = self._adapted(adapter)
         except Exception as error:
-            if any(
-                sign in str(error) for sign in ("size mismatch", "adapter keys", "not found in")
-            ):
+            if any(words in str(error) for words in _LAYERS_DIFFER):
                 raise BatchlensError(
                     f"The adapter in {adapter} does not fit {model}: their layers differ.",
                     "Pass the model that it was trained on with --model.",
                 ) from error
-            cause = f"Cannot load the adapter in {adapter}: {safe_reason(error)}."
+            cause = f"Cannot load the adapter in {adapter}: {redacted_reason(error)}."
             raise BatchlensError(cause, "Save the adapter again.") from error
         self._vocabulary = self.processor.tokenizer.get_vocab()
         self._generation = self._base.generation_config
         self.multilingual = bool(getattr(self._generation, "lang_to_id", None))
         self.token = self._language_token(token) if token else None
-        # Whatever else the checkpoint asks of `generate`, such as beams, both sides decode alike.
+        # Drop the checkpoint's other settings, such as beams, so that both models decode alike.
         self._base.generation_config = transformers.GenerationConfig(
             **{name: getattr(self._generation, name, None) for name in _GREEDY},
             decoder_start_token_id=self._base.config.decoder_start_token_id,
@@ -78,7 +78,7 @@ class TorchWhisper:
         )
 
     def _language_token(self, name: str) -> str:
-        """By the vocabulary itself: the tokenizer's look-up gives end-of-text for what it lacks."""
+        """Uses the vocabulary, since the tokenizer maps an unknown token to end-of-text."""
         code = name.strip("<|>").lower()
         token = f"<|{TO_LANGUAGE_CODE.get(code, code)}|>"
         added = self._vocabulary.get(token, 0) > self._vocabulary.get("<|30.00|>", np.inf)
@@ -87,7 +87,7 @@ class TorchWhisper:
         if token not in self._generation.lang_to_id and not added:
             raise BatchlensError(
                 f"Whisper has no language token {token}.",
-                "Name the one that training borrowed, such as sw or fr.",
+                "Name the token that training used in its place, such as sw or fr.",
             )
         return token
 
@@ -107,7 +107,7 @@ class TorchWhisper:
         elif self.multilingual:
             languages = list(self._generation.lang_to_id.values())
             start.append(languages[self.logits(features, start)[-1, languages].argmax()])
-        task = ["<|transcribe|>"] * self.multilingual + ["<|notimestamps|>"]
+        task = ["<|transcribe|>", "<|notimestamps|>"] if self.multilingual else ["<|notimestamps|>"]
         return start + [self._vocabulary[token] for token in task]
 
     @torch.no_grad()
@@ -118,7 +118,7 @@ class TorchWhisper:
         return np.asarray(output.logits[0])
 
     def transcribe(self, features: Array, prompt: Sequence[int]) -> Decoded:
-        """By transformers' plain `generate`. Whisper's own would choose a prompt, and may retry."""
+        """Uses the generic `generate`. Whisper's own would choose a prompt, and may retry."""
         output = transformers.GenerationMixin.generate(
             self._base,
             input_features=torch.tensor(features[None]),

@@ -56,7 +56,7 @@ def test_onnx_gives_each_adapters_tokens_and_not_the_base_models(trained, export
 
 def test_the_second_adapter_holds_nothing_of_the_first(trained, exported):
     features = recordings("librivox")[0].features
-    found = OnnxWhisper(trained / "models/onnx/fula", 2).listen(features)(PROMPT)
+    found = OnnxWhisper(trained / "models/onnx/fula", 2).start_decoding(features)(PROMPT)
     alone = TorchWhisper(WHISPER, trained / "adapters/fula/fula", None).logits(features, PROMPT)
     first = TorchWhisper(WHISPER, trained / "adapters/bambara", None).logits(features, PROMPT)
     assert np.abs(found - alone[-1]).max() < 1e-3 < 1 < np.abs(found - first[-1]).max()
@@ -66,7 +66,7 @@ def test_a_failure_or_a_missing_adapter_stops_no_other_language(trained, exporte
     status, out = exported
     assert status == 2
     assert "dogon: error\n  Cannot load the adapter in broken" in out
-    assert "wolof: skipped\n  There is no adapter in adapters/wolof, and no WOLOF_ADAPTER" in out
+    assert "wolof: skipped\n  There is no adapter in adapters/wolof, and WOLOF_ADAPTER" in out
     assert "fula: not validated" in out
     assert "batchlens onnx parity --languages fula --data MANIFEST" in out
     assert sorted(path.name for path in (trained / "models/onnx").iterdir()) == ["bambara", "fula"]
@@ -112,7 +112,7 @@ def test_the_decoder_takes_a_batch_and_ignores_a_dummy_cache_at_first(trained, e
     rest, *_ = run(PROMPT[2:], run(PROMPT[:2], dummy, False)[1:], True)
     np.testing.assert_allclose(rest, whole[:, 2:], atol=1e-3)
     np.testing.assert_allclose(
-        whole[2, -1], OnnxWhisper(folder, 2).listen(features[2])(PROMPT), atol=1e-3
+        whole[2, -1], OnnxWhisper(folder, 2).start_decoding(features[2])(PROMPT), atol=1e-3
     )
 
 
@@ -130,9 +130,9 @@ def test_an_int8_export_with_external_data_is_small_and_validated(
     with Path("configs/base_config.yaml").open("a") as config:
         config.write("languages: [mande]\nparity:\n  data: clips.jsonl\n")
     result = cli("onnx", "export", "--int8", "--language-token", "english", "--json")
-    (outcome,) = result.json["languages"]
-    assert (outcome["status"], outcome["parity"]["wer"]) == ("passed", {"pytorch": 0, "onnx": 0})
-    assert 25e6 < outcome["export"]["decoder_bytes"] < 35e6
+    (result,) = result.json["languages"]
+    assert (result["status"], result["parity"]["wer"]) == ("passed", {"pytorch": 0, "onnx": 0})
+    assert 25e6 < result["export"]["decoder_bytes"] < 35e6
     assert "onnx/decoder_model_merged.onnx_data" in files("models/onnx/mande")
     assert report("mande")["validated"]
     assert "mande (1 of 1): " in result.err
@@ -144,7 +144,7 @@ def test_an_interrupted_export_leaves_the_previous_model(models, cli, monkeypatc
     monkeypatch.setattr(graphs, "trace_encoder", lambda *_: signal.raise_signal(stop))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
     try:
-        assert cli("onnx", "export").status == 130
+        assert cli("onnx", "export").status == 128 + stop
     finally:
         signal.signal(signal.SIGINT, handler)
     assert {name: Path("models", name).readlink() for name in files("models")} == before
@@ -175,11 +175,11 @@ def quick_export(trained, monkeypatch):
 def test_a_model_that_fails_parity_goes_beside_the_good_one(
     models, quick_export, cli, report, monkeypatch
 ):
-    clip, listen = recordings("cards")[0], OnnxWhisper.transcribe
+    clip, start_decoding = recordings("cards")[0], OnnxWhisper.transcribe
     save_lines("clips.jsonl", [{"audio": str(clip.path), "text": TAUGHT["bambara"]}])
     other = recordings("librivox")[1].features  # So that ONNX alone hears other words.
     monkeypatch.setattr(
-        OnnxWhisper, "transcribe", lambda self, _, *rest: listen(self, other, *rest)
+        OnnxWhisper, "transcribe", lambda self, _, *rest: start_decoding(self, other, *rest)
     )
     before = {name: Path("models", name).readlink() for name in files("models")}
     result = cli("onnx", "export", "--languages", "bambara", "--data", "clips.jsonl")

@@ -13,14 +13,18 @@ import pytest
 from batchlens.core.errors import BatchlensError
 from batchlens.files.atomic import draft_folder, put_folder
 from batchlens.installation import extra_command
-from batchlens.speech.adapters import MissingAdapterError, find_adapter, known_languages
-from batchlens.speech.outcome import Outcome
-from batchlens.speech.parity.audio import windows
+from batchlens.speech.adapters import (
+    MissingAdapterError,
+    find_adapter,
+    fingerprint,
+    known_languages,
+    mismatches,
+)
+from batchlens.speech.parity.clips import windows
 from batchlens.speech.parity.manifest import is_manifest, read_manifest
-from batchlens.speech.parity.provenance import fingerprint, mismatches
 from batchlens.speech.parity.scoring import normalised, scored
-from batchlens.speech.project import Flags, read_project
-from batchlens.speech.report import outcome_lines
+from batchlens.speech.project import ExportFlags, read_project
+from batchlens.speech.report import LanguageResult, result_lines
 
 GOOD = "model: {id: a/b}\npaths: {models: out}\n"
 
@@ -86,10 +90,10 @@ def test_flags_win_over_the_config_and_can_stand_for_it():
         GOOD + "languages: {fula: {}}\nlanguage_tokens: {Fula: ha, bambara: sw}",
         "utf-16",
     )
-    project = read_project(Flags("my.yaml", model="c/d", language_tokens={"bambara": "fr"}))
+    project = read_project(ExportFlags("my.yaml", model="c/d", language_tokens={"bambara": "fr"}))
     assert (project.model, project.languages) == ("c/d", ["fula"])
     assert (project.token("fula"), project.token("bambara")) == ("ha", "fr")
-    assert read_project(Flags(model="c/d", out="o")).folder("fula") == Path("o/onnx/fula")
+    assert read_project(ExportFlags(model="c/d", out="o")).folder("fula") == Path("o/onnx/fula")
 
 
 def test_finding_no_adapter_at_all_is_a_failure(cli):
@@ -102,7 +106,9 @@ def test_finding_no_adapter_at_all_is_a_failure(cli):
 
 @pytest.mark.parametrize("sign", [None, "adapters/bambara/x", "o/onnx/fula/x", ".env", "flag"])
 def test_only_a_project_with_a_sign_of_the_usual_languages_hears_of_them(cli, sign, monkeypatch):
-    monkeypatch.setattr("batchlens.speech.jobs.Job.export", lambda job: Outcome(job.language))
+    monkeypatch.setattr(
+        "batchlens.speech.jobs.LanguageJob.export", lambda job: LanguageResult(job.language)
+    )
     adapter("adapters/en")
     if sign not in (None, "flag"):
         write(sign, "FULA_ADAPTER_PATH=")
@@ -143,11 +149,9 @@ def test_all_that_is_lacking_is_said_at_once(cli, action):
 
 def test_prose_breaks_between_words_and_the_next_command_is_whole(monkeypatch):
     monkeypatch.setenv("EN_ADAPTER_PATH", "old one")
-    project = read_project(Flags(model="openai/whisper-tiny", out="my models"))
-    outcome = Outcome("en", notes=("word " * 14 + "detected.",))
-    lines = [
-        "".join(text for text, _ in line) for line in outcome_lines(outcome, project, True, 80)
-    ]
+    project = read_project(ExportFlags(model="openai/whisper-tiny", out="my models"))
+    result = LanguageResult("en", notes=("word " * 14 + "detected.",))
+    lines = ["".join(text for text, _ in line) for line in result_lines(result, project, True, 80)]
     assert lines[2] == "  detected."
     assert shlex.split(lines[-1]) == [
         *("EN_ADAPTER_PATH=old one", "batchlens", "onnx", "parity"),

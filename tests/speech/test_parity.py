@@ -136,7 +136,7 @@ def test_no_clip_is_left_out_without_a_word(parity, report):
     ]
     assert all(line in result.out for line in run["left_out"])
     assert "(line 2): empty transcript" in result.out
-    assert "Passed over 1 clip of another language: 1 ff" in result.out
+    assert "Skipped 1 clip of another language: 1 ff" in result.out
 
 
 def test_each_language_gets_its_own_clips_and_a_detected_token(models, cli):

@@ -1,4 +1,4 @@
-"""From the traced graphs to the two files that are shipped."""
+"""Quantise and merge the traced graphs into the two ONNX files of an export."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from batchlens.speech.layout import cache_names
 
-INLINE_BYTES = 1900 << 20  # A protobuf ends at 2 GB.
+INLINE_BYTES = 1900 << 20  # A protobuf file cannot exceed 2 GB.
 _HEAD = "head"
 
 
@@ -24,7 +24,7 @@ def save(model: ModelProto, path: Path) -> None:
 
 
 def quantised(path: Path) -> ModelProto:
-    """int8 weights, a scale a channel. It must come before `merged`: branches are passed over."""
+    """int8 with a scale per channel. Call it before `merged`: the quantiser skips If branches."""
     from onnxruntime.quantization import quantize_dynamic
 
     target = path.with_stem(f"{path.stem}-int8")
@@ -43,25 +43,25 @@ def quantised(path: Path) -> ModelProto:
 
 
 def _share_head(graph: GraphProto) -> None:
-    """Look tokens up in the int8 head, so that a tied float copy of it need not stay."""
-    place = next((n for n, node in enumerate(graph.node) if _HEAD in node.input), None)
-    if place is None:
+    """Read tied embeddings from the int8 head, so that the float copy can be dropped."""
+    position = next((n for n, node in enumerate(graph.node) if _HEAD in node.input), None)
+    if position is None:
         return
-    (_, ids), (found,) = graph.node[place].input, graph.node[place].output
+    (_, ids), (embeddings,) = graph.node[position].input, graph.node[position].output
     nodes = [
         helper.make_node("Gather", [f"{_HEAD}_quantized", ids], ["token_codes"], axis=1),
         helper.make_node("Cast", ["token_codes"], ["token_values"], to=TensorProto.FLOAT),
         helper.make_node("Gather", [f"{_HEAD}_scale", ids], ["token_scales"]),
-        helper.make_node("Mul", ["token_values", "token_scales"], [found]),
+        helper.make_node("Mul", ["token_values", "token_scales"], [embeddings]),
     ]
-    del graph.node[place]
+    del graph.node[position]
     for node in reversed(nodes):
-        graph.node.insert(place, node)
+        graph.node.insert(position, node)
     del graph.initializer[[weight.name for weight in graph.initializer].index(_HEAD)]
 
 
 def _renamed(graph: GraphProto, prefix: str, names: Mapping[str, str]) -> Iterator[NodeProto]:
-    """Its nodes, with what they compute under `prefix`, and what they are given under `names`."""
+    """Copies of the nodes, with `prefix` on their outputs and their inputs mapped by `names`."""
     names = {
         **names,
         **{name: prefix + name for node in graph.node for name in node.output if name},
@@ -80,19 +80,24 @@ def _floats(name: str, shape: Any = None) -> onnx.ValueInfoProto:
 def merged(start: ModelProto, step: ModelProto, config: Any) -> ModelProto:
     """One decoder with two branches over the same weights: the first step, and every later one."""
     layers, heads = config.decoder_layers, config.decoder_attention_heads
-    past, present, begun = (cache_names(p, layers) for p in ("past_key_values", "present", "start"))
+    past, present, initial = (
+        cache_names(p, layers) for p in ("past_key_values", "present", "start")
+    )
     weights = {weight.name: f"audio/{weight.name}" for weight in start.graph.initializer}
     for weight in start.graph.initializer:
         weight.name = weights[weight.name]
-    given = {name: f"audio/{own}" for name, own in zip(past, begun, strict=True)}
-    first = [*_renamed(start.graph, "audio/", weights), *_renamed(step.graph, "first/", given)]
+    first_inputs = {name: f"audio/{source}" for name, source in zip(past, initial, strict=True)}
+    first = [
+        *_renamed(start.graph, "audio/", weights),
+        *_renamed(step.graph, "first/", first_inputs),
+    ]
     later = list(_renamed(step.graph, "later/", {}))
     # The caller keeps the audio's keys and values from the first step: copying them is slow.
-    nothing = numpy_helper.from_array(np.zeros((0, heads, 1, config.d_model // heads), np.float32))
-    for name, own in zip(present, begun, strict=True):
+    empty = numpy_helper.from_array(np.zeros((0, heads, 1, config.d_model // heads), np.float32))
+    for name, source in zip(present, initial, strict=True):
         if ".encoder." in name:
-            first.append(helper.make_node("Identity", [f"audio/{own}"], [f"first/{name}"]))
-            later.append(helper.make_node("Constant", [], [f"later/{name}"], value=nothing))
+            first.append(helper.make_node("Identity", [f"audio/{source}"], [f"first/{name}"]))
+            later.append(helper.make_node("Constant", [], [f"later/{name}"], value=empty))
     outputs = ["logits", *present]
     branches: dict[str, Any] = {
         branch: helper.make_graph(nodes, name, [], [_floats(f"{name}/{o}") for o in outputs])
@@ -101,8 +106,8 @@ def merged(start: ModelProto, step: ModelProto, config: Any) -> ModelProto:
             ("else_branch", "first", first),
         )
     }
-    choice = helper.make_node("If", ["use_cache_branch"], outputs, "use_cache", **branches)
-    graph = helper.make_graph([choice], "decoder", *_signature(past, present, config))
+    branch_node = helper.make_node("If", ["use_cache_branch"], outputs, "use_cache", **branches)
+    graph = helper.make_graph([branch_node], "decoder", *_signature(past, present, config))
     model = helper.make_model(graph, opset_imports=step.opset_import, ir_version=step.ir_version)
     for weight in (*start.graph.initializer, *step.graph.initializer):
         model.graph.initializer.add().CopyFrom(weight)

@@ -17,13 +17,13 @@ from batchlens.speech.layout import DECODER, ENCODER
 from batchlens.speech.runtime import OnnxWhisper
 from batchlens.speech.whisper import TorchWhisper
 
-# A sound export is off by about 1e-4. Rounding to int8 moves logits by whole units.
+# A correct export is off by about 1e-4. Rounding to int8 moves logits by whole units.
 _MAX_DIFFERENCE = 0.02
 _MIN_INT8_CORRELATION = 0.9
-_PROBE_TEXT = " I ni ce, one two three."
+_TEST_TEXT = " I ni ce, one two three."
 
 
-def _probe(processor: Any) -> Array:
+def _test_features(processor: Any) -> Array:
     """The features of a rising tone in some noise."""
     rate = processor.feature_extractor.sampling_rate
     seconds = np.arange(4 * rate) / rate
@@ -34,27 +34,27 @@ def _probe(processor: Any) -> Array:
 def export_model(
     whisper: TorchWhisper, folder: Path, int8: bool, threads: int, report: Callable[[str], None]
 ) -> float:
-    """Uses `whisper` up. Returns how far the logits are from those of the unmerged model."""
-    features = _probe(whisper.processor)
+    """Merges `whisper` in place. Returns the largest logit difference from the unmerged model."""
+    features = _test_features(whisper.processor)
     prompt = whisper.prompt(features)
-    tokens = whisper.processor.tokenizer.encode(_PROBE_TEXT, add_special_tokens=False)
+    tokens = whisper.processor.tokenizer.encode(_TEST_TEXT, add_special_tokens=False)
     expected = whisper.logits(features, prompt + tokens)[len(prompt) - 1 :]
     whisper.save_settings(folder)
     _write_graphs(whisper.merged(), folder, int8, report)
     report("comparing logits")
-    step = OnnxWhisper(folder, threads).listen(features)
-    found = np.stack([step(prompt), *(step([token]) for token in tokens)])
-    difference = float(np.abs(found - expected).max())
-    if not (_alike(found, expected) if int8 else difference <= _MAX_DIFFERENCE):
+    step = OnnxWhisper(folder, threads).start_decoding(features)
+    actual = np.stack([step(prompt), *(step([token]) for token in tokens)])
+    difference = float(np.abs(actual - expected).max())
+    if not (_correlates(actual, expected) if int8 else difference <= _MAX_DIFFERENCE):
         raise BatchlensError(
             f"The exported model's logits differ from the adapter's by {difference:.3g}.",
-            "Nothing was written." + " Try without --int8." * int8,
+            "Nothing was written. Try without --int8." if int8 else "Nothing was written.",
         )
     return difference
 
 
-def _alike(found: Array, expected: Array) -> bool:
-    pairs = zip(found, expected, strict=True)
+def _correlates(actual: Array, expected: Array) -> bool:
+    pairs = zip(actual, expected, strict=True)
     return bool(np.mean([np.corrcoef(*pair)[0, 1] for pair in pairs]) >= _MIN_INT8_CORRELATION)
 
 
@@ -64,7 +64,9 @@ def _write_graphs(model: Any, folder: Path, int8: bool, report: Callable[[str], 
         report("tracing the encoder")
         assembly.save(onnx.load(graphs.trace_encoder(model, Path(scratch))), folder / ENCODER)
         report("tracing the decoder")
-        parts = [trace(model, Path(scratch)) for trace in (graphs.trace_start, graphs.trace_step)]
+        parts = [
+            trace(model, Path(scratch)) for trace in (graphs.trace_initial_cache, graphs.trace_step)
+        ]
         if int8:
             report("quantising the decoder")
         start, step = (assembly.quantised(part) if int8 else onnx.load(part) for part in parts)

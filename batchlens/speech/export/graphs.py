@@ -17,11 +17,11 @@ from torch.export import Dim
 from batchlens.speech.layout import cache_names
 
 OPSET = 18
-# No example has an axis of 1, which would be fixed at that size.
+# The sizes of the example inputs. None is 1, because tracing would fix that axis at 1.
 _BATCH, _TOKENS, _PAST = 2, 3, 5
 
 
-class _Encoder(nn.Module):
+class _EncoderGraph(nn.Module):
     def __init__(self, whisper: Any) -> None:
         super().__init__()
         self.encoder = whisper.model.encoder
@@ -40,8 +40,8 @@ def _attend(attention: Any, states: Tensor, key: Tensor, value: Tensor, mask: An
     return attention.out_proj((weights @ value).transpose(1, 2).flatten(2))
 
 
-class _Start(nn.Module):
-    """For each layer: no keys and values of the decoder's own yet, and those of the audio."""
+class _InitialCacheGraph(nn.Module):
+    """For each layer: empty self-attention keys and values, then those of cross-attention."""
 
     def __init__(self, whisper: Any) -> None:
         super().__init__()
@@ -56,8 +56,8 @@ class _Start(nn.Module):
         return cache
 
 
-class _Step(nn.Module):
-    """Any number of tokens after any cache, an empty one too."""
+class _DecoderStepGraph(nn.Module):
+    """Decodes any number of tokens, given a cache that may be empty."""
 
     def __init__(self, whisper: Any) -> None:
         super().__init__()
@@ -67,9 +67,9 @@ class _Step(nn.Module):
         self.head = nn.Parameter(whisper.proj_out.weight.T.contiguous())
 
     def forward(self, input_ids: Tensor, cache: list[Tensor]) -> list[Tensor]:
-        seen = torch.arange(cache[0].shape[2] + input_ids.shape[1])
+        key_positions = torch.arange(cache[0].shape[2] + input_ids.shape[1])
         positions = torch.arange(input_ids.shape[1]) + cache[0].shape[2]
-        mask = torch.where(seen > positions[:, None], -torch.inf, 0.0)
+        mask = torch.where(key_positions > positions[:, None], -torch.inf, 0.0)
         if self.tied:
             states = torch.unflatten(
                 self.head.index_select(1, input_ids.flatten()).T, 0, input_ids.shape
@@ -80,10 +80,10 @@ class _Step(nn.Module):
         present = []
         for number, layer in enumerate(self.decoder.layers):
             key, value, audio_key, audio_value = cache[4 * number : 4 * number + 4]
-            own, normed = layer.self_attn, layer.self_attn_layer_norm(states)
-            key = torch.cat([key, _heads(own, own.k_proj(normed))], 2)
-            value = torch.cat([value, _heads(own, own.v_proj(normed))], 2)
-            states = states + _attend(own, normed, key, value, mask)
+            attention, normed = layer.self_attn, layer.self_attn_layer_norm(states)
+            key = torch.cat([key, _heads(attention, attention.k_proj(normed))], 2)
+            value = torch.cat([value, _heads(attention, attention.v_proj(normed))], 2)
+            states = states + _attend(attention, normed, key, value, mask)
             normed = layer.encoder_attn_layer_norm(states)
             states = states + _attend(layer.encoder_attn, normed, audio_key, audio_value)
             normed = layer.final_layer_norm(states)
@@ -118,24 +118,26 @@ def trace_encoder(whisper: Any, folder: Path) -> Path:
     features = torch.zeros(_BATCH, config.num_mel_bins, 2 * config.max_source_positions)
     names = ["input_features"], ["last_hidden_state"]
     axes = ({0: Dim("batch_size")},)
-    return _trace(_Encoder(whisper), (features,), axes, names, folder / "encoder.onnx")
+    return _trace(_EncoderGraph(whisper), (features,), axes, names, folder / "encoder.onnx")
 
 
-def trace_start(whisper: Any, folder: Path) -> Path:
+def trace_initial_cache(whisper: Any, folder: Path) -> Path:
     config = whisper.config
     states = torch.zeros(_BATCH, config.max_source_positions, config.d_model)
     names = ["encoder_hidden_states"], cache_names("start", config.decoder_layers)
     axes = ({0: Dim("batch_size")},)
-    return _trace(_Start(whisper), (states,), axes, names, folder / "start.onnx")
+    return _trace(_InitialCacheGraph(whisper), (states,), axes, names, folder / "start.onnx")
 
 
 def trace_step(whisper: Any, folder: Path) -> Path:
-    config, free = whisper.config, Dim.DYNAMIC
+    config, dynamic = whisper.config, Dim.DYNAMIC
     layers, heads = config.decoder_layers, config.decoder_attention_heads
     lengths = [_PAST, _PAST, config.max_source_positions, config.max_source_positions] * layers
     cache = [torch.zeros(_BATCH, heads, length, config.d_model // heads) for length in lengths]
     example = torch.zeros(_BATCH, _TOKENS, dtype=torch.int64), cache
-    axes = {0: free, 1: free}, [{0: free, 2: free}] * len(cache)
+    axes = {0: dynamic, 1: dynamic}, [{0: dynamic, 2: dynamic}] * len(cache)
     inputs = ["input_ids", *cache_names("past_key_values", layers)]
     outputs = ["logits", *cache_names("present", layers, ["decoder"])]
-    return _trace(_Step(whisper), example, axes, (inputs, outputs), folder / "step.onnx")
+    return _trace(
+        _DecoderStepGraph(whisper), example, axes, (inputs, outputs), folder / "step.onnx"
+    )

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from batchlens.core.errors import BatchlensError, SampleError
-from batchlens.speech.parity.clips import Clip, Recording, transcript
+from batchlens.speech.parity.clips import Clip, LoadedClip, transcript
 from batchlens.speech.parity.results import Comparison, Hypothesis
 from batchlens.speech.parity.scoring import normalised, scored
 from batchlens.speech.runtime import Decoded, OnnxWhisper
@@ -16,16 +16,16 @@ from batchlens.speech.whisper import TorchWhisper
 def compare_clips(
     pytorch: TorchWhisper, onnx: OnnxWhisper, clips: Sequence[Clip], report: Callable[[str], None]
 ) -> tuple[list[Comparison], list[str]]:
-    """Also, for each clip that could not be read, which and why."""
+    """Returns the comparisons, and a message for each clip that could not be read."""
     comparisons, left_out = [], []
     for number, clip in enumerate(clips, 1):
         report(f"clip {number:,} of {len(clips):,}")
         try:
-            recording = clip.load(pytorch.processor)
+            loaded = clip.load(pytorch.processor)
         except SampleError as error:
             left_out.append(f"{clip.name} {error.cause.rstrip('.')}.")
         else:
-            comparisons.append(_compare(pytorch, onnx, clip.name, recording))
+            comparisons.append(_compare(pytorch, onnx, clip.name, loaded))
     if not comparisons:
         raise BatchlensError("No clip could be read.", detail="\n".join(left_out[:10]))
     if not any(clip.words for clip in comparisons):
@@ -33,30 +33,28 @@ def compare_clips(
     return comparisons, left_out
 
 
-def _compare(pytorch: TorchWhisper, onnx: OnnxWhisper, name: str, clip: Recording) -> Comparison:
+def _compare(pytorch: TorchWhisper, onnx: OnnxWhisper, name: str, clip: LoadedClip) -> Comparison:
     tokenizer, reference = pytorch.processor.tokenizer, normalised(clip.text)
     prompt = pytorch.prompt(clip.features[0])
 
-    def heard(model: TorchWhisper | OnnxWhisper) -> tuple[Hypothesis, list[Decoded]]:
+    def transcribe(model: TorchWhisper | OnnxWhisper) -> tuple[Hypothesis, list[Decoded]]:
         started = time.perf_counter()
         parts = [model.transcribe(features, prompt) for features in clip.features]
         seconds = time.perf_counter() - started
         text = " ".join(transcript(tokenizer, part.tokens) for part in parts)
         return scored(reference, text, seconds), parts
 
-    (expected, before), (found, after) = heard(pytorch), heard(onnx)
-    pairs = list(zip(before, after, strict=True))
+    (expected, pytorch_parts), (actual, onnx_parts) = transcribe(pytorch), transcribe(onnx)
+    pairs = list(zip(pytorch_parts, onnx_parts, strict=True))
+    notes = [] if reference else ["empty transcript, so each word heard is an error"]
     return Comparison(
         name,
         clip.text,
         reference,
         expected,
-        found,
+        actual,
         prompt="".join(tokenizer.convert_ids_to_tokens(prompt)),
         same_tokens=all(a.tokens == b.tokens for a, b in pairs),
         logit_difference=max(a.distance(b) for a, b in pairs),
-        notes=(
-            *clip.notes,
-            *["empty transcript, so each word heard is an error"] * (not reference),
-        ),
+        notes=(*clip.notes, *notes),
     )

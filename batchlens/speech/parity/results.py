@@ -18,7 +18,7 @@ class Hypothesis:
     words: str
     """The text as it was scored."""
     edits: str
-    """A letter for each step from the reference's words to these."""
+    """One of `=SDI` for each step of the alignment with the reference."""
     character_errors: int
     seconds: float = 0
 
@@ -29,7 +29,7 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One clip."""
+    """Both models' transcripts of one clip. The field names are keys of the results file."""
 
     name: str
     text: str
@@ -41,11 +41,11 @@ class Comparison:
     same_tokens: bool
     logit_difference: float
     notes: tuple[str, ...] = ()
-    """What was done to make it fit, such as resampling."""
+    """How the audio was converted, such as by resampling."""
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Comparison:
-        """The reverse of `asdict`. Other fields are passed over."""
+        """The reverse of `asdict`. Other fields are ignored."""
         parts = {name: fields[name] for name in cls.__dataclass_fields__}
         parts |= {side: Hypothesis(**parts[side]) for side in SIDES}
         parts["notes"] = tuple(parts["notes"])
@@ -63,8 +63,8 @@ class Comparison:
         return self.onnx.errors - self.pytorch.errors
 
     @property
-    def badness(self) -> tuple[int, bool, int]:
-        """What the export lost comes before what both models get wrong."""
+    def sort_key(self) -> tuple[int, bool, int]:
+        """Higher is worse. Errors that the export added outweigh those that both models make."""
         return self.extra_errors, not self.same_tokens, self.onnx.errors
 
 
@@ -79,9 +79,9 @@ class Parity:
     sizes: Mapping[Side, int]
     clips: Sequence[Comparison]
     left_out: Sequence[str] = ()
-    """For each clip that could not be measured, which and why."""
+    """A message for each clip that could not be measured."""
     mismatches: Sequence[str] = ()
-    """How the two sides differ in what they were made from, if they do."""
+    """A message for each input, base or adapter, that differs between the two models."""
 
     @property
     def words(self) -> int:
@@ -99,7 +99,7 @@ class Parity:
 
     @property
     def points(self) -> float:
-        """From whole errors, so that a difference of exactly the tolerance is not rounded up."""
+        """ONNX's WER minus PyTorch's. From counts, so rounding cannot push it past a tolerance."""
         return 100 * sum(clip.extra_errors for clip in self.clips) / self.words
 
     @property
@@ -124,14 +124,14 @@ class Parity:
 
 
 class Heard(NamedTuple):
-    """What a model made of a word. A deleted word has no text."""
+    """One word of a model's transcript, and its edit. A deleted word has no text."""
 
     text: str
     edit: str
 
 
 class Column(NamedTuple):
-    """None where the other model alone inserted a word."""
+    """One position of the word diff. A side is None where only the other inserted a word."""
 
     reference: str
     pytorch: Heard | None
@@ -139,15 +139,15 @@ class Column(NamedTuple):
 
 
 def _slots(hypothesis: Hypothesis) -> Iterator[list[Heard]]:
-    """In turns: what was inserted before a word of the reference, and what became of that word."""
+    """Alternates between the words inserted before a reference word, and that word's match."""
     words = iter(hypothesis.words.split())
     inserted: list[Heard] = []
     for edit in hypothesis.edits:
-        heard = Heard("" if edit == DELETED else next(words, ""), edit)
+        word = Heard("" if edit == DELETED else next(words, ""), edit)
         if edit == INSERTED:
-            inserted.append(heard)
+            inserted.append(word)
         else:
-            yield from (inserted, [heard])
+            yield from (inserted, [word])
             inserted = []
     yield inserted
 

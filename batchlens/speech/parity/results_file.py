@@ -11,14 +11,14 @@ from batchlens.speech.parity.results import SIDES, Comparison, Parity, word_diff
 
 KEY = "_batchlens_parity"
 VERSION = 1
-_RUN = ("language", "model", "adapter", "data", "tolerance", "sizes", "left_out")
+_RUN_FIELDS = ("language", "model", "adapter", "data", "tolerance", "sizes", "left_out")
 
 
 def summary(parity: Parity) -> dict[str, Any]:
-    """The totals are for whoever reads the JSON. We work them out again from the clips."""
+    """The totals are for other readers of the JSON. batchlens recomputes them from the clips."""
     return {
         "verdict": parity.verdict,
-        **{name: getattr(parity, name) for name in _RUN},
+        **{name: getattr(parity, name) for name in _RUN_FIELDS},
         "left_out": list(parity.left_out),
         **({"mismatches": list(parity.mismatches)} if parity.mismatches else {}),
         "clips": len(parity.clips),
@@ -36,7 +36,7 @@ def summary(parity: Parity) -> dict[str, Any]:
 def write_parity(parity: Parity) -> bytes:
     """Worst clip first."""
     header = strict_json.dumps({"version": VERSION, **summary(parity)})
-    clips = sorted(parity.clips, key=lambda clip: clip.badness, reverse=True)
+    clips = sorted(parity.clips, key=lambda clip: clip.sort_key, reverse=True)
     lines = (strict_json.dumps({**asdict(clip), "notes": list(clip.notes)}) for clip in clips)
     return b'{\n"%s":%s,\n"clips":[\n%s\n]\n}\n' % (KEY.encode(), header, b",\n".join(lines))
 
@@ -53,7 +53,9 @@ def read_parity(content: dict[str, Any], name: str) -> Parity:
     try:
         clips = [Comparison.of(fields) for fields in content["clips"]]
         mismatches = tuple(map(str, header.get("mismatches", ())))
-        parity = Parity(**{part: header[part] for part in _RUN}, clips=clips, mismatches=mismatches)
+        parity = Parity(
+            **{part: header[part] for part in _RUN_FIELDS}, clips=clips, mismatches=mismatches
+        )
         # Damage should show here, and not while a pane is drawn.
         summary(parity)
         for clip in clips:

@@ -14,16 +14,16 @@ _QUOTE = re.compile(r"(?<![^ '])'+|'+(?![^ '])")
 _EDITS = {"equal": SAME, "substitute": SUBSTITUTED, "delete": DELETED, "insert": INSERTED}
 
 
-def _kept(character: str) -> str:
+def _normalise_character(character: str) -> str:
     kind = unicodedata.category(character)
     if kind[0] in "LMN" or character == "'":
         return character
-    return "" if kind == "Cf" and character != "\u200b" else " "  # A soft hyphen parts no words.
+    return "" if kind == "Cf" and character != "\u200b" else " "  # A soft hyphen splits no word.
 
 
 def normalised(text: str) -> str:
     """Lower case, NFC, no punctuation. Whisper's own normaliser would split `kɔ̀nɔ` and `n'a`."""
-    spaced = "".join(map(_kept, text.lower().translate(_APOSTROPHES)))
+    spaced = "".join(map(_normalise_character, text.lower().translate(_APOSTROPHES)))
     return unicodedata.normalize("NFC", " ".join(_QUOTE.sub("", spaced).split()))
 
 
@@ -36,5 +36,5 @@ def scored(reference: str, text: str, seconds: float = 0) -> Hypothesis:
         for run in jiwer.process_words(reference, words).alignments[0]
     )
     letters = jiwer.process_characters(reference, words)
-    wrong = letters.substitutions + letters.deletions + letters.insertions
-    return Hypothesis(text, words, edits, wrong, seconds)
+    errors = letters.substitutions + letters.deletions + letters.insertions
+    return Hypothesis(text, words, edits, errors, seconds)
