@@ -1,1 +1,1 @@
-"""Recorded training runs: the tap, its format on disk, and the way from a spike to its rows."""
+"""Recorded training runs: the tap, its format on disk, and ranking the rows behind a loss spike."""

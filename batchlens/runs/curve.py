@@ -11,13 +11,13 @@ from batchlens.core.values import Array
 
 _BLANK = 0x2800
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
-_LOG_FROM_RATIO = 4
-_USUAL_SHARE, _LEAST_HEADROOM, _LEAST_RANGE = 0.95, 0.5, 0.05
+_LOG_SCALE_RATIO = 4
+_TOP_QUANTILE, _MIN_HEADROOM, _MIN_RANGE = 0.95, 0.5, 0.05
 
 
 @dataclass(frozen=True)
 class Window:
-    """The steps from `first` to `last`, over so many cells."""
+    """The steps from `first` to `last`, spread over `cells` columns of the screen."""
 
     first: int
     last: int
@@ -33,11 +33,11 @@ class Window:
     def step(self, cell: int) -> int:
         return self.first + round((cell + 0.5) / self.cells * (self.last - self.first))
 
-    def ticks(self, apart: int) -> list[int]:
-        """Round steps, at least so many cells apart."""
-        least = max((self.last - self.first) * apart / self.cells, 1)
+    def ticks(self, min_gap: int) -> list[int]:
+        """Round step numbers for the axis, at least `min_gap` cells apart."""
+        min_size = max((self.last - self.first) * min_gap / self.cells, 1)
         sizes = (digit * 10**power for power in range(20) for digit in (1, 2, 5))
-        size = next(size for size in sizes if size >= least)
+        size = next(size for size in sizes if size >= min_size)
         return list(range(-(-self.first // size) * size, self.last + 1, size))
 
 
@@ -59,16 +59,20 @@ def curve(steps: Array, values: Array, window: Window, rows: int, spikes: Collec
     finite = np.isfinite(values)
     if not finite.any():
         return Curve([" " * window.cells] * rows, [])
-    calm = values[finite & ~np.isin(steps, list(spikes))]
-    calm = calm if len(calm) else values[finite]
-    logarithmic = bool(values[finite].min() > 0 and calm.max() > _LOG_FROM_RATIO * calm.min())
+    ordinary = values[finite & ~np.isin(steps, list(spikes))]
+    ordinary = ordinary if len(ordinary) else values[finite]
+    logarithmic = bool(
+        values[finite].min() > 0 and ordinary.max() > _LOG_SCALE_RATIO * ordinary.min()
+    )
     with np.errstate(all="ignore"):
-        heights, calm = (np.log(values), np.log(calm)) if logarithmic else (values, calm)
+        heights, ordinary = (
+            (np.log(values), np.log(ordinary)) if logarithmic else (values, ordinary)
+        )
         low, high = heights[finite].min(), heights[finite].max()
-        usual = np.quantile(calm, _USUAL_SHARE)
-        headroom = max(usual - low, _LEAST_HEADROOM * (1 if logarithmic else abs(usual)))
+        usual = np.quantile(ordinary, _TOP_QUANTILE)
+        headroom = max(usual - low, _MIN_HEADROOM * (1 if logarithmic else abs(usual)))
         high = min(high, usual + headroom) if headroom else high
-        high = max(high, low + _LEAST_RANGE * abs(usual))  # Or faint noise would fill the pane.
+        high = max(high, low + _MIN_RANGE * abs(usual))  # Or faint noise would fill the pane.
         share = (high - heights) / (high - low) if high > low else heights * 0 + 0.5
         depths = np.where(finite, np.clip(share, 0, 1) * (4 * rows - 1), np.nan)
     top, bottom = _columns(window.dots(steps), depths, 2 * window.cells)
@@ -81,19 +85,19 @@ def curve(steps: Array, values: Array, window: Window, rows: int, spikes: Collec
 
 
 def lost_since(steps: Array, values: Array) -> int | None:
-    """The step from which no value was finite again, if more than one has been logged since."""
+    """The step from which every value is NaN or infinite, if that is more than one value."""
     finite = np.flatnonzero(np.isfinite(values))
     first = int(finite[-1]) + 1 if len(finite) else 0
     return int(steps[first]) if len(steps) - first > 1 else None
 
 
 def lost_cells(steps: Array, values: Array, window: Window) -> set[int]:
-    """Those between two values that are both not finite, where the line has nothing to draw."""
-    lost = ~np.isfinite(values)
-    edges = np.flatnonzero(np.diff(lost[:-1] & lost[1:], prepend=False, append=False))
-    stretches = steps[edges].reshape(-1, 2)
-    stretches = stretches[(stretches[:, 1] >= window.first) & (stretches[:, 0] <= window.last)]
-    ends = np.unique(window.dots(np.clip(stretches, window.first, window.last)) // 2, axis=0)
+    """The cells between two values that are both not finite, where there is no line to draw."""
+    non_finite = ~np.isfinite(values)
+    edges = np.flatnonzero(np.diff(non_finite[:-1] & non_finite[1:], prepend=False, append=False))
+    gaps = steps[edges].reshape(-1, 2)
+    gaps = gaps[(gaps[:, 1] >= window.first) & (gaps[:, 0] <= window.last)]
+    ends = np.unique(window.dots(np.clip(gaps, window.first, window.last)) // 2, axis=0)
     return {cell for first, last in ends.tolist() for cell in range(first, last + 1)}
 
 

@@ -1,4 +1,4 @@
-"""A run as it stands, from polling its folder. Each poll reads only what is new."""
+"""The current state of a run, from polling its folder. Each poll reads only what is new."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ import numpy as np
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import Array
-from batchlens.runs.format import journal as journal
+from batchlens.runs.format import journal
 from batchlens.runs.format.folder import Kept, Moment, RunFolder
-from batchlens.runs.format.journal import Follower, Spike
-from batchlens.runs.format.status import State, Status, read_status
+from batchlens.runs.format.journal import JournalReader, Spike
+from batchlens.runs.format.status import JobState, RankStatus, read_status
 from batchlens.runs.suspects import badness
 
-_WORST_FIRST: tuple[State, ...] = ("failed", "dead", "running", "finished")
+_WORST_FIRST: tuple[JobState, ...] = ("failed", "dead", "running", "finished")
 
 
 class Series(NamedTuple):
@@ -38,27 +38,27 @@ class Series(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Standing:
     rank: int = 0
-    """Whose `kept` and `metrics` these are."""
+    """The rank that `kept` and `metrics` belong to."""
     ranks: Sequence[int] = ()
-    statuses: Mapping[int, Status] = field(default_factory=dict)
+    statuses: Mapping[int, RankStatus] = field(default_factory=dict)
     spikes: Sequence[Spike] = ()
-    """Of every rank, in order."""
+    """The spikes of all ranks, in order."""
     kept: Sequence[Kept] = ()
     metrics: Mapping[str, Series] = field(default_factory=dict)
     starts: Mapping[int, int] = field(default_factory=dict)
     """By attempt, the first step that it logged."""
     attempt: int = 1
     behind: bool = False
-    """There is more to read."""
+    """The metrics have not been read to their end yet."""
     time: float = 0
 
     @cached_property
-    def states(self) -> dict[int, State]:
-        return {rank: status.judged(self.time) for rank, status in self.statuses.items()}
+    def states(self) -> dict[int, JobState]:
+        return {rank: status.state_at(self.time) for rank, status in self.statuses.items()}
 
     @property
-    def state(self) -> State | None:
-        """One rank that has died is the end of the job, although the others may wait for it."""
+    def state(self) -> JobState | None:
+        """The worst of the ranks: one dead rank ends the job, though the others may wait for it."""
         return next((state for state in _WORST_FIRST if state in self.states.values()), None)
 
     def is_replaced(self, moment: Moment) -> bool:
@@ -71,7 +71,7 @@ class Standing:
 
     @cached_property
     def outbreaks(self) -> list[Spike]:
-        """Of spikes in a row the first, on the rank where it was worst. The rest is its wake."""
+        """The first spike of each series of consecutive steps, on the rank where it was worst."""
         steps = groupby(self.spikes, lambda spike: (spike.moment.attempt, spike.moment.step))
         worst = {at: max(group, key=lambda spike: badness(spike.loss)) for at, group in steps}
         return [
@@ -79,29 +79,28 @@ class Standing:
         ]
 
 
-class _Curves:
-    """One rank's metrics. From the step where it begins, an attempt replaces those before it."""
+class _RankMetrics:
+    """One rank's metrics. From its first step on, an attempt replaces the earlier attempts."""
 
     def __init__(self, run: RunFolder, rank: int) -> None:
         self.metrics: dict[str, Series] = {}
         self.starts: dict[int, int] = {}
         self.attempt = 0
-        self.behind = False
+        self.has_more = False
         self._run, self._rank = run, rank
         self._logged: dict[str, Array] = {}
-        self._follower: Follower | None = None
+        self._reader: JournalReader | None = None
 
-    def read_on(self) -> None:
-        # Listed first: an attempt that has a successor gets no more lines after this reading.
+    def read_more(self) -> None:
+        # Listed before reading: once a later attempt exists, this one gets no more lines.
         later = [n for n in journal.attempts(self._run, self._rank) if n > self.attempt]
-        self.behind = False
-        if self._follower is not None:
-            self._add(self._follower.more())
-            self.behind = self._follower.behind
-        if later and not self.behind:
+        if self._reader is not None:
+            self._add(self._reader.read())
+            self.has_more = self._reader.has_more
+        if later and not self.has_more:
             self.attempt = later[0]
-            self._follower = Follower(journal.metrics_file(self._run, self._rank, later[0]))
-            self.read_on()
+            self._reader = JournalReader(journal.metrics_file(self._run, self._rank, later[0]))
+            self.read_more()
 
     def _add(self, lines: Sequence[Mapping[str, Any]]) -> None:
         if not lines:
@@ -115,9 +114,8 @@ class _Curves:
             changed = dict.fromkeys(self._logged) | changed
         self.metrics = dict(self.metrics)
         for name in changed:
-            new = np.reshape(
-                [(line["step"], line[name]) for line in lines if name in line], (-1, 2)
-            )
+            points = [(line["step"], line[name]) for line in lines if name in line]
+            new = np.reshape(points, (-1, 2))
             self._logged[name] = pairs = np.vstack([self._logged.get(name, new[:0]), new])
             steps, values = pairs[:, 0].astype(np.int64), pairs[:, 1]
             if (np.diff(steps) <= 0).any():
@@ -131,12 +129,12 @@ class History:
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
-        self._curves: dict[int, _Curves] = {}
-        self._spike_files: dict[int, Follower] = {}
+        self._rank_metrics: dict[int, _RankMetrics] = {}
+        self._spike_files: dict[int, JournalReader] = {}
         self._spikes: dict[Moment, Spike] = {}
 
     def poll(self, rank: int | None = None) -> Standing:
-        self.run.about()
+        self.run.metadata()  # Raises unless it is a run of a version that we read.
         try:
             return self._poll(rank)
         except OSError as error:
@@ -154,18 +152,28 @@ class History:
         statuses = {each: s for each in ranks if (s := read_status(self.run, each))}
         for each in ranks:
             file = journal.spikes_file(self.run, each)
-            for line in self._spike_files.setdefault(each, Follower(file)).more():
+            for line in self._spike_files.setdefault(each, JournalReader(file)).read():
                 with suppress(KeyError, OverflowError, ValueError):
                     spike = Spike.from_line(line)
                     self._spikes.setdefault(spike.moment, spike)
-        curves = self._read_on(rank)
-        if not curves.metrics and not curves.behind:  # Many jobs log on their first rank only.
-            curves = self._read_on(ranks[0])
+        logged = self._read_metrics(rank)
+        if not logged.metrics and not logged.has_more:  # Many jobs log on their first rank only.
+            logged = self._read_metrics(ranks[0])
         spikes = [self._spikes[moment] for moment in sorted(self._spikes)]
-        found = statuses, spikes, self.run.kept(rank), curves.metrics, curves.starts
-        return Standing(rank, ranks, *found, curves.attempt, curves.behind, time.time())
+        return Standing(
+            rank=rank,
+            ranks=ranks,
+            statuses=statuses,
+            spikes=spikes,
+            kept=self.run.kept(rank),
+            metrics=logged.metrics,
+            starts=logged.starts,
+            attempt=logged.attempt,
+            behind=logged.has_more,
+            time=time.time(),
+        )
 
-    def _read_on(self, rank: int) -> _Curves:
-        curves = self._curves.setdefault(rank, _Curves(self.run, rank))
-        curves.read_on()
-        return curves
+    def _read_metrics(self, rank: int) -> _RankMetrics:
+        logged = self._rank_metrics.setdefault(rank, _RankMetrics(self.run, rank))
+        logged.read_more()
+        return logged

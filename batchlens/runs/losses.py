@@ -1,4 +1,4 @@
-"""The losses that a training job logged for a row, which stand among its fields."""
+"""The sample and token losses that a job logged. A recorded row has them among its fields."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ SHADES = (2.0, 4.0, 8.0)
 
 
 def mean_loss(losses: Array) -> float:
-    """Over the tokens that have one: an ignored label's is 0."""
+    """Zeros are left out, since that is the loss of an ignored label."""
     counted = losses[losses != 0].astype(np.float64)
     with np.errstate(all="ignore"):
         return float(counted.mean()) if counted.size else 0.0
@@ -33,20 +33,22 @@ def row_loss(sample: Sample) -> float | None:
 
 
 def token_losses(reading: Reading, track: Track) -> Array | None:
-    """The loss of predicting each token of a track, if that is the track that they are of."""
-    given = vector(reading.sample.fields.get(TOKEN_LOSS))
+    """The loss of predicting each token of a track. None if they were logged for another track."""
+    logged = vector(reading.sample.fields.get(TOKEN_LOSS))
     scored = [t for t in reading.tracks if t.weights is not None and t.path] or reading.tracks
-    if given is None or track not in scored[:1] or not 0 <= len(track.stored) - len(given) <= 1:
+    if logged is None or track not in scored[:1] or not 0 <= len(track.stored) - len(logged) <= 1:
         return None
-    given = given.astype(np.float64)
-    in_place, moved = (np.pad(given, (shift, 2))[: len(track)] for shift in (0, 1))
-    if len(given) < len(track.stored):  # Nothing predicts a first token.
-        return moved
+    logged = logged.astype(np.float64)
+    in_place, shifted = (np.pad(logged, (shift, 2))[: len(track)] for shift in (0, 1))
+    if len(logged) < len(track.stored):  # Nothing predicts a first token.
+        return shifted
     if reading.convention.task is not Task.CAUSAL:
         return in_place
-    # A job may log a loss where it was predicted from, or at its token. The zeros tell which.
+    # A job may log a token's loss at that token or one position earlier. The zeros tell which.
     options = (
-        [moved, in_place] if reading.convention.shifted or given[:1].any() else [in_place, moved]
+        [shifted, in_place]
+        if reading.convention.shifted or logged[:1].any()
+        else [in_place, shifted]
     )
     return min(options, key=lambda option: np.count_nonzero((option != 0) != track.trained))
 

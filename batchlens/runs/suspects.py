@@ -1,4 +1,4 @@
-"""The rows of a step, the likeliest cause of a spike first."""
+"""Rank the rows of a step by how likely each is to have caused a loss spike."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from batchlens.runs.losses import SAMPLE_LOSS, SHADES, TOKEN_LOSS, row_loss, tok
 from batchlens.runs.trail import Trail, trail
 
 NOTABLE = 4.0
-"""The oddity from which a difference is given as a reason."""
-_FEWEST_USUAL = 4
+"""From this outlier score on, a difference is given as a reason."""
+_MIN_REFERENCE_ROWS = 4
 _PEAK_TOKENS = 12
 _NON_FINITE = 999.0
 _MAD_TO_DEVIATION = 1.4826
-# The least deviation of each trait, for data in which it never varies. Lengths are logarithms.
-_FLOORS = np.array([0.1, 0.04, 0.04, 0.04])
+# In the order of `_features`. The minimum is for data in which a feature never varies.
+_MIN_DEVIATIONS = np.array([0.1, 0.04, 0.04, 0.04])
 _ONLY_IF_HIGH = np.array([False, False, True, True])
 _SHARES = ("trained", "repeated", "rare tokens")
 
@@ -31,40 +31,50 @@ class Suspect:
     index: int
     loss: float | None
     oddity: float
-    """How far its oddest trait is from the usual, in robust deviations."""
+    """The largest robust z-score among its features."""
     reasons: tuple[str, ...]
     peak: tuple[str | None, int | None]
     """The field and the position where its tokens' loss is highest, if that is high."""
     trail: Trail
 
 
-def ranked(rows: Sequence[Reading], usual: Sequence[Reading]) -> list[Suspect]:
-    """By loss if every row has one, else by how they differ from `usual`, or from one another."""
+def ranked(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Suspect]:
+    """By loss if every row has one, else by distance from `reference`, or from one another."""
     if not rows:
         return []
-    among = len(usual) < _FEWEST_USUAL
-    usual = rows if among else usual
-    seen = np.unique(np.concatenate([np.unique(_ids(row)) for row in usual]), return_counts=True)
-    norms = np.array([_traits(row, seen, counted=True) for row in usual])
-    middle = np.median(norms, axis=0)
-    spread = np.maximum(_MAD_TO_DEVIATION * np.median(np.abs(norms - middle), axis=0), _FLOORS)
+    self_reference = len(reference) < _MIN_REFERENCE_ROWS
+    reference = rows if self_reference else reference
+    row_counts = np.unique(
+        np.concatenate([np.unique(_ids(row)) for row in reference]), return_counts=True
+    )
+    reference_features = np.array(
+        [_features(row, row_counts, is_reference=True) for row in reference]
+    )
+    median = np.median(reference_features, axis=0)
+    spread = np.maximum(
+        _MAD_TO_DEVIATION * np.median(np.abs(reference_features - median), axis=0), _MIN_DEVIATIONS
+    )
     losses = [row_loss(row.sample) for row in rows]
     suspects = []
     for row, loss in zip(rows, losses, strict=True):
-        traits = _traits(row, seen, counted=among)
-        away = (traits - middle) / spread
-        away = np.where(_ONLY_IF_HIGH, np.maximum(away, 0), np.abs(away))
-        found = [*zip(away.tolist(), _worded(row, traits, middle), strict=True), *_non_finite(row)]
-        found.sort(reverse=True)
-        reasons = tuple(words for oddity, words in found if oddity >= NOTABLE)
-        known = None if None in losses else loss
+        features = _features(row, row_counts, is_reference=self_reference)
+        z_scores = (features - median) / spread
+        z_scores = np.where(_ONLY_IF_HIGH, np.maximum(z_scores, 0), np.abs(z_scores))
+        texts = _describe(row, features, median)
+        scored = [*zip(z_scores.tolist(), texts, strict=True), *_non_finite(row)]
+        scored.sort(reverse=True)
+        reasons = tuple(text for oddity, text in scored if oddity >= NOTABLE)
+        ranked_loss = None if None in losses else loss
         peak = _peak(row)
-        back = trail(row, seen, peak)
-        suspects.append(Suspect(row.sample.index, known, found[0][0], reasons, peak, back))
+        locator = trail(row, row_counts, peak)
+        suspects.append(
+            Suspect(row.sample.index, ranked_loss, scored[0][0], reasons, peak, locator)
+        )
     return sorted(suspects, key=lambda s: (badness(s.loss or 0), s.oddity), reverse=True)
 
 
 def badness(loss: float) -> float:
+    """A sort key that puts NaN above every number."""
     return loss if math.isfinite(loss) else math.inf
 
 
@@ -84,25 +94,26 @@ def _ids(row: Reading) -> Array:
     return np.concatenate([np.empty(0, np.int64), *tracks])
 
 
-def _traits(row: Reading, seen: tuple[Array, Array], counted: bool) -> Array:
-    """Length, and the shares that are trained, repeated and in no other row.
+def _features(row: Reading, row_counts: tuple[Array, Array], is_reference: bool) -> Array:
+    """The log of the length, and the shares of tokens that are trained, repeated and rare.
 
-    `seen` has in how many rows each token is, and `counted` says that this row is one of them.
+    `row_counts` has each token of the reference rows, and how many of those rows hold it.
     """
     ids = _ids(row)
     length = len(ids) if row.events is None else sum(row.events.counts.values())
     triples = (ids[:-2] * 1_000_003 + ids[1:-1]) * 1_000_003 + ids[2:]
     repeated = 1 - len(np.unique(triples)) / len(triples) if len(triples) else 0
-    common = np.isin(ids, seen[0][seen[1] > counted]).sum()
+    tokens, counts = row_counts
+    common = np.isin(ids, tokens[counts > (1 if is_reference else 0)]).sum()
     shares = (row.trained or 0) / max(len(ids), 1), repeated, (len(ids) - common) / max(len(ids), 1)
     return np.array([math.log1p(length), *shares])
 
 
-def _worded(row: Reading, traits: Array, middle: Array) -> Iterator[str]:
-    length, usual = (round(math.expm1(values[0])) for values in (traits, middle))
+def _describe(row: Reading, features: Array, median: Array) -> Iterator[str]:
+    length, usual = (round(math.expm1(values[0])) for values in (features, median))
     yield f"{length:,} {'tokens' if row.events is None else 'events'}, usually {usual:,}"
-    for name, share, norm in zip(_SHARES, traits[1:], middle[1:], strict=True):
-        yield f"{percent(share)} {name}, usually {percent(norm)}"
+    for name, share, typical in zip(_SHARES, features[1:], median[1:], strict=True):
+        yield f"{percent(share)} {name}, usually {percent(typical)}"
 
 
 def _non_finite(row: Reading) -> Iterator[tuple[float, str]]:

@@ -1,4 +1,4 @@
-"""The way back from a row of a recorded batch to its sample in the user's dataset."""
+"""How to find a row of a recorded batch in the user's dataset: by its id, or by its tokens."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from batchlens.core.printable import shortened
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.values import Array, leaves
 
-_MOST_IDS = 32
+_MAX_IDS = 32
 _NAME_CHARACTERS = 64
 # Not any `*_id`: that of a task or a label is shared by many samples.
-_NAMING = re.compile(
+_ID_FIELD = re.compile(
     r"((sample|example|row|doc|document|record|data|dataset|item|orig|original|global)_)?"
     r"(ids?|idxs?|index|indices|uu?id|guid)|__key__|__index_level_0__",
     re.IGNORECASE,
@@ -24,10 +24,12 @@ _NAMING = re.compile(
 
 @dataclass(frozen=True)
 class Trail:
+    """How to find a recorded row in the user's dataset: by its id, or else by its tokens."""
+
     field: tuple[str, int | str] | None = None
-    """The row's own id or index, and the path of that."""
+    """The path and the value of the row's own id or index."""
     ids: tuple[int, ...] = ()
-    """Tokens that the stored sample has in a row, and that others are least likely to."""
+    """Consecutive tokens of the stored sample that other samples are least likely to have."""
 
     @property
     def name(self) -> str:
@@ -40,55 +42,59 @@ class Trail:
         return f"batchlens find DATA --ids {' '.join(map(str, self.ids))}" if self.ids else ""
 
 
-def trail(row: Reading, seen: tuple[Array, Array], peak: tuple[str | None, int | None]) -> Trail:
-    """`seen` has in how many nearby rows each token is, and `peak` is where the loss is highest."""
+def trail(
+    row: Reading, row_counts: tuple[Array, Array], peak: tuple[str | None, int | None]
+) -> Trail:
+    """`row_counts` says how many nearby rows hold each token. `peak` is the highest loss."""
     tracks = [track for track in row.tracks if track.path]
-    stretches = [
-        stretch
+    documents = [
+        document
         for track in tracks
-        for stretch in _stretches(row, track, peak[1] if track.path == peak[0] else None)
+        for document in _documents(row, track, peak[1] if track.path == peak[0] else None)
     ]
-    windows = [_rarest(stretch, seen) for stretch in stretches if len(stretch)]
-    return Trail(_naming_field(row), max(windows, default=(0, ()))[1])
+    windows = [_rarest_window(document, row_counts) for document in documents if len(document)]
+    return Trail(_id_field(row), max(windows, default=(0, ()))[1])
 
 
-def _naming_field(row: Reading) -> tuple[str, int | str] | None:
+def _id_field(row: Reading) -> tuple[str, int | str] | None:
     entity = row.convention.roles.get(Role.ENTITY)
     found = []
     for path, value in leaves(row.sample.fields):
         if isinstance(value, np.ndarray | np.generic) and value.size == 1:
             value = value.item()
-        names = not row.convention.role_of(path) and _NAMING.fullmatch(path.rpartition(".")[2])
-        if (names or path == entity) and type(value) in (int, str):
+        is_id = not row.convention.role_of(path) and _ID_FIELD.fullmatch(path.rpartition(".")[2])
+        if (is_id or path == entity) and type(value) in (int, str):
             found.append((path, value))
     return min(found, key=lambda field: field[0] == entity, default=None)
 
 
-def _stretches(row: Reading, track: Track, peak: int | None) -> list[Array]:
-    """Without what a collator does: masking, packing, padding, and special tokens at the ends."""
+def _documents(row: Reading, track: Track, peak: int | None) -> list[Array]:
+    """Undoes what a collator does: masking, packing, padding, and special tokens at the ends."""
     ids = track.stored
     if row.convention.task is Task.MASKED_LM and track.targets is not None:
         ids = np.where(track.trained, track.targets, ids)
     parts = np.split(np.arange(len(ids)), track.documents)
     parts = [part for part in parts if peak is not None and peak in part] or parts
     specials = list(row.tokenizer.specials.ids) if row.tokenizer else []
-    stretches = []
+    documents = []
     for part in parts:
-        own = ids[part[~track.padding[part]]]
-        plain = np.flatnonzero(~np.isin(own, specials))
-        stretches.append(own[plain[0] : plain[-1] + 1] if len(plain) else own)
-    return stretches
+        unpadded = ids[part[~track.padding[part]]]
+        ordinary = np.flatnonzero(~np.isin(unpadded, specials))
+        documents.append(unpadded[ordinary[0] : ordinary[-1] + 1] if len(ordinary) else unpadded)
+    return documents
 
 
-def _rarest(ids: Array, seen: tuple[Array, Array]) -> tuple[float, tuple[int, ...]]:
-    """A short row whole. Of a long one, the part that is neither a shared prompt nor a loop."""
+def _rarest_window(ids: Array, row_counts: tuple[Array, Array]) -> tuple[float, tuple[int, ...]]:
+    """The rarity and the ids of the window with the rarest tokens: not a shared prompt or loop."""
     tokens, firsts = np.unique(ids.astype(np.int64), return_index=True)
     rows = np.zeros(len(tokens))
-    _, ours, theirs = np.intersect1d(tokens, seen[0], assume_unique=True, return_indices=True)
-    rows[ours] = seen[1][theirs]
+    _, in_tokens, in_counts = np.intersect1d(
+        tokens, row_counts[0], assume_unique=True, return_indices=True
+    )
+    rows[in_tokens] = row_counts[1][in_counts]
     rarity = np.zeros(len(ids))
     rarity[firsts] = 1 / (1 + rows)
-    span = min(_MOST_IDS, len(ids))
+    span = min(_MAX_IDS, len(ids))
     sums = np.convolve(rarity, np.ones(span), "valid")
     start = int(sums.argmax())
     return float(sums[start]), tuple(ids[start : start + span].tolist())

@@ -17,21 +17,21 @@ from batchlens.runs.format.status import read_status
 
 
 def _source(run: RunFolder, kept: Sequence[Kept], notes: list[str]) -> Source:
-    about = run.about()
-    tokenizer, names = about.get("tokenizer"), about.get("event_names")
+    metadata = run.metadata()
+    tokenizer, names = metadata.get("tokenizer"), metadata.get("event_names")
     if isinstance(tokenizer, str) and (run.path / tokenizer).exists():
         tokenizer = str((run.path / tokenizer).absolute())
     elif isinstance(tokenizer, str) and not is_at_hand(tokenizer):
         notes.append(f"The run's tokenizer is not on this machine. Try --tokenizer {tokenizer}.")
     status = read_status(run, kept[0].moment.rank)
-    live = status is not None and status.judged(time.time()) == "running"
+    live = status is not None and status.state_at(time.time()) == "running"
     return Source(
         "run",
         {DEFAULT_SPLIT: RunSplit(run, kept, live)},
         "batch",
         tuple(notes),
         tokenizer=tokenizer,
-        event_names=names if isinstance(names, dict) else None,  # Text could name code.
+        event_names=names if isinstance(names, dict) else None,  # A string could name code.
         changing=True,
     )
 
@@ -42,7 +42,7 @@ def open_run(request: Request) -> Source:
             f"{request.name} is not a recorded run.",
             "--step, --rank and --attempt are for a folder that batchlens.tap wrote.",
         )
-    run.about()
+    run.metadata()  # Raises if the run is of an unknown version.
     try:
         return _source(run, *chosen(run, request.part))
     except OSError as error:
@@ -57,7 +57,7 @@ def require_rank(run: RunFolder, rank: int | None) -> None:
 
 
 def chosen(run: RunFolder, part: RunPart) -> tuple[list[Kept], list[str]]:
-    """The batches that were asked for, and what the user should know of the choice."""
+    """The batches that --step, --rank and --attempt select, and notes on any ambiguity."""
     require_rank(run, part.rank)
     notes: list[str] = []
     every = [k for rank in run.ranks() if part.rank in (None, rank) for k in run.kept(rank)]
@@ -68,7 +68,7 @@ def chosen(run: RunFolder, part: RunPart) -> tuple[list[Kept], list[str]]:
         return kept, notes
     if not (found := [k for k in kept if k.moment.step == part.step]):
         raise not_kept(part.step, [k.moment for k in kept])
-    # A resumed job may have gone through the step again. The one that was pinned is the news.
+    # A resumed job may have repeated the step. Prefer the pinned attempt: it holds the spike.
     attempt = max((k.pinned, k.moment.attempt) for k in found)[1]
     if len(attempts := sorted({k.moment.attempt for k in found})) > 1:
         notes.append(

@@ -10,6 +10,8 @@ from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
+from cachetools import LRUCache
+
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Batch, Sample
 from batchlens.loaders.samples.batches import arrays_of, recorded_batch
@@ -19,11 +21,11 @@ from batchlens.runs.format.folder import LOSSES, Kept, Origin, RunFolder
 from batchlens.runs.format.journal import epoch_starts
 from batchlens.runs.losses import SAMPLE_LOSS
 
-_HELD_BYTES = 256 << 20
+_CACHE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class _Row(Sample):
+class _RecordedRow(Sample):
     step: range = range(0)
 
     @property
@@ -33,104 +35,105 @@ class _Row(Sample):
 
 
 @dataclass(frozen=True)
-class _Part:
+class _MicroBatch:
     kept: Kept
     first: int
-    micro_batch: int
+    number: int
     step: range
 
 
 class RunSplit(Split):
-    """It is counted a step at a time, from the first line of each file."""
+    """Rows are counted a step at a time, from the first line of each file."""
 
     def __init__(self, run: RunFolder, kept: Sequence[Kept], live: bool = True) -> None:
-        """`live`: the ring may turn, so a batch is read as it is counted, while there is room."""
+        """A `live` job may delete batches, so they are cached as they are counted, if they fit."""
         self._run, self._live = run, live
-        self._held_bytes = 0
-        self._waiting = [list(group) for _, group in groupby(sorted(kept), lambda k: k.moment)][
-            ::-1
-        ]
-        self._parts: list[_Part] = []
-        self._held: dict[Kept, tuple[Batch, int]] = {}
+        steps = [list(group) for _, group in groupby(sorted(kept), lambda k: k.moment)]
+        self._uncounted = steps[::-1]
+        self._micro_batches: list[_MicroBatch] = []
+        # Each batch with its size. One that is larger than the cache is kept alone.
+        self._cache: LRUCache[Kept, tuple[Batch, int]] = LRUCache(
+            _CACHE_BYTES, getsizeof=lambda entry: min(entry[1], _CACHE_BYTES)
+        )
         self._epoch_starts = cache(partial(epoch_starts, run))
-        self.complete = not self._waiting
+        self.complete = not self._uncounted
 
     def advance(self) -> None:
         if self.complete:
             return
         sizes = {}
-        for kept in self._waiting.pop():
+        for kept in self._uncounted.pop():
             try:
-                now = self._live and not kept.pinned and self._held_bytes < _HELD_BYTES // 2
-                batch = (
-                    self._batch(kept) if now else recorded_batch(self._read(kept, hollow=True)[0])
-                )
-                sizes[kept] = batch.size
-            except FileNotFoundError:  # The ring has turned since the listing.
+                if self._live and not kept.pinned and self._cache.currsize < _CACHE_BYTES // 2:
+                    sizes[kept] = self._batch(kept).size
+                else:
+                    sizes[kept] = recorded_batch(self._read(kept, shapes_only=True)[0]).size
+            except FileNotFoundError:  # The job has deleted it since the listing.
                 continue
-            except Exception:  # It takes one index, which shows why.
+            except Exception:  # A damaged batch takes one index, and reading that says why.
                 sizes[kept] = 1
         step, first = range(self.known, self.known + sum(sizes.values())), self.known
         for number, (kept, size) in enumerate(sizes.items()):
-            self._parts += [_Part(kept, first, number, step)] * bool(size)
+            if size:
+                self._micro_batches.append(_MicroBatch(kept, first, number, step))
             first += size
-        self.known, self.complete = step.stop, not self._waiting
+        self.known, self.complete = step.stop, not self._uncounted
 
-    def _part(self, index: int) -> _Part:
-        return self._parts[bisect_right(self._parts, index, key=lambda part: part.first) - 1]
+    def _micro_batch(self, index: int) -> _MicroBatch:
+        after = bisect_right(self._micro_batches, index, key=lambda micro: micro.first)
+        return self._micro_batches[after - 1]
 
     def origin(self, index: int) -> Origin | None:
         if not 0 <= index < self.known:
             return None
-        part = self._part(index)
-        return Origin(part.kept.moment, part.micro_batch, index - part.step.start)
+        micro = self._micro_batch(index)
+        return Origin(micro.kept.moment, micro.number, index - micro.step.start)
 
     def epoch_of(self, index: int) -> tuple[int, int]:
         """The attempt, and the pass over the loader within it."""
-        kept = self._part(index).kept
+        kept = self._micro_batch(index).kept
         starts = self._epoch_starts(kept.moment.rank, kept.moment.attempt)
         return kept.moment.attempt, bisect_right(starts, kept.serial)
 
     def read(self, index: int) -> Sample:
-        part = self._part(index)
+        micro = self._micro_batch(index)
         try:
-            row = self._batch(part.kept).row(index - part.first, index)
+            row = self._batch(micro.kept).row(index - micro.first, index)
         except FileNotFoundError:
             raise BatchlensError(
-                f"The job has moved on, and {part.kept.moment} is no longer kept.",
+                f"The job has moved on, and {micro.kept.moment} is no longer kept.",
                 "Open the run again (r in the app), or give the tap a larger keep.",
             ) from None
-        return _Row(index, row.fields, row.batch, row.row, step=part.step)
+        return _RecordedRow(index, row.fields, row.batch, row.row, step=micro.step)
 
     def _batch(self, kept: Kept) -> Batch:
-        if kept not in self._held:
+        if kept not in self._cache:
             content, now = self._read(kept)
             batch, size = recorded_batch(content), sum(array.nbytes for array in arrays_of(content))
             with suppress(FileNotFoundError):
                 batch = _with_losses(batch, read_batch(self._run.file(now, LOSSES)))
-            while self._held and self._held_bytes + size > _HELD_BYTES:
-                self._held_bytes -= self._held.pop(next(iter(self._held)))[1]
-            self._held[kept] = batch, size
-            self._held_bytes += size
-        return self._held[kept][0]
+            self._cache[kept] = batch, size
+        return self._cache[kept][0]
 
-    def _read(self, kept: Kept, hollow: bool = False) -> tuple[Any, Kept]:
-        """Since the listing, the job may have pinned it, or learnt which step it is of."""
+    def _read(self, kept: Kept, shapes_only: bool = False) -> tuple[Any, Kept]:
+        """Since the listing, the job may have moved the file, to pin it or to correct its step."""
         with suppress(FileNotFoundError):
-            return read_batch(self._run.file(kept), hollow), kept
+            return read_batch(self._run.file(kept), shapes_only), kept
         for now in self._run.kept(kept.moment.rank):
             if (now.moment.attempt, now.serial) == (kept.moment.attempt, kept.serial):
-                return read_batch(self._run.file(now), hollow), now
+                return read_batch(self._run.file(now), shapes_only), now
         raise FileNotFoundError
 
 
 def _with_losses(batch: Batch, losses: dict[str, Any]) -> Batch:
-    """Flat token losses are folded. Those that fit no rows belong to the whole batch."""
+    """Flat token losses are reshaped into rows. Losses that fit no rows belong to the batch."""
     columns, shared = dict(batch.columns), set(batch.shared)
     for name in sorted(losses.keys() - columns.keys()):
         columns[name] = values = losses[name]
-        if values.size == batch.size if name == SAMPLE_LOSS else not values.size % batch.size:
-            columns[name] = values.reshape(-1 if name == SAMPLE_LOSS else (batch.size, -1))
+        if name == SAMPLE_LOSS and values.size == batch.size:
+            columns[name] = values.reshape(-1)
+        elif name != SAMPLE_LOSS and values.size % batch.size == 0:
+            columns[name] = values.reshape(batch.size, -1)
         else:
             shared.add(name)
     return replace(batch, columns=columns, shared=frozenset(shared))

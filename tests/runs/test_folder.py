@@ -9,7 +9,7 @@ import torch
 
 import batchlens
 from batchlens.runs.format.folder import RunFolder
-from batchlens.runs.format.status import Status, write_status
+from batchlens.runs.format.status import RankStatus, write_status
 from tests.support.data import GPT2, SMOL, hf, save_dataset, save_lines
 from tests.support.rules import documents, faults
 from tests.support.runs import batch, curve, job, record, standing, start, status
@@ -108,9 +108,11 @@ def test_a_second_live_job_gets_a_run_of_its_own(caplog, monkeypatch, rank):
 
 
 def test_a_job_that_was_killed_on_another_machine_is_restarted_in_place(monkeypatch):
-    monkeypatch.setattr("batchlens.runs.recorder.claim.BEAT_SECONDS", 0.01)
+    monkeypatch.setattr("batchlens.runs.recorder.folder_lock.HEARTBEAT_SECONDS", 0.01)
     record(steps=3)
-    write_status(RunFolder(Path("run")), 0, Status(**status() | {"state": "running", "host": "b"}))
+    write_status(
+        RunFolder(Path("run")), 0, RankStatus(**status() | {"state": "running", "host": "b"})
+    )
     record(steps=3)
     assert (standing().attempt, Path("run/job-2").exists()) == (2, False)
 

@@ -132,7 +132,7 @@ def test_a_disk_that_hangs_costs_batches_and_no_waiting(disk, monkeypatch, caplo
 
 
 def test_the_end_of_a_job_does_not_wait_for_ever(disk, monkeypatch, caplog):
-    monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "STALL_SECONDS", 0.05)
     disk.answers.clear()
     record(Path("run").absolute(), steps=2)
     assert ["does not answer" in message for message in caplog.messages] == [True]

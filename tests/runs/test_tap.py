@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import batchlens
 from batchlens.core.values import normalise
-from batchlens.runs.recorder.baseline import Baseline
+from batchlens.runs.recorder.metrics import LossBaseline
 from tests.support.data import assert_same
 from tests.support.runs import (
     batch,
@@ -161,7 +161,7 @@ def test_only_the_spikes_of_a_falling_noisy_loss_are_spikes(noise):
     losses = 2 + 8 * np.exp(-steps / 40) + np.random.default_rng(0).normal(0, noise, len(steps))
     losses[[90, 1000, 1002]] += 2.5
     losses[2000] -= 1.5
-    baseline, found = Baseline(), []
+    baseline, found = LossBaseline(), []
     for step, loss in enumerate(losses.tolist()):
         found += [step] * baseline.is_spike(loss)
         baseline.add(loss)

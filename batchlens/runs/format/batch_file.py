@@ -53,7 +53,7 @@ SCALARS = tuple(_AS_TEXT)
 
 
 def encode_batch(batch: Any) -> list[bytes | memoryview]:
-    """The pieces of the file. Those of arrays are not copied."""
+    """The file's content in pieces, so that arrays need not be copied."""
     pieces: list[bytes | memoryview] = []
     size = 0
 
@@ -89,14 +89,14 @@ def encode_batch(batch: Any) -> list[bytes | memoryview]:
     return [_MAGIC + json.dumps(node(batch), separators=(",", ":")).encode() + b"\n", *pieces]
 
 
-def read_batch(path: Path, hollow: bool = False) -> Any:
-    """`hollow`: arrays have their shape but hold zeros, and their bytes are not read.
+def read_batch(path: Path, shapes_only: bool = False) -> Any:
+    """With `shapes_only`, the arrays' bytes are not read, and they hold zeros.
 
     The file is read and not mapped: on NFS, a mapped file that the job deletes kills the reader.
     """
     with path.open("rb") as stream:
         magic, line = stream.read(len(_MAGIC)), stream.readline()
-        data = b"" if hollow else stream.read()
+        data = b"" if shapes_only else stream.read()
 
     def value(node: Any) -> Any:
         if isinstance(node, list):
@@ -111,7 +111,7 @@ def read_batch(path: Path, hollow: bool = False) -> Any:
         if kind != "array":
             return Opaque(content) if kind == "opaque" else _READERS[kind](content)
         dtype, shape = dtype_named(content), node["shape"]
-        if hollow:
+        if shapes_only:
             return np.broadcast_to(np.zeros((), dtype), shape)
         array = np.frombuffer(data, dtype, math.prod(shape), node["at"])
         return array.reshape(shape).view(CONTAINERS[node["container"]])

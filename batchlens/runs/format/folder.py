@@ -1,4 +1,4 @@
-"""The folder of a recorded run: what is where, and which batches it holds. NumPy only."""
+"""The folder of a recorded run: its file names, its metadata, and the batches that it holds."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class Moment:
     rank: int
 
     def __str__(self) -> str:
-        again = f", attempt {self.attempt}" * (self.attempt > 1)
-        return f"step {self.step}, rank {self.rank}{again}"
+        text = f"step {self.step}, rank {self.rank}"
+        return f"{text}, attempt {self.attempt}" if self.attempt > 1 else text
 
 
 @dataclass(frozen=True, order=True)
 class Kept:
-    """One batch on disk. Its name says all this, so a listing is the index."""
+    """One batch on disk. Its path holds all these fields, so listing the folder finds them."""
 
     moment: Moment
     serial: int
@@ -50,7 +50,7 @@ class Kept:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a row was recorded. Rows count on through the micro-batches of their step."""
+    """Where a row was recorded. `row` counts across all micro-batches of the step."""
 
     moment: Moment
     micro_batch: int
@@ -72,13 +72,13 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return os.path.isfile(self.path / MARKER)  # noqa: PTH113 (It may not be ours to enter.)
+        return os.path.isfile(self.path / MARKER)  # noqa: PTH113 (Path raises on no access.)
 
-    def about(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """`version`, and the `tokenizer` and `event_names` that the run was given."""
         try:
-            about: dict[str, Any] = json.loads((self.path / MARKER).read_bytes())
-            version = about["version"]
+            metadata: dict[str, Any] = json.loads((self.path / MARKER).read_bytes())
+            version = metadata["version"]
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise BatchlensError(
                 f"Cannot read {self.path / MARKER}: {reason(error)}.",
@@ -89,48 +89,50 @@ class RunFolder:
                 f"{self.path} is a run of version {version!r}, and this batchlens reads {VERSION}.",
                 "Upgrade batchlens.",
             )
-        return about
+        return metadata
 
-    def describe(self, about: Mapping[str, Any]) -> None:
-        """What an earlier attempt was given stays, unless it is given again."""
-        earlier = self.about() if self.exists else {}
-        if (now := {**earlier, **about, "version": VERSION}) != earlier:
+    def update_metadata(self, metadata: Mapping[str, Any]) -> None:
+        """Keys that an earlier attempt wrote are kept, unless they are given again."""
+        earlier = self.metadata() if self.exists else {}
+        if (now := {**earlier, **metadata, "version": VERSION}) != earlier:
             write_json(self.path / MARKER, now)
 
-    def of_rank(self, rank: int) -> Path:
+    def rank_folder(self, rank: int) -> Path:
         return self.path / f"rank-{rank}"
 
     def ranks(self) -> list[int]:
-        return numbered(self.path, r"rank-(\d+)")
+        return numbers_in_names(self.path, r"rank-(\d+)")
 
-    def shelf(self, rank: int, pinned: bool) -> Path:
-        return self.of_rank(rank) / ("pinned" if pinned else "recent")
+    def batch_folder(self, rank: int, pinned: bool) -> Path:
+        return self.rank_folder(rank) / ("pinned" if pinned else "recent")
 
     def file(self, kept: Kept, suffix: str = BATCH) -> Path:
         moment = kept.moment
         name = f"step{moment.step}-attempt{moment.attempt}-{kept.serial}{suffix}"
-        return self.shelf(moment.rank, kept.pinned) / name
+        return self.batch_folder(moment.rank, kept.pinned) / name
 
     def kept(self, rank: int) -> list[Kept]:
-        """Oldest first. The ring is listed first, so a batch that is being pinned is not missed."""
+        """Oldest first. `recent` is listed first, so a batch moving to `pinned` is not missed."""
         found = {}
         for pinned in (False, True):
-            for match in filter(None, map(_BATCH_NAME.fullmatch, names(self.shelf(rank, pinned)))):
+            for match in filter(
+                None, map(_BATCH_NAME.fullmatch, list_folder(self.batch_folder(rank, pinned)))
+            ):
                 step, attempt, serial = map(int, match.groups())
                 found[attempt, serial] = Kept(Moment(attempt, step, rank), serial, pinned)
         return [found[key] for key in sorted(found)]
 
 
-def names(folder: Path) -> list[str]:
-    """Nothing, for a folder that has not been made yet or has been deleted."""
+def list_folder(folder: Path) -> list[str]:
+    """Empty for a folder that has not been made yet or has been deleted."""
     try:
         return os.listdir(folder)  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
-def numbered(folder: Path, pattern: str) -> list[int]:
-    return sorted(int(m[1]) for name in names(folder) if (m := re.fullmatch(pattern, name)))
+def numbers_in_names(folder: Path, pattern: str) -> list[int]:
+    return sorted(int(m[1]) for name in list_folder(folder) if (m := re.fullmatch(pattern, name)))
 
 
 def write_json(path: Path, content: object) -> None:

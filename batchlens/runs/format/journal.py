@@ -1,4 +1,4 @@
-"""What a rank appends to as it goes: its metrics and its spikes, as lines of strict JSON."""
+"""A rank's append-only logs of metrics, spikes and epochs, as lines of strict JSON."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from batchlens.runs.format.folder import Moment, RunFolder, numbered
+from batchlens.runs.format.folder import Moment, RunFolder, numbers_in_names
 
 TIME = "_time"
 _TAIL_BYTES = 1 << 16
@@ -25,7 +25,7 @@ class Spike:
     moment: Moment
     loss: float
     baseline: float
-    """NaN if there was none yet."""
+    """NaN if no finite loss came before it."""
 
     @property
     def kind(self) -> str:
@@ -41,27 +41,27 @@ class Spike:
 
 
 def metrics_file(run: RunFolder, rank: int, attempt: int) -> Path:
-    return run.of_rank(rank) / f"metrics-{attempt}.jsonl"
+    return run.rank_folder(rank) / f"metrics-{attempt}.jsonl"
 
 
 def spikes_file(run: RunFolder, rank: int) -> Path:
-    return run.of_rank(rank) / "spikes.jsonl"
+    return run.rank_folder(rank) / "spikes.jsonl"
 
 
 def epochs_file(run: RunFolder, rank: int, attempt: int) -> Path:
-    return run.of_rank(rank) / f"epochs-{attempt}.jsonl"
+    return run.rank_folder(rank) / f"epochs-{attempt}.jsonl"
 
 
 def epoch_starts(run: RunFolder, rank: int, attempt: int) -> list[float]:
-    """The serial numbers of the batches with which the loader started again."""
+    """The serial number of the first batch of each epoch but the first."""
     with suppress(OSError):
-        lines = _parsed(epochs_file(run, rank, attempt).read_bytes())
+        lines = _parse_lines(epochs_file(run, rank, attempt).read_bytes())
         return sorted(line.get("serial", 0) for line in lines)
     return []
 
 
 def attempts(run: RunFolder, rank: int) -> list[int]:
-    return numbered(run.of_rank(rank), r"metrics-(\d+)\.jsonl")
+    return numbers_in_names(run.rank_folder(rank), r"metrics-(\d+)\.jsonl")
 
 
 def has_logged(run: RunFolder, moment: Moment) -> bool:
@@ -72,7 +72,7 @@ def has_logged(run: RunFolder, moment: Moment) -> bool:
 
 
 def append(path: Path, line: Mapping[str, float]) -> None:
-    """In one write. What a full disk took of it is cut off again."""
+    """In one write. If a full disk takes only part of the line, that part is removed."""
     strict = {name: v if math.isfinite(v) else json.dumps(v) for name, v in line.items()}
     raw = json.dumps(strict, separators=(",", ":")).encode() + b"\n"
     with path.open("ab", buffering=0) as stream:
@@ -81,8 +81,8 @@ def append(path: Path, line: Mapping[str, float]) -> None:
             raise OSError("no space left for a whole line")
 
 
-def _parsed(raw: bytes) -> list[dict[str, Any]]:
-    """A line that a failing machine tore is passed over."""
+def _parse_lines(raw: bytes) -> list[dict[str, Any]]:
+    """Skips damaged lines, such as a crash leaves."""
     lines = []
     for text in raw.split(b"\n")[:-1]:
         with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
@@ -94,22 +94,25 @@ def _parsed(raw: bytes) -> list[dict[str, Any]]:
 def last_lines(path: Path) -> list[dict[str, Any]]:
     with suppress(FileNotFoundError), path.open("rb") as stream:
         stream.seek(max(stream.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-        return _parsed(stream.read())
+        return _parse_lines(stream.read())
     return []
 
 
-class Follower:
-    """Reads on from where it stopped, a slice at a time. A line still being written waits."""
+class JournalReader:
+    """Reads a growing file a slice at a time. An unfinished last line is left for the next call."""
 
     def __init__(self, path: Path) -> None:
-        self.behind = True
+        self.has_more = True
         self._path, self._offset = path, 0
 
-    def more(self) -> list[dict[str, Any]]:
+    def read(self) -> list[dict[str, Any]]:
         raw = b""
         with suppress(FileNotFoundError), self._path.open("rb") as stream:
             stream.seek(self._offset)
             raw = stream.read(_SLICE_BYTES)
-        self.behind = len(raw) == _SLICE_BYTES
-        self._offset += raw.rfind(b"\n") + 1 or len(raw) * self.behind
-        return _parsed(raw)
+        self.has_more = len(raw) == _SLICE_BYTES
+        if b"\n" in raw:
+            self._offset += raw.rindex(b"\n") + 1
+        elif self.has_more:  # A full slice without a line break is damage.
+            self._offset += len(raw)
+        return _parse_lines(raw)

@@ -13,19 +13,21 @@ from typing import Literal, TypeAlias
 
 from batchlens.runs.format.folder import RunFolder, write_json
 
-State: TypeAlias = Literal["running", "finished", "failed", "dead"]
-BEAT_SECONDS = 2.0
-# It allows for clocks that differ, and for the minute that NFS may cache a folder.
-_SILENT_SECONDS = 90.0
+JobState: TypeAlias = Literal["running", "finished", "failed", "dead"]
+HEARTBEAT_SECONDS = 2.0
+# Long enough for clocks that differ, and for the minute that NFS may cache a folder.
+_DEAD_AFTER_SECONDS = 90.0
 
 
 @dataclass(frozen=True)
-class Status:
-    state: State
-    """Nobody writes "dead": it is what a reader makes of a job that says "running" and is not."""
+class RankStatus:
+    """The field names are the keys of status.json."""
+
+    state: JobState
+    """Never "dead" on disk: `state_at` infers that when a "running" job has stopped."""
     time: float
     stepped: float
-    """When the training last gave the tap something."""
+    """When the tap last received a batch or a log."""
     host: str
     pid: int
     dropped: int = 0
@@ -35,16 +37,16 @@ class Status:
     trouble: str | None = None
     """The tap's last warning."""
 
-    def judged(self, now: float) -> State:
+    def state_at(self, now: float) -> JobState:
         if self.state != "running":
             return self.state
         gone = self.host == this_host() and not _exists(self.pid)
-        return "dead" if gone or now - self.time > _SILENT_SECONDS else "running"
+        return "dead" if gone or now - self.time > _DEAD_AFTER_SECONDS else "running"
 
 
 @cache
 def this_host() -> str:
-    """With the namespace of its process ids: containers may share a name and not their ids."""
+    """The host name and the PID namespace, since containers may share a name but not their PIDs."""
     with suppress(OSError):
         return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
     return socket.gethostname()
@@ -58,11 +60,11 @@ def _exists(pid: int) -> bool:
     return True
 
 
-def write_status(run: RunFolder, rank: int, status: Status) -> None:
-    write_json(run.of_rank(rank) / "status.json", vars(status))
+def write_status(run: RunFolder, rank: int, status: RankStatus) -> None:
+    write_json(run.rank_folder(rank) / "status.json", vars(status))
 
 
-def read_status(run: RunFolder, rank: int) -> Status | None:
+def read_status(run: RunFolder, rank: int) -> RankStatus | None:
     with suppress(OSError, TypeError, ValueError):
-        return Status(**json.loads((run.of_rank(rank) / "status.json").read_bytes()))
+        return RankStatus(**json.loads((run.rank_folder(rank) / "status.json").read_bytes()))
     return None

@@ -19,22 +19,22 @@ _OVERHEAD_BYTES = 1024
 _ITEM_BYTES = 32
 
 
-class Copy:
+class BatchCopy:
     """`value` may be read once `wait` has returned, which only the writer calls."""
 
-    left_out: str | None = None
-    """The class of something that is recorded by that name only."""
+    unrecorded_class: str | None = None
+    """The class of a value that could not be copied. Only its name is recorded."""
     _events: tuple[Any, ...] = ()
 
     def __init__(self, value: Any, spares: Spares | None = None) -> None:
-        """After a step the caches are cold and calls are slow, so a usual batch takes few."""
+        """A dict of CPU tensors is copied inline: after a step, cold caches make calls slow."""
         self.bytes = _OVERHEAD_BYTES
         torch: Any = sys.modules.get("torch")
         self._torch = torch
         if type(value) is not dict and isinstance(value, UserDict):
             value = value.data
         if not spares or type(value) is not dict:
-            self.value = self._copied(value, 0)
+            self.value = self._copy(value, 0)
             return
         plain, strided = torch.Tensor, torch.strided
         self.value = copied = {}
@@ -46,7 +46,7 @@ class Copy:
                     self.bytes += size
                     del spares[key]
                     continue
-            copied[key if type(key) is str else self._copied(key, 1)] = self._copied(part, 1)
+            copied[key if type(key) is str else self._copy(key, 1)] = self._copy(part, 1)
 
     def wait(self) -> Any:
         for event in self._events:
@@ -54,7 +54,7 @@ class Copy:
         return self.value
 
     def spares(self) -> Spares:
-        """Once it is written, its tensors can take the next batch: new memory costs page faults."""
+        """Tensors to reuse for the next batch once this is written, which avoids page faults."""
         fields = self.value if self._torch and type(self.value) is dict else {}
         return {
             key: (part, part.shape, part.dtype, part.nbytes)
@@ -62,12 +62,12 @@ class Copy:
             if type(part) is self._torch.Tensor and part.is_cpu and not part.is_inference()
         }
 
-    def _mark(self, device: Any) -> Any:
+    def _cuda_event(self, device: Any) -> Any:
         event = self._torch.cuda.Event(blocking=True)  # The writer sleeps on it, and does not spin.
         event.record(self._torch.cuda.current_stream(device))
         return event
 
-    def _copied(self, value: Any, depth: int) -> Any:
+    def _copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if self._torch is not None and isinstance(value, self._torch.Tensor):
             return self._tensor(value)
@@ -76,15 +76,15 @@ class Copy:
             return value
         if depth > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep, or contains itself")
-        if (parts := value if kind is dict else _parts(value)) is not None:
+        if (parts := value if kind is dict else _as_mapping(value)) is not None:
             depth += 1
             return {
-                key if type(key) is str else self._copied(key, depth): self._copied(part, depth)
+                key if type(key) is str else self._copy(key, depth): self._copy(part, depth)
                 for key, part in parts.items()
             }
         if isinstance(value, np.ndarray):
             if value.dtype.hasobject:
-                return self._copied(value.tolist(), depth + 1)
+                return self._copy(value.tolist(), depth + 1)
             self.bytes += value.nbytes
             return np.array(value, order="C")
         if isinstance(value, list | tuple | set | frozenset | range):
@@ -92,7 +92,7 @@ class Copy:
                 self.bytes += _ITEM_BYTES * len(value)
                 items = list(value)
             else:
-                items = [self._copied(item, depth + 1) for item in value]
+                items = [self._copy(item, depth + 1) for item in value]
             return tuple(items) if isinstance(value, tuple) else items
         return self._other(value, depth)
 
@@ -103,30 +103,30 @@ class Copy:
         tensor = tensor.detach() if tensor.requires_grad else tensor
         if tensor.is_cuda:  # Queued on the stream, into pinned memory: nothing waits for the GPU.
             copy = tensor.contiguous().to("cpu", non_blocking=True)
-            self._events += (self._mark(tensor.device),)
+            self._events += (self._cuda_event(tensor.device),)
             return copy
         # Not through `numpy()`, after which the trainer could no longer resize its tensor.
         return tensor.clone(memory_format=self._torch.contiguous_format)
 
     def _other(self, value: Any, depth: int) -> Any:
         if isinstance(value, Enum):
-            return self._copied(value.value, depth + 1)
+            return self._copy(value.value, depth + 1)
         if isinstance(value, (np.generic, *SCALARS)):
             return value
         if type(value).__module__.startswith("jax") and hasattr(value, "nbytes"):
             self.bytes += value.nbytes
             return value  # It cannot change, and fetching it now would wait for its device.
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
-            return self._copied(np.asarray(value), depth + 1)
+            return self._copy(np.asarray(value), depth + 1)
         if not depth and getattr(value, "__dict__", None):
             # A batch class of the user's own. Deeper down, an object may well be a whole model.
-            return self._copied({k: v for k, v in vars(value).items() if k[:1] != "_"}, 1)
+            return self._copy({k: v for k, v in vars(value).items() if k[:1] != "_"}, 1)
         return self._opaque(value)
 
     def _opaque(self, value: Any) -> Opaque:
-        self.left_out = f"{type(value).__module__}.{type(value).__qualname__}"
-        return Opaque(self.left_out)
+        self.unrecorded_class = f"{type(value).__module__}.{type(value).__qualname__}"
+        return Opaque(self.unrecorded_class)
 
 
-def _parts(value: Any) -> Any:
+def _as_mapping(value: Any) -> Any:
     return value.data if isinstance(value, UserDict) else as_mapping(value)

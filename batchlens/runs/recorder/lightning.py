@@ -1,4 +1,4 @@
-"""A callback for Lightning, under either of its names."""
+"""A callback that records a Lightning trainer, imported under either package name."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class LightningTap:
         return callback, (self._recorder,)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._recorder.as_rank(trainer.global_rank, trainer.world_size)
+        self._recorder.set_rank(trainer.global_rank, trainer.world_size)
         self._losses = []
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -39,8 +39,9 @@ class LightningTap:
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
         """Only what `training_step` returned: asking for `callback_metrics` can wait for a GPU."""
         values = dict(outputs) if isinstance(outputs, Mapping) else {"loss": outputs}
-        if module.automatic_optimization:  # It has divided the loss by the batches of a step.
-            self._losses += [loss] if (loss := values.pop("loss", None)) is not None else []
+        if module.automatic_optimization:  # Lightning has divided the loss for accumulation.
+            if (loss := values.pop("loss", None)) is not None:
+                self._losses.append(loss)
             if trainer.global_step != self._step:
                 values[LOSS_PARTS], self._losses = self._losses or None, []
         # The rest may be as large as the logits, so only what can be logged is copied.

@@ -1,9 +1,16 @@
-"""What was given to `log`, as numbers. The writer does this, since it may wait for a device."""
+"""Turn logged values into numbers, and detect loss spikes.
+
+This runs on the writer thread, since reading a tensor may wait for the GPU.
+"""
 
 from __future__ import annotations
 
+import math
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -14,25 +21,25 @@ from batchlens.runs.losses import SAMPLE_LOSS, TOKEN_LOSS, mean_loss
 LOSS_PARTS = "_loss_parts"
 """The losses of a step's micro-batches. Adding them on the training thread would cost kernels."""
 LOSS_SHARES = "_loss_shares"
-"""The share of the tokens in each of them, where the trainer has scaled the loss by that."""
+"""Each micro-batch's share of all tokens, if the trainer has scaled the loss by that."""
 
 
 @dataclass(frozen=True)
-class Metrics:
+class LoggedMetrics:
     numbers: dict[str, float]
     losses: dict[str, Array]
     """For each sample or token of the last batch."""
-    refused: list[str]
+    not_numbers: list[str]
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], whole_step: bool = True) -> Metrics:
-        """`whole_step`: the mean of `losses` may stand in for a loss that was not given."""
-        numbers, losses, refused, share = {}, {}, [], 1.0
+    def of(cls, values: Mapping[str, Any], whole_step: bool = True) -> LoggedMetrics:
+        """With `whole_step`, a missing loss is the mean of the sample or token losses."""
+        numbers, losses, not_numbers, share = {}, {}, [], 1.0
         for name, value in values.items():
             if value is None:
                 continue
-            if (array := _floats(value)) is None or not array.size:
-                refused.append(name)
+            if (array := _as_floats(value)) is None or not array.size:
+                not_numbers.append(name)
             elif name == LOSS_PARTS:
                 numbers["loss"] = float(array.sum())
             elif name == LOSS_SHARES:
@@ -44,7 +51,7 @@ class Metrics:
             elif name == "loss":
                 losses.setdefault(SAMPLE_LOSS if array.ndim == 1 else TOKEN_LOSS, array)
             else:
-                refused.append(name)
+                not_numbers.append(name)
         if share and "loss" in numbers:
             numbers["loss"] /= share
         elif numbers.get("loss") == 0:  # This rank had no token to train on, and so has no loss.
@@ -53,20 +60,56 @@ class Metrics:
             by_sample = losses.get(SAMPLE_LOSS)
             mean = mean_loss(losses[TOKEN_LOSS]) if by_sample is None else by_sample.mean()
             numbers["loss"] = float(mean)
-        return cls(numbers, losses, refused)
+        return cls(numbers, losses, not_numbers)
 
 
-def _floats(value: Any) -> Array | None:
+def _as_floats(value: Any) -> Array | None:
     """Narrower floats become float32, which holds every one of their values."""
     try:
         if is_torch_tensor(value):
             value = value.cpu()
             value = (value.float() if value.element_size() < 4 else value).numpy()
         elif isinstance(value, list | tuple):
-            value = [_floats(part) if is_torch_tensor(part) else part for part in value]
+            value = [_as_floats(part) if is_torch_tensor(part) else part for part in value]
         array = np.asarray(value)
         if array.dtype.kind not in "biufV":
             return None
         return array if array.dtype == np.float32 else array.astype(np.float64)
     except (RuntimeError, TypeError, ValueError):
         return None
+
+
+_LEVEL_STEPS = 16
+_NOISE_STEPS = 64
+_WARM_UP_STEPS = 8
+_DEVIATIONS = 6.0
+_MIN_RISE = 0.1
+# For Gaussian noise, the median distance between two draws is this many standard deviations.
+_MEDIAN_DISTANCE = 0.954
+
+
+class LossBaseline:
+    """The recent level and noise of the loss. Both are medians, so one spike cannot hide the next.
+
+    Noise is measured between neighbouring steps, so that a falling loss does not count as noise.
+    """
+
+    def __init__(self) -> None:
+        self._losses: deque[float] = deque(maxlen=_NOISE_STEPS)
+
+    @property
+    def level(self) -> float:
+        return median(list(self._losses)[-_LEVEL_STEPS:]) if self._losses else math.nan
+
+    def is_spike(self, loss: float) -> bool:
+        if not math.isfinite(loss):
+            return True
+        level = self.level
+        if len(self._losses) < _WARM_UP_STEPS or loss - level <= _MIN_RISE * abs(level):
+            return False
+        noise = median(abs(b - a) for a, b in pairwise(self._losses)) / _MEDIAN_DISTANCE
+        return loss - level > _DEVIATIONS * noise
+
+    def add(self, loss: float) -> None:
+        if math.isfinite(loss):
+            self._losses.append(loss)

@@ -1,4 +1,4 @@
-"""The training thread's side: it copies, queues, and lets no exception of its own through."""
+"""What the training thread calls. It hands batches and logs to the writer, and never raises."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from dataclasses import replace
 from typing import Any
 
 from batchlens.core.errors import reason
-from batchlens.runs.recorder.settings import Settings, warn
-from batchlens.runs.recorder.writer import Writer
+from batchlens.runs.recorder.settings import TapSettings, warn
+from batchlens.runs.recorder.writer import WriterThread
 
 
 class Recorder:
-    """It starts at its first use, when the rank is known, and again at a use after `close`."""
+    """The writer starts at the first use, when the rank is known, and again after `close`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TapSettings) -> None:
         self.settings = settings
-        self._writer: Writer | None = None
+        self._writer: WriterThread | None = None
         self._serial = -1
-        self._off = False
+        self._disabled = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in a spawned process records as that process's rank."""
@@ -32,27 +32,27 @@ class Recorder:
 
     @property
     def started(self) -> bool:
-        return self._writer is not None or self._off
+        return self._writer is not None or self._disabled
 
-    def as_rank(self, rank: int, ranks: int) -> None:
-        """For a trainer that knows better than the environment."""
+    def set_rank(self, rank: int, ranks: int) -> None:
+        """Take the rank from a trainer, unless the user gave one."""
         if self.settings.rank is None and ranks > 1:
             self.settings = replace(self.settings, rank=rank)
 
     def batch(self, batch: Any, step: int | None = None) -> None:
-        if (to := self._ready()) is not None:
+        if (writer := self._open_writer()) is not None:
             self._serial += 1
-            to.put_batch(batch, self._serial, step)
+            writer.put_batch(batch, self._serial, step)
 
     def begin_epoch(self) -> None:
-        """Rows that come again after this are no duplicates."""
-        if self._serial >= 0 and (to := self._ready()) is not None:
-            to.put_epoch(self._serial + 1)
+        """Marks the epoch, so that rows which repeat after it are not reported as duplicates."""
+        if self._serial >= 0 and (writer := self._open_writer()) is not None:
+            writer.put_epoch(self._serial + 1)
 
     def log(self, values: Mapping[str, Any], whole_step: bool = True) -> None:
-        """Without `whole_step` the values are a trainer's, and what is no number is no mistake."""
-        if (to := self._ready()) is not None:
-            to.put_log(values, self._serial, whole_step)
+        """`whole_step` is False for a trainer's values, where non-numbers are skipped silently."""
+        if (writer := self._open_writer()) is not None:
+            writer.put_log(values, self._serial, whole_step)
 
     def flush(self) -> None:
         if self._writer is not None and self._writer.pid == os.getpid():
@@ -63,17 +63,17 @@ class Recorder:
             self._writer.close(error)
             self._writer, self._serial = None, -1
 
-    def _ready(self) -> Writer | None:
+    def _open_writer(self) -> WriterThread | None:
         """None in a fork of the process that records, and in a DataLoader's worker."""
-        if (to := self._writer) is not None:
-            return to if to.pid == os.getpid() and to.is_open() else None
-        if not self._off:
+        if (writer := self._writer) is not None:
+            return writer if writer.pid == os.getpid() and writer.is_open() else None
+        if not self._disabled:
             try:
                 data: Any = sys.modules.get("torch.utils.data")
                 if data is not None and data.get_worker_info() is not None:
                     raise RuntimeError("tap the DataLoader, and not the dataset inside its workers")
-                self._writer = Writer(self.settings, *self.settings.place())
+                self._writer = WriterThread(self.settings, *self.settings.find_rank())
             except Exception as error:
-                self._off = True
+                self._disabled = True
                 warn(f"Nothing is recorded: {reason(error)}.")
         return self._writer

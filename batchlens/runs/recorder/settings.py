@@ -1,4 +1,4 @@
-"""What a tap was given, as plain data: it must survive being pickled to another process."""
+"""The arguments of `batchlens.tap`, as plain data that can be pickled to another process."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def warn(text: str) -> None:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TapSettings:
     folder: Path
     keep: int = KEEP
     max_bytes: int = MAX_BYTES
     rank: int | None = None
-    about: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The tokenizer's, by name. `about` then has the folder that they should go to."""
+    """The tokenizer's files, by name. `metadata["tokenizer"]` is the folder to save them in."""
 
     @classmethod
     def of(
@@ -49,32 +49,27 @@ class Settings:
         event_names: Any = None,
         max_bytes: int = MAX_BYTES,
         rank: int | None = None,
-    ) -> Settings:
-        for name, value, least in (
-            ("keep", keep, 1),
-            ("max_bytes", max_bytes, 1),
-            ("rank", rank, 0),
-        ):
-            if (value is not None or least) and not (isinstance(value, int) and value >= least):
-                raise BatchlensError(
-                    f"{name} is {value!r}.", f"Give a whole number from {least} up."
-                )
-        about: dict[str, Any] = {}
+    ) -> TapSettings:
+        _require_integer("keep", keep, 1)
+        _require_integer("max_bytes", max_bytes, 1)
+        if rank is not None:
+            _require_integer("rank", rank, 0)
+        metadata: dict[str, Any] = {}
         files: dict[str, str] = {}
         try:
             if tokenizer is not None:
-                about["tokenizer"], files = _tokenizer(tokenizer)
+                metadata["tokenizer"], files = _tokenizer(tokenizer)
         except Exception as error:
             warn(f"The run will not remember its tokenizer: {reason(error)}.")
         try:
             if event_names is not None:
-                about["event_names"] = _event_names(event_names)
+                metadata["event_names"] = _event_names(event_names)
         except Exception as error:
             warn(f"The run will not remember its event names: {reason(error)}.")
-        return cls(Path(folder).expanduser().absolute(), keep, max_bytes, rank, about, files)
+        return cls(Path(folder).expanduser().absolute(), keep, max_bytes, rank, metadata, files)
 
-    def place(self) -> tuple[int, bool]:
-        """This process's rank, and whether there may be others. It is asked at the first batch."""
+    def find_rank(self) -> tuple[int, bool]:
+        """This process's rank, and whether there may be others. Called at the first batch."""
         if self.rank is not None:
             return self.rank, True
         group: Any = sys.modules.get("torch.distributed")
@@ -86,8 +81,13 @@ class Settings:
         return 0, False
 
 
+def _require_integer(name: str, value: object, minimum: int) -> None:
+    if not isinstance(value, int) or value < minimum:
+        raise BatchlensError(f"{name} is {value!r}.", f"Give a whole number from {minimum} up.")
+
+
 def _tokenizer(tokenizer: Any) -> tuple[str, dict[str, str]]:
-    """A live one is saved whole, since it may have tokens that its name does not bring."""
+    """Its name, or a folder and its files. An object is saved whole: it may have added tokens."""
     if isinstance(tokenizer, str | os.PathLike):
         path = Path(tokenizer).expanduser()
         return str(path.absolute()) if path.exists() else os.fspath(tokenizer), {}

@@ -1,4 +1,4 @@
-"""The writer's thread, and the bounded queue that leads to it."""
+"""The writer thread and its bounded queue. It also writes the heartbeat."""
 
 from __future__ import annotations
 
@@ -18,42 +18,49 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.errors import reason
-from batchlens.runs.format.status import BEAT_SECONDS, State, Status, this_host, write_status
-from batchlens.runs.recorder.copying import Copy, Spares
-from batchlens.runs.recorder.metrics import Metrics
-from batchlens.runs.recorder.recording import Recording
-from batchlens.runs.recorder.settings import Settings, warn
+from batchlens.runs.format.status import (
+    HEARTBEAT_SECONDS,
+    JobState,
+    RankStatus,
+    this_host,
+    write_status,
+)
+from batchlens.runs.recorder.attempt import AttemptWriter
+from batchlens.runs.recorder.copying import BatchCopy, Spares
+from batchlens.runs.recorder.metrics import LoggedMetrics
+from batchlens.runs.recorder.settings import TapSettings, warn
 
 QUEUE_BYTES = 256 << 20
 """Batches are dropped while this much is waiting."""
-_LOG_BYTES = 64 << 20  # Logs have their own, so that large batches leave no gap in the curve.
-PATIENCE_SECONDS = 10.0
-"""How long the end of a job waits for a disk that does nothing."""
-# While steps come quickly, the writer naps rather than wait on the queue. Woken by the training
+_LOG_BYTES = 64 << 20  # A separate budget, so that large batches leave no gap in the curve.
+_BATCHES, _LOGS = 0, 1
+STALL_SECONDS = 10.0
+"""How long the end of a job waits for a disk that makes no progress."""
+# While steps come quickly, the writer polls instead of blocking on the queue. Woken by the training
 # thread, it would take that thread's core and the GIL in the middle of its next copy.
-_NAP_SECONDS = 0.01
+_POLL_SECONDS = 0.01
 
-_writers: dict[tuple[Path, int, int], Writer] = {}
+_writers: dict[tuple[Path, int, int], WriterThread] = {}
 
 
-class Writer:
-    """The two threads share no lock: each counter has one of them that writes it."""
+class WriterThread:
+    """It shares no lock with the training thread: each counter is written by only one of them."""
 
-    def __init__(self, settings: Settings, rank: int, shared: bool) -> None:
+    def __init__(self, settings: TapSettings, rank: int, shared: bool) -> None:
         self.pid = os.getpid()
         self.overflowed = 0
         self.spares: Spares = {}
         self._settings, self._rank, self._shared = settings, rank, shared
         self._queue: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
-        self._bytes_in, self._bytes_out = [0, 0], [0, 0]  # Of batches, and of logs.
+        self._bytes_in, self._bytes_out = [0, 0], [0, 0]  # By _BATCHES and _LOGS.
         self._refused = self._failed = 0
         self._warned: dict[str, str] = {}
         self._stepped = time.time()
-        self._recording: Recording | None = None
-        self._ending: tuple[State, str | None] | None = None
+        self._attempt: AttemptWriter | None = None
+        self._ending: tuple[JobState, str | None] | None = None
         self._stopped = self._ended = False
         self._done = threading.Event()
-        # As when a notebook's cell is run again, or each epoch makes its own tap.
+        # Replace an earlier tap on this folder, as when a notebook cell is run again.
         self._key = settings.folder, rank, self.pid
         earlier, _writers[self._key] = _writers.get(self._key), self
         if earlier is not None:
@@ -73,31 +80,31 @@ class Writer:
         return not (self._ended or self._stopped)
 
     def put_batch(self, batch: Any, serial: int, step: int | None) -> None:
-        if self._bytes_in[0] - self._bytes_out[0] >= QUEUE_BYTES:
+        if self._bytes_in[_BATCHES] - self._bytes_out[_BATCHES] >= QUEUE_BYTES:
             self.overflowed += 1
             return
         try:
-            copy = Copy(batch, self.spares)
+            copy = BatchCopy(batch, self.spares)
         except Exception as error:
             self._refuse(error)
         else:
-            self._bytes_in[0] += copy.bytes
-            self._queue.put((self._batch, copy, serial, step))
+            self._bytes_in[_BATCHES] += copy.bytes
+            self._queue.put((self._write_batch, copy, serial, step))
 
     def put_log(self, values: Mapping[str, Any], serial: int, whole_step: bool) -> None:
-        if self._bytes_in[1] - self._bytes_out[1] >= _LOG_BYTES:
+        if self._bytes_in[_LOGS] - self._bytes_out[_LOGS] >= _LOG_BYTES:
             self.overflowed += 1
             return
         try:
-            copy = Copy(values)
+            copy = BatchCopy(values)
         except Exception as error:
             self._refuse(error)
         else:
-            self._bytes_in[1] += copy.bytes
-            self._queue.put((self._log, copy, serial, whole_step, time.time()))
+            self._bytes_in[_LOGS] += copy.bytes
+            self._queue.put((self._write_log, copy, serial, whole_step, time.time()))
 
     def put_epoch(self, serial: int) -> None:
-        self._queue.put((partial(self._attempt, Recording.epoch, serial), None))
+        self._queue.put((partial(self._guarded, AttemptWriter.epoch, serial), None))
 
     def _refuse(self, error: Exception) -> None:
         self._refused += 1
@@ -113,12 +120,12 @@ class Writer:
         self._wait(done)
 
     def end(self, error: BaseException | None = None) -> None:
-        """It does not wait."""
+        """Ask the thread to finish. Unlike `close`, this does not wait."""
         if self._ended:
             return
         self._ended = True
-        meant = error is None or (isinstance(error, SystemExit) and not error.code)
-        ending = ("finished", None) if meant else ("failed", type(error).__name__)
+        is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
+        ending = ("finished", None) if is_clean else ("failed", type(error).__name__)
         self._queue.put((partial(setattr, self, "_ending", ending), None))
 
     def close(self, error: BaseException | None = None) -> None:
@@ -127,22 +134,22 @@ class Writer:
         self._at_exit.cancel()
 
     def _exit(self) -> None:
-        # At a prompt, the last exception may be a slip from long ago.
+        # In an interactive session, the last exception may have nothing to do with training.
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         self.close(sys.exc_info()[1] or uncaught)
 
     def _wait(self, done: threading.Event) -> None:
         progress, since = sum(self._bytes_out), time.monotonic()
-        while self._thread.is_alive() and not done.wait(_NAP_SECONDS):
+        while self._thread.is_alive() and not done.wait(_POLL_SECONDS):
             if progress != sum(self._bytes_out):
                 progress, since = sum(self._bytes_out), time.monotonic()
-            elif time.monotonic() - since > PATIENCE_SECONDS:
+            elif time.monotonic() - since > STALL_SECONDS:
                 self.warn_once("disk", f"{self._settings.folder} does not answer.")
                 return
 
-    # On the writer's thread
+    # On the writer thread
 
-    def _serve(self, earlier: Writer | None) -> None:
+    def _serve(self, earlier: WriterThread | None) -> None:
         if earlier is not None:
             earlier.close()
             del earlier
@@ -150,49 +157,50 @@ class Writer:
         with np.errstate(all="ignore"):
             while self._ending is None:
                 if time.monotonic() >= due:
-                    self._attempt(self._beat, "running", None)
-                    due = time.monotonic() + BEAT_SECONDS
-                if self._queue.empty() and 0 <= time.time() - self._stepped < BEAT_SECONDS:
-                    time.sleep(_NAP_SECONDS)
+                    self._guarded(self._heartbeat, "running", None)
+                    due = time.monotonic() + HEARTBEAT_SECONDS
+                if self._queue.empty() and 0 <= time.time() - self._stepped < HEARTBEAT_SECONDS:
+                    time.sleep(_POLL_SECONDS)
                     continue
                 try:
-                    self._handle(*self._queue.get(timeout=BEAT_SECONDS))
+                    self._handle(*self._queue.get(timeout=HEARTBEAT_SECONDS))
                 except Empty:
                     continue
-            self._attempt(self._beat, *self._ending)
-        if self._recording is not None:
-            self._recording.close()
+            self._guarded(self._heartbeat, *self._ending)
+        if self._attempt is not None:
+            self._attempt.close()
         self.spares = {}
         self._done.set()
 
-    def _handle(self, work: Callable[..., None], copy: Copy | None, *arguments: Any) -> None:
+    def _handle(self, work: Callable[..., None], copy: BatchCopy | None, *arguments: Any) -> None:
         if copy is None:
             work()
             return
         self._stepped = time.time()
-        self._failed += not self._attempt(work, copy, *arguments)
-        self._bytes_out[work == self._log] += copy.bytes
+        if not self._guarded(work, copy, *arguments):
+            self._failed += 1
+        self._bytes_out[_LOGS if work == self._write_log else _BATCHES] += copy.bytes
 
-    def _attempt(self, work: Callable[..., None], *arguments: Any) -> bool:
-        """A disk that is full is tried again each time. A folder that was deleted stays so."""
+    def _guarded(self, work: Callable[..., None], *arguments: Any) -> bool:
+        """Turns failures into warnings. A full disk is retried; a deleted folder stops the tap."""
         folder = self._settings.folder
         try:
-            if self._recording is not None and not self._recording.run.exists:
+            if self._attempt is not None and not self._attempt.run.exists:
                 self._stop(f"{folder} was deleted, so nothing more is recorded.")
             if self._stopped:
                 return False
-            if self._recording is None:
-                self._recording = Recording(
+            if self._attempt is None:
+                self._attempt = AttemptWriter(
                     self._settings, self._rank, self._shared, self.warn_once
                 )
-            work(self._recording, *arguments)
+            work(self._attempt, *arguments)
         except OSError as error:
             self.warn_once("disk", f"Cannot write to {folder}: {reason(error)}.")
-            if self._recording is not None and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if self._attempt is not None and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 with suppress(OSError):
-                    self._recording.ring.halve()
+                    self._attempt.ring.halve()
         except Exception as error:
-            if self._recording is None:
+            if self._attempt is None:
                 self._stop(f"Nothing is recorded: {reason(error)}.")
             else:
                 self._not_written(error)
@@ -207,24 +215,34 @@ class Writer:
         self._stopped = True
         self.warn_once("disk", why)
 
-    def _batch(self, recording: Recording, copy: Copy, serial: int, step: int | None) -> None:
-        recording.batch(serial, step, copy.wait())
+    def _write_batch(
+        self, attempt: AttemptWriter, copy: BatchCopy, serial: int, step: int | None
+    ) -> None:
+        attempt.batch(serial, step, copy.wait())
         self.spares = copy.spares()
-        if copy.left_out is not None:
-            self.warn_once("value", f"A batch holds a {copy.left_out}, which is not recorded.")
+        if copy.unrecorded_class is not None:
+            self.warn_once(
+                "value", f"A batch holds a {copy.unrecorded_class}, which is not recorded."
+            )
 
-    def _log(self, recording: Recording, copy: Copy, serial: int, whole: bool, when: float) -> None:
-        metrics = Metrics.of(copy.wait(), whole)
+    def _write_log(
+        self, attempt: AttemptWriter, copy: BatchCopy, serial: int, whole_step: bool, when: float
+    ) -> None:
+        metrics = LoggedMetrics.of(copy.wait(), whole_step)
         step = metrics.numbers.pop("step", None)
-        recording.log(serial, None if step is None else int(step), when, metrics)
-        if metrics.refused and whole:
-            self.warn_once("metric", f"{metrics.refused[0]} is not a number, and is not logged.")
+        attempt.log(serial, None if step is None else int(step), when, metrics)
+        if metrics.not_numbers and whole_step:
+            self.warn_once(
+                "metric", f"{metrics.not_numbers[0]} is not a number, and is not logged."
+            )
 
-    def _beat(self, recording: Recording, state: State, error: str | None) -> None:
+    def _heartbeat(self, attempt: AttemptWriter, state: JobState, error: str | None) -> None:
         if self.overflowed:
-            self.warn_once("queue", f"{recording.run.path} is too slow, so batches are dropped.")
-        recording.listen()
+            self.warn_once("queue", f"{attempt.run.path} is too slow, so batches are dropped.")
+        attempt.poll_pin_requests()
         trouble = next(reversed(self._warned.copy().values()), None)
         dropped = self.overflowed + self._refused + self._failed
-        facts = time.time(), self._stepped, this_host(), self.pid, dropped, error, trouble
-        write_status(recording.run, self._rank, Status(state, *facts))
+        status = RankStatus(
+            state, time.time(), self._stepped, this_host(), self.pid, dropped, error, trouble
+        )
+        write_status(attempt.run, self._rank, status)

@@ -28,11 +28,11 @@ def test_a_run_of_version_1_opens(cli):
     assert exported["decoded"][1]["input"] == "the cat junk junk"
     assert exported["meta"] == {"weight": [0.5, 10], "name": ["a", "b"]}
     assert (exported["cu_seqlens"], exported["day"]) == ([0, 4, 8], "2024-02-29")
-    about = exported["_batchlens"]
-    assert [about["fields"][name]["dtype"] for name in ("input_ids", "meta.weight")] == [
+    metadata = exported["_batchlens"]
+    assert [metadata["fields"][name]["dtype"] for name in ("input_ids", "meta.weight")] == [
         *("int32", "bfloat16")
     ]
-    assert about["convention"]["event_names"] == {"0": "view", "1": "buy"}
+    assert metadata["convention"]["event_names"] == {"0": "view", "1": "buy"}
     summary = cli("attach", VERSION_1, "--json").json
     assert [(s["step"], s["loss"]) for s in summary["spikes"]] == [(10, 9), (12, "NaN")]
     assert [row["loss"] for row in summary["spikes"][0]["rows"]] == [16, 2]
@@ -117,7 +117,7 @@ def test_what_is_not_there_is_explained(words, said, two_ranks, cli):
 @pytest.mark.parametrize("small", [True, False])
 def test_an_open_run_survives_the_job_pinning_and_deleting_its_batches(small, monkeypatch):
     if not small:
-        monkeypatch.setattr("batchlens.loaders.run.split._HELD_BYTES", 0)
+        monkeypatch.setattr("batchlens.loaders.run.split._CACHE_BYTES", 0)
     with batchlens.tap(map(batch, range(60)), "run", keep=20) as loader:
         for step, _ in enumerate(loader):
             if step == 20:
