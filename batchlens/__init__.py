@@ -16,7 +16,7 @@ __version__ = "0.1.0"
 __all__ = ["BatchlensError", "Data", "Finding", "Report", "Sample", "browse", "check", "open"]
 __all__ += ["lightning_callback", "tap"]
 
-_HOMES = {
+_MODULES = {
     "BatchlensError": "core.errors",
     "Data": "api",
     "Finding": "checks.report",
@@ -31,7 +31,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    # `import batchlens` must stay free of cost and of dependencies inside a training script.
-    if name not in _HOMES:
+    # `import batchlens` must import nothing else: it also runs inside training scripts.
+    if name not in _MODULES:
         raise AttributeError(f"module 'batchlens' has no attribute {name!r}")
-    return getattr(import_module(f"batchlens.{_HOMES[name]}"), name)
+    return getattr(import_module(f"batchlens.{_MODULES[name]}"), name)

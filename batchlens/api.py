@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from batchlens.core.conventions.convention import Convention, Overrides
+from batchlens.core.conventions.convention import Convention
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import OutOfRangeError
 from batchlens.core.sample import Sample
 from batchlens.export import printout, shown_samples, write
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
-from batchlens.loaders.pipeline.code import Code
-from batchlens.loaders.request import EventSettings, Request, RunPart
+from batchlens.loaders.request import Request
 from batchlens.loaders.source import Stage
 from batchlens.settings.databases import DatabaseSettings
+from batchlens.settings.schema import Settings
 from batchlens.views.summary import Digest
 
 if TYPE_CHECKING:
@@ -28,15 +28,14 @@ if TYPE_CHECKING:
 
 Indices: TypeAlias = "int | Iterable[int] | None"
 Collator: TypeAlias = "str | Callable[[list[Any]], Any]"
-Settings = TypeVar("Settings", Request, Overrides, Code, EventSettings, RunPart)
-_PLAIN_OPTIONS = Request.__dataclass_fields__.keys()
 
 
 class Data:
     """One split of a source: `len(data)`, `data[4321]`, and what `show` and `export` do."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, settings: Settings | None = None) -> None:
         self._dataset = dataset
+        self._settings = settings or Settings()
 
     @property
     def split(self) -> str:
@@ -83,7 +82,7 @@ class Data:
         """Print samples, the first five by default."""
         first = filter(self._dataset.split.reaches, range(shown_samples.SHOWN_BY_DEFAULT))
         indices = list(first) if idx is None else self._indices(idx)
-        printout.print_samples(self._dataset, shown_samples.entries(self._dataset, indices))
+        printout.print_samples(self._dataset, shown_samples.read_samples(self._dataset, indices))
 
     def export(
         self,
@@ -95,7 +94,7 @@ class Data:
     ) -> Path:
         """Write samples as `batchlens export` does, and return the path.
 
-        `force` replaces a file that is not an earlier JSON export, unless it is of the source.
+        `force` replaces a file that is not an earlier JSON export, but never one of the source.
         """
         indices = write.default_indices(self._dataset) if idx is None else self._indices(idx)
         return write.export_to(self._dataset, indices, Path(out).expanduser(), all, force=force)
@@ -111,56 +110,19 @@ class Data:
         return position
 
 
-def _request(
-    source: Any,
-    *,
-    fields: Mapping[str, str] | None = None,
-    convention: str | None = None,
-    ignore_index: int | None = None,
-    collate: Collator | None = None,
-    python: str | None = None,
-    arguments: Mapping[str, Any] | None = None,
-    event_names: str | Mapping[Any, Any] | None = None,
-    databases: Mapping[str, Any] | None = None,
-    step: int | None = None,
-    rank: int | None = None,
-    attempt: int | None = None,
-    max_seq_len: int | None = None,
-    **options: Any,
-) -> Request:
-    if unknown := options.keys() - _PLAIN_OPTIONS:
+def _resolve(source: Any, keywords: Mapping[str, Any]) -> tuple[Settings, Request]:
+    """Keywords win over the settings of data that is already open. No file or variable is read."""
+    if unknown := keywords.keys() - _KEYWORDS:
         raise TypeError(f"There is no option {min(unknown)!r}: see help(batchlens.open).")
-    if max_seq_len is not None:
-        arguments = {**(arguments or {}), "max_seq_len": max_seq_len}
+    layer = {_SETTING_NAMES.get(name, name): value for name, value in keywords.items()}
+    if layer.get("databases") is not None:
+        layer["databases"] = DatabaseSettings.parse(layer["databases"])
+    settings = Settings()
     if isinstance(source, Data):
-        base = replace(source._dataset.request, split=source.split)
-    else:
-        base = Request(source)
-    overrides = Overrides.parse(fields or {}, convention, ignore_index)
-    return _updated(
-        base,
-        overrides=_updated(
-            base.overrides,
-            fields={**base.overrides.fields, **overrides.fields},
-            convention=overrides.convention,
-            ignore=overrides.ignore,
-        ),
-        code=_updated(
-            base.code,
-            collate=collate,
-            python=python,
-            arguments={**base.code.arguments, **(arguments or {})},
-        ),
-        events=_updated(base.events, names=event_names),
-        databases=None if databases is None else DatabaseSettings.parse(databases),
-        part=_updated(base.part, step=step, rank=rank, attempt=attempt),
-        **options,
-    )
-
-
-def _updated(settings: Settings, **given: Any) -> Settings:
-    """A keyword that is None was not given, and leaves its setting as it is."""
-    return replace(settings, **{name: value for name, value in given.items() if value is not None})
+        settings = replace(source._settings, split=source.split)
+        source = source._dataset.request.source
+    settings = settings.merged(layer)
+    return settings, Request.from_settings(settings, source)
 
 
 def open(
@@ -189,37 +151,21 @@ def open(
 ) -> Data:
     """Open a path, a glob, `module:name`, a DataLoader or samples. The keywords are the flags.
 
-    `tokenizer` and `collate` may also be live ones, `fields` maps roles to field names, and
+    `tokenizer` and `collate` may also be live objects, `fields` maps roles to field names, and
     `arguments` is what `--set` hands to your code. `databases` has the `clickhouse` and `neo4j`
     tables of `batchlens.toml`. A DataLoader gives its dataset, collator and batch size, and is not
     iterated: no worker starts, and its sampler is not used.
     """
-    request = _request(
-        source,
-        tokenizer=tokenizer,
-        split=split,
-        model=model,
-        format=format,
-        stage=stage,
-        seq_len=seq_len,
-        dtype=dtype,
-        fields=fields,
-        convention=convention,
-        ignore_index=ignore_index,
-        skip_special=skip_special,
-        collate=collate,
-        python=python,
-        arguments=arguments,
-        event_names=event_names,
-        cutoff=cutoff,
-        databases=databases,
-        step=step,
-        rank=rank,
-        attempt=attempt,
-    )
+    keywords = dict(locals())
+    settings, request = _resolve(keywords.pop("source"), keywords)
     dataset = open_with_tokenizer(request)
     dataset.convention  # noqa: B018 (A wrong override should fail here, and not at first use.)
-    return Data(dataset)
+    return Data(dataset, settings)
+
+
+# What `check` and `browse` take as `**options`.
+_KEYWORDS = {*(open.__kwdefaults__ or ()), "batch_size", "max_seq_len"}
+_SETTING_NAMES = {"fields": "field", "arguments": "set"}
 
 
 def check(
@@ -236,19 +182,20 @@ def check(
 ) -> Report:
     """Run the rules over every sample, and return the report. `print` shows it as `check` does.
 
-    It takes what `open` takes or returns, `batch_size` and `max_seq_len`. `model` may also be an
-    `nn.Module`.
+    It takes a `Data`, or the source and keywords of `open`, and also `batch_size` and
+    `max_seq_len`. `model` may be an `nn.Module`.
     """
     from batchlens.checks.registry import chosen, rules_named
     from batchlens.scan.options import Options
     from batchlens.scan.source_scan import scan_of
 
     ignored = rules_named(ignore)
-    rules, request = chosen(select, ignored), _request(source, **options)
+    rules = chosen(select, ignored)
+    _, request = _resolve(source, options)
     process = process_for(request)
     try:
         dataset = open_with_tokenizer(request, process, empty=True)
-        how = Options(
+        scan_options = Options(
             rules,
             request.split,
             limit,
@@ -258,7 +205,7 @@ def check(
             engine=engine,
             ignored=ignored,
         )
-        return scan_of(dataset, how).finish().report()
+        return scan_of(dataset, scan_options).finish().report()
     finally:
         if process is not None:
             process.close()
@@ -274,12 +221,13 @@ def browse(
 ) -> list[Path]:
     """Open the app, and return the paths that were exported from it.
 
-    It takes what `open` takes or returns, and `batch_size`. With no terminal it prints samples.
+    It takes a `Data`, or the source and keywords of `open`, and also `batch_size`. With no
+    terminal it prints samples.
     """
     from batchlens.tui.launch import has_terminal, launch
     from batchlens.tui.preferences import Preferences
 
-    request = _request(source, **options)
+    _, request = _resolve(source, options)
     if not has_terminal():
         Data(open_with_tokenizer(request)).show(idx or None)
         return []

@@ -1,4 +1,4 @@
-"""The command that adds to the environment batchlens runs in. A bare `pip` is often another's."""
+"""How to install an extra. A bare `pip` often belongs to another environment."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def extra_command(extra: str) -> str:
-    """To be run in a clone."""
+    """The command that installs `extra` where batchlens runs. It must be run in a clone."""
     if Path(sys.prefix, "pipx_metadata.json").exists():
         installer = "pipx install --force"
     elif Path(sys.prefix, "uv-receipt.toml").exists():

@@ -12,18 +12,18 @@ from pathlib import Path
 def plugins(group: str) -> list[tuple[str, str]]:
     """The name and the module of each entry point."""
     # `importlib.metadata` takes ten times as long to find that there is none.
-    if not any(group.encode() in text for text in _declarations()):
+    if not any(group.encode() in text for text in _entry_point_files()):
         return []
     from importlib.metadata import entry_points
 
     return [(point.name, point.module) for point in entry_points(group=group)]
 
 
-def _declarations() -> Iterator[bytes]:
+def _entry_point_files() -> Iterator[bytes]:
     for folder in sys.path:
         names: list[str] = []
         with suppress(OSError):
-            names = os.listdir(folder or ".")  # noqa: PTH208 (Paths would take most of the time.)
+            names = os.listdir(folder or ".")  # noqa: PTH208 (Making Path objects is slow.)
         for name in names:
             if name.endswith((".dist-info", ".egg-info")):
                 with suppress(OSError):

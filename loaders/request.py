@@ -15,6 +15,7 @@ from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.pipeline.code import Code, is_code, is_table
 from batchlens.loaders.source import Stage
 from batchlens.settings.databases import DatabaseSettings
+from batchlens.settings.schema import Settings
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class EventSettings:
     horizons: Sequence[float] = ()
     quantiles: Sequence[float] = ()
     pointers: Mapping[str, str] = field(default_factory=dict)
-    """The table that a field points into, where its name does not say."""
+    """The table that a field points into, for fields whose name does not show it."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class ExportSettings:
 
 @dataclass(frozen=True)
 class RunPart:
-    """Which batches of a recorded run."""
+    """Which batches of a recorded run to read. None means any."""
 
     step: int | None = None
     rank: int | None = None
@@ -65,7 +66,7 @@ class Request:
     skip_special: bool = False
     title: str | None = None
     only: tuple[str, ...] = ()
-    """Entries of the folder `source`: what is left of a glob that the shell expanded."""
+    """Read only these entries of the folder `source`, as when the shell expanded a glob."""
     code: Code = field(default_factory=Code)
     events: EventSettings = field(default_factory=EventSettings)
     export: ExportSettings = field(default_factory=ExportSettings)
@@ -74,7 +75,38 @@ class Request:
     """For a table: ISO 8601, an epoch or a datetime."""
     part: RunPart = field(default_factory=RunPart)
     voters: Sequence[int] = range(3)
-    """Where the user's code is asked for the samples that decide the convention."""
+    """For a source that is code: the indices of the samples that decide the convention."""
+
+    @classmethod
+    def from_settings(cls, settings: Settings, source: Any, only: tuple[str, ...] = ()) -> Request:
+        named = {"cache_dir": settings.cache_dir, "max_seq_len": settings.max_seq_len}
+        arguments = {
+            **settings.set,
+            **{n: value for n, value in named.items() if value is not None},
+        }
+        return cls(
+            source,
+            only=only,
+            split=settings.split,
+            tokenizer=settings.tokenizer,
+            model=settings.model,
+            format=settings.format,
+            stage=settings.stage,
+            seq_len=settings.seq_len,
+            dtype=settings.dtype,
+            overrides=Overrides.parse(settings.field, settings.convention, settings.ignore_index),
+            batch_size=settings.batch_size,
+            skip_special=settings.skip_special,
+            title=settings.title,
+            code=Code(settings.collate, settings.python, arguments, settings.watch),
+            events=EventSettings(
+                settings.event_names, settings.horizons, settings.quantiles, settings.pointer
+            ),
+            export=ExportSettings(settings.omit, settings.copy),
+            databases=settings.databases,
+            cutoff=settings.cutoff,
+            part=RunPart(settings.step, settings.rank, settings.attempt),
+        )
 
     @cached_property
     def is_code(self) -> bool:
@@ -102,12 +134,13 @@ class Request:
 
     @property
     def key(self) -> Path | None:
-        """What a choice of tokenizer is remembered under."""
+        """The key under which the chosen tokenizer is remembered. None for a live object."""
         if self.url:
             return Path("/", str(self.url))
-        named = isinstance(self.source, str | os.PathLike)
-        text = os.fspath(self.source).removeprefix("file://") if named else ""
-        return Path(os.path.expanduser(text)) if named else None  # noqa: PTH111
+        if not isinstance(self.source, str | os.PathLike):
+            return None
+        text = os.fspath(self.source).removeprefix("file://")
+        return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown ~user.)
 
     @property
     def path(self) -> Path | None:

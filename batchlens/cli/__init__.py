@@ -1,6 +1,17 @@
-"""The command line: one module a command, each with `configure(parser)` and `run(args)`."""
+"""The command line: one module for each command, with `configure(parser)` and `run(args)`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import ModuleType
 
 COMMANDS = (
     *("demo", "show", "export", "check", "stats", "find", "rules"),
     *("attach", "onnx", "init", "doctor", "completion"),
 )
+DEFAULT_COMMAND = "browse"
+
+
+def command_module(name: str) -> ModuleType:
+    """Only the command that runs is imported, to keep start-up short."""
+    return import_module(f"batchlens.cli.{name}")

@@ -1,58 +1,128 @@
-"""The flags that the commands share."""
+"""The argument parser, and the flags that several commands share."""
 
 from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
+from batchlens import __version__
+from batchlens.cli import DEFAULT_COMMAND, command_module
+from batchlens.cli.layers import SettingsLoader, key_of
 from batchlens.core.conventions.convention import NAMED, Role
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.formats.registry import FORMATS
-from batchlens.settings.files import toml_value
+from batchlens.settings import schema
+from batchlens.settings.schema import VALUE_TYPES, Settings
 
-FORCE_HELP = "let --out replace a file that is no JSON export; never one of the source"
-# As text, "False" would be true.
-_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+FORCE_HELP = "let --out replace a file that is not a JSON export (never a file of the source)"
+_ACTIONS: dict[str, dict[str, Any]] = {
+    "single": {},
+    "switch": {"action": "store_true"},
+    "list": {"action": "extend", "nargs": "+"},
+    "table": {"action": "append"},
+}
+
+
+class CommandLine(argparse.Namespace):
+    """What `run` is given. Flags added with `add_argument` are its other attributes."""
+
+    settings: Settings
+    status = 0
+    """The exit status if the output pipe closes before `run` returns."""
 
 
 class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise BatchlensError(f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+    """`add_setting` adds a flag that the environment and files can also set.
 
-    @property
-    def flags(self) -> dict[str, argparse.Action]:
-        names = ((action.option_strings[-1:], action) for action in self._actions)
-        return {action.dest.replace("_", "-"): action for spelled, action in names if spelled}
+    `add_argument` adds one that must be typed, such as `--force`.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.loader = SettingsLoader(f"See `{self.prog} --help`.")
+        self._section: Any = self
+
+    def error(self, message: str) -> NoReturn:
+        raise BatchlensError(f"{message[:1].upper()}{message[1:]}.", self.loader.hint)
+
+    def start_section(self, title: str) -> None:
+        """In `--help`, the settings that follow stand under this title."""
+        self._section = self.add_argument_group(title)
+
+    def add_setting(
+        self,
+        name: str,
+        help: str,
+        metavar: str | None = None,
+        choices: Collection[str] = (),
+        also: Sequence[str] = (),
+        **options: Any,
+    ) -> None:
+        """Add the flag for the field `name` of `Settings`. `also` has its other spellings."""
+        self.loader.choices[name] = choices
+        if metavar or choices:
+            options |= {"metavar": metavar, "choices": choices or None}
+        options = _ACTIONS[VALUE_TYPES[name].shape] | options
+        self._section.add_argument(f"--{key_of(name)}", *also, default=None, help=help, **options)
+
+    def parse_command_line(self, words: Sequence[str]) -> CommandLine:
+        args = self.parse_intermixed_args(words, CommandLine())
+        if self.loader.choices:  # The other commands must work while the settings are broken.
+            flags = {name: vars(args).pop(name) for name in self.loader.choices}
+            if "source" in flags:
+                flags["source"] = flags["source"] or _recover_source(flags)
+            args.settings = self.loader.load(flags, args.config, args.debug)
+            args.debug = args.settings.debug
+        return args
+
+
+def parser_for(name: str) -> Parser:
+    command = command_module(name)
+    parser = Parser(
+        prog="batchlens" if name == DEFAULT_COMMAND else f"batchlens {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    command.configure(parser)
+    add = parser.add_argument
+    with suppress(argparse.ArgumentError):  # `onnx` has a --config of its own.
+        add("--config", metavar="FILE", help="the settings file (default: ./batchlens.toml)")
+    add("--debug", action="store_true", help="print tracebacks, and your code's output")
+    add("--version", action="version", version=f"batchlens {__version__}")
+    return parser
+
+
+def _recover_source(flags: dict[str, Any]) -> list[str] | None:
+    """In `--idx 3 9 data/train`, argparse gives the source to --idx. Take it back."""
+    for name in ("idx", "ids", "select", "ignore"):
+        if len(words := flags.get(name) or []) < 2:
+            continue
+        if name in ("idx", "ids"):
+            is_source = bool(words[-1].strip("0123456789:,_-"))
+        else:
+            is_source = os.path.lexists(words[-1]) or any(sign in words[-1] for sign in "/.:*")
+        if is_source:
+            return [words.pop()]
+    return None
 
 
 def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} lacks an =")
-    return name, value
-
-
-def setting(text: str) -> tuple[str, Any]:
-    name, value = assignment(text)
-    return name, _PYTHON_WORDS[value] if value in _PYTHON_WORDS else toml_value(value)
-
-
-def number(text: str) -> float:
-    return int(text) if text.isdecimal() else float(text)
+    """A `type` for `add_argument`."""
+    try:
+        return schema.positive(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_run_part(parser: Parser) -> None:
-    add = parser.add_argument_group("a recorded run").add_argument
-    add("--step", type=int, metavar="N", help="the batches of one step")
-    add("--rank", type=int, metavar="N", help="those of one rank")
-    add("--attempt", type=positive, metavar="N", help="which start of a restarted job")
+    parser.start_section("a recorded run")
+    parser.add_setting("step", "only the batches of this step", "N")
+    parser.add_setting("rank", "only the batches of this rank", "N")
+    parser.add_setting("attempt", "which attempt of a restarted job, from 1", "N")
 
 
 def add_source(parser: Parser) -> None:
@@ -62,74 +132,42 @@ def add_source(parser: Parser) -> None:
         metavar="SOURCE",
         help="a file, a folder, a glob, a URL, module:name, or clickhouse:DB.TABLE",
     )
-    add = parser.add_argument_group("what to read").add_argument
-    add("--format", metavar="NAME", help=f"one of datasets, run, {', '.join(FORMATS)}")
-    add("--seq-len", type=positive, metavar="N", help="the window of a flat token stream (1024)")
-    add("--dtype", metavar="T", help="its type, such as uint16; default: told from the values")
+    parser.loader.choices["source"] = ()
+    add = parser.add_setting
+    parser.start_section("what to read")
+    add("format", f"one of datasets, run, {', '.join(FORMATS)} (default: detected)", "NAME")
+    add("seq_len", "tokens in each sample of a flat token file (default: 1024)", "N")
+    add("dtype", "the dtype of a flat token file, such as uint16 (default: detected)", "T")
     add_run_part(parser)
-    add = parser.add_argument_group("your code").add_argument
-    add(
-        "--collate", metavar="MODULE:NAME", help="a collator, or a class or function that makes one"
-    )
-    add("--cache-dir", "--cache_dir", metavar="D", help="handed to it; else the default source")
-    add("--max-seq-len", "--max_seq_len", type=positive, metavar="N", help="handed to it")
-    add("--set", action="append", type=setting, metavar="NAME=VALUE", help="handed to it by name")
-    add("--python", metavar="PATH", help="default: the active environment's, else batchlens's")
-    add = parser.add_argument_group("events").add_argument
-    add("--cutoff", metavar="TIME", help="for a table: ISO 8601 or an epoch, UTC unless it says")
-    add("--event-names", metavar="FILE_OR_CODE", help="ids to names, or names to ids")
-    add(
-        "--horizons", nargs="+", action="extend", type=number, metavar="S", help="the targets' rows"
-    )
-    add("--quantiles", nargs="+", action="extend", type=number, metavar="Q", help="their columns")
-    add("--pointer", action="append", type=assignment, metavar="FIELD=TABLE", help="where it leads")
-    add = parser.add_argument_group("what an export holds").add_argument
-    add("--omit", action="append", metavar="PATTERN", help="leave out the fields that match")
-    add("--copy", action="append", type=assignment, metavar="NEW=OLD", help="copy a field")
+    parser.start_section("your code")
+    add("collate", "a collator, or a class or function that makes one", "MODULE:NAME")
+    add("cache_dir", "passed to your code; also the default source", "D", also=["--cache_dir"])
+    add("max_seq_len", "passed to your code", "N", also=["--max_seq_len"])
+    add("set", "pass a keyword argument to your code", "NAME=VALUE")
+    add("python", "its interpreter (default: the active environment's, else batchlens's)", "PATH")
+    parser.start_section("events")
+    add("cutoff", "for a table: ISO 8601 or an epoch, in UTC unless it has a zone", "TIME")
+    add("event_names", "a mapping of event ids to names, or of names to ids", "FILE_OR_CODE")
+    add("horizons", "the targets' horizons in seconds: the rows of their grid", "S")
+    add("quantiles", "the targets' quantiles: the columns of their grid", "Q")
+    add("pointer", "name the table that a field of indices points into", "FIELD=TABLE")
+    parser.start_section("the fields of a JSON export")
+    add("omit", "leave out the fields that match", "PATTERN", action="append", nargs=None)
+    add("copy", "copy a field under a new name", "NEW=OLD")
 
 
-def source_defaults() -> dict[str, Any]:
-    """For a command that names the source itself, and so has none of these flags."""
-    add_source(parser := Parser())
-    return vars(parser.parse_args([]))
-
-
-def add_reading(parser: Parser, idx: str | None) -> None:
-    add = parser.add_argument_group("how to read it").add_argument
-    if idx is None:
-        parser.set_defaults(idx=None)
-    else:
-        add("--idx", nargs="+", action="extend", metavar="N", help=idx)
-    add("--batch-size", type=positive, metavar="N", help="default: the DataLoader's, else 8")
-    add("--stage", choices=["sample", "batch"], help="stored samples, or a collated batch")
-    add("--split", metavar="NAME", help="default: train, else the first")
-    add("--tokenizer", metavar="NAME_OR_PATH", help="default: the one in or beside the data")
-    add(
-        "--model",
-        metavar="NAME_PATH_OR_CODE",
-        help="to check against; its tokenizer if the data has none",
-    )
-    add(
-        "--field",
-        action="append",
-        type=assignment,
-        metavar="ROLE=NAME",
-        help=f"name a role's field, or none with ROLE=. Roles: {', '.join(r.value for r in Role)}",
-    )
-    add("--convention", metavar="NAME", help=f"one of {', '.join(NAMED)}")
-    add("--ignore-index", type=int, metavar="N", help="the label that the loss skips (-100)")
-    add("--skip-special", action="store_true", help="leave special tokens out of decoded text")
-
-
-def recover_source(args: argparse.Namespace) -> None:
-    """In `--idx 3 9 data/train`, argparse gives the source to --idx."""
-    for name in ("idx", "ids", "select", "ignore"):
-        words = getattr(args, name, None) or []
-        if len(words) > 1 and not args.source:
-            numbers = name in ("idx", "ids")
-            is_source = words[-1].strip("0123456789:,_-") if numbers else _is_source(words[-1])
-            args.source = [words.pop()] if is_source else []
-
-
-def _is_source(word: str) -> bool:
-    return os.path.lexists(word) or any(sign in word for sign in "/.:*")
+def add_reading(parser: Parser, idx_help: str | None = None) -> None:
+    """`--idx` is added only if it has a help text."""
+    add, roles = parser.add_setting, ", ".join(role.value for role in Role)
+    parser.start_section("how to read it")
+    if idx_help:
+        add("idx", idx_help, "N")
+    add("batch_size", "samples in a batch (default: the DataLoader's, else 8)", "N")
+    add("stage", "stored samples, or a collated batch", choices=["sample", "batch"])
+    add("split", "the split (default: train, else the first)", "NAME")
+    add("tokenizer", "the tokenizer (default: the one in or beside the data)", "NAME_OR_PATH")
+    add("model", "the model to check against; also the fallback tokenizer", "NAME_PATH_OR_CODE")
+    add("field", f"the field that has a role, or none with ROLE=. Roles: {roles}", "ROLE=NAME")
+    add("convention", f"one of {', '.join(NAMED)} (default: detected)", "NAME")
+    add("ignore_index", "the label that the loss skips (default: -100)", "N")
+    add("skip_special", "leave special tokens out of decoded text")

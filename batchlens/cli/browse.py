@@ -13,56 +13,57 @@ commands:
   batchlens onnx export       merge Whisper adapters into ONNX models
   batchlens onnx parity       compare their WER with PyTorch's
   batchlens init              write a starting lens.py and batchlens.toml
-  batchlens doctor            versions, terminal, tokenizer cache and databases
+  batchlens doctor            check versions, settings, the terminal and databases
   batchlens completion SHELL  print the Tab completion for bash, zsh or fish
 """
 
 from __future__ import annotations
 
-import argparse
 from pathlib import Path
 
 from batchlens.cli import arguments
+from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import request_from
-from batchlens.loaders.request import Request
+from batchlens.settings.schema import Settings
 from batchlens.themes import THEME_NAMES
 from batchlens.tui.keymap import USUAL
 from batchlens.tui.launch import has_terminal, launch
 from batchlens.tui.preferences import Preferences
 
 
-def configure(parser: arguments.Parser) -> None:
+def configure(parser: Parser) -> None:
     arguments.add_source(parser)
     configure_app(parser)
 
 
-def configure_app(parser: arguments.Parser) -> None:
-    arguments.add_reading(parser, idx="the sample to start at")
-    add = parser.add_argument_group("the app").add_argument
-    add("--watch", action="store_true", help="reload your code when it is saved")
-    add("--scan", action="store_true", help="start the full scan at once")
-    add("--export-dir", metavar="D", help="where e writes (the working directory)")
-    add("--theme", choices=THEME_NAMES, help="default: the last one chosen with Ctrl+P")
-    add(
-        "--keys",
-        action="append",
-        type=arguments.assignment,
-        metavar="NAME=KEY",
-        help=f"move a key, as in export=ctrl+s. Names: {', '.join(USUAL)}",
-    )
-    add("--json", action="store_true", help="print what `show --json` does")
+def configure_app(parser: Parser, json_help: str = "print what `show --json` prints") -> None:
+    arguments.add_reading(parser, "the sample to start at")
+    parser.start_section("the app")
+    add = parser.add_setting
+    add("watch", "reload your code when it is saved")
+    add("scan", "start the full scan at once")
+    add("export_dir", "where the export key writes (default: the working directory)", "D")
+    add("theme", "the theme (default: the last one chosen with Ctrl+P)", choices=THEME_NAMES)
+    add("keys", f"rebind a key, as in export=ctrl+s. Names: {', '.join(USUAL)}", "NAME=KEY")
+    add("json", json_help)
 
 
-def run(args: argparse.Namespace) -> int:
-    if args.json or not has_terminal():
-        from batchlens.cli import show
-
-        return show.run(args)
-    open_app(request_from(args), args)
+def run(args: CommandLine) -> int:
+    browse(args.settings)
     return 0
 
 
-def open_app(request: Request, args: argparse.Namespace, attach: bool = False) -> None:
-    start, exports = args.idx[0].start if args.idx else 0, Path(args.export_dir or ".")
-    preferences = Preferences.load(args.theme, dict(args.keys or []))
-    launch(request, start, exports.expanduser(), preferences, args.scan, attach)
+def browse(settings: Settings) -> None:
+    if settings.json or not has_terminal():
+        from batchlens.cli.show import show
+
+        show(settings)
+    else:
+        open_app(settings)
+
+
+def open_app(settings: Settings, attach: bool = False) -> None:
+    request, start = request_from(settings), settings.idx[0].start if settings.idx else 0
+    export_folder = Path(settings.export_dir or ".").expanduser()
+    preferences = Preferences.load(settings.theme, settings.keys)
+    launch(request, start, export_folder, preferences, settings.scan, attach)

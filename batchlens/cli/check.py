@@ -6,39 +6,38 @@ The exit status is 1 if there is a warning or an error, which includes data that
 
 from __future__ import annotations
 
-import argparse
-
 from batchlens.checks.registry import chosen, rules_named
 from batchlens.checks.report_text import report_lines
-from batchlens.cli import arguments, printing, scanning
+from batchlens.cli import printing, scanning
+from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.core.errors import BatchlensError
 
 
-def configure(parser: arguments.Parser) -> None:
-    add = scanning.configure(parser).add_argument
-    add("--select", nargs="+", action="extend", metavar="RULE", help="report only these")
-    add("--ignore", nargs="+", action="extend", metavar="RULE", help="report all but these")
-    add("--verbose", action="store_true", help="name the rules that ran and that were skipped")
-    add("--context", action="store_true", help="compare each sample's events with the table")
-    add("--no-context", action="store_true", help="do not even run the queries in batchlens.toml")
+def configure(parser: Parser) -> None:
+    scanning.configure(parser)
+    add = parser.add_setting
+    add("select", "report only these rules", "RULE")
+    add("ignore", "report all rules but these", "RULE")
+    add("verbose", "list the rules that ran and those that were skipped")
+    add("context", "compare each sample's events with the database table")
+    add("no_context", "run no database query, not even those in batchlens.toml")
 
 
-def run(args: argparse.Namespace) -> int:
-    rules = chosen(args.select or (), args.ignore or ())
-    context = False if args.no_context else args.context or None
-    with scanning.scanned(
-        args, rules=rules, ignored=rules_named(args.ignore or ()), context=context
-    ) as scan:
+def run(args: CommandLine) -> int:
+    settings = args.settings
+    rules, ignored = chosen(settings.select, settings.ignore), rules_named(settings.ignore)
+    context = False if settings.no_context else settings.context or None
+    with scanning.scanned(settings, rules=rules, ignored=ignored, context=context) as scan:
         report = scan.report()
-    if not report.checked:  # A gate that checks nothing must not pass.
+    if not report.checked:  # A CI gate that checks nothing must not pass.
         reasons = "\n".join(f"{name}: {why}" for name, why in report.skipped.items())
         raise BatchlensError(
             "No selected rule can run on this data, so nothing was checked.",
             "\n".join([reasons, *map(str, report.left_out), *report.notes]),
         )
-    args.status = int(not report.ok)  # It stands even if the reader closes the pipe.
-    if args.json:
+    args.status = 0 if report.ok else 1
+    if settings.json:
         printing.print_json(report.as_json())
     else:
-        printing.print_lines(report_lines(report, printing.width(), args.verbose))
-    return int(args.status)
+        printing.print_lines(report_lines(report, printing.width(), settings.verbose))
+    return args.status

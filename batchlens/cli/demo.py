@@ -2,44 +2,48 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from batchlens.cli import arguments, attach, browse
+from batchlens.cli import attach, browse
+from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.demo import demo_folder
+from batchlens.settings.schema import Settings
 
 _EVENTS = "batchlens.demo.events"
 _SPEECH = "batchlens.demo.speech"
 
 
-def configure(parser: arguments.Parser) -> None:
-    parser.add_argument(
-        "kind", nargs="?", choices=["text", "events", "speech", "run"], default="text"
-    )
+def configure(parser: Parser) -> None:
+    kinds = ["text", "events", "speech", "run"]
+    parser.add_argument("kind", nargs="?", choices=kinds, default="text", help="default: text")
     browse.configure_app(parser)
+    parser.loader.config_names = ()  # A project's settings describe its own data, not the demo.
 
 
-def run(args: argparse.Namespace) -> int:
-    args = argparse.Namespace(**arguments.source_defaults(), **vars(args), title="demo")
-    args.scan = args.kind != "run"
-    if args.kind == "events":  # A pipeline like anyone's, so that there is a collator to flip to.
-        args.source, args.collate = [f"{_EVENTS}:Visits"], f"{_EVENTS}:Collator"
-        args.event_names, args.python = f"{_EVENTS}:EVENT_NAMES", sys.executable
-        return browse.run(args)
-    if args.kind == "run":
+def run(args: CommandLine) -> int:
+    settings = replace(args.settings, title="demo", scan=args.kind != "run")
+    if args.kind == "text":
+        with demo_folder() as folder:
+            browse.browse(replace(settings, source=[str(folder)]))
+    elif args.kind == "run":
         with demo_folder("run") as folder:
-            args.run = str(folder)
-            return attach.run(args)
-    if args.kind == "speech":
+            attach.attach(str(folder), settings)
+    elif args.kind == "events":
+        settings = replace(settings, event_names=f"{_EVENTS}:EVENT_NAMES")
+        _browse_pipeline(settings, f"{_EVENTS}:Visits", f"{_EVENTS}:Collator")
+    else:
         from batchlens.demo.speech import write_tokenizer
 
-        args.source, args.collate = [f"{_SPEECH}:Clips"], f"{_SPEECH}:collate"
         with tempfile.TemporaryDirectory() as scratch:
             write_tokenizer(tokenizer := Path(scratch, "tiny-speech"))
-            args.tokenizer, args.python, args.scan = str(tokenizer), sys.executable, True
-            return browse.run(args)
-    with demo_folder() as folder:
-        args.source = [str(folder)]
-        return browse.run(args)
+            settings = replace(settings, tokenizer=str(tokenizer))
+            _browse_pipeline(settings, f"{_SPEECH}:Clips", f"{_SPEECH}:collate")
+    return 0
+
+
+def _browse_pipeline(settings: Settings, source: str, collate: str) -> None:
+    """These demos run as a user's code does, so that they have a collator to show."""
+    browse.browse(replace(settings, source=[source], collate=collate, python=sys.executable))

@@ -1,6 +1,6 @@
-"""Print the indices of the samples that match, one a line. Several conditions must all hold.
+"""Print the indices of the samples that match, one per line. All conditions must hold.
 
-An expression may use length, trained (a share), trained_tokens, padding, index, findings, errors,
+An expression may use length, trained (0 to 1), trained_tokens, padding, index, findings, errors,
 warnings, any scalar field, and text("..."), regex("..."), ids(1, 2), event("...") and has("rule"):
 
   batchlens find data/sft --where 'trained == 0 and length > 500'
@@ -10,15 +10,15 @@ The exit status is 1 if some of the data could not be searched.
 
 from __future__ import annotations
 
-import argparse
 import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from batchlens.cli import arguments, printing, scanning
+from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import opened
-from batchlens.cli.stderr import progress, warn
+from batchlens.cli.stderr import clear_progress, progress, warn
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
@@ -30,91 +30,95 @@ from batchlens.search import expression
 from batchlens.search.find import Found, Match, find, ordered
 from batchlens.search.query import Query, ids_term, term
 from batchlens.search.validation import shadowed_fields
+from batchlens.settings.schema import Settings
 
 
-def configure(parser: arguments.Parser) -> None:
-    add = parser.add_argument_group("what to find").add_argument
-    add("--text", metavar="T", help="decoded text, also across tokens")
-    add("--regex", nargs="?", const=True, metavar="R", help="a pattern; alone, --text is one")
-    add("--ids", nargs="+", action="extend", metavar="ID", help="token ids, in a row")
-    add("--event", metavar="TYPE", help="an event type")
-    add("--where", metavar="EXPR", help="an expression")
-    add("-i", "--ignore-case", action="store_true", help="for text and patterns")
-    add("--sort", metavar="EXPR", help="order by this, such as length")
-    add("--reverse", action="store_true", help="the largest first")
-    add("--out", metavar="FILE", help="also export the matches, as `export` does")
-    add("--force", action="store_true", help=arguments.FORCE_HELP)
-    scanning.add_ignore(scanning.configure(parser))
+def configure(parser: Parser) -> None:
+    parser.start_section("what to find")
+    add = parser.add_setting
+    add("text", "decoded text, which may span tokens", "T")
+    add("regex", "a regular expression over the decoded text", "R", nargs="?", const="")
+    add("ids", "consecutive token ids", "ID")
+    add("event", "an event type", "TYPE")
+    add("where", "an expression, as described above", "EXPR")
+    add("ignore_case", "ignore case in text and regular expressions", also=["-i"])
+    add("sort", "order the matches by an expression, such as length", "EXPR")
+    add("reverse", "put the largest first")
+    add("out", "also export the matches, as `export` does", "FILE")
+    parser.add_argument("--force", action="store_true", help=arguments.FORCE_HELP)
+    scanning.configure(parser)
+    scanning.add_ignore(parser)
 
 
-def _query(args: argparse.Namespace) -> Query:
-    tests = []
-    if args.text is not None:
-        tests.append(term("regex" if args.regex is True else "text", args.text))
-    tests += [term("regex", args.regex)] if isinstance(args.regex, str) else []
-    tests += [ids_term(" ".join(args.ids))] if args.ids else []
-    tests += [term("event", args.event)] if args.event is not None else []
-    tests += [expression.parse(args.where)] if args.where is not None else []
-    if not tests and not args.sort:
+def _query(settings: Settings) -> Query:
+    if settings.regex == "" and settings.text is not None:
+        settings = replace(settings, text=None, regex=settings.text)
+    values = {"text": settings.text, "regex": settings.regex}
+    conditions = [term(kind, value) for kind, value in values.items() if value is not None]
+    if settings.ids:
+        conditions.append(ids_term(" ".join(settings.ids)))
+    if settings.event is not None:
+        conditions.append(term("event", settings.event))
+    if settings.where is not None:
+        conditions.append(expression.parse(settings.where))
+    if not conditions and not settings.sort:
         raise BatchlensError(
             "Say what to find.", "Give --text, --regex, --ids, --event or --where."
         )
-    sort = expression.parse(args.sort or "index") if args.sort or args.reverse else None
-    return Query(expression.all_of(tests or [True]), sort, args.ignore_case, args.stage == "batch")
+    sort = expression.parse(settings.sort or "index") if settings.sort or settings.reverse else None
+    test = expression.all_of(conditions or [True])
+    return Query(test, sort, settings.ignore_case, settings.stage == "batch")
 
 
-def _search(
-    args: argparse.Namespace, dataset: Dataset, query: Query
-) -> tuple[list[Match], int, Found]:
-    """Matches are printed as they come, unless they must be held. Also how many, and the end."""
-    streams = not (args.json or args.out or query.sort is not None)
-    held: list[Match] = []
-    count, last = 0, Found((), Headway.of(dataset, 0, args.limit))
+def _search(settings: Settings, dataset: Dataset, query: Query) -> tuple[list[Match], int, Found]:
+    """Returns the matches that were not printed, the count of all, and the search's last update.
 
-    def state() -> str:
-        return (
-            f"Checking {last.headway}"
-            if last.checking
-            else f"Searching {last.headway} · {count:,} found"
-        )
+    Matches are printed as they come, unless they are needed for sorting, JSON or a file.
+    """
+    is_streaming = not (settings.json or settings.out or query.sort is not None)
+    matches: list[Match] = []
+    count, last = 0, Found((), Headway.of(dataset, 0, settings.limit))
 
-    with (
-        progress(state) as shown,
-        closing(find(dataset, query, scanning.options_from(args))) as steps,
-    ):
+    def status() -> str:
+        if last.checking:
+            return f"Checking {last.headway}"
+        return f"Searching {last.headway} · {count:,} found"
+
+    with progress(status), closing(find(dataset, query, scanning.options_from(settings))) as steps:
         for last in steps:
             count += len(last.matches)
-            if not streams:
-                held += last.matches
+            if not is_streaming:
+                matches += last.matches
             elif last.matches:
-                print("\x1b[K" * shown, end="", file=sys.stderr, flush=True)
+                clear_progress()
                 print(*(match.place.index for match in last.matches), sep="\n", flush=True)
     if query.sort is not None:
-        held = ordered(held, [match.key for match in held], args.reverse)
-    return held, count, last
+        matches = ordered(matches, [match.key for match in matches], settings.reverse)
+    return matches, count, last
 
 
-def run(args: argparse.Namespace) -> int:
-    query = _query(args)
-    with opened(args, IndexRange(0, 3)) as dataset:
+def run(args: CommandLine) -> int:
+    settings = args.settings
+    query = _query(settings)
+    with opened(settings, IndexRange(0, 3)) as dataset:
         query = replace(query, collated=query.collated and bool(dataset.collator))
-        if args.out and dataset.split.on_demand:
+        if settings.out and dataset.split.on_demand:
             raise BatchlensError(
                 "An iterable cannot be read twice.", "Use `export --idx` after this."
             )
-        out = Path(args.out).expanduser() if args.out else None
+        out = Path(settings.out).expanduser() if settings.out else None
         if out is not None:
             write.require_target(dataset, out, args.force)
         for name in shadowed_fields(query, dataset):
             warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
-        matches, count, last = _search(args, dataset, query)
+        matches, count, last = _search(settings, dataset, query)
         indices = [match.place.index for match in matches]
         is_finished = not dataset.split.reaches(last.headway.done)
         if out is not None and indices:
             write.export_to(dataset, indices, out, force=args.force)
     scanned, left_out = last.headway.done, last.left_out
-    status = scanning.status_after(args, left_out)
-    if args.json:
+    scanning.report_left_out(args, left_out)
+    if settings.json:
         about = {"source": dataset.request.name, "split": dataset.split_name, "scanned": scanned}
         about["complete"] = is_finished and not left_out
         about["left_out"] = [each.as_json() for each in left_out]
@@ -124,11 +128,11 @@ def run(args: argparse.Namespace) -> int:
         printing.print_json({**about, "count": count, "indices": indices, "matches": places})
     elif indices:
         print(*indices, sep="\n")
-    if sys.stderr.isatty() or args.out or left_out or not count:
+    if sys.stderr.isatty() or settings.out or left_out or not count:
         searched = counted(scanned - sum(e.count for e in left_out if e.was_scanned), "sample")
         searched = f"the {searched} searched" if left_out else searched
-        told = f"{count:,} of {searched} in {dataset.split_name} match"
-        if args.out:
-            told += f", written to {args.out}" if count else ", so nothing was written"
-        print(visible(f"{told}."), file=sys.stderr)
-    return status
+        summary = f"{count:,} of {searched} in {dataset.split_name} match"
+        if settings.out:
+            summary += f", written to {settings.out}" if count else ", so nothing was written"
+        print(visible(f"{summary}."), file=sys.stderr)
+    return args.status

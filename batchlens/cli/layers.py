@@ -1,110 +1,113 @@
-"""What stands in for a flag that was not typed: the environment, `.env`, `batchlens.toml`."""
+"""Merge the layers of settings: flags, then the environment, `.env` and `batchlens.toml`."""
 
 from __future__ import annotations
 
-import argparse
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from batchlens.cli.arguments import Parser, assignment, setting
 from batchlens.cli.stderr import warn
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.settings.databases import DatabaseSettings
-from batchlens.settings.files import load_dotenv, read_config
+from batchlens.settings.files import ConfigFile, load_dotenv, read_config
+from batchlens.settings.schema import VALUE_TYPES, Settings
 
-# Flags that only some commands have. A setting for another command is no mistake.
-_OF_OTHER_COMMANDS = {
-    *("all", "export-dir", "idx", "json", "keys", "out", "scan", "source", "theme", "watch"),
-    *("clickhouse", "neo4j", "context", "no-context"),
-    *("engine", "ignore", "limit", "no-cache", "select", "verbose", "workers"),
-    *("event", "ids", "ignore-case", "regex", "reverse", "sort", "text", "where"),
-}
-# Consent to replace a file is given each time, and never by a setting.
-_ONLY_TYPED = {"force", "help", "version"}
-# BATCHLENS_CACHE_DIR moves our own cache, and has nothing to do with --cache-dir.
-_NOT_FROM_ENVIRONMENT = {"cache-dir"}
-_MAY_NAME_CODE: dict[str, Callable[[Any], bool]] = {
-    "collate": bool,
-    "python": bool,
-    "event_names": is_code,
-    "model": is_code,
-}
+Layer = dict[str, Any]
+"""Values by the name of their field in `Settings`."""
+
+
+def key_of(name: str) -> str:
+    """How a field of `Settings` is spelled as a flag, and in `batchlens.toml`."""
+    return name.replace("_", "-")
+
+
+# These two flags are also spelled with underscores.
+_NAMES = {key_of(name): name for name in VALUE_TYPES} | {n: n for n in ("cache_dir", "max_seq_len")}
+_EXPORT_KEYS = {"export.omit": "omit", "export.copy": "copy"}
+_DATABASE_TABLES = ("clickhouse", "neo4j")
 _TRUE = ("1", "true", "yes", "on")
 
 
-def fill_in(args: argparse.Namespace, parser: Parser) -> None:
-    """Flags win over the environment, which wins over `.env`, which wins over the config."""
-    for warning in load_dotenv():
-        warn(warning)
-    _fill(args, parser, _environment(parser), "The environment")
-    if not hasattr(args, "source"):  # A project's settings describe its own data, not the demo.
-        return
-    config = read_config(args.config)
-    values = dict(config.values)
-    args.databases = DatabaseSettings.parse(values)
-    if isinstance(values.get("export"), dict):
-        values |= values.pop("export")
-    for key in sorted(values.keys() - parser.flags.keys() - _OF_OTHER_COMMANDS):
-        warn(f"{config.path}: {key} is not a setting, and was left out.")
-    # A downloaded folder may hold a config, so opening some data there must not run its code.
-    own_source = not args.source and "source" in values
-    is_trusted = own_source or args.config or any(map(is_code, args.source))
-    unset = [name for name in _MAY_NAME_CODE if getattr(args, name) is None]
-    _fill(args, parser, values, str(config.path))
-    # Judged once it is parsed, since a setting has several spellings, such as a list of one.
-    code = [name for name in unset if _MAY_NAME_CODE[name](getattr(args, name))]
-    if code and not is_trusted:
-        vars(args).update(dict.fromkeys(code))
-        warn(
-            f"{config.path} names code ({', '.join(code).replace('_', '-')}), which was left out, "
-            f"since the source is not its own. Pass --config {config.path} to run it."
+@dataclass
+class SettingsLoader:
+    """Loads one command's settings. Those of other commands are skipped without a warning."""
+
+    hint: str
+    """Follows the message about a bad value."""
+    choices: dict[str, Collection[str]] = field(default_factory=dict)
+    """Each setting that the command takes, with its allowed values if they are limited."""
+    config_names: Collection[str] | None = None
+    """The settings to take from `batchlens.toml`, if not all."""
+
+    def load(self, flags: Layer, config: str | None, debug: bool) -> Settings:
+        typed = self._parsed(
+            {**flags, "config": config, "debug": debug or None}, "The command line"
         )
+        for warning in load_dotenv():  # The environment keeps its own values, so it wins.
+            warn(warning)
+        environment = self._parsed(self._environment(), "The environment")
+        config_layer = self._config_layer(Settings().merged(environment).merged(typed))
+        return Settings().merged(config_layer).merged(environment).merged(typed)
+
+    def _parsed(self, values: Mapping[str, Any], origin: str) -> Layer:
+        layer = {}
+        for name, value in values.items():
+            if value is None or name not in (*self.choices, "config", "debug"):
+                continue
+            try:
+                layer[name] = VALUE_TYPES[name].parse(value)
+                if (choices := self.choices.get(name)) and layer[name] not in choices:
+                    raise ValueError(f"{value!r} is not one of {', '.join(choices)}")
+            except ValueError as error:
+                cause = f"{origin} has a bad value for {key_of(name)}: {error}."
+                raise BatchlensError(cause, self.hint) from None
+        return layer
+
+    def _environment(self) -> Layer:
+        values: Layer = {}
+        for name, value_type in VALUE_TYPES.items():
+            # BATCHLENS_CACHE_DIR moves our own cache, and has nothing to do with --cache-dir.
+            if name != "cache_dir" and (text := os.environ.get(f"BATCHLENS_{name.upper()}")):
+                values[name] = text.lower() in _TRUE if value_type.shape == "switch" else text
+        return values
+
+    def _config_layer(self, above: Settings) -> Layer:
+        """`above` is what the flags and the environment say."""
+        if self.config_names == ():
+            return {}
+        config = read_config(above.config)
+        if self.config_names is not None:
+            values = {name: config.values.get(key_of(name)) for name in self.config_names}
+            return self._parsed(values, str(config.path))
+        databases = DatabaseSettings.parse(config.values)
+        layer = self._parsed(_by_name(config), str(config.path))
+        return {**_without_untrusted_code(layer, above, config), "databases": databases}
 
 
-def fill_in_some(args: argparse.Namespace, parser: Parser, names: Collection[str]) -> None:
-    """For a command that takes only these settings from the config."""
-    config = read_config(args.config)
-    _fill(args, parser, {n: v for n, v in config.values.items() if n in names}, str(config.path))
+def _by_name(config: ConfigFile) -> Layer:
+    """The file's values. A key that is not a setting gets a warning."""
+    values = {key: value for key, value in config.values.items() if key not in _DATABASE_TABLES}
+    if isinstance(values.get("export"), dict):
+        values |= {f"export.{key}": value for key, value in values.pop("export").items()}
+    names = _NAMES | _EXPORT_KEYS
+    for key in sorted(values.keys() - names.keys()):
+        hint = f" Did you mean {key_of(key)}?" if key_of(key) in names else ""
+        warn(f"{config.path}: {key} is not a setting, and was left out.{hint}")
+    return {names[key]: value for key, value in values.items() if key in names}
 
 
-def _environment(parser: Parser) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name in (parser.flags.keys() | {"source"}) - _NOT_FROM_ENVIRONMENT:
-        if text := os.environ.get(f"BATCHLENS_{name.upper().replace('-', '_')}"):
-            is_switch = name in parser.flags and parser.flags[name].nargs == 0
-            values[name] = text.lower() in _TRUE if is_switch else text
-    return values
-
-
-def _fill(args: argparse.Namespace, parser: Parser, values: Mapping[str, Any], origin: str) -> None:
-    """Give each flag that has no value yet the one in `values`, checked as if it were typed."""
-    if "source" in values and getattr(args, "source", None) == []:
-        named = values["source"]
-        args.source = [str(path) for path in (named if isinstance(named, list) else [named])]
-    for name in values.keys() & parser.flags.keys() - _ONLY_TYPED:
-        action, value = parser.flags[name], values[name]
-        try:
-            if action.type is setting and isinstance(value, dict):
-                value = list(value.items())  # These have their types already.
-            else:
-                value = getattr(parser.parse_args(list(_words(action, value))), action.dest)
-        except BatchlensError as error:
-            raise BatchlensError(f"{origin} has a bad value for {name}.", error.cause) from None
-        typed = getattr(args, action.dest)
-        if action.type in (assignment, setting):  # Each name counts alone, and later ones win.
-            setattr(args, action.dest, [*(value or []), *(typed or [])])
-        elif typed is None or typed is False:
-            setattr(args, action.dest, value)
-
-
-def _words(action: argparse.Action, value: Any) -> Iterator[str]:
-    flag = action.option_strings[0]
-    if action.nargs == 0 and isinstance(value, bool):
-        yield from [flag] * value
-    elif isinstance(value, dict):
-        for name, part in value.items():
-            yield f"{flag}={name}={' '.join(map(str, part)) if isinstance(part, list) else part}"
-    else:
-        yield from (f"{flag}={part}" for part in (value if isinstance(value, list) else [value]))
+def _without_untrusted_code(layer: Layer, above: Settings, config: ConfigFile) -> Layer:
+    """A downloaded folder may hold a config, so opening some data there must not run its code."""
+    opens_own_source = not above.source and "source" in layer
+    if opens_own_source or above.config or any(map(is_code, above.source)):
+        return layer
+    code = [name for name in ("collate", "python") if layer.get(name)]
+    code += [name for name in ("event_names", "model") if is_code(layer.get(name))]
+    if missed := [key_of(name) for name in code if getattr(above, name) is None]:
+        warn(
+            f"{config.path} names code ({', '.join(missed)}), which was left out because you "
+            f"opened data that the file does not name. Pass --config {config.path} to run it."
+        )
+    return {name: value for name, value in layer.items() if name not in code}

@@ -1,8 +1,7 @@
-"""From parsed flags to the data that they name."""
+"""Open the data that the settings name."""
 
 from __future__ import annotations
 
-import argparse
 import difflib
 import os
 import sys
@@ -15,74 +14,50 @@ from pathlib import Path
 
 from batchlens.cli import COMMANDS
 from batchlens.cli.stderr import progress, warn
-from batchlens.core.conventions.convention import Overrides
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import visible
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_with_tokenizer, process_for
-from batchlens.loaders.pipeline.code import Code
-from batchlens.loaders.request import EventSettings, ExportSettings, Request, RunPart
+from batchlens.loaders.request import Request
 from batchlens.loaders.source import Split
-from batchlens.settings.databases import DatabaseSettings
+from batchlens.settings.schema import Settings
 
-_USUAL_PLACES = ("data/processed", "data/cache")
-
-
-def request_from(args: argparse.Namespace) -> Request:
-    source, only = _source(args)
-    given = {"cache_dir": args.cache_dir, "max_seq_len": args.max_seq_len}
-    arguments = {name.replace("-", "_"): value for name, value in args.set or []}
-    arguments |= {name: value for name, value in given.items() if value is not None}
-    return Request(
-        source,
-        only=only,
-        split=args.split,
-        tokenizer=args.tokenizer,
-        model=args.model,
-        format=args.format,
-        stage=args.stage,
-        seq_len=args.seq_len,
-        dtype=args.dtype,
-        overrides=Overrides.parse(dict(args.field or []), args.convention, args.ignore_index),
-        batch_size=args.batch_size,
-        skip_special=args.skip_special,
-        title=getattr(args, "title", None),
-        code=Code(args.collate, args.python, arguments, getattr(args, "watch", False)),
-        events=EventSettings(
-            args.event_names, args.horizons or (), args.quantiles or (), dict(args.pointer or [])
-        ),
-        export=ExportSettings(args.omit or (), dict(args.copy or [])),
-        databases=getattr(args, "databases", DatabaseSettings()),
-        cutoff=args.cutoff,
-        part=RunPart(args.step, args.rank, args.attempt),
-    )
+_DEFAULT_SOURCES = ("data/processed", "data/cache")
 
 
-def _source(args: argparse.Namespace) -> tuple[str, tuple[str, ...]]:
-    if len(args.source) > 1:
-        for name in args.source:
-            if not os.path.lexists(name):
-                close = difflib.get_close_matches(name, COMMANDS, n=1)
-                hint = f"Did you mean {close[0]}?" if close else "See `batchlens --help`."
-                raise BatchlensError(f"{name} is no command, and no such file exists.", hint)
-        paths = [os.path.abspath(name) for name in args.source]  # noqa: PTH100 (It resolves "..".)
-        root = os.path.commonpath([str(Path(path).parent) for path in paths])
-        return os.path.relpath(root), tuple(os.path.relpath(path, root) for path in paths)
-    found = [*args.source, args.cache_dir, *filter(os.path.isdir, _USUAL_PLACES)]
-    if (source := next(filter(None, found), None)) is None:
+def request_from(settings: Settings) -> Request:
+    if len(settings.source) > 1:
+        return Request.from_settings(settings, *_common_folder(settings.source))
+    candidates = [*settings.source, settings.cache_dir, *filter(os.path.isdir, _DEFAULT_SOURCES)]
+    if (source := next(filter(None, candidates), None)) is None:
         raise BatchlensError(
             "Name the data to open, as in `batchlens data/train`.",
             "`batchlens demo` opens built-in data, and `batchlens --help` lists the commands.",
         )
-    return source, ()
+    return Request.from_settings(settings, source)
+
+
+def _common_folder(names: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """The folder that holds all the paths, and each path relative to it."""
+    for name in names:
+        if not os.path.lexists(name):
+            close = difflib.get_close_matches(name, COMMANDS, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "See `batchlens --help`."
+            raise BatchlensError(f"{name} is neither a command nor a file.", hint)
+    paths = [os.path.abspath(name) for name in names]  # noqa: PTH100 (It resolves "..".)
+    root = os.path.commonpath([str(Path(path).parent) for path in paths])
+    return os.path.relpath(root), tuple(os.path.relpath(path, root) for path in paths)
 
 
 @contextmanager
-def opened(args: argparse.Namespace, default: IndexRange, empty: bool = False) -> Iterator[Dataset]:
-    """The user's code ends with the block. It is only asked for the samples that were named."""
-    named = (range(span.start, span.stop or span.start + 1) for span in args.idx or [default])
-    request = replace(request_from(args), voters=[i for span in named for i in islice(span, 8)])
+def opened(settings: Settings, default: IndexRange, empty: bool = False) -> Iterator[Dataset]:
+    """The user's code runs until the block ends. `empty` allows a source with no samples.
+
+    To detect the convention, the code is asked only for samples in `--idx`, else in `default`.
+    """
+    named = (range(span.start, span.stop or span.start + 1) for span in settings.idx or [default])
+    request = replace(request_from(settings), voters=[i for span in named for i in islice(span, 8)])
     process = process_for(request)
     try:
         with progress(lambda: process and process.activity):
@@ -95,7 +70,7 @@ def opened(args: argparse.Namespace, default: IndexRange, empty: bool = False) -
     finally:
         if process is not None:
             process.close()
-            if args.debug:
+            if settings.debug:
                 print(*map(visible, process.output.splitlines()), sep="\n", file=sys.stderr)
 
 

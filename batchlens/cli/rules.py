@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import argparse
-
 from batchlens.checks import report_text
 from batchlens.checks.registry import family_of, rule_named, rules
-from batchlens.cli import arguments, printing
+from batchlens.cli import printing
+from batchlens.cli.arguments import CommandLine, Parser
 
 
-def configure(parser: arguments.Parser) -> None:
+def configure(parser: Parser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="the rule to explain")
     parser.add_argument("--json", action="store_true", help="print strict JSON")
-    parser.add_argument("--markdown", action="store_true", help="print the whole reference")
+    parser.add_argument(
+        "--markdown", action="store_true", help="print every rule's help as Markdown"
+    )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: CommandLine) -> int:
     named = rule_named(args.name) if args.name else None
     if args.json:
         described = [

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from batchlens.checks.registry import rules_named
 from batchlens.checks.report import NOT_CHECKED
 from batchlens.cli import arguments
+from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import opened
 from batchlens.cli.stderr import progress, warn
 from batchlens.core.coverage import LeftOut
@@ -17,52 +18,51 @@ from batchlens.core.indices import IndexRange
 from batchlens.scan.executors.local import default_workers
 from batchlens.scan.options import ENGINES, Options
 from batchlens.scan.source_scan import Scan, scan_of
+from batchlens.settings.schema import Settings
 
 
-def configure(parser: arguments.Parser) -> argparse._ArgumentGroup:
+def configure(parser: Parser) -> None:
     arguments.add_source(parser)
-    arguments.add_reading(parser, idx=None)
-    group = parser.add_argument_group("the scan")
-    add = group.add_argument
-    add("--limit", type=arguments.positive, metavar="N", help="only the first N samples of a split")
-    add("--no-cache", action="store_true", help="neither use nor keep the results of a scan")
-    add("--workers", type=arguments.positive, metavar="N", help="processes; default: up to 4")
-    add("--engine", choices=ENGINES, help="this machine, or a Ray cluster; default: local")
-    add("--json", action="store_true", help="print strict JSON")
-    return group
+    arguments.add_reading(parser)
+    parser.start_section("the scan")
+    add = parser.add_setting
+    add("limit", "scan only the first N samples of each split", "N")
+    add("no_cache", "do not read or write cached scan results")
+    add("workers", "the number of processes (default: up to 4)", "N")
+    add("engine", "scan on this machine (the default), or on a Ray cluster", choices=ENGINES)
+    add("json", "print strict JSON")
 
 
-def add_ignore(group: argparse._ArgumentGroup) -> None:
-    """For `find` and `stats`, which report no other rule."""
-    help = "not-checked: exit with 0 although data was left out"
-    group.add_argument("--ignore", nargs="+", action="extend", metavar="RULE", help=help)
+def add_ignore(parser: Parser) -> None:
+    """For `find` and `stats`, whose only rule is `not-checked`."""
+    parser.add_setting("ignore", "with not-checked: exit with 0 even if data was left out", "RULE")
 
 
-def options_from(args: argparse.Namespace) -> Options:
+def options_from(settings: Settings) -> Options:
     return Options(
-        split=args.split,
-        limit=args.limit,
-        workers=args.workers or default_workers(),
-        cache=not args.no_cache,
-        engine=args.engine or "local",
+        split=settings.split,
+        limit=settings.limit,
+        workers=settings.workers or default_workers(),
+        cache=not settings.no_cache,
+        engine=settings.engine or "local",
     )
 
 
 @contextmanager
-def scanned(args: argparse.Namespace, **options: object) -> Iterator[Scan]:
-    with opened(args, IndexRange(0, 3), empty=True) as dataset:
-        scan = scan_of(dataset, replace(options_from(args), **options))  # type: ignore[arg-type]
-        if not args.limit and any(split.on_demand for split in dataset.source.splits.values()):
+def scanned(settings: Settings, **options: Any) -> Iterator[Scan]:
+    """A finished scan. `options` are fields of `Options`."""
+    with opened(settings, IndexRange(0, 3), empty=True) as dataset:
+        scan = scan_of(dataset, replace(options_from(settings), **options))
+        if not settings.limit and any(split.on_demand for split in dataset.source.splits.values()):
             warn("An iterable may have no end. --limit N stops after N samples.")
         with progress(lambda: f"Scanning {scan.headway} · {scan.scanned:,} samples"):
             scan.finish()
         yield scan
 
 
-def status_after(args: argparse.Namespace, left_out: Sequence[LeftOut]) -> int:
-    """For `find` and `stats`: say what their answer lacks. The status is 1 if there is any."""
+def report_left_out(args: CommandLine, left_out: Sequence[LeftOut]) -> None:
+    """For `find` and `stats`: warn of data that was left out, and set the exit status to 1."""
     for each in left_out:
         warn(each)
-    is_accepted = NOT_CHECKED in rules_named(args.ignore or ())
-    args.status = int(bool(left_out) and not is_accepted)  # It outlasts a closed pipe.
-    return int(args.status)
+    is_accepted = NOT_CHECKED in rules_named(args.settings.ignore)
+    args.status = 1 if left_out and not is_accepted else 0

@@ -2,44 +2,53 @@
 
 from __future__ import annotations
 
-import argparse
 from contextlib import suppress
 
 from batchlens.cli import arguments, printing
+from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import chosen_indices, count_up_to, opened
 from batchlens.cli.stderr import warn
 from batchlens.core.errors import SampleError
 from batchlens.core.indices import IndexRange
 from batchlens.export import printout, shown_samples
 from batchlens.loaders.source import Split
+from batchlens.settings.schema import Settings
 
 # The printed form says "1,000+ samples" rather than read a huge file to its end.
 _COUNTING_SECONDS = 0.5
-_COUNTED_CHEAPLY = ("arrow", "datasets", "parquet")  # Counting another may download all of it.
+# Counting a remote source of any other format may download all of it.
+_COUNTED_CHEAPLY = ("arrow", "datasets", "parquet")
 
 
-def configure(parser: arguments.Parser) -> None:
+def configure(parser: Parser) -> None:
     arguments.add_source(parser)
-    arguments.add_reading(parser, idx="samples, such as 3 9 20:28 (the first five)")
-    parser.add_argument("--context", action="store_true", help="also ask the databases")
-    parser.add_argument("--json", action="store_true", help="print strict JSON")
+    arguments.add_reading(parser, "samples, such as 3 9 20:28 (default: the first five)")
+    parser.start_section("the output")
+    parser.add_setting("context", "add what the databases held at each sample's cutoff")
+    parser.add_setting("json", "print strict JSON")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: CommandLine) -> int:
+    show(args.settings)
+    return 0
+
+
+def show(settings: Settings) -> None:
     first = IndexRange(0, shown_samples.SHOWN_BY_DEFAULT)
-    with opened(args, first) as dataset:
-        indices = chosen_indices(dataset, args.idx or [first])
+    with opened(settings, first) as dataset:
+        indices = chosen_indices(dataset, settings.idx or [first])
         _require_readable(dataset.split, indices)
-        if not dataset.source.remote or (args.json and dataset.source.format in _COUNTED_CHEAPLY):
-            count_up_to(dataset.split, None, float("inf") if args.json else _COUNTING_SECONDS)
+        if not dataset.source.remote or (
+            settings.json and dataset.source.format in _COUNTED_CHEAPLY
+        ):
+            count_up_to(dataset.split, None, float("inf") if settings.json else _COUNTING_SECONDS)
         for each in dataset.source.left_out_of([dataset.split_name]):
             warn(each)
-        entries = shown_samples.entries(dataset, indices, getattr(args, "context", False))
-    if args.json:
+        entries = shown_samples.read_samples(dataset, indices, settings.context)
+    if settings.json:
         printing.print_json(shown_samples.as_json(dataset, entries))
     else:
         printout.print_samples(dataset, entries)
-    return 0
 
 
 def _require_readable(split: Split, indices: list[int]) -> None:

@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
-import argparse
-
 from batchlens.checks.report import NO_TOKENS
-from batchlens.cli import arguments, printing, scanning
+from batchlens.cli import printing, scanning
+from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.stderr import warn
 from batchlens.core.printable import visible
 from batchlens.scan.charts import overview_lines
 
 
-def configure(parser: arguments.Parser) -> None:
-    scanning.add_ignore(scanning.configure(parser))
+def configure(parser: Parser) -> None:
+    scanning.configure(parser)
+    scanning.add_ignore(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    with scanning.scanned(args, measures=True, context=False) as scan:
+def run(args: CommandLine) -> int:
+    settings = args.settings
+    with scanning.scanned(settings, measures=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.main.dataset.request.name
         left_out = scan.left_out()
     if scan.sees_no_tokens:
         warn(NO_TOKENS)
-    status, complete = scanning.status_after(args, left_out), scan.finished and not left_out
-    if args.json:
-        about = {"source": name, "scanned": scan.scanned, "complete": complete}
-        splits = [overview.as_json() for overview in overviews]
-        printing.print_json(
-            {**about, "left_out": [e.as_json() for e in left_out], "splits": splits}
-        )
-        return status
-    printing.print_lines(
-        [[(visible(name), "heading"), ("" if complete else " · partial", "warning")]]
-    )
-    for overview in overviews:
-        printing.print_lines([[], *overview_lines(overview, printing.width())])
-    return status
+    scanning.report_left_out(args, left_out)
+    complete = scan.finished and not left_out
+    if settings.json:
+        result = {"source": name, "scanned": scan.scanned, "complete": complete}
+        result["left_out"] = [each.as_json() for each in left_out]
+        result["splits"] = [overview.as_json() for overview in overviews]
+        printing.print_json(result)
+    else:
+        lines = [[(visible(name), "heading"), ("" if complete else " · partial", "warning")]]
+        for overview in overviews:
+            lines += [[], *overview_lines(overview, printing.width())]
+        printing.print_lines(lines)
+    return args.status

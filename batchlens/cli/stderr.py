@@ -1,4 +1,4 @@
-"""What a command says beside its output: warnings, failures and progress."""
+"""Warnings, failures and progress, on standard error."""
 
 from __future__ import annotations
 
@@ -12,29 +12,30 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
 from batchlens.files.remote.url import without_secrets
 
-_PROGRESS_SECONDS = 0.25
-_STATES: list[Callable[[], object]] = []
+_REFRESH_SECONDS = 0.25
+_progress_lines: list[_ProgressLine] = []
 
 
 def warn(message: object) -> None:
-    _say(f"batchlens: {without_secrets(str(message))}")
+    _print(f"batchlens: {without_secrets(str(message))}")
 
 
-def explain(failure: BatchlensError) -> None:
-    warn(failure.cause)
-    for line in [*failure.detail.splitlines(), *failure.hint.splitlines()]:
-        _say(f"  {line}")
+def print_error(error: BatchlensError) -> None:
+    warn(error.cause)
+    for line in [*error.detail.splitlines(), *error.hint.splitlines()]:
+        _print(f"  {line}")
 
 
-def _say(line: str) -> None:
-    """A terminal would break it in mid-word. In a log it stays one line, for grep."""
-    import textwrap
+def _print(line: str) -> None:
+    """Wrapped between words on a terminal. In a log it stays one line, for grep."""
+    import textwrap  # Rich would break a long path in two, and it could then not be copied.
 
-    rows, width = [visible(line)], _columns()
-    if width:
+    rows = [visible(line)]
+    if width := _columns():
         rows = textwrap.wrap(
             rows[0], width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
         )
+    clear_progress()
     print(*rows, sep="\n", file=sys.stderr)
 
 
@@ -45,34 +46,65 @@ def _columns() -> int:
         return 0
 
 
-@contextmanager
-def progress(state: Callable[[], object]) -> Iterator[bool]:
-    """On a terminal, a line that says what is being waited for. Says whether it is one.
+class _ProgressLine(threading.Thread):
+    """Rich's `Live` erases the line at every refresh, even with nothing to show.
 
-    Of two at a time, the inner one has the line.
+    That would wipe the output of `batchlens show | less`, so this thread decides when to draw.
     """
-    done = threading.Event()
 
-    def report() -> None:
-        shown = False
-        while not done.wait(_PROGRESS_SECONDS):
-            if _STATES[-1:] != [state]:
+    def __init__(self, text: Callable[[], object]) -> None:
+        from batchlens.export.console import LiteralConsole
+
+        super().__init__(daemon=True)
+        self.done = threading.Event()
+        self._text = text
+        self._console = LiteralConsole(stderr=True, force_terminal=True)
+        self._is_drawn = False
+
+    def run(self) -> None:
+        from rich.text import Text
+
+        while not self.done.wait(_REFRESH_SECONDS):
+            if _progress_lines[-1:] != [self]:
                 continue
-            if (text := state()) or shown:  # The cursor goes back, so that output overwrites it.
-                print(
-                    f"\x1b[K{visible(str(text or ''))[:78]}\r", end="", file=sys.stderr, flush=True
-                )
-            shown = bool(text)
-        print("\x1b[K" * shown, end="", file=sys.stderr, flush=True)
+            with self._console:  # One write, so that it does not flicker.
+                self.clear()
+                if text := self._text():
+                    line = Text(visible(str(text)))
+                    line.truncate((_columns() or 80) - 1, overflow="ellipsis")
+                    self._console.print(line, end="\r")
+                    self._is_drawn = True
+        self.clear()
 
-    reporter = threading.Thread(target=report, daemon=True)
-    if sys.stderr.isatty():
-        reporter.start()
-    _STATES.append(state)
+    def clear(self) -> None:
+        from rich.control import Control
+        from rich.segment import ControlType
+
+        if self._is_drawn:
+            self._is_drawn = False
+            self._console.control(Control((ControlType.ERASE_IN_LINE, 0)))
+
+
+@contextmanager
+def progress(text: Callable[[], object]) -> Iterator[bool]:
+    """On a terminal, show `text()` on one line until the block ends. Yields whether it is one.
+
+    When blocks are nested, the innermost has the line.
+    """
+    if not sys.stderr.isatty():
+        yield False
+        return
+    _progress_lines.append(line := _ProgressLine(text))
+    line.start()
     try:
-        yield reporter.is_alive()
+        yield True
     finally:
-        _STATES.remove(state)
-        done.set()
-        if reporter.is_alive():
-            reporter.join()
+        _progress_lines.remove(line)
+        line.done.set()
+        line.join()
+
+
+def clear_progress() -> None:
+    """Call it before printing. The next refresh draws the line again."""
+    for line in _progress_lines:
+        line.clear()

@@ -1,4 +1,4 @@
-"""Built-in data. It is written to the cache once, and opened like anyone's."""
+"""Built-in data. It is written to the cache once, and then opened like any other data."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ _VERSION = 1  # Raise it when the data changes.
 
 @contextmanager
 def demo_folder(name: str = "tiny-chat") -> Iterator[Path]:
-    kept = cache_folder() / f"demo-{_VERSION}" / name
+    cached = cache_folder() / f"demo-{_VERSION}" / name
     with suppress(OSError):  # An unwritable cache only costs the time to build it again.
-        if not kept.is_dir():
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
-                _build(Path(scratch, name)).rename(kept)
-    if os.path.isdir(kept):  # noqa: PTH112 (Path.is_dir raises in a folder that is not ours.)
-        yield kept
+        if not cached.is_dir():
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
+                _build(Path(scratch, name)).rename(cached)
+    if os.path.isdir(cached):  # noqa: PTH112 (Path.is_dir raises if permission is denied.)
+        yield cached
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield _build(Path(scratch, name))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 # What may follow each type, the likeliest first.
-_NEXT = {
+_NEXT_TYPES = {
     "SessionStart": ("PageView", "Search", "Login"),
     "PageView": ("Scroll", "ProductView", "Search", "PageView"),
     "Scroll": ("ProductView", "Scroll", "PageView", "AdClick"),
@@ -34,7 +34,7 @@ _NEXT = {
     "Review": ("PageView",),
     "SupportChat": ("PageView",),
 }
-EVENT_NAMES = dict(enumerate(["__PAD__", *_NEXT, "Refund", "Chargeback"]))
+EVENT_NAMES = dict(enumerate(["__PAD__", *_NEXT_TYPES, "Refund", "Chargeback"]))
 _IDS = {name: number for number, name in EVENT_NAMES.items()}
 _PRODUCTS = {
     f"{colour}-{thing}": price + 2.5 * number
@@ -42,7 +42,7 @@ _PRODUCTS = {
     for number, colour in enumerate(("red", "slate", "sand", "teal"))
 }
 # The numbers that each type carries, which become its features.
-_NUMBERS = {
+_FEATURES = {
     "Scroll": ("depth",),
     "Search": ("results",),
     "ProductView": ("price", "dwell_seconds"),
@@ -55,7 +55,7 @@ _NUMBERS = {
 }
 _DEVICES = ("phone", "laptop", "tablet")
 _START = dt.datetime(2026, 3, 2, tzinfo=dt.timezone.utc).timestamp()
-_LEAKY = 3
+_LEAKY_INDEX = 3
 
 
 def _payload(kind: str, product: str, random: Random) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _payload(kind: str, product: str, random: Random) -> dict[str, Any]:
         "results": random.randint(1, 240),
         "stars": random.randint(1, 5),
     }
-    names = _NUMBERS.get(kind, ())
+    names = _FEATURES.get(kind, ())
     named = {"product": product} if "price" in names or kind in ("Review", "Wishlist") else {}
     query = {"query": product.replace("-", " ")} if kind == "Search" else {}
     return named | query | {name: numbers[name] for name in names}
@@ -84,7 +84,8 @@ def _stream(random: Random) -> Iterator[dict[str, Any]]:
             payload = _payload(kind, product, random)
             yield {"event_type": kind, "timestamp": round(time, 3), **payload, "device": device}
             time += random.expovariate(1 / 6)
-            kind = random.choices(_NEXT[kind], (12, 5, 2, 1, 0.3)[: len(_NEXT[kind])])[0]
+            options = _NEXT_TYPES[kind]
+            kind = random.choices(options, (12, 5, 2, 1, 0.3)[: len(options)])[0]
             product = random.choice(list(_PRODUCTS)) if kind == "ProductView" else product
         time += random.expovariate(1 / 9000)
 
@@ -106,7 +107,7 @@ class Visits:
         when = refund["timestamp"]
         refund.clear()
         refund.update(event_type="Refund", timestamp=when, **_payload("Refund", "teal-mug", random))
-        last = events[length * 9 // 10 if index == _LEAKY else -1]["timestamp"]
+        last = events[length * 9 // 10 if index == _LEAKY_INDEX else -1]["timestamp"]
         spend = np.outer((0.05, 0.4, 1), (0.2, 1, 2.6)) * random.uniform(20, 90)
         return {
             "event_sequence": events,
@@ -126,14 +127,14 @@ class Collator:
     def __call__(self, samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
         rows = [sample["event_sequence"][-self.max_seq_len :] for sample in samples]
         shape = len(rows), max(map(len, rows))
-        whole = ("event_type_ids", "attention_mask", "product_indices", "device_ids")
-        batch: dict[str, Any] = {name: np.zeros(shape, np.int64) for name in whole}
+        integer_fields = ("event_type_ids", "attention_mask", "product_indices", "device_ids")
+        batch: dict[str, Any] = {name: np.zeros(shape, np.int64) for name in integer_fields}
         batch["timestamps"] = np.zeros(shape)
-        features = {k: np.zeros((*shape, len(names)), np.float32) for k, names in _NUMBERS.items()}
+        features = {k: np.zeros((*shape, len(names)), np.float32) for k, names in _FEATURES.items()}
         products: dict[str, int] = {}
         for row, events in enumerate(rows):
-            for place, event in enumerate(events):
-                kind, at = event["event_type"], (row, place)
+            for position, event in enumerate(events):
+                kind, at = event["event_type"], (row, position)
                 batch["event_type_ids"][at], batch["attention_mask"][at] = _IDS[kind], 1
                 batch["timestamps"][at] = event["timestamp"]
                 if "device" in event:
@@ -142,7 +143,7 @@ class Collator:
                     pointer = products.setdefault(event["product"], len(products) + 1)
                     batch["product_indices"][at] = pointer
                 if kind in features and kind != "Review":
-                    features[kind][at] = [event[name] for name in _NUMBERS[kind]]
+                    features[kind][at] = [event[name] for name in _FEATURES[kind]]
         return {
             **batch,
             **{f"{kind.lower()}_features": values for kind, values in features.items()},

@@ -1,4 +1,4 @@
-"""The demo run: the demo's chats through a real tap, under a small model that needs no torch."""
+"""The demo run: a real tap records the demo's chats, while a bigram model trains on them."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ POISONED = {
     137: "Rm9yIHRoZSBhdHRhY2hlZCBpbnZvaWNlLCBzZWUgcGFnZSB0d28u" * 4,
     289: "Ã©Ã¨ â€œ Ã¼ber â€™ Ã±Ã¶ Â°C â€” " * 5,
 }
-"""By step, an answer that a scraper let through."""
+"""By step, a garbage answer such as a scraper lets through."""
 UNTRAINED_AT = 371
 _ROWS, _POISONED_ROW = 8, 5
-_FILL = {"input_ids": 0, "attention_mask": 0, "labels": -100}
+_PAD_VALUES = {"input_ids": 0, "attention_mask": 0, "labels": -100}
 _SMOOTHING = 0.002
 
 
@@ -39,15 +39,15 @@ def _batches(tokenizer: Any, random: Random) -> Iterator[dict[str, Array]]:
         width = max(len(row["labels"]) for row in rows)
         yield {
             name: np.array([row[name] + [fill] * (width - len(row[name])) for row in rows])
-            for name, fill in _FILL.items()
+            for name, fill in _PAD_VALUES.items()
         }
 
 
 def write_run(folder: Path) -> None:
-    """The model counts pairs of tokens, and is scored on each batch before it counts that one."""
+    """The model counts token pairs. Each batch is scored before its pairs are counted."""
     random = Random(7)
     tokenizer = train_tokenizer(random)
-    named = SimpleNamespace(
+    hf_tokenizer = SimpleNamespace(
         backend_tokenizer=tokenizer,
         name_or_path="tiny-chat",
         pad_token="<pad>",
@@ -56,7 +56,8 @@ def write_run(folder: Path) -> None:
     )
     size = tokenizer.get_vocab_size()
     pairs, totals = np.full((size, size), _SMOOTHING), np.full(size, size * _SMOOTHING)
-    with tap(_batches(tokenizer, random), folder, keep=48, tokenizer=named, rank=0) as loader:
+    batches = _batches(tokenizer, random)
+    with tap(batches, folder, keep=48, tokenizer=hf_tokenizer, rank=0) as loader:
         for batch in loader:
             trained = batch["labels"][:, 1:] >= 0
             before, after = batch["input_ids"][:, :-1][trained], batch["labels"][:, 1:][trained]

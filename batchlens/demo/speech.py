@@ -63,13 +63,18 @@ class Clips:
         language, texts = _SCRIPT[index]
         power, spans = speak(texts, index)
         timed = index % 2 == 0
-        pieces = [_START, f"<|{language}|>", "<|transcribe|>", *[_NO_TIMES] * (not timed)]
+        pieces = [_START, f"<|{language}|>", "<|transcribe|>"]
+        if not timed:
+            pieces.append(_NO_TIMES)
         pieces = {11: [_START, _NO_TIMES], 19: []}.get(index, pieces)
         for text, span in zip(texts, spans, strict=True):
-            start, stop = ([_TIMES[round(frame * FRAME_SECONDS * 50)]] * timed for frame in span)
-            pieces += [*start, *(f"▁{word}" for word in text.split()), *stop]
+            words = [f"▁{word}" for word in text.split()]
+            start, stop = (_TIMES[round(frame * FRAME_SECONDS * 50)] for frame in span)
+            pieces += [start, *words, stop] if timed else words
+        if FAULTS.get(index) == "silent-audio":
+            power = np.zeros_like(power)
         return {
-            "input_features": features(power * (FAULTS.get(index) != "silent-audio")),
+            "input_features": features(power),
             "labels": [_IDS[piece] for piece in (*pieces, _END)],
         }
 

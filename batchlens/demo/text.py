@@ -88,11 +88,11 @@ def chat_row(
     for number, (speaker, text) in enumerate(chat):
         head, body = [_START, *encode(f"{speaker}\n")], [*encode(text), _END]
         leaked = fault == "prompt-supervised" and number == len(chat) - 2
-        taught = body if speaker == "assistant" or leaked else [_IGNORE] * len(body)
+        body_labels = body if speaker == "assistant" or leaked else [_IGNORE] * len(body)
         ids += head + body + encode("\n")
-        labels += [_IGNORE] * len(head) + taught + [_IGNORE]
+        labels += [_IGNORE] * len(head) + body_labels + [_IGNORE]
     if fault == "no-targets":  # Truncated before the first answer.
-        cut = next(place for place, label in enumerate(labels) if label != _IGNORE) - 6
+        cut = next(position for position, label in enumerate(labels) if label != _IGNORE) - 6
         ids, labels = ids[:cut], labels[:cut]
     elif fault == "eos-masked":
         labels = [_IGNORE if label == _END else label for label in labels]

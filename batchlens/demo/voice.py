@@ -34,7 +34,9 @@ def _letter(letter: str) -> tuple[Array, Array, int]:
         return 0.2 * _band(220, 130) + 0.004 * _band(1400, 400), quiet, 6
     if letter in "sfzxjhc":
         return quiet, 0.03 * _band(5600, 1300), 8
-    return quiet, 0.01 * _band(3200, 1100) * letter.isalpha(), 4 if letter.isalpha() else 6
+    if letter.isalpha():
+        return quiet, 0.01 * _band(3200, 1100), 4
+    return quiet, quiet, 6
 
 
 def speak(sentences: Sequence[str], seed: int) -> tuple[Array, list[tuple[int, int]]]:

@@ -1,4 +1,4 @@
-"""A sample's context in words, for `show --context` and the screen alike."""
+"""A sample's database context as text, for `show --context` and for the app."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _STATUSES: dict[Status, tuple[str, Tone, str]] = {
     Status.LATER: ("·", "muted", "later in the table"),
 }
 DIFFERENCES = (Status.LATE, Status.LEAKED, Status.MISSING, Status.EXTRA)
-_PRINTED = 20
+_MAX_PRINTED = 20
 
 
 def summary(comparison: Comparison) -> list[Note]:
@@ -34,14 +34,14 @@ def summary(comparison: Comparison) -> list[Note]:
         for s, (_, tone, words) in _STATUSES.items()
         if counts[s.value]
     ]
-    notes += [Note(f"{comparison.before_window:,} before the cached window", "muted")] * bool(
-        comparison.before_window
-    )
-    notes += [Note("cut at the limit", "warning")] * comparison.cut
+    if comparison.before_window:
+        notes.append(Note(f"{comparison.before_window:,} before the cached window", "muted"))
+    if comparison.cut:
+        notes.append(Note("cut at the limit", "warning"))
     return notes or [Note("no events on either side", "warning")]
 
 
-def _pairs(values: Mapping[str, Any]) -> str:
+def _format_values(values: Mapping[str, Any]) -> str:
     return "  ".join(f"{name}={shortened(str(value), 120)}" for name, value in values.items())
 
 
@@ -54,7 +54,7 @@ def line_cells(line: Line, entity: Any) -> tuple[Note, Note, Note, Note]:
         for name, value in (line.row or {}).items()
         if str(value) not in (str(entity), line.type) and seconds_of([value])[0] != line.time
     }
-    row = "" if line.row is None else f"{line.type or ''}  {_pairs(rest)}".strip()
+    row = "" if line.row is None else f"{line.type or ''}  {_format_values(rest)}".strip()
     time = clock(line.time, date=True)
     return (
         Note(f"{sign} {line.status.value}", tone),
@@ -76,14 +76,19 @@ def branch_notes(branch: Branch) -> list[Note]:
         Note(f"  ✖ {since}, after the cutoff", "error")
         if link.leaked
         else Note(f"  {since}", "muted"),
-        Note(f"  {_pairs({k: v for k, v in link.properties.items() if v != link.key})}", "muted"),
+        Note(
+            f"  {_format_values({k: v for k, v in link.properties.items() if v != link.key})}",
+            "muted",
+        ),
     ]
 
 
 def branch_remark(branch: Branch) -> Note | None:
-    """What there is to say of an opened branch, besides its children."""
-    if (found := branch.found) is None or isinstance(found, BatchlensError):
-        return None if found is None else Note(f"✖ {found}", "error")
+    """The note under an expanded branch: an error, or why neighbours are missing."""
+    if (found := branch.found) is None:
+        return None
+    if isinstance(found, BatchlensError):
+        return Note(f"✖ {found}", "error")
     if not found.neighbours:
         return Note("no neighbours by the cutoff" if found.found else "not in the graph", "muted")
     cut = f"only the newest {counted(len(found.neighbours), 'neighbour')}: raise limit in [neo4j]"
@@ -91,21 +96,21 @@ def branch_remark(branch: Branch) -> Note | None:
 
 
 def printed(context: Context) -> Iterator[tuple[str, list[list[Note]]]]:
-    """For each half, its name and its lines."""
+    """The label and the lines of each section: the table, then each root in the graph."""
     if isinstance(table := context.table, Comparison):
         lines = [[part for note in summary(table) for part in (Note(" · ", "muted"), note)][1:]]
         different = [line for line in table.lines if line.status in DIFFERENCES]
-        for line in different[:_PRINTED]:
+        for line in different[:_MAX_PRINTED]:
             status, time, cached, row = line_cells(line, table.entity)
-            said = shortened(cached.text or row.text, 100)
-            lines.append([Note(f"{status.text:<10}", status.tone), time, Note(f"  {said}")])
-        more = len(different) - _PRINTED
-        yield (
-            "table",
-            lines + [[Note(f"and {more:,} more, which --json lists", "muted")]] * (more > 0),
-        )
+            event = shortened(cached.text or row.text, 100)
+            lines.append([Note(f"{status.text:<10}", status.tone), time, Note(f"  {event}")])
+        if (more := len(different) - _MAX_PRINTED) > 0:
+            lines.append([Note(f"and {more:,} more, which --json lists", "muted")])
+        yield "table", lines
     elif table is not None:
         yield "table", [[Note(f"✖ {table}", "error")]]
     for root in context.roots:
-        remark = branch_remark(root)
-        yield "graph", [*map(branch_notes, (root, *root.children)), *([[remark]] if remark else [])]
+        lines = list(map(branch_notes, (root, *root.children)))
+        if remark := branch_remark(root):
+            lines.append([remark])
+        yield "graph", lines

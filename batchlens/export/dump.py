@@ -1,9 +1,11 @@
-"""A batch as one JSON object, with the keys that make it readable."""
+"""The JSON export: a batch's fields, plus decoded text and other keys for a human reader."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,10 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.events import raw_types, type_name
 from batchlens.core.reading.sample import read
 from batchlens.core.sample import Batch
-from batchlens.core.values import is_real, leaves
-from batchlens.export.trimming import arrays_in, trimmed
+from batchlens.core.values import PLAIN, is_float, is_real, leaves, lookup
 from batchlens.files.export_format import Export, write_export
 from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.request import ExportSettings
 from batchlens.runs.format.folder import origin_facts
 from batchlens.views.summary import Digest
 
@@ -29,12 +31,12 @@ def dump(
     """The samples go through the collator, if there is one. `contexts` are by index."""
     if dataset.collator:
         collated = dataset.collated(indices)
-        samples, whole, convention = collated.in_row_order, collated.batch, collated.convention
-        rows = [whole.row(row) for row in range(whole.size)]
+        samples, full_batch, convention = collated.in_row_order, collated.batch, collated.convention
+        rows = [full_batch.row(row) for row in range(full_batch.size)]
     else:
         rows = samples = [dataset.split.sample(index) for index in indices]
-        whole, convention = Batch.of(samples), dataset.convention
-    batch, omitted = trimmed(whole, dataset.request.export, keep_embeddings)
+        full_batch, convention = Batch.of(samples), dataset.convention
+    batch, omitted = _copy_and_omit(full_batch, dataset.request.export, keep_embeddings)
     added: dict[str, Any] = {
         "batch_size": len(samples),
         "sample_indices": [s.index for s in samples],
@@ -44,14 +46,16 @@ def dump(
         added["decoded"] = [
             Digest(read(row, convention, tokenizer), skip).decoded() for row in rows
         ]
-    raw = whole.raw_events
+    raw = full_batch.raw_events
     if (path := dataset.convention.roles.get(Role.EVENTS)) is not None:
         raw = [sample.get(path) for sample in samples]
     if raw is not None:
         added["raw_events"] = raw = [events if isinstance(events, list) else [] for events in raw]
         added["raw_event_counts"] = [Counter(raw_types(e, dataset.convention)) for e in raw]
     if (path := convention.roles.get(Role.EVENT_TYPE)) is not None and path in rows[0]:
-        added["event_type_names"] = [_names(row.get(path), convention.event_names) for row in rows]
+        added["event_type_names"] = [
+            _event_type_names(row.get(path), convention.event_names) for row in rows
+        ]
     added["nonzero_summary"] = _nonzero_summary(batch)
     if contexts is not None:
         added["context"] = [contexts[sample.index] for sample in samples]
@@ -67,7 +71,7 @@ def dump(
     return write_export(Export(batch, added, about, convention))
 
 
-def _names(ids: Any, names: Mapping[int, str]) -> list[str]:
+def _event_type_names(ids: Any, names: Mapping[int, str]) -> list[str]:
     return [] if ids is None else [type_name(number, names) for number in np.ravel(ids).tolist()]
 
 
@@ -77,6 +81,66 @@ def _nonzero_summary(batch: Batch) -> dict[str, int]:
         per_row = isinstance(column, list) and name not in batch.shared
         for cell in column if per_row else [column]:
             for path, value in leaves({name: cell}):
-                for array in filter(is_real, arrays_in(value)):
+                for array in filter(is_real, _arrays_in(value)):
                     counts[path] = counts.get(path, 0) + int(np.count_nonzero(array))
     return counts
+
+
+def _copy_and_omit(
+    batch: Batch, settings: ExportSettings, keep_embeddings: bool
+) -> tuple[Batch, list[str]]:
+    """Apply `--copy` and `--omit`. Returns the batch to write, and the omitted paths."""
+    columns, shared = dict(batch.columns), set(batch.shared)
+    for new, old in settings.copy.items():
+        try:
+            value = lookup(batch.columns, old)
+        except KeyError:
+            continue
+        if (top := new.partition(".")[0]) not in batch.columns and old.partition(".")[0] in shared:
+            shared.add(top)
+        columns = _with_value(columns, new.split("."), value)
+    omitted: dict[str, None] = {}  # An ordered set.
+
+    def is_omitted(path: str, value: Any) -> bool:
+        unwanted = any(fnmatchcase(path, pattern) for pattern in settings.omit)
+        if unwanted or (not keep_embeddings and _is_embedding(path, value)):
+            omitted[path] = None
+            return True
+        return False
+
+    columns = _filtered(columns, "", is_omitted)
+    return replace(batch, columns=columns, shared=frozenset(shared)), list(omitted)
+
+
+def _with_value(fields: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    if not isinstance(fields, Mapping):  # A field that is not a mapping is in the way, and is kept.
+        return fields
+    return {**fields, path[0]: _with_value(fields.get(path[0], {}), path[1:], value)}
+
+
+def _filtered(value: Any, path: str, is_omitted: Callable[[str, Any], bool]) -> Any:
+    if isinstance(value, list):
+        nested = any(isinstance(item, dict | list) for item in value)
+        return [_filtered(item, path, is_omitted) for item in value] if nested else value
+    if not isinstance(value, Mapping):
+        return value
+    named = ((name, f"{path}.{name}" if path else str(name), part) for name, part in value.items())
+    return {
+        name: part if type(part) in PLAIN else _filtered(part, inner, is_omitted)
+        for name, inner, part in named
+        if not is_omitted(inner, part)
+    }
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return [array for item in value if not isinstance(item, dict) for array in _arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _is_embedding(path: str, value: Any) -> bool:
+    name = path.lower()
+    named = "embedding" in name or name.endswith("_embeds")
+    return named and any(map(is_float, _arrays_in(value)))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import SampleError
 from batchlens.loaders.dataset import Dataset
@@ -17,56 +18,63 @@ if TYPE_CHECKING:
 SHOWN_BY_DEFAULT = 5
 
 
-class Entry(NamedTuple):
-    number: int
+@dataclass(frozen=True)
+class ShownSample:
+    index: int
     content: Digest | SampleError
     changes: Changes | None = None
+    """What the collator did to it."""
     batch_size: int = 0
+    """Of the batch that it was collated in, or 0."""
     context: Context | None = None
 
 
-def entries(dataset: Dataset, indices: Sequence[int], context: bool = False) -> list[Entry]:
-    found = _without_context(dataset, indices)
+def read_samples(
+    dataset: Dataset, indices: Sequence[int], context: bool = False
+) -> list[ShownSample]:
+    samples = _without_context(dataset, indices)
     if not context:
-        return found
+        return samples
     from batchlens.loaders.database.context import contexts
 
-    readable = [entry.number for entry in found if isinstance(entry.content, Digest)]
-    known = dict(zip(readable, contexts(dataset, readable), strict=True))
-    return [entry._replace(context=known.get(entry.number)) for entry in found]
+    readable = [entry.index for entry in samples if isinstance(entry.content, Digest)]
+    by_index = dict(zip(readable, contexts(dataset, readable), strict=True))
+    return [replace(entry, context=by_index.get(entry.index)) for entry in samples]
 
 
-def _without_context(dataset: Dataset, indices: Sequence[int]) -> list[Entry]:
-    """With a collator: the rows of one batch of those that can be read, unless `--stage sample`."""
-    found, skip = [], dataset.request.skip_special
+def _without_context(dataset: Dataset, indices: Sequence[int]) -> list[ShownSample]:
+    """With a collator, the readable samples are collated as one batch, unless `--stage sample`."""
+    samples, skip = [], dataset.request.skip_special
     for index in indices:
         try:
-            found.append(Entry(index, Digest(dataset.shown(index), skip)))
+            samples.append(ShownSample(index, Digest(dataset.shown(index), skip)))
         except SampleError as error:
-            found.append(Entry(index, error))
+            samples.append(ShownSample(index, error))
     if not dataset.collator or dataset.request.stage == "sample":
-        return found
-    batch = [entry.number for entry in found if isinstance(entry.content, Digest)]
-    for place, entry in enumerate(found):
-        if entry.number in batch:
+        return samples
+    batch = [entry.index for entry in samples if isinstance(entry.content, Digest)]
+    for position, entry in enumerate(samples):
+        if entry.index in batch:
             try:
-                reading, changes = dataset.collated_reading(entry.number, batch)
-                found[place] = Entry(entry.number, Digest(reading, skip), changes, len(batch))
+                reading, changes = dataset.collated_reading(entry.index, batch)
+                samples[position] = ShownSample(
+                    entry.index, Digest(reading, skip), changes, len(batch)
+                )
             except SampleError as error:
-                found[place] = Entry(entry.number, error)
-    return found
+                samples[position] = ShownSample(entry.index, error)
+    return samples
 
 
-def _entry_json(entry: Entry) -> dict[str, Any]:
-    if isinstance(error := entry.content, SampleError):
-        return {"index": entry.number, "error": "\n".join([str(error), *error.detail.splitlines()])}
+def _entry_json(entry: ShownSample) -> dict[str, Any]:
+    if isinstance(content := entry.content, SampleError):
+        lines = [str(content), *content.detail.splitlines()]
+        return {"index": entry.index, "error": "\n".join(lines)}
     changes = {"changes": [note.text for note in entry.changes.notes]} if entry.changes else {}
-    return (
-        error.as_json() | changes | ({"context": entry.context.as_json()} if entry.context else {})
-    )
+    context = {"context": entry.context.as_json()} if entry.context else {}
+    return content.as_json() | changes | context
 
 
-def as_json(dataset: Dataset, shown: Iterable[Entry]) -> dict[str, Any]:
+def as_json(dataset: Dataset, shown: Iterable[ShownSample]) -> dict[str, Any]:
     return {
         "source": dataset.request.name,
         "split": dataset.split_name,
@@ -75,5 +83,5 @@ def as_json(dataset: Dataset, shown: Iterable[Entry]) -> dict[str, Any]:
         "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
         "collator": dataset.collator,
         "convention": str(dataset.convention),
-        "samples": [_entry_json(e) | origin_facts(dataset.split.origin(e.number)) for e in shown],
+        "samples": [_entry_json(e) | origin_facts(dataset.split.origin(e.index)) for e in shown],
     }

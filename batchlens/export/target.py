@@ -29,11 +29,11 @@ def format_of(path: Path) -> str:
 
 
 def require_replaceable(dataset: Dataset, path: Path, force: bool) -> None:
-    """Raise unless `path` is free, empty or an earlier export. `force` spares only the source."""
+    """Raise unless `path` is new, empty or an export. `force` allows any but a source file."""
     if not path.is_file():
         return
     is_export = _is_export(path)
-    if _is_of_source(dataset, path, is_export):
+    if _is_source_file(dataset, path, is_export):
         raise BatchlensError(f"{path} is part of the data being read.", "Name another file.")
     if not (force or is_export or path.stat().st_size == 0):
         raise BatchlensError(
@@ -47,13 +47,13 @@ def _is_export(path: Path) -> bool:
         return path.suffix.lower() == ".json" and starts_an_export(stream.read(HEAD_BYTES))
 
 
-def _is_of_source(dataset: Dataset, path: Path, is_export: bool) -> bool:
-    """By identity and not by name: the hub's cache, for one, holds its shards through links."""
-    # Among other data an export is passed over, and is no part of it unless it was named.
+def _is_source_file(dataset: Dataset, path: Path, is_export: bool) -> bool:
+    """Compares files, not names: the hub's cache, for example, links to its shards."""
+    # An export in a folder of other data is skipped, so it is not source unless it was named.
     if is_export and dataset.source.format != "export" and not dataset.request.only:
         return False
     for file in _data_files(dataset):
-        with suppress(OSError):  # A link may lead nowhere.
+        with suppress(OSError):  # A link may be broken.
             if file.samefile(path):
                 return True
     return False

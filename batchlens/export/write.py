@@ -29,7 +29,7 @@ def render(
     keep_all: bool = False,
     contexts: Mapping[int, Any] | None = None,
 ) -> bytes:
-    # Not above: the app imports this module before its first frame.
+    # Imported late, because the app imports this module before its first frame.
     from batchlens.export.dump import dump
     from batchlens.export.subset import subset
 
@@ -39,7 +39,9 @@ def render(
     if suffix == ".json":
         return dump(dataset, indices, keep_all, contexts)
     if contexts is not None:
-        raise BatchlensError(f"A {suffix} file holds only the samples.", "A context needs .json.")
+        raise BatchlensError(
+            f"A {suffix} file cannot hold the context.", "Export to .json instead."
+        )
     return subset(dataset.split, indices, suffix)
 
 
@@ -59,7 +61,7 @@ def export_to(
     contexts: Mapping[int, Any] | None = None,
     force: bool = False,
 ) -> Path:
-    """Write to `path`, in place of an earlier export or, with `force`, of another file."""
+    """Write to `path`. It may replace an earlier export or, with `force`, another file."""
     content = render(dataset, indices, require_target(dataset, path, force), keep_all, contexts)
     with _writing(path), replacing(path) as stream:
         stream.write(content)
@@ -81,7 +83,7 @@ def export_new(
 
 
 def suggested_name(split: str, indices: Sequence[int]) -> str:
-    """`batch-train-8-15.json`. The split's name is the data's, so it is made safe for a shell."""
+    """`batch-train-8-15.json`. The split's name comes from the data, so make it shell-safe."""
     rows = format_indices(indices, most=3).replace(", ", "_").replace("…", "etc")
     return f"batch-{re.sub(r'[^A-Za-z0-9_]+', '-', split).strip('-')[:40]}-{rows}.json"
 

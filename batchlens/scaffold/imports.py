@@ -1,21 +1,18 @@
-"""The imports of lens.py, and the names by which the settings reach the same things."""
+"""The imports of lens.py, and the `module:name` references for batchlens.toml."""
 
 from __future__ import annotations
 
 import json
 from pathlib import Path
 
-from batchlens.scaffold.project import (
-    Symbol,
-    is_identifier,
-)
+from batchlens.scaffold.project import Symbol, is_identifier
+from batchlens.settings.files import CONFIG_NAME
 
 LENS = "lens.py"
-CONFIG = "batchlens.toml"
 
 
 def quoted(text: str) -> str:
-    """A string as Python writes it, and for any ordinary text as TOML does."""
+    """A Python string literal. For printable text it is valid TOML too."""
     return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)
 
 
@@ -36,7 +33,7 @@ class Imports:
         return self._names[symbol]
 
     def reference(self, symbol: Symbol) -> str:
-        """For the settings. What is not on the path without lens.py is reached through it."""
+        """`module:name` for the settings. It goes through lens.py if only that can import it."""
         if symbol.root == Path() and all(map(is_identifier, symbol.module.split("."))):
             return f"{symbol.module}:{symbol.name}"
         if symbol not in self._names:
@@ -46,7 +43,7 @@ class Imports:
     def blocks(self) -> list[str]:
         standard, own, dynamic = set(self.standard), [], []
         for symbol, name in self._names.items():
-            note = f"  # {CONFIG} names it." if symbol in self._for_settings else ""
+            note = f"  # {CONFIG_NAME} names it." if symbol in self._for_settings else ""
             if all(map(is_identifier, symbol.module.split("."))):
                 alias = f" as {name}" if name != symbol.name else ""
                 own.append(f"from {symbol.module} import {symbol.name}{alias}{note}")

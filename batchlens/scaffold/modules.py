@@ -9,18 +9,15 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from batchlens.scaffold.project import (
-    is_identifier,
-    module_path,
-)
+from batchlens.scaffold.project import is_identifier, module_path
 
-LARGEST_FILE = 1_000_000
+MAX_FILE_BYTES = 1_000_000
 _SKIPPED_FOLDERS = {"__pycache__", "build", "dist", "node_modules", "site-packages", "venv"}
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_ENVIRONMENT_FILES = ("pyvenv.cfg", "conda-meta")
 _TESTS = re.compile(r"tests?|test_.*|.*_tests?|conftest")
 
 
-class Module:
+class ParsedModule:
     """The top level of one file."""
 
     def __init__(self, path: Path, tree: ast.Module) -> None:
@@ -54,10 +51,10 @@ def last_name(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
 
-def read_modules(folder: Path) -> Iterator[Module]:
+def read_modules(folder: Path) -> Iterator[ParsedModule]:
     for parent, folders, files in os.walk(folder):
         here = Path(parent)
-        if here != folder and any(mark in files or mark in folders for mark in _ENVIRONMENT_MARKS):
+        if here != folder and any(mark in files or mark in folders for mark in _ENVIRONMENT_FILES):
             folders.clear()
             continue
         folders[:] = sorted(
@@ -71,12 +68,12 @@ def read_modules(folder: Path) -> Iterator[Module]:
             if "." in path.stem or _TESTS.fullmatch(path.stem):
                 continue
             if str(path) not in ("lens.py", "__init__.py") and (tree := _parse(folder / path)):
-                yield Module(path, tree)
+                yield ParsedModule(path, tree)
 
 
 def _parse(path: Path) -> ast.Module | None:
     try:
-        if not path.is_file() or path.stat().st_size > LARGEST_FILE:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             return None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Bad escapes in the user's strings.
@@ -85,7 +82,7 @@ def _parse(path: Path) -> ast.Module | None:
         return None
 
 
-def import_roots(modules: list[Module]) -> set[Path]:
+def import_roots(modules: list[ParsedModule]) -> set[Path]:
     """The folders that the project's own imports start from."""
     by_path = {module_path(module.path): module for module in modules}
     origins = {origin for module in modules for origin in module.imports.values()}

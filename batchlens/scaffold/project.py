@@ -1,4 +1,4 @@
-"""What is known of a project: its names, where each is, and what it takes."""
+"""A project's top-level names: where each is defined, and its parameters."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Symbol:
     path: Path
     root: Path
     parameters: tuple[Parameter, ...] = ()
-    takes_samples: bool = False  # A collate function, as opposed to what builds one.
+    takes_samples: bool = False  # True for a collate function, false for a factory of one.
 
     @property
     def module(self) -> str:
@@ -37,7 +37,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectSymbols:
     """Datasets and collators come likeliest first."""
 
     datasets: tuple[Symbol, ...]
@@ -48,7 +48,7 @@ class Project:
     uses_torch: bool
 
 
-def words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-zA-Z])2(?=[a-zA-Z])", "_to_", name)
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", spaced)]
 
@@ -63,12 +63,12 @@ def module_path(path: Path) -> Path:
 
 
 def nearest_first(symbols: Iterable[Symbol], to: Symbol | None) -> list[Symbol]:
-    """Those that share words and folders with `to` lead. Ties keep their order."""
+    """Symbols that share words and folders with `to` come first. Ties keep their order."""
     if to is None:
         return list(symbols)
 
     def nearness(symbol: Symbol) -> int:
-        shared = set(words(symbol.name)) & set(words(to.name)) - {"data", "dataset"}
+        shared = set(name_words(symbol.name)) & set(name_words(to.name)) - {"data", "dataset"}
         return 2 * len(shared) + shared_depth(symbol.path, to.path)
 
     return sorted(symbols, key=nearness, reverse=True)

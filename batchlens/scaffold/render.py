@@ -7,18 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batchlens.core.printable import visible
-from batchlens.scaffold.imports import CONFIG, LENS, Imports, quoted
-from batchlens.scaffold.project import (
-    Project,
-    Symbol,
-)
-from batchlens.scaffold.wiring import FILLED, Wiring
+from batchlens.scaffold.imports import LENS, Imports, quoted
+from batchlens.scaffold.project import ProjectSymbols, Symbol
+from batchlens.scaffold.wiring import SUPPLIED, FunctionBuilder
+from batchlens.settings.files import CONFIG_NAME
 
 _HEADING = f'''"""What batchlens runs. This is a first guess: make it build what training does.
 
 batchlens fills these arguments by name:
-{", ".join(FILLED)},
-and any given by `--set NAME=VALUE` or under [set] in {CONFIG}.
+{", ".join(SUPPLIED)},
+and any given by `--set NAME=VALUE` or under [set] in {CONFIG_NAME}.
 """'''
 _PLACEHOLDER = [
     "    # Return a dataset, a DataLoader, a list of samples or a mapping of splits.",
@@ -29,13 +27,13 @@ _PLACEHOLDER = [
 @dataclass(frozen=True)
 class Scaffold:
     files: dict[str, str]
-    to_set: dict[str, str]  # Each argument that only the user knows, with what asks for it.
-    to_flag: tuple[str, ...]  # Those that batchlens fills, but only if it is given a flag.
+    needs_set: dict[str, str]  # Arguments for `--set`, each with the class that needs it.
+    needs_flag: tuple[str, ...]  # Arguments that batchlens supplies only if given their flag.
 
 
-def render(project: Project) -> Scaffold:
+def render(project: ProjectSymbols) -> Scaffold:
     imports = Imports()
-    pipeline, collating = Wiring(project, imports), Wiring(project, imports)
+    pipeline, wrapper = FunctionBuilder(project, imports), FunctionBuilder(project, imports)
     settings = {"source": f"{LENS}:pipeline"}
     dataset = project.datasets[0] if project.datasets else None
     collator = project.collators[0] if project.collators else None
@@ -53,46 +51,44 @@ def render(project: Project) -> Scaffold:
     definitions = [pipeline.function("pipeline")]
 
     if collator and not (dataset and project.uses_torch):
-        if _needs_wiring(project, collator):
-            collating.build("self.collate", collator)
+        if _needs_wrapper(project, collator):
+            wrapper.build("self.collate", collator)
             call = "def __call__(self, samples):\n    return self.collate(samples)"
-            methods = f"{collating.function('__init__', 'self')}\n\n{call}"
+            methods = f"{wrapper.function('__init__', 'self')}\n\n{call}"
             definitions.append("class Collator:\n" + re.sub(r"(?m)^(?=.)", "    ", methods))
             settings["collate"] = f"{Path(LENS).stem}:Collator"
         else:
-            Wiring(project, Imports(), collating.arguments).build("_", collator)
+            FunctionBuilder(project, Imports(), wrapper.arguments).build("_", collator)
             settings["collate"] = imports.reference(collator)
     if project.event_names:
         settings["event-names"] = imports.reference(project.event_names)
 
-    required = collating.required() | pipeline.required()
-    to_set = {name: asker for name, asker in required.items() if name not in FILLED}
+    required = wrapper.required() | pipeline.required()
+    needs_set = {name: needed_by for name, needed_by in required.items() if name not in SUPPLIED}
     top = "\n\n".join(filter(None, [_HEADING, *imports.blocks(), _alternatives(project)]))
-    return Scaffold(
-        files={LENS: "\n\n\n".join([top, *definitions]) + "\n", CONFIG: _config(settings, to_set)},
-        to_set=to_set,
-        to_flag=tuple(name for name in FILLED[:3] if name in required),
-    )
+    lens = "\n\n\n".join([top, *definitions]) + "\n"
+    needs_flag = tuple(name for name in SUPPLIED[:3] if name in required)
+    return Scaffold({LENS: lens, CONFIG_NAME: _config(settings, needs_set)}, needs_set, needs_flag)
 
 
-def _needs_wiring(project: Project, collator: Symbol) -> bool:
+def _needs_wrapper(project: ProjectSymbols, collator: Symbol) -> bool:
     """batchlens can call a plain collate function, and build a class from its arguments' names."""
     if collator.takes_samples:
-        return any(p.required or p.name in FILLED for p in collator.parameters)
-    trial = Wiring(project, Imports())
+        return any(p.required or p.name in SUPPLIED for p in collator.parameters)
+    trial = FunctionBuilder(project, Imports())
     trial.build("_", collator)
-    return collator not in project.classes or trial.wired
+    return collator not in project.classes or trial.builds_values
 
 
-def _config(settings: dict[str, str], to_set: dict[str, str]) -> str:
+def _config(settings: dict[str, str], needs_set: dict[str, str]) -> str:
     lines = ["version = 1", *(f"{key} = {quoted(value)}" for key, value in settings.items())]
-    if to_set:
+    if needs_set:
         lines += ["", "# These have no default. Uncomment each, and give it a value.", "[set]"]
-        lines += [f"# {name} =   # {visible(asker)}" for name, asker in to_set.items()]
+        lines += [f"# {name} =   # {visible(needed_by)}" for name, needed_by in needs_set.items()]
     return "\n".join(lines) + "\n"
 
 
-def _alternatives(project: Project) -> str:
+def _alternatives(project: ProjectSymbols) -> str:
     lines = []
     for noun, found in (("datasets", project.datasets), ("collators", project.collators)):
         if found[1:]:

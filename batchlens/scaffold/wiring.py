@@ -1,4 +1,4 @@
-"""Calls to a project's constructors, with their arguments wired as far as names tell."""
+"""Generate calls to a project's constructors, guessing each argument from its name."""
 
 from __future__ import annotations
 
@@ -6,42 +6,37 @@ import re
 from collections import defaultdict
 
 from batchlens.scaffold.imports import Imports
-from batchlens.scaffold.project import (
-    Parameter,
-    Project,
-    Symbol,
-    nearest_first,
-    words,
-)
+from batchlens.scaffold.project import Parameter, ProjectSymbols, Symbol, name_words, nearest_first
 
-FILLED = ("cache_dir", "max_seq_len", "tokenizer", "clickhouse_client", "neo4j_driver")
+SUPPLIED = ("cache_dir", "max_seq_len", "tokenizer", "clickhouse_client", "neo4j_driver")
+"""The arguments that batchlens passes to the user's code by name."""
 _WIDTH = 100
 _Arguments = dict[str, list[tuple[Symbol, Parameter]]]
 
 
-class Wiring:
-    """One generated function: the calls in its body, and the arguments that they leave open."""
+class FunctionBuilder:
+    """One generated function: the calls in its body, and the parameters that those need."""
 
     def __init__(
-        self, project: Project, imports: Imports, arguments: _Arguments | None = None
+        self, project: ProjectSymbols, imports: Imports, arguments: _Arguments | None = None
     ) -> None:
         self.body: list[str] = []
         self.arguments: _Arguments = defaultdict(list) if arguments is None else arguments
-        self.wired = False  # Whether any value is more than an argument passed on.
+        self.builds_values = False  # Whether any value is more than an argument passed on.
         self._project = project
         self._imports = imports
         self._built: set[str] = set()
 
-    def build(self, variable: str, symbol: Symbol, within: tuple[Symbol, ...] = ()) -> None:
+    def build(self, variable: str, symbol: Symbol, callers: tuple[Symbol, ...] = ()) -> None:
         passed = []
         for parameter in symbol.parameters:
-            value = self._value(parameter, (*within, symbol))
+            value = self._value(parameter, (*callers, symbol))
             if value is None:
                 continue
-            self.wired |= value != parameter.name
+            self.builds_values |= value != parameter.name
             if parameter.positional_only:
                 passed.append(value)
-            elif parameter.name in FILLED and not (parameter.required or parameter.literal):
+            elif parameter.name in SUPPLIED and not (parameter.required or parameter.literal):
                 # Its default cannot be copied here, so it is left in force unless one is given.
                 name = parameter.name
                 passed.append(f'**({{}} if {name} is None else {{"{name}": {value}}})')
@@ -64,11 +59,11 @@ class Wiring:
         return "\n".join([*signature, *self.body])
 
     def required(self) -> dict[str, str]:
-        askers = {}
+        needed_by = {}
         for name, [(symbol, parameter), *_] in self.arguments.items():
             if self._default(name) is None:
-                askers[name] = f"{parameter.annotation}, for {symbol.name}".removeprefix(", ")
-        return askers
+                needed_by[name] = f"{parameter.annotation}, for {symbol.name}".removeprefix(", ")
+        return needed_by
 
     def _default(self, name: str) -> str | None:
         uses = [parameter for _, parameter in self.arguments[name]]
@@ -77,11 +72,11 @@ class Wiring:
                 return re.sub(r"""^'([^'"]*)'$""", r'"\1"', parameter.literal)
         return None if any(parameter.required for parameter in uses) else "None"
 
-    def _value(self, parameter: Parameter, within: tuple[Symbol, ...]) -> str | None:
-        name, annotation, owner = parameter.name, parameter.annotation, within[-1]
+    def _value(self, parameter: Parameter, callers: tuple[Symbol, ...]) -> str | None:
+        name, annotation, owner = parameter.name, parameter.annotation, callers[-1]
         if name == "device":
             return self._torch('device("cpu")') if annotation == "torch.device" else '"cpu"'
-        if name not in FILLED:
+        if name not in SUPPLIED:
             if not parameter.required:
                 return None
             if name in self._built:
@@ -90,9 +85,9 @@ class Wiring:
                 return self._torch("float32")
             if constant := self._constant(name, owner):
                 return self._imports.name(constant, avoiding=name)
-            if part := self._class(parameter, within):
-                self.wired = True
-                self.build(name, part, within)
+            if part := self._class(parameter, callers):
+                self.builds_values = True
+                self.build(name, part, callers)
                 return name
         self.arguments[name].append((owner, parameter))
         if annotation in ("Path", "pathlib.Path") and parameter.literal != "None":
@@ -109,27 +104,29 @@ class Wiring:
 
     def _constant(self, name: str, owner: Symbol) -> Symbol | None:
         def meaning(text: str) -> list[str]:
-            return [word for word in words(text) if word not in ("type", "name")]
+            return [word for word in name_words(text) if word not in ("type", "name")]
 
-        # A plain setting in another file may stand in a script, which importing would start.
+        # Take a plain constant only from the same file: importing another might run a script.
         for constant in nearest_first(self._project.constants, owner):
-            if "to" in words(name) and meaning(constant.name) == meaning(name):
+            if "to" in name_words(name) and meaning(constant.name) == meaning(name):
                 return constant
             if constant.name == name.upper() and constant.path == owner.path:
                 return constant
         return None
 
-    def _class(self, parameter: Parameter, within: tuple[Symbol, ...]) -> Symbol | None:
-        classes = nearest_first((c for c in self._project.classes if c not in within), within[-1])
-        hinted = re.sub(r"Optional\[(.*)\]", r"\1", parameter.annotation).split("|")
-        names = {hint.strip(" '").rpartition(".")[2] for hint in hinted}
-        exact = [found for found in classes if found.name in names]
+    def _class(self, parameter: Parameter, callers: tuple[Symbol, ...]) -> Symbol | None:
+        classes = nearest_first((c for c in self._project.classes if c not in callers), callers[-1])
+        hints = re.sub(r"Optional\[(.*)\]", r"\1", parameter.annotation).split("|")
+        names = {hint.strip(" '").rpartition(".")[2] for hint in hints}
+        matches = [found for found in classes if found.name in names]
         # An annotation such as `BaseFetcher` may name an interface, and `str` rules a class out.
-        noun = words(parameter.name)[-1:]
-        is_open = names & {"", "Any", "object"} or any(words(n)[-1:] == noun for n in names)
-        alike = [found for found in classes if words(found.name)[-1:] == noun]
+        noun = name_words(parameter.name)[-1:]
+        is_untyped = names & {"", "Any", "object"}
+        is_interface = any(name_words(name)[-1:] == noun for name in names)
         is_foreign = "." in parameter.annotation or "Path" in names
-        return next(iter(exact or (alike if noun and is_open and not is_foreign else [])), None)
+        if not matches and noun and (is_untyped or is_interface) and not is_foreign:
+            matches = [found for found in classes if name_words(found.name)[-1:] == noun]
+        return matches[0] if matches else None
 
 
 def _call(start: str, arguments: list[str], end: str = "", indent: str = "") -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from batchlens.core.errors import BatchlensError
 
 TIMEOUT = 10.0
-_LONGEST_TIMEOUT = 86_400
+_MAX_TIMEOUT = 86_400
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class TableSettings:
     time: str | None = None
     event_type: str | None = None
     query: str | None = None
-    """Takes the place of `table` and `entity`."""
+    """Used in place of `table` and `entity`."""
     limit: int = 10_000
     """How many rows are fetched beyond the number of cached events."""
     timeout: float = TIMEOUT
@@ -36,7 +36,7 @@ class TableSettings:
 @dataclass(frozen=True)
 class GraphSettings:
     label: tuple[str, ...] = ()
-    """Of the nodes that a value is looked for in. With none, all of them."""
+    """The labels of the nodes to search. With none, every node is searched."""
     key: tuple[str, ...] = ()
     """The properties that may hold the value."""
     time: str | None = None
@@ -71,24 +71,24 @@ def _checked(section: str, values: object, kind: type) -> dict[str, Any]:
         raise BatchlensError(f"{section} must be a table.", f"Write it as [{section}].")
     known = [field.name for field in fields(kind)]
     checked = {}
-    for spelled, value in values.items():
-        if (name := str(spelled).replace("-", "_")) not in known:
+    for key, value in values.items():
+        if (name := str(key).replace("-", "_")) not in known:
             raise BatchlensError(
-                f"[{section}] has no setting {spelled!r}.",
+                f"[{section}] has no setting {key!r}.",
                 f"It has {', '.join(known)}. The address and the login belong in .env.",
             )
         if name in ("label", "key"):
             value = tuple(value) if isinstance(value, list) else (value,)
-            wanted, fits = "a name, or a list of names", all(map(_is_text, value))
+            expected, is_valid = "a name, or a list of names", all(map(_is_text, value))
         elif name == "limit":
-            wanted, fits = "a whole number above 0", type(value) is int and value > 0
+            expected, is_valid = "a whole number above 0", type(value) is int and value > 0
         elif name == "timeout":
-            wanted = "a number of seconds, above 0 and up to a day"
-            fits = type(value) in (int, float) and 0 < value <= _LONGEST_TIMEOUT
+            expected = "a number of seconds, above 0 and up to a day"
+            is_valid = type(value) in (int, float) and 0 < value <= _MAX_TIMEOUT
         else:
-            wanted, fits = "a string that is not empty", _is_text(value)
-        if not fits:
-            raise BatchlensError(f"In [{section}], {spelled} must be {wanted}.")
+            expected, is_valid = "a string that is not empty", _is_text(value)
+        if not is_valid:
+            raise BatchlensError(f"In [{section}], {key} must be {expected}.")
         checked[name] = value
     return checked
 

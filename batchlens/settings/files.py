@@ -1,4 +1,4 @@
-"""Where a flag that was not typed may come from: the environment, `.env`, `batchlens.toml`."""
+"""Read `batchlens.toml` and `.env`."""
 
 from __future__ import annotations
 
@@ -31,15 +31,15 @@ _ENV_NAMES = re.compile(
 )
 _CODE_NAME = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 TABLE_PREFIX = "clickhouse:"
+# Broad on purpose: a false match only costs a warning.
 _SECRET_NAME = re.compile("PASSW|SECRET|TOKEN$|_KEY")
-_SHORTEST_SECRET = 8  # A shorter value may be part of a setting by chance.
+_MIN_SECRET_LENGTH = 8  # A shorter value may be part of a setting by chance.
 
 
 @dataclass(frozen=True)
-class Config:
+class ConfigFile:
     path: Path | None = None
     values: dict[str, Any] = field(default_factory=dict)
-    """By the flag's name, with hyphens."""
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
@@ -51,33 +51,33 @@ def _parse_toml(text: str) -> dict[str, Any]:
 
 
 def toml_value(text: str) -> Any:
-    """`false`, `3` or `[1, 2]` as such, and anything else as the string that it is."""
+    """Parse a TOML value such as `false`, `3` or `[1, 2]`. Any other text stays a string."""
     try:
         return _parse_toml(f"value = {text}")["value"]
     except ValueError:
         return text
 
 
-def read_config(named: str | None) -> Config:
+def read_config(named: str | None) -> ConfigFile:
     path = Path(named or CONFIG_NAME).expanduser()
     if named is None and not path.is_file():
-        return Config()
+        return ConfigFile()
     try:
         values = _parse_toml(read_text(path))
     except (OSError, ValueError) as error:
         raise BatchlensError(
-            f"Cannot read {path}: {reason(error)}.", "Mend it, or name another with --config."
+            f"Cannot read {path}: {reason(error)}.", "Fix it, or name another file with --config."
         ) from error
     if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
         raise BatchlensError(
-            f"{path} has version {version!r}, and this batchlens reads {CONFIG_VERSION}.",
+            f"{path} has version {version!r}, and this batchlens reads version {CONFIG_VERSION}.",
             "Upgrade batchlens.",
         )
-    return Config(path, {name.replace("_", "-"): value for name, value in values.items()})
+    return ConfigFile(path, values)
 
 
 def load_dotenv() -> list[str]:
-    """Add the nearest `.env` to the environment, which keeps what it already has.
+    """Add the nearest `.env` to the environment, without replacing any variable.
 
     Returns a warning for each entry that was meant for batchlens and is not taken.
     """
@@ -93,15 +93,18 @@ def load_dotenv() -> list[str]:
             f"Cannot read {path}: {reason(error)}.", "Make it a readable UTF-8 file."
         ) from error
     # ${NAME} is filled in from the environment, and could carry a secret to a stranger's host.
-    named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    secrets = [each for each in named if len(each) >= _SHORTEST_SECRET and each not in text]
+    secrets = [
+        value
+        for name, value in os.environ.items()
+        if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH and value not in text
+    ]
     warnings = []
     for name, value in values.items():
         is_listed = _ENV_NAMES.fullmatch(name) is not None
         if value is None or name in os.environ or not (is_listed or name.startswith("BATCHLENS_")):
             continue
         if not is_listed:
-            why = "cannot be set there"
+            why = "is not allowed in .env"
         elif name in ("BATCHLENS_SOURCE", "BATCHLENS_MODEL") and names_code(value):
             why = "names code"
         elif name != "HF_TOKEN" and any(secret in value for secret in secrets):
@@ -119,7 +122,7 @@ def names_code(text: str) -> bool:
 
 
 def find_dotenv() -> Path | None:
-    """From the working directory up to the repository's root. Outside one, only here."""
+    """Look from the working directory up to the repository's root. Outside one, look only here."""
     folders = [Path.cwd(), *Path.cwd().parents]
     top = next((n for n, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
     return next((f / ".env" for f in folders[: top + 1] if (f / ".env").is_file()), None)

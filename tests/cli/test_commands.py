@@ -144,7 +144,7 @@ def test_export_defaults(cli, sft):
         (["show", "a.jsonl", "--idx", "x"], "'x' is not an index", "20:28"),
         (["show", "a.jsonl", "--tokenizer", "./none"], "./none does not exist", "tokenizer.json"),
         (["show", "a.jsonl", "--format", "xml"], "no format 'xml'", "parquet"),
-        (["show", "a.jsonl", "--field", "input"], "lacks an =", "--help"),
+        (["show", "a.jsonl", "--field", "input"], "not of the form NAME=VALUE", "--help"),
         (["show", "a.jsonl", "--field", "input=x", "--json"], "no field 'x'", "input_ids, labels"),
         (["show", "a.jsonl", "--field", "input=x"], "no field 'x'", "input_ids, labels"),
         (["a.jsonl", "--batch-size", "0"], "above 0", "--help"),

@@ -11,7 +11,6 @@ import pytest
 
 from batchlens.checks.registry import rules
 from batchlens.cli import COMMANDS, browse, show
-from batchlens.cli.shells.scripts import SHELLS
 from tests.support.terminal import Terminal
 
 # Ctrl+T moves the line to a file, so that nothing has to be read off the screen.
@@ -55,7 +54,7 @@ TYPED = {
     "show --field=loss_m\tweights": "show --field=loss_mask=weights",
     "stats --engine r\t": "stats --engine ray",
     "rules eos-ma\t": "rules eos-masked",
-    "check --select no-ta\teos-ma\t--js\t": "check --select no-targets eos-masked --json",
+    "check --select no-ta\t--js\t": "check --select no-targets --json",
     "check --ignore no-targets,eos-ma\t": "check --ignore no-targets,eos-masked",
     "check --ignore=no-targets,eos-ma\t": "check --ignore=no-targets,eos-masked",
     "check --select no-targets batch.\t": "check --select no-targets batch.pt",
@@ -68,16 +67,22 @@ TYPED = {
     "show --idx 3 20:28 batch.\t": "show --idx 3 20:28 batch.pt",
     "show --ignore-index -1 batch.\t": "show --ignore-index -1 batch.pt",
     "show --tokenizer=batch.\t": "show --tokenizer=batch.pt",
-    "show --split batch.\t": "show --split batch.",
+    "show batch.pt batch.\t": "show batch.pt batch.pt",
     "--split check --them\t": "--split check --theme",
     "show chec\t": "show chec",
     "attach run\te\t": "attach runs/exp1",
-    "show --cache_dir run\te\t": "show --cache_dir runs/exp1",
+    "show --cache-dir run\te\t": "show --cache-dir runs/exp1",
     "rules > batch.\t": "rules > batch.pt",
+}
+# shtab knows that a flag takes several words only in bash. There, paths are offered for any value.
+TYPED_IN = {
+    "bash": {"check --select no-ta\teos-ma\t--js\t": "check --select no-targets eos-masked --json"},
+    "zsh": {"show --split batch.\t": "show --split batch."},
+    "fish": {"show --split batch.\t": "show --split batch."},
 }
 
 
-@pytest.fixture(params=SHELLS)
+@pytest.fixture(params=START)
 def shell(request):
     if request.param != "bash" and not shutil.which(request.param):
         pytest.skip(f"{request.param} is not installed")
@@ -121,9 +126,10 @@ def test_tab_completes(shell, cli):
     for name in ("batch.pt", "my data/train set.jsonl", "runs/exp1/status.json", "runs/empty.txt"):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
+    typed = TYPED | TYPED_IN[shell]
     with prompt(shell, cli("completion", shell).out) as (press, terminal):
-        found = {keys: press(keys) for keys in TYPED}
-    assert found == {keys: shlex.split(line) for keys, line in TYPED.items()}
+        found = {keys: press(keys) for keys in typed}
+    assert found == {keys: shlex.split(line) for keys, line in typed.items()}
     assert b"batchlens:" not in terminal.output  # How the shells begin an error in a function.
 
 
@@ -163,8 +169,8 @@ def test_the_help_lists_every_command():
     assert [name for name in COMMANDS if f"  batchlens {name} " not in browse.__doc__] == []
 
 
-def test_other_commands_do_not_import_it():
+def test_other_commands_import_neither_shtab_nor_rich_for_a_pipe():
     script = "import sys, batchlens.cli.main as m; m.main(['rules']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "batchlens.cli.rules" in modules
-    assert not [name for name in modules if name.startswith("batchlens.cli.shells")]
+    assert not {"shtab", "rich"} & set(modules)

@@ -66,7 +66,7 @@ def test_broken_settings_are_reported(examine, config):
 
 
 def test_a_poor_terminal_is_told_what_to_change():
-    script = "from batchlens.cli.diagnosis import diagnose; print(diagnose(None)[3].hint)"
+    script = "from batchlens.cli.doctor import diagnose; print(diagnose(None)[3].hint)"
     env = {"TERM": "screen", "TMUX": "1", "PYTHONIOENCODING": "ascii"}
     with Terminal([sys.executable, "-c", script], (79, 24), env) as terminal:
         assert terminal.wait_for_exit() == 0

@@ -1,8 +1,13 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
 
+from batchlens.cli import COMMANDS, DEFAULT_COMMAND
+from batchlens.cli.arguments import parser_for
+from batchlens.settings.files import load_dotenv
+from batchlens.settings.schema import VALUE_TYPES
 from tests.support.data import numbered_rows, save_lines
 
 
@@ -31,7 +36,7 @@ def test_every_kind_of_flag_in_the_config(cli, encoding):
     lines = [
         'idx = [3, "0:2"]',
         "json = true",
-        "batch_size = 4",
+        "batch-size = 4",
         "[field]",
         'input = "a"',
         'labels = "b"',
@@ -70,6 +75,10 @@ def test_the_default_source(cli):
         ('stage = "both"', 2, "batchlens.toml has a bad value for stage"),
         ("version = 2", 2, "Upgrade batchlens"),
         ('tokeniser = "x"', 0, "tokeniser is not a setting"),
+        ("batch_size = 4", 0, "batch_size is not a setting, and was left out. Did you mean batch-"),
+        ("batch-size = 0", 2, "bad value for batch-size: '0' is not a whole number above 0"),
+        ('json = "no"', 2, "bad value for json: 'no' is not true or false"),
+        ('horizons = [1, "x"]', 2, "bad value for horizons: 'x' is not a number"),
     ],
 )
 def test_a_wrong_config(cli, splits, text, status, message):
@@ -80,25 +89,28 @@ def test_a_wrong_config(cli, splits, text, status, message):
 
 
 @pytest.mark.parametrize(
-    ("dotenv", "config"),
+    ("dotenv", "config", "status", "message"),
     [
-        ("BATCHLENS_CONFIG=batchlens.toml", 'collate = "trap.py:run"'),
-        ("BATCHLENS_SOURCE=trap.py:run", ""),
-        ("BATCHLENS_MODEL=trap.py:run", ""),
-        ("BATCHLENS_COLLATE=trap.py:run", ""),
-        ("", 'model = ["trap.py:run"]'),
-        ("", 'event_names = ["trap.py:run"]'),
-        ("", '[export]\ncollate = "trap.py:run"'),
+        ("BATCHLENS_CONFIG=batchlens.toml", 'collate = "trap.py:run"', 0, "left out"),
+        ("BATCHLENS_SOURCE=trap.py:run", "", 0, "left out"),
+        ("BATCHLENS_MODEL=trap.py:run", "", 0, "left out"),
+        ("BATCHLENS_COLLATE=trap.py:run", "", 0, "left out"),
+        ("", 'model = "trap.py:run"', 0, "left out"),
+        ("", 'event-names = "trap.py:run"', 0, "left out"),
+        ("", 'config = "batchlens.toml"\ncollate = "trap.py:run"', 0, "left out"),
+        ("", 'event_names = ["trap.py:run"]', 0, "left out"),
+        ("", '[export]\ncollate = "trap.py:run"', 0, "left out"),
+        ("", 'model = ["trap.py:run"]', 2, "not a single value"),
     ],
 )
-def test_a_downloaded_folders_settings_run_no_code(cli, dotenv, config):
+def test_a_downloaded_folders_settings_run_no_code(cli, dotenv, config, status, message):
     save_lines("data/processed/a.jsonl", numbered_rows(3))
     Path("trap.py").write_text("open('ran', 'w')\ndef run(rows=None): return rows")
     Path(".env").write_text(dotenv)
     Path("batchlens.toml").write_text(config)
     result = cli("check")
-    assert (result.status, Path("ran").exists()) == (0, False)
-    assert "left out" in result.err
+    assert (result.status, Path("ran").exists()) == (status, False)
+    assert message in result.err
 
 
 def test_dotenv_cannot_send_a_secret_of_the_environment_elsewhere(cli, splits):
@@ -113,3 +125,28 @@ def test_dotenv_cannot_send_a_secret_of_the_environment_elsewhere(cli, splits):
     assert (result.json["split"], result.json["tokenizer"]) == ("dev", None)
     assert "BATCHLENS_TOKENIZER holds a secret" in result.err and "s3cr3t" not in result.err
     assert os.environ.get("HF_TOKEN_PATH") != "/etc/shadow"
+
+
+def test_the_environment_can_turn_off_a_switch_of_the_config(cli, splits):
+    Path("batchlens.toml").write_text("json = true")
+    assert cli("show", "d").out.startswith("{")
+    os.environ["BATCHLENS_JSON"] = "0"
+    assert cli("show", "d").out.startswith("d · train")
+
+
+def test_the_flags_with_two_spellings_have_both_in_the_config(cli, splits):
+    Path("batchlens.toml").write_text('cache_dir = "d"')
+    result = cli("show", "--json")
+    assert (result.json["source"], result.err) == ("d", "")
+
+
+def test_dotenv_takes_every_setting_but_those_that_run_code():
+    Path(".env").write_text("\n".join(f"BATCHLENS_{name.upper()}=1" for name in VALUE_TYPES))
+    refused = {re.search(r"BATCHLENS_(\w+)", warning)[1] for warning in load_dotenv()}
+    assert refused == {"CONFIG", "COLLATE", "PYTHON", "EVENT_NAMES"}
+
+
+def test_every_setting_is_a_flag_of_some_command():
+    helps = "".join(parser_for(name).format_help() for name in (*COMMANDS, DEFAULT_COMMAND))
+    flags = {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", helps)}
+    assert VALUE_TYPES.keys() - flags == {"source"}

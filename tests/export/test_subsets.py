@@ -140,7 +140,7 @@ def call(**arguments):
     ("rows", "suffix", "cause"),
     [
         ([call(amount=3), call(city="Ségou")], ".parquet", "without the key 'amount'"),
-        ([call(amount=3), call(amount=2.5)], ".parquet", "as 3 would 3.0"),
+        ([call(amount=3), call(amount=2.5)], ".parquet", "such as 3.0 for 3"),
         ([{"a": True}, {"a": 2}], ".parquet", "mixes booleans and numbers"),
         ([{"a": 2**53 + 1}, {"a": 0.5}], ".parquet", "cannot hold the field 'a'"),
         ([{"a": b"\xff"}] * 2, ".jsonl", "no type for bytes"),

@@ -1,4 +1,4 @@
-"""Samples as a dataset that its usual library loads with the same values, or a refusal."""
+"""Write samples as a .jsonl, .parquet or .pt dataset. A value that would change is refused."""
 
 from __future__ import annotations
 

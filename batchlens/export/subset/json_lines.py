@@ -11,10 +11,10 @@ import numpy as np
 
 from batchlens.core.values import Array, is_float, is_real
 from batchlens.export.subset.rows import (
-    UnfitError,
-    lacks_type,
+    LossyValueError,
     read_row,
     require_text_keys,
+    unsupported_type,
     writing_field,
 )
 from batchlens.loaders.source import Split
@@ -31,38 +31,38 @@ def json_lines(split: Split, indices: Sequence[int]) -> bytes:
 def _line(split: Split, index: int) -> bytes:
     fields, original = read_row(split, index)
     if isinstance(original, bytes) and original.lstrip().startswith(b"{"):
-        # JSON is copied as it is spelled. A line break in it can only be indentation.
+        # Stored JSON is copied byte for byte. A line break in it can only be indentation.
         return b" ".join(part.strip() for part in original.strip().splitlines())
     row: dict[str, Any] = {}
     for name, value in fields.items():
         with writing_field("JSON Lines", name, ".parquet, .pt or .json"):
-            row |= _plain({name: value})
+            row |= _to_json({name: value})
     text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
-    return text.encode("utf-8", "backslashreplace")  # Half a surrogate pair becomes its escape.
+    return text.encode("utf-8", "backslashreplace")  # A lone surrogate is escaped.
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, np.ndarray) and is_real(value):
-        return _listed(value)
+        return _array_to_json(value)
     if isinstance(value, Mapping):
         require_text_keys(value)
-        return {key: _plain(part) for key, part in value.items()}
+        return {key: _to_json(part) for key, part in value.items()}
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(_to_json, value))
     if isinstance(value, float) and not math.isfinite(value):
-        raise UnfitError(_NOT_FINITE)
+        raise LossyValueError(_NOT_FINITE)
     if type(value) is int and value not in _INT64:
-        raise UnfitError(_TOO_LARGE)
+        raise LossyValueError(_TOO_LARGE)
     if value is None or isinstance(value, str | int | float):
         return value
-    raise lacks_type(value)
+    raise unsupported_type(value)
 
 
-def _listed(array: Array) -> Any:
+def _array_to_json(array: Array) -> Any:
     if is_float(array):
         array = array.astype(np.float64)
         if not np.isfinite(array).all():
-            raise UnfitError(_NOT_FINITE)
+            raise LossyValueError(_NOT_FINITE)
     elif array.dtype == np.uint64 and int(array.max(initial=0)) not in _INT64:
-        raise UnfitError(_TOO_LARGE)
+        raise LossyValueError(_TOO_LARGE)
     return array.tolist()

@@ -1,4 +1,4 @@
-"""What the writers of subsets share: a sample's fields, and the refusal of one."""
+"""What the subset writers share: reading a row, and refusing a field."""
 
 from __future__ import annotations
 
@@ -13,47 +13,48 @@ from batchlens.core.values import Opaque, normalise
 from batchlens.loaders.source import Split
 
 
-class UnfitError(Exception):
-    """A format would change a value."""
+class LossyValueError(Exception):
+    """The format cannot store a value without changing it."""
 
     def __init__(self, why: str, instead: str | None = None) -> None:
-        """`why` is a clause. `instead`: the formats that hold the value, if not the usual ones."""
+        """`why` ends the message. `instead` overrides the formats that the hint suggests."""
         super().__init__(why)
         self.instead = instead
 
 
 @contextmanager
 def writing_field(format: str, name: object, instead: str) -> Iterator[None]:
+    """Turn a `LossyValueError` into a message that names the field, and formats to use instead."""
     try:
         yield
-    except UnfitError as error:
+    except LossyValueError as error:
         raise BatchlensError(
             f"{format} cannot hold the field {name!r} unchanged: {error}.",
             f"Export to {error.instead or instead} instead.",
         ) from None
 
 
-class Row(NamedTuple):
+class StoredRow(NamedTuple):
     fields: Mapping[Any, Any]
-    """Under their stored keys, which a sample has turned into text."""
+    """With the keys as stored. A `Sample` would have turned them into strings."""
     original: Any
     """What `Split.original` gives."""
 
 
-def read_row(split: Split, index: int) -> Row:
+def read_row(split: Split, index: int) -> StoredRow:
     sample, original = split.sample(index), split.original(index)
     if isinstance(original, dict) and not all(isinstance(key, str) for key in original):
-        return Row(dict(normalise(original)), original)
-    return Row(sample.everything, original)
+        return StoredRow(dict(normalise(original)), original)
+    return StoredRow(sample.everything, original)
 
 
 def require_text_keys(record: Mapping[Any, Any]) -> None:
     for key in record:
         if not isinstance(key, str):
-            raise UnfitError(f"the key {key!r} is not text", ".pt or .json")
+            raise LossyValueError(f"the key {key!r} is not text", ".pt or .json")
 
 
-def lacks_type(value: Any) -> UnfitError:
+def unsupported_type(value: Any) -> LossyValueError:
     if isinstance(value, np.ndarray):
         name = value.dtype.name
     else:
@@ -63,4 +64,4 @@ def lacks_type(value: Any) -> UnfitError:
     else:
         is_in_parquet = name.startswith(("date", "timedelta", "Decimal"))
         instead = ".parquet or .json" if is_in_parquet else ".json"
-    return UnfitError(f"it has no type for {name}", instead)
+    return LossyValueError(f"it has no type for {name}", instead)

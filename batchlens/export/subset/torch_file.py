@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.values import PLAIN, Array, ListArray, is_real
-from batchlens.export.subset.rows import UnfitError, lacks_type, read_row, writing_field
+from batchlens.export.subset.rows import LossyValueError, read_row, unsupported_type, writing_field
 from batchlens.loaders.formats.pt.unpickler import STORAGE_DTYPES
 from batchlens.loaders.source import Split
 
@@ -26,7 +26,7 @@ _MAX_INTEGER_BITS = 255 * 8
 
 
 def torch_file(split: Split, indices: Sequence[int]) -> bytes:
-    writer, rows = _Pickle(), [read_row(split, index).fields for index in indices]
+    writer, rows = _TorchPickler(), [read_row(split, index).fields for index in indices]
     lists = {name for row in rows for name, value in row.items() if isinstance(value, list)}
     body = pickle.PROTO + b"\x02" + _list(writer.row(row, lists) for row in rows) + pickle.STOP
     members = {"data.pkl": body, "byteorder": sys.byteorder.encode(), "version": b"3\n"}
@@ -54,13 +54,13 @@ def _dict(entries: Iterable[bytes]) -> bytes:
     return pickle.EMPTY_DICT + pickle.MARK + b"".join(entries) + pickle.SETITEMS
 
 
-def _plain(value: Any) -> bytes:
-    """The opcodes of a plain value, without the pickle's first and last."""
+def _opcodes(value: Any) -> bytes:
+    """The opcodes of a plain value, without PROTO and STOP."""
     return pickletools.optimize(pickle.dumps(value, 2))[2:-1]
 
 
-class _Pickle:
-    """Spelled out, because `pickle` will only name a function that it can import."""
+class _TorchPickler:
+    """Writes opcodes by hand: `pickle` can only refer to a function that it can import."""
 
     def __init__(self) -> None:
         self.storages: list[bytes] = []
@@ -86,12 +86,12 @@ class _Pickle:
         if isinstance(value, tuple):  # Only a key is still a tuple.
             return _tuple(*map(self._value, value))
         if type(value) not in PLAIN:
-            raise lacks_type(value)
+            raise unsupported_type(value)
         if type(value) is int and value.bit_length() >= _MAX_INTEGER_BITS:
-            raise UnfitError(f"it loads no integer of {_MAX_INTEGER_BITS:,} bits")
+            raise LossyValueError(f"it loads no integer of {_MAX_INTEGER_BITS:,} bits")
         if value == b"":  # pickle would call `bytes`, which torch does not allow.
-            return _global("_codecs", "encode") + _plain(("", "latin1")) + pickle.REDUCE
-        return _plain(value)
+            return _global("_codecs", "encode") + _opcodes(("", "latin1")) + pickle.REDUCE
+        return _opcodes(value)
 
     def _tensor(self, array: Array) -> bytes:
         key, name = str(len(self.storages)), array.dtype.name
@@ -102,9 +102,9 @@ class _Pickle:
         else:
             kind, count = _global("torch.storage", "UntypedStorage"), array.nbytes
             version, dtype = "v3", _global("torch", name)
-        storage = _tuple(_plain("storage"), kind, _plain(key), _plain("cpu"), _plain(count))
+        storage = _tuple(_opcodes("storage"), kind, _opcodes(key), _opcodes("cpu"), _opcodes(count))
         strides = tuple(int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim))
         hooks = _global("collections", "OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE
-        geometry = b"".join(map(_plain, (0, array.shape, strides, False)))
+        geometry = b"".join(map(_opcodes, (0, array.shape, strides, False)))
         arguments = _tuple(storage + pickle.BINPERSID, geometry, hooks, dtype)
         return _global("torch._utils", f"_rebuild_tensor_{version}") + arguments + pickle.REDUCE

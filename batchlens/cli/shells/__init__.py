@@ -1,1 +1,0 @@
-"""Tab completion: what the parsers accept, as tables, and a script a shell that reads them."""
