@@ -196,14 +196,14 @@ def check(
     try:
         dataset = open_with_tokenizer(request, process, empty=True)
         scan_options = Options(
-            rules,
-            request.split,
-            limit,
-            workers,
-            cache,
+            rules=rules,
+            ignored=ignored,
+            split=request.split,
+            limit=limit,
+            workers=workers,
+            cache=cache,
             context=context,
             engine=engine,
-            ignored=ignored,
         )
         return scan_of(dataset, scan_options).finish().report()
     finally:

@@ -66,3 +66,9 @@ def test_keywords_apply_to_data_that_is_already_open():
 def test_opening_open_data_keeps_its_split_and_tokenizer(sft):
     data = batchlens.open(batchlens.open(sft, split="test", tokenizer=GPT2))
     assert (data.split, len(data), "gpt2" in repr(data)) == ("test", 10, True)
+
+
+@pytest.mark.parametrize("keyword", ["code", "overrides", "title", "json"])
+def test_only_the_documented_keywords_are_taken(keyword):
+    with pytest.raises(TypeError, match=f"There is no option '{keyword}'"):
+        batchlens.check([{"input_ids": [1, 2]}], **{keyword: None})

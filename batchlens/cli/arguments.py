@@ -30,6 +30,7 @@ class CommandLine(argparse.Namespace):
     """What `run` is given. Flags added with `add_argument` are its other attributes."""
 
     settings: Settings
+    """Only for a command that calls `add_setting`."""
     status = 0
     """The exit status if the output pipe closes before `run` returns."""
 

@@ -95,7 +95,7 @@ def branch_remark(branch: Branch) -> Note | None:
     return Note(cut, "warning") if found.cut else None
 
 
-def printed(context: Context) -> Iterator[tuple[str, list[list[Note]]]]:
+def context_sections(context: Context) -> Iterator[tuple[str, list[list[Note]]]]:
     """The label and the lines of each section: the table, then each root in the graph."""
     if isinstance(table := context.table, Comparison):
         lines = [[part for note in summary(table) for part in (Note(" · ", "muted"), note)][1:]]

@@ -63,9 +63,9 @@ def _sample_rows(dataset: Dataset, entry: ShownSample) -> Iterator[tuple[str, Te
     else:
         yield from _content_rows(content)
     if entry.context is not None:
-        from batchlens.export.context import printed
+        from batchlens.export.context import context_sections
 
-        for label, rows in printed(entry.context):
+        for label, rows in context_sections(entry.context):
             yield label, Text("\n").join(Text().join(map(_note, row)) for row in rows)
 
 

@@ -107,7 +107,7 @@ def _table(parse: Callable[[Any], dict[str, Any]] = _pairs) -> Any:
     return _setting(dict, ValueType("table", parse))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)  # Generating those two would slow start-up.
 class Settings:
     """What the user asked for. A field typed `Any` may hold a live object, given from Python."""
 
