@@ -1,65 +1,83 @@
-"""A data file that may grow, shrink or be replaced while it is open."""
+"""The bytes of a data file, local or remote. A format reads through `DataFile` and serves both."""
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
 import stat
 import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeAlias
 
 from batchlens.core.errors import BatchlensError, RefusalError, StoreError, reason
-from batchlens.files.remote.url import Location, Url
+from batchlens.files.remote.path import Location, RemotePath
+
+Read: TypeAlias = Callable[[int, int], bytes]
+"""`DataFile.read`, or the same for a part of a file."""
 
 _MAPPINGS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
-def release_mappings() -> None:
-    """Pages that were read count as our memory until this. The page cache keeps them anyway."""
-    for mapping in list(_MAPPINGS):
-        mapping.madvise(mmap.MADV_DONTNEED)
+class DataFile(ABC):
+    """A file as it was when it was opened. Bytes that are appended later are not seen."""
+
+    path: Location
+    size: int
+    version: tuple[int, ...]
+    """Changes when the content does, so it can key a cache."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> bytes:
+        """Like the slice `[start:stop]`: fewer bytes at the end of the file, and none past it."""
+
+    def damaged(self, cause: str) -> BatchlensError:
+        """The error to raise for invalid content. `cause` is a clause: "it has no header"."""
+        return BatchlensError(
+            f"{self.path} is cut short or damaged: {cause}.", "Copy or write it again."
+        )
+
+    def stream(self) -> IO[bytes]:
+        """For a library that wants a file object. The caller closes it."""
+        return io.BufferedReader(ByteStream(self.read, self.size))
+
+    def mapped(self) -> mmap.mmap | LazyBytes:
+        """The whole file, to slice. Call this or `check` before each use, and keep only copies."""
+        return LazyBytes(self, range(self.size))
+
+    def check(self) -> None:  # noqa: B027
+        """Raise if the file has changed under data that was mapped or cached."""
+
+    @property
+    def stored(self) -> DataFile:
+        """The file itself, or the compressed one that it is decoded from."""
+        return self
+
+    def with_suffix(self, suffix: str) -> DataFile | None:
+        """The other half of a pair such as `.bin` and `.idx`, if it can be opened."""
+        suffix = suffix.upper() if self.path.suffix.isupper() else suffix
+        try:
+            return data_file(self.path.parent / (self.path.stem + suffix))
+        except BatchlensError as error:
+            # In an outage it may well exist. A refusal is how some stores say that it does not.
+            if isinstance(error, StoreError) and not isinstance(error, RefusalError):
+                raise
+            return None
 
 
 def data_file(path: Location) -> DataFile:
-    if isinstance(path, Url):
-        from batchlens.loaders.remote_file import RemoteFile
-
-        return RemoteFile(path)
-    return DataFile(path)
+    return RemoteFile(path) if isinstance(path, RemotePath) else LocalFile(path)
 
 
-@dataclass(frozen=True)
-class Span:
-    """Stands for the mapping of a file that cannot be mapped. Slicing it reads."""
-
-    file: DataFile
-    offsets: range
-
-    def __len__(self) -> int:
-        return len(self.offsets)
-
-    def __getitem__(self, part: slice) -> bytes:
-        return self.file.read(self.offsets[part].start, self.offsets[part].stop)
-
-
-def view_of(content: memoryview | mmap.mmap | Span, part: slice = slice(None)) -> memoryview | Span:
-    """Neither a copy nor a read."""
-    if isinstance(content, Span):
-        return Span(content.file, content.offsets[part])
-    return memoryview(content)[part]
-
-
-class DataFile:
-    """The file as it was when opened. Bytes that are added later are not seen."""
-
-    changed: int | None = None
-    """When its inode last changed. Unlike `modified`, a copy or an archive cannot set it back."""
+class LocalFile(DataFile):
+    path: Path
 
     def __init__(self, path: Path) -> None:
-        self.path: Location = path
+        self.path = path
         try:
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
             self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -71,11 +89,11 @@ class DataFile:
         status = os.fstat(self._descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise BatchlensError(
-                f"{path} is a pipe or a device, which cannot be read at random.",
+                f"{path} is a pipe or a device, and batchlens needs to seek in its input.",
                 "Save its content to a file first.",
             )
-        self.size = status.st_size
-        self.modified, self.changed = status.st_mtime_ns, status.st_ctime_ns
+        self.size, self._mtime = status.st_size, status.st_mtime_ns
+        self.version = self._mtime, status.st_ctime_ns  # `cp -p` can set mtime back, but not ctime.
         self._tail = self._last_bytes()
 
     def _last_bytes(self) -> bytes:
@@ -85,8 +103,10 @@ class DataFile:
         self.check()
         return os.pread(self._descriptor, max(min(stop, self.size) - start, 0), start)
 
-    def mapped(self) -> mmap.mmap | Span:
-        """The whole file. Call this, or `check`, before each use, and keep only copies."""
+    def stream(self) -> IO[bytes]:
+        return self.path.open("rb")
+
+    def mapped(self) -> mmap.mmap:
         self.check()
         return self._mapping
 
@@ -95,38 +115,101 @@ class DataFile:
         _MAPPINGS.add(mapping := mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ))
         return mapping
 
-    def stream(self) -> IO[bytes]:
-        """For a library that wants a file object. The caller closes it."""
-        assert isinstance(self.path, Path)
-        return self.path.open("rb")
-
-    def sibling(self, name: str) -> DataFile:
-        """Another file of the same folder."""
-        return data_file(self.path.parent / name)
-
     def check(self) -> None:
         """Touching a page past the end of a mapped file that shrank would kill the process."""
         status = os.fstat(self._descriptor)
-        if (status.st_size, status.st_mtime_ns) == (self.size, self.modified):
+        if (status.st_size, status.st_mtime_ns) == (self.size, self._mtime):
             return
         if status.st_size <= self.size or self._last_bytes() != self._tail:
             raise BatchlensError(
                 f"{self.path} has changed since it was opened.", "Open it again (r in the app)."
             )
 
+
+def release_mappings() -> None:
+    """Mapped pages count as the process's memory until this. They stay in the page cache."""
+    for mapping in list(_MAPPINGS):
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
+class RemoteFile(DataFile):
+    """It needs no `check`: each request verifies that the object is the one that was opened."""
+
+    path: RemotePath
+
+    def __init__(self, path: RemotePath) -> None:
+        if (info := path.store.info(path)) is None or info.is_dir:
+            raise BatchlensError(f"Cannot open {path}: no such file.", "Check the address.")
+        self.path, self.size = path, info.st_size
+        # If the store gives no version, a random one makes every cache miss.
+        self.version = (path.version() or int.from_bytes(os.urandom(8), "big"),)
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self.path.store.read_cached(self.path, start, stop, self.size)
+
     def damaged(self, cause: str) -> BatchlensError:
-        return BatchlensError(
-            f"{self.path} is cut short or damaged: {cause}.", "Copy or write it again."
-        )
+        """A library may report a failed request as a parse error. Blame the request then."""
+        if (failure := self.path.store.failure) is not None:
+            return type(failure)(*failure.args)
+        return super().damaged(cause)
 
 
-def partner(file: DataFile, suffix: str) -> DataFile | None:
-    """The file of the same stem with another suffix, in the letter case of this one's."""
-    suffix = suffix.upper() if file.path.suffix.isupper() else suffix
-    try:
-        return file.sibling(file.path.stem + suffix)
-    except BatchlensError as error:
-        # In an outage it may well exist. A refusal is how some stores say that it does not.
-        if isinstance(error, StoreError) and not isinstance(error, RefusalError):
-            raise
-        return None
+@dataclass(frozen=True)
+class LazyBytes:
+    """Takes the place of a memory map for a file that cannot be mapped. Slicing it reads."""
+
+    file: DataFile
+    offsets: range
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, part: slice) -> bytes:
+        return self.file.read(self.offsets[part].start, self.offsets[part].stop)
+
+
+def view_of(
+    content: memoryview | mmap.mmap | LazyBytes, part: slice = slice(None)
+) -> memoryview | LazyBytes:
+    """A slice that neither copies nor reads."""
+    if isinstance(content, LazyBytes):
+        return LazyBytes(content.file, content.offsets[part])
+    return memoryview(content)[part]
+
+
+def part_of(read: Read, offset: int, size: int) -> Read:
+    """`read` for the `size` bytes at `offset`, such as a member of an archive."""
+    return lambda start, stop: (
+        read(offset + start, offset + min(stop, size)) if start < size else b""
+    )
+
+
+class ByteStream(io.RawIOBase):
+    """A file object, for the libraries that want one."""
+
+    def __init__(self, read: Read, size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError("an offset points before the start")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        """The inherited method would allocate `size` bytes, however few are left."""
+        stop = self._size if size < 0 else min(self._position + size, self._size)
+        data = self._read(self._position, stop) if stop > self._position else b""
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.source import Split
-from batchlens.loaders.splits import Chain
+from batchlens.loaders.splits import ConcatSplit
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,10 @@ class Shards:
 
     def __len__(self) -> int:
         """0 for a split that is not made of shards."""
-        return self.split.parts if isinstance(self.split, Chain) else 0
+        return self.split.parts if isinstance(self.split, ConcatSplit) else 0
 
-    def _chain(self, is_expected: bool) -> Chain:
-        if not is_expected or not isinstance(self.split, Chain):
+    def _chain(self, is_expected: bool) -> ConcatSplit:
+        if not is_expected or not isinstance(self.split, ConcatSplit):
             raise BatchlensError("The split has another number of shards than it had.")
         return self.split
 

@@ -1,4 +1,4 @@
-"""What a loader supplies: named splits, each with a count and `read`."""
+"""What opening data gives: a `Source`, which has named splits, whose samples are read by index."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
 
 if TYPE_CHECKING:
+    from batchlens.files.remote.path import RemoteFiles
     from batchlens.files.remote.store import Store
-    from batchlens.loaders.remote_file import Remote
     from batchlens.runs.format.folder import Origin
 
 Stage: TypeAlias = Literal["sample", "batch"]
@@ -30,69 +30,53 @@ _STRETCH_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
 
 
 class NoSamplesError(BatchlensError):
-    """The cause lacks its subject, which whoever knows the file's name puts first."""
+    """Its cause is the end of a sentence ("holds no ...").
+
+    The caller puts the file's name first.
+    """
 
 
 class Split(ABC):
-    """Samples by index. A split that must be read to be counted does that in small steps.
+    """Samples by index. A subclass needs only to set `known` and to write `read`.
+
+    If counting takes a pass over the data, it sets `complete` to False and writes `advance` too.
+    `splits.py` has ready-made subclasses. Callers use `sample`, `reaches`, `count` and `stretch`.
 
     One thread at a time may use a split. Any thread may look at `known` and `complete`.
     """
 
     known: int = 0
-    """The samples found so far."""
+    """How many samples have been counted so far."""
     complete: bool = True
+    """Whether `known` is the final count."""
+    damage: BatchlensError | None = None
+    """Why counting ended early. Reading the last index raises it."""
     class_names: Mapping[str, Sequence[str]] = {}
     """By field, where the format names its class labels."""
 
-    damage: BatchlensError | None = None
-    """Why the count ended early. The last index stands for it."""
+    # The rest is for splits that are not local files.
     on_demand: bool = False
-    """It may have no end, so it is never counted unasked."""
+    """It may be endless, so it is counted only if the user asks."""
     is_stored: bool = True
-    """Reading it runs no code of the user's and asks no server, so some may be read unasked."""
+    """Reading it runs no user code and asks no server, so reading ahead is harmless."""
     store: Store | None = None
     """Where its files are, if they are remote. Then any read or count may raise StoreError."""
-    # What the user's DataLoader or dataset says, if the split is theirs.
+    # From the user's DataLoader or dataset, if the split is one.
     collator: str | None = None
     batch_size: int | None = None
     horizons: Sequence[float] | None = None
     quantiles: Sequence[float] | None = None
 
-    def origin(self, index: int) -> Origin | None:
-        """For a recorded run: the step and the rank that a sample is of."""
-        return None
-
-    def record(self, sample: Sample) -> Any:
-        """A sample in the form that the format's own library would give to a collator."""
-        values = tuple(sample.fields.values())
-        return {"dict": dict(sample), "tuple": values, "value": values[0] if values else None}[
-            sample.form
-        ]
-
-    def original(self, index: int) -> Any:
-        """A sample that has been read, as it is stored, for an export to copy.
-
-        That is an Arrow batch of one row, the bytes of its JSON, or a dict. Otherwise None.
-        """
-        return None
-
-    def settle_types(self, text: Collection[str] = ()) -> Collection[str] | None:
-        """For a format whose types are guessed, read what it takes to be sure of them.
-
-        Returns the fields that are text, which those in `text` now are too. Else None.
-        """
-        return None
-
     @abstractmethod
     def read(self, index: int) -> Sample:
-        """The sample at an index below `known`."""
+        """The sample at an index below `known`. Raise for a bad one: only that index fails."""
 
     def advance(self) -> None:
-        """Find some more samples, in a few milliseconds. Damage takes an index; it never raises."""
+        """Count on for a few milliseconds. On damage, set `damage` and add one to `known`."""
         self.complete = True
 
     def reaches(self, index: int) -> bool:
+        """Whether there is a sample at this index. It counts as far as needed to tell."""
         while index >= self.known and not self.complete:
             self.advance()
         return 0 <= index < self.known
@@ -109,6 +93,7 @@ class Split(ABC):
         return OutOfRangeError.of(index, self.known if self.on_demand else self.count())
 
     def sample(self, index: int) -> Sample:
+        """`read`, with the index checked and any failure turned into a SampleError."""
         if not self.reaches(index):
             raise self.out_of_range(index)
         try:
@@ -119,7 +104,7 @@ class Split(ABC):
             raise SampleError.unreadable(index, error) from error
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
-        """Some samples from `start`, which is known, on. A format may have a faster way."""
+        """The next samples from `start` on, as blocks for a scan. Override it only for speed."""
         samples, failures, size, index = [], {}, 0, start
         deadline = time.monotonic() + _STRETCH_SECONDS
         while index < min(stop, start + cut.rows) and size < cut.bytes and self.reaches(index):
@@ -133,35 +118,67 @@ class Split(ABC):
                 break
         return Stretch(start, index, blocks_of(samples, cut.paths), failures)
 
-    def expect(self, start: int, stop: int) -> None:  # noqa: B027
-        """These are about to be read one by one. A server may be asked for many at once."""
+    # Optional hooks for exports and collators.
 
-    @property
-    def is_down(self) -> bool:
-        """Its server failed the last time that it was asked."""
-        return self.store is not None and self.store.failure is not None
+    def original(self, index: int) -> Any:
+        """A sample as it is stored, for an export to copy exactly.
 
-    def cancel(self) -> None:  # noqa: B027
-        """From any thread: give up the query in progress, if there is one."""
+        That is an Arrow batch of one row, the bytes of its JSON, a dict, or None for no such form.
+        """
+        return None
+
+    def record(self, sample: Sample) -> Any:
+        """A sample in the form that the format's own library would give to a collator."""
+        values = tuple(sample.fields.values())
+        if sample.form == "value":
+            return values[0] if values else None
+        return values if sample.form == "tuple" else dict(sample)
+
+    def settle_types(self, text: Collection[str] = ()) -> Collection[str] | None:
+        """If column types are guessed, as in CSV, read on until they are final.
+
+        Makes the fields in `text` text, and returns all text fields. None if nothing is guessed.
+        """
+        return None
+
+    def origin(self, index: int) -> Origin | None:
+        """For a recorded run: the step and the rank that a sample comes from."""
+        return None
+
+    # Optional hooks for scans and servers.
 
     def seam(self, index: int, slack: int) -> int:
-        """A good place to part the work of two readers: `index`, or up to `slack` after it."""
+        """Where to divide the work between two workers: at `index`, or up to `slack` after it."""
         return index
 
     def release(self, before: int) -> None:
-        """A scan has passed these samples, so that they need take no more memory."""
+        """Free the memory of the samples before this index, which a scan has passed."""
         release_mappings()
+
+    def expect(self, start: int, stop: int) -> None:  # noqa: B027
+        """These are about to be read one by one, so a server may be asked for all at once."""
+
+    def cancel(self) -> None:  # noqa: B027
+        """Abort the query in progress, if there is one. Any thread may call it."""
+
+    @property
+    def is_down(self) -> bool:
+        """Whether the last request to its server failed."""
+        return self.store is not None and self.store.failure is not None
 
 
 @dataclass(frozen=True)
 class Source:
+    """Opened data. A file format returns `Source.of(name, split)`."""
+
     format: str
     splits: Mapping[str, Split]
     stage: Stage = "sample"
+    """Whether its rows are samples from before the collator, or rows of collated batches."""
     notes: tuple[str, ...] = ()
     """What the user should know about how it was read, such as what was left out."""
     convention: Convention | None = None
-    """For a source that recorded how it is to be read."""
+    """For a source that stores its own roles and task, such as an export."""
     tokenizer: Tokenizer | str | None = None
     """The one that the source recorded, or that the pipeline returned."""
     origin: str = ""
@@ -169,23 +186,23 @@ class Source:
     event_names: Mapping[str, str] | None = None
     changing: bool = False
     """Opened again, it may have other samples at the same indices."""
-    remote: Remote | None = None
-    survey: Callable[[], Iterable[LeftOut]] = tuple
-    """Finds `left_out`. That may list a large folder, so opening does not wait for it."""
+    remote: RemoteFiles | None = None
+    find_left_out: Callable[[], Iterable[LeftOut]] = tuple
+    """It may list a large folder, so it runs when `left_out` is first used and not on opening."""
 
     @cached_property
     def left_out(self) -> tuple[LeftOut, ...]:
-        """What may be data of this source, and is in none of its splits."""
-        return tuple(self.survey())
+        """The files, folders and keys that may hold data, and that no split includes."""
+        return tuple(self.find_left_out())
 
     def left_out_of(self, splits: Collection[str]) -> list[LeftOut]:
-        """Without what belongs to another split than these, unless they are all that it has."""
-        is_whole = set(splits) >= set(self.splits)
-        return [each for each in self.left_out if is_whole or each.split in ("", *splits)]
+        """`left_out` for these splits. If they are all that it has, that of other splits too."""
+        is_all = set(splits) >= set(self.splits)
+        return [each for each in self.left_out if is_all or each.split in ("", *splits)]
 
     def leaving_out(self, more: Callable[[], Iterable[LeftOut]]) -> Source:
-        return replace(self, survey=lambda: (*self.survey(), *more()))
+        return replace(self, find_left_out=lambda: (*self.find_left_out(), *more()))
 
     @classmethod
-    def of(cls, format: str, split: Split) -> Source:
-        return cls(format, {DEFAULT_SPLIT: split})
+    def of(cls, format: str, split: Split, notes: Iterable[str] = ()) -> Source:
+        return cls(format, {DEFAULT_SPLIT: split}, notes=tuple(notes))

@@ -1,4 +1,12 @@
-"""The kinds of split that formats are built from."""
+"""Ready-made kinds of split. A format picks the one that fits how it stores its samples:
+
+    RecordSplit     a sequence of records that has a length and an index
+    ColumnSplit     a dict of equally long columns
+    ChunkedSplit    records that must be scanned to be found, such as lines (subclass it)
+    ConcatSplit     several splits end to end, such as the shards of a folder
+
+If a record's offset follows from its index, subclass `Split` itself, as `formats/megatron.py` does.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +20,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from batchlens.core.block import Cut, Stretch, stacked_block
 from batchlens.core.errors import BatchlensError, StoreError, reason
@@ -21,23 +30,22 @@ from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Split
 
 _OPEN_PARTS = 16
-_HELD_CHUNKS = 4
-_FEW_ROWS = 32
+_CACHED_CHUNKS = 4
+_SMALL_PART_ROWS = 32
 
 
-def _detached(error: Exception) -> BatchlensError:
-    """A copy without the traceback, whose frames would keep the file open."""
+def _without_traceback(error: Exception) -> BatchlensError:
+    """A traceback's frames would keep the file open."""
     return BatchlensError(
         f"{reason(error)}.", error.hint if isinstance(error, BatchlensError) else ""
     )
 
 
-class Records(Split):
-    """Anything with a length and an index."""
+class RecordSplit(Split):
+    """`is_stored` is False for a live dataset, whose `__getitem__` runs the user's code."""
 
-    def __init__(self, records: Any) -> None:
-        self._records = records
-        self.known = len(records)
+    def __init__(self, records: Any, is_stored: bool = True) -> None:
+        self._records, self.known, self.is_stored = records, len(records), is_stored
 
     def read(self, index: int) -> Sample:
         return sample_of(index, self._records[index])
@@ -47,14 +55,8 @@ class Records(Split):
         return record if isinstance(record, dict) else None
 
 
-class Computed(Records):
-    """A live map-style dataset. Reading it runs the user's code, which may be costly."""
-
-    is_stored = False
-
-
-class Rows(Split):
-    """The rows of stacked columns. If they are a batch, each row knows it."""
+class ColumnSplit(Split):
+    """If the columns are a collated batch, each row keeps a link to that batch."""
 
     def __init__(self, columns: Batch, is_batch: bool) -> None:
         self._columns = columns
@@ -82,16 +84,16 @@ class Rows(Split):
         return Stretch(start, stop, [block])
 
 
-class Unreadable(Split):
-    """A part whose samples cannot even be counted. It takes one index, which shows why."""
+class UnreadableSplit(Split):
+    """A file that cannot be opened. It takes one index, and reading that raises the error."""
 
     known = 1
 
     def __init__(self, error: Exception) -> None:
-        self._error = _detached(error)
+        self._error = _without_traceback(error)
 
     def read(self, index: int) -> Sample:
-        raise _detached(self._error)
+        raise _without_traceback(self._error)
 
 
 class Chunk(NamedTuple):
@@ -102,30 +104,34 @@ class Chunk(NamedTuple):
     rows: int
 
 
-class Chunked(Split):
-    """A file that is indexed a chunk at a time, so that memory does not grow with its rows."""
+class ChunkedSplit(Split):
+    """A file that is indexed a chunk at a time, so that memory does not grow with its rows.
+
+    A subclass writes `find_chunk`, `load_chunk`, and a `read` that calls `locate`.
+    """
 
     def __init__(self) -> None:
         self.complete = False
         self.chunks: list[Chunk] = []
-        self._firsts: list[int] = []
+        self._first_indices: list[int] = []
         self._scanned = 0
-        self._held: dict[Chunk, Any] = {}
+        self._cache: LRUCache[Chunk, Any] = LRUCache(_CACHED_CHUNKS)
 
     @abstractmethod
-    def scan(self, start: int) -> Chunk | None:
-        """The chunk after the one that stopped at `start`, which is 0 at first. None at the end."""
+    def find_chunk(self, start: int) -> Chunk | None:
+        """The next chunk, or None at the end. `start` is the previous chunk's `stop`, or 0."""
 
     @abstractmethod
-    def load(self, chunk: Chunk) -> Any: ...
+    def load_chunk(self, chunk: Chunk) -> Any:
+        """Its records, in any form. `locate` gives that back."""
 
     def advance(self) -> None:
         try:
-            chunk = self.scan(self._scanned)
+            chunk = self.find_chunk(self._scanned)
         except StoreError:
             raise
         except Exception as error:
-            self.damage, chunk = _detached(error), None
+            self.damage, chunk = _without_traceback(error), None
             self.known += 1
         if chunk is None:
             self.complete = True
@@ -133,30 +139,29 @@ class Chunked(Split):
         self._scanned = chunk.stop
         if chunk.rows:
             self.chunks.append(chunk)
-            self._firsts.append(self.known)
+            self._first_indices.append(self.known)
             self.known += chunk.rows
 
     def locate(self, index: int) -> tuple[Any, int]:
-        """The loaded chunk that holds a record, and the record's place in it."""
+        """The loaded chunk that holds an index, and the record's position in it."""
         if self.damage is not None and index == self.known - 1:
-            raise _detached(self.damage)
-        number = bisect_right(self._firsts, index) - 1
+            raise _without_traceback(self.damage)
+        number = bisect_right(self._first_indices, index) - 1
         chunk = self.chunks[number]
-        self._held[chunk] = self._held.pop(chunk) if chunk in self._held else self.load(chunk)
-        if len(self._held) > _HELD_CHUNKS:
-            del self._held[next(iter(self._held))]
-        return self._held[chunk], index - self._firsts[number]
+        if chunk not in self._cache:
+            self._cache[chunk] = self.load_chunk(chunk)
+        return self._cache[chunk], index - self._first_indices[number]
 
 
-class Chain(Split):
+class ConcatSplit(Split):
     """Parts end to end. Each is opened when it is reached, and only a few stay open."""
 
     def __init__(self, openers: Sequence[Callable[[], Split]]) -> None:
         self.complete = not openers
         self.parts = len(openers)
-        self._firsts = [0]
+        self._first_indices = [0]
         self._counting: Split | None = None
-        self._text: set[str] = set()
+        self._text_fields: set[str] = set()
 
         @lru_cache(_OPEN_PARTS)
         def part(number: int) -> Split:
@@ -165,7 +170,7 @@ class Chain(Split):
             except StoreError:
                 raise
             except Exception as error:
-                return Unreadable(error)
+                return UnreadableSplit(error)
 
         self.part = part
 
@@ -173,34 +178,34 @@ class Chain(Split):
         if self.complete:
             return
         if self._counting is None:
-            self._counting = self.part(len(self._firsts) - 1)
+            self._counting = self.part(len(self._first_indices) - 1)
             self.class_names = self.class_names or self._counting.class_names
         else:
             self._counting.advance()
-        self.known = self._firsts[-1] + self._counting.known
+        self.known = self._first_indices[-1] + self._counting.known
         if self._counting.complete:
             self._counting = None
-            self._firsts.append(self.known)
-            self.complete = len(self._firsts) > self.parts
+            self._first_indices.append(self.known)
+            self.complete = len(self._first_indices) > self.parts
 
     def assume(self, rows: Sequence[int]) -> None:
-        """Take each part's count on trust. A part is then opened only to be read."""
-        self._firsts, self._counting = [0, *accumulate(rows)], None
-        self.known, self.complete = self._firsts[-1], True
+        """Use counts that were made elsewhere, so that a part is opened only to be read."""
+        self._first_indices, self._counting = [0, *accumulate(rows)], None
+        self.known, self.complete = self._first_indices[-1], True
 
     def _locate(self, index: int) -> tuple[Split, int]:
         """The part that holds an index, and that part's first index."""
-        number = bisect_right(self._firsts, index) - 1
-        counting = self._counting if number == len(self._firsts) - 1 else None
-        part, first = counting or self.part(number), self._firsts[number]
+        number = bisect_right(self._first_indices, index) - 1
+        counting = self._counting if number == len(self._first_indices) - 1 else None
+        part, first = counting or self.part(number), self._first_indices[number]
         if not part.reaches(index - first):
             raise BatchlensError("Its file has lost rows.", "Open it again (r in the app).")
         return part, first
 
     def read(self, index: int) -> Sample:
         part, first = self._locate(index)
-        if self._text:  # The part may have been opened anew since.
-            part.settle_types(self._text)
+        if self._text_fields:  # The part may have been closed and reopened since.
+            part.settle_types(self._text_fields)
         return replace(part.read(index - first), index=index)
 
     def original(self, index: int) -> Any:
@@ -212,11 +217,13 @@ class Chain(Split):
         if not self.parts or self.part(0).settle_types() is None:
             return None
         for number in range(self.parts):
-            self._text |= {*text, *(self.part(number).settle_types() or ())}
-        return self._text
+            self._text_fields |= {*text, *(self.part(number).settle_types() or ())}
+        return self._text_fields
 
     def seam(self, index: int, slack: int) -> int:
-        following = self._firsts[min(bisect_left(self._firsts, index), len(self._firsts) - 1)]
+        following = self._first_indices[
+            min(bisect_left(self._first_indices, index), len(self._first_indices) - 1)
+        ]
         if index >= self.known or 0 <= following - index <= slack // 8:
             return max(following, index)
         part, first = self._locate(index)
@@ -224,8 +231,10 @@ class Chain(Split):
 
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         part, first = self._locate(start)
-        if part.complete and part.known < _FEW_ROWS:  # Many small parts make one stretch.
-            return super().stretch(start, stop, cut._replace(rows=min(cut.rows, 16 * _FEW_ROWS)))
-        found = part.stretch(start - first, stop - first, cut).moved(first)
-        # A part numbers its samples from 0, also in what it says of them.
-        return super().stretch(start, found.stop, cut) if found.failures and first else found
+        if part.complete and part.known < _SMALL_PART_ROWS:  # Many small parts make one stretch.
+            return super().stretch(
+                start, stop, cut._replace(rows=min(cut.rows, 16 * _SMALL_PART_ROWS))
+            )
+        stretch = part.stretch(start - first, stop - first, cut).moved(first)
+        # A part's error messages count samples from 0, so read failed ones again here.
+        return super().stretch(start, stretch.stop, cut) if stretch.failures and first else stretch

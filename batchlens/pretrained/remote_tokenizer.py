@@ -10,6 +10,7 @@ from pathlib import Path
 from batchlens.core.errors import BatchlensError
 from batchlens.files.atomic import replacing
 from batchlens.files.cache import Shelf
+from batchlens.files.remote.path import RemotePath, connect
 from batchlens.files.remote.url import Url
 
 _FILE = "tokenizer.json"
@@ -20,33 +21,33 @@ _COPIES = Shelf("remote-tokenizers", version=1, suffix="")
 _SCRATCH: list[tempfile.TemporaryDirectory[str]] = []
 
 
-def _holder(*folders: Url) -> Url | None:
+def _folder_with_tokenizer(*folders: RemotePath) -> RemotePath | None:
     places = (place for folder in folders for place in (folder, folder / "tokenizer"))
     return next((place for place in dict.fromkeys(places) if (place / _FILE).is_file()), None)
 
 
-def tokenizer_near(folder: Url) -> str | None:
+def tokenizer_near(folder: RemotePath) -> str | None:
     """As `tokenizer_beside`. The address that it gives may hold secrets."""
-    return place.address if (place := _holder(folder, folder.parent)) else None
+    return place.address if (place := _folder_with_tokenizer(folder, folder.parent)) else None
 
 
 def local_copy(address: str) -> Path:
     """The folder of the copy. The address names a `tokenizer.json`, or a folder with one."""
-    url = Url.parse(address).connected()
-    if url.suffix == ".json" and url.store.entry(url) is not None:
+    url = connect(Url.parse(address))
+    if url.suffix == ".json" and url.store.info(url) is not None:
         files = {_FILE: url}
-    elif (folder := _holder(url)) is not None:
+    elif (folder := _folder_with_tokenizer(url)) is not None:
         files = {_FILE: folder / _FILE}
     else:
         raise BatchlensError(
             f"Tokenizer not found: {url} holds no {_FILE} that may be read.", "Check the address."
         )
     files |= {name: file for name in _CONFIGS if (file := files[_FILE].parent / name).is_file()}
-    entries = {name: file.stat() for name, file in files.items()}
-    if any(entry.st_size > _MAX_FILE_BYTES for entry in entries.values()):
+    infos = {name: file.stat() for name, file in files.items()}
+    if any(info.st_size > _MAX_FILE_BYTES for info in infos.values()):
         raise BatchlensError(f"{url} is too large for a tokenizer.", "Check the address.")
-    copy = _COPIES.path([str(url), entries])
-    if all(entry.version and (copy / name).is_file() for name, entry in entries.items()):
+    copy = _COPIES.path([str(url), infos])
+    if all(info.version and (copy / name).is_file() for name, info in infos.items()):
         return copy
     contents = {name: file.read_bytes() for name, file in files.items()}
     try:

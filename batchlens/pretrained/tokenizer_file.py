@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -30,19 +28,13 @@ _ENCODER_DECODERS = (
     *("Marian", "Pegasus", "Nllb", "M2M100", "Whisper"),
 )
 _MAX_FAILED_STEPS = 16
-_MERGES = re.compile(rb'"merges":\s*\[')
-_MODEL_END = re.compile(rb"\]\s*\}\s*\}\s*$")
 
 
 class FastTokenizer(Tokenizer):
     """Decodes with the `tokenizers` library, as transformers does."""
 
-    def __init__(
-        self, name: str, backend: Any, config: Mapping[str, Any], whole: Path | str | None = None
-    ) -> None:
-        """`whole`: the file or the JSON, if `backend` was loaded without its merges."""
-        self.name = name
-        self._backend, self._config, self._whole = backend, config, whole
+    def __init__(self, name: str, backend: Any, config: Mapping[str, Any]) -> None:
+        self.name, self._backend, self._config = name, backend, config
         self.specials = _specials(backend, config)
         self.encoder_decoder = config.get(
             "is_encoder_decoder", str(config.get("tokenizer_class")).startswith(_ENCODER_DECODERS)
@@ -64,14 +56,8 @@ class FastTokenizer(Tokenizer):
 
     @cached_property
     def _encoder(self) -> Any:
-        """A copy with the merges, which only data that is still text pays for."""
-        import tokenizers
-
-        whole = self._whole or self._backend.to_str()
-        encoder = tokenizers.Tokenizer.from_str(
-            read_text(whole) if isinstance(whole, Path) else whole
-        )
-        _add_configured_tokens(encoder, self._config)
+        """A copy, since the backend may be the user's, whose settings must not change."""
+        encoder = _parse(self._backend.to_str())
         encoder.no_truncation()
         encoder.no_padding()
         return encoder
@@ -121,10 +107,8 @@ class FastTokenizer(Tokenizer):
 
 def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     """Load `file`, with the special tokens that the configuration in `folder` names."""
-    import tokenizers
-
     try:
-        backend = tokenizers.Tokenizer.from_buffer(_without_merges(file.read_bytes()))
+        backend = _parse(read_text(file))
     except Exception as error:
         raise BatchlensError(
             f"{file} is not a readable tokenizer: {reason(error)}.",
@@ -136,25 +120,17 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     with suppress(OSError, ValueError):
         config["chat_template"] = read_text(folder / "chat_template.jinja")
     _add_configured_tokens(backend, config)
-    return FastTokenizer(name, backend, config, file)
-
-
-def _without_merges(raw: bytes) -> bytes:
-    """Decoding needs no merges, and they take most of the time to load. They end the file."""
-    raw = raw.removeprefix(codecs.BOM_UTF8)
-    start = raw.rfind(b'"merges":')
-    after_the_rest = all(0 <= raw.find(key) < start for key in (b'"decoder":', b'"vocab":'))
-    if after_the_rest and _MERGES.match(raw, start) and _MODEL_END.search(raw[-64:]):
-        return raw[:start] + b'"merges":[]}}'
-    return raw
+    return FastTokenizer(name, backend, config)
 
 
 def tokenizer_from_json(name: str, json: str, config: Mapping[str, Any]) -> FastTokenizer:
+    return FastTokenizer(name, _parse(json), config)
+
+
+def _parse(json: str) -> Any:
     import tokenizers
 
-    return FastTokenizer(
-        name, tokenizers.Tokenizer.from_buffer(_without_merges(json.encode())), config, json
-    )
+    return tokenizers.Tokenizer.from_str(json)
 
 
 def adopt_tokenizer(tokenizer: Any) -> Tokenizer:

@@ -14,7 +14,8 @@ from pathlib import Path
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.files.cache import Shelf
-from batchlens.files.remote.url import Location, Url, is_url
+from batchlens.files.remote.path import Location, RemotePath
+from batchlens.files.remote.url import Url, is_url
 from batchlens.files.text import read_text
 from batchlens.pretrained import hub, remote_tokenizer
 from batchlens.pretrained.tokenizer_file import read_tokenizer
@@ -129,7 +130,7 @@ def _from_folder(name: str, folder: Path) -> Tokenizer:
 
 def tokenizer_beside(folder: Location) -> str | None:
     """A tokenizer in the data's folder or the one above, or in a `tokenizer` folder of either."""
-    if isinstance(folder, Url):
+    if isinstance(folder, RemotePath):
         return remote_tokenizer.tokenizer_near(folder)
     folder = folder.absolute()
     folder = folder.resolve() if ".." in folder.parts else folder

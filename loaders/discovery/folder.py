@@ -13,14 +13,14 @@ from batchlens.core.coverage import LeftOut, first_names
 from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Sample
 from batchlens.files.export_format import HEAD_BYTES, starts_an_export
-from batchlens.files.remote.url import Location
+from batchlens.files.remote.path import Location
 from batchlens.loaders.discovery.file_names import data_files, named_after, split_name
 from batchlens.loaders.discovery.saved_dataset import DICT, STATE, SavedDatasets, is_datasets_folder
 from batchlens.loaders.file import data_file
 from batchlens.loaders.formats.registry import FORMATS, Window, format_by_suffix
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
-from batchlens.loaders.splits import Chain
+from batchlens.loaders.splits import ConcatSplit
 
 MAX_DEPTH = 4
 _TRIED_FILES = 8
@@ -202,7 +202,7 @@ class Files:
     def _part(self, name: str) -> Split:
         path = self.root / name
         if path.is_file() and not path.stat().st_size and format_by_suffix(name) == "jsonl":
-            return Chain([])  # Jobs that write a file for each worker leave empty ones.
+            return ConcatSplit([])  # Jobs that write a file for each worker leave empty ones.
         return _only_split(self._open(name), name)
 
     def _joined(self, names: list[str], first_name: str, first: Source) -> Split:
@@ -218,11 +218,11 @@ class Files:
                 return True
             return split.reaches(0) and not split.reaches(1)
 
-        whole = first.format in FORMATS and FORMATS[first.format].whole
+        may_hold_one = first.format in FORMATS and FORMATS[first.format].single_sample
         probes = (first_name, names[len(names) // 2], names[-1])
-        if whole and len(names) > _COUNTED_FILES and all(map(holds_one, probes)):
+        if may_hold_one and len(names) > _COUNTED_FILES and all(map(holds_one, probes)):
             return _OneEach(names, self._part)
-        return Chain([partial(part, name) for name in names])
+        return ConcatSplit([partial(part, name) for name in names])
 
 
 class _OneEach(Split):

@@ -10,7 +10,7 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.conventions.roles import usual_role
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError
-from batchlens.files.remote.url import Location
+from batchlens.files.remote.path import Location
 from batchlens.loaders.discovery.skipped_files import first_record
 from batchlens.loaders.formats.sniffing import open_file
 

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError, RefusalError, StoreError
+from batchlens.files.remote.path import RemoteFiles, RemotePath, connect
 from batchlens.files.remote.url import Url
 from batchlens.loaders.discovery.file_names import named_after
 from batchlens.loaders.discovery.folder import MAX_DEPTH, Files
@@ -17,17 +18,16 @@ from batchlens.loaders.discovery.local import open_entries, require_format
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.formats.sniffing import open_file
-from batchlens.loaders.remote_file import Remote
 from batchlens.loaders.source import Source, Stage
 
 
 @dataclass(frozen=True)
-class _RemoteFiles(Files):
-    root: Url
-    used: list[Url] = field(default_factory=list)
+class _RemoteFolder(Files):
+    root: RemotePath
+    used: list[RemotePath] = field(default_factory=list)
 
     def children(self, folder: str) -> Iterator[str]:
-        return iter(_visible(self.root / folder))
+        return iter(_children(self.root / folder))
 
     def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
         try:
@@ -43,30 +43,33 @@ class _RemoteFiles(Files):
 
 
 def open_url(
-    url: Url, format: str | None = None, stage: Stage | None = None, window: Window | None = None
+    address: Url,
+    format: str | None = None,
+    stage: Stage | None = None,
+    window: Window | None = None,
 ) -> Source:
     require_format(format)
-    url = url.connected()
-    files = _RemoteFiles(url, None if format == "datasets" else format, stage, window)
+    url = connect(address)
+    files = _RemoteFolder(url, None if format == "datasets" else format, stage, window)
     try:
-        entry, refusal = url.store.entry(url), None
+        info, refusal = url.store.info(url), None
     except RefusalError as error:  # What is in a folder may be open though the folder is not.
-        entry, refusal = None, error
-    if entry is not None and not entry.is_dir and format != "datasets":
+        info, refusal = None, error
+    if info is not None and not info.is_dir and format != "datasets":
         source = named_after(open_file(url, format, stage, window), url.name)
         # With the siblings that its format asked for, such as the other half of a pair.
-        asked = [replace(url, place=place) for place in url.store.seen]
-        files = replace(files, root=url.parent, used=asked)
-    elif entry is None and glob.has_magic(url.place.partition("/")[2]):
-        root, parts = _pattern(url)
+        siblings = [replace(url, place=place) for place in url.store.seen]
+        files = replace(files, root=url.parent, used=siblings)
+    elif info is None and glob.has_magic(url.place.partition("/")[2]):
+        root, parts = _split_pattern(url)
         files = replace(files, root=root)
         if not (matches := list(dict.fromkeys(_matches(root, parts)))):
             raise BatchlensError(f"No file matches {url}.", "Check the pattern.")
         source = open_entries(matches, files)
-        files.uses(_namesakes(root, matches))
-    elif is_datasets_folder(url) or (entry is not None and format != "datasets"):
+        files.uses(_same_stems(root, matches))
+    elif is_datasets_folder(url) or (info is not None and format != "datasets"):
         source = files.open_folder()
-    elif entry is None:
+    elif info is None:
         raise refusal or BatchlensError(f"{url} does not exist.", "Check the address.")
     else:
         raise BatchlensError(
@@ -74,14 +77,14 @@ def open_url(
         )
     for split in source.splits.values():
         split.is_stored, split.store = False, url.store
-    return replace(source, remote=Remote(files.root, files.used))
+    return replace(source, remote=RemoteFiles(files.root, files.used))
 
 
-def _visible(folder: Url) -> list[str]:
+def _children(folder: RemotePath) -> list[str]:
     return [name for name in folder.store.children(folder) if not name.startswith(".")]
 
 
-def _pattern(url: Url) -> tuple[Url, list[str]]:
+def _split_pattern(url: RemotePath) -> tuple[RemotePath, list[str]]:
     """The folder before the first wildcard, and the parts after it."""
     parts = url.place.split("/")
     first = next(n for n, part in enumerate(parts) if n and glob.has_magic(part))
@@ -89,12 +92,12 @@ def _pattern(url: Url) -> tuple[Url, list[str]]:
     return replace(url, place="/".join(parts[:first])), rest
 
 
-def _matches(folder: Url, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> Iterator[str]:
+def _matches(folder: RemotePath, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> Iterator[str]:
     """fsspec's own glob lists all that lies below, and finds no quoted name in an index page."""
     part, *rest = parts
     if part == "**" and rest:
         yield from _matches(folder, rest, depth)
-    for child in _visible(folder):
+    for child in _children(folder):
         name, is_folder = child.rstrip("/"), child.endswith("/")
         if not fnmatchcase(name, part):
             continue
@@ -104,10 +107,10 @@ def _matches(folder: Url, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> I
             yield name
 
 
-def _namesakes(root: Url, matches: Sequence[str]) -> set[str]:
+def _same_stems(root: RemotePath, matches: Sequence[str]) -> set[str]:
     """The files that differ from a match only in suffix. Its format may read one, when opened."""
     stems = {name.rpartition(".")[0] or name for name in matches}
     folders = {name[: name.rfind("/") + 1] for name in matches}
-    listed = {folder + name for folder in folders for name in _visible(root / folder[:-1])}
+    listed = {folder + name for folder in folders for name in _children(root / folder[:-1])}
     files = (name for name in listed.difference(matches) if not name.endswith("/"))
     return {name for name in files if name.rpartition(".")[0] in stems}

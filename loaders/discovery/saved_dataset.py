@@ -13,11 +13,11 @@ import numpy as np
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.values import TensorArray
-from batchlens.files.remote.url import Location
+from batchlens.files.remote.path import Location
 from batchlens.files.text import read_json_object
 from batchlens.loaders.discovery.file_names import natural_key
 from batchlens.loaders.source import DEFAULT_SPLIT, SPLIT_WORDS, Source, Split
-from batchlens.loaders.splits import Chain, Unreadable
+from batchlens.loaders.splits import ConcatSplit, UnreadableSplit
 
 STATE, DICT = "state.json", "dataset_dict.json"
 
@@ -69,12 +69,12 @@ class SavedDatasets:
             names = [str(folder / shard["filename"]) for shard in saved["_data_files"]]
         except (KeyError, TypeError):
             cause = f"{self.root / state} is missing or damaged."
-            return Unreadable(BatchlensError(cause, "Save it again."))
+            return UnreadableSplit(BatchlensError(cause, "Save it again."))
         self.uses(names)
         return _Shards([partial(self.open_shard, name) for name in names], saved)
 
 
-class _Shards(Chain):
+class _Shards(ConcatSplit):
     """`set_format` is saved with a dataset, and decides what a collator is given."""
 
     def __init__(self, shards: Sequence[Callable[[], Split]], state: Mapping[str, Any]) -> None:

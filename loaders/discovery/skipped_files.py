@@ -13,7 +13,7 @@ import numpy as np
 from batchlens.core.conventions.roles import TEXT_FIELDS
 from batchlens.core.coverage import LeftOut, first_names
 from batchlens.core.errors import BatchlensError, StoreError
-from batchlens.files.remote.url import Location
+from batchlens.files.remote.path import Location
 from batchlens.loaders.discovery.file_names import (
     is_side_file,
     natural_key,

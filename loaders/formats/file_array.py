@@ -10,7 +10,7 @@ import numpy as np
 
 from batchlens.core.errors import SampleError
 from batchlens.core.values import Array, DeferredRows
-from batchlens.loaders.byte_views import Read
+from batchlens.loaders.file import Read
 
 MAX_VALUE_BYTES = 256 << 20
 _MAX_HOLLOW_ROWS = 1 << 20

@@ -11,9 +11,9 @@ from batchlens.core.block import Cut, Stretch
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
-from batchlens.loaders.file import DataFile, partner
+from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.file_array import FileArray
-from batchlens.loaders.formats.sniffing import refuse_stand_in
+from batchlens.loaders.formats.sniffing import refuse_unsupported
 from batchlens.loaders.formats.token_stream import FIELD, token_block
 from batchlens.loaders.source import Source, Split, Stage
 
@@ -67,7 +67,7 @@ class _Sequences(Split):
 def _pair(file: DataFile) -> tuple[DataFile, DataFile]:
     is_index = file.path.suffix.lower() == ".idx" or file.read(0, 9) == _MAGIC
     suffix = ".bin" if is_index else ".idx"
-    if (other := partner(file, suffix)) is None:
+    if (other := file.with_suffix(suffix)) is None:
         raise BatchlensError(
             f"{file.path} is half of a pair, and {file.path.stem}{suffix} cannot be opened.",
             "Put both files in one folder.",
@@ -78,7 +78,7 @@ def _pair(file: DataFile) -> tuple[DataFile, DataFile]:
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     index, data = _pair(file)
     for half in (index, data):
-        refuse_stand_in(half, half.read(0, 32))
+        refuse_unsupported(half, half.read(0, 32))
     head = index.read(0, _HEADER.size).ljust(_HEADER.size, b"\0")
     if head.startswith(_OLD_MAGIC):
         raise BatchlensError(

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.loaders.byte_views import ByteStream, Read, part_of
-from batchlens.loaders.file import DataFile
+from batchlens.loaders.file import ByteStream, DataFile, Read, part_of
 from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, lone_vector
 from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.formats.token_stream import stream_source
 from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import Source, Stage
-from batchlens.loaders.splits import Records
+from batchlens.loaders.splits import RecordSplit
 
 _MAX_HEADER_BYTES = 1 << 14
 
@@ -53,5 +52,5 @@ def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
     if (ids := lone_vector({"": array})) is not None:
         return stream_source("npy", ids, window)
     if isinstance(array, FileArray) and array.dtype.names and array.axes:
-        return Source.of("npy", Records(array))
+        return Source.of("npy", RecordSplit(array))
     return source_of(array, "npy", stage)

@@ -6,9 +6,8 @@ import struct
 import zipfile
 from typing import Any
 
-from batchlens.loaders.byte_views import ByteStream, Read, part_of
-from batchlens.loaders.file import DataFile
-from batchlens.loaders.formats.compressed import Inflater, Unpacked
+from batchlens.loaders.file import ByteStream, DataFile, Read, part_of
+from batchlens.loaders.formats.compressed import DecodedFile, Inflater
 from batchlens.loaders.formats.npy import array_in
 from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.formats.token_stream import arrays_source
@@ -38,7 +37,7 @@ def _array(file: DataFile, read: Read, size: int, member: zipfile.ZipInfo) -> An
     stored = part_of(read, start, member.compress_size)
     if member.compress_type == zipfile.ZIP_STORED:
         return array_in(stored, member.compress_size)
-    unpacked = Unpacked(file, lambda: Inflater(stored, bare=True))
+    unpacked = DecodedFile(file, lambda: Inflater(stored, raw_deflate=True))
     return array_in(
         unpacked.read, min(member.file_size, member.compress_size * _MOST_DEFLATE_GAINS)
     )

@@ -1,10 +1,19 @@
-"""The formats that there are, built in or plugged in, and how each is known."""
+"""The file formats, built in or plugged in, and how each is recognised.
+
+To add a format:
+
+1. Write a module in this folder with `open_file(file: DataFile, stage: Stage | None) -> Source`.
+   It returns `Source.of(name, split)`, and `loaders/splits.py` says which kind of split to use.
+   `stage` is the user's `--stage`, which only a format that can hold collated batches needs.
+2. Add a line to `FORMATS`.
+3. Add a writer to `FILES` in `tests/support/writers.py`. Every shared test then runs on it.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from importlib import import_module
 
@@ -15,80 +24,88 @@ from batchlens.plugins import plugins
 @dataclass(frozen=True)
 class Format:
     module: str
-    """Has `open_file(file, stage)`. It is imported only when a file needs it."""
+    """Relative to this folder, or a plugin's full name. Imported only when a file needs it."""
     suffixes: tuple[str, ...]
     magic: tuple[bytes, ...] = ()
+    """What its files start with. Content wins over the suffix."""
+    _: KW_ONLY
     magic_at: int = 0
-    whole: bool = False
-    """One file may be one sample."""
+    text: bool = False
+    """Its loader is given UTF-8, whatever the file's encoding."""
+    compressible: bool = False
+    """Its loader reads from front to back, so it can be given a gzip or zstd file, decompressed."""
+    single_sample: bool = False
+    """A file may hold just one sample. A folder of such files is counted without opening each."""
     windowed: bool = False
-    """It may hold a flat stream, so its `open_file` also takes a `Window`."""
-    sequential: bool = False
-    """It is read from front to back, so it may be compressed."""
+    """It may hold a flat token stream, so its `open_file` takes a `Window` as a third argument."""
 
 
 @dataclass(frozen=True)
 class Window:
-    """How the user wants a flat token stream cut into samples."""
+    """`--seq-len` and `--dtype`: how a flat token stream is cut into samples."""
 
     length: int | None = None
     dtype: str | None = None
 
 
 RUN = "run"
-"""For --format: a folder that the tap wrote."""
+"""The `--format` of a recorded run, which is a folder and has no entry here."""
 PICKLE_MAGIC = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
+_TORCH = (b"PK\x03\x04", *PICKLE_MAGIC)
+_ARROW = (b"ARROW1", b"\xff" * 4)
 _LLM_C = tuple(magic.to_bytes(4, "little") for magic in (20240520, 20240801))
 FORMATS = {
     "parquet": Format(".parquet", (".parquet", ".pq"), (b"PAR1",)),
-    "arrow": Format(
-        ".arrow.ipc", (".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1", b"\xff" * 4)
+    "arrow": Format(".arrow.ipc", (".arrow", ".arrows", ".feather", ".ipc"), _ARROW),
+    "webdataset": Format(
+        ".webdataset", (".tar", ".tgz"), (b"ustar",), magic_at=257, compressible=True
     ),
-    "webdataset": Format(".webdataset", (".tar", ".tgz"), (b"ustar",), 257, sequential=True),
-    "safetensors": Format(".safetensors", (".safetensors",), whole=True, windowed=True),
+    "safetensors": Format(".safetensors", (".safetensors",), single_sample=True, windowed=True),
     "npy": Format(".npy", (".npy",), (b"\x93NUMPY",), windowed=True),
-    "npz": Format(".npz", (".npz",), whole=True, windowed=True),
-    "pt": Format(
-        ".pt", (".pt", ".pth", ".pkl", ".pickle"), (b"PK\x03\x04", *PICKLE_MAGIC), whole=True
-    ),
+    "npz": Format(".npz", (".npz",), single_sample=True, windowed=True),
+    "pt": Format(".pt", (".pt", ".pth", ".pkl", ".pickle"), _TORCH, single_sample=True),
     "megatron": Format(".megatron", (".idx",), (b"MMIDIDX\0\0", b"TNTIDX\0\0")),
     "tokens": Format(".token_stream", (".bin",), _LLM_C, windowed=True),
-    "jsonl": Format(".json.lines", (".jsonl", ".ndjson"), sequential=True),
-    "json": Format(".json.document", (".json",), whole=True, sequential=True),
-    "csv": Format(".csv.rows", (".csv", ".tsv"), sequential=True),
+    "jsonl": Format(".json.lines", (".jsonl", ".ndjson"), text=True, compressible=True),
+    "json": Format(".json.document", (".json",), text=True, compressible=True, single_sample=True),
+    "csv": Format(".csv.rows", (".csv", ".tsv"), text=True, compressible=True),
 }
 _BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
-_PACKED_SUFFIX = re.compile(r"\.(gz|gzip|zst|zstd)$")
+_COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|zst|zstd)$")
 
 
 @cache
-def plugged_in() -> Mapping[str, Format]:
+def plugin_formats() -> Mapping[str, Format]:
     """Modules in the entry point group `batchlens.formats`, with `SUFFIXES` and maybe `MAGIC`."""
-    found = {}
+    formats = {}
     for name, path in plugins("batchlens.formats"):
         try:
             module = import_module(path)
-            found[name] = Format(path, tuple(module.SUFFIXES), tuple(getattr(module, "MAGIC", ())))
+            formats[name] = Format(
+                path, tuple(module.SUFFIXES), tuple(getattr(module, "MAGIC", ()))
+            )
         except Exception as error:
             raise BatchlensError(
                 f"The format {name} of {path} cannot be loaded: {reason(error)}.",
-                "Mend or uninstall the package that provides it.",
+                "Fix or uninstall the package that provides it.",
             ) from error
-    return found
+    return formats
 
 
 def format_names() -> str:
-    return ", ".join(["datasets", RUN, *FORMATS, *plugged_in()])
+    return ", ".join(["datasets", RUN, *FORMATS, *plugin_formats()])
 
 
 def format_named(name: str) -> Format:
-    if (format := FORMATS.get(name) or plugged_in().get(name)) is None:
+    if (format := FORMATS.get(name) or plugin_formats().get(name)) is None:
         raise BatchlensError(f"There is no format {name!r}.", f"Formats: {format_names()}.")
     return format
 
 
 def format_by_suffix(name: str) -> str | None:
-    """Among the built-in formats. A suffix of compression is looked past."""
+    """Built-in formats only. A suffix such as `.gz` is ignored."""
     lower = name.lower()
-    lower = _PACKED_SUFFIX.sub("", lower) if lower.endswith(("z", "zip", "zst", "zstd")) else lower
+    lower = (
+        _COMPRESSION_SUFFIX.sub("", lower) if lower.endswith(("z", "zip", "zst", "zstd")) else lower
+    )
     return _BY_SUFFIX.get(lower[lower.rfind(".") :])

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from batchlens.core.values import TensorArray, dtype_named
 from batchlens.files import strict_json
-from batchlens.loaders.byte_views import Read
-from batchlens.loaders.file import DataFile
+from batchlens.loaders.file import DataFile, Read
 from batchlens.loaders.formats.file_array import FileArray
 from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.formats.token_stream import arrays_source

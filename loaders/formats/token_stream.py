@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -65,10 +64,13 @@ class _Windows(Split):
 
 def stream_source(format: str, ids: FileArray, window: Window, guessed: bool = False) -> Source:
     length = window.length or DEFAULT_LENGTH
-    guesses = [f"as {ids.dtype.name}, going by its values (--dtype)"] * guessed
-    guesses += [f"in windows of {length:,} tokens (--seq-len)"] * (window.length is None)
-    notes = (f"The token stream is read {', '.join(guesses)}.",) if guesses else ()
-    return replace(Source.of(format, _Windows(ids, length)), notes=notes)
+    guesses = []
+    if guessed:
+        guesses.append(f"as {ids.dtype.name}, going by its values (--dtype)")
+    if window.length is None:
+        guesses.append(f"in windows of {length:,} tokens (--seq-len)")
+    notes = [f"The token stream is read {', '.join(guesses)}."] if guesses else []
+    return Source.of(format, _Windows(ids, length), notes)
 
 
 def arrays_source(

@@ -10,13 +10,13 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.values import as_mapping, normalise
 from batchlens.files import strict_json
-from batchlens.loaders.byte_views import part_of
-from batchlens.loaders.file import DataFile
+from batchlens.files.text import without_bom
+from batchlens.loaders.file import DataFile, part_of
 from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES
 from batchlens.loaders.formats.tar_members import Member, members
 from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Source, Stage
-from batchlens.loaders.splits import Chunk, Chunked
+from batchlens.loaders.splits import Chunk, ChunkedSplit
 
 MAX_MEMBERS = 4096
 _CHUNK_ROWS = 64
@@ -40,7 +40,7 @@ def _is_data(member: Member) -> bool:
     return member.data is None or (bool(_parts(member)[1]) and not hidden)
 
 
-class _Shard(Chunked):
+class _Shard(ChunkedSplit):
     def __init__(self, file: DataFile) -> None:
         super().__init__()
         self._file = file
@@ -52,7 +52,7 @@ class _Shard(Chunked):
                 raise self._file.damaged(f"over {MAX_MEMBERS:,} members have the key {key}")
             yield sample
 
-    def scan(self, start: int) -> Chunk | None:
+    def find_chunk(self, start: int) -> Chunk | None:
         if start == _ENDED:
             return None
         starts: list[int] = []
@@ -67,7 +67,7 @@ class _Shard(Chunked):
             return Chunk(start, starts[-1], _CHUNK_ROWS)
         return Chunk(start, _ENDED, len(starts))
 
-    def load(self, chunk: Chunk) -> list[list[Member]]:
+    def load_chunk(self, chunk: Chunk) -> list[list[Member]]:
         return list(islice(self._samples(chunk.start), chunk.rows))
 
     def read(self, index: int) -> Sample:
@@ -111,7 +111,7 @@ class _Shard(Chunked):
 
             return unpickled(raw)
         if suffix in _STRUCTURED:
-            return strict_json.parse(raw.removeprefix(b"\xef\xbb\xbf"))
+            return strict_json.parse(without_bom(raw))
         return raw.decode() if suffix in _TEXTS else int(raw) if suffix in _NUMBERS else raw
 
 

@@ -34,7 +34,7 @@ from batchlens.loaders.source import (
     Split,
     Stage,
 )
-from batchlens.loaders.splits import Chain, Computed, Records, Rows
+from batchlens.loaders.splits import ColumnSplit, ConcatSplit, RecordSplit
 
 MAX_BATCH_ROWS = 256
 # Beyond this, a field that is no column is a dataset's metadata and not a sign of a batch.
@@ -102,7 +102,7 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
     if isinstance(content, Split):
         return content, "sample"
     if isinstance(content, Sample):
-        return Records([content]), "sample"
+        return RecordSplit([content]), "sample"
     if (named := as_mapping(content)) is not None:
         return _columns(with_text_keys(named), stage)
     if (size := length_of(content)) is None:
@@ -112,21 +112,23 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
             "batchlens reads a list of samples, a dict of columns or of splits, or a batch.",
         )
     if not size:
-        return Records([]), "sample"
+        return RecordSplit([]), "sample"
     if not isinstance(content, list | tuple | DeferredRows) and shape_of(content) is None:
-        return Computed(content), "sample"
+        return RecordSplit(content, is_stored=False), "sample"
     if shape_of(content) == (size,) or (
         axes_of(content) == 1 and isinstance(content[0], int | float)
     ):
-        return Records([content]), "sample"
+        return RecordSplit([content]), "sample"
     if shape_of(content) is not None or is_tuple_of_columns(content):
         parts = list(content) if isinstance(content, list | tuple) else [content]
         firsts = [normalise(part[0]) for part in parts]
         fields = dict(zip(positional_names(firsts), parts, strict=True))
         return _columns(fields, stage, "tuple" if len(parts) > 1 else "dict")
     if stacked_rows(as_mapping(content[0]) or {}) > 1:
-        return Chain([partial(_batch_at, content, n, stage) for n in range(size)]), stage or "batch"
-    return Records(content), "sample"
+        return ConcatSplit(
+            [partial(_batch_at, content, n, stage) for n in range(size)]
+        ), stage or "batch"
+    return RecordSplit(content), "sample"
 
 
 def _require_bounded(fields: Mapping[Any, Any]) -> None:
@@ -143,7 +145,7 @@ def _columns(
 ) -> tuple[Split, Stage]:
     size = rows_in(fields)
     if size is None:
-        return Records([fields] if fields else []), "sample"
+        return RecordSplit([fields] if fields else []), "sample"
     _require_bounded(fields)
     shared = shared_fields(fields, size)
     if stage is None:
@@ -151,7 +153,7 @@ def _columns(
         stacked = any(len(shape_of(value) or ()) > 1 for value in fields.values())
         packed = any(map(WHOLE_BATCH.fullmatch, shared))
         stage = "batch" if 0 < size <= limit and (stacked or packed) else "sample"
-    return Rows(Batch(fields, size, shared, form=form), stage == "batch"), stage
+    return ColumnSplit(Batch(fields, size, shared, form=form), stage == "batch"), stage
 
 
 def _split_keys(named: Mapping[Any, Any]) -> list[Any]:

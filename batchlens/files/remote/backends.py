@@ -1,4 +1,4 @@
-"""What fsspec is asked, and how. Failures are the backend's own; `store.py` explains them."""
+"""The only calls to fsspec. They raise its errors, which `store.py` turns into messages."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ import fsspec
 from batchlens.core.errors import StoreError
 from batchlens.files.remote.url import Url
 
-SILENCE_SECONDS = 4.0
-_VERSIONS = ("ETag", "etag", "generation", "blob_id", "LastModified", "last_modified", "mtime")
+TIMEOUT_SECONDS = 4.0
+_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "last_modified", "mtime")
 
 
-class Entry(NamedTuple):
+class ObjectInfo(NamedTuple):
     st_size: int
     version: str = ""
     """An ETag or a time. Empty if the store gives neither."""
     is_dir: bool = False
 
 
-def changed(url: Url) -> StoreError:
+def changed_error(url: Url) -> StoreError:
     return StoreError(f"{url} has changed since it was opened.", "Open it again (r in the app).")
 
 
@@ -33,7 +33,7 @@ def backend_for(url: Url) -> Backend:
 
 class Backend:
     def __init__(self, url: Url) -> None:
-        # Nothing is shared or kept, so that `r` meets new credentials and new objects.
+        # No caching, so that opening again picks up new credentials and new objects.
         self._fs, _ = fsspec.core.url_to_fs(
             self._address(url),
             skip_instance_cache=True,
@@ -47,42 +47,45 @@ class Backend:
     def _address(self, url: Url) -> str:
         return url.address
 
-    def entry(self, url: Url) -> Entry:
+    def info(self, url: Url) -> ObjectInfo:
         self._fs.invalidate_cache(self._address(url))
-        return _entry(self._fs.info(self._address(url)))
+        return _object_info(self._fs.info(self._address(url)))
 
-    def read(self, url: Url, start: int, stop: int, opened: Entry) -> bytes:
-        """`cat_file` takes no condition, so the object is looked at again afterwards."""
+    def read(self, url: Url, start: int, stop: int, opened: ObjectInfo) -> bytes:
+        """`cat_file` has no If-Match, so the object's version is checked after the read."""
         try:
             data: bytes = self._fs.cat_file(self._address(url), start=start, end=stop)
         except OSError as error:
-            if not isinstance(error, TimeoutError) and self.entry(url) != opened:
-                raise changed(url) from None  # It shrank, and the range is past its end.
+            if not isinstance(error, TimeoutError) and self.info(url) != opened:
+                raise changed_error(url) from None  # It shrank, and the range is past its end.
             raise
-        if self.entry(url) != opened:
-            raise changed(url)
+        if self.info(url) != opened:
+            raise changed_error(url)
         return data
 
-    def children(self, url: Url) -> dict[str, Entry | None]:
-        """A folder's name ends in a slash. An entry is None if the listing does not give it."""
-        own = self._fs._strip_protocol(self._address(url)).strip("/")
-        found: dict[str, Entry | None] = {}
-        for info in self._fs.ls(self._address(url), detail=True):
-            if (path := info["name"].strip("/")) != own:
-                entry = _entry(info)
-                name = path.rpartition("/")[2] + "/" * entry.is_dir
-                found[name] = None if info.get("islink") else entry
-        return found
+    def children(self, url: Url) -> dict[str, ObjectInfo | None]:
+        """A folder's name ends in a slash. The info is None if the listing does not give it."""
+        folder = fsspec.core.strip_protocol(self._address(url)).strip("/")
+        children: dict[str, ObjectInfo | None] = {}
+        for details in self._fs.ls(self._address(url), detail=True):
+            if (path := details["name"].strip("/")) != folder:
+                info, name = _object_info(details), path.rpartition("/")[2]
+                children[f"{name}/" if info.is_dir else name] = (
+                    None if details.get("islink") else info
+                )
+        return children
 
 
-def _entry(info: dict[str, Any]) -> Entry:
+def _object_info(info: dict[str, Any]) -> ObjectInfo:
     if info["type"] == "directory":
-        return Entry(0, is_dir=True)
-    return Entry(int(info["size"]), next((str(info[k]) for k in _VERSIONS if info.get(k)), ""))
+        return ObjectInfo(0, is_dir=True)
+    return ObjectInfo(
+        int(info["size"]), next((str(info[k]) for k in _VERSION_KEYS if info.get(k)), "")
+    )
 
 
 class _S3(Backend):
-    """Left alone, s3fs repeats botocore's own repeats, and a dead server takes minutes."""
+    """s3fs retries on top of botocore's retries, so a dead server would take minutes."""
 
     def __init__(self, url: Url) -> None:
         super().__init__(url)
@@ -90,8 +93,8 @@ class _S3(Backend):
 
     def _options(self, url: Url, configured: dict[str, Any]) -> dict[str, Any]:
         key, _, secret = map(unquote, url.login.removesuffix("@").partition(":"))
-        patience = dict.fromkeys(("connect_timeout", "read_timeout"), SILENCE_SECONDS)
-        config = {**patience, "retries": {"total_max_attempts": 1}}
+        timeouts = dict.fromkeys(("connect_timeout", "read_timeout"), TIMEOUT_SECONDS)
+        config = {**timeouts, "retries": {"total_max_attempts": 1}}
         login = {"key": key, "secret": secret} if secret else {}
         return {"config_kwargs": config | configured.get("config_kwargs", {}), **login}
 
@@ -99,85 +102,91 @@ class _S3(Backend):
         return f"s3://{url.place}"
 
 
-class _Answered(Exception):
-    """The headers were all that was wanted."""
+class _HeadersRead(Exception):
+    """Ends a request early, and carries the `ObjectInfo` from its headers."""
 
 
 class _Http(Backend):
-    """fsspec takes a whole file for the range that it asked for, and any failure for a 404.
+    """fsspec mistakes a whole file for the range that it asked for, and any failure for a 404.
 
-    So each answer's headers are looked at first, through aiohttp's `raise_for_status`.
+    So each response's headers are checked first, in aiohttp's `raise_for_status` hook.
     """
 
     def _options(self, url: Url, configured: dict[str, Any]) -> dict[str, Any]:
         from aiohttp import ClientTimeout
 
-        timeout = ClientTimeout(connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+        timeout = ClientTimeout(connect=TIMEOUT_SECONDS, sock_read=TIMEOUT_SECONDS)
         client = {"timeout": timeout, "trust_env": True} | configured.get("client_kwargs", {})
         headers = configured.get("headers", {}) | {"Accept-Encoding": "identity"}
         return {"client_kwargs": client, "headers": headers, "encoded": True, "simple_links": False}
 
     def _address(self, url: Url) -> str:
-        """A signature covers the very spelling, so only what cannot be sent is quoted."""
+        """A signature covers the exact spelling, so quote only what cannot be sent as it is."""
         return quote(url.address, safe="%/:?=&@+,;$!*'()[]~")
 
-    def entry(self, url: Url) -> Entry:
-        """By a GET, which is all that a signed URL allows."""
+    def info(self, url: Url) -> ObjectInfo:
+        """Uses GET, since a signed URL does not allow HEAD."""
 
-        async def look(response: Any) -> None:
+        async def inspect(response: Any) -> None:
             if response.status == 416:
-                raise _Answered(Entry(0))
-            self._fs._raise_not_found_for_status(response, "")
+                raise _HeadersRead(ObjectInfo(0))
+            _raise_for_status(response)
             is_page = response.content_type == "text/html"
             if is_page and (response.url.path.endswith("/") or not url.suffix):
-                raise _Answered(Entry(0, is_dir=True))
+                raise _HeadersRead(ObjectInfo(0, is_dir=True))
             if is_page and response.status != 206:
                 raise StoreError(f"{url} is a web page, not data.", "Use the link that downloads.")
             if response.status == 206:
-                await response.read()  # Then the connection serves again.
-            raise _Answered(_described(url, response))
+                await response.read()  # So that the connection can be reused.
+            raise _HeadersRead(_info_from_headers(url, response))
 
         try:
-            self._fs.cat_file(self._address(url), start=0, end=1, raise_for_status=look)
-        except _Answered as answer:
-            entry: Entry = answer.args[0]
-        return entry
+            self._fs.cat_file(self._address(url), start=0, end=1, raise_for_status=inspect)
+        except _HeadersRead as headers:
+            info: ObjectInfo = headers.args[0]
+        return info
 
-    def read(self, url: Url, start: int, stop: int, opened: Entry) -> bytes:
-        async def look(response: Any) -> None:
+    def read(self, url: Url, start: int, stop: int, opened: ObjectInfo) -> bytes:
+        async def inspect(response: Any) -> None:
             if response.status == 416:
-                raise changed(url)
-            self._fs._raise_not_found_for_status(response, "")
-            if _described(url, response) != opened:
-                raise changed(url)
+                raise changed_error(url)
+            _raise_for_status(response)
+            if _info_from_headers(url, response) != opened:
+                raise changed_error(url)
             if response.status != 206 and stop - start < opened.st_size:
-                raise _no_ranges(url)
+                raise _no_ranges_error(url)
 
         address = self._address(url)
-        return bytes(self._fs.cat_file(address, start=start, end=stop, raise_for_status=look))
+        return bytes(self._fs.cat_file(address, start=start, end=stop, raise_for_status=inspect))
 
-    def children(self, url: Url) -> dict[str, Entry | None]:
-        """The links of an index page, less those that sort it or lead elsewhere."""
+    def children(self, url: Url) -> dict[str, ObjectInfo | None]:
+        """The links of an index page, without its sort links and those to other folders."""
         page = self._address(replace(url, place=f"{url.place}/"))
         bare = self._address(replace(url, place=f"{url.place}/", query=""))
-        found: dict[str, Entry | None] = {}
+        children: dict[str, ObjectInfo | None] = {}
         with suppress(FileNotFoundError):
             for link in self._fs.ls(page, detail=False):
                 name = link.removeprefix(f"{page}/").removeprefix(bare).removeprefix("./")
                 if name.strip("./") and not set(name.removesuffix("/")) & set("/?#"):
-                    found[unquote(name)] = None
-        return found
+                    children[unquote(name)] = None
+        return children
 
 
-def _described(url: Url, response: Any) -> Entry:
+def _raise_for_status(response: Any) -> None:
+    if response.status == 404:
+        raise FileNotFoundError
+    response.raise_for_status()
+
+
+def _info_from_headers(url: Url, response: Any) -> ObjectInfo:
     headers, is_part = response.headers, response.status == 206
     size = headers.get("Content-Range" if is_part else "Content-Length", "").rpartition("/")[2]
     if not size.isdecimal() or headers.get("Content-Encoding", "identity") != "identity":
-        raise _no_ranges(url)
-    return Entry(int(size), headers.get("ETag") or headers.get("Last-Modified", ""))
+        raise _no_ranges_error(url)
+    return ObjectInfo(int(size), headers.get("ETag") or headers.get("Last-Modified", ""))
 
 
-def _no_ranges(url: Url) -> StoreError:
+def _no_ranges_error(url: Url) -> StoreError:
     return StoreError(
         f"The server of {url} does not send parts of a file (HTTP Range).",
         "Download the file, and open the copy.",

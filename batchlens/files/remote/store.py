@@ -1,4 +1,4 @@
-"""A remote store as one opening sees it: requests that are retried, end, and explain themselves."""
+"""A connection to a remote store: requests with retries, deadlines, caches and clear errors."""
 
 from __future__ import annotations
 
@@ -11,21 +11,25 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import TypeVar
 
-from batchlens.core.errors import RefusalError, StoreError, reason
-from batchlens.files.remote.backends import Backend, Entry, backend_for, changed
-from batchlens.files.remote.url import Url, without_secrets
+from cachetools import LRUCache
 
-__all__ = ["Entry", "Store"]
+from batchlens.core.errors import RefusalError, StoreError, reason
+from batchlens.files.remote.backends import Backend, ObjectInfo, backend_for, changed_error
+from batchlens.files.remote.url import Url, without_secrets
 
 T = TypeVar("T")
 
-PAUSES = (0.1, 0.3, 0.9)
-# Those who catch a failure often try another way at once. They get the same answer, unasked.
-REST_SECONDS = 1.0
-# For the backends that take no time-out from us.
+RETRY_DELAYS = (0.1, 0.3, 0.9)
+# A caller that catches a failure often tries again at once. It gets the same error, with no
+# request.
+COOLDOWN_SECONDS = 1.0
+# For the backends that have no time-out option.
 _DEADLINE_SECONDS = 15.0
 _LISTING_SECONDS = 120.0
-_SLOWEST_BYTES_A_SECOND = 128 << 10
+_MIN_BYTES_PER_SECOND = 128 << 10
+_BLOCK_BYTES = 16 << 10
+_CACHED_BLOCKS = 2048
+_MAX_BLOCKS_PER_REQUEST = 256
 _PACKAGES = {"http": "aiohttp", "https": "aiohttp", "s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _LOGIN_HINTS = {
     "s3": "Check AWS_PROFILE or the AWS_* keys. For a public bucket, set FSSPEC_S3_ANON=true.",
@@ -37,78 +41,103 @@ class Store:
     def __init__(self, url: Url) -> None:
         self.failure: StoreError | None = None
         """How the last request failed, if it did."""
-        self.blocks: dict[tuple[str, int], bytes] = {}
-        """What its files have read, so that one bound holds for all of them."""
-        self._resting_until = 0.0
-        self._entries: dict[str, Entry | None] = {}
+        self._blocks: LRUCache[tuple[str, int], bytes] = LRUCache(_CACHED_BLOCKS)
+        # By the block at which a request ended: how many blocks to fetch if a read goes on there.
+        self._read_ahead: LRUCache[tuple[str, int], int] = LRUCache(256)
+        self._cooldown_ends = 0.0
+        self._infos: dict[str, ObjectInfo | None] = {}
         self._listings: dict[str, list[str]] = {}
-        self._backend: Backend = self._ask(url, partial(_connect, url))
+        self._backend: Backend = self._request(url, partial(_connect, url))
 
-    def entry(self, url: Url) -> Entry | None:
-        """As it was first seen: what is read later must be of that version."""
-        if url.place not in self._entries:
+    def info(self, url: Url) -> ObjectInfo | None:
+        """Cached from the first request. Later reads must find that same version."""
+        if url.place not in self._infos:
             try:
-                self._entries[url.place] = self._ask(url, partial(self._backend.entry, url))
+                self._infos[url.place] = self._request(url, partial(self._backend.info, url))
             except FileNotFoundError:
-                self._entries[url.place] = None
-        return self._entries[url.place]
+                self._infos[url.place] = None
+        return self._infos[url.place]
 
     @property
     def seen(self) -> Collection[str]:
         """The places that were listed or asked for, whether or not they exist."""
-        return self._entries.keys()
+        return self._infos.keys()
 
     def children(self, url: Url) -> list[str]:
-        """As they were first seen. A folder's name ends in a slash."""
+        """Cached from the first request. A folder's name ends in a slash."""
         if url.place in self._listings:
             return self._listings[url.place]
         try:
-            found = self._ask(url, partial(self._backend.children, url), _LISTING_SECONDS)
+            children = self._request(url, partial(self._backend.children, url), _LISTING_SECONDS)
         except FileNotFoundError:
             return []
-        for name, entry in found.items():
-            if entry is not None:
-                self._entries.setdefault((url / name.rstrip("/")).place, entry)
-        return self._listings.setdefault(url.place, list(found))
+        for name, info in children.items():
+            if info is not None:
+                self._infos.setdefault((url / name.rstrip("/")).place, info)
+        return self._listings.setdefault(url.place, list(children))
 
     def read(self, url: Url, start: int, stop: int) -> bytes:
-        opened = url.stat()
+        if (opened := self.info(url)) is None:
+            raise changed_error(url)
 
         def request() -> bytes:
             try:
                 data = self._backend.read(url, start, stop, opened)
             except FileNotFoundError:
-                raise changed(url) from None
+                raise changed_error(url) from None
             if len(data) != stop - start:
                 raise ConnectionError(f"it sent {len(data):,} bytes for {stop - start:,}")
             return data
 
-        seconds = _DEADLINE_SECONDS + (stop - start) / _SLOWEST_BYTES_A_SECOND
-        return self._ask(url, request, seconds) if stop > start else b""
+        seconds = _DEADLINE_SECONDS + (stop - start) / _MIN_BYTES_PER_SECOND
+        return self._request(url, request, seconds) if stop > start else b""
 
-    def _ask(self, url: Url, request: Callable[[], T], seconds: float = _DEADLINE_SECONDS) -> T:
-        if self.failure is not None and time.monotonic() < self._resting_until:
+    def read_cached(self, url: Url, start: int, stop: int, size: int) -> bytes:
+        """Read through a cache of blocks, which all files of the store share."""
+        if (stop := min(stop, size)) <= start:
+            return b""
+        numbers, blocks = range(start // _BLOCK_BYTES, (stop - 1) // _BLOCK_BYTES + 1), []
+        for number in numbers:
+            if (url.place, number) not in self._blocks:
+                self._fetch_blocks(url, number, numbers.stop, size)
+            blocks.append(self._blocks[url.place, number])
+        blocks[-1] = blocks[-1][: stop - numbers[-1] * _BLOCK_BYTES]
+        blocks[0] = blocks[0][start % _BLOCK_BYTES :]
+        return b"".join(blocks)
+
+    def _fetch_blocks(self, url: Url, first: int, wanted: int, size: int) -> None:
+        """The read-ahead doubles with each request of a sequential read."""
+        ahead = self._read_ahead.pop((url.place, first), 1)
+        end = min(max(wanted, first + ahead), first + _MAX_BLOCKS_PER_REQUEST)
+        end = next((n for n in range(first, end) if (url.place, n) in self._blocks), end)
+        data = self.read(url, first * _BLOCK_BYTES, min(end * _BLOCK_BYTES, size))
+        for number, at in enumerate(range(0, len(data), _BLOCK_BYTES), first):
+            self._blocks[url.place, number] = data[at : at + _BLOCK_BYTES]
+        self._read_ahead[url.place, end] = min(2 * ahead, _MAX_BLOCKS_PER_REQUEST)
+
+    def _request(self, url: Url, request: Callable[[], T], seconds: float = _DEADLINE_SECONDS) -> T:
+        if self.failure is not None and time.monotonic() < self._cooldown_ends:
             raise type(self.failure)(*self.failure.args)
-        pauses, silences = list(PAUSES), 0
+        delays, timeouts = list(RETRY_DELAYS), 0
         while True:
-            answer = _within(seconds, request)
-            error = answer.exception() if answer.done() else TimeoutError()
+            future = _run_with_deadline(seconds, request)
+            error = future.exception() if future.done() else TimeoutError()
             if error is None or isinstance(error, FileNotFoundError):
                 self.failure = None
-                return answer.result()
-            silences += _is_silence(error)
-            if (failure := _verdict(url, error)) is not None:
+                return future.result()
+            timeouts += _is_timeout(error)
+            if (failure := _permanent_error(url, error)) is not None:
                 break
-            if not pauses or silences > 1 or not answer.done():
+            if not delays or timeouts > 1 or not future.done():
                 failure = StoreError(
-                    f"Cannot reach {url}: {_why(url, error)}.",
+                    f"Cannot reach {url}: {_describe(url, error)}.",
                     "Check the address and the network, and try again.",
                 )
-                self._resting_until = time.monotonic() + REST_SECONDS
+                self._cooldown_ends = time.monotonic() + COOLDOWN_SECONDS
                 break
-            time.sleep(pauses.pop(0))
+            time.sleep(delays.pop(0))
         self.failure = failure
-        raise type(failure)(*failure.args) from None  # The backend's own words hold the secrets.
+        raise type(failure)(*failure.args) from None  # The backend's message may hold secrets.
 
 
 def _connect(url: Url) -> Backend:
@@ -126,57 +155,58 @@ def _connect(url: Url) -> Backend:
         ) from None
 
 
-def _within(seconds: float, request: Callable[[], T]) -> Future[T]:
-    """On a thread that is left behind if it never comes back."""
-    answer: Future[T] = Future()
+def _run_with_deadline(seconds: float, request: Callable[[], T]) -> Future[T]:
+    """Runs on a daemon thread, which is abandoned if the request hangs."""
+    future: Future[T] = Future()
 
     def run() -> None:
         try:
-            answer.set_result(request())
+            future.set_result(request())
         except Exception as error:
-            answer.set_exception(error)
+            future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    wait([answer], seconds)
-    return answer
+    wait([future], seconds)
+    return future
 
 
-def _status(error: BaseException) -> int | None:
+def _http_status(error: BaseException) -> int | None:
     """Each backend's HTTP library has its own name for it."""
     places = (error, "status"), (getattr(error, "response", None), "status_code"), (error, "code")
     return next((n for at, name in places if isinstance(n := getattr(at, name, None), int)), None)
 
 
-def _is_silence(error: BaseException) -> bool:
+def _is_timeout(error: BaseException) -> bool:
     return "Timeout" in type(error).__name__
 
 
-def _verdict(url: Url, error: BaseException) -> StoreError | None:
-    """None if another try may go better."""
+def _permanent_error(url: Url, error: BaseException) -> StoreError | None:
+    """None if a retry may succeed."""
     if isinstance(error, StoreError):
         return error
-    status = _status(error)
+    status = _http_status(error)
     lacks_login = "Credential" in type(error).__name__
     if isinstance(error, PermissionError) or status in (401, 403) or lacks_login:
-        usual = "Its signature may have expired." if url.query else "Check your credentials."
+        hint = "Its signature may have expired." if url.query else "Check your credentials."
         return RefusalError(
-            f"Access to {url} is refused: {_why(url, error)}.", _LOGIN_HINTS.get(url.scheme, usual)
+            f"Access to {url} is refused: {_describe(url, error)}.",
+            _LOGIN_HINTS.get(url.scheme, hint),
         )
     if status is not None and 400 <= status < 500 and status not in (408, 429):
-        return StoreError(f"Cannot read {url}: {_why(url, error)}.", "Check the address.")
+        return StoreError(f"Cannot read {url}: {_describe(url, error)}.", "Check the address.")
     return None
 
 
-def _why(url: Url, error: BaseException) -> str:
-    if _is_silence(error):
+def _describe(url: Url, error: BaseException) -> str:
+    if _is_timeout(error):
         return "the server does not answer"
-    if (status := _status(error)) is not None and status >= 400:
+    if (status := _http_status(error)) is not None and status >= 400:
         return f"HTTP {status}"
     if any(word in type(error).__name__ for word in ("Payload", "Disconnected", "Closed")):
         return "the connection keeps dropping"
     if isinstance(error, OSError) and error.errno in (errno.ECONNRESET, errno.ECONNREFUSED):
         return os.strerror(error.errno).lower()
     text = str(getattr(error, "strerror", None) or error)
-    for secret in filter(None, (url.login, url.query)):  # Before it is cut short.
+    for secret in filter(None, (url.login, url.query)):  # Before `reason` truncates the text.
         text = text.replace(secret, "")
     return reason(Exception(without_secrets(text) or type(error).__name__))

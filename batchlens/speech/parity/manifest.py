@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -13,16 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.files.text import read_text
+from batchlens.files.csv_records import csv_records
+from batchlens.files.text import decode, read_text
 
 _COLUMNS = {
     "audio": ("audio", "audio_filepath", "audio_path", "file_name", "path"),
     "text": ("text", "sentence", "transcript", "transcription"),
     "language": ("language",),
 }
-_TABLES = (".csv", ".tsv", ".txt")
-_FEATURES = re.compile(rb'"input_features"\s*:')
-_SWALLOWED = re.compile(r"\n.*\.(wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
+_CSV_SUFFIXES = (".csv", ".tsv", ".txt")
+_FEATURES = re.compile(r'"input_features"\s*:')
+_CLIP_IN_CELL = re.compile(r"\n.*\.(wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
 _TITLE_LINES = 20
 _HINT = "A manifest is JSON Lines or CSV with audio, text and maybe language."
 _Rows = Iterator[tuple[int, Mapping[Any, Any] | str]]  # A line's fields, or what is wrong with it.
@@ -40,18 +39,18 @@ class Entry:
 def is_manifest(path: Path) -> bool:
     """A JSON file may hold features instead, and is then read like any other source."""
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json"):
-        return path.suffix.lower() in _TABLES
+        return path.suffix.lower() in _CSV_SUFFIXES
     with suppress(OSError), path.open("rb") as stream:
-        return not _FEATURES.search(stream.read(1 << 20))
+        return not _FEATURES.search(decode(stream.read(1 << 20), "replace"))
     return True  # Reading it says what is wrong.
 
 
 def read_manifest(path: Path) -> list[Entry]:
-    """A bad line becomes an entry with its problem, so that it is not lost without a word."""
+    """A bad line becomes an entry with a `problem`, so that it is reported and not dropped."""
     try:
         text = read_text(path)
-        is_json = path.suffix.lower() not in _TABLES or text.lstrip().startswith("{")
-        rows = list(_records(text) if is_json else _table(text))
+        is_json = path.suffix.lower() not in _CSV_SUFFIXES or text.lstrip().startswith("{")
+        rows = list(_json_rows(text) if is_json else _csv_rows(text))
     except UnicodeError as error:
         raise BatchlensError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
     except (OSError, ValueError) as error:
@@ -80,9 +79,9 @@ def _entry(line: int, row: Mapping[Any, Any] | str) -> Entry:
     return Entry(line, audio.strip('" '), str(text).strip(), language)
 
 
-def _records(text: str) -> _Rows:
-    whole = text.lstrip().startswith("[")
-    lines = map(json.dumps, json.loads(text)) if whole else text.split("\n")
+def _json_rows(text: str) -> _Rows:
+    is_array = text.lstrip().startswith("[")
+    lines = map(json.dumps, json.loads(text)) if is_array else text.split("\n")
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
@@ -93,31 +92,36 @@ def _records(text: str) -> _Rows:
 
 
 def _header(text: str) -> tuple[list[str], str, int]:
-    """Its names, the separator under which it has the two that we need, and its line."""
+    """The column names, the delimiter and the line of the first row that names audio and text."""
     for number, line in enumerate(text.split("\n")[:_TITLE_LINES], 1):
-        for separator in ",;\t|":
-            names = [name.strip(' "').lower() for name in line.split(separator)]
-            if all(set(names) & set(_COLUMNS[column]) for column in ("audio", "text")):
-                return names, separator, number
+        for delimiter in ",;\t|":
+            for record in csv_records(line, delimiter, quoted=False):
+                names = [name.strip(' "').lower() for name in record.cells or ()]
+                if all(set(names) & set(_COLUMNS[column]) for column in ("audio", "text")):
+                    return names, delimiter, number
     raise ValueError("it has no header with the columns audio and text")
 
 
-def _table(text: str) -> _Rows:
-    names, separator, first = _header(text)
-    lines = io.StringIO(text).readlines()[first:]
-    # Strict, because a quote that never closes would swallow the clips below it.
-    # With tabs, as in Common Voice, a quote is only part of the text.
-    quoting: Any = csv.QUOTE_NONE if separator in "\t|" else csv.QUOTE_MINIMAL
-    reader = csv.reader(
-        lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+def _has_quoted_cells(header: str, body: str, delimiter: str) -> bool:
+    """With tabs, Common Voice's quotes are part of the text, while pandas and Excel add theirs."""
+    doubled = re.search(rf'(^|[{delimiter}])"[^"{delimiter}\n]*""', body, re.MULTILINE)
+    return bool(doubled or header.startswith('"')) and all(
+        cells and not any(map(_CLIP_IN_CELL.search, cells))
+        for cells, _, _ in csv_records(body, delimiter)
     )
-    try:
-        for cells in reader:
-            if any(map(_SWALLOWED.search, cells)):
-                raise csv.Error
-            if any(cell.strip() for cell in cells[len(names) :]):
-                yield first + reader.line_num, f"has a {separator!r} outside quotes"
-            elif any(cell.strip() for cell in cells):
-                yield first + reader.line_num, dict(zip(names, cells, strict=False))
-    except csv.Error as error:
-        raise ValueError(f"the quotes do not pair up by line {first + reader.line_num}") from error
+
+
+def _csv_rows(text: str) -> _Rows:
+    names, delimiter, header_line = _header(text)
+    header, *lines = text.split("\n")[header_line - 1 :]
+    body = "\n".join(lines)
+    quoted = delimiter in ",;" or _has_quoted_cells(header, body, delimiter)
+    for cells, _, last_line in csv_records(body, delimiter, quoted):
+        line = header_line + last_line
+        # Two stray quotes make one cell of the clips between them.
+        if cells is None or any(map(_CLIP_IN_CELL.search, cells)):
+            raise ValueError(f"the quotes do not pair up by line {line}")
+        if any(cell.strip() for cell in cells[len(names) :]):
+            yield line, f"has a {delimiter!r} outside quotes"
+        elif any(cell.strip() for cell in cells):
+            yield line, dict(zip(names, cells, strict=False))

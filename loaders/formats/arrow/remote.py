@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from batchlens.loaders.file import DataFile
-from batchlens.loaders.formats.arrow.ipc import OPTIONS, ArrowSplit
+from batchlens.loaders.formats.arrow.rows import CONTINUATION, OPTIONS, ArrowSplit
 from batchlens.loaders.splits import Chunk
 
 _DICTIONARY, _BATCH = 2, 3
@@ -71,7 +71,8 @@ def _message(file: DataFile, start: int) -> _Message | None:
     """None at the end of the stream."""
     if start < 0:
         raise pa.ArrowInvalid("a record batch is before the start")
-    start += 4 * (file.read(start, start + 4) == b"\xff" * 4)  # Old writers leave this out.
+    if file.read(start, start + 4) == CONTINUATION:  # Old writers leave it out.
+        start += 4
     if not (length := int.from_bytes(file.read(start, start + 4), "little")):
         return None
     root = _root(file, start + 4, length)
@@ -100,7 +101,7 @@ class RemoteStream(ArrowSplit):
         self._dictionaries[range(start, message.stop)] = facts
         return Chunk(start, message.stop, 0)
 
-    def load(self, chunk: Chunk) -> pa.RecordBatch:
+    def load_chunk(self, chunk: Chunk) -> pa.RecordBatch:
         """As a stream of its own, with the dictionaries that are in force at that place."""
         in_force: dict[int, list[range]] = {}
         for span, (key, adds) in self._dictionaries.items():
@@ -133,7 +134,7 @@ class RemoteFooted(ArrowSplit):
             raise pa.ArrowInvalid("a record batch is missing")
         return Chunk(start, start + 1, message.rows)
 
-    def load(self, chunk: Chunk) -> pa.RecordBatch:
+    def load_chunk(self, chunk: Chunk) -> pa.RecordBatch:
         # A reader that failed may hold half of the dictionaries, so it is not used again.
         reader, self._reader = self._reader or self._open(), None
         batch, self._reader = reader.get_batch(chunk.start), reader

@@ -7,19 +7,26 @@ from __future__ import annotations
 
 import json
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from batchlens.core.block import Block
+from batchlens.core.block import Block, Cut, Stretch
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
-from batchlens.loaders.formats.arrow.values import class_names, numbers, row_fields
+from batchlens.loaders.formats.arrow.values import class_names, dtype_of, numbers, row_fields
+from batchlens.loaders.splits import Chunk, ChunkedSplit
+
+OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+CONTINUATION = b"\xff" * 4
+"""What each message of an Arrow stream starts with."""
 
 
 @contextmanager
@@ -99,3 +106,64 @@ def _unnamed_index(schema: pa.Schema) -> list[str]:
         return [name for name in map(str, columns) if re.fullmatch(r"__index_level_\d+__", name)]
     except (KeyError, TypeError, ValueError):
         return []
+
+
+class ArrowSplit(ChunkedSplit):
+    rows: ArrowRows
+
+    def __init__(self, file: DataFile, mapping: object) -> None:
+        super().__init__()
+        self._file = file
+        self._buffer = pa.py_buffer(mapping)
+
+    def _adopt(self, schema: pa.Schema) -> None:
+        self.rows = ArrowRows(self._file, schema)
+        self.class_names = self.rows.class_names
+
+    def read(self, index: int) -> Sample:
+        self._file.check()
+        with reading(self._file):
+            batch, row = self.locate(index)
+        return self.rows.sample(index, batch, row)
+
+    def original(self, index: int) -> pa.RecordBatch:
+        batch, row = self.locate(index)
+        return batch.slice(row, 1)
+
+    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+        self._file.check()
+        parts, index, room = [], start, cut.bytes
+        stop = min(stop, start + cut.rows)
+        with suppress(BatchlensError, pa.ArrowException, OSError):  # Its own index says why.
+            while index < stop and room > cut.bytes * 3 // 4 and self.reaches(index):
+                batch, row = self.locate(index)
+                row_bytes = batch.get_total_buffer_size() // batch.num_rows + 1
+                parts.append(batch.slice(row, min(stop - index, room // row_bytes + 1)))
+                index, room = index + parts[-1].num_rows, room - parts[-1].num_rows * row_bytes
+        if (block := self.rows.block(start, parts, cut.paths, self._values)) is None:
+            return super().stretch(start, index if parts else stop, cut)
+        return Stretch(start, index, [block])
+
+    def _values(self, array: pa.Array) -> Array:
+        """By a read and not through the mapping, which a file that shrinks would turn fatal."""
+        dtype = dtype_of(array.type)
+        start = array.buffers()[1].address - self._buffer.address if len(array) else -1
+        if dtype.kind == "b" or not 0 <= start < self._buffer.size:
+            return numbers(array)
+        start += array.offset * dtype.itemsize
+        return np.frombuffer(self._file.read(start, start + len(array) * dtype.itemsize), dtype)
+
+    def find_chunk(self, start: int) -> Chunk | None:
+        self._file.check()
+        with reading(self._file):
+            return self._next_batch(start)
+
+    def _require_end(self, end_of_stream: int) -> None:
+        if self._file.read(end_of_stream, end_of_stream + 4) == CONTINUATION:
+            raise BatchlensError(
+                f"{self._file.path} holds another stream after its first.",
+                "Write one file for each.",
+            )
+
+    @abstractmethod
+    def _next_batch(self, start: int) -> Chunk | None: ...

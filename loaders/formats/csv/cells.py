@@ -1,51 +1,53 @@
-"""What the text of a cell stands for. Its column decides, so that the text `42` stays text."""
+"""The type of a CSV column, which decides how its cells are parsed: `42` may be text."""
 
 from __future__ import annotations
 
 import ast
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from batchlens.core.conventions.roles import NAMES, TOKEN_ROLES
 from batchlens.core.errors import BatchlensError
+from batchlens.core.printable import shortened
 from batchlens.files import strict_json
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
 _GROUPED = re.compile(r"-?\d[\d.]*([,\xa0\u202f][\d.]+)+")
-_POINTED = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
-_FLAGS = {"true": True, "false": False}
+_DOT_GROUPED = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
+_BOOLEANS = {"true": True, "false": False}
 _NULLS = ("", "null", "none", "na", "n/a", "#n/a", "\\n")
 _WRAPPED = re.compile(r"(?:array|tensor)\((\[.*\])(?:,\s*\w+=[\w.:']+)*\)", re.DOTALL)
+_OPENERS = ("[", "{", "(", "array(", "tensor(")
 _BARE_IDS = re.compile(r"-?\d+([ ,]+-?\d+)*")
-_PRINTED = re.compile(r"\[[][\d\s.,+eE-]*\]|\[([][\s,]|True|False)*\]")
+_NUMPY_PRINTED = re.compile(r"\[[][\d\s.,+eE-]*\]|\[([][\s,]|True|False)*\]")
 _ID_NAMES = {name for role in TOKEN_ROLES for name in NAMES[role]} | {"labels", "attention_mask"}
 _MAX_LITERAL_CHARACTERS = 1 << 20
 
 
-def scalar(text: str) -> Any:
+def _scalar(text: str) -> Any:
     word = text.strip().lower()
     if _INTEGER.fullmatch(word) and len(word) < 100:
         return int(word)
     if _FLOAT.fullmatch(word):
         return float(word)
-    return None if word in _NULLS else _FLAGS.get(word, text)
+    return None if word in _NULLS else _BOOLEANS.get(word, text)
 
 
-def _nested(cell: str) -> Any:
-    """JSON, or what Python, NumPy or torch print. Anything else stays as it is."""
+def _nested(cell: str, bare_ids: bool = False) -> Any:
+    """JSON, or what Python, NumPy or torch print. Anything else stays text."""
     if (text := cell.strip()).lower() in _NULLS:
         return None
     text = wrapped.group(1) if (wrapped := _WRAPPED.fullmatch(text)) else text
-    text = f"[{text}]" if _BARE_IDS.fullmatch(text) else text
+    text = f"[{text}]" if bare_ids and _BARE_IDS.fullmatch(text) else text
     if not text.startswith(("[", "{", "(")):
         return cell
     with suppress(ValueError):
         return strict_json.parse(text.encode())
-    if _PRINTED.fullmatch(text):
+    if _NUMPY_PRINTED.fullmatch(text):
         if "..." in text:
             raise BatchlensError(
                 "A list was shortened to ... when it was written, so its values are lost.",
@@ -58,40 +60,74 @@ def _nested(cell: str) -> Any:
         if len(text) <= _MAX_LITERAL_CHARACTERS:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # About odd escapes.
-                return ast.literal_eval(text)
+                if isinstance(value := ast.literal_eval(text), list | tuple | dict | set):
+                    return value
     return cell
 
 
 def _is_nested(cell: str) -> bool:
     try:
-        return not _BARE_IDS.fullmatch(cell.strip()) and not isinstance(_nested(cell), str)
+        return not isinstance(_nested(cell), str)
     except BatchlensError:
         return True
 
 
-def is_ambiguous(cells: Sequence[str], semicolons: bool) -> bool:
-    """Numbers such as `1,200` or, from a spreadsheet that writes a decimal comma, `1.200`."""
-    filled = [cell.strip() for cell in cells if not _INTEGER.fullmatch(cell.strip() or "0")]
-    grouped = (_GROUPED.fullmatch(c) or (semicolons and _POINTED.fullmatch(c)) for c in filled)
-    return bool(filled) and all(grouped)
+def _ambiguous_number(cells: Sequence[str], delimiter: str) -> str | None:
+    """One such as `1,200`, if all are. Where `;` suggests a decimal comma, `1.200` is one too."""
+    others = [cell.strip() for cell in cells if not _INTEGER.fullmatch(cell.strip() or "0")]
+    grouped = (
+        _GROUPED.fullmatch(c) or (delimiter == ";" and _DOT_GROUPED.fullmatch(c)) for c in others
+    )
+    return others[0] if others and all(grouped) else None
 
 
-def reader_for(name: str, cells: Sequence[str]) -> Callable[[str], Any]:
-    """From a column's first cells. A few broken lists do not change how the rest are read."""
-    filled = [cell for cell in cells if cell.strip().lower() not in _NULLS]
-    bare = sum(not _INTEGER.fullmatch(c.strip()) for c in filled if _BARE_IDS.fullmatch(c.strip()))
-    if 2 * (sum(map(_is_nested, filled)) + bare * (name.lower() in _ID_NAMES)) > len(filled):
-        return _nested
-    return str if holds_text(cells) else scalar
+def _holds_lists(name: str, cells: Sequence[str]) -> bool:
+    """By majority, so that a few broken lists do not change how the rest are read."""
+    filled = [cell.strip() for cell in cells if cell.strip().lower() not in _NULLS]
+    lists = sum(map(_is_nested, filled))
+    if name.lower() in _ID_NAMES:
+        lists += sum(not _INTEGER.fullmatch(cell) for cell in filled if _BARE_IDS.fullmatch(cell))
+    return 2 * lists > len(filled)
 
 
-def stray_text(cells: Sequence[str]) -> str | None:
-    """The first cell of text among cells that are mostly numbers."""
-    values = [value for value in map(scalar, cells) if value is not None]
-    texts = [value for value in values if isinstance(value, str)]
-    return texts[0] if 0 < 2 * len(texts) < len(values) else None
+class ColumnType:
+    """Guessed from a column's first cells. Later cells can still turn it into text."""
 
+    def __init__(self, name: str, cells: Sequence[str], delimiter: str) -> None:
+        self.kind: Literal["scalar", "nested", "text"] = "scalar"
+        self.why_text = ""
+        """Set if it is text although it looks like numbers."""
+        self._may_hold_ids = name.lower() in _ID_NAMES or not name
+        self._nested_lead = 0  # The nested cells so far, minus the others.
+        values = [value for value in map(_scalar, cells) if value is not None]
+        texts = [value for value in values if isinstance(value, str)]
+        if _holds_lists(name, cells):
+            self.kind = "nested"
+        elif number := _ambiguous_number(cells, delimiter):
+            self.kind, self.why_text = "text", f"{number} is not the same number in every country"
+        elif texts:
+            self.kind = "text"
+            if 2 * len(texts) < len(values):
+                self.why_text = f"{shortened(texts[0], 40)!r} is not a number like its other cells"
 
-def holds_text(cells: Iterable[str]) -> bool:
-    """One cell of text makes a column text, in which `3.50` is not the number 3.5."""
-    return any(isinstance(scalar(cell), str) for cell in set(cells))
+    @property
+    def may_change(self) -> bool:
+        return self.kind == "scalar" or (self.kind == "nested" and not self._may_hold_ids)
+
+    def update(self, cells: Iterable[str]) -> None:
+        """One text cell makes a column of numbers text. A column of lists takes a majority."""
+        if self.kind == "scalar":
+            is_text = any(isinstance(_scalar(cell), str) for cell in set(cells))
+        elif self.may_change:
+            filled = (cell for cell in map(str.strip, cells) if cell[:8].lower() not in _NULLS)
+            self._nested_lead += sum(1 if cell.startswith(_OPENERS) else -1 for cell in filled)
+            is_text = self._nested_lead < 0
+        else:
+            return
+        if is_text:
+            self.kind = "text"
+
+    def parse(self, cell: str) -> Any:
+        if self.kind == "nested":
+            return _nested(cell, self._may_hold_ids)
+        return _scalar(cell) if self.kind == "scalar" else cell

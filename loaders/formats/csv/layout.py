@@ -1,94 +1,80 @@
-"""Where the records and cells of delimited text lie.
-
-The `csv` module gives no offsets, and lets one unclosed quote swallow the records after it.
-"""
+"""The records of a CSV file with their byte offsets, and its delimiter and header."""
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, islice
+from typing import TypeAlias
 
+from batchlens.files.csv_records import csv_records
+from batchlens.files.text import decode
 from batchlens.loaders.file import DataFile
+
+Cells: TypeAlias = list[str] | None
+"""None if the quotes do not pair up. Bytes that are not UTF-8 are kept as lone surrogates."""
 
 MAX_RECORD_BYTES = 16 << 20
 _WINDOW = 1 << 18
 _PROBED_RECORDS = 200
-_QUOTED = rb' *"([^"]*(?:""[^"]*)*)'
-_LINE = re.compile(rb"[^\r\n]*[\r\n]?")
-_NAME = re.compile(rb"[^\[\]{}\"\n]{0,80}")
-_WORD = re.compile(rb"[A-Za-z_][\w .-]*")
-_EXCEL_HINT = re.compile(rb"sep=(.)\s")
+_MAX_NAME_BYTES = 80
+_NOT_A_NAME = re.compile(r'[\[\]{}"\n]|\A\s*-?\d+\s*\Z', re.ASCII)
+_WORD = re.compile(r"[A-Za-z_][\w .-]*", re.ASCII)
+_EXCEL_DELIMITER = re.compile(r"sep=(.)\s")
 
 
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: bytes
-
-    @cached_property
-    def _patterns(self) -> tuple[re.Pattern[bytes], ...]:
-        mark = re.escape(self.delimiter)
-        cell = rb'(?:%s" *|(?! *")([^%s\r\n]*))' % (_QUOTED, mark)
-        whole = rb"%s(?:%s%s)*(?:[\r\n]|\Z)" % (cell, mark, cell)
-        unfinished = rb"(?:%s%s)*%s\Z" % (cell, mark, _QUOTED)
-        return tuple(map(re.compile, (cell + mark, whole, unfinished)))
-
-    def records(self, raw: bytes, final: bool) -> Iterator[tuple[int, bytes]]:
-        """Each with the offset after it. One whose quotes are wrong is taken to be one line."""
-        _, whole, unfinished = self._patterns
-        at = 0
-        while at < len(raw):
-            at += len(codecs.BOM_UTF8) * raw.startswith(codecs.BOM_UTF8, at)
-            found = whole.match(raw, at)
-            if found is None and not final and unfinished.match(raw, at):
-                return
-            found = found or _LINE.match(raw, at)
-            assert found is not None
-            if found.end() == len(raw) and not final:
-                return
-            at = found.end()
-            if found.group().strip(b" \r\n" + self.delimiter):  # Blank rows take no index.
-                yield at, found.group().rstrip(b"\r\n")
-
-    def cells(self, record: bytes) -> list[bytes] | None:
-        """None if its quotes are wrong."""
-        cell, whole, _ = self._patterns
-        if not whole.fullmatch(record):
-            return None
-        pairs = cell.findall(record + self.delimiter)
-        return [bare or quoted.replace(b'""', b'"') for quoted, bare in pairs]
-
-    def records_from(self, file: DataFile, start: int) -> tuple[list[tuple[int, bytes]], int]:
-        """Some records, and the offset that the next read starts at."""
-        size = _WINDOW
-        while True:
-            raw = file.read(start, start + size)
-            final = len(raw) < size
-            if not raw.strip(b" \r\n" + self.delimiter):
-                return [], start + len(raw)
-            if found := [(start + end, record) for end, record in self.records(raw, final)]:
-                return found, found[-1][0]
-            if final:
-                return [], start + len(raw)
-            if size >= MAX_RECORD_BYTES:
+def read_records(
+    file: DataFile, start: int, delimiter: str, limit: int | None = None
+) -> tuple[list[tuple[int, Cells]], int]:
+    """A window of records, each with the offset after it, and the offset of the next window."""
+    size = _WINDOW
+    while True:
+        raw = file.read(start, start + size)
+        is_last, is_largest = len(raw) < size, size >= MAX_RECORD_BYTES
+        if not raw.strip(b" \r\n" + delimiter.encode()):
+            return [], start + len(raw)
+        if not is_last:  # Keep whole lines.
+            raw = raw[: max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1]
+        offsets = list(accumulate(map(len, raw.splitlines(keepends=True)), initial=start))
+        records: list[tuple[int, Cells]] = []
+        text = raw.decode(errors="surrogateescape")
+        for cells, first, last in islice(csv_records(text, delimiter), limit):
+            may_close_later = cells is None and last == len(offsets) - 1 and not is_last
+            if may_close_later and (records or not is_largest):
                 break
-            size *= 4
-        end, record = next(self.records(raw, True), (len(raw), b""))
-        if end == len(raw):
+            records.append((offsets[first if cells is None else last], cells))
+        if records or is_last:
+            return records, records[-1][0] if records else offsets[-1]
+        if is_largest:
             raise file.damaged(f"a record is over the limit of {MAX_RECORD_BYTES >> 20} MB")
-        return [(start + end, record)], start + end
+        size *= 4
 
 
 @dataclass(frozen=True)
-class Head:
-    """The first records of a file, under the delimiter that suits them best."""
+class CsvHead:
+    """The first records of a file, split by one delimiter."""
 
-    dialect: Dialect
+    delimiter: str
     ends: list[int]
-    rows: list[list[bytes]]
+    rows: list[list[str]]
+
+    @classmethod
+    def of(cls, file: DataFile) -> CsvHead:
+        """With the delimiter that fits best, unless Excel's `sep=;` line names it."""
+        declared = _EXCEL_DELIMITER.match(decode(file.read(0, 16), "replace"))
+        heads = []
+        for delimiter in declared[1] if declared else "\t,;|":
+            records = read_records(file, 0, delimiter, _PROBED_RECORDS)[0][1 if declared else 0 :]
+            ends, rows = [end for end, _ in records], [cells or [] for _, cells in records]
+            heads.append(cls(delimiter, ends, rows))
+        # The commas inside `[1, 2]` can give equal widths too, so prefer a split with a header.
+        best = max(heads, key=lambda head: head.agreement + (0 if head.header is None else 0.5))
+        if best.agreement > 0.5 or declared:
+            return best
+        tabs, commas = heads[:2]
+        return tabs if ".tsv" in file.path.name.lower() else commas
 
     @cached_property
     def width(self) -> int:
@@ -96,22 +82,9 @@ class Head:
 
     @property
     def agreement(self) -> float:
+        """The share of rows that have the usual width."""
         alike = sum(len(row) == self.width for row in self.rows)
         return alike / len(self.rows) if self.width > 1 else 0
-
-    @classmethod
-    def of(cls, file: DataFile) -> Head:
-        told = _EXCEL_HINT.match(file.read(0, 16).removeprefix(codecs.BOM_UTF8))
-        marks = [b"\t", b",", b";", b"|"] if told is None else [told.group(1)]
-        heads = []
-        for dialect in map(Dialect, marks):
-            found = dialect.records_from(file, 0)[0][told is not None : _PROBED_RECORDS]
-            rows = [dialect.cells(record) or [] for _, record in found]
-            heads.append(cls(dialect, [end for end, _ in found], rows))
-        # The commas inside `[1, 2]` can agree too, but the header has none of them.
-        best = max(heads, key=lambda head: (head.header is not None) * 0.5 + head.agreement)
-        tabbed = ".tsv" in file.path.name.lower() or told is not None
-        return best if best.agreement > 0.5 else heads[0 if tabbed else 1]
 
     @cached_property
     def header(self) -> int | None:
@@ -121,12 +94,15 @@ class Head:
             if not all(row[1:-1]) and below and all(map(_WORD.fullmatch, below[0])):
                 continue  # Headings of groups of columns.
             if len(row) >= self.width and (self.width < 3 or sum(map(bool, row)) > 1):
-                is_number = any(re.fullmatch(rb"\s*-?\d+\s*", name) for name in row)
-                return number if all(map(_NAME.fullmatch, row)) and not is_number else None
+                return number if all(map(_is_column_name, row)) else None
         return None
 
 
+def _is_column_name(cell: str) -> bool:
+    return len(cell.encode(errors="replace")) <= _MAX_NAME_BYTES and not _NOT_A_NAME.search(cell)
+
+
 def looks_like_table(file: DataFile) -> bool:
-    """For a file whose name does not say so."""
-    head = Head.of(file)
+    """For a file whose suffix is not `.csv` or `.tsv`."""
+    head = CsvHead.of(file)
     return len(head.rows) > 2 and head.header == 0 and head.agreement > 0.9

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import Any
 
@@ -10,6 +9,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
 from batchlens.core.values import MAX_DEPTH, DeferredRows
 from batchlens.files import export_format, strict_json
+from batchlens.files.text import without_bom
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.json import lines
 from batchlens.loaders.formats.json.lines import (
@@ -24,7 +24,7 @@ from batchlens.loaders.formats.registry import format_by_suffix
 from batchlens.loaders.samples.shapes import has_token_rows
 from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
-from batchlens.loaders.splits import Chunk, Rows
+from batchlens.loaders.splits import Chunk, ColumnSplit
 from batchlens.speech.parity import results_file
 
 PARSED_WHOLE_BYTES = 4 << 20
@@ -70,8 +70,8 @@ class _Column(DeferredRows):
 
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
-    mark = len(codecs.BOM_UTF8) if file.read(0, 3) == codecs.BOM_UTF8 else 0
-    start, opener = next_content(file, mark)
+    head = file.read(0, 4)
+    start, opener = next_content(file, len(head) - len(without_bom(head)))
     if _is_lines(file, start):
         return lines.open_file(file, stage)
     if opener == b"[" and next_content(file, start + 1)[1] in (b"{", b"["):
@@ -170,7 +170,7 @@ def _export(export: export_format.Export, stage: Stage | None) -> Source:
     rows = f" #{format_indices(indices)}" if indices else ""
     return Source(
         "export",
-        {about.get("split") or DEFAULT_SPLIT: Rows(export.batch, stage != "sample")},
+        {about.get("split") or DEFAULT_SPLIT: ColumnSplit(export.batch, stage != "sample")},
         stage or "batch",
         convention=export.convention,
         tokenizer=about.get("tokenizer"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import json
 from abc import abstractmethod
@@ -13,15 +12,16 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.files import strict_json
 from batchlens.files.cache import Shelf
+from batchlens.files.text import without_bom
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.json.scan import WINDOW, next_content
 from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Source, Stage
-from batchlens.loaders.splits import Chunk, Chunked
+from batchlens.loaders.splits import Chunk, ChunkedSplit
 
 MAX_RECORD_BYTES = 256 << 20
 _CACHED_FROM_BYTES = 32 << 20
-_INDEXES = Shelf("indexes", version=1)
+_INDEXES = Shelf("indexes", version=2)
 
 
 def why_invalid(error: ValueError) -> str:
@@ -40,22 +40,13 @@ def _cached_index(key: object) -> Iterator[Chunk] | None:
         return None
 
 
-class JsonRecords(Chunked):
+class JsonRecords(ChunkedSplit):
     """Records in byte ranges of a file. The index of a large file is kept in the cache."""
 
     def __init__(self, file: DataFile, start: int) -> None:
-        self.file = file
-        self.start = start
-        self._stored: DataFile = getattr(file, "stored", file)  # What it is unpacked from.
-        self._key = [
-            type(self).__name__,
-            str(file.path.absolute()),
-            self._stored.size,
-            file.modified,
-            self._stored.changed,
-            start,
-        ]
-        self._is_large = self._stored.size >= _CACHED_FROM_BYTES
+        self.file, self.start, size = file, start, file.stored.size
+        self._key = [type(self).__name__, str(file.path.absolute()), size, file.version, start]
+        self._is_large = size >= _CACHED_FROM_BYTES
         self._cached = _cached_index(self._key) if self._is_large else None
         super().__init__()
 
@@ -66,7 +57,7 @@ class JsonRecords(Chunked):
     @abstractmethod
     def cut(self, chunk: Chunk) -> list[bytes]: ...
 
-    def scan(self, start: int) -> Chunk | None:
+    def find_chunk(self, start: int) -> Chunk | None:
         if self._cached is not None:
             return next(self._cached, None)
         chunk = self.index(start)
@@ -74,7 +65,7 @@ class JsonRecords(Chunked):
             _INDEXES.put(self._key, self.chunks)
         return chunk
 
-    def load(self, chunk: Chunk) -> list[bytes]:
+    def load_chunk(self, chunk: Chunk) -> list[bytes]:
         if chunk.stop - chunk.start > MAX_RECORD_BYTES + WINDOW:
             raise BatchlensError(
                 f"Its record in {self.file.path} is over the limit of {MAX_RECORD_BYTES >> 20} MB."
@@ -102,7 +93,7 @@ class JsonRecords(Chunked):
 def _lines(raw: bytes) -> list[bytes]:
     """Joined files carry a byte order mark in the middle. Blank lines take no index."""
     lines = raw.splitlines() if b"\r" in raw else io.BytesIO(raw)  # Twice as fast as `split`.
-    bare = (line.removesuffix(b"\n").removeprefix(codecs.BOM_UTF8) for line in lines)
+    bare = (without_bom(line.removesuffix(b"\n")) for line in lines)
     return [line for line in bare if line and not line.isspace()]
 
 
@@ -120,7 +111,7 @@ class JsonLines(JsonRecords):
         if not (raw := self.file.read(start, start + WINDOW)):
             return None
         # What is unpacked may have no end in sight, so the search for a record must have one.
-        packed, last = self.file is not self._stored, self.chunks[-1].stop if self.chunks else 0
+        packed, last = self.file is not self.file.stored, self.chunks[-1].stop if self.chunks else 0
         limit = last + MAX_RECORD_BYTES if packed else self.file.size
         if whole := max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1:
             stop = start + whole

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from batchlens.core.conventions.convention import Convention, Task
 from batchlens.core.printable import counted
 from batchlens.loaders.source import Source
-from batchlens.loaders.splits import Records
+from batchlens.loaders.splits import RecordSplit
 from batchlens.speech.parity.results import Parity
 
 _NAMED = 3
@@ -21,7 +21,7 @@ def parity_source(parity: Parity) -> Source:
     rates = f"WER {parity.wer('pytorch'):.1f}% in PyTorch, {parity.wer('onnx'):.1f}% in ONNX"
     return Source(
         "parity",
-        {parity.language: Records(records)},
+        {parity.language: RecordSplit(records)},
         notes=(*parity.mismatches, *[f"{lacking}: {named}"] * bool(parity.left_out)),
         convention=Convention(Task.PARITY),
         origin=f"{parity.language}, {parity.verdict}: {rates}"

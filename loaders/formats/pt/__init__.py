@@ -13,10 +13,10 @@ from batchlens.loaders.formats.pt.layouts import load
 from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
-from batchlens.loaders.splits import Chunk, Chunked, Records
+from batchlens.loaders.splits import Chunk, ChunkedSplit, RecordSplit
 
 
-class _LongList(Chunked):
+class _LongList(ChunkedSplit):
     """A pickle can only be read from its start, so what has been read is kept."""
 
     def __init__(self, parts: Iterator[list[Any]]) -> None:
@@ -24,13 +24,13 @@ class _LongList(Chunked):
         self._parts = parts
         self._read: list[list[Any]] = []
 
-    def scan(self, start: int) -> Chunk | None:
+    def find_chunk(self, start: int) -> Chunk | None:
         if (part := next(self._parts, None)) is None:
             return None
         self._read.append(part)
         return Chunk(start, start + 1, len(part))
 
-    def load(self, chunk: Chunk) -> list[Any]:
+    def load_chunk(self, chunk: Chunk) -> list[Any]:
         return self._read[chunk.start]
 
     def read(self, index: int) -> Sample:
@@ -47,7 +47,11 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
         parts = chain([first := next(content)], content)
         split = source_of(first, "pt", stage).splits[DEFAULT_SPLIT]
         # After an outage of a remote store, the unpickler could not take up where it was.
-        if type(split) is Records and split.known == len(first) > 1 and isinstance(file.path, Path):
+        if (
+            type(split) is RecordSplit
+            and split.known == len(first) > 1
+            and isinstance(file.path, Path)
+        ):
             return Source.of("pt", _LongList(parts))
         content = list(chain.from_iterable(parts))
     return source_of(content, "pt", stage)

@@ -7,7 +7,7 @@ import zipfile
 from typing import Any
 
 from batchlens.loaders.formats.pt.layouts import load_bytes
-from batchlens.loaders.formats.pt.unpickler import Unpickler, settled
+from batchlens.loaders.formats.pt.unpickler import SafeUnpickler, settled
 
 
 def unpickled(data: bytes) -> Any:
@@ -22,4 +22,4 @@ def unpickled(data: bytes) -> Any:
     def storage(key: str) -> memoryview:
         return memoryview(archive.read(f"{root}data/{key}"))
 
-    return settled(Unpickler(io.BytesIO(archive.read(name)), storage, load_bytes).load())
+    return settled(SafeUnpickler(io.BytesIO(archive.read(name)), storage, load_bytes).load())

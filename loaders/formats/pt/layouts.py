@@ -12,10 +12,10 @@ from typing import IO, Any
 
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.values import dtype_named
-from batchlens.loaders.file import DataFile, Span, view_of
+from batchlens.loaders.file import DataFile, LazyBytes, view_of
 from batchlens.loaders.formats.pt.archive import Archive, Member
 from batchlens.loaders.formats.pt.limits import LimitError
-from batchlens.loaders.formats.pt.unpickler import LIST_START, Unpickler, settled
+from batchlens.loaders.formats.pt.unpickler import LIST_START, SafeUnpickler, settled
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 MAX_UNPACKED_BYTES = 2 << 30
@@ -82,12 +82,12 @@ class _Zip:
         """Read in small steps, so that other threads get their turn during a long pickle."""
         return io.BufferedReader(self._open("data.pkl"), 1 << 18)  # type: ignore[type-var]
 
-    def _unpickler(self, stream: IO[bytes]) -> Unpickler:
+    def _unpickler(self, stream: IO[bytes]) -> SafeUnpickler:
         swapped = False
         if self._archive.find(f"{self._root}byteorder") is not None:
             with self._open("byteorder") as order:
                 swapped = order.read() != sys.byteorder.encode()
-        return Unpickler(stream, self._storage, load_bytes, swapped)
+        return SafeUnpickler(stream, self._storage, load_bytes, swapped)
 
     def _open(self, name: str) -> IO[bytes]:
         return self._archive.open(self._root + name, self._member(name))
@@ -99,7 +99,7 @@ class _Zip:
             raise SampleError(f"{self._file.path} has a compressed member of over 2 GB.")
         return member
 
-    def _storage(self, key: str) -> memoryview | Span:
+    def _storage(self, key: str) -> memoryview | LazyBytes:
         if not (member := self._member(f"data/{key}")).method:
             return view_of(self._file.mapped(), self._archive.span(member))
         if self._unpacked[0] != key:  # torch never compresses, but people zip its files again.
@@ -113,11 +113,11 @@ def load_bytes(data: bytes) -> Any:
     return _load_pickles(io.BytesIO(data), lambda: memoryview(data))
 
 
-def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | Span]) -> Any:
+def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | LazyBytes]) -> Any:
     spans: dict[str, slice] = {}
 
-    def unpickler() -> Unpickler:
-        return Unpickler(stream, lambda key: view_of(content(), spans[key]), load_bytes)
+    def unpickler() -> SafeUnpickler:
+        return SafeUnpickler(stream, lambda key: view_of(content(), spans[key]), load_bytes)
 
     first = unpickler().load()
     if type(first) is not int or first != _OLD_MAGIC:

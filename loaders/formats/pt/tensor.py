@@ -10,7 +10,7 @@ import numpy as np
 
 from batchlens.core.errors import SampleError
 from batchlens.core.values import Array, DeferredRows, Opaque, TensorArray, dtype_named
-from batchlens.loaders.file import Span
+from batchlens.loaders.file import LazyBytes
 
 # An expanded tensor repeats its storage, so a small file can describe any size at all.
 MAX_EXPANDED_BYTES = 1 << 30
@@ -21,7 +21,7 @@ _REPEATED_ROWS = 1 << 28
 class Storage(NamedTuple):
     """`fetch(key)` gives its bytes. The device that it was saved from makes no difference."""
 
-    fetch: Callable[[str], memoryview | Span]
+    fetch: Callable[[str], memoryview | LazyBytes]
     key: str
     dtype: str
     swapped: bool

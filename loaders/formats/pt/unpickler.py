@@ -16,7 +16,7 @@ from functools import partial
 from typing import IO, Any, ClassVar
 
 from batchlens.core.values import Deferred, Opaque
-from batchlens.loaders.file import Span
+from batchlens.loaders.file import LazyBytes
 from batchlens.loaders.formats.pt import arrays
 from batchlens.loaders.formats.pt.limits import MAX_ARGUMENTS, CopyBudget, LimitError, limited
 from batchlens.loaders.formats.pt.opcodes import CheckedPickle
@@ -245,13 +245,13 @@ def _settled(value: Any, depth: int, done: dict[tuple[int, int], Any]) -> Any:
     return value
 
 
-class Unpickler(pickle.Unpickler):
+class SafeUnpickler(pickle.Unpickler):
     """`fetch` gives the bytes of a storage by its key, and `from_bytes` reads a nested save."""
 
     def __init__(
         self,
         stream: IO[bytes],
-        fetch: Callable[[str], memoryview | Span],
+        fetch: Callable[[str], memoryview | LazyBytes],
         from_bytes: Callable[[bytes], Any],
         swapped: bool = False,
     ) -> None:

@@ -11,7 +11,7 @@ import torch
 import batchlens
 from batchlens import BatchlensError
 from batchlens.loaders.discovery.local import open_path
-from batchlens.loaders.file import DataFile
+from batchlens.loaders.file import LocalFile
 from tests.support.data import numbered_rows, save_dataset, save_lines
 
 ROWS = numbered_rows(12)
@@ -67,8 +67,8 @@ def test_one_sample_a_file_is_counted_without_opening_the_files(monkeypatch):
     for number, row in enumerate(numbered_rows(40)):
         torch.save(row, f"d/sample_{number}.pt")
     Path("d/sample_7.pt").write_bytes(b"PK\x03\x04 cut")
-    opened, original = [], DataFile.__init__
-    monkeypatch.setattr(DataFile, "__init__", lambda s, p: (opened.append(p), original(s, p))[1])
+    opened, original = [], LocalFile.__init__
+    monkeypatch.setattr(LocalFile, "__init__", lambda s, p: (opened.append(p), original(s, p))[1])
     split = open_path(Path("d")).splits["train"]
     assert (split.known, split.complete) == (40, True)
     assert len(opened) == 3

@@ -58,23 +58,24 @@ def test_a_package_adds_a_format(cli, monkeypatch):
     write_code(
         """
         from batchlens.loaders.source import Source
-        from batchlens.loaders.splits import Records
+        from batchlens.loaders.splits import RecordSplit
 
         SUFFIXES = (".words",)
 
         def open_file(file, stage):
-            return Source.of("words", Records([list(w) for w in file.read(0, file.size).split()]))
+            words = file.read(0, file.size).split()
+            return Source.of("words", RecordSplit([list(word) for word in words]))
         """,
         "site/words_format.py",
     )
     monkeypatch.syspath_prepend(str(Path("site").absolute()))
-    registry.plugged_in.cache_clear()
+    registry.plugin_formats.cache_clear()
     try:
         batchlens.open(save_lines("a.jsonl", ROWS))
-        assert not registry.plugged_in.cache_info().misses
+        assert not registry.plugin_formats.cache_info().misses
         for name in ("d/0.words", "d/1.WORDS", "a.csv"):
             write_code("ab cde", name)
         assert cli("show", "d", "--json").json["samples"][3]["input_ids"] == [99, 100, 101]
         assert cli("show", "a.csv", "--format", "words", "--json").json["count"] == 2
     finally:
-        registry.plugged_in.cache_clear()
+        registry.plugin_formats.cache_clear()

@@ -1,4 +1,4 @@
-"""One body of tests for every format, on files written by the format's own library."""
+"""The tests that every format must pass. Each entry of `writers.FILES` runs through them all."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 import batchlens
 from batchlens import BatchlensError
 from batchlens.core.block import Cut
+from batchlens.loaders.formats.registry import FORMATS, format_by_suffix
 from tests.support import stores
 from tests.support.data import numbered_rows, plain, save_dataset
 from tests.support.writers import FILES
@@ -41,6 +42,10 @@ def fields(sample):
 
 def rows_of(source):
     return list(map(plain, batchlens.open(source)))
+
+
+def test_every_format_has_a_writer():
+    assert {format_by_suffix(name) for name in FILES} == set(FORMATS)
 
 
 def test_every_row_in_any_order(file):

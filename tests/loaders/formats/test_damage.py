@@ -21,7 +21,7 @@ import torch
 import zstandard
 
 import batchlens
-from batchlens.loaders.formats.pt.unpickler import Unpickler
+from batchlens.loaders.formats.pt.unpickler import SafeUnpickler
 from tests.support import writers
 
 
@@ -207,7 +207,7 @@ def test_the_check_of_a_pickle_passes_every_sound_one(protocol):
     words = [str(n) * (n % 40) for n in range(30_000)]
     value = [words, words, "é" * 600_000, b"x" * 300, 2**70, 1.5, {1}, (None, True), bytearray(9)]
     stream = io.BytesIO(pickle.dumps(value, protocol) + b"next")
-    loaded = Unpickler(stream, None, None).load()
+    loaded = SafeUnpickler(stream, None, None).load()
     assert (loaded[:6], list(loaded[6]), loaded[7:]) == (value[:6], [1], value[7:])
     assert stream.read() == b"next"
 

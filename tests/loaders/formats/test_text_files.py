@@ -1,5 +1,6 @@
 """Text formats as people really have them."""
 
+import csv
 import gzip
 import json
 import random
@@ -13,6 +14,7 @@ import zstandard
 import batchlens
 from batchlens import BatchlensError
 from batchlens.loaders.formats import compressed
+from batchlens.speech.parity.manifest import read_manifest
 from tests.support import writers
 from tests.support.data import numbered_rows, plain
 
@@ -31,6 +33,8 @@ SAVED_AS = {
     "no last newline": lambda text: text.rstrip().encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-16 without a bom": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "gzip in members": lambda text: b"".join(gzip.compress(c.encode()) for c in text) + bytes(9),
     "zstd of utf-16": lambda text: zstandard.compress(text.encode("utf-16")),
@@ -49,7 +53,7 @@ def test_the_same_as_the_clean_file(suffix, form):
         assert rows_of(name, SAVED_AS[form](CLEAN[suffix])) == ROWS
 
 
-@pytest.mark.parametrize("form", list(SAVED_AS)[:7])
+@pytest.mark.parametrize("form", list(SAVED_AS)[:9])
 def test_settings_too(cli, form):
     Path("a.jsonl").write_text(CLEAN["jsonl"])
     Path("batchlens.toml").write_bytes(SAVED_AS[form]('# é\nsource = "a.jsonl"\n'))
@@ -75,8 +79,21 @@ def test_rows_whose_keys_differ_and_nulls():
         "My export\n# of Monday\n\n" + CLEAN["csv"] + ",,\n",
         CLEAN["csv"].replace("\n", ",\n"),
         "".join(pd.DataFrame(half).to_csv(index=False) for half in (ROWS[:3], ROWS[3:])),
+        "".join("\ufeff" + pd.DataFrame([row]).to_csv(index=False, quoting=1) for row in ROWS),
+        CLEAN["csv"].replace('","', '" , "'),
     ],
-    ids=["index", "semicolons", "quoted", "groups", "sep", "title", "trailing", "joined"],
+    ids=[
+        "index",
+        "semicolons",
+        "quoted",
+        "groups",
+        "sep",
+        "title",
+        "trailing",
+        "joined",
+        "boms",
+        "padded",
+    ],
 )
 def test_layouts_of_a_table(text):
     assert rows_of("a.csv", text) == ROWS
@@ -113,7 +130,12 @@ def test_a_column_decides_what_its_cells_are():
 
 @pytest.mark.parametrize(
     ("bad", "message"),
-    [(b'"[2, 3],x', "quote"), (b"[2]", "1 cell for 2"), (b"[2],caf\xe9", "not UTF-8")],
+    [
+        (b'"[2, 3],x', "quote"),
+        (b'[2], "x', "quote"),
+        (b"[2]", "1 cell for 2"),
+        (b"[2],caf\xe9", "not UTF-8"),
+    ],
 )
 def test_a_bad_row_costs_only_itself(bad, message):
     good = b'"[1, 2]",a 5" disk\n'
@@ -126,8 +148,8 @@ def test_a_bad_row_costs_only_itself(bad, message):
 
 @pytest.mark.parametrize("suffix", ["jsonl.gz", "jsonl.zst", "csv.gz", "jsonl"])
 def test_random_access_past_what_is_held(monkeypatch, suffix):
-    monkeypatch.setattr(compressed, "_HELD_PIECES", 2)
-    monkeypatch.setattr(compressed, "_MARKS", 2)
+    monkeypatch.setattr(compressed, "_CACHED_PIECES", 2)
+    monkeypatch.setattr(compressed, "_MAX_CHECKPOINTS", 2)
     rng = random.Random(0)
     rows = [{"n": n, "text": f'😀\n"{rng.randbytes(1000).hex()}'} for n in range(3000)]
     text = pd.DataFrame(rows).to_csv() if "csv" in suffix else writers.lines(rows)
@@ -145,4 +167,45 @@ def test_random_access_past_what_is_held(monkeypatch, suffix):
 def test_a_cell_of_text_among_numbers_keeps_the_column_as_text_and_is_named(cli):
     Path("a.csv").write_text("name,price\na,3.50\nb,4\nc,#DIV/0!\n")
     assert [sample["price"] for sample in batchlens.open("a.csv")] == ["3.50", "4", "#DIV/0!"]
-    assert "price is kept as text, since '#DIV/0!' stands among" in cli("show", "a.csv").err
+    assert "price is kept as text, since '#DIV/0!' is not a number" in cli("show", "a.csv").err
+
+
+def test_spaces_and_quotes_inside_a_cell_are_kept():
+    text = 'a,b\n x , "y, "" z" \nsay "hi" ,"one\n\ufeff ""two"" "\n'
+    expected = [{"a": " x ", "b": 'y, " z'}, {"a": 'say "hi" ', "b": 'one\n\ufeff "two" '}]
+    assert rows_of("a.csv", text) == expected
+
+
+def test_a_cell_that_is_longer_than_a_window_and_than_the_csv_modules_limit():
+    rows = [{"n": n, "text": 'a "b",\r\n' * size} for n, size in enumerate((1, 100_000, 1))]
+    writers.table("a.csv", rows)
+    assert list(map(plain, batchlens.open("a.csv"))) == rows
+
+
+@pytest.mark.parametrize(("texts", "first"), [(10, [0, 2]), (200, "[0, 2]")])
+def test_text_after_cells_that_look_like_lists_stays_as_it_is(texts, first):
+    later = ["42", "hello", "1, 2", "(1)", "[sic"] * (texts // 5)
+    writers.table("a.csv", [{"n": 1, "answer": a} for a in [*["[0, 2]"] * 32, *later]])
+    answers = [plain(sample)["answer"] for sample in batchlens.open("a.csv")]
+    assert answers == [first] * 32 + later
+
+
+def test_a_column_that_turns_out_to_be_text_late_is_exported_as_text(cli):
+    answers = ["[0, 2]"] * 40_000 + ["hello"] * 50_000
+    writers.table("a.csv", [{"n": 1, "answer": answer} for answer in answers])
+    assert cli("export", "a.csv", "--idx", 0, "--out", "b.parquet").status == 0
+    assert pd.read_parquet("b.parquet")["answer"].tolist() == ["[0, 2]"]
+
+
+def test_zeros_at_the_start_are_one_bad_line_and_not_utf_32():
+    Path("a.jsonl").write_bytes(bytes(64) + CLEAN["jsonl"].encode())
+    assert plain(batchlens.open("a.jsonl")[1]) == ROWS[1]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE])
+def test_a_manifest_with_tabs_keeps_only_the_quotes_of_its_text(quoting):
+    texts = ['say "hi"', '"Hello," she said.', '"Whole"']
+    rows = [{"path": f"{n}.wav", "sentence": text} for n, text in enumerate(texts)]
+    quote = None if quoting == csv.QUOTE_NONE else '"'
+    writers.table("m.tsv", rows, delimiter="\t", quoting=quoting, quotechar=quote)
+    assert [entry.text for entry in read_manifest(Path("m.tsv"))] == texts

@@ -11,8 +11,8 @@ from tests.support import stores
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(store, "PAUSES", (0, 0, 0))
-    monkeypatch.setattr(store, "REST_SECONDS", 0)
+    monkeypatch.setattr(store, "RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr(store, "COOLDOWN_SECONDS", 0)
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ import pytest
 
 from batchlens.core.errors import StoreError
 from batchlens.files.remote import backends
+from batchlens.files.remote.path import connect
 from batchlens.files.remote.url import Url
-from batchlens.loaders.file import data_file, partner
+from batchlens.loaders.file import data_file
 from tests.support import writers
 from tests.support.app import running
 from tests.support.remote_files import FOREVER, IDS, NAMES, train, write
@@ -25,8 +26,8 @@ def test_an_outage_is_not_kept_as_damage(http, name):
     split = train(http.publish(write(name)))
     for index in (2500, 1500):  # While counting, and then while reading.
         split.reaches(index - 1000)
-        getattr(split, "_held", {}).clear()
-        split.store.blocks.clear()
+        getattr(split, "_cache", {}).clear()
+        split.store._blocks.clear()
         http.relay.drops = FOREVER
         with pytest.raises(StoreError, match="Cannot reach"):
             split.sample(index)
@@ -37,7 +38,7 @@ def test_an_outage_is_not_kept_as_damage(http, name):
 
 
 def test_a_server_that_hangs_is_given_up(site, cli, monkeypatch):
-    monkeypatch.setattr(backends, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(backends, "TIMEOUT_SECONDS", 0.2)
     site.relay.hangs = True
     result = cli("show", site.publish("a.jsonl"))
     assert result.status == 2 and "the server does not answer" in result.err
@@ -45,9 +46,9 @@ def test_a_server_that_hangs_is_given_up(site, cli, monkeypatch):
 
 def test_a_backend_that_never_returns_is_left_behind(http):
     http.relay.hangs = True
-    url = Url.parse(http.publish("a.jsonl")).connected()
+    url = connect(Url.parse(http.publish("a.jsonl")))
     with pytest.raises(StoreError, match="does not answer"):
-        url.store._ask(url, lambda: url.store._backend.entry(url), seconds=0.05)
+        url.store._request(url, lambda: url.store._backend.info(url), seconds=0.05)
 
 
 @pytest.mark.parametrize("rows", [slice(None, None, -1), slice(10), None])
@@ -102,7 +103,7 @@ async def test_the_app_reads_little_and_recovers_with_r(http):
 
 def test_an_outage_does_not_make_half_a_pair_a_token_stream(http):
     writers.indexed("a.bin", [{"input_ids": [1, 2]}])
-    file = data_file(Url.parse(http.publish("a.bin")).connected())
+    file = data_file(connect(Url.parse(http.publish("a.bin"))))
     http.relay.drops = FOREVER
     with pytest.raises(StoreError, match="Cannot reach"):
-        partner(file, ".idx")
+        file.with_suffix(".idx")

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pytest
 
 from batchlens.core.errors import BatchlensError
+from batchlens.files.remote import store
+from batchlens.files.remote.path import connect
 from batchlens.files.remote.url import Url
-from batchlens.loaders import remote_file
 from batchlens.loaders.discovery.local import open_path
 from batchlens.loaders.discovery.remote import open_url
 from batchlens.loaders.file import data_file
@@ -128,22 +129,23 @@ def test_a_file_url_is_a_path_and_a_run_is_never_remote(http, cli):
 
 
 def test_small_reads_share_requests_and_the_cache_is_bounded(http, monkeypatch):
-    monkeypatch.setattr(remote_file, "HELD_BLOCKS", 300)
+    monkeypatch.setattr(store, "_CACHED_BLOCKS", 300)
     Path("a.bin").write_bytes(content := IDS.tobytes())
     Path("a.idx").write_bytes(b"index")
-    url, asked = Url.parse(http.publish("a.bin")).connected(), []
+    url, asked = connect(Url.parse(http.publish("a.bin"))), []
     read = url.store.read
     monkeypatch.setattr(url.store, "read", lambda *what: asked.append(what) or read(*what))
     file = data_file(url)
     assert b"".join(file.read(at, at + 999) for at in range(0, file.size, 999)) == content
-    assert len(asked) < 12 and len(url.store.blocks) <= 300
+    assert len(asked) < 12 and len(url.store._blocks) <= 300
     assert http.relay.sent < 1.01 * len(content)
     assert file.read(5, 10**12) == content[5:] and file.read(10**12, 10**13) == b""
     assert (file.path.name, file.path.stem, file.path.suffix) == ("a.bin", "a", ".bin")
     for each in (file, data_file(Path("a.bin"))):
-        assert each.sibling("a.idx").read(0, 9) == b"index"
+        assert each.with_suffix(".idx").read(0, 9) == b"index"
         with pytest.raises(BatchlensError, match=r"Cannot open .*b\.idx"):
-            each.sibling("b.idx")
+            data_file(each.path.parent / "b.idx")
+        assert each.with_suffix(".other") is None
 
 
 def test_a_local_file_imports_no_fsspec():
