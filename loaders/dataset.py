@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cachetools import LRUCache
+
 from batchlens.core.block import weight
 from batchlens.core.conventions.convention import Convention, Overrides, Role, Task
 from batchlens.core.conventions.detect import detect, is_undecided
@@ -33,11 +35,11 @@ if TYPE_CHECKING:
     from batchlens.views.collator_changes import Changes
 
 BATCH_SIZE = 8
-_VOTERS = 8
+_DETECTION_SAMPLES = 8
 _NEAR_SAMPLES = 512
 _NEAR_BYTES = 2 << 20
 _FAR_SAMPLES = 100_000
-_HELD_BATCHES = 3
+_CACHED_BATCHES = 3
 _TOLERATED_CRASHES = 2
 
 
@@ -72,7 +74,7 @@ class Dataset:
 
     @property
     def reads_freely(self) -> bool:
-        """False while a sample that is read unasked would cost a restart or a time-out."""
+        """False while reading a sample that nobody asked for would cost a restart or a time-out."""
         keeps_crashing = self.process is not None and self.process.crashes > _TOLERATED_CRASHES
         return not keeps_crashing and not self.split.is_down
 
@@ -83,31 +85,30 @@ class Dataset:
             return self._with_event_settings(recorded)
         if recorded is not None and self.request.is_table:  # Its columns have no usual names.
             overrides = replace(overrides, fields={**recorded.roles, **overrides.fields})
-        # The user's code is asked as little as will do. A file is read past silent rows.
-        rounds = [range(first, first + _VOTERS) for first in range(0, 8 * _VOTERS, _VOTERS)]
-        samples = self._late_voters(overrides)
-        for voters in [self.request.voters[:_VOTERS]] if self.request.is_code else rounds:
-            for index in voters:
+        # The user's code gets one round. A file gets up to eight, to get past uninformative rows.
+        size = _DETECTION_SAMPLES
+        rounds = [range(first, first + size) for first in range(0, 8 * size, size)]
+        samples = self._samples_with_named_fields(overrides)
+        for indices in [self.request.voters[:size]] if self.request.is_code else rounds:
+            for index in indices:
                 if self.reads_freely and self.split.reaches(index):
                     with suppress(SampleError):
                         samples.append(self.split.sample(index))
             convention = self._detect(samples, overrides)
             if samples and not is_undecided(samples, convention):
                 break
-        if further := self._further_voters(samples):
+        if further := self._spread_samples(samples):
             return self._detect(samples + further, overrides)
         return convention
 
-    def _late_voters(self, overrides: Overrides) -> list[Sample]:
-        """Samples from further on that have a field that the user named, if the first lacks it."""
+    def _samples_with_named_fields(self, overrides: Overrides) -> list[Sample]:
+        """For each --field that the first sample lacks, a later sample that has it."""
         split = self.split
         if not self.strict or self.collator or self.request.is_code or not split.is_stored:
             return []
-        # These two may name a key of each event.
-        named = (
-            p for role, p in overrides.fields.items() if role not in (Role.EVENT_TYPE, Role.TIME)
-        )
-        wanted, samples, index = set(filter(None, named)), [], 0
+        per_event = (Role.EVENT_TYPE, Role.TIME)  # These may name a key of each event.
+        wanted = {path for role, path in overrides.fields.items() if path and role not in per_event}
+        samples, index = [], 0
         while wanted and index < _FAR_SAMPLES:
             is_last = not split.reaches(index)
             with suppress(SampleError, OutOfRangeError):
@@ -121,13 +122,13 @@ class Dataset:
             index += index // 8 + 1
         return samples
 
-    def _further_voters(self, first: Sequence[Sample]) -> list[Sample]:
-        """Faults come in runs, so the first samples may all have one. Only near ones are cheap."""
+    def _spread_samples(self, first: Sequence[Sample]) -> list[Sample]:
+        """More samples from the cheap start of the data: the first may all share one fault."""
         if not first or not self.split.is_stored or self.request.is_code:
             return []
         near = min(self.split.known, _NEAR_SAMPLES, _NEAR_BYTES // (weight(first[0]) + 1))
         start, samples = first[-1].index + 1, []
-        for index in range(start, near, max((near - start) // (2 * _VOTERS), 1)):
+        for index in range(start, near, max((near - start) // (2 * _DETECTION_SAMPLES), 1)):
             with suppress(SampleError):
                 samples.append(self.split.sample(index))
         return samples
@@ -163,7 +164,8 @@ class Dataset:
         """What was opened and what was guessed, in a few words each."""
         split, source = self.split, self.source
         count = counted(split.known, "sample") if split.complete else f"{split.known:,}+ samples"
-        count += ", then an error" * (split.damage is not None)
+        if split.damage is not None:
+            count += ", then an error"
         facts = {"split": self.split_name, "count": count}
         if not self.convention.is_parity and (self.tokenizer or not self.convention.is_events):
             facts["tokenizer"] = self.tokenizer.short_name if self.tokenizer else "no tokenizer"
@@ -187,7 +189,7 @@ class Dataset:
         if model and os.path.isdir(model) and not tokenizer_search.holds_tokenizer(Path(model)):  # noqa: PTH112
             model = None
         key = None if model else request.key
-        # A name that comes from a file is only used if it is here: data asks for no download.
+        # A name that comes from a file is used only if it is on disk: data starts no download.
         for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):
             if isinstance(found, Tokenizer) or (found and request.is_code):
                 return found
@@ -196,7 +198,7 @@ class Dataset:
         if beside := folder and tokenizer_search.tokenizer_beside(folder):
             return beside
         if model and not Path(model).expanduser().exists() and not hub.is_hub_name(model):
-            self.model()  # It raises, and names the model and not a tokenizer.
+            self.model()  # Raises an error about the model, which is clearer here.
         return model
 
     def with_tokenizer(self, tokenizer: Any) -> Dataset:
@@ -217,7 +219,7 @@ class Dataset:
         return self.interpret(self.split.sample(index))
 
     def shown(self, index: int) -> Reading:
-        """As `reading`, with text tokenized by us. It is for people, and never for rules."""
+        """As `reading`, but raw text is tokenized for display. Rules must not use it."""
         if (reading := self.reading(index)).convention.task is not Task.UNKNOWN:
             return reading
         from batchlens.core.reading.raw_text import rendered
@@ -228,16 +230,13 @@ class Dataset:
         return read(sample, self.convention, self.tokenizer)
 
     @cached_property
-    def _batches(self) -> dict[tuple[int, ...], Collated]:
-        return {}
+    def _batches(self) -> LRUCache[tuple[int, ...], Collated]:
+        return LRUCache(_CACHED_BATCHES)
 
     def collated(self, indices: Sequence[int]) -> Collated:
         """The last few are kept, so that what is exported is what was on screen."""
         if (key := tuple(indices)) not in self._batches:
-            collated = self.collate([self.split.sample(index) for index in indices])
-            if len(self._batches) >= _HELD_BATCHES:
-                del self._batches[next(iter(self._batches))]
-            self._batches[key] = collated
+            self._batches[key] = self.collate([self.split.sample(index) for index in indices])
         return self._batches[key]
 
     def collate(self, samples: Sequence[Sample], convention: Convention | None = None) -> Collated:
@@ -246,8 +245,8 @@ class Dataset:
 
         batch = collate(self.request.code, self.process, self.split, self.split_name, samples)
         if convention is None:
-            voters = list(map(batch.row, range(min(batch.size, _VOTERS))))
-            convention = self._detect(voters, self.request.overrides)
+            rows = list(map(batch.row, range(min(batch.size, _DETECTION_SAMPLES))))
+            convention = self._detect(rows, self.request.overrides)
         collated = Collated.of(
             list(map(self.interpret, samples)), batch, convention, self.tokenizer
         )
@@ -262,13 +261,12 @@ class Dataset:
         return self.collated(indices).outcome(indices.index(index))
 
     def unused_settings(self) -> list[str]:
-        """Warnings for what was given to the user's code, and that nothing asked for."""
+        """A warning for each setting that no function of the user's takes as an argument."""
         names = self.process.ask("Loading the collator", "unused") if self.process else []
-        request = self.request
-        source_itself = (
-            "max_seq_len" if request.is_table else None if request.is_code else "cache_dir"
-        )
-        return [f"Your code has no argument {name}." for name in names if name != source_itself]
+        if not self.request.is_code:  # The source itself takes one of them.
+            used = "max_seq_len" if self.request.is_table else "cache_dir"
+            names = [name for name in names if name != used]
+        return [f"Your code has no argument {name}." for name in names]
 
     def window(self, index: int, saved: range | None = None) -> range:
         """The saved batch that holds an index, else its window of `batch_size` known samples."""
@@ -276,7 +274,7 @@ class Dataset:
         return saved or range(first, min(first + self.batch_size, self.split.known))
 
     def batch_at(self, index: int) -> range:
-        """As `window`, reading what it takes to be sure."""
+        """As `window`, but first counts the split far enough to know the whole batch."""
         self.split.reaches(index - index % self.batch_size + self.batch_size - 1)
         return self.window(index, self.split.sample(index).batch_indices)
 

@@ -17,18 +17,18 @@ from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.formats.registry import FORMATS, RUN
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
-from batchlens.loaders.source import DEFAULT_SPLIT, Source
+from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
 from batchlens.pretrained import tokenizer_search
 from batchlens.runs.format.folder import RunFolder
 
 if TYPE_CHECKING:
     from batchlens.loaders.pipeline.process import Process
 
-_STREAMS = [name for name, format in FORMATS.items() if format.windowed]
+_TOKEN_STREAMS = [name for name, format in FORMATS.items() if format.windowed]
 
 
 def process_for(request: Request) -> Process | None:
-    """Not started yet. Files alone need none, and do not pay for importing it."""
+    """A process for the user's code, not yet started. Without any, it is not even imported."""
     if not request.runs_code:
         return None
     from batchlens.loaders.pipeline.process import Process
@@ -37,58 +37,62 @@ def process_for(request: Request) -> Process | None:
 
 
 def open_dataset(request: Request, process: Process | None, empty: bool = False) -> Dataset:
-    """Without the tokenizer, which may need the network. `empty`: no samples is no failure."""
+    """Without the tokenizer, which may need the network. `empty` allows a split of no samples."""
     # What a collator is given are samples, however they were stored.
     stage = "sample" if request.code.collate else request.stage
-    if (run := _recorded_run(request)) is not None:
-        source = run
-    elif request.is_code:
-        source = Source("pipeline", {})
-    elif request.is_table:
-        from batchlens.loaders.database.source import open_request
-
-        source = open_request(request)
-    elif request.url:
-        from batchlens.loaders.discovery.remote import open_url
-
-        source = open_url(request.url, request.format, stage, request.window)
-    elif request.path is None:
-        from batchlens.loaders.pipeline import live_code, live_object
-
-        is_live = request.code.is_live or live_code.holds_loader(request.source)
-        source = (live_code.open_live if is_live else live_object.open_object)(
-            request.source, stage
-        )
-    else:
-        folder = None if request.only else request.path
-        if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
-            from batchlens.loaders.discovery.several_datasets import require_one
-
-            require_one(folder, request.split)
-        source = open_path(request.path, request.format, stage, request.only, request.window)
-        if folder is not None and RunFolder(folder).exists:
-            note = f"{folder} also holds a recorded run, which `attach` and --format run open."
-            source = replace(source, notes=(*source.notes, note))
-    if (request.seq_len or request.dtype) and source.format not in _STREAMS:
-        note = "--seq-len and --dtype are only for a flat token stream."
-        source = replace(source, notes=(*source.notes, note))
+    source = _recorded_run(request) or _open_source(request, stage)
+    if (request.seq_len or request.dtype) and source.format not in _TOKEN_STREAMS:
+        source = _with_note(source, "--seq-len and --dtype are only for a flat token stream.")
     if request.cutoff is not None and not request.is_table:
-        source = replace(source, notes=(*source.notes, "--cutoff is only for a clickhouse: table."))
+        source = _with_note(source, "--cutoff is only for a clickhouse: table.")
     if request.code.is_live:
         from batchlens.loaders.pipeline.live_code import with_tokenizer_of
 
         source = with_tokenizer_of(source, request.code.collate)
     dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)
     if process is not None:
-        process.configure(_setup(request, dataset.wanted_tokenizer()))
+        process.configure(_child_setup(request, dataset.wanted_tokenizer()))
         if request.is_code:
             from batchlens.loaders.pipeline.splits import open_code
 
             source = open_code(process, stage)
     names = _event_names(request.events.names or source.event_names, process)
     return replace(
-        dataset, source=source, split_name=_split(request, source, empty), event_names=names
+        dataset, source=source, split_name=_choose_split(request, source, empty), event_names=names
     )
+
+
+def _open_source(request: Request, stage: Stage | None) -> Source:
+    if request.is_code:
+        return Source("pipeline", {})  # A stand-in until the process is configured.
+    if request.is_table:
+        from batchlens.loaders.database.source import open_request
+
+        return open_request(request)
+    if request.url:
+        from batchlens.loaders.discovery.remote import open_url
+
+        return open_url(request.url, request.format, stage, request.window)
+    if request.path is None:
+        from batchlens.loaders.pipeline import live_code, live_object
+
+        if request.code.is_live or live_code.holds_loader(request.source):
+            return live_code.open_live(request.source, stage)
+        return live_object.open_object(request.source, stage)
+    folder = None if request.only else request.path
+    if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
+        from batchlens.loaders.discovery.several_datasets import require_one
+
+        require_one(folder, request.split)
+    source = open_path(request.path, request.format, stage, request.only, request.window)
+    if folder is not None and RunFolder(folder).exists:
+        note = f"{folder} also holds a recorded run, which `attach` and --format run open."
+        return _with_note(source, note)
+    return source
+
+
+def _with_note(source: Source, note: str) -> Source:
+    return replace(source, notes=(*source.notes, note))
 
 
 def _recorded_run(request: Request) -> Source | None:
@@ -111,7 +115,7 @@ def open_with_tokenizer(
     return dataset.with_tokenizer(dataset.wanted_tokenizer())
 
 
-def _setup(request: Request, tokenizer: Any) -> dict[str, Any]:
+def _child_setup(request: Request, tokenizer: Any) -> dict[str, Any]:
     if not isinstance(tokenizer, str):
         tokenizer = getattr(tokenizer, "name", None) or getattr(tokenizer, "name_or_path", None)
     return {
@@ -124,7 +128,7 @@ def _setup(request: Request, tokenizer: Any) -> dict[str, Any]:
     }
 
 
-def _split(request: Request, source: Source, empty: bool) -> str:
+def _choose_split(request: Request, source: Source, empty: bool) -> str:
     """Splits are tried in turn, since an empty `train` should not hide the others."""
     names = sorted(source.splits, key=lambda name: name != DEFAULT_SPLIT)
     if names and request.split is not None and request.split not in names:
@@ -147,7 +151,7 @@ def _split(request: Request, source: Source, empty: bool) -> str:
 
 
 def _event_names(named: Any, process: Process | None) -> dict[int, str]:
-    """From ids to names, from names to ids, or a list of names."""
+    """Accepts a mapping of ids to names, one of names to ids, or a list of names."""
     content = named
     if process is not None and is_code(named):
         content = process.opened()["event_names"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from batchlens.loaders.database.connection import GREETING_SECONDS, Connection, quoted_from
+from batchlens.loaders.database.connection import CONNECT_SECONDS, Connection, redacted_line
 from batchlens.loaders.database.errors import (
     DatabaseError,
     LoginError,
@@ -21,7 +21,7 @@ def identifier(name: str) -> str:
     return "`{}`".format(name.replace("`", "``"))
 
 
-class _Link(NamedTuple):
+class _BoltDriver(NamedTuple):
     address: str
     driver: Any
 
@@ -34,8 +34,8 @@ class Bolt(Connection):
     ) -> list[dict[str, Any]]:
         """The first `limit` records. READ mode is only routing, so nothing is ever committed."""
 
-        def query(link: _Link) -> list[dict[str, Any]]:
-            with link.driver.session(default_access_mode="READ", fetch_size=limit) as session:
+        def query(handle: _BoltDriver) -> list[dict[str, Any]]:
+            with handle.driver.session(default_access_mode="READ", fetch_size=limit) as session:
                 transaction = session.begin_transaction(timeout=self.timeout + 1)
                 try:
                     records = transaction.run(cypher, dict(parameters)).fetch(limit)
@@ -46,46 +46,47 @@ class Bolt(Connection):
         return self._run(query)
 
     def version(self) -> str:
-        def query(link: _Link) -> str:
-            with link.driver.session(default_access_mode="READ") as session:
+        def query(handle: _BoltDriver) -> str:
+            with handle.driver.session(default_access_mode="READ") as session:
                 return str(session.run("RETURN 1").consume().server.agent)
 
         return self._run(query)
 
-    def _open(self) -> _Link:
+    def _open(self) -> _BoltDriver:
         login = BoltLogin.from_environment()
         driver = login.driver(
-            connection_timeout=GREETING_SECONDS,
-            connection_acquisition_timeout=GREETING_SECONDS + 1,
+            connection_timeout=CONNECT_SECONDS,
+            connection_acquisition_timeout=CONNECT_SECONDS + 1,
             liveness_check_timeout=0,  # A server that froze or restarted is noticed at once.
         )
-        return _Link(login.address, driver)
+        return _BoltDriver(login.address, driver)
 
-    def _shut(self, link: _Link, running: bool) -> None:
-        link.driver.close()
+    def _disconnect(self, handle: _BoltDriver, running: bool) -> None:
+        handle.driver.close()
 
-    def _explain(self, error: Exception, link: _Link) -> DatabaseError:
+    def _explain(self, error: Exception, handle: _BoltDriver) -> DatabaseError:
         from neo4j import exceptions
 
-        server, code = f"Neo4j at {link.address}", str(getattr(error, "code", ""))
+        server, code = f"Neo4j at {handle.address}", str(getattr(error, "code", ""))
         if isinstance(error, exceptions.AuthError) or "AuthenticationRateLimit" in code:
             hint = "Check NEO4J_USER and NEO4J_PASSWORD."
             return LoginError(f"{server} refused the login.", hint)
         if "TransactionTimedOut" in code:
             return self._too_slow()
         if code.startswith("Neo."):
-            said = quoted_from(str(getattr(error, "message", None) or code))
-            hint = "Check NEO4J_DATABASE." if "database" in said.lower() else ""
-            return RefusedError(f"Neo4j says: {said}.", hint)
+            message = redacted_line(str(getattr(error, "message", None) or code))
+            hint = "Check NEO4J_DATABASE." if "database" in message.lower() else ""
+            return RefusedError(f"Neo4j says: {message}.", hint)
+        # The driver raises ServiceUnavailable for all of these, so only its message tells which.
         text, hint = str(error).lower(), "Check that it runs, and NEO4J_URI."
         if "looks like http" in text:
             hint = "Set NEO4J_URI to the Bolt port, usually 7687."
-            return UnreachableError(f"{link.address} is an HTTP port.", hint)
+            return UnreachableError(f"{handle.address} is an HTTP port.", hint)
         if any(words in text for words in ("timed out", "timeout", "deadline")):
             return UnreachableError(f"{server} does not answer.", hint)
         if "defunct" in text:
             return UnreachableError(f"The connection to {server} was lost.", "Is it running?")
-        said = quoted_from(str(error).strip().rpartition("\n")[2].rpartition("(reason ")[2])
+        message = redacted_line(str(error).strip().rpartition("\n")[2].rpartition("(reason ")[2])
         if isinstance(error, exceptions.DriverError | OSError) or "resolve" in text:
-            return UnreachableError(f"Cannot reach {server}: {said.rstrip(')')}.", hint)
-        return DatabaseError(f"The Neo4j query failed: {said}.")
+            return UnreachableError(f"Cannot reach {server}: {message.rstrip(')')}.", hint)
+        return DatabaseError(f"The Neo4j query failed: {message}.")

@@ -1,4 +1,4 @@
-"""A sample's cached events beside the rows that the table has for it."""
+"""Diff a sample's cached events against the rows that the database has for its entity."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import numpy as np
 
 from batchlens.core.events import Events
 from batchlens.core.values import Array
-from batchlens.loaders.database.moment import iso
+from batchlens.loaders.database.cutoff import iso_time
 
-_GRIDS = (86_400e6, 1e6, 1e3, 1.0)  # A day, a second and so on, in microseconds.
+_RESOLUTIONS = (86_400e6, 1e6, 1e3, 1.0)  # A day, a second and so on, in microseconds.
 _FLOAT32_EXACT = 2**24
 
 
@@ -35,7 +35,7 @@ class Status(str, Enum):
     """It has no time, lies beyond the limit, or is too coarse to be placed against the cutoff."""
 
 
-class Row(NamedTuple):
+class TableEvent(NamedTuple):
     time: float
     type: str | None
     """None if the table has no column for it."""
@@ -52,7 +52,7 @@ class Line:
     row: Mapping[str, Any] | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return {**vars(self), "status": self.status.value, "time": iso(self.time)}
+        return {**vars(self), "status": self.status.value, "time": iso_time(self.time)}
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,9 @@ class Comparison:
     lines: tuple[Line, ...]
     """In time order."""
     before_window: int
-    """Rows older than the first cached event, which a cache of the last N does not owe."""
+    """Rows older than the first cached event, which a cache of the last N need not have."""
     later: int | None
-    """Rows after the cutoff, of which `lines` has the first few. A configured query cannot say."""
+    """Rows after the cutoff, of which `lines` has the first few. None for a configured query."""
     cut: bool
     """The limit left out rows that matter, so the counts are lower bounds."""
 
@@ -84,49 +84,50 @@ class Comparison:
         return {
             "table": self.table,
             "entity": self.entity,
-            "cutoff": iso(self.cutoff),
+            "cutoff": iso_time(self.cutoff),
             "counts": self.counts,
             "cut": self.cut,
             "lines": [line.as_json() for line in self.lines],
         }
 
 
-class Alignment(NamedTuple):
+class EventAlignment(NamedTuple):
     lines: list[Line]
     before_window: int
     reaches_window: bool
     """The rows go back beyond the first cached event."""
 
 
-def align(events: Events, rows: Sequence[Row], whole: bool) -> Alignment:
-    """Pair by type and time, on the coarser side's grid.
+def align(events: Events, rows: Sequence[TableEvent], complete: bool) -> EventAlignment:
+    """Pair by type and time, at the resolution of the coarser side.
 
-    `rows` are in time order and not after the cutoff. Unless `whole`, older ones exist.
+    `rows` are in time order and not after the cutoff. Unless `complete`, older ones exist.
     """
     positions = np.flatnonzero(~events.padding)
     cached, stored = events.times[positions], np.array([row.time for row in rows], np.float64)
     cached_ticks, ticks, upper_ticks = _ticks(cached, stored)
     typed = any(row.type is not None for row in rows)
-    waiting = defaultdict(list)
+    unpaired = defaultdict(list)
     for position, tick in zip(positions.tolist(), cached_ticks, strict=True):
-        waiting[events.name_at(position) if typed else None, tick].append(position)
+        unpaired[events.name_at(position) if typed else None, tick].append(position)
     first = min((tick for tick in cached_ticks if not math.isnan(tick)), default=-math.inf)
     # In a column of whole seconds, a row in the cutoff's own second may be on either side of it.
-    blur = _grid(stored) / 1e6 if _grid(stored) > _grid(cached) else 0
+    resolution = _resolution(stored) / 1e6 if _resolution(stored) > _resolution(cached) else 0
     lines, paired, before = [], {}, 0
-    # Newest first, so that what a shortened cache lacks of a tie is the older part.
-    for place in sorted(range(len(rows)), key=lambda p: (ticks[p] != upper_ticks[p], -p)):
-        time, kind, values = rows[place]
-        if queue := waiting.get((kind, ticks[place])) or waiting.get((kind, upper_ticks[place])):
+    # Newest first: if a truncated cache has only some events of one time, they are the newer ones.
+    for number in sorted(range(len(rows)), key=lambda p: (ticks[p] != upper_ticks[p], -p)):
+        time, kind, values = rows[number]
+        if queue := unpaired.get((kind, ticks[number])) or unpaired.get(
+            (kind, upper_ticks[number])
+        ):
             paired[queue.pop()] = values
-        elif ticks[place] <= first:
+        elif ticks[number] <= first:
             before += 1
         else:
-            unsure = math.isnan(time) or time + blur > events.cutoff
-            lines.append(
-                Line(Status.UNSURE if unsure else Status.MISSING, time, kind, None, values)
-            )
-    oldest = -math.inf if whole else min(filter(math.isfinite, ticks), default=math.inf)
+            unsure = math.isnan(time) or time + resolution > events.cutoff
+            status = Status.UNSURE if unsure else Status.MISSING
+            lines.append(Line(status, time, kind, None, values))
+    oldest = -math.inf if complete else min(filter(math.isfinite, ticks), default=math.inf)
     cutoff = float(np.float32(events.cutoff)) if _is_float32(cached) else events.cutoff
     last = _micros(max(cutoff, events.cutoff))
     for position, time, tick in zip(positions.tolist(), cached.tolist(), cached_ticks, strict=True):
@@ -137,7 +138,7 @@ def align(events: Events, rows: Sequence[Row], whole: bool) -> Alignment:
         else:
             status = Status.EXTRA if tick > oldest else Status.UNSURE
         lines.append(Line(status, time, events.name_at(position), position, paired.get(position)))
-    return Alignment(lines, before, whole or oldest < first)
+    return EventAlignment(lines, before, complete or oldest < first)
 
 
 def is_after(time: float, cutoff: float) -> bool:
@@ -153,25 +154,25 @@ def _micros(seconds: float) -> float:
 
 
 def _ticks(cached: Array, stored: Array) -> tuple[list[float], list[float], list[float]]:
-    """Times that are equal for one event. A row has two: rounding may take it either way."""
+    """Times rounded so that they match. A stored row has two, as it may round either way."""
     if _is_float32(cached) or _is_float32(stored):
-        hidden = 0 if _is_float32(stored) else (_grid(stored) - 1) / 1e6
-        rounded = (times.astype(np.float32) for times in (cached, stored, stored + hidden))
+        truncated = 0 if _is_float32(stored) else (_resolution(stored) - 1) / 1e6
+        rounded = (times.astype(np.float32) for times in (cached, stored, stored + truncated))
     else:
-        grid = max(_grid(cached), _grid(stored))
+        grid = max(_resolution(cached), _resolution(stored))
         rounded = (np.floor(np.round(times * 1e6) / grid) for times in (cached, stored, stored))
-    ours, lower, upper = (times.tolist() for times in rounded)
-    return ours, lower, upper
+    cached_ticks, lower, upper = (times.tolist() for times in rounded)
+    return cached_ticks, lower, upper
 
 
-def _grid(times: Array) -> float:
+def _resolution(times: Array) -> float:
     micros = np.round(times[np.isfinite(times)] * 1e6)
-    return next(grid for grid in _GRIDS if not (micros % grid).any()) if len(micros) else 1.0
+    return next(grid for grid in _RESOLUTIONS if not (micros % grid).any()) if len(micros) else 1.0
 
 
 def _is_float32(times: Array) -> bool:
     """An epoch in float32 is good to two minutes. Midnights look like that, and are exact."""
     known = times[np.isfinite(times)]
-    if not len(known) or known.min() < _FLOAT32_EXACT or _grid(known) == _GRIDS[0]:
+    if not len(known) or known.min() < _FLOAT32_EXACT or _resolution(known) == _RESOLUTIONS[0]:
         return False
     return bool((known.astype(np.float32) == known).all())

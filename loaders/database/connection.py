@@ -17,12 +17,12 @@ from batchlens.loaders.pipeline.failure import without_secrets
 from batchlens.settings.databases import TIMEOUT
 
 T = TypeVar("T")
-GREETING_SECONDS = 3
+CONNECT_SECONDS = 3
 _ABORT_SECONDS = 0.25
 
 
 class Connection(ABC):
-    """Runs one query at a time. Neither driver can be trusted to return, so each has a thread."""
+    """Runs one query at a time, on its own thread, because either driver can hang."""
 
     title: str
     section: str
@@ -33,8 +33,8 @@ class Connection(ABC):
         self.queries = 0
         self.is_down = False
         """The last query failed, and not because it was cancelled."""
-        self._link: Any = None
-        self._turn = threading.Lock()
+        self._handle: Any = None
+        self._lock = threading.Lock()
         self._waiting: set[SimpleQueue[Any]] = set()
         # Both drivers log to stderr, which is the screen.
         logger = logging.getLogger(self.logger)
@@ -49,36 +49,36 @@ class Connection(ABC):
     def close(self) -> None:
         """The next query connects again."""
         self.cancel()
-        with self._turn:
+        with self._lock:
             self._drop(running=False)
 
     @abstractmethod
     def _open(self) -> Any:
-        """A link to the server that the environment names. It must not wait for the network."""
+        """A handle on the server that the environment names. It must not wait for the network."""
 
     @abstractmethod
-    def _shut(self, link: Any, running: bool) -> None: ...
+    def _disconnect(self, handle: Any, running: bool) -> None: ...
 
     @abstractmethod
-    def _explain(self, error: Exception, link: Any) -> DatabaseError: ...
+    def _explain(self, error: Exception, handle: Any) -> DatabaseError: ...
 
     def _run(self, work: Callable[[Any], T]) -> T:
         answers: SimpleQueue[Any] = SimpleQueue()
 
-        def attempt(link: Any) -> None:
+        def attempt(handle: Any) -> None:
             try:
-                answers.put([work(link)])
-            except Exception as error:  # Only its words travel: its frames hold the login.
-                ours = isinstance(error, DatabaseError)
-                answers.put(error if ours else self._explain(error, link))
+                answers.put([work(handle)])
+            except Exception as error:  # Pass on only its message: its frames hold the login.
+                is_explained = isinstance(error, DatabaseError)
+                answers.put(error if is_explained else self._explain(error, handle))
 
-        with self._turn:
+        with self._lock:
             self._waiting.add(answers)
             answer: Any = None
             try:
-                self._link = self._link or self._open()
+                self._handle = self._handle or self._open()
                 self.queries += 1
-                threading.Thread(target=attempt, args=[self._link], daemon=True).start()
+                threading.Thread(target=attempt, args=[self._handle], daemon=True).start()
                 answer = answers.get(timeout=self.timeout)
             except UsageError as error:
                 raise DatabaseError(*error.args) from None
@@ -101,17 +101,17 @@ class Connection(ABC):
         )
 
     def _drop(self, running: bool) -> None:
-        def shut(link: Any) -> None:
+        def disconnect(handle: Any) -> None:
             with suppress(Exception):
-                self._shut(link, running)
+                self._disconnect(handle, running)
 
-        link, self._link = self._link, None
-        if link is not None:
-            closer = threading.Thread(target=shut, args=[link], daemon=True)
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            closer = threading.Thread(target=disconnect, args=[handle], daemon=True)
             closer.start()
             closer.join(_ABORT_SECONDS)  # Enough to stop the query, should we exit next.
 
 
-def quoted_from(message: str) -> str:
+def redacted_line(message: str) -> str:
     """The first line of a driver's or a server's message, without any password."""
     return shortened(without_secrets(message).strip().partition("\n")[0].rstrip(". "), 300)

@@ -1,4 +1,4 @@
-"""What both databases knew at a sample's cutoff. Either half may fail, or not be set up."""
+"""A sample's context: what ClickHouse and Neo4j held at its cutoff. Either may fail or be unset."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Branch:
-    """A node of the tree. The graph is asked for its neighbours when it is first opened."""
+    """A node of the tree on screen. The graph is queried when it is first expanded."""
 
     value: Any
     origin: Neighbour | str
@@ -77,9 +77,8 @@ class Databases:
         request, roles = dataset.request, dataset.convention.roles
         table = request.databases.clickhouse
         if request.is_table and not table.gives_context and dataset.convention.is_events:
-            columns: Any = {
-                r.value: roles.get(r) for r in (Role.ENTITY, Role.TIME, Role.EVENT_TYPE)
-            }
+            wanted = (Role.ENTITY, Role.TIME, Role.EVENT_TYPE)
+            columns: Any = {role.value: roles.get(role) for role in wanted}
             table = replace(table, table=request.source.removeprefix(TABLE_PREFIX), **columns)
         self.settings = replace(request.databases, clickhouse=table)
         self.history = History(table, dataset.event_names)
@@ -116,12 +115,12 @@ class Databases:
         return self.attempt("neo4j", ask)
 
     def context(self, reading: Reading) -> Context:
-        """Of the halves that are set up: the table, and the entity's neighbours."""
-        events_of(reading)
+        """The table's comparison and the entity's neighbours, each if its database is set up."""
+        events_of(reading)  # Raises for any other kind of sample.
         self.require()
-        context = Context(
-            self.table_of(reading) if self.settings.clickhouse.gives_context else None
-        )
+        context = Context()
+        if self.settings.clickhouse.gives_context:
+            context.table = self.table_of(reading)
         if self.settings.neo4j.gives_context:
             context.roots = [root := Branch(entity_of(reading), "entity")]
             root.grow(self.around(root, reading))
@@ -137,6 +136,6 @@ class Databases:
 
 
 def contexts(dataset: Dataset, indices: Iterable[int]) -> list[Context]:
-    """Of the stored samples, since a collator may have dropped their entity or some events."""
+    """Uses the stored samples, since a collator may have dropped their entity or some events."""
     with closing(Databases(dataset)) as databases:
         return [databases.context(dataset.reading(index)) for index in indices]

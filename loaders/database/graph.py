@@ -12,12 +12,18 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.times import seconds_of
 from batchlens.loaders.database.bolt import Bolt, identifier
 from batchlens.loaders.database.comparison import is_after
-from batchlens.loaders.database.history import plain_entity
-from batchlens.loaders.database.moment import FAR_FUTURE, FINER_UNITS, SECOND, Moment, iso
-from batchlens.loaders.database.read_only import reading_cypher
+from batchlens.loaders.database.cutoff import (
+    FAR_FUTURE,
+    FINER_UNITS,
+    SECOND,
+    Cutoff,
+    iso_time,
+)
+from batchlens.loaders.database.history import bindable_entity
+from batchlens.loaders.database.read_only import read_only_cypher
 from batchlens.settings.databases import GraphSettings
 
-_MOST_NODES = 20  # With one value for their key.
+_MAX_NODES = 20  # That share one value of the key.
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Neighbour:
     """A configured query returned it, though it is after the cutoff."""
 
     def as_json(self) -> dict[str, Any]:
-        return {**vars(self), "labels": list(self.labels), "time": iso(self.time)}
+        return {**vars(self), "labels": list(self.labels), "time": iso_time(self.time)}
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Neighbourhood:
     def as_json(self) -> dict[str, Any]:
         """For `strict_json`."""
         neighbours = [neighbour.as_json() for neighbour in self.neighbours]
-        return {**vars(self), "cutoff": iso(self.cutoff), "neighbours": neighbours}
+        return {**vars(self), "cutoff": iso_time(self.cutoff), "neighbours": neighbours}
 
 
 class Graph:
@@ -68,7 +74,7 @@ class Graph:
 
     def around(self, value: Any, cutoff: float) -> Neighbourhood:
         """The neighbours of the node with this key: the entity, or a value from an event."""
-        settings, value = self._settings, plain_entity(value)
+        settings, value = self._settings, bindable_entity(value)
         if settings.query is not None:
             return self._by_query(settings.query, value, cutoff)
         if not settings.key:
@@ -76,14 +82,14 @@ class Graph:
                 "No graph is set up.",
                 "Name its label, key and time under [neo4j] in batchlens.toml.",
             )
-        # One branch for each, so that each can use its index.
+        # One UNION branch for each label and key, so that each can use its index.
         branches = [
             f"MATCH (node{label}) WHERE node.{identifier(key)} = $entity "
-            f"RETURN elementId(node) AS id LIMIT {_MOST_NODES}"
+            f"RETURN elementId(node) AS id LIMIT {_MAX_NODES}"
             for label in [f":{identifier(label)}" for label in settings.label] or [""]
             for key in settings.key
         ]
-        nodes = self.server.records(" UNION ".join(branches), {"entity": value}, _MOST_NODES)
+        nodes = self.server.records(" UNION ".join(branches), {"entity": value}, _MAX_NODES)
         return self._of_nodes(value, [node["id"] for node in nodes], cutoff)
 
     def expand(self, neighbour: Neighbour, cutoff: float) -> Neighbourhood:
@@ -99,9 +105,9 @@ class Graph:
     def _of_nodes(self, name: Any, ids: list[str], cutoff: float) -> Neighbourhood:
         if not ids:
             return Neighbourhood(name, cutoff, False, (), False)
-        limit, moment = self._settings.limit, Moment.of(cutoff)
+        limit, exact_cutoff = self._settings.limit, Cutoff.of(cutoff)
         time = f"link.{identifier(self._settings.time)}" if self._settings.time else "null"
-        known, parameters = _up_to(moment) if moment else ("true", {})
+        known, parameters = _up_to(exact_cutoff) if exact_cutoff else ("true", {})
         records = self.server.records(
             "MATCH (node) WHERE elementId(node) IN $ids MATCH (node)-[link]-(other) "
             f"WITH link, other, {time} AS time WHERE {known} RETURN link, other "
@@ -114,9 +120,9 @@ class Graph:
         return Neighbourhood(name, cutoff, True, neighbours, len(records) > limit)
 
     def _by_query(self, query: str, value: Any, cutoff: float) -> Neighbourhood:
-        limit, moment = self._settings.limit, Moment.of(cutoff) or FAR_FUTURE
-        parameters = {"entity": value, "cutoff": moment.utc, **moment.epochs()}
-        records = self.server.records(reading_cypher(query), parameters, limit + 1)
+        limit, exact_cutoff = self._settings.limit, Cutoff.of(cutoff) or FAR_FUTURE
+        parameters = {"entity": value, "cutoff": exact_cutoff.utc, **exact_cutoff.epochs()}
+        records = self.server.records(read_only_cypher(query), parameters, limit + 1)
         neighbours = tuple(self._neighbour(record, value, cutoff) for record in records[:limit])
         return Neighbourhood(value, cutoff, bool(records), neighbours, len(records) > limit)
 
@@ -161,8 +167,8 @@ class Graph:
         )
 
 
-def _up_to(cutoff: Moment) -> tuple[str, dict[str, Any]]:
-    """A time of another type than the cutoff's matches nothing, so there is a cutoff for each.
+def _up_to(cutoff: Cutoff) -> tuple[str, dict[str, Any]]:
+    """Cypher for "not after the cutoff". Times of different types never compare, so each is tried.
 
     It errs towards returning a relationship, since each is checked again when it has been read.
     """

@@ -1,4 +1,4 @@
-"""Fetch an entity's rows as of a sample's cutoff, to set them beside its cached events."""
+"""Fetch an entity's rows as of a sample's cutoff, and compare them with its cached events."""
 
 from __future__ import annotations
 
@@ -13,36 +13,35 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import UNKNOWN, Events, type_name
 from batchlens.core.times import seconds_of
-from batchlens.loaders.database.clickhouse import ClickHouse, Parameters, Rows
-from batchlens.loaders.database.column import Column
+from batchlens.loaders.database.clickhouse import ClickHouse, ResultRows, SqlParameters
 from batchlens.loaders.database.comparison import (
     Comparison,
     Line,
-    Row,
     Status,
+    TableEvent,
     align,
     in_time_order,
     is_after,
 )
-from batchlens.loaders.database.moment import FAR_FUTURE, Moment
-from batchlens.loaders.database.read_only import reading_sql
-from batchlens.loaders.database.table import Table
+from batchlens.loaders.database.cutoff import FAR_FUTURE, Cutoff
+from batchlens.loaders.database.read_only import read_only_sql
+from batchlens.loaders.database.table import TableColumn, TableSchema
 from batchlens.settings.databases import TableSettings
 
-Case: TypeAlias = tuple[Any, Events]
+EntityEvents: TypeAlias = tuple[Any, Events]
 """A sample's entity, and its events."""
 
 LATER_SHOWN = 20
-_CASES_A_QUERY = 32
-_EVENTS_A_QUERY = 100_000
-_CASE = "`batchlens case`"
+_SAMPLES_PER_QUERY = 32
+_EVENTS_PER_QUERY = 100_000
+_SAMPLE_NUMBER = "`batchlens case`"
 
 
 @dataclass(frozen=True)
-class _Layout:
-    table: Table
-    time: Column
-    type: Column | None
+class _EventColumns:
+    table: TableSchema
+    time: TableColumn
+    type: TableColumn | None
 
 
 class History:
@@ -55,100 +54,110 @@ class History:
         self._settings, self._names = settings, event_names or {}
 
     def compare(self, entity: Any, events: Events) -> Comparison:
-        return next(self._compared([(entity, events)], LATER_SHOWN))
+        return next(self._compare([(entity, events)], LATER_SHOWN))
 
-    def compare_many(self, cases: Iterable[Case]) -> Iterator[Comparison]:
-        """In order, and without the later rows. Only a configured query is run once a sample."""
-        return self._compared(cases, 0)
+    def compare_many(self, samples: Iterable[EntityEvents]) -> Iterator[Comparison]:
+        """In order, and without the later rows. Queries are batched, except a configured one."""
+        return self._compare(samples, 0)
 
-    def _compared(self, cases: Iterable[Case], later: int) -> Iterator[Comparison]:
+    def _compare(self, samples: Iterable[EntityEvents], later: int) -> Iterator[Comparison]:
         settings = self._settings
-        cases = ((plain_entity(entity), events) for entity, events in cases)
+        samples = ((bindable_entity(entity), events) for entity, events in samples)
         if settings.query is not None:
-            yield from self._by_query(settings.query, cases)
+            yield from self._by_query(settings.query, samples)
             return
         if settings.table is None:
             raise BatchlensError(
                 "No table of events is set up.",
                 "Name its table, entity and time under [clickhouse] in batchlens.toml.",
             )
-        layout = self._layout(Table.named(self.server, settings.table))
-        entity = _required(layout.table, Role.ENTITY, settings.entity)
-        for group in _groups(cases):
-            yield from self._by_table(layout, entity, group, later)
+        columns = self._event_columns(TableSchema.named(self.server, settings.table))
+        entity = _required(columns.table, Role.ENTITY, settings.entity)
+        for group in _query_groups(samples):
+            yield from self._by_table(columns, entity, group, later)
 
-    def _layout(self, table: Table) -> _Layout:
+    def _event_columns(self, table: TableSchema) -> _EventColumns:
         time = _required(table, Role.TIME, self._settings.time)
-        return _Layout(table, time, table.column(Role.EVENT_TYPE, self._settings.event_type))
+        return _EventColumns(table, time, table.column(Role.EVENT_TYPE, self._settings.event_type))
 
     def _by_table(
-        self, layout: _Layout, column: Column, cases: Sequence[Case], shown: int
+        self,
+        columns: _EventColumns,
+        column: TableColumn,
+        samples: Sequence[EntityEvents],
+        shown: int,
     ) -> Iterator[Comparison]:
-        table, parameters = layout.table, Parameters()
-        owns = [f"{column.sql} = {column.literal(entity, parameters)}" for entity, _ in cases]
-        times = [layout.time.up_to(Moment.of(events.cutoff), parameters) for _, events in cases]
+        table, parameters = columns.table, SqlParameters()
+        entity_tests = [
+            f"{column.sql} = {column.literal(entity, parameters)}" for entity, _ in samples
+        ]
+        times = [columns.time.up_to(Cutoff.of(events.cutoff), parameters) for _, events in samples]
         known, later = [], []
-        for own, time in zip(owns, times, strict=True):
-            known.append(f"ifNull({own} AND {time}, 0)")
-            later.append(f"ifNull({own} AND isNotNull({layout.time.sql}) AND NOT ({time}), 0)")
-        rest = f"FROM {table.sql} WHERE {' OR '.join(dict.fromkeys(owns))}"
+        for entity_test, time in zip(entity_tests, times, strict=True):
+            known.append(f"ifNull({entity_test} AND {time}, 0)")
+            later.append(
+                f"ifNull({entity_test} AND isNotNull({columns.time.sql}) AND NOT ({time}), 0)"
+            )
+        from_where = f"FROM {table.sql} WHERE {' OR '.join(dict.fromkeys(entity_tests))}"
         counting = ", ".join(f"countIf({condition})" for condition in known + later)
-        counts = next(iter(self.server.rows(f"SELECT {counting} {rest}", parameters)))
+        counts = next(iter(self.server.rows(f"SELECT {counting} {from_where}", parameters)))
 
-        def fetch(conditions: list[str], most: int, newest: bool) -> list[Rows]:
+        def fetch(conditions: list[str], limit: int, newest: bool) -> list[ResultRows]:
             # Samples of one entity share rows, so each row is repeated for those that want it.
-            marks = ", ".join(f"if({wanted}, {n}, -1)" for n, wanted in enumerate(conditions))
+            numbers = ", ".join(f"if({wanted}, {n}, -1)" for n, wanted in enumerate(conditions))
             rows = self.server.rows(
-                f"SELECT {table.selected}, arrayJoin(arrayFilter(n -> n >= 0, [{marks}])) "
-                f"AS {_CASE} {rest} ORDER BY {table.order([layout.time], newest)} "
-                f"LIMIT {most} BY {_CASE} LIMIT {most * len(cases)}",
+                f"SELECT {table.select_sql}, arrayJoin(arrayFilter(n -> n >= 0, [{numbers}])) "
+                f"AS {_SAMPLE_NUMBER} {from_where} ORDER BY {table.order([columns.time], newest)} "
+                f"LIMIT {limit} BY {_SAMPLE_NUMBER} LIMIT {limit * len(samples)}",
                 parameters,
             )
-            parts: list[Rows] = [[] for _ in cases]
+            parts: list[ResultRows] = [[] for _ in samples]
             for row in reversed(rows) if newest else rows:
                 parts[row[-1]].append(row)
             return parts
 
-        fetched = fetch(known, max(self._most(events) for _, events in cases), newest=True)
-        following = fetch(later, shown, newest=False) if shown else [[] for _ in cases]
-        for number, (entity, events) in enumerate(cases):
-            rows = self._rows(layout, fetched[number][-self._most(events) :], events)
+        fetched = fetch(known, max(self._row_limit(events) for _, events in samples), newest=True)
+        following = fetch(later, shown, newest=False) if shown else [[] for _ in samples]
+        for number, (entity, events) in enumerate(samples):
+            rows = self._rows(columns, fetched[number][-self._row_limit(events) :], events)
             older = max(counts[number] - len(rows), 0)
-            lines, before, reached = align(events, rows, whole=not older)
-            for row in self._rows(layout, following[number], events):
+            lines, before, reached = align(events, rows, complete=not older)
+            for row in self._rows(columns, following[number], events):
                 lines.append(Line(Status.LATER, row.time, row.type, None, row.values))
             yield Comparison(
                 table.name,
                 entity,
                 events.cutoff,
                 in_time_order(lines),
-                before + older * reached,
-                counts[len(cases) + number],
+                before + older if reached else before,
+                counts[len(samples) + number],
                 cut=not reached,
             )
 
-    def _by_query(self, query: str, cases: Iterable[Case]) -> Iterator[Comparison]:
-        query, layout = reading_sql(query), None
+    def _by_query(self, query: str, samples: Iterable[EntityEvents]) -> Iterator[Comparison]:
+        query, columns = read_only_sql(query), None
         # A % that starts no parameter is the user's own, as in LIKE 'a%'.
         query = re.sub(r"(%\(\w+\)s)|%%?", lambda found: found[1] or "%%", query)
-        for entity, events in cases:
-            epochs = (Moment.of(events.cutoff) or FAR_FUTURE).epochs()
+        for entity, events in samples:
+            epochs = (Cutoff.of(events.cutoff) or FAR_FUTURE).epochs()
             parameters = {"entity": entity, "cutoff": epochs["cutoff_s"], **epochs}
             if unknown := set(re.findall(r"%\((\w+)\)s", query)) - parameters.keys():
                 raise BatchlensError(
                     f"The query in [clickhouse] asks for {', '.join(sorted(unknown))}.",
                     f"Its parameters are {', '.join(parameters)}.",
                 )
-            layout = layout or self._layout(Table.of_query(self.server, query, parameters))
-            table, most = layout.table, self._most(events)
+            columns = columns or self._event_columns(
+                TableSchema.of_query(self.server, query, parameters)
+            )
+            table, limit = columns.table, self._row_limit(events)
             fetched = self.server.rows(
-                f"SELECT {table.selected} FROM {table.sql} "
-                f"ORDER BY {table.order([layout.time], descending=True)} LIMIT {most + 1}",
+                f"SELECT {table.select_sql} FROM {table.sql} "
+                f"ORDER BY {table.order([columns.time], descending=True)} LIMIT {limit + 1}",
                 parameters,
             )
-            rows, cut = self._rows(layout, fetched[:most][::-1], events), len(fetched) > most
+            rows, cut = self._rows(columns, fetched[:limit][::-1], events), len(fetched) > limit
             known = [row for row in rows if not is_after(row.time, events.cutoff)]
-            lines, before, _ = align(events, known, whole=not cut)
+            lines, before, _ = align(events, known, complete=not cut)
             for row in rows:
                 if is_after(row.time, events.cutoff):
                     lines.append(Line(Status.LEAKED, row.time, row.type, None, row.values))
@@ -156,26 +165,28 @@ class History:
                 table.name, entity, events.cutoff, in_time_order(lines), before, None, cut
             )
 
-    def _most(self, events: Events) -> int:
+    def _row_limit(self, events: Events) -> int:
         return int((~events.padding).sum()) + self._settings.limit
 
-    def _rows(self, layout: _Layout, fetched: Rows, events: Events) -> list[Row]:
-        records, cached = layout.table.records(fetched), set(events.names)
-        times = seconds_of([record[layout.time.name] for record in records]).tolist()
+    def _rows(
+        self, columns: _EventColumns, fetched: ResultRows, events: Events
+    ) -> list[TableEvent]:
+        records, cached = columns.table.records(fetched), set(events.names)
+        times = seconds_of([record[columns.time.name] for record in records]).tolist()
 
-        def spelled(kind: Any) -> str:
-            if isinstance(kind, int):  # As `Events` spells it, with names or without.
+        def type_of(kind: Any) -> str:
+            if isinstance(kind, int):  # Name it as `Events` does.
                 name = type_name(kind, self._names)
                 return name if self._names or name in cached else str(kind)
             return UNKNOWN if kind is None else str(kind)
 
         return [
-            Row(time, spelled(record[layout.type.name]) if layout.type else None, record)
+            TableEvent(time, type_of(record[columns.type.name]) if columns.type else None, record)
             for time, record in zip(times, records, strict=True)
         ]
 
 
-def plain_entity(value: Any) -> str | int | bytes:
+def bindable_entity(value: Any) -> str | int | bytes:
     """As a value that can be bound. The drivers write other objects out unescaped, or refuse."""
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
@@ -184,21 +195,21 @@ def plain_entity(value: Any) -> str | int | bytes:
     return value if isinstance(value, int | bytes) else str(value)
 
 
-def _required(table: Table, role: Role, name: str | None) -> Column:
+def _required(table: TableSchema, role: Role, name: str | None) -> TableColumn:
     if (column := table.column(role, name)) is None:
         raise BatchlensError(
             f'Name the {role.value} column of {table.name}: {role.value} = "NAME" in [clickhouse].',
-            table.listing,
+            table.columns_hint,
         )
     return column
 
 
-def _groups(cases: Iterable[Case]) -> Iterator[list[Case]]:
-    group: list[Case] = []
-    for case in cases:
-        group.append(case)
+def _query_groups(samples: Iterable[EntityEvents]) -> Iterator[list[EntityEvents]]:
+    group: list[EntityEvents] = []
+    for sample in samples:
+        group.append(sample)
         longest = max(len(events) for _, events in group)
-        if len(group) == _CASES_A_QUERY or longest * len(group) >= _EVENTS_A_QUERY:
+        if len(group) == _SAMPLES_PER_QUERY or longest * len(group) >= _EVENTS_PER_QUERY:
             yield group
             group = []
     if group:

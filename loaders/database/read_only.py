@@ -12,8 +12,10 @@ import re
 from batchlens.loaders.database.errors import DatabaseError
 
 _STRINGS = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_SQL_INERT = re.compile(rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
-_CYPHER_INERT = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
+_SQL_STRINGS_AND_COMMENTS = re.compile(
+    rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL
+)
+_CYPHER_STRINGS_AND_COMMENTS = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
 _SQL_WRITES = re.compile(
     r"\b(INTO\s+OUTFILE|INSERT\s+INTO)\b|;"
     r"|\b(url|file|s3|gcs|hdfs|azureBlobStorage|remote|executable|mysql|postgresql|sqlite"
@@ -28,26 +30,28 @@ _CYPHER_WRITES = re.compile(
 )
 
 
-def reading_sql(query: str) -> str:
-    return _reading(query, "clickhouse", _SQL_INERT, ("SELECT", "WITH"), _SQL_WRITES)
+def read_only_sql(query: str) -> str:
+    return _require_read_only(
+        query, "clickhouse", _SQL_STRINGS_AND_COMMENTS, ("SELECT", "WITH"), _SQL_WRITES
+    )
 
 
-def reading_cypher(query: str) -> str:
+def read_only_cypher(query: str) -> str:
     # Neo4j turns these into characters before it parses, so one could hide a quote.
     query = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), query)
     openers = ("MATCH", "OPTIONAL", "WITH", "UNWIND", "RETURN", "CALL")
-    return _reading(query, "neo4j", _CYPHER_INERT, openers, _CYPHER_WRITES)
+    return _require_read_only(query, "neo4j", _CYPHER_STRINGS_AND_COMMENTS, openers, _CYPHER_WRITES)
 
 
-def _reading(
+def _require_read_only(
     query: str,
     section: str,
-    inert: re.Pattern[str],
+    ignored: re.Pattern[str],
     openers: tuple[str, ...],
     writes: re.Pattern[str],
 ) -> str:
     """The query without its last semicolon."""
-    bare = inert.sub(lambda text: " " * len(text[0]), query)
+    bare = ignored.sub(lambda text: " " * len(text[0]), query)
     if bare.rstrip().endswith(";"):
         end = bare.rindex(";")
         query, bare = query[:end], bare[:end]

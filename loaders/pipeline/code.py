@@ -40,9 +40,9 @@ class Code:
     def collator_name(self) -> str | None:
         if not callable(self.collate):
             return self.collate
-        from batchlens.loaders.pipeline.child.pipeline import name_of
+        from batchlens.loaders.pipeline.child.dataset import collator_name
 
-        return name_of(self.collate)
+        return collator_name(self.collate)
 
     def __post_init__(self) -> None:
         if not (self.collate is None or self.is_live or is_code(self.collate)):
@@ -52,7 +52,7 @@ class Code:
 
 
 def interpreter(named: str | None) -> str:
-    """The one named, else that of the active virtual or conda environment, else ours."""
+    """The Python of --python, else of the active virtual or conda environment, else our own."""
     if named is None:
         folders = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
         found = (shutil.which(Path(folder, "bin", "python")) for folder in folders)

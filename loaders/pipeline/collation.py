@@ -1,4 +1,4 @@
-"""Samples through the user's collator, and which row of the batch each one became."""
+"""Run the user's collator, and find which row each sample became: it may sort or pack them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from batchlens.core.conventions.convention import Convention
+import numpy as np
+
+from batchlens.core.conventions.convention import Convention, Role
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading, read
@@ -14,10 +16,9 @@ from batchlens.core.sample import Batch, Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import container_of
 from batchlens.loaders.pipeline import live_code
-from batchlens.loaders.pipeline.child.wire import packed
+from batchlens.loaders.pipeline.child.wire import to_wire
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.pipeline.process import Process
-from batchlens.loaders.pipeline.row_matching import match_rows
 from batchlens.loaders.pipeline.splits import CodeSplit
 from batchlens.loaders.samples.batches import batch_of
 from batchlens.loaders.source import Split
@@ -55,17 +56,17 @@ class Collated:
         """The samples, sorted as the collator sorted them."""
         order = list(range(len(self.rows)))
         if None not in self.rows:
-            order.sort(key=lambda place: self.rows[place] or 0)
-        return [self.before[place].sample for place in order]
+            order.sort(key=lambda position: self.rows[position] or 0)
+        return [self.before[position].sample for position in order]
 
     def readings(self) -> list[Reading]:
         rows = map(self.batch.row, range(self.batch.size))
         return [read(row, self.convention, self.tokenizer) for row in rows]
 
-    def outcome(self, place: int) -> tuple[Reading, Changes]:
+    def outcome(self, position: int) -> tuple[Reading, Changes]:
         """The row that the sample at this place became, and how it differs."""
-        before, size = self.before[place], self.batch.size
-        if (row := self.rows[place]) is None:
+        before, size = self.before[position], self.batch.size
+        if (row := self.rows[position]) is None:
             raise SampleError(
                 f"Sample {before.sample.index} has no row of its own: the collator made "
                 f"{counted(size, 'row')} from {counted(len(self.before), 'sample')}.",
@@ -73,27 +74,16 @@ class Collated:
             )
         reading = read(self.batch.row(row, before.sample.index), self.convention, self.tokenizer)
         is_packed = size == 1 and self.rows.count(0) > 1
-        moved = None if is_packed or row == place else row
+        moved = None if is_packed or row == position else row
         return reading, compare(before, reading, is_packed, moved)
 
     def with_raw_events(self, path: str) -> Collated:
-        """Let each row know the events that it was made from."""
+        """Attach to each row the events of the sample that it was made from."""
         raw: list[Any] = [None] * self.batch.size
         for row, reading in zip(self.rows, self.before, strict=True):
             if row is not None and raw[row] is None:
                 raw[row] = reading.sample.get(path)
         return replace(self, batch=replace(self.batch, raw_events=raw))
-
-
-def _asked(process: Process, split: Split, name: str, samples: Sequence[Sample]) -> Any:
-    indices = [sample.index for sample in samples]
-    # A pipeline's samples are in its process already, in their own types.
-    sent = (
-        None
-        if isinstance(split, CodeSplit)
-        else packed(list(map(split.record, samples)), container_of)
-    )
-    return process.ask("Collating", "collate", name, indices, sent)
 
 
 def collate(
@@ -105,10 +95,55 @@ def collate(
         content = live_code.collated(None, split, samples)
     else:
         assert process is not None
-        content = _asked(process, split, name, samples)
+        records = None  # The samples of a CodeSplit are in the child already, in their own types.
+        if not isinstance(split, CodeSplit):
+            records = to_wire(list(map(split.record, samples)), container_of)
+        content = process.ask("Collating", "collate", name, [s.index for s in samples], records)
     if (batch := batch_of(content, len(samples))) is None:
         kind = "None" if content is None else f"a {type(content).__name__}"
         raise BatchlensError(
             f"The collator returned {kind}, not a batch.", "It should return a dict of tensors."
         )
     return batch
+
+
+_SAME_ROW_SIMILARITY = 0.99
+
+
+def match_rows(before: Sequence[Reading], after: Sequence[Reading]) -> list[int | None]:
+    """For each sample, its row. None if rows were dropped or added and it cannot be traced."""
+    indices, size = [reading.sample.index for reading in before], len(after)
+    listed = [np.ravel(row.sample.fields.get("sample_indices", [])).tolist() for row in after]
+    if size and all(len(own) == 1 and own[0] in indices for own in listed):
+        return [listed.index([index]) if [index] in listed else None for index in indices]
+    if size == len(before):
+        rows = [
+            _most_similar_row(reading, after, position) for position, reading in enumerate(before)
+        ]
+        return list(rows if len(set(rows)) == size else range(size))
+    if size == 2 * len(before):  # Preference pairs: use the row in the first half.
+        return list(range(len(before)))
+    return [0 if size == 1 else None] * len(before)
+
+
+def _most_similar_row(reading: Reading, rows: Sequence[Reading], position: int) -> int:
+    """The row at the sample's own position, unless another is more similar."""
+    if _similarity(reading, rows[position]) >= _SAME_ROW_SIMILARITY:
+        return position
+    return max(range(len(rows)), key=lambda row: (_similarity(reading, rows[row]), row == position))
+
+
+def _similarity(old: Reading, new: Reading) -> float:
+    if old.events is not None and new.events is not None:
+        entities = [r.sample.get(r.convention.roles.get(Role.ENTITY, "")) for r in (old, new)]
+        if all(entity is not None for entity in entities) and str(entities[0]) != str(entities[1]):
+            return 0
+        times = new.events.times[~new.events.padding]
+        shared = np.count_nonzero(np.isin(times, old.events.times))
+        return (1 + int(shared)) / (1 + max(len(times), len(old.events)))
+    if not old.tracks or not new.tracks:
+        return 1
+    a, b = (r.tracks[0].ids[~r.tracks[0].padding] for r in (old, new))
+    length = min(len(a), len(b))
+    ends = a[:length] == b[:length], a[len(a) - length :] == b[len(b) - length :]
+    return max(int(np.count_nonzero(same)) for same in ends) / max(len(a), len(b), 1)

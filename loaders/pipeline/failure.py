@@ -1,4 +1,4 @@
-"""What to tell the user when their code fails."""
+"""Error messages for the user's code, with its own frames and without any secrets."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def without_secrets(text: str) -> str:
     named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
     for secret in sorted({*passwords(), *(v for v in named if len(v) >= 4)}, key=len, reverse=True):
         pattern = re.escape(secret)
-        if len(secret) < _SHORT_SECRET:  # Starring each "a" would spell it out.
+        if len(secret) < _SHORT_SECRET:  # Masking it inside words would give it away.
             pattern = rf"(?<!\w){pattern}(?!\w)"
         text = re.sub(pattern, "***", text)
     return text
@@ -66,18 +66,18 @@ def refused(cause: str, hint: str, frames: list[Frame]) -> CodeError:
 
 def raised(python: str | None, kind: str, text: str, frames: list[Frame]) -> CodeError:
     """`python` is None for code that ran in this process."""
-    said = shortened(" ".join(without_secrets(text).split()), 600).rstrip(".")
+    message = shortened(" ".join(without_secrets(text).split()), 600).rstrip(".")
     hint = ""
     if python is not None and kind == "ModuleNotFoundError":
         hint = f"It ran in {python}: activate your environment, or name it with --python."
     elif python is not None and ("CUDA" in text or "NVIDIA" in text):
         hint = "batchlens hides the GPU from your code: use the CPU there."
-    cause = f"Your code raised {kind}: {said}." if said else f"Your code raised {kind}."
+    cause = f"Your code raised {kind}: {message}." if message else f"Your code raised {kind}."
     return _with_frames(CodeError(cause, hint), frames)
 
 
 def stopped(status: int | None, output: str) -> StoppedError:
-    """For a status of None, it was cancelled. faulthandler's last dump says where it was."""
+    """A status of None means cancelled. The frames come from faulthandler's dump in `output`."""
     if status is None:
         cause = "Your code was cancelled."
     elif status >= 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -11,17 +12,17 @@ from batchlens.core.sample import Sample
 from batchlens.core.values import container_of
 from batchlens.loaders.pipeline import failure
 from batchlens.loaders.pipeline.child import runtime, wire
-from batchlens.loaders.pipeline.child.pipeline import name_of
-from batchlens.loaders.pipeline.child.values import fresh, stored_array
+from batchlens.loaders.pipeline.child.dataset import UserDataset, collator_name, copy_sample
+from batchlens.loaders.pipeline.child.naming import UsageError
 from batchlens.loaders.pipeline.live_object import open_object
 from batchlens.loaders.pipeline.process import BUILDERS
+from batchlens.loaders.pipeline.splits import UserSplit
 from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Source, Split, Stage
 from batchlens.pretrained.tokenizer_file import adopt_tokenizer
 
 Collator: TypeAlias = Callable[[list[Any]], Any]
-_HELD_SAMPLES = 256
-_STORED: dict[str, Any] = {"array": stored_array, "foreign": lambda name, text: text}
+_CACHED_SAMPLES = 256
 
 
 def is_loader(value: Any) -> bool:
@@ -29,58 +30,29 @@ def is_loader(value: Any) -> bool:
     return hasattr(value, "collate_fn") and hasattr(value, "dataset")
 
 
-class LiveSplit(Split):
-    """It keeps samples as the dataset gave them, so that the collator gets those that were seen."""
-
-    is_stored = False
+class LiveSplit(UserSplit):
+    """A dataset that lives in this process."""
 
     def __init__(self, value: Any) -> None:
-        self.dataset = value.dataset if is_loader(value) else value
-        sampler = getattr(value, "batch_sampler", None) if is_loader(value) else None
-        self.collate_fn: Collator | None = None if sampler is None else value.collate_fn
-        self.collator = name_of(self.collate_fn)
-        sampler = getattr(sampler, "batch_sampler", sampler)  # accelerate wraps it.
-        self.batch_size = getattr(sampler, "batch_size", None)
-        indexed = hasattr(self.dataset, "__len__") and hasattr(self.dataset, "__getitem__")
-        streams = wire.is_a(self.dataset, "torch.utils.data", "IterableDataset")
-        self.on_demand = streams or not indexed
-        self.known, self.complete = 0 if self.on_demand else len(self.dataset), not self.on_demand
-        self._iterator: Iterator[Any] | None = None
-        self._held: dict[int, Any] = {}
+        self.data = data = UserDataset(value, is_loader(value), _CACHED_SAMPLES)
+        super().__init__(None if data.is_iterable else len(data.dataset))
+        self.collator, self.batch_size = collator_name(data.collator), data.batch_size
 
-    def advance(self) -> None:
-        if self.complete:
-            return
-        try:
-            if self._iterator is None:
-                self._iterator = iter(self.dataset)
-            self._held[self.known] = fresh(next(self._iterator))
-        except StopIteration:
-            self.complete = True
-            return
-        except Exception as error:  # An iterator that has raised cannot go on.
-            self.damage, self.complete = _raised(error), True
-        self.known += 1
+    def _draw(self, index: int) -> bool:
+        with _user_code():
+            return self.data.reaches(index)
 
     def original(self, index: int) -> Any:
-        if index in self._held:
-            return self._held[index]
-        if self.on_demand:
-            broke = self.damage if index == self.known - 1 else None
-            raise broke or BatchlensError("An iterable cannot be read twice.")
-        if len(self._held) >= _HELD_SAMPLES:
-            del self._held[next(iter(self._held))]
-        try:
-            self._held[index] = fresh(self.dataset[index])
-        except Exception as error:
-            raise _raised(error) from error
-        return self._held[index]
+        if index in self._failures:
+            raise self._failures[index]
+        with _user_code():
+            return self.data.sample(index)
 
     def read(self, index: int) -> Sample:
         return sample_of(index, _received(self.original(index)))
 
     def release(self, before: int) -> None:
-        self._held = {index: sample for index, sample in self._held.items() if index >= before}
+        self.data.release(before)
 
 
 def holds_loader(content: Any) -> bool:
@@ -93,9 +65,9 @@ def open_live(content: Any, stage: Stage | None) -> Source:
     def adapted(value: Any) -> Any:
         if is_loader(value):
             return LiveSplit(value)
-        is_samples = isinstance(value, list) and bool(value) and wire.named_parts(value[0])
-        is_dataset = wire.is_a(value, "torch.utils.data", "Dataset") or any(
-            wire.is_a(value, "datasets", kind) for kind in ("Dataset", "IterableDataset")
+        is_samples = isinstance(value, list) and bool(value) and wire.named_fields(value[0])
+        is_dataset = wire.is_instance(value, "torch.utils.data", "Dataset") or any(
+            wire.is_instance(value, "datasets", kind) for kind in ("Dataset", "IterableDataset")
         )
         return LiveSplit(value) if is_samples or is_dataset else value
 
@@ -111,12 +83,12 @@ def open_live(content: Any, stage: Stage | None) -> Source:
     else:
         source = open_object(content, stage)
     live = [split for split in source.splits.values() if isinstance(split, LiveSplit)]
-    owners = (owner for split in live for owner in (split.collate_fn, split.dataset))
+    owners = (owner for split in live for owner in (split.data.collator, split.data.dataset))
     return with_tokenizer_of(source, *owners)
 
 
 def with_tokenizer_of(source: Source, *owners: Any) -> Source:
-    """transformers' collators, and many datasets, keep theirs under this name."""
+    """The collators of transformers, and many datasets, have a `tokenizer` attribute."""
     for owner in owners if source.tokenizer is None else ():
         if hasattr(tokenizer := getattr(owner, "tokenizer", None), "backend_tokenizer"):
             return replace(source, tokenizer=adopt_tokenizer(tokenizer))
@@ -124,26 +96,31 @@ def with_tokenizer_of(source: Source, *owners: Any) -> Source:
 
 
 def collated(collator: Collator | None, split: Split, samples: Sequence[Sample]) -> Any:
-    """What the collator, or else the split's own, makes of copies of the samples."""
+    """Run the collator, or else the split's own, on copies of the samples."""
     if isinstance(split, LiveSplit):
-        collator = split.collate_fn if collator is None else collator
-        given = [fresh(split.original(sample.index)) for sample in samples]
+        collator = split.data.collator if collator is None else collator
+        given = [copy_sample(split.original(sample.index)) for sample in samples]
     else:
-        records = wire.packed(list(map(split.record, samples)), container_of)
-        given = wire.loads(wire.dumps(records), _STORED)
+        records = wire.to_wire(list(map(split.record, samples)), container_of)
+        given = wire.loads(wire.dumps(records), wire.STORED_BUILDERS)
     assert collator is not None
-    try:
+    with _user_code():
         return _received(collator(given))
-    except Exception as error:
-        raise _raised(error) from error
 
 
 def _received(value: Any) -> Any:
-    """In the very types that it would have if the code ran in a process of its own."""
-    return wire.loads(wire.dumps(wire.packed(value)), BUILDERS)
+    """The value in the types that it would have if it came from the child process."""
+    return wire.loads(wire.dumps(wire.to_wire(value)), BUILDERS)
 
 
-def _raised(error: Exception) -> BatchlensError:
-    frames = [f for f in runtime.frames_of(error) if f.filename != __file__]
-    places = [(f.filename, f.lineno or 0, f.name, f.line) for f in frames]
-    return failure.raised(None, type(error).__name__, str(error), places)
+@contextmanager
+def _user_code() -> Iterator[None]:
+    """Explains a failure as the child process would, with the user's own frames."""
+    try:
+        yield
+    except UsageError as error:
+        raise BatchlensError(*error.args) from None
+    except Exception as error:
+        frames = [f for f in runtime.frames_of(error) if f.filename != __file__]
+        places = [(f.filename, f.lineno or 0, f.name, f.line) for f in frames]
+        raise failure.raised(None, type(error).__name__, str(error), places) from error

@@ -1,4 +1,4 @@
-"""An object of this process as a source."""
+"""A Python object as a source: a `datasets.Dataset`, a list of samples, or a batch."""
 
 from __future__ import annotations
 

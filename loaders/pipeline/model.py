@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from batchlens.core.errors import BatchlensError
 from batchlens.core.model import Model, Weight, describe_model
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.loaders.pipeline.child.model import measured
+from batchlens.loaders.pipeline.child.model import model_sizes
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.pretrained.model_files import read_model
 
@@ -23,9 +23,9 @@ def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -
     elif isinstance(named, str | os.PathLike):
         return read_model(os.fspath(named))
     elif hasattr(named, "named_modules"):
-        named, reply = type(named).__name__, measured(named)
+        named, reply = type(named).__name__, model_sizes(named)
     else:
         raise BatchlensError(
-            f"A {type(named).__name__} is no model.", "Pass an nn.Module or a name."
+            f"A {type(named).__name__} is not a model.", "Pass an nn.Module or a name."
         )
     return describe_model(named, reply["config"], [Weight(*w) for w in reply["weights"]])

@@ -31,7 +31,7 @@ _ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
-    # Bytecode is matched to its source by the second, which an edit and a reload can beat.
+    # Python dates cached bytecode to the second, so a quick edit and reload could run old code.
     "PYTHONDONTWRITEBYTECODE": "1",
 }
 _LOG_CHUNKS = 256
@@ -56,53 +56,53 @@ class Activity(NamedTuple):
         return f"{self.what}… {time.monotonic() - self.since:.0f} s"
 
 
-class _Child:
+class _ChildProcess:
     def __init__(self, python: str, log: deque[bytes]) -> None:
-        ours, theirs = socket.socketpair()
+        parent_end, child_end = socket.socketpair()
         script = Path(__file__).resolve().parent / "child" / "__main__.py"
-        with theirs:
+        with child_end:
             self.process = subprocess.Popen(
-                [python, script, str(theirs.fileno())],
+                [python, script, str(child_end.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 env={**os.environ, **_ENVIRONMENT},
                 start_new_session=True,  # No terminal to write to, and one group to end.
             )
-        self.connection = Connection(ours.detach())
-        # However we end, even by SIGKILL, its pipe closes, and it ends the child's whole group.
-        guard = subprocess.Popen(
+        self.connection = Connection(parent_end.detach())
+        # A watchdog: when we end, even by SIGKILL, its stdin closes and it kills the child's group.
+        watchdog = subprocess.Popen(
             ["/bin/sh", "-c", f"read _; kill -s KILL -- -{self.process.pid}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self.listener = threading.Thread(
-            target=_listen, args=(self.process.stdout, log), daemon=True
+        self.output_thread = threading.Thread(
+            target=_collect_output, args=(self.process.stdout, log), daemon=True
         )
-        self.listener.start()
-        self.end = weakref.finalize(self, _end, self.process, guard)
+        self.output_thread.start()
+        self.kill = weakref.finalize(self, _kill, self.process, watchdog)
 
 
-def _listen(output: Any, log: deque[bytes]) -> None:
+def _collect_output(output: Any, log: deque[bytes]) -> None:
     with output:
         while chunk := output.read1(1 << 14):
             log.append(chunk)
-            time.sleep(0.001)  # A flood of prints is slowed down, and not the screen.
+            time.sleep(0.001)  # So that a flood of prints slows the child and not the screen.
 
 
-def _end(process: subprocess.Popen[bytes], guard: subprocess.Popen[bytes]) -> None:
+def _kill(process: subprocess.Popen[bytes], watchdog: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-    guard.kill()
-    guard.communicate()
+    watchdog.kill()
+    watchdog.communicate()
     process.wait()
 
 
 class Process:
-    """It starts when it is first asked, and again after a crash. Any thread may ask."""
+    """Starts the child at the first request, and again after a crash. Any thread may use it."""
 
     def __init__(self, python: str | None = None) -> None:
         self.activity: Activity | None = None
@@ -110,10 +110,10 @@ class Process:
         self._python = python
         self._log: deque[bytes] = deque(maxlen=_LOG_CHUNKS)
         self._lock = threading.Lock()
-        self._child: _Child | None = None
+        self._child: _ChildProcess | None = None
         self._setup: Mapping[str, Any] = {}
         self._opened: dict[str, Any] | None = None
-        self._stamps: dict[str, int | None] = {}
+        self._mtimes: dict[str, int | None] = {}
         self._failed_to_open = self._edited = self._cancelled = self._closed = False
 
     @property
@@ -126,14 +126,14 @@ class Process:
         with self._lock:
             self.code_was_saved()
             if self._failed_to_open and not self._edited:
-                self._discard()  # The same code again: only a clean process could fare better.
+                self._discard()  # The code is unchanged, so only a clean process could help.
             self._setup, self._opened, self.crashes = setup, None, 0
             self._edited = False
 
     def code_was_saved(self) -> bool:
-        """Since this was last asked."""
-        before = self._stamps
-        self._stamps = now = {file: _stamp(file) for file in before}
+        """Whether any of the user's files has changed since the last call."""
+        before = self._mtimes
+        self._mtimes = now = {file: _mtime(file) for file in before}
         self._edited |= now != before
         return now != before
 
@@ -142,6 +142,7 @@ class Process:
             return self._open()
 
     def ask(self, what: str, *request: Any) -> Any:
+        """`what` is the progress text. `request` is a name from `child.serve`, and arguments."""
         with self._lock:
             self._open()
             return self._exchange(what, request)
@@ -155,12 +156,12 @@ class Process:
     def close(self) -> None:
         self._closed = self._cancelled = True
         if (child := self._child) is not None:
-            child.end()
+            child.kill()
 
     def _discard(self) -> None:
         if self._child is not None:
-            self._child.end()
-            self._child.listener.join(0.5)
+            self._child.kill()
+            self._child.output_thread.join(0.5)
         self._child = self._opened = None
 
     def _open(self) -> dict[str, Any]:
@@ -176,7 +177,7 @@ class Process:
             raise failure.stopped(None, "")
         python = interpreter(self._python)
         try:
-            child = self._child = self._child or _Child(python, self._log)
+            child = self._child = self._child or _ChildProcess(python, self._log)
         except OSError as error:
             raise BatchlensError(
                 f"Cannot run {python}: {reason(error)}.", "Check --python."
@@ -188,19 +189,19 @@ class Process:
                 self.activity = self.activity._replace(what=f"{what}: importing {message[1]}")
         except (EOFError, OSError):
             raise self._stopped(child) from None
-        except BaseException:  # Interrupted: its answer would be taken for that of the next one.
+        except BaseException:  # Interrupted: the late reply would be taken for the next request's.
             self._discard()
             raise
         finally:
             self.activity = None
         outcome, answer, files = message
-        self._stamps = {file: _stamp(file) for file in files} | self._stamps
+        self._mtimes = {file: _mtime(file) for file in files} | self._mtimes
         if outcome == "done":
             return answer
         raise failure.refused(*answer) if outcome == "refused" else failure.raised(python, *answer)
 
-    def _receive(self, child: _Child) -> Any:
-        # A fork of the child may hold the connection open, so its end alone proves nothing.
+    def _receive(self, child: _ChildProcess) -> Any:
+        # A fork of the child may hold the connection open, so also check that the child is alive.
         while not self._cancelled and not child.connection.poll(_POLL_SECONDS):
             if child.process.poll() is not None:
                 raise EOFError
@@ -208,8 +209,8 @@ class Process:
             raise EOFError
         return wire.loads(child.connection.recv_bytes(), BUILDERS)
 
-    def _stopped(self, child: _Child) -> failure.StoppedError:
-        with suppress(subprocess.TimeoutExpired):  # Time to say where it was.
+    def _stopped(self, child: _ChildProcess) -> failure.StoppedError:
+        with suppress(subprocess.TimeoutExpired):  # Give it time to print its stack.
             child.process.wait(0.1 if self._cancelled else 2)
         self._discard()
         self.crashes += 1
@@ -218,7 +219,7 @@ class Process:
         return error
 
 
-def _stamp(file: str) -> int | None:
+def _mtime(file: str) -> int | None:
     try:
         return Path(file).stat().st_mtime_ns
     except OSError:

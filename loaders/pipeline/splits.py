@@ -1,9 +1,12 @@
-"""The splits of the user's pipeline, read through its process."""
+"""The splits of the user's dataset, and reading them through the child process."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
+
+from cachetools import LRUCache
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
@@ -14,60 +17,71 @@ from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import Source, Split, Stage
 from batchlens.pretrained.tokenizer_file import tokenizer_from_json
 
-_HELD_SAMPLES = 16
+_CACHED_SAMPLES = 16
 
 
-class CodeSplit(Split):
+class UserSplit(Split):
     """A map-style dataset, or an iterable, which is read only as far as it is asked for."""
 
     is_stored = False
 
-    def __init__(self, process: Process, name: str, about: dict[str, Any]) -> None:
-        self._process, self._name = process, name
-        self.on_demand = about["length"] is None
-        self.known, self.complete = about["length"] or 0, not self.on_demand
-        self.collator: str | None = about["collator"]
-        self.batch_size: int | None = about["batch_size"]
-        self.horizons, self.quantiles = about["horizons"], about["quantiles"]
-        self._is_arrow: bool = about["is_arrow"]
-        self._held: dict[int, Sample] = {}
+    def __init__(self, length: int | None) -> None:
+        self.on_demand = length is None
+        self.known, self.complete = length or 0, not self.on_demand
         self._failures: dict[int, BatchlensError] = {}
+
+    @abstractmethod
+    def _draw(self, index: int) -> bool:
+        """Advance the iterable to this index. False if it ends before."""
 
     def advance(self) -> None:
         if self.complete:
             return
         try:
-            more = self._process.ask(
-                f"Reading sample {self.known}", "reaches", self._name, self.known
-            )
+            if self._draw(self.known):
+                self.known += 1
+            else:
+                self.complete = True
         except BatchlensError as error:  # An iterator that has raised cannot go on.
             self.damage = self._failures[self.known] = error
             self.complete = True
             self.known += 1
-        else:
-            self.known, self.complete = self.known + more, not more
+
+
+class CodeSplit(UserSplit):
+    """A dataset that lives in the child process."""
+
+    def __init__(self, process: Process, name: str, about: dict[str, Any]) -> None:
+        super().__init__(about["length"])
+        self._process, self._name = process, name
+        self.collator, self.batch_size = about["collator"], about["batch_size"]
+        self.horizons, self.quantiles = about["horizons"], about["quantiles"]
+        self._is_arrow: bool = about["is_arrow"]
+        self._cache: LRUCache[int, Sample] = LRUCache(_CACHED_SAMPLES)
+
+    def _ask(self, request: str, index: int) -> Any:
+        return self._process.ask(f"Reading sample {index}", request, self._name, index)
+
+    def _draw(self, index: int) -> bool:
+        return bool(self._ask("reaches", index))
 
     def read(self, index: int) -> Sample:
         if index in self._failures:
             raise self._failures[index]
-        if index not in self._held:
+        if index not in self._cache:
             try:
-                record = self._process.ask(f"Reading sample {index}", "sample", self._name, index)
+                self._cache[index] = sample_of(index, self._ask("sample", index))
             except StoppedError as error:  # Asking again would hang or crash again.
                 self._failures[index] = error
                 raise
-            if len(self._held) >= _HELD_SAMPLES:
-                del self._held[next(iter(self._held))]
-            self._held[index] = sample_of(index, record)
-        return self._held[index]
+        return self._cache[index]
 
     def original(self, index: int) -> Any:
         if not self._is_arrow:
             return None
         import pyarrow as pa
 
-        raw = self._process.ask(f"Reading sample {index}", "arrow_row", self._name, index)
-        return pa.ipc.open_stream(raw).read_next_batch()
+        return pa.ipc.open_stream(self._ask("arrow_row", index)).read_next_batch()
 
     def release(self, before: int) -> None:
         if self.on_demand and not self.complete:

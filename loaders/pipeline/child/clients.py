@@ -1,4 +1,4 @@
-"""Database settings and clients, for the user's code and for us. Both connect on first use."""
+"""Database logins from the environment, and clients for batchlens and for the user's code."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _CONNECT_SECONDS = 5
 _HTTP_PORTS = ("8123", "8443")
 _BOLT_URI = re.compile(r"(bolt|neo4j)(\+s|\+ssc)?://(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?/?(\?.*)?")
 _LOGIN_IN_URI = re.compile(r"(?<=://)([^:]*)(?::(.*))?@")
+_BAD_URI = "NEO4J_URI is not a Bolt address.", "It looks like bolt://host:7687."
 NATIVE_PORT_HINT = "Set CLICKHOUSE_NATIVE_PORT to the native port, usually 9000."
 
 
@@ -32,7 +33,7 @@ class _Unavailable:
         raise UsageError(*self._why)
 
 
-def _setting(*names: str) -> str | None:
+def _env(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
@@ -48,26 +49,26 @@ class ClickHouseLogin:
     @staticmethod
     def is_set_up() -> bool:
         names = ("HOST", "NATIVE_PORT", "PORT", "USER", "PASSWORD", "DATABASE")
-        return _setting(*(f"CLICKHOUSE_{name}" for name in names)) is not None
+        return _env(*(f"CLICKHOUSE_{name}" for name in names)) is not None
 
     @classmethod
     def from_environment(cls) -> ClickHouseLogin:
-        host = _setting("CLICKHOUSE_HOST") or "localhost"
+        host = _env("CLICKHOUSE_HOST") or "localhost"
         if "/" in host or "@" in host or host.count(":") == 1:  # Not shown: it may hold a password.
             raise UsageError(
                 "CLICKHOUSE_HOST is not a bare host name.",
                 "The port, the user and the password have variables of their own.",
             )
-        secure = (_setting("CLICKHOUSE_SECURE") or "").lower() in ("1", "true", "yes", "on")
+        secure = (_env("CLICKHOUSE_SECURE") or "").lower() in ("1", "true", "yes", "on")
         usual = "9440" if secure else "9000"
-        port = _setting("CLICKHOUSE_NATIVE_PORT", "CLICKHOUSE_PORT") or usual
+        port = _env("CLICKHOUSE_NATIVE_PORT", "CLICKHOUSE_PORT") or usual
         if port in _HTTP_PORTS:  # The driver would hang there for minutes.
             raise UsageError(
                 f"ClickHouse's port is set to {port}, which is its HTTP port.", NATIVE_PORT_HINT
             )
         if not port.isdecimal() or not 0 < int(port) < 2**16:
             raise UsageError("ClickHouse's port is not set to a port number.", NATIVE_PORT_HINT)
-        rest = (_setting(f"CLICKHOUSE_{name}") for name in ("USER", "DATABASE", "PASSWORD"))
+        rest = (_env(f"CLICKHOUSE_{name}") for name in ("USER", "DATABASE", "PASSWORD"))
         return cls(host, int(port), secure, *rest)
 
     @property
@@ -78,7 +79,7 @@ class ClickHouseLogin:
         given = {"user": self.user, "password": self.password, "database": self.database}
         options = {"connect_timeout": _CONNECT_SECONDS, **options}
         options |= {name: value for name, value in given.items() if value is not None}
-        driver = _imported("clickhouse-driver")
+        driver = _import_driver("clickhouse-driver")
         return driver.Client(self.host, port=self.port, secure=self.secure, **options)
 
 
@@ -92,22 +93,22 @@ class BoltLogin:
     @staticmethod
     def is_set_up() -> bool:
         names = ("URI", "USER", "USERNAME", "PASSWORD", "DATABASE")
-        return _setting(*(f"NEO4J_{name}" for name in names)) is not None
+        return _env(*(f"NEO4J_{name}" for name in names)) is not None
 
     @classmethod
     def from_environment(cls) -> BoltLogin:
         uri, user, password = _split_uri()
         if not _BOLT_URI.fullmatch(uri):
-            raise UsageError("NEO4J_URI is not a Bolt address.", "It looks like bolt://host:7687.")
+            raise UsageError(*_BAD_URI)
         return cls(
             uri,
-            _setting("NEO4J_USER", "NEO4J_USERNAME") or unquote(user) or "neo4j",
-            _setting("NEO4J_DATABASE"),
-            _setting("NEO4J_PASSWORD") or unquote(password) or "password",
+            _env("NEO4J_USER", "NEO4J_USERNAME") or unquote(user) or "neo4j",
+            _env("NEO4J_DATABASE"),
+            _env("NEO4J_PASSWORD") or unquote(password) or "password",
         )
 
     def driver(self, **options: Any) -> Any:
-        neo4j = _imported("neo4j")
+        neo4j = _import_driver("neo4j")
         try:
             return neo4j.GraphDatabase.driver(
                 self.address,
@@ -122,14 +123,12 @@ class BoltLogin:
                 raise UsageError(
                     f"The neo4j package {neo4j.__version__} is too old.", "Install 5.16 or later."
                 ) from None
-            raise UsageError(
-                "NEO4J_URI is not a Bolt address.", "It looks like bolt://host:7687."
-            ) from None
+            raise UsageError(*_BAD_URI) from None
 
 
 def _split_uri() -> tuple[str, str, str]:
     """The URI without its login, the user and the password."""
-    uri = _setting("NEO4J_URI") or "bolt://localhost:7687"
+    uri = _env("NEO4J_URI") or "bolt://localhost:7687"
     login = _LOGIN_IN_URI.search(uri)
     return (uri.replace(login[0], "", 1), login[1], login[2] or "") if login else (uri, "", "")
 
@@ -137,11 +136,11 @@ def _split_uri() -> tuple[str, str, str]:
 def passwords() -> list[str]:
     """Every database password in the environment, the longest first."""
     in_uri = _split_uri()[2]
-    found = {_setting("CLICKHOUSE_PASSWORD"), _setting("NEO4J_PASSWORD"), in_uri, unquote(in_uri)}
+    found = {_env("CLICKHOUSE_PASSWORD"), _env("NEO4J_PASSWORD"), in_uri, unquote(in_uri)}
     return sorted(filter(None, found), key=len, reverse=True)
 
 
-def _imported(package: str) -> ModuleType:
+def _import_driver(package: str) -> ModuleType:
     try:
         return importlib.import_module(package.replace("-", "_"))
     except ImportError:

@@ -1,4 +1,4 @@
-"""The sizes of the user's `nn.Module`, which is built without memory where that works."""
+"""The sizes of the user's `nn.Module`, which is built on the meta device where that works."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .naming import UsageError
-from .wire import is_a
+from .wire import is_instance
 
 
 def describe(spec: str, build: Callable[[], Any]) -> dict[str, Any]:
@@ -20,39 +20,41 @@ def describe(spec: str, build: Callable[[], Any]) -> dict[str, Any]:
             model = build()
     model = build() if model is None else model  # Some models compute as they are built.
     parts = model if isinstance(model, tuple | list) else [model]
-    if (module := next((p for p in parts if is_a(p, "torch.nn", "Module")), None)) is None:
+    if (module := next((p for p in parts if is_instance(p, "torch.nn", "Module")), None)) is None:
         raise UsageError(
             f"{spec} gave a value of type {type(model).__name__}, not a model.",
             "--model takes a hub name, a folder, or code that gives an nn.Module.",
         )
-    return measured(module)
+    return model_sizes(module)
 
 
-def measured(model: Any) -> dict[str, Any]:
+def model_sizes(model: Any) -> dict[str, Any]:
     return {"config": _config(model), "weights": _weights(model)}
 
 
 def _weights(model: Any) -> list[tuple[str, int, str]]:
-    told = {}
+    embedding_kinds = {}
     for kind in ("output", "input"):
         with suppress(AttributeError, NotImplementedError):
-            told[id(getattr(model, f"get_{kind}_embeddings")())] = kind
+            embedding_kinds[id(getattr(model, f"get_{kind}_embeddings")())] = kind
     weights = []
     for name, module in model.named_modules(remove_duplicate=False):
-        kinds = [k for k in ("Embedding", "Linear") if is_a(module, "torch.nn", k)]
+        kinds = [k for k in ("Embedding", "Linear") if is_instance(module, "torch.nn", k)]
         weight: Any = getattr(module, "weight", None)
         if getattr(weight, "ndim", 0) == 2:
             rows = getattr(module, "out_features", weight.shape[0])  # A quantised one is packed.
-            weights.append((name, int(rows), told.get(id(module), "".join(kinds).lower())))
+            weights.append(
+                (name, int(rows), embedding_kinds.get(id(module), "".join(kinds).lower()))
+            )
     return weights
 
 
 def _config(model: Any) -> dict[str, Any]:
     """Only a configuration of transformers has names that can be relied on."""
     config: Any = getattr(model, "config", None)
-    if not is_a(config, "transformers", "PretrainedConfig"):
+    if not is_instance(config, "transformers", "PretrainedConfig"):
         return {}
     plain = json.loads(json.dumps(config.to_dict(), default=str))
     inner = model.get_base_model() if hasattr(model, "peft_config") else model
-    is_theirs = type(inner).__module__.startswith("transformers")
-    return {**plain, "architectures": [type(inner).__name__] * is_theirs}
+    is_stock = type(inner).__module__.startswith("transformers")
+    return {**plain, "architectures": [type(inner).__name__] if is_stock else []}

@@ -20,32 +20,32 @@ _FLAGS = {
 
 
 class UsageError(Exception):
-    """A cause and a next step. It has no frames worth showing."""
+    """The child's `BatchlensError`. Its arguments are a cause and a hint."""
 
 
-class Arguments:
+class ArgumentInjector:
     """Values by name. Each is made when it is first asked for, as pytest makes fixtures."""
 
-    def __init__(self, makers: Mapping[str, Callable[[], Any]]) -> None:
-        self.makers: dict[str, Callable[[], Any]] = {
-            name: functools.cache(make) for name, make in makers.items()
+    def __init__(self, factories: Mapping[str, Callable[[], Any]]) -> None:
+        self.factories: dict[str, Callable[[], Any]] = {
+            name: functools.cache(make) for name, make in factories.items()
         }
         self.used: set[str] = set()
 
     def missing(self, function: Callable[..., Any]) -> list[str]:
         required = (p for p in _parameters(function) if p.default is p.empty)
-        return [p.name for p in required if p.name not in self.makers]
+        return [p.name for p in required if p.name not in self.factories]
 
     def call(self, function: Callable[..., Any]) -> Any:
         if missing := self.missing(function):
             name = getattr(function, "__qualname__", None) or repr(function)
             flags = " ".join(_FLAGS.get(each, f"--set {each}=VALUE") for each in missing)
             raise UsageError(f"Nothing supplies {', '.join(missing)} to {name}.", f"Pass {flags}.")
-        given = [p for p in _parameters(function) if p.name in self.makers]
+        given = [p for p in _parameters(function) if p.name in self.factories]
         self.used.update(p.name for p in given)
         return function(
-            *(self.makers[p.name]() for p in given if p.kind is p.POSITIONAL_ONLY),
-            **{p.name: self.makers[p.name]() for p in given if p.kind is not p.POSITIONAL_ONLY},
+            *(self.factories[p.name]() for p in given if p.kind is p.POSITIONAL_ONLY),
+            **{p.name: self.factories[p.name]() for p in given if p.kind is not p.POSITIONAL_ONLY},
         )
 
 
@@ -57,37 +57,37 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def is_maker(value: Any) -> bool:
-    """A function or a class, as against an instance that happens to be callable."""
+def is_factory(value: Any) -> bool:
+    """True for a function or a class, and False for an instance that happens to be callable."""
     wrapped = isinstance(value, functools.partial) or hasattr(value, "__wrapped__")
     return inspect.isclass(value) or inspect.isroutine(value) or wrapped
 
 
-def find(spec: str, arguments: Arguments) -> Any:
+def resolve(spec: str, arguments: ArgumentInjector) -> Any:
     """For `Class.method`, the class is built first, unless the method needs no instance."""
-    place, _, path = spec.rpartition(":")
-    value: Any = _module(place)
+    module_name, _, path = spec.rpartition(":")
+    value: Any = _module(module_name)
     for name in path.split("."):
         if not hasattr(value, name):
             own = [k for k, v in vars(value).items() if callable(v) and not k.startswith("_")]
             hint = f"It has {', '.join(own[-12:])}." if own else "Check the name."
-            raise UsageError(f"{spec} does not exist: there is no {name!r} in {place}.", hint)
+            raise UsageError(f"{spec} does not exist: there is no {name!r} in {module_name}.", hint)
         if inspect.isclass(value) and inspect.isfunction(inspect.getattr_static(value, name, None)):
             value = arguments.call(value)
         value = getattr(value, name)
     return value
 
 
-def _module(place: str) -> ModuleType:
-    if place.endswith(".py"):
-        return _from_file(Path(place).expanduser().absolute())
+def _module(module_name: str) -> ModuleType:
+    if module_name.endswith(".py"):
+        return _from_file(Path(module_name).expanduser().absolute())
     try:
-        return importlib.import_module(place)
+        return importlib.import_module(module_name)
     except ModuleNotFoundError as error:
-        if not f"{place}.".startswith(f"{error.name}."):
+        if not f"{module_name}.".startswith(f"{error.name}."):
             raise
         raise UsageError(
-            f"There is no module {place} here, or in {sys.executable}.",
+            f"There is no module {module_name} here, or in {sys.executable}.",
             "Run batchlens from the project's root, or name its interpreter with --python.",
         ) from None
 

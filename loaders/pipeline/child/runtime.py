@@ -13,13 +13,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_OURS = str(Path(__file__).parent)
+_CHILD_FOLDER = str(Path(__file__).parent)
 _STANDARD = str(Path(traceback.__file__).parent)
 _seed = 0
 
 
 def seed(*key: object) -> None:
-    """The same request draws the same numbers, whatever was asked before it."""
+    """Seed every generator from the request, so that it does not depend on earlier requests."""
     global _seed
     _seed = zlib.crc32(repr(key).encode())
     random.seed(_seed)
@@ -29,12 +29,13 @@ def seed(*key: object) -> None:
 
 
 def _prepare_torch(torch: Any) -> None:
+    """Also lets `torch.load` read tensors that were saved from a GPU, which is hidden here."""
     torch.default_generator.manual_seed(_seed)
-    if not any(entry[2] is _on_the_cpu for entry in torch.serialization._package_registry):
-        torch.serialization.register_package(0, lambda _: None, _on_the_cpu)
+    if not any(entry[2] is _restore_on_cpu for entry in torch.serialization._package_registry):
+        torch.serialization.register_package(0, lambda _: None, _restore_on_cpu)
 
 
-def _on_the_cpu(storage: Any, location: str) -> Any:
+def _restore_on_cpu(storage: Any, location: str) -> Any:
     return storage if location.startswith(("cuda", "mps", "xpu")) else None
 
 
@@ -66,29 +67,27 @@ class ImportWatch:
 
 def is_library(file: str) -> bool:
     installed = "site-packages" in file or "dist-packages" in file
-    return not file.startswith(_OURS) and (installed or file.startswith(("<frozen", _STANDARD)))
+    return not file.startswith(_CHILD_FOLDER) and (
+        installed or file.startswith(("<frozen", _STANDARD))
+    )
 
 
-def _is_users(file: str) -> bool:
-    return not is_library(file) and not file.startswith(_OURS)
+def _is_user_code(file: str) -> bool:
+    return not is_library(file) and not file.startswith(_CHILD_FOLDER)
 
 
-def own_modules(roots: list[Path]) -> dict[str, str]:
+def user_modules(roots: list[Path]) -> dict[str, str]:
     """The project's Python modules that are loaded, and their files."""
     found, prefixes = {}, tuple(f"{root}/" for root in roots)
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if (
-            isinstance(file, str)
-            and file.endswith(".py")
-            and file.startswith(prefixes)
-            and _is_users(file)
-        ):
+        file: Any = getattr(module, "__dict__", {}).get("__file__")
+        is_source = isinstance(file, str) and file.endswith(".py")
+        if is_source and file.startswith(prefixes) and _is_user_code(file):
             found[name] = file
     return found
 
 
-def forget(modules: dict[str, str]) -> None:
+def unload(modules: dict[str, str]) -> None:
     """The next import runs these again. Libraries stay loaded, which makes a reload quick."""
     for name in modules:
         parent, _, last = name.rpartition(".")
@@ -104,4 +103,4 @@ def frames_of(error: BaseException) -> list[traceback.FrameSummary]:
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
     last = [f for f in frames[-1:] if is_library(f.filename) and not f.filename.startswith("<")]
-    return [frame for frame in frames if _is_users(frame.filename)][-12:] + last
+    return [frame for frame in frames if _is_user_code(frame.filename)][-12:] + last

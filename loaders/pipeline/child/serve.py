@@ -15,12 +15,9 @@ from typing import Any
 from . import runtime, wire
 from .naming import UsageError
 from .pipeline import Pipeline
-from .values import stored_array
-
-_BUILDERS: dict[str, Any] = {"array": stored_array, "foreign": lambda name, text: text}
 
 
-class _Server:
+class _RequestServer:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._pid = os.getpid()
@@ -33,16 +30,17 @@ class _Server:
             self._connection.send_bytes(wire.dumps(message))
 
     def answer(self, raw: bytes) -> None:
-        files = None
+        """Replies with the outcome, its value, and the user's files, which --watch follows."""
+        files = []
         try:
-            name, *arguments = wire.loads(raw, _BUILDERS)
+            name, *arguments = wire.loads(raw, wire.STORED_BUILDERS)
             reply = getattr(self, f"on_{name}")(*arguments)
             if name in ("open", "unused", "collate", "model"):
-                files = list(runtime.own_modules(self._roots).values())
-            self.send("done", reply, files or [])
+                files = list(runtime.user_modules(self._roots).values())
+            self.send("done", reply, files)
         except BaseException as error:  # sys.exit() is a failure of that request like any other.
             frames = runtime.frames_of(error)
-            files = [*runtime.own_modules(self._roots).values(), *(f.filename for f in frames)]
+            files = [*runtime.user_modules(self._roots).values(), *(f.filename for f in frames)]
             places = [(f.filename, f.lineno, f.name, f.line) for f in frames]
             if isinstance(error, UsageError):
                 self.send("refused", (*error.args, places), files)
@@ -57,7 +55,7 @@ class _Server:
         self._roots[1:] = [
             Path(p).expanduser().absolute().parent for p in places if p.endswith(".py")
         ]
-        runtime.forget(runtime.own_modules(self._roots))
+        runtime.unload(runtime.user_modules(self._roots))
         self._pipeline = Pipeline(setup)
         return self._pipeline.open()
 
@@ -77,19 +75,19 @@ class _Server:
         return self._pipeline.model(vocab_size)
 
     def on_sample(self, split: str, index: int) -> Any:
-        return wire.packed(self._pipeline.splits[split].sample(index))
+        return wire.to_wire(self._pipeline.splits[split].sample(index))
 
     def on_collate(self, split: str, indices: list[int], samples: list[Any] | None) -> Any:
-        return wire.packed(self._pipeline.collate(split, indices, samples))
+        return wire.to_wire(self._pipeline.collate(split, indices, samples))
 
 
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     os.nice(5)
     faulthandler.enable(all_threads=False)
-    faulthandler.register(signal.SIGUSR1, all_threads=False)  # Says where a hang is.
+    faulthandler.register(signal.SIGUSR1, all_threads=False)  # Cancelling prints the stack.
     connection = Connection(descriptor)
-    server = _Server(connection)
+    server = _RequestServer(connection)
     sys.meta_path.insert(0, runtime.ImportWatch(lambda name: server.send("importing", name, [])))
     while True:
         try:

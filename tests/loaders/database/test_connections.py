@@ -14,7 +14,7 @@ import pytest
 
 from batchlens.loaders.database.bolt import Bolt
 from batchlens.loaders.database.clickhouse import ClickHouse
-from batchlens.loaders.database.connection import quoted_from
+from batchlens.loaders.database.connection import redacted_line
 from batchlens.loaders.database.errors import (
     CancelledError,
     DatabaseError,
@@ -120,7 +120,7 @@ def test_a_bad_address_is_not_echoed(kind, name, value, databases_down, capfd):
 
 def test_a_short_password_is_hidden_without_being_spelled_out():
     os.environ["CLICKHOUSE_PASSWORD"] = "ab"
-    assert quoted_from("No table for 'ab'.\nframes") == "No table for '***'"
+    assert redacted_line("No table for 'ab'.\nframes") == "No table for '***'"
 
 
 def test_a_frozen_server_gives_a_message_and_is_used_again_when_it_thaws(server):

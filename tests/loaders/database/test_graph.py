@@ -7,7 +7,7 @@ import pytest
 from batchlens.files import strict_json
 from batchlens.loaders.database.errors import DatabaseError
 from batchlens.loaders.database.graph import Graph
-from batchlens.loaders.database.read_only import reading_cypher
+from batchlens.loaders.database.read_only import read_only_cypher
 from batchlens.settings.databases import GraphSettings
 
 AT = datetime(2024, 11, 3, 6, 30, 0, 123000, timezone.utc)
@@ -132,7 +132,7 @@ def test_a_configured_query_cannot_write(bolt, query):
 
 def test_names_that_look_like_writes_are_allowed():
     query = "MATCH (n:Set {create: 'DELETE;'}) CALL { RETURN 1 AS a } RETURN n.merge, $set // drop"
-    assert reading_cypher(query) == query
+    assert read_only_cypher(query) == query
 
 
 def test_a_syntax_error_is_passed_on(bolt):

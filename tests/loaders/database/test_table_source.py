@@ -14,10 +14,10 @@ from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.events import read_events
 from batchlens.core.values import container_of
 from batchlens.files import strict_json
-from batchlens.loaders.database import keys, splits
+from batchlens.loaders.database import keys, source
 from batchlens.loaders.database.clickhouse import ClickHouse
+from batchlens.loaders.database.cutoff import Cutoff
 from batchlens.loaders.database.errors import DatabaseError
-from batchlens.loaders.database.moment import Moment
 from batchlens.loaders.database.source import open_table
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.pipeline.child.clients import clickhouse_client
@@ -31,7 +31,7 @@ T = 1730615400  # 2024-11-03 06:30 UTC: New York sees 01:30 for the second time 
 
 
 def opened(name="events", fields=FIELDS, cutoff=None, longest=None):
-    cutoff = None if cutoff is None else Moment.parse(cutoff)
+    cutoff = None if cutoff is None else Cutoff.parse(cutoff)
     return open_table(f"clickhouse:{name}", ClickHouse(60), fields, cutoff, longest)
 
 
@@ -98,7 +98,7 @@ def test_the_cutoff_is_exact_with_three_time_zones(
 
 @pytest.mark.parametrize("text", [T, T * 1000, f"{T}.0", T * 10**9, "2024-11-03T15:30+0900"])
 def test_a_cutoff_is_iso_or_an_epoch(text):
-    assert Moment.parse(text).utc == datetime(2024, 11, 3, 6, 30, tzinfo=timezone.utc)
+    assert Cutoff.parse(text).utc == datetime(2024, 11, 3, 6, 30, tzinfo=timezone.utc)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_cutoff_is_iso_or_an_epoch(text):
 )
 def test_a_bad_cutoff_is_named(text):
     with pytest.raises(BatchlensError, match=f"The cutoff '{text}' is not"):
-        Moment.parse(text)
+        Cutoff.parse(text)
 
 
 def test_entities_are_sorted_and_keep_their_last_events(clickhouse):
@@ -248,8 +248,8 @@ def test_a_scan_takes_a_few_queries(clickhouse, fields, order):
 def test_a_scan_holds_a_bounded_part_of_the_table(clickhouse, monkeypatch):
     many(clickhouse, 10_000)
     monkeypatch.setattr(keys, "LARGEST_PAGE", 100)
-    monkeypatch.setattr(keys, "HELD_KEYS", 100)
-    monkeypatch.setattr(splits, "EVENTS_A_QUERY", 500)
+    monkeypatch.setattr(keys, "CACHED_KEYS", 100)
+    monkeypatch.setattr(source, "EVENTS_PER_QUERY", 500)
     split, sizes = split_of(), []
     fetch = split.server.rows
     split.server.rows = lambda *query: sizes.append(len(rows := fetch(*query))) or rows

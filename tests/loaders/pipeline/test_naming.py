@@ -195,6 +195,7 @@ def test_an_environment_without_batchlens(cli, other_environment, how):
             return [{"input_ids": numpy.arange(2, dtype="u2"), "about": about}]
         def collate(samples): return {k: numpy.array([s[k] for s in samples]) for k in samples[0]}
     """)
+    os.environ.pop("PYTHONPATH", None)  # It may lead to this checkout.
     words = [how, other_environment] if how == "--python" else []
     os.environ.update({} if words else {how: str(other_environment)})
     dump = cli("export", "lens.py:pipeline", "--collate", "lens:collate", "--out", "-", *words).json

@@ -12,7 +12,7 @@ from batchlens.core.errors import BatchlensError
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
 SECOND = 10**9
-# As in `core.times`, the size of an epoch says its unit. Above each size, the nanoseconds a tick.
+# As in `core.times`, an epoch's magnitude gives its unit. By magnitude: nanoseconds per unit.
 FINER_UNITS = {10**11: 10**6, 10**14: 10**3, 10**17: 1}
 _LATEST = 2**63 - 1
 _ISO = re.compile(
@@ -22,17 +22,16 @@ _ISO = re.compile(
 )
 
 
-def tick_of(epoch: float | Decimal) -> int:
-    """The nanoseconds in one unit of this epoch."""
+def nanos_per_unit(epoch: float | Decimal) -> int:
     return min((tick for size, tick in FINER_UNITS.items() if epoch > size), default=SECOND)
 
 
 @dataclass(frozen=True)
-class Moment:
+class Cutoff:
     nanos: int
 
     @classmethod
-    def parse(cls, value: object) -> Moment:
+    def parse(cls, value: object) -> Cutoff:
         """ISO 8601, UTC if it has no zone, or an epoch in seconds, ms, µs or ns."""
         text = str(value).strip()
         try:
@@ -47,7 +46,7 @@ class Moment:
         return cls(nanos)
 
     @classmethod
-    def of(cls, seconds: float) -> Moment | None:
+    def of(cls, seconds: float) -> Cutoff | None:
         """From `Events.cutoff`, which is NaN for none, and holds no more than microseconds."""
         if math.isnan(seconds):
             return None
@@ -68,10 +67,10 @@ class Moment:
 
 
 # What a configured query gets for a sample without a cutoff. Every time type can hold it.
-FAR_FUTURE = Moment(int(EPOCH.replace(year=2100).timestamp()) * SECOND)
+FAR_FUTURE = Cutoff(int(EPOCH.replace(year=2100).timestamp()) * SECOND)
 
 
-def iso(seconds: float) -> str | None:
+def iso_time(seconds: float) -> str | None:
     if math.isnan(seconds):
         return None
     return (EPOCH + dt.timedelta(microseconds=round(seconds * 1e6))).isoformat()
@@ -81,7 +80,7 @@ def _nanos(text: str) -> int:
     if re.fullmatch(r"(19|20)\d\d(\d{4})?", text):
         raise ValueError  # A year or a compact date, which as an epoch would be in 1970.
     if re.fullmatch(r"\d+(\.\d+)?(e\+?\d\d?)?", text):
-        return int(Decimal(text) * tick_of(Decimal(text)))
+        return int(Decimal(text) * nanos_per_unit(Decimal(text)))
     if (parts := _ISO.fullmatch(text)) is None:
         raise ValueError
     day, clock, fraction, hours, minutes = parts.groups()
