@@ -151,5 +151,8 @@ class Request:
         if self.url:
             return str(self.url)
         if self.only:
-            return f"{self.source}/{{{self.only[0]} and {len(self.only) - 1:,} more}}"
-        return f"<{type(self.source).__name__}>" if self.key is None else os.fspath(self.source)
+            first, *rest = self.only
+            return f"{self.source}/{{{first} and {len(rest):,} more}}"
+        if self.key is None:
+            return f"<{type(self.source).__name__}>"
+        return str(os.fspath(self.source))

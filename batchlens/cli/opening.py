@@ -57,7 +57,8 @@ def opened(settings: Settings, default: IndexRange, empty: bool = False) -> Iter
     To detect the convention, the code is asked only for samples in `--idx`, else in `default`.
     """
     named = (range(span.start, span.stop or span.start + 1) for span in settings.idx or [default])
-    request = replace(request_from(settings), voters=[i for span in named for i in islice(span, 8)])
+    indices = [index for span in named for index in islice(span, 8)]
+    request = replace(request_from(settings), voters=indices)
     process = process_for(request)
     try:
         with progress(lambda: process and process.activity):
