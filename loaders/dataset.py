@@ -247,11 +247,8 @@ class Dataset:
         if convention is None:
             rows = list(map(batch.row, range(min(batch.size, _DETECTION_SAMPLES))))
             convention = self._detect(rows, self.request.overrides)
-        collated = Collated.of(
-            list(map(self.interpret, samples)), batch, convention, self.tokenizer
-        )
-        path = self.convention.roles.get(Role.EVENTS)
-        return collated if path is None else collated.with_raw_events(path)
+        before, events = list(map(self.interpret, samples)), self.convention.roles.get(Role.EVENTS)
+        return Collated.of(before, batch, convention, self.tokenizer, events)
 
     def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
         return self.collated(indices).readings()
@@ -283,7 +280,7 @@ class Dataset:
         for span in ranges:
             if span.stop is None and self.split.on_demand:
                 raise BatchlensError(
-                    "An iterable may have no end.", "Give the range one, as in 0:8."
+                    "An iterable may have no end.", "Give the range an end, as in 0:8."
                 )
             if not self.split.reaches(span.start):
                 raise self.split.out_of_range(span.start)

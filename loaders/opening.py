@@ -100,8 +100,7 @@ def _recorded_run(request: Request) -> Source | None:
     folder = None if request.only or request.format else request.path
     if not is_named and not (folder and RunFolder(folder).exists):
         return None
-    from batchlens.loaders.run.beside_data import data_in_run
-    from batchlens.loaders.run.source import open_run
+    from batchlens.loaders.run.source import data_in_run, open_run
 
     if is_named or folder is None or (data := data_in_run(folder)) is None:
         return open_run(request)

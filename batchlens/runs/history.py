@@ -16,8 +16,7 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import Array
 from batchlens.runs.format import journal
 from batchlens.runs.format.folder import Kept, Moment, RunFolder
-from batchlens.runs.format.journal import JournalReader, Spike
-from batchlens.runs.format.status import JobState, RankStatus, read_status
+from batchlens.runs.format.journal import JobState, JournalReader, RankStatus, Spike, read_status
 from batchlens.runs.suspects import badness
 
 _WORST_FIRST: tuple[JobState, ...] = ("failed", "dead", "running", "finished")

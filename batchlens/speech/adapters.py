@@ -18,6 +18,8 @@ _SUFFIX = "_ADAPTER_PATH"
 CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _DEFAULT_LANGUAGES = ("bambara", "fula")
+# The settings that change what the same weights do. The rest vary from one save to the next.
+_SCALING_SETTINGS = ("r", "lora_alpha", "use_rslora", "use_dora", "rank_pattern", "alpha_pattern")
 
 
 class MissingAdapterError(BatchlensError):
@@ -95,10 +97,6 @@ def check_adapter(adapter: Path, model: str) -> list[str]:
 
 def _is_hub_model(name: str) -> bool:
     return is_hub_name(name) and "/" in name and not Path(name).exists()
-
-
-# The settings that change what the same weights do. The rest vary from one save to the next.
-_SCALING_SETTINGS = ("r", "lora_alpha", "use_rslora", "use_dora", "rank_pattern", "alpha_pattern")
 
 
 def fingerprint(adapter: Path) -> str | None:

@@ -17,6 +17,12 @@ ENCODER = "onnx/encoder_model.onnx"
 DECODER = "onnx/decoder_model_merged.onnx"
 REPORT = "export_report.json"
 RESULTS = "parity.json"
+_STALE_MODEL_FILES = (RESULTS, f"{ENCODER}_data", f"{DECODER}_data")
+# Which of these a tokenizer writes depends on the version of transformers. It loads all it finds.
+_STALE_TOKENIZER_FILES = (
+    *("added_tokens.json", "special_tokens_map.json", "normalizer.json"),
+    *("tokenizer.json", "vocab.json", "merges.txt"),
+)
 
 
 def cache_names(
@@ -30,14 +36,6 @@ def cache_names(
 def graph_bytes(folder: Path, graph: str) -> int:
     """With its external data, if it has any."""
     return sum(file.stat().st_size for file in folder.glob(f"{graph}*"))
-
-
-_STALE_MODEL_FILES = (RESULTS, f"{ENCODER}_data", f"{DECODER}_data")
-# Which of these a tokenizer writes depends on the version of transformers. It loads all it finds.
-_STALE_TOKENIZER_FILES = (
-    *("added_tokens.json", "special_tokens_map.json", "normalizer.json"),
-    *("tokenizer.json", "vocab.json", "merges.txt"),
-)
 
 
 def _is_exported(folder: Path) -> bool:

@@ -98,7 +98,7 @@ class Graph:
         if neighbour.key is None:
             raise BatchlensError(
                 f"{neighbour.name} has no key to run the query for.",
-                "Name its property or column: key in [neo4j].",
+                'Set key = "NAME" under [neo4j] to the property or column that holds it.',
             )
         return self.around(neighbour.key, cutoff)
 

@@ -24,6 +24,8 @@ from batchlens.loaders.samples.batches import batch_of
 from batchlens.loaders.source import Split
 from batchlens.views.collator_changes import Changes, compare
 
+_SAME_ROW_SIMILARITY = 0.99
+
 
 @dataclass(frozen=True, eq=False)
 class Collated:
@@ -42,14 +44,23 @@ class Collated:
         batch: Batch,
         convention: Convention,
         tokenizer: Tokenizer | None,
+        events_path: str | None,
     ) -> Collated:
+        """Each row gets the samples that it was made from, and the first one's raw events."""
         unmatched = cls(before, batch, convention, tokenizer, ())
         rows = match_rows(before, unmatched.readings())
         sources: dict[int, list[Reading]] = {}
         for row, reading in zip(rows, before, strict=True):
             if row is not None:
                 sources.setdefault(row, []).append(reading)
-        return replace(unmatched, batch=replace(batch, sources=sources), rows=rows)
+        batch = replace(batch, sources=sources)
+        if events_path is not None:
+            raw: list[Any] = [None] * batch.size
+            for row, readings in sources.items():
+                found = (reading.sample.get(events_path) for reading in readings)
+                raw[row] = next((events for events in found if events is not None), None)
+            batch = replace(batch, raw_events=raw)
+        return replace(unmatched, batch=batch, rows=rows)
 
     @property
     def in_row_order(self) -> list[Sample]:
@@ -70,29 +81,20 @@ class Collated:
             raise SampleError(
                 f"Sample {before.sample.index} has no row of its own: the collator made "
                 f"{counted(size, 'row')} from {counted(len(self.before), 'sample')}.",
-                "batchlens takes the first axis for the batch. It can still be exported.",
+                "batchlens treats the first axis as the batch. It can still be exported.",
             )
         reading = read(self.batch.row(row, before.sample.index), self.convention, self.tokenizer)
         is_packed = size == 1 and self.rows.count(0) > 1
         moved = None if is_packed or row == position else row
         return reading, compare(before, reading, is_packed, moved)
 
-    def with_raw_events(self, path: str) -> Collated:
-        """Attach to each row the events of the sample that it was made from."""
-        raw: list[Any] = [None] * self.batch.size
-        for row, reading in zip(self.rows, self.before, strict=True):
-            if row is not None and raw[row] is None:
-                raw[row] = reading.sample.get(path)
-        return replace(self, batch=replace(self.batch, raw_events=raw))
-
 
 def collate(
     code: Code, process: Process | None, split: Split, name: str, samples: Sequence[Sample]
 ) -> Batch:
-    if callable(code.collate):
-        content = live_code.collated(code.collate, split, samples)
-    elif code.collate is None and isinstance(split, live_code.LiveSplit):
-        content = live_code.collated(None, split, samples)
+    live = code.collate if callable(code.collate) else None
+    if live is not None or (code.collate is None and isinstance(split, live_code.LiveSplit)):
+        content = live_code.collated(live, split, samples)
     else:
         assert process is not None
         records = None  # The samples of a CodeSplit are in the child already, in their own types.
@@ -105,9 +107,6 @@ def collate(
             f"The collator returned {kind}, not a batch.", "It should return a dict of tensors."
         )
     return batch
-
-
-_SAME_ROW_SIMILARITY = 0.99
 
 
 def match_rows(before: Sequence[Reading], after: Sequence[Reading]) -> list[int | None]:

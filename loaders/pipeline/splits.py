@@ -59,8 +59,8 @@ class CodeSplit(UserSplit):
         self._is_arrow: bool = about["is_arrow"]
         self._cache: LRUCache[int, Sample] = LRUCache(_CACHED_SAMPLES)
 
-    def _ask(self, request: str, index: int) -> Any:
-        return self._process.ask(f"Reading sample {index}", request, self._name, index)
+    def _ask(self, method: str, index: int) -> Any:
+        return self._process.ask(f"Reading sample {index}", "dataset", self._name, method, index)
 
     def _draw(self, index: int) -> bool:
         return bool(self._ask("reaches", index))
@@ -85,7 +85,7 @@ class CodeSplit(UserSplit):
 
     def release(self, before: int) -> None:
         if self.on_demand and not self.complete:
-            self._process.ask("Reading", "release", self._name, before)
+            self._ask("release", before)
 
 
 def open_code(process: Process, stage: Stage | None) -> Source:

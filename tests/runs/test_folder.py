@@ -9,7 +9,7 @@ import torch
 
 import batchlens
 from batchlens.runs.format.folder import RunFolder
-from batchlens.runs.format.status import RankStatus, write_status
+from batchlens.runs.format.journal import RankStatus, write_status
 from tests.support.data import GPT2, SMOL, hf, save_dataset, save_lines
 from tests.support.rules import documents, faults
 from tests.support.runs import batch, curve, job, record, standing, start, status
@@ -35,7 +35,7 @@ def test_a_users_file_with_a_name_of_the_taps_stops_the_recording(caplog):
     before = contents("exp")
     record("exp", 3, rank=1)
     assert contents("exp") == before
-    assert "rank-0/status.json is not the tap's" in caplog.text
+    assert "rank-0/status.json is not part of a run" in caplog.text
 
 
 def faulty():

@@ -135,7 +135,7 @@ def test_the_end_of_a_job_does_not_wait_for_ever(disk, monkeypatch, caplog):
     monkeypatch.setattr(writer, "STALL_SECONDS", 0.05)
     disk.answers.clear()
     record(Path("run").absolute(), steps=2)
-    assert ["does not answer" in message for message in caplog.messages] == [True]
+    assert ["has stalled" in message for message in caplog.messages] == [True]
 
 
 def test_a_full_disk_gives_one_warning_and_recording_resumes_with_the_space(disk, caplog):

@@ -18,7 +18,7 @@ from typing import Any
 from batchlens.runs.format import journal
 from batchlens.runs.format.batch_file import encode_batch
 from batchlens.runs.format.folder import Kept, Moment, list_folder
-from batchlens.runs.format.status import read_status
+from batchlens.runs.format.journal import read_status
 from batchlens.runs.recorder.folder_lock import lock_folder
 from batchlens.runs.recorder.metrics import LoggedMetrics, LossBaseline
 from batchlens.runs.recorder.ring import BatchRing

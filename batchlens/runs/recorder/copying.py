@@ -22,7 +22,7 @@ _ITEM_BYTES = 32
 class BatchCopy:
     """`value` may be read once `wait` has returned, which only the writer calls."""
 
-    unrecorded_class: str | None = None
+    skipped_type: str | None = None
     """The class of a value that could not be copied. Only its name is recorded."""
     _events: tuple[Any, ...] = ()
 
@@ -124,8 +124,8 @@ class BatchCopy:
         return self._opaque(value)
 
     def _opaque(self, value: Any) -> Opaque:
-        self.unrecorded_class = f"{type(value).__module__}.{type(value).__qualname__}"
-        return Opaque(self.unrecorded_class)
+        self.skipped_type = f"{type(value).__module__}.{type(value).__qualname__}"
+        return Opaque(self.skipped_type)
 
 
 def _as_mapping(value: Any) -> Any:

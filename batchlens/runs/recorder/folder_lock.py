@@ -15,7 +15,7 @@ from typing import BinaryIO
 from batchlens.core.errors import BatchlensError
 from batchlens.files.atomic import DRAFTS, replacing
 from batchlens.runs.format.folder import JOB, LOCK, OWN_FILE, RunFolder, list_folder
-from batchlens.runs.format.status import HEARTBEAT_SECONDS, read_status
+from batchlens.runs.format.journal import HEARTBEAT_SECONDS, read_status
 from batchlens.runs.recorder.settings import TapSettings
 
 _HEARTBEATS_TO_WAIT = 2.5
@@ -46,7 +46,7 @@ def _refuse_to_overwrite(run: RunFolder) -> None:
     """Files are listed before the marker is checked, since another rank may be creating the run."""
     paths = [f"rank-{n}/{name}" for n in run.ranks() for name in list_folder(run.rank_folder(n))]
     if (taken := next(filter(OWN_FILE.fullmatch, paths), None)) and not run.exists:
-        raise BatchlensError(f"{run.path / taken} is not the tap's, and would be overwritten")
+        raise BatchlensError(f"{run.path / taken} is not part of a run, and would be overwritten")
 
 
 def _job_name() -> bytes:

@@ -22,6 +22,13 @@ LOSS_PARTS = "_loss_parts"
 """The losses of a step's micro-batches. Adding them on the training thread would cost kernels."""
 LOSS_SHARES = "_loss_shares"
 """Each micro-batch's share of all tokens, if the trainer has scaled the loss by that."""
+_LEVEL_STEPS = 16
+_NOISE_STEPS = 64
+_WARM_UP_STEPS = 8
+_DEVIATIONS = 6.0
+_MIN_RISE = 0.1
+# For Gaussian noise, the median distance between two draws is this many standard deviations.
+_MEDIAN_DISTANCE = 0.954
 
 
 @dataclass(frozen=True)
@@ -77,15 +84,6 @@ def _as_floats(value: Any) -> Array | None:
         return array if array.dtype == np.float32 else array.astype(np.float64)
     except (RuntimeError, TypeError, ValueError):
         return None
-
-
-_LEVEL_STEPS = 16
-_NOISE_STEPS = 64
-_WARM_UP_STEPS = 8
-_DEVIATIONS = 6.0
-_MIN_RISE = 0.1
-# For Gaussian noise, the median distance between two draws is this many standard deviations.
-_MEDIAN_DISTANCE = 0.954
 
 
 class LossBaseline:

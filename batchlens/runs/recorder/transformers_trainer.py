@@ -12,6 +12,11 @@ from typing import Any
 from batchlens.runs.recorder.metrics import LOSS_PARTS, LOSS_SHARES
 from batchlens.runs.recorder.recorder import Recorder
 
+_IGNORED_LABEL = -100
+# The autograd nodes between a loss and its reduction. Following only these keeps out of the model.
+_ARITHMETIC = re.compile(r"(Add|Sub|Mul|Div|Sum|Neg|ToCopy|Clone|View|Squeeze|Alias)Backward\d")
+_MAX_NODES = 64
+
 
 class TrainerTap:
     """Wraps `training_step`, and is also a callback.
@@ -73,12 +78,6 @@ class TrainerTap:
         if not name.startswith("on_"):
             raise AttributeError(name)
         return lambda *_, **__: None
-
-
-_IGNORED_LABEL = -100
-# The autograd nodes between a loss and its reduction. Following only these keeps out of the model.
-_ARITHMETIC = re.compile(r"(Add|Sub|Mul|Div|Sum|Neg|ToCopy|Clone|View|Squeeze|Alias)Backward\d")
-_MAX_NODES = 64
 
 
 class TokenShare:

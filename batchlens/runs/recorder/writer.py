@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.errors import reason
-from batchlens.runs.format.status import (
+from batchlens.runs.format.journal import (
     HEARTBEAT_SECONDS,
     JobState,
     RankStatus,
@@ -52,7 +52,7 @@ class WriterThread:
         self.spares: Spares = {}
         self._settings, self._rank, self._shared = settings, rank, shared
         self._queue: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
-        self._bytes_in, self._bytes_out = [0, 0], [0, 0]  # By _BATCHES and _LOGS.
+        self._bytes_in, self._bytes_out = [0, 0], [0, 0]  # Indexed by _BATCHES and _LOGS.
         self._refused = self._failed = 0
         self._warned: dict[str, str] = {}
         self._stepped = time.time()
@@ -144,7 +144,7 @@ class WriterThread:
             if progress != sum(self._bytes_out):
                 progress, since = sum(self._bytes_out), time.monotonic()
             elif time.monotonic() - since > STALL_SECONDS:
-                self.warn_once("disk", f"{self._settings.folder} does not answer.")
+                self.warn_once("disk", f"Writing to {self._settings.folder} has stalled.")
                 return
 
     # On the writer thread
@@ -220,10 +220,8 @@ class WriterThread:
     ) -> None:
         attempt.batch(serial, step, copy.wait())
         self.spares = copy.spares()
-        if copy.unrecorded_class is not None:
-            self.warn_once(
-                "value", f"A batch holds a {copy.unrecorded_class}, which is not recorded."
-            )
+        if copy.skipped_type is not None:
+            self.warn_once("value", f"A batch holds a {copy.skipped_type}, which is not recorded.")
 
     def _write_log(
         self, attempt: AttemptWriter, copy: BatchCopy, serial: int, whole_step: bool, when: float
@@ -232,9 +230,8 @@ class WriterThread:
         step = metrics.numbers.pop("step", None)
         attempt.log(serial, None if step is None else int(step), when, metrics)
         if metrics.not_numbers and whole_step:
-            self.warn_once(
-                "metric", f"{metrics.not_numbers[0]} is not a number, and is not logged."
-            )
+            name = metrics.not_numbers[0]
+            self.warn_once("metric", f"{name} is not a number, and is not logged.")
 
     def _heartbeat(self, attempt: AttemptWriter, state: JobState, error: str | None) -> None:
         if self.overflowed:

@@ -62,20 +62,12 @@ class _RequestServer:
     def on_unused(self) -> list[str]:
         return self._pipeline.unused_settings()
 
-    def on_reaches(self, split: str, index: int) -> bool:
-        return self._pipeline.splits[split].reaches(index)
-
-    def on_arrow_row(self, split: str, index: int) -> bytes:
-        return self._pipeline.splits[split].arrow_row(index)
-
-    def on_release(self, split: str, before: int) -> None:
-        self._pipeline.splits[split].release(before)
+    def on_dataset(self, split: str, method: str, index: int) -> Any:
+        """Calls `sample`, `reaches`, `arrow_row` or `release` of a split's `ChildDataset`."""
+        return wire.to_wire(getattr(self._pipeline.splits[split], method)(index))
 
     def on_model(self, vocab_size: int | None) -> dict[str, Any]:
         return self._pipeline.model(vocab_size)
-
-    def on_sample(self, split: str, index: int) -> Any:
-        return wire.to_wire(self._pipeline.splits[split].sample(index))
 
     def on_collate(self, split: str, indices: list[int], samples: list[Any] | None) -> Any:
         return wire.to_wire(self._pipeline.collate(split, indices, samples))
