@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from batchlens.cli import arguments, printing
-from batchlens.cli.stderr import progress, warn
+from batchlens.cli.stderr import clear_progress, progress, warn
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
 from batchlens.settings.files import load_dotenv
@@ -166,9 +166,9 @@ def _steps() -> Iterator[Callable[[str], None]]:
     def report(text: str) -> None:
         nonlocal step, logged
         step = text
-        if live and not text:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
-        elif text and not live and time.monotonic() - logged > _LOG_SECONDS:
+        if not text:
+            clear_progress()
+        elif not live and time.monotonic() - logged > _LOG_SECONDS:
             print(visible(text), file=sys.stderr, flush=True)
             logged = time.monotonic()
 
