@@ -1,6 +1,11 @@
-"""Each page is followed from top to bottom, in a project of its own."""
+"""Each page is followed from top to bottom, in a project of its own.
+
+A `text` or `json` block shows what the block before it prints. To rewrite those from the real
+output, or to fill an empty one: `UPDATE_DOCS=1 make test-all ARGS=tests/docs/test_blocks.py`.
+"""
 
 import ast
+import io
 import json
 import os
 import re
@@ -9,18 +14,18 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from tests.support import stores
-from tests.support.docs import listed, project
+from tests.support.docs import listed, outputs, project
 from tests.support.docs.listed import entry_for, is_excused
 from tests.support.docs.pages import BLOCKS, PAGES
 
-_BLOCK_TABLES = (listed.EXCUSED_BLOCKS, listed.OUTPUTS, listed.FILES, listed.LAYOUTS)
+_BLOCK_TABLES = (listed.EXCUSED_BLOCKS, listed.FILES, listed.LAYOUTS)
 
 
 def is_run(block):
@@ -53,6 +58,7 @@ def contained(isolated):
         os.environ.update(
             PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             COLUMNS="100",
+            PYTHONUNBUFFERED="1",  # Keeps stdout and stderr in the order that a terminal shows.
             CLICKHOUSE_HOST="127.0.0.1",
             CLICKHOUSE_PORT=str(port),
             NEO4J_URI=f"bolt://127.0.0.1:{port}",
@@ -71,6 +77,13 @@ def with_stand_ins(text):
     foreign = re.search(r"\b(?!s3:|http://127\.0\.0\.1:)\w+://\S*|RAY_ADDRESS=(?!local)\S*", text)
     assert not foreign, f"{foreign[0]} is not ours: give it a stand-in in listed.py."
     return text
+
+
+def without_stand_ins(output):
+    """With the page's names for our own servers and folders."""
+    for words, other in listed.PLACES.items():
+        output = output.replace(os.path.expandvars(other), words)
+    return output.replace(str(Path.cwd()), listed.PROJECT_FOLDER)
 
 
 class Reader:
@@ -98,35 +111,39 @@ class Reader:
             cwd=self.folder,
             env=variables,
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
         )
-        said = f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
-        assert done.returncode == status, said
-        assert not re.search("^batchlens: ", done.stderr, re.MULTILINE), said
-        assert "cannot be read" not in done.stdout, said
+        log = f"{command}\n{done.stdout[-4000:]}"
+        assert done.returncode == status, log
+        assert not re.search("^batchlens: ", done.stdout, re.MULTILINE), log
+        assert "cannot be read" not in done.stdout, log
         return done.stdout
 
     def follow(self, block):
-        if shown := entry_for(block, listed.OUTPUTS):
-            assert_shows(block, self.run(*shown))
-        elif folder := entry_for(block, listed.LAYOUTS):
+        """Returns what a `sh` or `python` block printed."""
+        if folder := entry_for(block, listed.LAYOUTS):
             assert_lists(block, Path(folder))
+        elif block.language == "toml":
+            name = file_of(block) or "block.toml"
+            Path(name).write_text(with_stand_ins(block.text))
+            command, wanted = listed.READERS.get(block.page, listed.DEFAULT_READER)
+            out = self.run(f"{command} --config {name}")
+            assert wanted in out and '"error"' not in out, out[:2000]
         elif file_of(block):
             for name in re.findall(r"^def (\w+)", block.text, re.MULTILINE):
                 self.run(f"batchlens {block.file}:{name}")
         elif block.language == "sh":
-            for command in (each for each in block.commands if not is_excused(each)):
-                self.run(command, listed.STATUSES.get(command, 0))
-        elif block.language == "toml":
-            Path("block.toml").write_text(with_stand_ins(block.text))
-            command, wanted = listed.READERS.get(block.page, listed.DEFAULT_READER)
-            out = self.run(f"{command} --config block.toml")
-            assert wanted in out and '"error"' not in out, out[:2000]
+            commands = (each for each in block.commands if not is_excused(each))
+            return "".join(self.run(each, listed.STATUSES.get(each, 0)) for each in commands)
         elif block.language == "python":
-            self._execute(block)
+            with redirect_stdout(io.StringIO()) as printed:
+                self._execute(block)
+            return printed.getvalue()
         else:
-            pytest.fail(f"{block} is not sh, python or toml: say in listed.py what it is.")
+            pytest.fail(f"{block} is not code, settings or output: say in listed.py what it is.")
+        return None
 
     def _execute(self, block):
         tree = ast.parse("\n" * block.line + with_stand_ins(block.text))
@@ -155,22 +172,8 @@ def file_of(block):
     return block.file or entry_for(block, listed.FILES)
 
 
-def assert_shows(block, out):
-    if block.language == "json":
-        assert_same_keys(json.loads(block.text), json.loads(out))
-    else:
-        assert " ".join(block.text.split()) in " ".join(out.split()), out
-
-
-def assert_same_keys(shown, real):
-    if isinstance(shown, dict):
-        assert shown.keys() == real.keys()
-        for key in shown.keys() - {"fields", "splits"}:  # Those are the data's own.
-            assert_same_keys(shown[key], real[key])
-    elif isinstance(shown, list) and shown:
-        assert_same_keys(shown[0], real[0])
-    elif shown is not None:
-        assert type(shown) is type(real), (shown, real)
+def is_output(block):
+    return block.language in ("text", "json") and not file_of(block)
 
 
 def assert_lists(block, folder):
@@ -191,12 +194,25 @@ def test_a_page_can_be_followed(page, common, contained, request, tmp_path):
     shutil.copytree(common, ".", dirs_exist_ok=True)
     with project.EXTRAS.get(page.name, nullcontext)(request):
         reader = Reader(tmp_path)
-        for block in filter(file_of, page.blocks):
-            Path(file_of(block)).parent.mkdir(parents=True, exist_ok=True)
-            Path(file_of(block)).write_text(with_stand_ins(block.text))
+        for block in page.blocks:
+            if file_of(block) and block.language != "toml":  # Settings apply from their block on.
+                Path(file_of(block)).parent.mkdir(parents=True, exist_ok=True)
+                Path(file_of(block)).write_text(with_stand_ins(block.text))
+        printed, stale = None, {}
         for block in filter(is_run, page.blocks):
             print(f"Following {block}")
-            reader.follow(block)
+            if not is_output(block):
+                printed = reader.follow(block)
+                continue
+            assert printed, f"{block} shows output, but the block before it printed none."
+            real = outputs.as_shown(without_stand_ins(printed), block.language)
+            if not outputs.matches(block.text, real):
+                stale[block] = outputs.with_same_cuts(block.text, real)
+    if stale and os.environ.get("UPDATE_DOCS"):
+        outputs.rewrite(page, stale)
+        return
+    for block, real in stale.items():
+        assert block.text == real, f"{block} is out of date. UPDATE_DOCS=1 rewrites it."
 
 
 def test_nothing_is_listed_that_the_pages_no_longer_have():

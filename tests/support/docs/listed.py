@@ -1,7 +1,8 @@
 """Every way in which the test departs from running a page as it is written.
 
 A new `sh`, `python` or `toml` block needs no entry: it runs in the project of `project.py`, and
-must succeed with nothing on stderr from batchlens. Any other block fails until it is listed here.
+must succeed with no warning from batchlens. Nor does a `text` or `json` block that shows the
+output of the block before it. Any other block fails until it is listed here.
 """
 
 import re
@@ -20,19 +21,25 @@ EXCUSED_BLOCKS = {
 }
 
 # What is run in place of some words: our own servers, and smaller jobs. `$NAME` is a variable of
-# the page's environment.
-STAND_INS = {
+# the page's environment. An output shows the places under the page's names again.
+PLACES = {
     "https://host": "$TEST_SITE",
-    "10.0.0.5:6379": "local",
     "/mnt/corpus": "data/corpus",
     "prod.": "$CLICKHOUSE_DATABASE.",
+}
+STAND_INS = PLACES | {
+    "10.0.0.5:6379": "local",
     "openai/whisper-small": "openai/whisper-tiny",
     "python train.py": "python train.py --pause 0 --steps 40",
     "python make_cache.py": "python make_cache.py --events 1000",
 }
 
 # Commands that are meant to end with another status than 0.
-STATUSES = {"batchlens check answers.frames": 1}
+STATUSES = {
+    "batchlens check answers.frames": 1,
+    "batchlens check data/demo": 1,
+    "batchlens check data/demo --select no-targets --json": 1,
+}
 
 # The command that reads a page's `toml` blocks, through --config, and some of what it must print.
 DEFAULT_READER = ("batchlens show --idx 0", "")
@@ -42,21 +49,21 @@ READERS = {
     "docs/export.md": ("batchlens export lens.py:pipeline --out -", '"addresses"'),
 }
 
-# Blocks that show output, by their page and their start: the command, and its status. Text must
-# be in the output, and JSON must have the output's keys.
-OUTPUTS = {
-    ("docs/checking.md", "✖ eos-masked"): ("batchlens check data/demo", 1),
-    ("docs/checking.md", '{"source"'): ("batchlens check data/demo --json", 1),
-    ("docs/export.md", '{"source"'): ("batchlens show data/t5 --json", 0),
-    ("docs/pipelines.md", "masked the EOS"): (
-        "batchlens show data/chats --collate transformers:DataCollatorForLanguageModeling "
-        "--set mlm=false",
-        0,
-    ),
-}
+# Patterns of what differs from run to run in an output that a page shows.
+VARYING = (
+    r"(?<=finished )\d\d:\d\d:\d\d",  # When a run ended.
+    r"(?<=MB) +[\d.]+ s\b",  # How long a transcription took.
+    r"\b\d(?:\.\d)?e-0\d\b",  # A rounding error, which depends on the CPU.
+)
+
+# What an output calls the folder that the page runs in.
+PROJECT_FOLDER = "/home/me/project"
 
 # Blocks that are a file, but have no comment to say so.
-FILES = {("docs/speech.md", '{"audio"'): "clips.jsonl"}
+FILES = {
+    ("docs/databases.md", "[clickhouse]\ntable"): "batchlens.toml",
+    ("docs/speech.md", '{"audio"'): "clips.jsonl",
+}
 
 # Blocks that list a folder, and the folder.
 LAYOUTS = {("docs/recording.md", "batchlens-run.json"): "runs/exp1"}

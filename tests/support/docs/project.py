@@ -16,7 +16,17 @@ import transformers
 import batchlens
 from batchlens.demo import demo_folder
 from tests.support import databases, stores
-from tests.support.data import GPT2, SMOL, T5, chat_rows, hf, save_dataset, save_lines, write_code
+from tests.support.data import (
+    GPT2,
+    SMOL,
+    T5,
+    chat_row,
+    chat_rows,
+    hf,
+    save_dataset,
+    save_lines,
+    write_code,
+)
 from tests.support.docs.pages import ROOT
 from tests.support.rules import documents, stream
 from tests.support.speech import recordings, train_adapter
@@ -68,12 +78,19 @@ def collator():
 
 
 def record_run(folder):
-    """Four ranks, with a spike at step 41,200."""
-    batches = [collator()([row]) for row in chat_rows(96)]
+    """Four ranks. A row of junk makes the loss spike on two of them."""
+    spikes = {0: (41_191, 5.0), 3: (41_200, 9.5)}
+    rows = iter(chat_rows(4 * 24 * 3))
+    junk = chat_row("Accept all cookies?", "Accept | Reject | Settings | " * 5)
     for rank in range(4):
-        with batchlens.tap(batches[rank::4], folder, tokenizer=hf(SMOL), rank=rank) as loader:
-            for step, _ in enumerate(loader, 41_180):
-                loader.log(sample_loss=[9.0 if step == 41_200 else 2.0], step=step)
+        steps = {step: [(next(rows), 2.0) for _ in range(3)] for step in range(41_180, 41_204)}
+        if rank in spikes:
+            step, loss = spikes[rank]
+            steps[step][1] = (junk, loss)
+        batches = [collator()([row for row, _ in pairs]) for pairs in steps.values()]
+        with batchlens.tap(batches, folder, tokenizer=hf(SMOL), rank=rank) as loader:
+            for _, (step, pairs) in zip(loader, steps.items(), strict=True):
+                loader.log(sample_loss=[loss for _, loss in pairs], step=step)
 
 
 def write_common(folder):
@@ -173,7 +190,8 @@ def _databases(request):
         "(:Wallet {address: 'wallet-7', demo: true})",
         since=start,
     )
-    cached = [{"timestamp": at.timestamp(), "event_type": kind} for _, at, kind in events[:4]]
+    kept = events[:2] + events[3:5]  # One is missing, and the last is after the cutoff.
+    cached = [{"timestamp": at.timestamp(), "event_type": kind} for _, at, kind in kept]
     sample = {"event_sequence": cached, "entity": "acme", "cutoff": "2025-03-14T09:30:00Z"}
     save_lines("cached.jsonl", [sample])
     yield
