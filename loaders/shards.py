@@ -1,4 +1,4 @@
-"""The shards of a split, so that many machines can count them and none has to count all."""
+"""Counts a split's shards one by one, so that the workers of a cluster can share that work."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Shards:
 
     def _chain(self, is_expected: bool) -> ConcatSplit:
         if not is_expected or not isinstance(self.split, ConcatSplit):
-            raise BatchlensError("The split has another number of shards than it had.")
+            raise BatchlensError("The number of shards has changed since the split was opened.")
         return self.split
 
     def rows(self, number: int) -> int:

@@ -30,10 +30,7 @@ _STRETCH_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
 
 
 class NoSamplesError(BatchlensError):
-    """Its cause is the end of a sentence ("holds no ...").
-
-    The caller puts the file's name first.
-    """
+    """Its cause starts "holds ...", and the caller puts the file's name before that."""
 
 
 class Split(ABC):

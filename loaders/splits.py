@@ -107,13 +107,14 @@ class Chunk(NamedTuple):
 class ChunkedSplit(Split):
     """A file that is indexed a chunk at a time, so that memory does not grow with its rows.
 
-    A subclass writes `find_chunk`, `load_chunk`, and a `read` that calls `locate`.
+    A subclass writes `find_chunk` and `load_chunk`. If it parses each record only when that is
+    read, so that a bad one fails alone, it also writes `read`, with `record_at`.
     """
 
     def __init__(self) -> None:
         self.complete = False
         self.chunks: list[Chunk] = []
-        self._first_indices: list[int] = []
+        self._starts: list[int] = []
         self._scanned = 0
         self._cache: LRUCache[Chunk, Any] = LRUCache(_CACHED_CHUNKS)
 
@@ -123,7 +124,7 @@ class ChunkedSplit(Split):
 
     @abstractmethod
     def load_chunk(self, chunk: Chunk) -> Any:
-        """Its records, in any form. `locate` gives that back."""
+        """The chunk's records, as a sequence."""
 
     def advance(self) -> None:
         try:
@@ -139,18 +140,25 @@ class ChunkedSplit(Split):
         self._scanned = chunk.stop
         if chunk.rows:
             self.chunks.append(chunk)
-            self._first_indices.append(self.known)
+            self._starts.append(self.known)
             self.known += chunk.rows
+
+    def read(self, index: int) -> Sample:
+        return sample_of(index, self.record_at(index))
+
+    def record_at(self, index: int) -> Any:
+        records, position = self.locate(index)
+        return records[position]
 
     def locate(self, index: int) -> tuple[Any, int]:
         """The loaded chunk that holds an index, and the record's position in it."""
         if self.damage is not None and index == self.known - 1:
             raise _without_traceback(self.damage)
-        number = bisect_right(self._first_indices, index) - 1
+        number = bisect_right(self._starts, index) - 1
         chunk = self.chunks[number]
         if chunk not in self._cache:
             self._cache[chunk] = self.load_chunk(chunk)
-        return self._cache[chunk], index - self._first_indices[number]
+        return self._cache[chunk], index - self._starts[number]
 
 
 class ConcatSplit(Split):
@@ -159,7 +167,7 @@ class ConcatSplit(Split):
     def __init__(self, openers: Sequence[Callable[[], Split]]) -> None:
         self.complete = not openers
         self.parts = len(openers)
-        self._first_indices = [0]
+        self._starts = [0]
         self._counting: Split | None = None
         self._text_fields: set[str] = set()
 
@@ -178,28 +186,30 @@ class ConcatSplit(Split):
         if self.complete:
             return
         if self._counting is None:
-            self._counting = self.part(len(self._first_indices) - 1)
+            self._counting = self.part(len(self._starts) - 1)
             self.class_names = self.class_names or self._counting.class_names
         else:
             self._counting.advance()
-        self.known = self._first_indices[-1] + self._counting.known
+        self.known = self._starts[-1] + self._counting.known
         if self._counting.complete:
             self._counting = None
-            self._first_indices.append(self.known)
-            self.complete = len(self._first_indices) > self.parts
+            self._starts.append(self.known)
+            self.complete = len(self._starts) > self.parts
 
     def assume(self, rows: Sequence[int]) -> None:
         """Use counts that were made elsewhere, so that a part is opened only to be read."""
-        self._first_indices, self._counting = [0, *accumulate(rows)], None
-        self.known, self.complete = self._first_indices[-1], True
+        self._starts, self._counting = [0, *accumulate(rows)], None
+        self.known, self.complete = self._starts[-1], True
 
     def _locate(self, index: int) -> tuple[Split, int]:
         """The part that holds an index, and that part's first index."""
-        number = bisect_right(self._first_indices, index) - 1
-        counting = self._counting if number == len(self._first_indices) - 1 else None
-        part, first = counting or self.part(number), self._first_indices[number]
+        number = bisect_right(self._starts, index) - 1
+        counting = self._counting if number == len(self._starts) - 1 else None
+        part, first = counting or self.part(number), self._starts[number]
         if not part.reaches(index - first):
-            raise BatchlensError("Its file has lost rows.", "Open it again (r in the app).")
+            raise BatchlensError(
+                "Its file has fewer rows than when it was counted.", "Open it again (r in the app)."
+            )
         return part, first
 
     def read(self, index: int) -> Sample:
@@ -221,9 +231,7 @@ class ConcatSplit(Split):
         return self._text_fields
 
     def seam(self, index: int, slack: int) -> int:
-        following = self._first_indices[
-            min(bisect_left(self._first_indices, index), len(self._first_indices) - 1)
-        ]
+        following = self._starts[min(bisect_left(self._starts, index), len(self._starts) - 1)]
         if index >= self.known or 0 <= following - index <= slack // 8:
             return max(following, index)
         part, first = self._locate(index)
@@ -232,9 +240,8 @@ class ConcatSplit(Split):
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         part, first = self._locate(start)
         if part.complete and part.known < _SMALL_PART_ROWS:  # Many small parts make one stretch.
-            return super().stretch(
-                start, stop, cut._replace(rows=min(cut.rows, 16 * _SMALL_PART_ROWS))
-            )
+            cut = cut._replace(rows=min(cut.rows, 16 * _SMALL_PART_ROWS))
+            return super().stretch(start, stop, cut)
         stretch = part.stretch(start - first, stop - first, cut).moved(first)
         # A part's error messages count samples from 0, so read failed ones again here.
         return super().stretch(start, stretch.stop, cut) if stretch.failures and first else stretch

@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Atomic writes: a file or a folder appears complete or not at all."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def write_new(path: Path, content: bytes) -> Path:
         stream.close()
         for number in count(1):
             target = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
-            if _claim(draft, target):
+            if _link_if_free(draft, target):
                 break
     return target
 
@@ -44,7 +44,7 @@ def write_new(path: Path, content: bytes) -> Path:
 @contextmanager
 def draft_folder(beside: Path) -> Iterator[Path]:
     """An empty folder to fill, which is removed at the end unless `put_folder` has moved it."""
-    scratch = _scratch(beside.resolve())
+    scratch = _temporary_path(beside.resolve())
     try:
         (draft := scratch / "new").mkdir(parents=True)
         yield draft
@@ -53,7 +53,7 @@ def draft_folder(beside: Path) -> Iterator[Path]:
 
 
 def put_folder(draft: Path, path: Path) -> None:
-    """Move a `draft_folder` to `path`. What was there goes when the draft's block ends."""
+    """Move a `draft_folder` to `path`. The old folder is deleted when the `with` block ends."""
     path, previous = path.resolve(), draft.with_name("previous")
     try:
         if path.is_dir():
@@ -64,11 +64,11 @@ def put_folder(draft: Path, path: Path) -> None:
             previous.rename(path)
 
 
-def _scratch(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
     return path.with_name(DRAFTS.replace("*", os.urandom(6).hex()))
 
 
-def _claim(draft: Path, target: Path) -> bool:
+def _link_if_free(draft: Path, target: Path) -> bool:
     try:
         os.link(draft, target)
     except FileExistsError:
@@ -82,9 +82,9 @@ def _claim(draft: Path, target: Path) -> bool:
 
 @contextmanager
 def _draft(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
-    with suppress(FileExistsError):  # If it is a file, opening says so more clearly.
+    with suppress(FileExistsError):  # If it is a file, `open` gives a clearer error.
         path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _scratch(path)
+    draft = _temporary_path(path)
     try:
         with draft.open("xb") as stream:
             yield draft, stream

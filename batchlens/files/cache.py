@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from batchlens.files.atomic import replacing
 
-MAX_SHELF_BYTES = 128 << 20
+_DEFAULT_MAX_BYTES = 128 << 20
 _DIGEST_CHARACTERS = 32
 
 
@@ -27,11 +27,11 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class Shelf:
-    """Files by key, in one subfolder. The oldest go when it outgrows its bound."""
+    """Files by key, in one subfolder. The oldest are deleted when it outgrows its limit."""
 
     name: str
     version: int
-    most_bytes: int = MAX_SHELF_BYTES
+    most_bytes: int = _DEFAULT_MAX_BYTES
     suffix: str = ".json"
 
     def path(self, key: object) -> Path:
@@ -48,7 +48,7 @@ class Shelf:
         return self.write(key, lambda stream: stream.write(json.dumps(value).encode()))
 
     def write(self, key: object, writer: Callable[[BinaryIO], object]) -> bool:
-        """Says whether it was stored."""
+        """Returns whether it was stored."""
         path = self.path(key)
         try:
             with replacing(path) as stream:
@@ -61,8 +61,8 @@ class Shelf:
 
     def entries(self) -> list[Path]:
         """The newest first. BATCHLENS_CACHE_DIR may name a folder that holds other files too."""
-        ours = (cache_folder() / self.name).glob("[0-9a-f]" * _DIGEST_CHARACTERS + self.suffix)
-        return sorted(ours, key=lambda path: -path.stat().st_mtime_ns)
+        paths = (cache_folder() / self.name).glob("[0-9a-f]" * _DIGEST_CHARACTERS + self.suffix)
+        return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
 
     def _prune(self) -> None:
         total = 0

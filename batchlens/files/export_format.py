@@ -28,7 +28,7 @@ def starts_an_export(head: bytes) -> bool:
 class Export:
     batch: Batch
     added: Mapping[str, Any]
-    """Keys that describe the batch, such as `decoded`. They give way to fields of their name."""
+    """Keys that describe the batch, such as `decoded`. A field of the same name wins."""
     about: Mapping[str, Any]
     """`source`, `split`, `tokenizer`, `collator` and `omitted`."""
     convention: Convention
@@ -39,7 +39,7 @@ def write_export(export: Export) -> bytes:
     batch, convention = export.batch, export.convention
     if KEY in batch.columns:
         raise BatchlensError(
-            f"A field is named {KEY}, which exports reserve.", "Use .parquet or .pt."
+            f"The field name {KEY} is reserved in JSON exports.", "Use .parquet or .pt."
         )
     added = {name: value for name, value in export.added.items() if name not in batch.columns}
     columns, layout = strict_json.encode(batch.columns)
@@ -73,7 +73,7 @@ def _field_types(batch: Batch) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for path, value in leaves(batch.columns):
         if isinstance(value, list) and path.partition(".")[0] not in batch.shared:
-            # Nested fields of samples stand in a list of dicts, and are named by their path too.
+            # A nested field is a list of dicts here. Name its leaves by their paths too.
             rows = [{} if cell is ABSENT else dict(leaves({path: cell})) for cell in value]
             paths = dict.fromkeys(inner for row in rows for inner in row)
             fields |= {inner: [row.get(inner) for row in rows] for inner in paths}

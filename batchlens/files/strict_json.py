@@ -36,7 +36,7 @@ from batchlens.core.values import (
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # In UTF-8: DEL, the C1 controls, the line separators and the bidi controls.
 _CONTROL = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
-_DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
+_DIGITS_TO_ZERO = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
 
 
 def _timedelta(text: str) -> dt.timedelta:
@@ -49,7 +49,7 @@ def _bytes(text: str) -> bytes:
     return text[2:-1].encode("ascii").decode("unicode_escape").encode("latin-1")
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "absent": lambda _: ABSENT,
     "bool": lambda text: text == "True",
     "bytes": _bytes,
@@ -66,13 +66,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 def parse(text: bytes) -> Any:
     """Also takes the bare NaN that Python writes, and keeps integers of any size."""
-    if b"0" * 19 not in text.translate(_DIGITS):  # orjson turns longer integers into floats.
+    # orjson may turn integers of 19 digits and more into floats.
+    if b"0" * 19 not in text.translate(_DIGITS_TO_ZERO):
         try:
             return orjson.loads(text)
         except orjson.JSONDecodeError:
             pass
     try:
-        return json.loads(text.decode("utf-8"))
+        return json.loads(text.decode())
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -83,7 +84,7 @@ def dumps(value: Any) -> bytes:
 
 
 def serialise(encoded: Any) -> bytes:
-    """What a terminal would act on is escaped: JSON itself asks that only of the C0 controls."""
+    """Also escapes the characters that a terminal would act on. JSON escapes only C0 controls."""
     raw = orjson.dumps(encoded, option=orjson.OPT_SERIALIZE_NUMPY)
     if raw.isascii() and b"\x7f" not in raw:
         return raw
@@ -94,8 +95,8 @@ def encode(value: Any) -> tuple[Any, Any]:
     """The value in a form for `serialise`, and its layout."""
     kind = type(value)
     if kind is str:
-        lone = not value.isascii() and _SURROGATE.search(value)
-        return orjson.Fragment(json.dumps(value)) if lone else value, None
+        has_surrogate = not value.isascii() and _SURROGATE.search(value)
+        return orjson.Fragment(json.dumps(value)) if has_surrogate else value, None
     if kind is float:
         return (value, None) if math.isfinite(value) else (_non_finite(value), "float")
     if kind is int:
@@ -111,22 +112,24 @@ def encode(value: Any) -> tuple[Any, Any]:
         return _encode_list(value)
     if value is ABSENT:
         return None, "absent"
-    if (parts := _with_arrays(value)) is not None:
+    if (parts := _object_with_arrays(value)) is not None:
         return _encode_dict(parts)
-    return encode(_as_text(value))[0], kind.__name__ if kind.__name__ in _READERS else None
+    return encode(_as_text(value))[0], kind.__name__ if kind.__name__ in _DECODERS else None
 
 
-def _with_arrays(value: Any) -> dict[str, Any] | None:
-    """The class and the state of an object that holds an array, which its `str` would shorten."""
+def _object_with_arrays(value: Any) -> dict[str, Any] | None:
+    """The class and state of an object that holds an array, since its `str` would cut the array."""
     if isinstance(value, Opaque):
         name, state = value.name, value.state
     elif "..." not in str(value):
         return None
     else:
         name = f"{type(value).__module__}.{type(value).__qualname__}"
-        own = np.asarray(value) if hasattr(value, "__array__") else getattr(value, "__dict__", None)
+        data = (
+            np.asarray(value) if hasattr(value, "__array__") else getattr(value, "__dict__", None)
+        )
         try:
-            state = normalise(own)
+            state = normalise(data)
         except SampleError:  # It contains itself.
             return None
     return {"class": name, "state": state} if _holds_array(state) else None
@@ -150,7 +153,7 @@ def _non_finite(value: float) -> str:
 
 def _encode_array(array: Array) -> Any:
     if is_float(array) and array.dtype.itemsize <= 8:
-        # Widened, so that the digits name the stored value exactly, as `tolist` would.
+        # As float64, the printed digits are the stored value exactly, as with `tolist`.
         with np.errstate(invalid="ignore"):
             array = array.astype(np.float64)
         if not np.isfinite(array).all():
@@ -193,24 +196,22 @@ def _encode_list(value: list[Any]) -> tuple[Any, Any]:
 
 
 def decode(value: Any, layout: Any) -> Any:
-    """The value that `encode` was given. An object that became its `str` stays one."""
+    """The inverse of `encode`. An object that was written as its `str` stays a string."""
     if layout is None:
         return value
     if isinstance(layout, str):
-        return _READERS[layout](value)
+        return _DECODERS[layout](value)
     if "dtype" in layout:
         return _decode_array(value, layout)
     if "each" in layout:
         return [decode(item, layout["each"]) for item in value]
     if "items" in layout:
         return [decode(item, part) for item, part in zip(value, layout["items"], strict=True)]
-    keys, key_types = layout.get("keys", {}), layout.get("key_types", {})
-    return {
-        _READERS.get(key_types[name], str)(name.rstrip()) if name in key_types else name: decode(
-            part, keys.get(name)
-        )
-        for name, part in value.items()
-    }
+    layouts, key_types, decoded = layout.get("keys", {}), layout.get("key_types", {}), {}
+    for name, part in value.items():
+        key = _DECODERS.get(key_types[name], str)(name.rstrip()) if name in key_types else name
+        decoded[key] = decode(part, layouts.get(name))
+    return decoded
 
 
 def _decode_array(value: Any, layout: Mapping[str, Any]) -> Array:

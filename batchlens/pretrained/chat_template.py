@@ -1,4 +1,4 @@
-"""A chat template. It is code from a file, so it runs in jinja2's sandbox, and not for long."""
+"""Renders a chat template. It is untrusted code, so it gets jinja2's sandbox and a time limit."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
 @pass_context
-def _in_time(context: Context, value: Any) -> Any:
+def _check_deadline(context: Context, value: Any) -> Any:
     if time.monotonic() > context[_DEADLINE]:
         raise TimeoutError("it takes too long")
     return value
@@ -39,30 +39,30 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return super().call(context, _in_time(context, function), *args, **kwargs)
+        return super().call(context, _check_deadline(context, function), *args, **kwargs)
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_exception(message: str) -> NoReturn:
     raise ValueError(message)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """jinja2's own escapes HTML, which no model was trained on."""
+    """jinja2's own `tojson` escapes HTML, which transformers does not."""
     return json.dumps(value, ensure_ascii=ensure_ascii, default=lambda v: v.tolist(), **options)
 
 
 @lru_cache(4)
 def _compiled(source: str) -> Template:
     sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-    sandbox.filters |= {"tojson": _to_json, "in_time": _in_time}
-    sandbox.globals["raise_exception"] = _refuse
+    sandbox.filters |= {"tojson": _to_json, "deadline": _check_deadline}
+    sandbox.globals["raise_exception"] = _raise_exception
     sandbox.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
-    # transformers' own tag marks what is trained, and changes no text.
+    # transformers' {% generation %} tag marks trained text and changes nothing, so make it an `if`.
     tree = sandbox.parse(
         _GENERATION.sub(lambda m: m[1] + ("endif" if m[2] else "if 1") + m[3], source)
     )
     for loop in list(tree.find_all(nodes.For)):
-        loop.iter = nodes.Filter(loop.iter, "in_time", [], [], None, None, lineno=loop.lineno)
+        loop.iter = nodes.Filter(loop.iter, "deadline", [], [], None, None, lineno=loop.lineno)
     return sandbox.from_string(tree.set_environment(sandbox))  # type: ignore[arg-type]
 
 

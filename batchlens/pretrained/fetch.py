@@ -1,6 +1,6 @@
-"""In a child process: download a tokenizer or a model's configuration, or convert older files.
+"""A script for a child process: download a tokenizer or a config, or convert a slow tokenizer.
 
-A failure is one clause on stdout and a status of 1.
+On failure it prints the reason, as a clause for a longer message, and exits with status 1.
 """
 
 from __future__ import annotations
@@ -10,18 +10,18 @@ import sys
 import threading
 from typing import NoReturn
 
-ANSWER_SECONDS = 6
+TIMEOUT_SECONDS = 6
 _CONFIGS = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "config.json",
     "chat_template.jinja",
 ]
-_OLDER = ["vocab.json", "merges.txt", "vocab.txt", "added_tokens.json", "*.model", "*.spm"]
+_SLOW_FILES = ["vocab.json", "merges.txt", "vocab.txt", "added_tokens.json", "*.model", "*.spm"]
 
 
-def _fail(clause: str) -> NoReturn:
-    print(clause, flush=True)
+def _fail(message: str) -> NoReturn:
+    print(message, flush=True)
     os._exit(1)
 
 
@@ -29,7 +29,7 @@ def download(name: str, file: str) -> None:
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, snapshot_download
 
     # The library's own time-outs cover neither name look-ups nor its retries.
-    deadline = threading.Timer(ANSWER_SECONDS, _fail, ["the hub did not answer"])
+    deadline = threading.Timer(TIMEOUT_SECONDS, _fail, ["the hub did not answer"])
     deadline.daemon = True
     deadline.start()
     files = [file]
@@ -38,7 +38,7 @@ def download(name: str, file: str) -> None:
     except errors.GatedRepoError:
         _fail("the model is gated, so it needs HF_TOKEN")
     except errors.EntryNotFoundError:
-        files = _OLDER if file == "tokenizer.json" else ["adapter_config.json"]
+        files = _SLOW_FILES if file == "tokenizer.json" else ["adapter_config.json"]
     except errors.HfHubHTTPError as error:
         _fail(f"the hub has no such model, or refuses it (HTTP {error.response.status_code})")
     except Exception:
@@ -51,7 +51,7 @@ def convert(folder: str, target: str) -> None:
     try:
         from transformers import AutoTokenizer
     except ImportError:
-        _fail("converting its older files needs transformers (the extra `torch`)")
+        _fail("converting its slow tokenizer needs transformers (the extra `torch`)")
     tokenizer = AutoTokenizer.from_pretrained(
         folder, local_files_only=True, trust_remote_code=False
     )

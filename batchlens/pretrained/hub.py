@@ -13,7 +13,7 @@ from batchlens.core.errors import BatchlensError
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 # The owners of the models that are still called by a bare name, such as gpt2 and t5-small.
-_OLD_OWNERS = ("openai-community", "google-t5", "google-bert", "FacebookAI", "distilbert")
+_LEGACY_OWNERS = ("openai-community", "google-t5", "google-bert", "FacebookAI", "distilbert")
 
 
 def is_hub_name(name: str) -> bool:
@@ -26,7 +26,7 @@ def is_offline() -> bool:
 
 
 def hub_cache() -> Path:
-    """As huggingface_hub works it out. Its own look-up would import an HTTP stack."""
+    """The same folder as huggingface_hub's, which is slow to import."""
     env = os.environ.get
     home = env("HF_HOME") or f"{env('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
     folder = env("HF_HUB_CACHE") or env("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
@@ -35,7 +35,7 @@ def hub_cache() -> Path:
 
 def snapshots(name: str) -> list[Path]:
     """The cached snapshots of a model, that of the main branch first."""
-    names = [name] if "/" in name else [name, *(f"{owner}/{name}" for owner in _OLD_OWNERS)]
+    names = [name] if "/" in name else [name, *(f"{owner}/{name}" for owner in _LEGACY_OWNERS)]
     found: list[Path] = []
     for full_name in names:
         repository = hub_cache() / f"models--{full_name.replace('/', '--')}"
@@ -43,7 +43,7 @@ def snapshots(name: str) -> list[Path]:
             main = (repository / "refs" / "main").read_text().strip()
         except OSError:
             main = ""
-        found += sorted(repository.glob("snapshots/*"), key=lambda s, m=main: s.name != m)  # type: ignore[misc]
+        found += sorted(repository.glob("snapshots/*"), key=lambda folder: folder.name != main)
     return found
 
 
@@ -53,9 +53,9 @@ def cached_models() -> list[str]:
 
 
 def fetch(*arguments: str) -> None:
-    """Run `fetch.py`. In a child, slow imports, log lines and a hang cannot reach the screen."""
+    """Run `fetch.py` in a child process, where slow imports, logs and hangs cannot hurt the UI."""
     script = Path(__file__).with_name("fetch.py")
-    # The working directory may be a download, so it leaves the path before anything is imported.
+    # The working directory may hold untrusted files, so take it off sys.path before any import.
     launch = (
         "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
         f"runpy.run_path({str(script)!r}, run_name='__main__')"
@@ -69,9 +69,11 @@ def fetch(*arguments: str) -> None:
     ) as child:
         atexit.register(child.kill)
         try:
-            said = child.communicate()[0].decode(errors="replace").strip()
+            output = child.communicate()[0].decode(errors="replace").strip()
         finally:
             child.kill()
             atexit.unregister(child.kill)
     if child.returncode:
-        raise BatchlensError(said.rpartition("\n")[2] or f"it ended with status {child.returncode}")
+        raise BatchlensError(
+            output.rpartition("\n")[2] or f"it ended with status {child.returncode}"
+        )

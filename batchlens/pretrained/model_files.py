@@ -23,7 +23,7 @@ def read_model(name: str, download: bool = True) -> Model:
     folder = _folder(name, download)
     config, weights = read_json_object(folder / _CONFIG), _weights(folder)
     base = read_json_object(folder / _ADAPTER).get("base_model_name_or_path")
-    if not config and isinstance(base, str):  # A file asks for no download.
+    if not config and isinstance(base, str):  # A name that comes from a file is never downloaded.
         config = read_json_object(_folder(base, download=False) / _CONFIG)
     if not config:
         raise BatchlensError(f"{folder / _CONFIG} is not a model's configuration.", _HINT)
@@ -34,21 +34,20 @@ def _folder(name: str, download: bool) -> Path:
     path = Path(name).expanduser()
     path = path.parent if path.is_file() else path
 
-    def found() -> Path | None:
+    def find() -> Path | None:
         folders = [path, *(hub.snapshots(name) if hub.is_hub_name(name) else ())]
-        return next(
-            (f for f in folders if (f / _CONFIG).is_file() or (f / _ADAPTER).is_file()), None
-        )
+        usable = (f for f in folders if (f / _CONFIG).is_file() or (f / _ADAPTER).is_file())
+        return next(usable, None)
 
-    why = "is no folder that holds config.json"
-    if found() is None and hub.is_hub_name(name) and not path.exists():
-        why = "is no folder, and is not in the hub cache"
+    why = "is not a folder that holds config.json"
+    if find() is None and hub.is_hub_name(name) and not path.exists():
+        why = "is not a folder, and is not in the hub cache"
         if download and not hub.is_offline():
             try:
                 hub.fetch("download", name, _CONFIG)
             except BatchlensError as error:
-                why = f"is no folder, and {reason(error)}"
-    if (folder := found()) is None:
+                why = f"is not a folder, and {reason(error)}"
+    if (folder := find()) is None:
         raise BatchlensError(f"Model not found: {name} {why}.", _HINT)
     return folder
 
@@ -56,7 +55,7 @@ def _folder(name: str, download: bool) -> Path:
 def _weights(folder: Path) -> list[Weight]:
     weights = []
     for file in sorted(folder.glob("*.safetensors")):
-        # Weights that cannot be read leave the configuration to speak.
+        # If the weights cannot be read, the configuration alone describes the model.
         with suppress(AttributeError, OSError, TypeError, ValueError), file.open("rb") as stream:
             size = min(int.from_bytes(stream.read(8), "little"), _MAX_HEADER_BYTES)
             weights += [

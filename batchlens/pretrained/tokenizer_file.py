@@ -13,9 +13,10 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Specials, Tokenizer
 from batchlens.files.text import read_json_object, read_text
 
+CONFIG_FILES = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 _ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
-# Older files name no special tokens, because the tokenizer's class knew them.
-_USUAL = {
+# Older configs name no special tokens, because the tokenizer's class had defaults.
+_DEFAULT_TOKENS = {
     "pad": ("[PAD]", "<pad>"),
     "mask": ("[MASK]", "<mask>"),
     "eos": ("</s>", "<|endoftext|>"),
@@ -27,7 +28,7 @@ _ENCODER_DECODERS = (
     *("T5", "MT5", "ByT5", "UMT5", "Bart", "MBart"),
     *("Marian", "Pegasus", "Nllb", "M2M100", "Whisper"),
 )
-_MAX_FAILED_STEPS = 16
+_MAX_EMPTY_STEPS = 16
 
 
 class FastTokenizer(Tokenizer):
@@ -47,8 +48,8 @@ class FastTokenizer(Tokenizer):
     @cached_property
     def fingerprint(self) -> str:
         specials = self.specials
-        jobs = specials.pad, specials.bos, specials.unk, specials.mask, sorted(specials.stops)
-        text = self._backend.to_str() + ascii((jobs, self.encoder_decoder))
+        roles = specials.pad, specials.bos, specials.unk, specials.mask, sorted(specials.stops)
+        text = self._backend.to_str() + ascii((roles, self.encoder_decoder))
         return hashlib.sha256(text.encode()).hexdigest()
 
     def piece(self, token: int) -> str | None:
@@ -78,7 +79,7 @@ class FastTokenizer(Tokenizer):
         from batchlens.pretrained.chat_template import render
 
         names = (f"{role}_token" for role in _ROLES)
-        tokens = {name: text for name in names if (text := _spelling(self._config.get(name)))}
+        tokens = {name: text for name in names if (text := _token_text(self._config.get(name)))}
         tools = tools if isinstance(tools, list) else None
         chat = {"messages": messages, "tools": tools, "add_generation_prompt": False}
         return render(template, tokens | chat)
@@ -89,17 +90,17 @@ class FastTokenizer(Tokenizer):
     def _stream(self, skip_special: bool) -> Callable[[int], str]:
         from tokenizers.decoders import DecodeStream
 
-        stream, silent = DecodeStream(skip_special_tokens=skip_special), 0
+        stream, empty_steps = DecodeStream(skip_special_tokens=skip_special), 0
 
         def step(token: int) -> str:
-            nonlocal stream, silent
+            nonlocal stream, empty_steps
             try:
                 text = stream.step(self._backend, token) or ""
-                silent = 0 if text else silent + 1
+                empty_steps = 0 if text else empty_steps + 1
             except Exception:  # The library raises a bare Exception when a decoder rewrites text.
-                text, silent = "", _MAX_FAILED_STEPS
-            if silent >= _MAX_FAILED_STEPS:  # It would decode an ever longer run at each step.
-                stream, silent = DecodeStream(skip_special_tokens=skip_special), 0
+                text, empty_steps = "", _MAX_EMPTY_STEPS
+            if empty_steps >= _MAX_EMPTY_STEPS:  # Else each step would decode a longer run.
+                stream, empty_steps = DecodeStream(skip_special_tokens=skip_special), 0
             return text
 
         return step
@@ -115,7 +116,7 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
             "Save it again, or name another with --tokenizer.",
         ) from error
     config: dict[str, Any] = {}
-    for part in ("config.json", "special_tokens_map.json", "tokenizer_config.json"):
+    for part in CONFIG_FILES:
         config |= {k: v for k, v in read_json_object(folder / part).items() if v is not None}
     with suppress(OSError, ValueError):
         config["chat_template"] = read_text(folder / "chat_template.jinja")
@@ -134,7 +135,7 @@ def _parse(json: str) -> Any:
 
 
 def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
-    """A live tokenizer or processor of transformers, or a tokenizer of `tokenizers`."""
+    """Wrap a tokenizer or processor object of transformers, or one of `tokenizers`."""
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
@@ -151,25 +152,25 @@ def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
     return FastTokenizer(str(name), backend, config)
 
 
-def _spelling(entry: Any) -> str | None:
-    spelling = entry.get("content") if isinstance(entry, dict) else entry
-    return spelling if isinstance(spelling, str) else None
+def _token_text(entry: Any) -> str | None:
+    text = entry.get("content") if isinstance(entry, dict) else entry
+    return text if isinstance(text, str) else None
 
 
 def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:
-    """transformers adds the tokens that only the configuration lists, so the ids must agree."""
+    """Add the tokens that only the config lists, as transformers does, so that the ids agree."""
     from tokenizers import AddedToken
 
     listed = config.get("added_tokens_decoder") or {}
     for _, entry in sorted(listed.items(), key=lambda item: (len(item[0]), item[0])):
-        if (text := _spelling(entry)) and backend.token_to_id(text) is None:
+        if (text := _token_text(entry)) and backend.token_to_id(text) is None:
             backend.add_tokens([AddedToken(text, special=bool(entry.get("special")))])
     named = [config.get(f"{role}_token") for role in _ROLES]
     for key in ("additional_special_tokens", "extra_special_tokens"):
         extra = config.get(key) or []
         named += extra.values() if isinstance(extra, dict) else extra
     special = {t.content for t in backend.get_added_tokens_decoder().values() if t.special}
-    missing = [text for text in map(_spelling, named) if text and text not in special]
+    missing = [text for text in map(_token_text, named) if text and text not in special]
     if missing:
         backend.add_special_tokens(missing)
 
@@ -179,12 +180,12 @@ def _specials(backend: Any, config: Mapping[str, Any]) -> Specials:
     added = {token.content: number for number, token in tokens.items()}
 
     def ids(role: str) -> list[int]:
-        if text := _spelling(config.get(f"{role}_token")):
+        if text := _token_text(config.get(f"{role}_token")):
             found = [backend.token_to_id(text)]
         elif (number := config.get(f"{role}_token_id")) is not None:
             found = number if isinstance(number, list) else [number]
         else:
-            found = [added.get(text) for text in _USUAL[role]]
+            found = [added.get(text) for text in _DEFAULT_TOKENS[role]]
         return [number for number in found if isinstance(number, int) and number >= 0]
 
     return Specials(

@@ -3,41 +3,41 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Tokenizer
+from batchlens.files.atomic import replacing
 from batchlens.files.cache import Shelf
-from batchlens.files.remote.path import Location, RemotePath
+from batchlens.files.remote.path import Location, RemotePath, connect
 from batchlens.files.remote.url import Url, is_url
 from batchlens.files.text import read_text
-from batchlens.pretrained import hub, remote_tokenizer
-from batchlens.pretrained.tokenizer_file import read_tokenizer
+from batchlens.pretrained import hub
+from batchlens.pretrained.tokenizer_file import CONFIG_FILES, read_tokenizer
 
 _FILE = "tokenizer.json"
-_OLDER_FILES = (
-    "vocab.json",
-    "vocab.txt",
-    "spiece.model",
-    "tokenizer.model",
-    "sentencepiece.bpe.model",
-)
-_CHOICES = Shelf("tokenizer-choices", version=1)
+_SENTENCEPIECE_FILES = ("spiece.model", "tokenizer.model", "sentencepiece.bpe.model")
+_SLOW_TOKENIZER_FILES = ("vocab.json", "vocab.txt", *_SENTENCEPIECE_FILES)
+_REMEMBERED = Shelf("tokenizer-choices", version=1)
 _CONVERTED = Shelf("converted-tokenizers", version=1)
+_MAX_FILE_BYTES = 256 << 20
+_KEPT_COPIES = 16
+_COPIES = Shelf("remote-tokenizers", version=1, suffix="")
+_TEMPORARY_COPIES: list[tempfile.TemporaryDirectory[str]] = []
 
 # The search for checkpoints may run on NFS, beside a job that needs the disk.
 _SEARCH_DEPTH = 4
 _SEARCH_SECONDS = 2.0
-_ENTRIES_A_FOLDER = 2000
-_SKIPPED = frozenset(
-    {"node_modules", "site-packages", "__pycache__", "wandb", "venv", "conda-meta"}
-)
+_MAX_FOLDER_ENTRIES = 2000
+_SKIPPED = {"node_modules", "site-packages", "__pycache__", "wandb", "venv", "conda-meta"}
 
 
 @dataclass(frozen=True)
@@ -49,41 +49,41 @@ class Candidate:
 def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
     """From a file or a folder, else the hub cache, and only then the network."""
     if is_url(name):
-        return _from_folder(str(Url.parse(name)), remote_tokenizer.local_copy(name))
+        return _from_folder(str(Url.parse(name)), _local_copy(name))
     path = Path(name).expanduser()
-    if os.path.isfile(path) and path.name not in (*_OLDER_FILES, "tokenizer_config.json"):  # noqa: PTH113
+    if _is_file(path) and path.name not in (*_SLOW_TOKENIZER_FILES, "tokenizer_config.json"):
         return read_tokenizer(str(path.absolute()), path, path.parent)
-    for folder in (path.parent,) if os.path.isfile(path) else (path, path / "tokenizer"):  # noqa: PTH113
+    for folder in (path.parent,) if _is_file(path) else (path, path / "tokenizer"):
         if holds_tokenizer(folder):
             return _from_folder(str(folder.absolute()), folder)
     hint = "Name a folder that holds tokenizer.json, or a hub model."
-    if not hub.is_hub_name(name) or (os.path.lexists(path) and not _cached(name)):
+    if not hub.is_hub_name(name) or (os.path.lexists(path) and not _cached_snapshot(name)):
         cause = "holds no tokenizer" if os.path.lexists(path) else "does not exist"
         raise BatchlensError(f"Tokenizer not found: {name} {cause}.", hint)
-    missing = f"Tokenizer not found: {name} is no folder, is not in the hub cache"
-    if _cached(name) is None and download:
+    missing = f"Tokenizer not found: {name} is not a folder, is not in the hub cache"
+    if _cached_snapshot(name) is None and download:
         if hub.is_offline():
             raise BatchlensError(f"{missing}, and HF_HUB_OFFLINE is set.", hint)
         try:
             hub.fetch("download", name, _FILE)
         except BatchlensError as error:
             raise BatchlensError(f"{missing}, and {reason(error)}.", hint) from error
-    if (snapshot := _cached(name)) is None:
+    if (snapshot := _cached_snapshot(name)) is None:
         raise BatchlensError(f"{missing}.", hint)
     return _from_folder(name, snapshot)
 
 
 def is_at_hand(name: str) -> bool:
     """Whether loading takes neither the network nor transformers."""
-    folder = _cached(name) if hub.is_hub_name(name) else None
+    folder = _cached_snapshot(name) if hub.is_hub_name(name) else None
     path = Path(name).expanduser()
     return any(map(_is_file, [path, path / _FILE, *([folder / _FILE] if folder else [])]))
 
 
 def local_name(name: str) -> str:
-    """What to give transformers, so that it asks no network for what is on this machine."""
+    """The local path to give transformers in place of a name, so that it stays offline."""
     if is_url(name):
-        return str(remote_tokenizer.local_copy(name))
+        return str(_local_copy(name))
     path = Path(name).expanduser()
     folders = (path, path / "tokenizer", *(hub.snapshots(name) if hub.is_hub_name(name) else ()))
     found = path if _is_file(path) else next(filter(holds_tokenizer, folders), None)
@@ -91,25 +91,25 @@ def local_name(name: str) -> str:
 
 
 def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises in a folder that is not ours.)
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises if permission is denied.)
 
 
 def holds_tokenizer(folder: Path) -> bool:
     if _is_file(folder / _FILE):
         return True
     configured = _is_file(folder / "tokenizer_config.json") or _is_file(folder / "config.json")
-    return configured and any(_is_file(folder / name) for name in _OLDER_FILES)
+    return configured and any(_is_file(folder / name) for name in _SLOW_TOKENIZER_FILES)
 
 
-def _cached(name: str) -> Path | None:
+def _cached_snapshot(name: str) -> Path | None:
     return next(filter(holds_tokenizer, hub.snapshots(name)), None)
 
 
 def _from_folder(name: str, folder: Path) -> Tokenizer:
     if _is_file(folder / _FILE):
         return read_tokenizer(name, folder / _FILE, folder)
-    # Added tokens and the configuration decide the result too.
-    used = (*_OLDER_FILES, "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json")
+    # A slow tokenizer is converted once. Added tokens and the config are part of the cache key.
+    used = (*_SLOW_TOKENIZER_FILES, "added_tokens.json", *CONFIG_FILES)
     stamps = [(n, (folder / n).stat().st_ctime_ns) for n in used if _is_file(folder / n)]
     key = [str(folder.resolve()), stamps]
     with tempfile.TemporaryDirectory() as scratch:
@@ -131,7 +131,8 @@ def _from_folder(name: str, folder: Path) -> Tokenizer:
 def tokenizer_beside(folder: Location) -> str | None:
     """A tokenizer in the data's folder or the one above, or in a `tokenizer` folder of either."""
     if isinstance(folder, RemotePath):
-        return remote_tokenizer.tokenizer_near(folder)
+        remote = _remote_folder(folder, folder.parent)
+        return remote.address if remote else None  # It may hold secrets.
     folder = folder.absolute()
     folder = folder.resolve() if ".." in folder.parts else folder
     for place in (folder, folder.parent):
@@ -142,12 +143,12 @@ def tokenizer_beside(folder: Location) -> str | None:
 
 
 def remembered_tokenizer(source: Path) -> str | None:
-    choice = _CHOICES.get(str(source.resolve()))
+    choice = _REMEMBERED.get(str(source.resolve()))
     return choice if isinstance(choice, str) else None
 
 
 def remember_tokenizer(source: Path, name: str) -> bool:
-    return _CHOICES.put(str(source.resolve()), name)
+    return _REMEMBERED.put(str(source.resolve()), name)
 
 
 def candidates(folder: Path | None) -> list[Candidate]:
@@ -159,7 +160,8 @@ def candidates(folder: Path | None) -> list[Candidate]:
         for f in _folders_near(roots)
         if holds_tokenizer(f)
     ]
-    return nearby + [Candidate(name, "hub cache") for name in hub.cached_models() if _cached(name)]
+    cached = filter(_cached_snapshot, hub.cached_models())
+    return nearby + [Candidate(name, "hub cache") for name in cached]
 
 
 def _folders_near(roots: list[Path]) -> Iterator[Path]:
@@ -174,6 +176,48 @@ def _folders_near(roots: list[Path]) -> Iterator[Path]:
         yield folder
         if depth < _SEARCH_DEPTH:
             with suppress(OSError), os.scandir(folder) as entries:
-                first = (entry for entry, _ in zip(entries, range(_ENTRIES_A_FOLDER), strict=False))
+                first = islice(entries, _MAX_FOLDER_ENTRIES)
                 names = sorted(e.name for e in first if e.is_dir() and not e.name.startswith("."))
                 queue.extend((folder / name, depth + 1) for name in names if name not in _SKIPPED)
+
+
+def _remote_folder(*folders: RemotePath) -> RemotePath | None:
+    places = (place for folder in folders for place in (folder, folder / "tokenizer"))
+    return next((place for place in dict.fromkeys(places) if (place / _FILE).is_file()), None)
+
+
+def _local_copy(address: str) -> Path:
+    """Copy a remote `tokenizer.json` and its configs to the cache. Returns the copy's folder."""
+    url = connect(Url.parse(address))
+    if url.suffix == ".json" and url.store.info(url) is not None:
+        files = {_FILE: url}
+    elif (folder := _remote_folder(url)) is not None:
+        files = {_FILE: folder / _FILE}
+    else:
+        raise BatchlensError(
+            f"Tokenizer not found: {url} holds no {_FILE} that may be read.", "Check the address."
+        )
+    files |= {name: file for name in CONFIG_FILES if (file := files[_FILE].parent / name).is_file()}
+    infos = {name: file.stat() for name, file in files.items()}
+    if any(info.st_size > _MAX_FILE_BYTES for info in infos.values()):
+        raise BatchlensError(f"{url} is too large for a tokenizer.", "Check the address.")
+    copy = _COPIES.path([str(url), infos])
+    if all(info.version and (copy / name).is_file() for name, info in infos.items()):
+        return copy
+    contents = {name: file.read_bytes() for name, file in files.items()}
+    try:
+        _write(copy, contents)
+    except OSError:  # The cache is not writable.
+        _TEMPORARY_COPIES.append(tempfile.TemporaryDirectory())
+        return _write(Path(_TEMPORARY_COPIES[-1].name), contents)
+    with suppress(OSError):
+        for old in _COPIES.entries()[_KEPT_COPIES:]:
+            shutil.rmtree(old)
+    return copy
+
+
+def _write(folder: Path, contents: dict[str, bytes]) -> Path:
+    for name, content in contents.items():
+        with replacing(folder / name) as stream:
+            stream.write(content)
+    return folder

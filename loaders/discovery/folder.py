@@ -14,8 +14,13 @@ from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Sample
 from batchlens.files.export_format import HEAD_BYTES, starts_an_export
 from batchlens.files.remote.path import Location
-from batchlens.loaders.discovery.file_names import data_files, named_after, split_name
-from batchlens.loaders.discovery.saved_dataset import DICT, STATE, SavedDatasets, is_datasets_folder
+from batchlens.loaders.discovery.file_names import data_files, name_split_after, split_name
+from batchlens.loaders.discovery.saved_dataset import (
+    DICT_FILE,
+    STATE_FILE,
+    SavedDatasets,
+    is_datasets_folder,
+)
 from batchlens.loaders.file import data_file
 from batchlens.loaders.formats.registry import FORMATS, Window, format_by_suffix
 from batchlens.loaders.formats.sniffing import open_file
@@ -23,18 +28,18 @@ from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
 from batchlens.loaders.splits import ConcatSplit
 
 MAX_DEPTH = 4
-_TRIED_FILES = 8
-# Up to this many files are each opened to be counted. Past it, three stand for all.
+_MAX_TRIED_FILES = 8
+# Up to this many files are each opened to be counted. Of more, three are probed.
 _COUNTED_FILES = 3
 _NEVER_DATA = ("__pycache__/", "__MACOSX/", "_delta_log/", "_spark_metadata/")
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     files: list[str]
     saved: list[str]
     """The folders that `save_to_disk` wrote."""
     unread: list[str]
-    """The folders that are too deep, or not ours to list."""
+    """The folders that are too deep, or that permissions forbid to list."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +55,13 @@ class Files:
 
     @property
     def saved(self) -> SavedDatasets:
-        return SavedDatasets(self.root, self._part, self._reads)
+        return SavedDatasets(self.root, self._open_part, self._mark_read)
 
-    def uses(self, names: Iterable[str]) -> None:
-        """The source is made of these. Only a remote store needs them to tell a change."""
+    def track(self, names: Iterable[str]) -> None:
+        """Called with the files that the source depends on, for a remote folder's cache key."""
 
-    def _reads(self, names: Collection[str]) -> None:
-        self.uses(names)
+    def _mark_read(self, names: Collection[str]) -> None:
+        self.track(names)
         self.read.update(names)
 
     def open_folder(self) -> Source:
@@ -73,18 +78,18 @@ class Files:
         return source.leaving_out(partial(self.left_out, source.format))
 
     def children(self, folder: str) -> Iterator[str]:
-        """The names in a folder, with a slash after those of folders. Hidden ones are not."""
+        """The names in a folder, except hidden ones. A subfolder's name ends in a slash."""
         assert isinstance(self.root, Path)
         with os.scandir(self.root / folder) as entries:
             for entry in entries:
                 if not entry.name.startswith("."):
-                    # Asking where a symlink leads costs a stat, so a data suffix is believed.
+                    # Following a symlink costs a stat, so trust a data suffix to mean a file.
                     is_dir = entry.is_dir(follow_symlinks=not format_by_suffix(entry.name))
                     yield f"{entry.name}/" if is_dir else entry.name
 
-    def listing(self, below: str = "", everything: bool = False) -> Listing:
+    def listing(self, below: str = "", everything: bool = False) -> FolderListing:
         """With `everything`, also what starts with `_` and what is inside a `datasets` folder."""
-        found, queue = Listing([], [], []), [below]
+        found, queue = FolderListing([], [], []), [below]
         for prefix in queue:
             try:
                 children = list(self.children(prefix.rstrip("/")))
@@ -94,8 +99,8 @@ class Files:
                 if isinstance(error, PermissionError):  # Else a job has just removed it.
                     found.unread.append(prefix[:-1])
                 continue
-            is_marked = prefix and not everything and not {STATE, DICT}.isdisjoint(children)
-            if is_marked and is_datasets_folder(self.root / prefix[:-1]):
+            has_state = prefix and not everything and {STATE_FILE, DICT_FILE}.intersection(children)
+            if has_state and is_datasets_folder(self.root / prefix[:-1]):
                 found.saved.append(prefix[:-1])
                 continue
             for name in children:
@@ -110,9 +115,8 @@ class Files:
         return found
 
     def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
-        """Of the whole folder, or of these entries of it."""
-        from batchlens.loaders.discovery.hive import unread_partition_keys
-        from batchlens.loaders.discovery.skipped_files import missing_shards, unread_files
+        """What was skipped in the whole folder, or among these entries of it."""
+        from batchlens.loaders.discovery import skipped_files
 
         names: list[str] = []
         unread: list[str] = []
@@ -120,7 +124,7 @@ class Files:
             if entry and not (self.root / entry).is_dir():
                 names.append(entry)
                 continue
-            found = self._everything_in(entry)
+            found = self.listing(f"{entry.rstrip('/')}/" if entry else "", everything=True)
             names += found.files
             unread += found.unread
 
@@ -128,22 +132,20 @@ class Files:
             if format == "datasets":
                 return "the folder is read as a saved dataset, which lists its own files"
             if entries is not None and name not in entries:
-                return "a glob reads the files that it matches, and not the folders"
-            return f"the other files are read as {format}, and a source has one format"
+                return "the glob matches a folder, and only the files that it matches are read"
+            return f"the folder is read as {format}, and formats cannot be mixed"
 
-        left_out = list(unread_files(self.root, {*names, *self.read}, self.read, why))
+        left_out = list(skipped_files.unread_files(self.root, {*names, *self.read}, self.read, why))
         if unread := sorted(set(unread)):
-            cause = f"folders are read {MAX_DEPTH} deep, and only with permission"
+            cause = f"it is over {MAX_DEPTH} levels deep, or permission to list it is denied"
             left_out.append(LeftOut("folder", first_names(unread), cause, len(unread)))
-        if format != "datasets":  # Its own list names every shard, and a missing one is damage.
-            present = names if entries is None else self._beside_shards()
-            left_out += missing_shards(self.read, present)
-        return [*left_out, *unread_partition_keys(self.root, self.read)]
+        # A saved dataset lists its shards, and reports a missing one itself.
+        if format != "datasets":
+            present = names if entries is None else self._names_beside_shards()
+            left_out += skipped_files.missing_shards(self.read, present)
+        return [*left_out, *skipped_files.unread_partition_keys(self.root, self.read)]
 
-    def _everything_in(self, folder: str) -> Listing:
-        return self.listing(f"{folder.rstrip('/')}/" if folder else "", everything=True)
-
-    def _beside_shards(self) -> list[str]:
+    def _names_beside_shards(self) -> list[str]:
         folders = {name[: name.rfind("/") + 1] for name in self.read if "of" in name}
         return [each + name for each in folders for name in self.children(each.rstrip("/"))]
 
@@ -152,13 +154,13 @@ class Files:
             return starts_an_export(data_file(self.root / name).read(0, HEAD_BYTES))
         except StoreError:
             raise
-        except BatchlensError:  # Reading it as data says what is wrong.
+        except BatchlensError:  # The error is reported when it is read as data.
             return False
 
-    def _past_descriptions(self, data: list[str], names: Collection[str]) -> list[str]:
+    def _skip_metadata(self, data: list[str], names: Collection[str]) -> list[str]:
         """A few JSON files, such as `label2id.json`, may outnumber the data that they describe."""
         are_json = all(name.lower().endswith(".json") for name in data)
-        if self.format or not are_json or len(data) > _TRIED_FILES:
+        if self.format or not are_json or len(data) > _MAX_TRIED_FILES:
             return data
         from batchlens.loaders.discovery.skipped_files import holds_no_data
 
@@ -166,9 +168,9 @@ class Files:
         return others if others and all(holds_no_data(self.root / n) for n in data) else data
 
     def open_files(self, names: Collection[str]) -> Source:
-        self.uses(names)  # Side files count too: a format may keep its index in one.
+        self.track(names)  # Side files count too: a format may keep its index in one.
         data = data_files(names, self.format, self._is_export)
-        self.read.update(data := self._past_descriptions(data, names))
+        self.read.update(data := self._skip_metadata(data, names))
         if not data:
             raise BatchlensError(
                 f"{self.root} holds no data files.", "Name a file, or the folder that has them."
@@ -178,10 +180,11 @@ class Files:
             groups.setdefault(split_name(name), []).append(name)
         unnamed = DEFAULT_SPLIT if len(groups) == 1 else "other"
         if len(data) == 1:
-            return named_after(self._open(data[0]), data[0])
+            return name_split_after(self._open(data[0]), data[0])
         first_name, first = self._first_usable(data)
         splits = {
-            key or unnamed: self._joined(files, first_name, first) for key, files in groups.items()
+            key or unnamed: self._concatenate(files, first_name, first)
+            for key, files in groups.items()
         }
         return replace(first, splits=splits, origin="")
 
@@ -190,7 +193,7 @@ class Files:
 
     def _first_usable(self, names: Sequence[str]) -> tuple[str, Source]:
         errors = []
-        for name in names[:_TRIED_FILES]:
+        for name in names[:_MAX_TRIED_FILES]:
             try:
                 return name, self._open(name)
             except StoreError:
@@ -199,15 +202,15 @@ class Files:
                 errors.append(error)
         raise errors[0]
 
-    def _part(self, name: str) -> Split:
+    def _open_part(self, name: str) -> Split:
         path = self.root / name
         if path.is_file() and not path.stat().st_size and format_by_suffix(name) == "jsonl":
             return ConcatSplit([])  # Jobs that write a file for each worker leave empty ones.
         return _only_split(self._open(name), name)
 
-    def _joined(self, names: list[str], first_name: str, first: Source) -> Split:
+    def _concatenate(self, names: list[str], first_name: str, first: Source) -> Split:
         def part(name: str) -> Split:
-            return _only_split(first, name) if name == first_name else self._part(name)
+            return _only_split(first, name) if name == first_name else self._open_part(name)
 
         def holds_one(name: str) -> bool:
             try:
@@ -221,11 +224,11 @@ class Files:
         may_hold_one = first.format in FORMATS and FORMATS[first.format].single_sample
         probes = (first_name, names[len(names) // 2], names[-1])
         if may_hold_one and len(names) > _COUNTED_FILES and all(map(holds_one, probes)):
-            return _OneEach(names, self._part)
+            return _OneSamplePerFile(names, self._open_part)
         return ConcatSplit([partial(part, name) for name in names])
 
 
-class _OneEach(Split):
+class _OneSamplePerFile(Split):
     """One sample a file, so the count is known without opening any."""
 
     def __init__(self, names: Sequence[str], open_part: Callable[[str], Split]) -> None:

@@ -8,11 +8,11 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.loaders.discovery.file_names import named_after
+from batchlens.loaders.discovery.file_names import name_split_after
 from batchlens.loaders.discovery.folder import Files
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.formats.registry import Window, format_named
@@ -50,7 +50,7 @@ def open_path(
         if path.is_dir():
             return open_entries(only, files) if only else files.open_folder()
         if path.exists():
-            return named_after(open_file(path, format, stage, window), path.name)
+            return name_split_after(open_file(path, format, stage, window), path.name)
         return _open_glob(path, files)
     except OSError as error:
         raise BatchlensError(
@@ -82,7 +82,7 @@ def _suggestion(path: Path) -> str:
     if ":/" in str(path):
         return "A URL starts as in s3://bucket/key, and is given as a string."
     with suppress(OSError):
-        nearby = [entry.name for entry, _ in zip(path.parent.iterdir(), range(2000), strict=False)]
+        nearby = [entry.name for entry in islice(path.parent.iterdir(), 2000)]
         if close := difflib.get_close_matches(path.name, nearby, n=1):
             return f"Did you mean {path.parent / close[0]}?"
     return "Check the path, or try `batchlens demo`."

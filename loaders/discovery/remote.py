@@ -12,7 +12,7 @@ from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError, RefusalError, StoreError
 from batchlens.files.remote.path import RemoteFiles, RemotePath, connect
 from batchlens.files.remote.url import Url
-from batchlens.loaders.discovery.file_names import named_after
+from batchlens.loaders.discovery.file_names import name_split_after
 from batchlens.loaders.discovery.folder import MAX_DEPTH, Files
 from batchlens.loaders.discovery.local import open_entries, require_format
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
@@ -24,7 +24,7 @@ from batchlens.loaders.source import Source, Stage
 @dataclass(frozen=True)
 class _RemoteFolder(Files):
     root: RemotePath
-    used: list[RemotePath] = field(default_factory=list)
+    tracked: list[RemotePath] = field(default_factory=list)
 
     def children(self, folder: str) -> Iterator[str]:
         return iter(_children(self.root / folder))
@@ -36,10 +36,11 @@ class _RemoteFolder(Files):
             is_outage = isinstance(error, StoreError) and not isinstance(error, RefusalError)
             if is_outage or format != "datasets":
                 raise
-            return []  # Such a folder names its own shards, and need not be open to listing.
+            # A saved dataset lists its own shards, so it opens even if listing is forbidden.
+            return []
 
-    def uses(self, names: Iterable[str]) -> None:
-        self.used.extend(self.root / name for name in sorted(names))
+    def track(self, names: Iterable[str]) -> None:
+        self.tracked.extend(self.root / name for name in sorted(names))
 
 
 def open_url(
@@ -53,20 +54,20 @@ def open_url(
     files = _RemoteFolder(url, None if format == "datasets" else format, stage, window)
     try:
         info, refusal = url.store.info(url), None
-    except RefusalError as error:  # What is in a folder may be open though the folder is not.
+    except RefusalError as error:  # A folder's files may be readable when the folder is not.
         info, refusal = None, error
     if info is not None and not info.is_dir and format != "datasets":
-        source = named_after(open_file(url, format, stage, window), url.name)
-        # With the siblings that its format asked for, such as the other half of a pair.
+        source = name_split_after(open_file(url, format, stage, window), url.name)
+        # Also track the files that its loader asked for, such as the other half of a pair.
         siblings = [replace(url, place=place) for place in url.store.seen]
-        files = replace(files, root=url.parent, used=siblings)
+        files = replace(files, root=url.parent, tracked=siblings)
     elif info is None and glob.has_magic(url.place.partition("/")[2]):
         root, parts = _split_pattern(url)
         files = replace(files, root=root)
         if not (matches := list(dict.fromkeys(_matches(root, parts)))):
             raise BatchlensError(f"No file matches {url}.", "Check the pattern.")
         source = open_entries(matches, files)
-        files.uses(_same_stems(root, matches))
+        files.track(_same_stems(root, matches))
     elif is_datasets_folder(url) or (info is not None and format != "datasets"):
         source = files.open_folder()
     elif info is None:
@@ -77,7 +78,7 @@ def open_url(
         )
     for split in source.splits.values():
         split.is_stored, split.store = False, url.store
-    return replace(source, remote=RemoteFiles(files.root, files.used))
+    return replace(source, remote=RemoteFiles(files.root, files.tracked))
 
 
 def _children(folder: RemotePath) -> list[str]:
@@ -93,7 +94,7 @@ def _split_pattern(url: RemotePath) -> tuple[RemotePath, list[str]]:
 
 
 def _matches(folder: RemotePath, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> Iterator[str]:
-    """fsspec's own glob lists all that lies below, and finds no quoted name in an index page."""
+    """fsspec's glob lists the whole tree, and misses URL-encoded names in an index page."""
     part, *rest = parts
     if part == "**" and rest:
         yield from _matches(folder, rest, depth)
@@ -108,7 +109,7 @@ def _matches(folder: RemotePath, parts: Sequence[str], depth: int = 2 * MAX_DEPT
 
 
 def _same_stems(root: RemotePath, matches: Sequence[str]) -> set[str]:
-    """The files that differ from a match only in suffix. Its format may read one, when opened."""
+    """The files that differ from a match only in suffix, which its loader may read later."""
     stems = {name.rpartition(".")[0] or name for name in matches}
     folders = {name[: name.rfind("/") + 1] for name in matches}
     listed = {folder + name for folder in folders for name in _children(root / folder[:-1])}

@@ -19,21 +19,21 @@ from batchlens.loaders.discovery.file_names import natural_key
 from batchlens.loaders.source import DEFAULT_SPLIT, SPLIT_WORDS, Source, Split
 from batchlens.loaders.splits import ConcatSplit, UnreadableSplit
 
-STATE, DICT = "state.json", "dataset_dict.json"
+STATE_FILE, DICT_FILE = "state.json", "dataset_dict.json"
 
 
 def is_datasets_folder(folder: Location) -> bool:
-    return (folder / DICT).is_file() or "_data_files" in read_json_object(folder / STATE)
+    return (folder / DICT_FILE).is_file() or "_data_files" in read_json_object(folder / STATE_FILE)
 
 
 @dataclass(frozen=True)
 class SavedDatasets:
-    """Files and folders go by their names under `root`."""
+    """All names are relative to `root`."""
 
     root: Location
     open_shard: Callable[[str], Split]
-    uses: Callable[[Collection[str]], None]
-    """It is told the files that each split is made of."""
+    mark_read: Callable[[Collection[str]], None]
+    """Called with the files that each split is made of."""
 
     def open_root(self) -> Source:
         splits = self._splits("")
@@ -45,16 +45,16 @@ class SavedDatasets:
         return Source("datasets", splits)
 
     def open_several(self, folders: Sequence[str]) -> Source:
-        """Each is a split, or its splits are."""
+        """A Dataset folder becomes one split, and a DatasetDict folder gives all of its splits."""
         splits: dict[str, Split] = {}
         for name in sorted(folders, key=natural_key):
             for key, split in self._splits(name).items():
                 nested = key if len(folders) == 1 else f"{name}/{key}"
-                splits[nested if (self.root / name / DICT).is_file() else name] = split
+                splits[nested if (self.root / name / DICT_FILE).is_file() else name] = split
         return Source("datasets", splits)
 
     def _splits(self, folder: str) -> dict[str, Split]:
-        if not (listing := self.root / folder / DICT).is_file():
+        if not (listing := self.root / folder / DICT_FILE).is_file():
             name = (self.root / folder).absolute().name
             return {name if name in SPLIT_WORDS else DEFAULT_SPLIT: self._split(Path(folder))}
         names = read_json_object(listing).get("splits")
@@ -63,33 +63,34 @@ class SavedDatasets:
         return {name: self._split(Path(folder, name)) for name in map(str, names)}
 
     def _split(self, folder: Path) -> Split:
-        self.uses([state := str(folder / STATE)])
+        self.mark_read([state := str(folder / STATE_FILE)])
         saved = read_json_object(self.root / state)
         try:
             names = [str(folder / shard["filename"]) for shard in saved["_data_files"]]
         except (KeyError, TypeError):
             cause = f"{self.root / state} is missing or damaged."
             return UnreadableSplit(BatchlensError(cause, "Save it again."))
-        self.uses(names)
-        return _Shards([partial(self.open_shard, name) for name in names], saved)
+        self.mark_read(names)
+        return _SavedSplit([partial(self.open_shard, name) for name in names], saved)
 
 
-class _Shards(ConcatSplit):
+class _SavedSplit(ConcatSplit):
     """`set_format` is saved with a dataset, and decides what a collator is given."""
 
     def __init__(self, shards: Sequence[Callable[[], Split]], state: Mapping[str, Any]) -> None:
         super().__init__(shards)
-        self._kind = {"torch": TensorArray, "numpy": np.ndarray}.get(str(state.get("_format_type")))
+        array_types = {"torch": TensorArray, "numpy": np.ndarray}
+        self._array_type = array_types.get(str(state.get("_format_type")))
         self._columns = state.get("_format_columns")
-        self._keeps_the_rest = state.get("_output_all_columns")
+        self._output_all_columns = state.get("_output_all_columns")
 
     def record(self, sample: Sample) -> Any:
         chosen = [name for name in sample if not self._columns or name in self._columns]
-        rest = dict(sample) if self._keeps_the_rest else {}
+        rest = dict(sample) if self._output_all_columns else {}
         return rest | {name: self._formatted(sample[name]) for name in chosen}
 
     def _formatted(self, value: Any) -> Any:
-        if self._kind is None or not isinstance(value, np.ndarray):
+        if self._array_type is None or not isinstance(value, np.ndarray):
             return value
         dtype = {"i": np.int64, "u": np.int64, "f": np.float32}.get(value.dtype.kind, value.dtype)
-        return np.asarray(value, dtype).view(self._kind)
+        return np.asarray(value, dtype).view(self._array_type)

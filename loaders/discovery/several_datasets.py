@@ -10,15 +10,15 @@ from itertools import islice
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.discovery.file_names import is_side_file, natural_key, without_partners
+from batchlens.loaders.discovery.file_names import is_side_file, natural_key, without_paired_bins
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.formats.registry import format_by_suffix
 from batchlens.loaders.source import SPLIT_WORDS
 
-_LOOKED_AT = 500  # A folder with more entries holds shards or samples.
+_MAX_ENTRIES = 500  # A folder with more entries holds shards or samples.
 _DEPTH = 3
-_NAMED = 12
-# What tells the parts of one dataset apart: `train`, `rank3`, `lang=en`, `0f`.
+_MAX_NAMED = 12
+# The pieces in which the folder names of one dataset differ: `train`, `rank3`, `lang=en`, `0f`.
 _PART = re.compile(
     rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])|=.*|^[\da-f]{{1,2}}$|[\d\W_]", re.ASCII
 )
@@ -29,10 +29,10 @@ class SeveralDatasetsError(BatchlensError):
 
     @classmethod
     def of(cls, folder: Path, choices: Sequence[str]) -> SeveralDatasetsError:
-        more = f" and {len(choices) - _NAMED:,} more" * (len(choices) > _NAMED)
+        more = f" and {len(choices) - _MAX_NAMED:,} more" if len(choices) > _MAX_NAMED else ""
         error = cls(
-            f"{folder} holds several datasets: {', '.join(choices[:_NAMED])}{more}.",
-            f"Name one, as in {folder / choices[0]}. A glob reads files of several as one.",
+            f"{folder} holds several datasets: {', '.join(choices[:_MAX_NAMED])}{more}.",
+            f"Name one, as in {folder / choices[0]}. To read several as one, use a glob.",
         )
         error.choices = choices
         return error
@@ -42,7 +42,7 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
     """Its first data files and subfolders."""
     files, folders = [], []
     with suppress(OSError), os.scandir(folder) as entries:
-        for entry in islice(entries, _LOOKED_AT):
+        for entry in islice(entries, _MAX_ENTRIES):
             is_data = format_by_suffix(entry.name) is not None
             if entry.name.startswith((".", "_")):
                 continue
@@ -70,12 +70,12 @@ def require_one(folder: Path, split: str | None) -> None:
     if saved and (split is not None or any(name.lower() in SPLIT_WORDS for name in saved)):
         return
 
-    def family(name: str) -> str:
-        is_whole = name in saved and not any(word in name.lower() for word in SPLIT_WORDS)
-        return name if is_whole else _PART.sub("", name.lower())
+    def dataset_name(name: str) -> str:
+        is_own_dataset = name in saved and not any(word in name.lower() for word in SPLIT_WORDS)
+        return name if is_own_dataset else _PART.sub("", name.lower())
 
-    if len(set(map(family, folders))) > 1:
+    if len(set(map(dataset_name, folders))) > 1:
         folders = [name for name in folders if name in saved or _holds_data(folder / name)]
-        if len(set(map(family, folders))) > 1:
-            choices = sorted(folders + without_partners(files), key=natural_key)
+        if len(set(map(dataset_name, folders))) > 1:
+            choices = sorted(folders + without_paired_bins(files), key=natural_key)
             raise SeveralDatasetsError.of(folder, choices)

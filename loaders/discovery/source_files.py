@@ -14,7 +14,7 @@ _PAIR_SUFFIXES = (".bin", ".idx", ".BIN", ".IDX")
 
 
 def files_below(path: Path, depth: int = _DEPTH) -> Iterator[Path]:
-    """The path itself if it is no folder. Links are followed, and hidden entries passed over."""
+    """The path itself if it is not a folder. Symlinks are followed, and hidden entries skipped."""
     if not path.is_dir():
         yield path
     elif depth and os.access(path, os.R_OK):

@@ -126,7 +126,7 @@ class DecodedFile(DataFile):
         """This decodes the whole file, so formats that are read record by record avoid it."""
         if self.read(MAX_DOCUMENT_BYTES, MAX_DOCUMENT_BYTES + 1) or self._end is None:
             raise BatchlensError(
-                f"{self.path} is one value that unpacks to over {MAX_DOCUMENT_BYTES >> 20} MB.",
+                f"{self.path} is one value and unpacks to over {MAX_DOCUMENT_BYTES >> 20} MB.",
                 "Unpack it first, or write it as JSON Lines.",
             )
         return self._end[0]

@@ -1,4 +1,4 @@
-"""Arrays that lie in a file as plain bytes, and the samples that a set of them makes."""
+"""An array that is stored as plain bytes in a file, and read only when it is loaded."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from batchlens.core.values import Array, DeferredRows
 from batchlens.loaders.file import Read
 
 MAX_VALUE_BYTES = 256 << 20
-_MAX_HOLLOW_ROWS = 1 << 20
+_MAX_EMPTY_ROWS = 1 << 20
 
 
 class FileArray(DeferredRows):
-    """In C order. Indexing reads nothing. As a dataclass, it would pass for a sample's fields."""
+    """In C order. Indexing reads nothing. Not a dataclass, since those count as samples."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class FileArray(DeferredRows):
         axes: tuple[int, ...],
         kind: type[Array] = np.ndarray,
     ) -> None:
-        """`kind`: what its own library would give to a collator."""
+        """`kind` is the array type that the format's own library would give to a collator."""
         self.read, self.offset, self.dtype, self.axes, self.kind = read, offset, dtype, axes, kind
 
     @property
@@ -38,12 +38,12 @@ class FileArray(DeferredRows):
     def nbytes(self) -> int:
         return math.prod(self.axes) * self.dtype.itemsize
 
-    def within(self, size: int) -> FileArray:
-        """Itself, if `size` bytes can hold what its header claims."""
+    def validated(self, size: int) -> FileArray:
+        """Itself, or ValueError if a file of `size` bytes cannot hold this shape."""
         if not all(type(axis) is int and axis >= 0 for axis in (self.offset, *self.axes)):
             raise ValueError(f"{list(self.axes)} is not a shape")
-        hollow = not self.nbytes and math.prod(filter(None, self.axes)) > _MAX_HOLLOW_ROWS
-        if hollow or self.offset + self.nbytes > size:
+        is_endless = not self.nbytes and math.prod(filter(None, self.axes)) > _MAX_EMPTY_ROWS
+        if is_endless or self.offset + self.nbytes > size:
             raise ValueError(f"it lacks the values of an array of shape {list(self.axes)}")
         return self
 
@@ -64,11 +64,11 @@ class FileArray(DeferredRows):
             )
         raw = self.read(self.offset, self.offset + self.nbytes)
         if len(raw) != self.nbytes:
-            raise SampleError("Its values are cut short.", "Copy or write the file again.")
+            raise SampleError("The file ends inside its values.", "Copy or write the file again.")
         return np.frombuffer(raw, self.dtype).reshape(self.axes).copy().view(self.kind)
 
 
-def lone_vector(arrays: Mapping[str, Any]) -> FileArray | None:
+def only_int_vector(arrays: Mapping[str, Any]) -> FileArray | None:
     """The only array, if it is one row of integers."""
     array = next(iter(arrays.values())) if len(arrays) == 1 else None
     is_vector = isinstance(array, FileArray) and len(array.axes) == 1 and array.dtype.kind in "iu"

@@ -19,11 +19,11 @@ from batchlens.loaders.source import Source, Split, Stage
 
 _MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
 _HEADER = struct.Struct("<9sQBQQ")  # Magic, version, type, sequences and, for Megatron, documents.
-_MEGATRON = dict(enumerate(("u1", "i1", "<i2", "<i4", "<i8", "<f8", "<f4", "<u2"), 1))
-_FAIRSEQ = _MEGATRON | {7: "<f8", 9: "<u4", 10: "<u8"}
+_MEGATRON_DTYPES = dict(enumerate(("u1", "i1", "<i2", "<i4", "<i8", "<f8", "<f4", "<u2"), 1))
+_FAIRSEQ_DTYPES = _MEGATRON_DTYPES | {7: "<f8", 9: "<u4", 10: "<u8"}
 
 
-class _Sequences(Split):
+class _MegatronSplit(Split):
     def __init__(
         self, index: DataFile, data: DataFile, start: int, count: int, dtype: np.dtype[Any]
     ) -> None:
@@ -47,7 +47,7 @@ class _Sequences(Split):
     def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
         stop = min(stop, self.known, start + cut.rows)
         try:
-            lengths = self._adjoining(start, stop, cut.bytes // 4)
+            lengths = self._contiguous_lengths(start, stop, cut.bytes // 4)
             ids = self._values(int(self._offsets[start].load()), int(lengths.sum())).load()
         except BatchlensError:
             lengths = np.empty(0)
@@ -55,13 +55,14 @@ class _Sequences(Split):
             return super().stretch(start, stop, cut)
         return Stretch(start, start + len(lengths), [token_block(start, lengths, ids, self.read)])
 
-    def _adjoining(self, start: int, stop: int, tokens: int) -> Array:
-        """The lengths of about `tokens` worth of sequences. Empty unless they lie end to end."""
+    def _contiguous_lengths(self, start: int, stop: int, tokens: int) -> Array:
+        """The lengths of about `tokens` worth of sequences. Empty unless they are contiguous."""
         lengths = self._lengths[start:stop].load().astype(np.int64)
         lengths = lengths[: np.searchsorted(np.cumsum(lengths), tokens) + 1]
         steps = np.diff(self._offsets[start : start + len(lengths)].load())
-        adjoin = (lengths >= 0).all() and (steps == lengths[:-1] * self._dtype.itemsize).all()
-        return lengths if adjoin else lengths[:0]
+        sizes = lengths * self._dtype.itemsize
+        is_contiguous = (sizes >= 0).all() and (steps == sizes[:-1]).all()
+        return lengths if is_contiguous else lengths[:0]
 
 
 def _pair(file: DataFile) -> tuple[DataFile, DataFile]:
@@ -87,20 +88,21 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
     magic, version, code, count, documents = _HEADER.unpack(head)
     if (magic, version) != (_MAGIC, 1):
         raise BatchlensError(
-            f"{index.path} is damaged, or no index of Megatron or fairseq.",
+            f"{index.path} is damaged, or not a Megatron or fairseq index.",
             f"--format tokens reads {data.path.name} without it.",
         )
-    # The two have one magic, so only the size tells them apart. Multimodal data adds a byte a row.
+    # Megatron and fairseq share the magic, so the size tells them apart. Multimodal data has one
+    # more byte per row.
     rest = index.size - _HEADER.size - 12 * count
     if rest == -8:
-        start, types = _HEADER.size - 8, _FAIRSEQ
+        start, types = _HEADER.size - 8, _FAIRSEQ_DTYPES
     elif rest - 8 * documents in (0, count):
-        start, types = _HEADER.size, _FAIRSEQ | _MEGATRON
+        start, types = _HEADER.size, _FAIRSEQ_DTYPES | _MEGATRON_DTYPES
     else:
         raise index.damaged(f"its size does not fit the {count:,} sequences that it counts")
     if code not in types:
-        raise index.damaged(f"{code} is not the code of a type")
-    split = _Sequences(index, data, start, count, np.dtype(types[code]))
+        raise index.damaged(f"{code} is not a known dtype code")
+    split = _MegatronSplit(index, data, start, count, np.dtype(types[code]))
     if count:
         split.sequence(count - 1)  # A .bin that was cut is refused at once.
     return Source.of("megatron", split)

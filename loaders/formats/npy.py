@@ -10,7 +10,7 @@ import numpy as np
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.loaders.file import ByteStream, DataFile, Read, part_of
-from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, lone_vector
+from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, only_int_vector
 from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.formats.token_stream import stream_source
 from batchlens.loaders.samples.structure import source_of
@@ -20,7 +20,7 @@ from batchlens.loaders.splits import RecordSplit
 _MAX_HEADER_BYTES = 1 << 14
 
 
-def array_in(read: Read, size: int) -> Any:
+def read_npy(read: Read, size: int) -> Any:
     """The array of a `.npy` of `size` bytes, left on disk where its layout allows."""
     head = io.BytesIO(read(0, _MAX_HEADER_BYTES))
     try:
@@ -34,22 +34,22 @@ def array_in(read: Read, size: int) -> Any:
         raise ValueError(f"its header cannot be read ({reason(error)})") from error
     start = head.tell()
     if dtype.hasobject:
-        from batchlens.loaders.formats.pt.embedded import unpickled
+        from batchlens.loaders.formats.pt.layouts import unpickle
 
         if size > MAX_VALUE_BYTES:
             raise ValueError(f"an array of objects is over the limit of {MAX_VALUE_BYTES >> 20} MB")
-        return unpickled(ByteStream(part_of(read, start, size - start), size - start).read())
+        return unpickle(ByteStream(part_of(read, start, size - start), size - start).read())
     if fortran and len(shape) > 1:  # A row is spread over the whole file.
-        return FileArray(read, start, dtype, shape[::-1]).within(size).load().T
-    return FileArray(read, start, dtype, shape).within(size)
+        return FileArray(read, start, dtype, shape[::-1]).validated(size).load().T
+    return FileArray(read, start, dtype, shape).validated(size)
 
 
 def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
-    array = array_in(file.read, file.size)
+    array = read_npy(file.read, file.size)
     end = array.offset + array.nbytes if isinstance(array, FileArray) else file.size
     if end < file.size and file.read(end, end + 6) == np.lib.format.MAGIC_PREFIX:
         raise BatchlensError(f"{file.path} holds several arrays in a row.", "Save them as one.")
-    if (ids := lone_vector({"": array})) is not None:
+    if (ids := only_int_vector({"": array})) is not None:
         return stream_source("npy", ids, window)
     if isinstance(array, FileArray) and array.dtype.names and array.axes:
         return Source.of("npy", RecordSplit(array))

@@ -8,16 +8,16 @@ from typing import Any
 
 from batchlens.loaders.file import ByteStream, DataFile, Read, part_of
 from batchlens.loaders.formats.compressed import DecodedFile, Inflater
-from batchlens.loaders.formats.npy import array_in
+from batchlens.loaders.formats.npy import read_npy
 from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.formats.token_stream import arrays_source
 from batchlens.loaders.source import Source, Stage
 
-_MOST_DEFLATE_GAINS = 1032
+_MAX_DEFLATE_RATIO = 1032
 
 
-def arrays_in(file: DataFile, read: Read, size: int) -> dict[str, Any]:
-    """`read` gives the archive, which is `file` or lies in it."""
+def read_npz(file: DataFile, read: Read, size: int) -> dict[str, Any]:
+    """`read` gives the zip's bytes. That is `file`, or a member of it such as a tar's."""
     try:
         members = zipfile.ZipFile(ByteStream(read, size)).infolist()
     except zipfile.BadZipFile as error:
@@ -36,12 +36,11 @@ def _array(file: DataFile, read: Read, size: int, member: zipfile.ZipInfo) -> An
     start = at + 30 + sum(struct.unpack("<HH", read(at + 26, at + 30)))
     stored = part_of(read, start, member.compress_size)
     if member.compress_type == zipfile.ZIP_STORED:
-        return array_in(stored, member.compress_size)
+        return read_npy(stored, member.compress_size)
     unpacked = DecodedFile(file, lambda: Inflater(stored, raw_deflate=True))
-    return array_in(
-        unpacked.read, min(member.file_size, member.compress_size * _MOST_DEFLATE_GAINS)
-    )
+    largest = member.compress_size * _MAX_DEFLATE_RATIO
+    return read_npy(unpacked.read, min(member.file_size, largest))
 
 
 def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
-    return arrays_source("npz", arrays_in(file, file.read, file.size), stage, window)
+    return arrays_source("npz", read_npz(file, file.read, file.size), stage, window)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,19 +11,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from cachetools import LRUCache
 
-from batchlens.core.block import Cut, Stretch
 from batchlens.core.coverage import LeftOut
-from batchlens.core.errors import BatchlensError, StoreError, reason
-from batchlens.core.sample import Sample
+from batchlens.core.errors import StoreError, reason
 from batchlens.loaders.file import DataFile
-from batchlens.loaders.formats.arrow.rows import ArrowRows, reading
-from batchlens.loaders.source import Source, Split, Stage
+from batchlens.loaders.formats.arrow.rows import RecordBatchSplit, arrow_errors
+from batchlens.loaders.source import Source, Stage
 
 _PAGE_ROWS = 64
 _CACHE_BYTES = 64 << 20
 
 
-class _ParquetSplit(Split):
+class _ParquetSplit(RecordBatchSplit):
     """A row group can hold millions of rows, and decodes only from its start."""
 
     def __init__(self, file: DataFile) -> None:
@@ -40,47 +37,22 @@ class _ParquetSplit(Split):
             raise file.damaged(f"a row group counts {min(sizes):,} rows")
         self._group_starts = [0, *accumulate(sizes)]
         self.known = self._group_starts[-1]
-        self._rows = ArrowRows(file, self._parquet.schema_arrow)
+        self.set_schema(self._parquet.schema_arrow)
         self.missing_rows = footer.num_rows - self.known
         """Rows that the footer counts, and no row group holds."""
-        self.class_names, self.notes = self._rows.class_names, self._rows.notes
         if footer.num_rows not in (0, self.known):
             counts = f"{footer.num_rows:,} rows, and its row groups {self.known:,}"
-            self.notes += (f"{path} may be damaged: its footer counts {counts}.",)
+            self.notes.append(f"{path} may be damaged: its footer counts {counts}.")
         self._cache: LRUCache[range, pa.RecordBatch] = LRUCache(_CACHE_BYTES, _page_cost)
         self._pages: Iterator[pa.RecordBatch] = iter(())
         self._undecoded = range(0)  # The rows that are still in `_pages`.
 
-    def read(self, index: int) -> Sample:
-        self._file.check()
-        rows = self._rows_with(index)
-        return self._rows.sample(index, self._cache[rows], index - rows.start)
-
-    def original(self, index: int) -> pa.RecordBatch:
-        rows = self._rows_with(index)
-        return self._cache[rows].slice(index - rows.start, 1)
-
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
-        self._file.check()
-        parts, index, bytes_left = [], start, cut.bytes
-        stop = min(stop, start + cut.rows, self.known)
-        with suppress(BatchlensError):  # Reading that row by itself reports the error.
-            while index < stop and bytes_left > 0:
-                rows = self._rows_with(index)
-                parts.append(self._cache[rows].slice(index - rows.start, stop - index))
-                index, bytes_left = (
-                    index + parts[-1].num_rows,
-                    bytes_left - parts[-1].get_total_buffer_size(),
-                )
-        if (block := self._rows.block(start, parts, cut.paths)) is None:
-            return super().stretch(start, index if parts else stop, cut)
-        return Stretch(start, index, [block])
+    def batch_at(self, index: int) -> tuple[pa.RecordBatch, int]:
+        rows = next((rows for rows in self._cache if index in rows), None) or self._decode(index)
+        return self._cache[rows], index - rows.start
 
     def seam(self, index: int, slack: int) -> int:
         return next((first for first in self._group_starts if 0 <= first - index <= slack), index)
-
-    def _rows_with(self, index: int) -> range:
-        return next((rows for rows in self._cache if index in rows), None) or self._decode(index)
 
     def _decode(self, index: int) -> range:
         if index not in self._undecoded:
@@ -95,10 +67,8 @@ class _ParquetSplit(Split):
                 is_short = isinstance(error, StopIteration)
                 why = "a row group has fewer rows than it counts" if is_short else reason(error)
                 raise self._file.damaged(why) from error
-            rows, self._undecoded = (
-                self._undecoded[: page.num_rows],
-                self._undecoded[page.num_rows :],
-            )
+            rows = self._undecoded[: page.num_rows]
+            self._undecoded = self._undecoded[page.num_rows :]
             if index - rows.stop < 64 * _PAGE_ROWS:  # Keep those before it, for scrolling back.
                 self._cache[rows] = page
             if index in rows:
@@ -111,7 +81,7 @@ def _page_cost(page: pa.RecordBatch) -> int:
 
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
-    with reading(file):
+    with arrow_errors(file):
         split = _ParquetSplit(file)
     source = Source.of("parquet", split, split.notes)
     if split.missing_rows <= 0:

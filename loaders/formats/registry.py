@@ -11,7 +11,6 @@ To add a format:
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
@@ -71,7 +70,7 @@ FORMATS = {
     "csv": Format(".csv.rows", (".csv", ".tsv"), text=True, compressible=True),
 }
 _BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
-_COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|zst|zstd)$")
+_COMPRESSION_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd")
 
 
 @cache
@@ -81,9 +80,8 @@ def plugin_formats() -> Mapping[str, Format]:
     for name, path in plugins("batchlens.formats"):
         try:
             module = import_module(path)
-            formats[name] = Format(
-                path, tuple(module.SUFFIXES), tuple(getattr(module, "MAGIC", ()))
-            )
+            magic = getattr(module, "MAGIC", ())
+            formats[name] = Format(path, tuple(module.SUFFIXES), tuple(magic))
         except Exception as error:
             raise BatchlensError(
                 f"The format {name} of {path} cannot be loaded: {reason(error)}.",
@@ -105,7 +103,6 @@ def format_named(name: str) -> Format:
 def format_by_suffix(name: str) -> str | None:
     """Built-in formats only. A suffix such as `.gz` is ignored."""
     lower = name.lower()
-    lower = (
-        _COMPRESSION_SUFFIX.sub("", lower) if lower.endswith(("z", "zip", "zst", "zstd")) else lower
-    )
+    if lower.endswith(_COMPRESSION_SUFFIXES):
+        lower = lower.rpartition(".")[0]
     return _BY_SUFFIX.get(lower[lower.rfind(".") :])

@@ -24,7 +24,7 @@ _DTYPES = {
 }
 
 
-def tensors_in(read: Read, size: int) -> dict[str, FileArray]:
+def read_safetensors(read: Read, size: int) -> dict[str, FileArray]:
     start = 8 + int.from_bytes(read(0, 8), "little")
     if start > min(size, MAX_HEADER_BYTES):
         raise ValueError(f"its header claims to be {start:,} bytes long")
@@ -35,11 +35,11 @@ def tensors_in(read: Read, size: int) -> dict[str, FileArray]:
             raise ValueError(f"{name} has the type {entry['dtype']}, which NumPy cannot hold")
         dtype, (first, last) = dtype_named(_DTYPES[entry["dtype"]]), entry["data_offsets"]
         tensor = FileArray(read, start + first, dtype, tuple(entry["shape"]), TensorArray)
-        if first < 0 or tensor.within(size).nbytes != last - first:
+        if first < 0 or tensor.validated(size).nbytes != last - first:
             raise ValueError(f"the shape of {name} does not fit its bytes")
         tensors[name] = tensor
     return tensors
 
 
 def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
-    return arrays_source("safetensors", tensors_in(file.read, file.size), stage, window)
+    return arrays_source("safetensors", read_safetensors(file.read, file.size), stage, window)

@@ -14,7 +14,7 @@ from batchlens.core.ragged import Layout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, normalise
 from batchlens.loaders.file import DataFile
-from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, lone_vector
+from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, only_int_vector
 from batchlens.loaders.formats.registry import Window
 from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
@@ -24,11 +24,11 @@ DEFAULT_LENGTH = 1024
 _LLM_C = {20240520: "<u2", 20240801: "<u4"}
 _LLM_C_HEADER_BYTES = 1024
 _PROBE_BYTES = 1 << 15
-_LONGEST_SAMPLE = 1 << 17
+_MAX_SAMPLE_TOKENS = 1 << 17
 
 
 def token_block(start: int, lengths: Array, ids: Array, fetch: Callable[[int], Sample]) -> Block:
-    """Samples that are one row of ids each, and lie end to end. `fetch` takes an index."""
+    """A block of samples that are one row of ids each, back to back. `fetch` takes an index."""
     column, rows = Column(Layout.of(lengths), ids.dtype, lambda: ids), range(len(lengths))
     return Block(
         np.arange(start, start + len(rows)),
@@ -38,8 +38,8 @@ def token_block(start: int, lengths: Array, ids: Array, fetch: Callable[[int], S
     )
 
 
-class _Windows(Split):
-    """They do not overlap, and the last may be short: every token is in exactly one."""
+class _WindowSplit(Split):
+    """Windows do not overlap, and the last may be short: every token is in exactly one."""
 
     def __init__(self, ids: FileArray, length: int) -> None:
         self._ids, self._length = ids, length
@@ -66,28 +66,28 @@ def stream_source(format: str, ids: FileArray, window: Window, guessed: bool = F
     length = window.length or DEFAULT_LENGTH
     guesses = []
     if guessed:
-        guesses.append(f"as {ids.dtype.name}, going by its values (--dtype)")
+        guesses.append(f"as {ids.dtype.name}, guessed from its values (--dtype)")
     if window.length is None:
         guesses.append(f"in windows of {length:,} tokens (--seq-len)")
     notes = [f"The token stream is read {', '.join(guesses)}."] if guesses else []
-    return Source.of(format, _Windows(ids, length), notes)
+    return Source.of(format, _WindowSplit(ids, length), notes)
 
 
 def arrays_source(
     format: str, arrays: Mapping[str, Any], stage: Stage | None, window: Window
 ) -> Source:
     """Named arrays are columns. A lone vector that is too long for a sample is a stream."""
-    ids = lone_vector(arrays)
-    if ids is not None and (window.length or len(ids) > _LONGEST_SAMPLE):
+    ids = only_int_vector(arrays)
+    if ids is not None and (window.length or len(ids) > _MAX_SAMPLE_TOKENS):
         return stream_source(format, ids, window)
     parts, content = tuple(arrays.values()), cast(Any, dict(arrays))
     if parts and list(arrays) == [f"arr_{n}" for n in range(len(parts))]:  # NumPy's own names.
         content = parts if parts[1:] else parts[0]
     source = source_of(content, format, stage)
-    # What is no column is read whole with each sample.
+    # An array that is not a column is read whole with each sample.
     counts = {(split.known,) for split in source.splits.values()} - {(1,)}
-    whole = (a.nbytes for a in parts if isinstance(a, FileArray) and a.axes[:1] not in counts)
-    if sum(whole) > MAX_VALUE_BYTES:
+    shared = (a for a in parts if isinstance(a, FileArray) and a.axes[:1] not in counts)
+    if sum(array.nbytes for array in shared) > MAX_VALUE_BYTES:
         raise NoSamplesError(
             f"holds one sample that is over the limit of {MAX_VALUE_BYTES >> 20} MB.",
             "If these are a model's weights, pass their folder to --model.",
@@ -95,28 +95,28 @@ def arrays_source(
     return source
 
 
-def _inferred(file: DataFile) -> str:
-    """Ids stay under about a million, so the upper half of a wide one is 0, or nearly."""
-    places = sorted({0, file.size // 16 * 8, max(file.size - _PROBE_BYTES, 0) // 8 * 8})
-    probes = (file.read(place, place + _PROBE_BYTES) for place in places)
+def _infer_dtype(file: DataFile) -> str:
+    """Ids stay under about a million, so the upper 16 bits of a uint32 id are 0, or nearly."""
+    offsets = sorted({0, file.size // 16 * 8, max(file.size - _PROBE_BYTES, 0) // 8 * 8})
+    probes = (file.read(offset, offset + _PROBE_BYTES) for offset in offsets)
     words = np.frombuffer(b"".join(raw[: len(raw) // 8 * 8] for raw in probes), "<u4")
-    filled = words[words != 0]
-    if not len(filled):
+    nonzero = words[words != 0]
+    if not len(nonzero):
         return "<u2"
     if not words[1::2].any():
         return "<i8"
-    # A vocabulary of a dozen ids has small upper halves too, but no large lower ones.
-    most = 1 << 20 if (filled & 0xFFFF).max() > 255 else 1 << 16
-    return "<u4" if (filled < most).mean() > 0.99 else "<u2"
+    # Two uint16 ids of a tiny vocabulary also look like one uint32, but with a small lower half.
+    limit = 1 << 20 if (nonzero & 0xFFFF).max() > 255 else 1 << 16
+    return "<u4" if (nonzero < limit).mean() > 0.99 else "<u2"
 
 
-def _named(dtype: str) -> np.dtype[Any]:
+def _integer_dtype(dtype: str) -> np.dtype[Any]:
     try:
         if (found := np.dtype(dtype)).kind in "iu":
             return found
     except (SyntaxError, TypeError, ValueError):
         pass
-    raise BatchlensError(f"{dtype!r} is no type of integer.", "--dtype takes uint16, uint32, …")
+    raise BatchlensError(f"{dtype!r} is not an integer dtype.", "--dtype takes uint16, uint32, …")
 
 
 def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
@@ -126,10 +126,10 @@ def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
         if ids.offset + ids.nbytes != file.size:
             raise file.damaged(f"its size does not fit the {count:,} tokens that its header counts")
         return stream_source("tokens", ids, window)
-    dtype = _named(window.dtype or _inferred(file))
+    dtype = _integer_dtype(window.dtype or _infer_dtype(file))
     if file.size % dtype.itemsize:
         raise BatchlensError(
-            f"{file.path} is cut short, or no stream of {dtype.name}: it has {file.size:,} bytes.",
+            f"{file.path} is cut short, or not {dtype.name}: it has {file.size:,} bytes.",
             "Name its type with --dtype, or copy it again.",
         )
     ids = FileArray(file.read, 0, dtype, (file.size // dtype.itemsize,))

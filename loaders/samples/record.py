@@ -43,6 +43,11 @@ def with_text_keys(fields: Mapping[Any, Any]) -> dict[str, Any]:
     }
 
 
+def is_sentence(text: str) -> bool:
+    """Four words or more, and so not a label or a name."""
+    return len(text.split(None, 4)) >= 4
+
+
 def is_tokens(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.ndim > 0 and is_integer(value)
 
@@ -56,7 +61,7 @@ def positional_names(parts: Sequence[Any]) -> list[str]:
         if ids is None:
             if is_tokens(part):
                 ids, name = part, "input_ids"
-        elif _is_flags(part, ids):
+        elif _is_mask(part, ids):
             name = "attention_mask" if part.any() else name
         elif isinstance(part, np.ndarray | int | float):
             name = "labels"
@@ -64,6 +69,6 @@ def positional_names(parts: Sequence[Any]) -> list[str]:
     return names
 
 
-def _is_flags(part: Any, ids: Array) -> bool:
+def _is_mask(part: Any, ids: Array) -> bool:
     alike = isinstance(part, np.ndarray) and part.shape == ids.shape
     return alike and bool(((part == 0) | (part == 1)).all())

@@ -1,10 +1,10 @@
-"""What the axes of values tell: whether they are one sample, or the columns of many."""
+"""Telling from shapes whether a value is one sample, or the columns of many."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,15 @@ from batchlens.loaders.source import NoSamplesError
 
 MAX_REPEATED_ENTRIES = 1 << 20
 
-# The axes that one sample's value has, for fields that tell a sample from a stack of them.
-_SAMPLE_AXES = {
+# For well-known fields: the dimensions in one sample. More mean a stack of samples.
+_SAMPLE_NDIM = {
     **{name: 1 for role in (Role.INPUT, *TOKEN_ROLES, Role.EVENT_TYPE) for name in NAMES[role]},
     "input_features": 2,
     "input_values": 1,
     "pixel_values": 3,
 }
-_LISTS_OF_A_SAMPLE = (*NAMES[Role.EVENTS], "messages", "conversations")
-WHOLE_BATCH = re.compile(r"cu_seq_?lens.*|max_(length|seqlen)_[qk]|.*_encoder_inputs|.*_pool")
+_LIST_FIELDS = (*NAMES[Role.EVENTS], "messages", "conversations")
+BATCH_LEVEL_FIELD = re.compile(r"cu_seq_?lens.*|max_(length|seqlen)_[qk]|.*_encoder_inputs|.*_pool")
 
 
 def shape_of(value: Any) -> tuple[int, ...] | None:
@@ -41,32 +41,39 @@ def length_of(value: Any) -> int | None:
     return len(value) if hasattr(value, "__len__") and hasattr(value, "__getitem__") else None
 
 
-def axes_of(value: Any, depth: int = 0) -> int:
-    """How deep lists and arrays go, along their first elements."""
+def ndim_of(value: Any, depth: int = 0) -> int:
+    """The number of dimensions of nested lists and arrays, going by their first elements."""
     if (shape := shape_of(value)) is not None:
         return len(shape)
     if (size := length_of(value)) is None or depth > 8:
         return 0
     first = next((item for n in range(min(size, 8)) if (item := value[n]) is not None), None)
-    return 1 + axes_of(first, depth + 1)
+    return 1 + ndim_of(first, depth + 1)
 
 
 def is_sample_field(name: Any) -> bool:
-    return name in _SAMPLE_AXES or name in _LISTS_OF_A_SAMPLE
+    return name in _SAMPLE_NDIM or name in _LIST_FIELDS
 
 
-def anchor_of(fields: Mapping[Any, Any]) -> tuple[Any, int] | None:
-    """A field whose shape in one sample is known, and how many axes it has beyond that."""
-    return next(filter(None, map(_own_anchor, nested_mappings(fields))), None)
+class KnownField(NamedTuple):
+    """A field such as `input_ids`, whose shape in one sample is known."""
+
+    value: Any
+    is_stacked: bool
+    """It has more dimensions than one sample's, so it holds several."""
+
+
+def known_field(fields: Mapping[Any, Any]) -> KnownField | None:
+    return next(filter(None, map(_known_field_in, nested_mappings(fields))), None)
 
 
 def nested_mappings(fields: Mapping[Any, Any]) -> Iterator[Mapping[Any, Any]]:
-    """It and the dicts within it, depth first. A pickle may hold one dict without end."""
+    """The dict and those nested in it, depth first. A pickle can repeat one dict endlessly."""
     seen: dict[int, Any] = {}
-    waiting: list[Any] = [fields]
+    stack: list[Any] = [fields]
     repeats = 0
-    while waiting:
-        if type(value := waiting.pop()) not in PLAIN and (parts := as_mapping(value)):
+    while stack:
+        if type(value := stack.pop()) not in PLAIN and (parts := as_mapping(value)):
             repeats += len(parts) if id(value) in seen else 0
             if repeats > MAX_REPEATED_ENTRIES:
                 raise NoSamplesError(
@@ -74,49 +81,49 @@ def nested_mappings(fields: Mapping[Any, Any]) -> Iterator[Mapping[Any, Any]]:
                 )
             seen[id(value)] = value
             yield parts
-            waiting += reversed(list(parts.values()))
+            stack += reversed(list(parts.values()))
 
 
-def _own_anchor(fields: Mapping[Any, Any]) -> tuple[Any, int] | None:
-    for name, axes in _SAMPLE_AXES.items():
+def _known_field_in(fields: Mapping[Any, Any]) -> KnownField | None:
+    for name, axes in _SAMPLE_NDIM.items():
         if length_of(value := fields.get(name)) is not None and not _holds_text(value):
-            return value, axes_of(value) - axes
-    for name in _LISTS_OF_A_SAMPLE:
+            return KnownField(value, ndim_of(value) > axes)
+    for name in _LIST_FIELDS:
         if length_of(value := fields.get(name)) is not None:
-            return value, axes_of(value) - 1
+            return KnownField(value, ndim_of(value) > 1)
     return None
 
 
 def has_token_rows(content: Any) -> bool:
     """Whether a dict holds the ids of several samples."""
-    anchor = anchor_of(as_mapping(content) or {})
-    return anchor is not None and anchor[1] > 0 and len(anchor[0]) > 1
+    field = known_field(as_mapping(content) or {})
+    return field is not None and field.is_stacked and len(field.value) > 1
 
 
 def stacked_rows(fields: Mapping[Any, Any]) -> int:
-    anchor = anchor_of(fields)
-    return len(anchor[0]) if anchor and anchor[1] > 0 and shape_of(anchor[0]) else 0
+    field = known_field(fields)
+    return len(field.value) if field and field.is_stacked and shape_of(field.value) else 0
 
 
-def rows_in(fields: Mapping[str, Any]) -> int | None:
-    """The rows of a dict of columns. None if the dict is one sample."""
+def column_length(fields: Mapping[str, Any]) -> int | None:
+    """The number of rows in a dict of columns. None if the dict is one sample."""
     lengths = [length_of(value) for value in fields.values()]
     if set(lengths) == {0}:
         return 0
-    if (anchor := anchor_of(fields)) is not None:
-        return len(anchor[0]) if anchor[1] > 0 else None
+    if (field := known_field(fields)) is not None:
+        return len(field.value) if field.is_stacked else None
     if not lengths or None in lengths or len(set(lengths)) > 1:
         return None
-    deep = any(axes_of(value) > 1 or _holds_text(value) for value in fields.values())
+    deep = any(ndim_of(value) > 1 or _holds_text(value) for value in fields.values())
     return lengths[0] if deep else None
 
 
 def shared_fields(fields: Mapping[str, Any], size: int) -> frozenset[str]:
-    """Those that belong to a batch of `size` rows as a whole."""
+    """The fields that belong to the whole batch, and have no value for each row."""
     return frozenset(
         name
         for name, value in fields.items()
-        if WHOLE_BATCH.fullmatch(name) or not _has_rows(value, size)
+        if BATCH_LEVEL_FIELD.fullmatch(name) or not _has_rows(value, size)
     )
 
 
@@ -130,7 +137,7 @@ def is_tuple_of_columns(content: Any) -> bool:
     lengths = {length_of(part) for part in content}
     if isinstance(content, list) and lengths == {1}:  # One tokenizer call for each sample.
         return False
-    return len(lengths) == 1 and bool(lengths.pop()) and max(map(axes_of, content)) > 1
+    return len(lengths) == 1 and bool(lengths.pop()) and max(map(ndim_of, content)) > 1
 
 
 def _holds_text(value: Any) -> bool:

@@ -14,14 +14,14 @@ from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import DeferredRows, Opaque, as_mapping, normalise
 from batchlens.loaders.samples.record import is_tokens, positional_names, with_text_keys
 from batchlens.loaders.samples.shapes import (
-    WHOLE_BATCH,
-    anchor_of,
-    axes_of,
+    BATCH_LEVEL_FIELD,
+    column_length,
     is_sample_field,
     is_tuple_of_columns,
+    known_field,
     length_of,
+    ndim_of,
     nested_mappings,
-    rows_in,
     shape_of,
     shared_fields,
     stacked_rows,
@@ -37,43 +37,49 @@ from batchlens.loaders.source import (
 from batchlens.loaders.splits import ColumnSplit, ConcatSplit, RecordSplit
 
 MAX_BATCH_ROWS = 256
-# Beyond this, a field that is no column is a dataset's metadata and not a sign of a batch.
+# With more rows, a field that is not a column is dataset metadata and not a sign of a batch.
 MAX_BATCH_ROWS_WITH_SHARED = 8192
 
-_WRAPPERS = ("data", "samples", "examples", "rows", "records", "features", "dataset", "batches")
+_WRAPPER_KEYS = ("data", "samples", "examples", "rows", "records", "features", "dataset", "batches")
 
 
 def source_of(content: Any, format: str, stage: Stage | None = None) -> Source:
-    content = _unwrapped(content)
+    """`content` is a list of samples, a dict of columns, a dict of splits, or batches."""
+    content = _unwrap_torch_dataset(content)
     named = as_mapping(content)
     if named is not None and not isinstance(content, Sample) and (keys := _split_keys(named)):
-        parts = {key: source_of(named[key], format, stage) for key in keys}
+        return _source_of_splits(named, keys, format, stage)
+    split, stage = _split_of(content, stage)
+    return Source(format, {DEFAULT_SPLIT: split}, stage)
+
+
+def _source_of_splits(
+    named: Mapping[Any, Any], keys: list[Any], format: str, stage: Stage | None
+) -> Source:
+    parts = {key: source_of(named[key], format, stage) for key in keys}
+    rest = [key for key in named if key not in keys]
+    unread = [str(key) for key in rest if _holds_records(key, named[key])]
+    if len(keys) == 1 and keys[0] in _WRAPPER_KEYS:
+        splits = dict(parts[keys[0]].splits)
+    else:
         splits = {
-            (DEFAULT_SPLIT if key in _WRAPPERS else str(key)): next(iter(part.splits.values()))
+            (DEFAULT_SPLIT if key in _WRAPPER_KEYS else str(key)): next(iter(part.splits.values()))
             for key, part in parts.items()
         }
-        if len(keys) == 1 and keys[0] in _WRAPPERS:
-            splits = dict(parts[keys[0]].splits)
-        rest = [key for key in named if key not in keys]
-        unread = [str(key) for key in rest if _holds_records(key, named[key])]
-        if len(keys) > 1 or keys[0] not in _WRAPPERS:
-            unread += (f"{key}.{name}" for key in keys for name in list(parts[key].splits)[1:])
-        others = ", ".join(str(key) for key in rest if str(key) not in unread)
-        notes = (f"These keys hold no samples, and are not shown: {others}.",) if others else ()
-        source = replace(parts[keys[0]], splits=splits, notes=notes)
-        if not unread:
-            return source
-        why = f"the samples are read from {', '.join(map(str, keys))}"
-        left_out = LeftOut(
-            "key", first_names(unread), why, len(unread), hint="Save each by itself."
-        )
-        return source.leaving_out(lambda: [left_out])
-    split, found = _split_of(content, stage)
-    return Source(format, {DEFAULT_SPLIT: split}, found)
+        unread += (f"{key}.{name}" for key in keys for name in list(parts[key].splits)[1:])
+    others = ", ".join(str(key) for key in rest if str(key) not in unread)
+    notes = (f"These keys hold no samples, and are not shown: {others}.",) if others else ()
+    source = replace(parts[keys[0]], splits=splits, notes=notes)
+    if not unread:
+        return source
+    why = f"the samples are read from {', '.join(map(str, keys))}"
+    hint = "Save each to its own file."
+    left_out = LeftOut("key", first_names(unread), why, len(unread), hint=hint)
+    return source.leaving_out(lambda: [left_out])
 
 
-def _unwrapped(content: Any) -> Any:
-    """torch's own datasets, when they were pickled whole."""
+def _unwrap_torch_dataset(content: Any) -> Any:
+    """The content of a pickled TensorDataset or Subset. Anything else is returned as it is."""
     if isinstance(content, Opaque) and isinstance(state := content.state, dict):
         kind = content.name.rpartition(".")[2]
         if kind == "DataFrame":
@@ -85,11 +91,11 @@ def _unwrapped(content: Any) -> Any:
             return tuple(state["tensors"])
         if kind == "Subset":
             whole = next(iter(source_of(state["dataset"], "", "sample").splits.values()))
-            return _Picked(whole, normalise(state["indices"]))
+            return _Subset(whole, normalise(state["indices"]))
     return content
 
 
-class _Picked(Split):
+class _Subset(Split):
     def __init__(self, whole: Split, indices: Any) -> None:
         self._whole, self._indices = whole, indices
         self.known = len(indices)
@@ -115,35 +121,33 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
         return RecordSplit([]), "sample"
     if not isinstance(content, list | tuple | DeferredRows) and shape_of(content) is None:
         return RecordSplit(content, is_stored=False), "sample"
-    if shape_of(content) == (size,) or (
-        axes_of(content) == 1 and isinstance(content[0], int | float)
-    ):
+    is_vector = shape_of(content) == (size,)
+    if is_vector or (ndim_of(content) == 1 and isinstance(content[0], int | float)):
         return RecordSplit([content]), "sample"
     if shape_of(content) is not None or is_tuple_of_columns(content):
         parts = list(content) if isinstance(content, list | tuple) else [content]
-        firsts = [normalise(part[0]) for part in parts]
-        fields = dict(zip(positional_names(firsts), parts, strict=True))
+        first_row = [normalise(part[0]) for part in parts]
+        fields = dict(zip(positional_names(first_row), parts, strict=True))
         return _columns(fields, stage, "tuple" if len(parts) > 1 else "dict")
     if stacked_rows(as_mapping(content[0]) or {}) > 1:
-        return ConcatSplit(
-            [partial(_batch_at, content, n, stage) for n in range(size)]
-        ), stage or "batch"
+        batches = [partial(_batch_split, content, n, stage) for n in range(size)]
+        return ConcatSplit(batches), stage or "batch"
     return RecordSplit(content), "sample"
 
 
 def _require_bounded(fields: Mapping[Any, Any]) -> None:
-    """Before anything walks all of it."""
+    """Raise for endlessly repeated dicts, before any code walks them all."""
     deque(nested_mappings(fields), maxlen=0)
 
 
-def _batch_at(batches: Any, number: int, stage: Stage | None) -> Split:
+def _batch_split(batches: Any, number: int, stage: Stage | None) -> Split:
     return _split_of(batches[number], stage or "batch")[0]
 
 
 def _columns(
     fields: dict[str, Any], stage: Stage | None, form: Literal["dict", "tuple"] = "dict"
 ) -> tuple[Split, Stage]:
-    size = rows_in(fields)
+    size = column_length(fields)
     if size is None:
         return RecordSplit([fields] if fields else []), "sample"
     _require_bounded(fields)
@@ -151,7 +155,7 @@ def _columns(
     if stage is None:
         limit = MAX_BATCH_ROWS_WITH_SHARED if shared else MAX_BATCH_ROWS
         stacked = any(len(shape_of(value) or ()) > 1 for value in fields.values())
-        packed = any(map(WHOLE_BATCH.fullmatch, shared))
+        packed = any(map(BATCH_LEVEL_FIELD.fullmatch, shared))
         stage = "batch" if 0 < size <= limit and (stacked or packed) else "sample"
     return ColumnSplit(Batch(fields, size, shared, form=form), stage == "batch"), stage
 
@@ -159,23 +163,24 @@ def _columns(
 def _split_keys(named: Mapping[Any, Any]) -> list[Any]:
     """The keys of a dict that are splits, or the one that wraps the data. Else none."""
     _require_bounded(named)
-    holders = [key for key, value in named.items() if _holds_samples(key, value)]
-    if any(str(key).lower() in SPLIT_WORDS for key in holders):
-        return holders
+    with_samples = [key for key, value in named.items() if _holds_samples(key, value)]
+    if any(str(key).lower() in SPLIT_WORDS for key in with_samples):
+        return with_samples
     if any(map(is_sample_field, named)):
         return []
-    if wrappers := [key for key in holders if key in _WRAPPERS]:
+    if wrappers := [key for key in with_samples if key in _WRAPPER_KEYS]:
         return wrappers[:1]
-    stacks = [key for key in holders if _holds_tokens(named[key])]
-    return holders if len(stacks) == len(named) else []
+    with_tokens = [key for key in with_samples if _holds_tokens(named[key])]
+    return with_samples if len(with_tokens) == len(named) else []
 
 
 def _holds_samples(key: Any, value: Any) -> bool:
-    value = _unwrapped(value)
+    value = _unwrap_torch_dataset(value)
     if isinstance(value, Split):
         return True
     if (fields := as_mapping(value)) is not None:
-        return rows_in(fields) is not None or (key in _WRAPPERS and bool(_split_keys(fields)))
+        is_columns = column_length(fields) is not None
+        return is_columns or (key in _WRAPPER_KEYS and bool(_split_keys(fields)))
     if (size := length_of(value)) is None:
         return False
     if str(key).lower() in SPLIT_WORDS:
@@ -186,8 +191,8 @@ def _holds_samples(key: Any, value: Any) -> bool:
 
 
 def _holds_records(key: Any, value: Any) -> bool:
-    """Samples with tokens or text, and not a table of metadata."""
-    if as_mapping(value) is None and axes_of(value) == 2 and is_tokens(normalise(value[0])):
+    """Whether it holds samples with tokens or text, and not a table of metadata."""
+    if as_mapping(value) is None and ndim_of(value) == 2 and is_tokens(normalise(value[0])):
         return True
     if not _holds_samples(key, value):
         return False
@@ -196,6 +201,6 @@ def _holds_records(key: Any, value: Any) -> bool:
 
 
 def _holds_tokens(value: Any) -> bool:
-    if isinstance(value := _unwrapped(value), Split):
+    if isinstance(value := _unwrap_torch_dataset(value), Split):
         return True
-    return anchor_of(as_mapping(value) or as_mapping(value[0]) or {}) is not None
+    return known_field(as_mapping(value) or as_mapping(value[0]) or {}) is not None

@@ -70,18 +70,16 @@ class Backend:
         for details in self._fs.ls(self._address(url), detail=True):
             if (path := details["name"].strip("/")) != folder:
                 info, name = _object_info(details), path.rpartition("/")[2]
-                children[f"{name}/" if info.is_dir else name] = (
-                    None if details.get("islink") else info
-                )
+                name = f"{name}/" if info.is_dir else name
+                children[name] = None if details.get("islink") else info
         return children
 
 
 def _object_info(info: dict[str, Any]) -> ObjectInfo:
     if info["type"] == "directory":
         return ObjectInfo(0, is_dir=True)
-    return ObjectInfo(
-        int(info["size"]), next((str(info[k]) for k in _VERSION_KEYS if info.get(k)), "")
-    )
+    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+    return ObjectInfo(int(info["size"]), version)
 
 
 class _S3(Backend):

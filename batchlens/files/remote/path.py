@@ -71,7 +71,9 @@ def connect(url: Url) -> RemotePath:
     from batchlens.files.remote.store import Store  # It imports fsspec, which is slow.
 
     if re.search(r"::\w+://", url.address):
-        raise BatchlensError("A chain of URLs cannot be opened.", "Name the file's own URL.")
+        raise BatchlensError(
+            "Chained URLs (with ::) are not supported.", "Name the file's own URL."
+        )
     return RemotePath(url.scheme, url.place, url.login, url.query, store=Store(url))
 
 

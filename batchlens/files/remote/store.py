@@ -20,8 +20,7 @@ from batchlens.files.remote.url import Url, without_secrets
 T = TypeVar("T")
 
 RETRY_DELAYS = (0.1, 0.3, 0.9)
-# A caller that catches a failure often tries again at once. It gets the same error, with no
-# request.
+# Callers often try again at once after a failure. For this long they get the same error.
 COOLDOWN_SECONDS = 1.0
 # For the backends that have no time-out option.
 _DEADLINE_SECONDS = 15.0
@@ -144,7 +143,7 @@ def _connect(url: Url) -> Backend:
     from fsspec import available_protocols
 
     if url.scheme not in available_protocols():
-        raise StoreError(f"There is no store {url.scheme}://.", "Try s3, gs, hf or https.")
+        raise StoreError(f"Unknown URL scheme {url.scheme}://.", "Try s3, gs, hf or https.")
     try:
         return backend_for(url)
     except ImportError as error:

@@ -42,7 +42,7 @@ def is_manifest(path: Path) -> bool:
         return path.suffix.lower() in _CSV_SUFFIXES
     with suppress(OSError), path.open("rb") as stream:
         return not _FEATURES.search(decode(stream.read(1 << 20), "replace"))
-    return True  # Reading it says what is wrong.
+    return True  # `read_manifest` reports the error.
 
 
 def read_manifest(path: Path) -> list[Entry]:
@@ -73,7 +73,7 @@ def _entry(line: int, row: Mapping[Any, Any] | str) -> Entry:
     audio = audio.get("path") if isinstance(audio, dict) else audio  # As `datasets` writes it.
     language = str(language or "").strip('" ')
     if not isinstance(audio, str) or not audio.strip():
-        return Entry(line, language=language, problem="names no audio")
+        return Entry(line, language=language, problem="has no audio path")
     if text is None or isinstance(text, list | dict):
         return Entry(line, audio, language=language, problem="has no text")
     return Entry(line, audio.strip('" '), str(text).strip(), language)
@@ -86,7 +86,7 @@ def _json_rows(text: str) -> _Rows:
         try:
             if line.strip():
                 record = json.loads(line)
-                yield number, record if isinstance(record, dict) else "is no JSON object"
+                yield number, record if isinstance(record, dict) else "is not a JSON object"
         except ValueError:
             yield number, "is not valid JSON"
 

@@ -25,8 +25,8 @@ from batchlens.loaders.formats.arrow.values import (
 Fetch: TypeAlias = Callable[[pa.Array], Array]
 
 
-class _Irregular(Exception):
-    """Nulls or damage among the values. Read row by row, each gets its own verdict."""
+class _NeedsRowByRow(Exception):
+    """There are nulls or damage among the values. Read one by one, only the bad rows fail."""
 
 
 def arrow_block(
@@ -36,10 +36,12 @@ def arrow_block(
     try:
         for part in parts:
             part.validate(full=len(parts) > 1)
-        (batch,) = parts[:1] if len(parts) == 1 else _joined(parts)
+        if len(parts) > 1:
+            parts = pa.Table.from_batches(parts).combine_chunks().to_batches()
+        (batch,) = parts
         arrays = dict(_leaves(zip(batch.schema.names, batch.columns, strict=True)))
         found = {path: _column(array, path in paths, fetch) for path, array in arrays.items()}
-    except (_Irregular, pa.ArrowException, ValueError):
+    except (_NeedsRowByRow, pa.ArrowException, ValueError):
         return None
 
     def cells(path: str) -> list[Any]:
@@ -52,10 +54,6 @@ def arrow_block(
         lambda row: Sample(row, row_fields(batch, row)),
         cells,
     )
-
-
-def _joined(parts: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    return list(pa.Table.from_batches(parts).combine_chunks().to_batches())
 
 
 def _leaves(columns: Any, prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
@@ -76,19 +74,19 @@ def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> Column | None:
             break
         inner = offsets_of(array)
         if inner[0] < 0 or inner[-1] > len(array.values) or (inner[1:] < inner[:-1]).any():
-            raise _Irregular
+            raise _NeedsRowByRow
         widths.append(np.diff(inner))
         array = array.values.slice(inner[0], inner[-1] - inner[0])
         offsets = (inner - inner[0])[offsets]
     if has_role and (nulls or pa.types.is_null(array.type)):
-        raise _Irregular
+        raise _NeedsRowByRow
     if not is_number(array.type):
         return None
     is_vector = len(widths) == 1
     if len(widths) == 2:  # A tokenizer's [1, L], or [L, 1].
         is_vector = any((width == 1).all() for width in widths)
         if has_role and not is_vector and any((width == 1).any() for width in widths):
-            raise _Irregular
+            raise _NeedsRowByRow
     values = partial(fetch, array)
     if array.null_count:  # A missing number is left out.
         valid = numbers(array.is_valid())

@@ -58,13 +58,12 @@ def dtype_of(kind: pa.DataType) -> np.dtype[Any]:
 
 
 def numbers(array: pa.Array) -> Array:
-    """A copy of a column of numbers, whatever stands under its nulls."""
+    """A copy of a column of numbers. The values at its nulls are arbitrary."""
     kind, data = array.type, array.buffers()[1] or b""
     if _types.is_boolean(kind):
         bits = np.frombuffer(data, np.uint8)[array.offset // 8 :][: len(array) // 8 + 2]
-        return np.unpackbits(bits, bitorder="little")[array.offset % 8 :][: len(array)].view(
-            np.bool_
-        )
+        flags = np.unpackbits(bits, bitorder="little").view(np.bool_)
+        return flags[array.offset % 8 :][: len(array)]
     dtype = dtype_of(kind)
     if not len(array):
         return np.empty(0, dtype)
@@ -84,7 +83,7 @@ def _cell(cell: pa.Array) -> Any:
         return numbers(cell).reshape(()).view(ListArray)
     if _types.is_struct(kind):
         return {field.name: _cell(part) for field, part in zip(kind, cell.flatten(), strict=True)}
-    return _sequence(_items(cell)) if is_list(kind) else normalise(_plain(cell)[0])
+    return _sequence(_items(cell)) if is_list(kind) else normalise(_to_python(cell)[0])
 
 
 def _sequence(items: pa.Array) -> Any:
@@ -99,7 +98,7 @@ def _sequence(items: pa.Array) -> Any:
         return [inner[start:stop] for start, stop in pairwise(ends - ends[0])]
     if is_list(items.type):
         return [_cell(items.slice(row, 1)) for row in range(len(items))]
-    return [normalise(item) for item in _plain(items)]
+    return [normalise(item) for item in _to_python(items)]
 
 
 def _items(lists: pa.Array) -> pa.Array:
@@ -115,11 +114,11 @@ def offsets_of(lists: pa.Array) -> Array:
     return numbers(lists.offsets).astype(np.int64) if len(lists) else np.zeros(1, np.int64)
 
 
-def _plain(array: pa.Array) -> list[Any]:
+def _to_python(array: pa.Array) -> list[Any]:
     """Python values. Nanoseconds stay NumPy's, since `datetime` would drop them."""
     kind = array.type
     if _types.is_struct(kind) and kind.num_fields and not array.null_count:
-        names, columns = [field.name for field in kind], map(_plain, array.flatten())
+        names, columns = [field.name for field in kind], map(_to_python, array.flatten())
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
     if (_types.is_timestamp(kind) or _types.is_duration(kind)) and kind.unit == "ns":
         make = np.datetime64 if _types.is_timestamp(kind) else np.timedelta64

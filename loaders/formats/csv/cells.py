@@ -75,9 +75,8 @@ def _is_nested(cell: str) -> bool:
 def _ambiguous_number(cells: Sequence[str], delimiter: str) -> str | None:
     """One such as `1,200`, if all are. Where `;` suggests a decimal comma, `1.200` is one too."""
     others = [cell.strip() for cell in cells if not _INTEGER.fullmatch(cell.strip() or "0")]
-    grouped = (
-        _GROUPED.fullmatch(c) or (delimiter == ";" and _DOT_GROUPED.fullmatch(c)) for c in others
-    )
+    patterns = (_GROUPED, _DOT_GROUPED) if delimiter == ";" else (_GROUPED,)
+    grouped = (any(pattern.fullmatch(cell) for pattern in patterns) for cell in others)
     return others[0] if others and all(grouped) else None
 
 
@@ -104,7 +103,7 @@ class ColumnType:
         if _holds_lists(name, cells):
             self.kind = "nested"
         elif number := _ambiguous_number(cells, delimiter):
-            self.kind, self.why_text = "text", f"{number} is not the same number in every country"
+            self.kind, self.why_text = "text", f"{number} is an ambiguous number"
         elif texts:
             self.kind = "text"
             if 2 * len(texts) < len(values):

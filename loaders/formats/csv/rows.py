@@ -71,8 +71,7 @@ class _CsvSplit(ChunkedSplit):
         return [self.names[n] for n, column in self.types.items() if column.kind == "text"]
 
     def read(self, index: int) -> Sample:
-        rows, row = self.locate(index)
-        if (cells := rows[row]) is None:
+        if (cells := self.record_at(index)) is None:
             raise self._file.damaged("a quote in this row is not closed, or not doubled")
         if not self._fits(cells):
             raise self._file.damaged(

@@ -14,7 +14,6 @@ from batchlens.files import strict_json
 from batchlens.files.cache import Shelf
 from batchlens.files.text import without_bom
 from batchlens.loaders.file import DataFile
-from batchlens.loaders.formats.json.scan import WINDOW, next_content
 from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.splits import Chunk, ChunkedSplit
@@ -22,9 +21,11 @@ from batchlens.loaders.splits import Chunk, ChunkedSplit
 MAX_RECORD_BYTES = 256 << 20
 _CACHED_FROM_BYTES = 32 << 20
 _INDEXES = Shelf("indexes", version=2)
+WINDOW = 1 << 20
+_MAX_BLANK_BYTES = 64 << 20
 
 
-def why_invalid(error: ValueError) -> str:
+def json_error_text(error: ValueError) -> str:
     if isinstance(error, UnicodeDecodeError):
         return f"byte {error.start} is not UTF-8"
     if isinstance(error, json.JSONDecodeError):
@@ -51,16 +52,16 @@ class JsonRecords(ChunkedSplit):
         super().__init__()
 
     @abstractmethod
-    def index(self, start: int) -> Chunk | None:
-        """As `scan`, from the file itself."""
+    def index_chunk(self, start: int) -> Chunk | None:
+        """`find_chunk`, without the cache."""
 
     @abstractmethod
-    def cut(self, chunk: Chunk) -> list[bytes]: ...
+    def split_records(self, chunk: Chunk) -> list[bytes]: ...
 
     def find_chunk(self, start: int) -> Chunk | None:
         if self._cached is not None:
             return next(self._cached, None)
-        chunk = self.index(start)
+        chunk = self.index_chunk(start)
         if chunk is None and self._is_large:
             _INDEXES.put(self._key, self.chunks)
         return chunk
@@ -70,31 +71,30 @@ class JsonRecords(ChunkedSplit):
             raise BatchlensError(
                 f"Its record in {self.file.path} is over the limit of {MAX_RECORD_BYTES >> 20} MB."
             )
-        return self.cut(chunk)
+        return self.split_records(chunk)
 
     def parsed(self, index: int) -> Any:
-        records, place = self.locate(index)
+        record = self.record_at(index)
         try:
-            return strict_json.parse(records[place])
+            return strict_json.parse(record)
         except ValueError as error:
             raise BatchlensError(
-                f"Its record in {self.file.path} is not valid JSON: {why_invalid(error)}.",
-                f"It starts with {records[place].strip()[:40].decode(errors='replace')!r}.",
+                f"Its record in {self.file.path} is not valid JSON: {json_error_text(error)}.",
+                f"It starts with {record.strip()[:40].decode(errors='replace')!r}.",
             ) from error
 
     def read(self, index: int) -> Sample:
         return sample_of(index, self.parsed(index))
 
     def original(self, index: int) -> bytes:
-        records, place = self.locate(index)
-        return bytes(records[place])
+        return bytes(self.record_at(index))
 
 
 def _lines(raw: bytes) -> list[bytes]:
     """Joined files carry a byte order mark in the middle. Blank lines take no index."""
     lines = raw.splitlines() if b"\r" in raw else io.BytesIO(raw)  # Twice as fast as `split`.
-    bare = (without_bom(line.removesuffix(b"\n")) for line in lines)
-    return [line for line in bare if line and not line.isspace()]
+    stripped = (without_bom(line.removesuffix(b"\n")) for line in lines)
+    return [line for line in stripped if line and not line.isspace()]
 
 
 def line_end(file: DataFile, start: int, limit: int) -> int:
@@ -107,17 +107,18 @@ def line_end(file: DataFile, start: int, limit: int) -> int:
 
 
 class JsonLines(JsonRecords):
-    def index(self, start: int) -> Chunk | None:
+    def index_chunk(self, start: int) -> Chunk | None:
         if not (raw := self.file.read(start, start + WINDOW)):
             return None
-        # What is unpacked may have no end in sight, so the search for a record must have one.
-        packed, last = self.file is not self.file.stored, self.chunks[-1].stop if self.chunks else 0
-        limit = last + MAX_RECORD_BYTES if packed else self.file.size
-        if whole := max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1:
-            stop = start + whole
+        # A compressed file can expand without limit, so bound the search for a record.
+        is_decoded = self.file is not self.file.stored
+        last = self.chunks[-1].stop if self.chunks else 0
+        limit = last + MAX_RECORD_BYTES if is_decoded else self.file.size
+        if whole_lines := max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1:
+            stop = start + whole_lines
         else:  # The last line, or one longer than the window.
             stop = line_end(self.file, start, limit)
-        if packed and stop >= limit:
+        if is_decoded and stop >= limit:
             raise BatchlensError(
                 f"{self.file.path} unpacks to over {MAX_RECORD_BYTES >> 20} MB without a record."
             )
@@ -125,9 +126,21 @@ class JsonLines(JsonRecords):
             return Chunk(start, stop, 0 if raw.isspace() else len(_lines(raw[: stop - start])))
         return Chunk(start, stop, int(next_content(self.file, start)[0] < stop))
 
-    def cut(self, chunk: Chunk) -> list[bytes]:
+    def split_records(self, chunk: Chunk) -> list[bytes]:
         return _lines(self.file.read(chunk.start, chunk.stop))
 
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     return Source.of("jsonl", JsonLines(file, 0))
+
+
+def next_content(file: DataFile, start: int) -> tuple[int, bytes]:
+    """The first byte from `start` on that is not white space, with its offset. At the end, b""."""
+    limit = start + _MAX_BLANK_BYTES
+    while raw := file.read(start, start + 4096):
+        if start > limit:
+            raise file.damaged(f"over {_MAX_BLANK_BYTES >> 20} MB of it are blank")
+        if content := raw.lstrip():
+            return start + len(raw) - len(content), content[:1]
+        start += len(raw)
+    return start, b""

@@ -10,20 +10,17 @@ from batchlens.loaders.source import Source
 from batchlens.loaders.splits import RecordSplit
 from batchlens.speech.parity.results import Parity
 
-_NAMED = 3
+_MAX_NAMED = 3
 
 
 def parity_source(parity: Parity) -> Source:
-    # The file has them in order, so that an index means the same there and here.
+    # Keep the file's order, so that an index means the same in both.
     records = [{"extra_errors": clip.extra_errors, **asdict(clip)} for clip in parity.clips]
-    lacking = f"The WER lacks {counted(len(parity.left_out), 'clip')}"
-    named = " ".join(parity.left_out[:_NAMED]) + " …" * (len(parity.left_out) > _NAMED)
     rates = f"WER {parity.wer('pytorch'):.1f}% in PyTorch, {parity.wer('onnx'):.1f}% in ONNX"
-    return Source(
-        "parity",
-        {parity.language: RecordSplit(records)},
-        notes=(*parity.mismatches, *[f"{lacking}: {named}"] * bool(parity.left_out)),
-        convention=Convention(Task.PARITY),
-        origin=f"{parity.language}, {parity.verdict}: {rates}"
-        + f". {lacking}." * bool(parity.left_out),
-    )
+    origin, notes = f"{parity.language}, {parity.verdict}: {rates}", tuple(parity.mismatches)
+    if skipped := parity.left_out:
+        warning = f"The WER lacks {counted(len(skipped), 'clip')}"
+        names = " ".join(skipped[:_MAX_NAMED]) + (" …" if len(skipped) > _MAX_NAMED else "")
+        origin, notes = f"{origin}. {warning}.", (*notes, f"{warning}: {names}")
+    splits = {parity.language: RecordSplit(records)}
+    return Source("parity", splits, notes=notes, convention=Convention(Task.PARITY), origin=origin)

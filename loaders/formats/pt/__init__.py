@@ -7,51 +7,41 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from batchlens.core.sample import Sample
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.pt.layouts import load
-from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
 from batchlens.loaders.splits import Chunk, ChunkedSplit, RecordSplit
 
 
-class _LongList(ChunkedSplit):
+class _PickledListSplit(ChunkedSplit):
     """A pickle can only be read from its start, so what has been read is kept."""
 
     def __init__(self, parts: Iterator[list[Any]]) -> None:
         super().__init__()
         self._parts = parts
-        self._read: list[list[Any]] = []
+        self._loaded: list[list[Any]] = []
 
     def find_chunk(self, start: int) -> Chunk | None:
         if (part := next(self._parts, None)) is None:
             return None
-        self._read.append(part)
+        self._loaded.append(part)
         return Chunk(start, start + 1, len(part))
 
     def load_chunk(self, chunk: Chunk) -> list[Any]:
-        return self._read[chunk.start]
-
-    def read(self, index: int) -> Sample:
-        records, place = self.locate(index)
-        return sample_of(index, records[place])
+        return self._loaded[chunk.start]
 
     def original(self, index: int) -> Any:
-        records, place = self.locate(index)
-        return records[place] if isinstance(records[place], dict) else None
+        return record if isinstance(record := self.record_at(index), dict) else None
 
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     if isinstance(content := load(file), Iterator):
         parts = chain([first := next(content)], content)
         split = source_of(first, "pt", stage).splits[DEFAULT_SPLIT]
-        # After an outage of a remote store, the unpickler could not take up where it was.
-        if (
-            type(split) is RecordSplit
-            and split.known == len(first) > 1
-            and isinstance(file.path, Path)
-        ):
-            return Source.of("pt", _LongList(parts))
+        is_records = type(split) is RecordSplit and split.known == len(first) > 1
+        # Local files only: the unpickler could not resume after an outage of a remote store.
+        if is_records and isinstance(file.path, Path):
+            return Source.of("pt", _PickledListSplit(parts))
         content = list(chain.from_iterable(parts))
     return source_of(content, "pt", stage)

@@ -14,15 +14,15 @@ from typing import IO, NamedTuple
 from batchlens.loaders.file import DataFile
 
 _END = struct.Struct("<4s8xLL2x")
-_LOCATOR = struct.Struct("<4s4xQ4x")
-_LARGE_END = struct.Struct("<4s36xQQ")
+_ZIP64_LOCATOR = struct.Struct("<4s4xQ4x")
+_ZIP64_END = struct.Struct("<4s36xQQ")
 _ENTRY = struct.Struct("<4s6xH4xLLLHHH8xL")
 _LONGEST_COMMENT = 0xFFFF
-_IN_EXTRA = 0xFFFFFFFF
-_PIECE = 1 << 18  # More than any one entry.
+_IN_ZIP64_FIELD = 0xFFFFFFFF
+_PIECE_BYTES = 1 << 18  # More than any one entry.
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     method: int
     crc: int
     size: int
@@ -30,24 +30,24 @@ class Member(NamedTuple):
     header: int
 
 
-class Archive:
+class ZipDirectory:
     def __init__(self, file: DataFile) -> None:
         self._file = file
-        self._found: dict[str, Member] = {}
+        self._found: dict[str, ZipMember] = {}
         self._at, self._stop = self._directory()
 
     def _directory(self) -> tuple[int, int]:
-        file, longest = self._file, _LOCATOR.size + _END.size + _LONGEST_COMMENT
+        file, longest = self._file, _ZIP64_LOCATOR.size + _END.size + _LONGEST_COMMENT
         tail = file.read(max(file.size - longest, 0), file.size)
         if (end := tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)) < 0:
             raise file.damaged("its zip directory is missing")
         _, size, start = _END.unpack_from(tail, end)
-        if end >= _LOCATOR.size and tail.startswith(b"PK\6\7", end - _LOCATOR.size):
-            at = _LOCATOR.unpack_from(tail, end - _LOCATOR.size)[1]
-            large = file.read(min(at, file.size), at + _LARGE_END.size)
+        if end >= _ZIP64_LOCATOR.size and tail.startswith(b"PK\6\7", end - _ZIP64_LOCATOR.size):
+            at = _ZIP64_LOCATOR.unpack_from(tail, end - _ZIP64_LOCATOR.size)[1]
+            large = file.read(min(at, file.size), at + _ZIP64_END.size)
             if not large.startswith(b"PK\6\6"):
                 raise file.damaged("its zip directory is missing")
-            _, size, start = _LARGE_END.unpack(large)
+            _, size, start = _ZIP64_END.unpack(large)
         if start + size > file.size:
             raise file.damaged("its zip directory runs past its end")
         return start, start + size
@@ -55,25 +55,25 @@ class Archive:
     def names(self) -> Iterator[str]:
         yield from list(self._found)
         while self._at < self._stop:
-            yield from self._read_on()
+            yield from self._read_more()
 
-    def find(self, name: str) -> Member | None:
+    def find(self, name: str) -> ZipMember | None:
         while name not in self._found and self._at < self._stop:
-            self._read_on()
+            self._read_more()
         return self._found.get(name)
 
-    def _read_on(self) -> list[str]:
-        raw, at, found = self._file.read(self._at, min(self._at + _PIECE, self._stop)), 0, {}
-        while (named := at + _ENTRY.size) <= len(raw):
-            sign, method, crc, packed, size, name, extra, comment, header = _ENTRY.unpack_from(
-                raw, at
-            )
-            if sign != b"PK\1\2" or (after := named + name + extra + comment) > len(raw):
+    def _read_more(self) -> list[str]:
+        raw, at, found = self._file.read(self._at, min(self._at + _PIECE_BYTES, self._stop)), 0, {}
+        while (name_start := at + _ENTRY.size) <= len(raw):
+            entry = _ENTRY.unpack_from(raw, at)
+            signature, method, crc, packed, size, name, extra, comment, header = entry
+            if signature != b"PK\1\2" or (after := name_start + name + extra + comment) > len(raw):
                 break
-            places = [size, packed, header]
-            if _IN_EXTRA in places:
-                places = _widened(places, raw[named + name : after - comment])
-            found[raw[named : named + name].decode(errors="replace")] = Member(method, crc, *places)
+            values = [size, packed, header]
+            if _IN_ZIP64_FIELD in values:
+                values = _zip64_values(values, raw[name_start + name : after - comment])
+            path = raw[name_start : name_start + name].decode(errors="replace")
+            found[path] = ZipMember(method, crc, *values)
             at = after
         if not at:
             raise self._file.damaged("its zip directory has a broken entry")
@@ -81,15 +81,15 @@ class Archive:
         self._at += at
         return list(found)
 
-    def span(self, member: Member) -> slice:
-        """Where its bytes lie."""
+    def span(self, member: ZipMember) -> slice:
+        """The member's byte range in the file."""
         header = self._file.read(min(member.header, self._file.size), member.header + 30)
         if len(header) < 30 or not header.startswith(b"PK\3\4"):
             raise self._file.damaged("a member of its zip is not where the directory says")
         start = member.header + 30 + sum(struct.unpack("<HH", header[26:]))
         return slice(start, start + member.packed_size)
 
-    def open(self, name: str, member: Member) -> IO[bytes]:
+    def open(self, name: str, member: ZipMember) -> IO[bytes]:
         """Unpacked, and checked against its checksum once it has been read to the end."""
         info = zipfile.ZipInfo(name)
         info.compress_type, info.CRC, info.file_size, info.compress_size = member[:4]
@@ -98,9 +98,9 @@ class Archive:
         return zipfile.ZipExtFile(stream, "r", info, close_fileobj=True)  # type: ignore[return-value]
 
 
-def _widened(places: list[int], extra: bytes) -> list[int]:
-    """Sizes and offsets of 4 GB and more stand in the extra field that has the tag 1."""
+def _zip64_values(values: list[int], extra: bytes) -> list[int]:
+    """Sizes and offsets of 4 GB and more are in the Zip64 extra field, whose tag is 1."""
     while (tag := struct.unpack_from("<HH", extra))[0] != 1:
         extra = extra[4 + tag[1] :]
-    wide = iter(struct.unpack_from(f"<{places.count(_IN_EXTRA)}Q", extra, 4))
-    return [next(wide) if place == _IN_EXTRA else place for place in places]
+    wide = iter(struct.unpack_from(f"<{values.count(_IN_ZIP64_FIELD)}Q", extra, 4))
+    return [next(wide) if value == _IN_ZIP64_FIELD else value for value in values]

@@ -1,4 +1,4 @@
-"""The two layouts of `torch.save`: a zip, and the older run of pickles. Also a plain pickle."""
+"""The two layouts of `torch.save`, a zip and the legacy series of pickles, and a plain pickle."""
 
 from __future__ import annotations
 
@@ -13,34 +13,34 @@ from typing import IO, Any
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.values import dtype_named
 from batchlens.loaders.file import DataFile, LazyBytes, view_of
-from batchlens.loaders.formats.pt.archive import Archive, Member
+from batchlens.loaders.formats.pt.archive import ZipDirectory, ZipMember
 from batchlens.loaders.formats.pt.limits import LimitError
-from batchlens.loaders.formats.pt.unpickler import LIST_START, SafeUnpickler, settled
+from batchlens.loaders.formats.pt.unpickler import LIST_START, SafeUnpickler, resolve
 
-_OLD_MAGIC = 0x1950A86A20F9469CFC6C
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 MAX_UNPACKED_BYTES = 2 << 30
 LONG_PICKLE_BYTES = 1 << 20
 
 
 def load(file: DataFile) -> Any:
-    """For a long list, an iterator over its parts."""
-    with _reading(file):
+    """The saved object. For a long list, an iterator over its parts instead."""
+    with _pickle_errors(file):
         if file.read(0, 2) == b"PK":
-            saved = _Zip(file)
-            return saved.parts() if saved.is_long_list else settled(saved.load())
+            saved = _TorchZip(file)
+            return saved.parts() if saved.is_long_list else resolve(saved.load())
         with file.stream() as stream:
-            return settled(_load_pickles(stream, lambda: view_of(file.mapped())))
+            return resolve(_load_pickles(stream, lambda: view_of(file.mapped())))
 
 
 @contextmanager
-def _reading(file: DataFile) -> Iterator[None]:
+def _pickle_errors(file: DataFile) -> Iterator[None]:
     try:
         yield
     except BatchlensError:
         raise
     except LimitError as error:
         raise BatchlensError(
-            f"{file.path} is past a limit: its pickle {error}.", "It was not loaded."
+            f"{file.path} exceeds a safety limit: its pickle {error}.", "It was not loaded."
         ) from None
     except zipfile.BadZipFile as error:
         raise file.damaged(reason(error)) from error
@@ -48,10 +48,10 @@ def _reading(file: DataFile) -> Iterator[None]:
         raise file.damaged(f"its pickle cannot be read ({reason(error)})") from error
 
 
-class _Zip:
+class _TorchZip:
     def __init__(self, file: DataFile) -> None:
         self._file = file
-        self._archive = Archive(file)
+        self._archive = ZipDirectory(file)
         pickles = (name for name in self._archive.names() if name.endswith("data.pkl"))
         if (name := next(pickles, None)) is None:
             raise BatchlensError(
@@ -73,9 +73,9 @@ class _Zip:
             return stream.read(len(LIST_START)) == LIST_START
 
     def parts(self) -> Iterator[list[Any]]:
-        with _reading(self._file), self._pickle() as stream:
+        with _pickle_errors(self._file), self._pickle() as stream:
             for items in self._unpickler(stream).parts():
-                yield settled(items)
+                yield resolve(items)
                 self._file.check()
 
     def _pickle(self) -> IO[bytes]:
@@ -92,7 +92,7 @@ class _Zip:
     def _open(self, name: str) -> IO[bytes]:
         return self._archive.open(self._root + name, self._member(name))
 
-    def _member(self, name: str) -> Member:
+    def _member(self, name: str) -> ZipMember:
         if (member := self._archive.find(self._root + name)) is None:
             raise self._file.damaged(f"it lacks the member {name}")
         if member.method and member.size > MAX_UNPACKED_BYTES:
@@ -109,7 +109,7 @@ class _Zip:
 
 
 def load_bytes(data: bytes) -> Any:
-    """A storage inside a plain pickle is a whole file of the old layout."""
+    """In a plain pickle, each tensor storage is a complete file in the legacy layout."""
     return _load_pickles(io.BytesIO(data), lambda: memoryview(data))
 
 
@@ -120,7 +120,7 @@ def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | LazyByte
         return SafeUnpickler(stream, lambda key: view_of(content(), spans[key]), load_bytes)
 
     first = unpickler().load()
-    if type(first) is not int or first != _OLD_MAGIC:
+    if type(first) is not int or first != _LEGACY_MAGIC:
         if stream.read(1) == b"\x80":
             raise BatchlensError(
                 "The file holds several pickles in a row.", "Save them as one list."
@@ -133,12 +133,28 @@ def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | LazyByte
     keys, start = unpickler().load(), stream.tell()
     for key in keys:  # Each storage is a count of elements, then the elements.
         (count,) = struct.unpack("<q", content()[start : start + 8])
-        stop = start + 8 + count * _width(main.dtypes[key])
+        stop = start + 8 + count * _itemsize(main.dtypes[key])
         if not start + 8 <= stop <= len(content()):
             raise EOFError("a storage runs past the end of the file")
         spans[key], start = slice(start + 8, stop), stop
     return value
 
 
-def _width(dtype: str) -> int:
+def _itemsize(dtype: str) -> int:
     return 2 if dtype == "bfloat16" else dtype_named(dtype).itemsize
+
+
+def unpickle(data: bytes) -> Any:
+    """A pickle or a `torch.save` inside another file: a tar member, or an array of objects."""
+    if not data.startswith(b"PK"):
+        return resolve(load_bytes(data))
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    if any(member.compress_type for member in archive.infolist()):
+        raise ValueError("it is a compressed archive, which torch.save does not write")
+    name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+    root = name.removesuffix("data.pkl")
+
+    def storage(key: str) -> memoryview:
+        return memoryview(archive.read(f"{root}data/{key}"))
+
+    return resolve(SafeUnpickler(io.BytesIO(archive.read(name)), storage, load_bytes).load())

@@ -18,9 +18,14 @@ from typing import IO, Any, ClassVar
 from batchlens.core.values import Deferred, Opaque
 from batchlens.loaders.file import LazyBytes
 from batchlens.loaders.formats.pt import arrays
-from batchlens.loaders.formats.pt.limits import MAX_ARGUMENTS, CopyBudget, LimitError, limited
-from batchlens.loaders.formats.pt.opcodes import CheckedPickle
-from batchlens.loaders.formats.pt.tensor import Storage, Tensor
+from batchlens.loaders.formats.pt.arrays import LazyTensor, TensorStorage
+from batchlens.loaders.formats.pt.limits import (
+    MAX_ARGUMENTS,
+    CheckedPickle,
+    CopyBudget,
+    LimitError,
+    guard_tuple,
+)
 
 STORAGE_DTYPES = {
     "Double": "float64",
@@ -82,7 +87,7 @@ class _Placeholder(Deferred):
         return Opaque(self.name, (self.arguments or None) if self.state is None else self.state)
 
 
-class _Class(type(_Placeholder)):  # type: ignore[misc]
+class _PlaceholderClass(type(_Placeholder)):  # type: ignore[misc]
     def __repr__(cls) -> str:
         return str(cls.name)
 
@@ -99,27 +104,32 @@ class _Builder:
         raise pickle.UnpicklingError("it tries to change a function")
 
 
-class _Dict(dict[Any, Any]):
+class _StateDict(dict[Any, Any]):
     def __setstate__(self, state: object) -> None:
-        """A state dict carries `_metadata`, which is no sample's business."""
+        """Ignore the `_metadata` attribute of a state dict."""
 
 
-def _tensor_v2(storage: Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> Tensor:
-    return Tensor(storage, storage.dtype, offset, shape, strides, rest[2] if rest[2:] else None)
+def _tensor_v2(
+    storage: TensorStorage, offset: int, shape: Any, strides: Any, *rest: Any
+) -> LazyTensor:
+    return LazyTensor(storage, storage.dtype, offset, shape, strides, rest[2] if rest[2:] else None)
 
 
-def _tensor_v3(storage: Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> Tensor:
-    return Tensor(storage, rest[2].__name__, offset, shape, strides, rest[3] if rest[3:] else None)
+def _tensor_v3(
+    storage: TensorStorage, offset: int, shape: Any, strides: Any, *rest: Any
+) -> LazyTensor:
+    flags = rest[3] if rest[3:] else None
+    return LazyTensor(storage, rest[2].__name__, offset, shape, strides, flags)
 
 
 def _bytes(data: Any = b"", encoding: str = "") -> bytes:
     if not isinstance(data, bytes | str):
-        raise pickle.UnpicklingError("it asks for bytes that it does not hold")
+        raise pickle.UnpicklingError("it builds bytes from something that is not bytes or text")
     return data.encode("latin-1") if isinstance(data, str) else data
 
 
-def _moment(kind: type, *arguments: Any) -> Any:
-    """A time whose zone we cannot rebuild keeps its clock, with the zone's name beside it."""
+def _datetime(kind: type, *arguments: Any) -> Any:
+    """A time with an unknown zone becomes a naive time with the zone's name beside it."""
     if len(arguments) == 2 and not isinstance(arguments[1], dt.tzinfo):
         return Opaque(f"datetime.{kind.__name__}", (kind(arguments[0]), arguments[1]))
     return kind(*arguments)
@@ -138,14 +148,14 @@ def _pytz_zone(key: str, offset: int | None = None, *_: object) -> dt.tzinfo | O
     return _zone(key) if offset is None else dt.timezone(dt.timedelta(seconds=offset), key)
 
 
-def _name(value: Any) -> str:
-    """Not any value's `str`, which may have no end."""
+def _as_name(value: Any) -> str:
+    """The `str` of an arbitrary value could be enormous, so only text and integers pass."""
     if not isinstance(value, str | int):
-        raise pickle.UnpicklingError("it gives a name that is no text")
+        raise pickle.UnpicklingError("it has a name that is not text")
     return str(value)
 
 
-def _charged(
+def _within_budget(
     build: Callable[..., Any], budget: CopyBudget, read: CheckedPickle, *arguments: Any
 ) -> Any:
     if arguments:
@@ -153,14 +163,14 @@ def _charged(
     return build(*arguments)
 
 
-def _attribute(owner: Any, name: Any) -> Any:
+def _getattr(owner: Any, name: Any) -> Any:
     """Pickles spell a class method as `getattr(Class, "method")`."""
-    if isinstance(owner, _Class):
-        return _global(f"{owner!r}.{_name(name)}")
+    if isinstance(owner, _PlaceholderClass):
+        return _global(f"{owner!r}.{_as_name(name)}")
     return _global("getattr")(owner, name)
 
 
-def _reconstructed(kind: Any, base: Any, state: Any) -> Any:
+def _reconstruct(kind: Any, base: Any, state: Any) -> Any:
     return kind() if state is None else kind(state)
 
 
@@ -168,14 +178,14 @@ def _first(value: Any, *_: object) -> Any:
     return value
 
 
-def _listed(items: Any = ()) -> list[Any]:
+def _as_list(items: Any = ()) -> list[Any]:
     if not isinstance(items, list | tuple):
-        raise pickle.UnpicklingError("a container is built from something that is no list")
+        raise pickle.UnpicklingError("a container is built from something that is not a list")
     return list(items)
 
 
-def _ordered_dict(pairs: Any = ()) -> _Dict:
-    return _Dict(_listed(pairs))
+def _ordered_dict(pairs: Any = ()) -> _StateDict:
+    return _StateDict(_as_list(pairs))
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
@@ -187,7 +197,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_device_tensor_from_cpu_tensor": _first,
     "torch._utils._rebuild_device_tensor_from_numpy": _first,
     "torch._tensor._rebuild_from_type_v2": lambda build, _, arguments, __: build(*arguments),
-    "torch.Size": _listed,
+    "torch.Size": _as_list,
     "numpy.dtype": arrays.PickledDtype,
     "numpy._core.multiarray._reconstruct": arrays.PickledArray,
     "numpy._core.multiarray.scalar": arrays.scalar,
@@ -195,16 +205,16 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": _ordered_dict,
     "collections.defaultdict": lambda *_: {},
     "collections.Counter": _first,
-    "builtins.set": _listed,
-    "builtins.frozenset": _listed,
+    "builtins.set": _as_list,
+    "builtins.frozenset": _as_list,
     "builtins.bytes": _bytes,
     "builtins.bytearray": _bytes,
     "builtins.complex": complex,
-    "builtins.getattr": _attribute,
-    "copyreg._reconstructor": _reconstructed,
+    "builtins.getattr": _getattr,
+    "copyreg._reconstructor": _reconstruct,
     "_codecs.encode": _bytes,
-    "datetime.datetime": partial(_moment, dt.datetime),
-    "datetime.time": partial(_moment, dt.time),
+    "datetime.datetime": partial(_datetime, dt.datetime),
+    "datetime.time": partial(_datetime, dt.time),
     "datetime.date": dt.date,
     "datetime.timedelta": dt.timedelta,
     "datetime.timezone": dt.timezone,
@@ -213,33 +223,33 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "pytz._UTC": lambda: dt.timezone.utc,
     "pytz._p": _pytz_zone,
 }
-_COPYING = {path for path, build in _BUILDERS.items() if build in (_listed, _bytes, _ordered_dict)}
+_COPYING = {path for path, build in _BUILDERS.items() if build in (_as_list, _bytes, _ordered_dict)}
 _RENAMED = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
 def _global(path: str) -> Any:
     if path in _BUILDERS:
         return _Builder(_BUILDERS[path])
-    return _Class(path.rpartition(".")[2], (_Placeholder,), {"name": path})
+    return _PlaceholderClass(path.rpartition(".")[2], (_Placeholder,), {"name": path})
 
 
-def settled(value: Any, depth: int = 3, done: dict[tuple[int, int], Any] | None = None) -> Any:
+def resolve(value: Any, depth: int = 3, done: dict[tuple[int, int], Any] | None = None) -> Any:
     """Resolve the placeholders near the top of a file, where its shape is decided."""
-    done = {} if done is None else done  # A value that is held many times is resolved once.
+    done = {} if done is None else done  # A shared value is resolved only once.
     if (key := (id(value), depth)) not in done:
-        done[key] = value, _settled(value, depth, done)
+        done[key] = value, _resolve(value, depth, done)
     return done[key][1]
 
 
-def _settled(value: Any, depth: int, done: dict[tuple[int, int], Any]) -> Any:
+def _resolve(value: Any, depth: int, done: dict[tuple[int, int], Any]) -> Any:
     if isinstance(value, _Placeholder):
         value = value.load()
     if not depth:
         return value
     if isinstance(value, Opaque):
-        return Opaque(value.name, settled(value.state, depth, done))
+        return Opaque(value.name, resolve(value.state, depth, done))
     if isinstance(value, dict):
-        return {key: settled(part, depth - 1, done) for key, part in value.items()}
+        return {key: resolve(part, depth - 1, done) for key, part in value.items()}
     if isinstance(value, list | tuple) and value and isinstance(value[0], _Placeholder):
         return [part.load() if isinstance(part, _Placeholder) else part for part in value]
     return value
@@ -266,26 +276,26 @@ class SafeUnpickler(pickle.Unpickler):
         if (module, name) == ("torch.storage", "_load_from_bytes"):
             return _Builder(self._from_bytes)
         if (path := f"{module}.{name}") in _COPYING:
-            return _Builder(partial(_charged, _BUILDERS[path], self._copies, self._checked))
+            return _Builder(partial(_within_budget, _BUILDERS[path], self._copies, self._checked))
         return _global(path)
 
     def persistent_load(self, pid: Any) -> Any:
         if len(pid) == 1:  # From `CheckedPickle`.
-            return limited(pid[0])
+            return guard_tuple(pid[0])
         if pid[0] != "storage":  # The old layout also stores the source code of modules.
             return pid[1]
-        key = _name(pid[2])
+        key = _as_name(pid[2])
         self.dtypes[key] = dtype = STORAGE_DTYPES.get(pid[1].__name__[: -len("Storage")], "uint8")
-        return Storage(self._fetch, key, dtype, self._swapped)
+        return TensorStorage(self._fetch, key, dtype, self._swapped)
 
     def load(self) -> Any:
         self._checked.check()
         return self._load()
 
     def parts(self) -> Iterator[list[Any]]:
-        """A pickle that begins with `LIST_START`, in the thousands that it appends at a time.
+        """The items of a pickle that begins with `LIST_START`, in the groups that it appends.
 
-        It is stopped after each, and goes on with the memo that it has so far.
+        The unpickler is stopped after each group, and resumes with the memo that it has so far.
         """
         self._stream.read(len(LIST_START))
         self._checked.insert(LIST_START[:-1] + pickle.STOP)

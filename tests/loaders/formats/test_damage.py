@@ -81,16 +81,16 @@ def test_a_search_does_not_follow_damaged_offsets_out_of_the_file():
 
 
 @pytest.mark.parametrize(
-    ("rows", "said"),
+    ("rows", "message"),
     [(-1, "a row group counts -1 rows"), (40, "fewer rows than"), (30, "row groups 30")],
 )
-def test_a_row_group_with_a_wrong_count_says_so(cli, rows, said):
+def test_a_row_group_with_a_wrong_count_says_so(cli, rows, message):
     pq.write_table(pa.table({"input_ids": [[1, 2]] * 37}), path := Path("a.parquet"))
     # Thrift writes a count as a zigzag number. The row group's comes last in the footer.
     before, _, after = path.read_bytes().rpartition(bytes([0x16, 2 * 37]))
     path.write_bytes(before + bytes([0x16, 2 * rows if rows > 0 else 1]) + after)
     shown = cli("show", path, "--idx", "29:40")
-    assert said in shown.out + shown.err
+    assert message in shown.out + shown.err
 
 
 def npy(shape, descr="<i8"):
@@ -198,8 +198,8 @@ HOSTILE = {
 def test_input_past_a_limit_is_refused_within_the_cap():
     for name, (content, _) in HOSTILE.items():
         Path(name).write_bytes(content())
-    said = capped("read", *HOSTILE)
-    assert {name: text for name, text in said.items() if HOSTILE[name][1] not in text} == {}
+    message = capped("read", *HOSTILE)
+    assert {name: text for name, text in message.items() if HOSTILE[name][1] not in text} == {}
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))

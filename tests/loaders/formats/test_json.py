@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import batchlens
 from batchlens import BatchlensError
 from batchlens.loaders.discovery.local import open_path
-from batchlens.loaders.formats.json import document, lines, scan
+from batchlens.loaders.formats.json import document, lines
 from tests.support.data import numbered_rows, plain, save_lines
 
 ROWS = numbered_rows(5)
@@ -25,9 +25,9 @@ def rows_of(text, name="data.jsonl", **options):
 @pytest.fixture
 def tiny_windows(monkeypatch):
     """Every boundary that a large file has, in a small one."""
-    monkeypatch.setattr(scan, "WINDOW", 16)
+    monkeypatch.setattr(document, "WINDOW", 16)
     monkeypatch.setattr(lines, "WINDOW", 16)
-    monkeypatch.setattr(document, "PARSED_WHOLE_BYTES", 8)
+    monkeypatch.setattr(document, "MAX_EAGER_BYTES", 8)
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.txt"])
@@ -111,7 +111,7 @@ def test_the_index_of_a_large_file_is_cached_until_the_file_changes(monkeypatch)
     path = save_lines("a.jsonl", ROWS)
     assert len(batchlens.open(path)) == 5
     with monkeypatch.context() as patch:
-        patch.setattr(lines.JsonLines, "index", None)
+        patch.setattr(lines.JsonLines, "index_chunk", None)
         assert [plain(sample) for sample in batchlens.open(path)] == ROWS
     assert len(batchlens.open(save_lines(path, ROWS * 2))) == 10
 

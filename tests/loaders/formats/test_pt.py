@@ -26,7 +26,7 @@ from batchlens.core.values import Opaque, container_of, normalise
 from batchlens.loaders.discovery.local import open_path
 from batchlens.loaders.file import LocalFile
 from batchlens.loaders.formats.pt import layouts
-from batchlens.loaders.formats.pt.archive import Archive
+from batchlens.loaders.formats.pt.archive import ZipDirectory
 from tests.support.data import GPT2, assert_same, hf, plain
 
 OLD_DTYPES = [
@@ -346,7 +346,7 @@ def test_the_directory_equals_that_of_zipfile_also_past_4_gb(monkeypatch):
         written.comment = b"a comment"
         for n in range(9000):
             written.writestr(f"é/{n}", b"x" * (n % 1500), zipfile.ZIP_DEFLATED * (n % 2))
-    archive = Archive(LocalFile(Path("a.zip")))
+    archive = ZipDirectory(LocalFile(Path("a.zip")))
     with zipfile.ZipFile("a.zip") as theirs:
         assert list(archive.names()) == theirs.namelist()
         for name in theirs.namelist()[::97]:

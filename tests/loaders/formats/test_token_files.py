@@ -46,7 +46,7 @@ def test_flags_override_the_guesses_also_for_a_scan_that_is_cached(cli):
     assert (result.json["samples"][0]["input_ids"], result.err) == ([0, 0, 1, 0], "")
     for length in (10, 50):
         assert cli("check", "a.bin", "--seq-len", length, "--json").json["scanned"] == 100 // length
-    assert "no type of integer" in cli("show", "a.bin", "--dtype", "float32").err
+    assert "not an integer dtype" in cli("show", "a.bin", "--dtype", "float32").err
     assert "only for a flat" in cli("show", save_lines("a.jsonl", ROWS), "--seq-len", 4).err
 
 

@@ -10,7 +10,7 @@ from tests.support import stores
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
+def no_retry_delays(monkeypatch):
     monkeypatch.setattr(store, "RETRY_DELAYS", (0, 0, 0))
     monkeypatch.setattr(store, "COOLDOWN_SECONDS", 0)
 

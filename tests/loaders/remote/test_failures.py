@@ -65,9 +65,9 @@ def test_an_object_that_is_replaced_or_removed_says_so(site, rows):
 
 
 def test_what_is_missing_is_named(site, cli):
-    for name, said in [("a.jsonl", "a.jsonl does not exist"), ("*.pt", "No file matches")]:
+    for name, message in [("a.jsonl", "a.jsonl does not exist"), ("*.pt", "No file matches")]:
         result = cli("show", site.publish(name))
-        assert result.status == 2 and said in result.err
+        assert result.status == 2 and message in result.err
 
 
 def test_a_server_without_ranges_is_refused_unless_the_file_is_tiny(http, cli):
@@ -83,7 +83,7 @@ def test_a_missing_backend_names_its_package(s3, cli, monkeypatch):
 
     monkeypatch.setattr("fsspec.core.url_to_fs", lacking)
     assert "pip install s3fs" in cli("show", s3.publish("a.pt")).err
-    assert "There is no store" in cli("show", "nonsense://a/b").err
+    assert "Unknown URL scheme" in cli("show", "nonsense://a/b").err
 
 
 async def test_the_app_reads_little_and_recovers_with_r(http):

@@ -19,7 +19,7 @@ from batchlens.files.remote.url import Url
 from batchlens.loaders.discovery.local import open_path
 from batchlens.loaders.discovery.remote import open_url
 from batchlens.loaders.file import data_file
-from batchlens.loaders.formats.arrow.remote import RemoteFooted, RemoteStream
+from batchlens.loaders.formats.arrow.ipc import _ArrowFile, _RemoteStream
 from tests.support.data import assert_same, numbered_rows, save_dataset, save_lines
 from tests.support.remote_files import IDS, NAMES, write
 
@@ -108,7 +108,7 @@ def test_a_cut_file_is_damage(http, cli, name):
     assert result.status == 2 and f"{http.root}/{name} is cut short" in result.err
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.arrow", RemoteStream), ("a.feather", RemoteFooted)])
+@pytest.mark.parametrize(("name", "kind"), [("a.arrow", _RemoteStream), ("a.feather", _ArrowFile)])
 def test_corrupt_arrow_headers_give_rows_or_an_error(name, kind):
     content, outcomes = Path(write(name, IDS[:3, :2])).read_bytes(), set()
     for at in range(len(content)):
