@@ -10,7 +10,7 @@ from batchlens.checks.tally import Place
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import clock
 
-_BEFORE, _AFTER = 14, 6
+_TOKENS_BEFORE, _TOKENS_AFTER = 14, 6
 _EVENTS = 2
 
 
@@ -24,7 +24,7 @@ class Excerpt(NamedTuple):
 
 
 def excerpt(reading: Reading, place: Place) -> Excerpt | None:
-    """With no position: the row's start or, for a fault of one field, its end."""
+    """A place without a position shows the start of the row, or its end if a field is named."""
     if (events := reading.events) is not None:
         if (at := place.position) is None or at >= len(events):
             return None
@@ -34,25 +34,22 @@ def excerpt(reading: Reading, place: Place) -> Excerpt | None:
         return Excerpt(" ".join([*before, ""]), marked, " ".join(["", *after]))
     if not reading.length or (place.field and reading.convention.role_of(place.field) is None):
         return None
-    number, at = reading.locate(
-        min(reading.position_of(place.field, place.position), reading.length - 1)
-    )
+    position = min(reading.position_of(place.field, place.position), reading.length - 1)
+    number, at = reading.locate(position)
     track, tokenizer = reading.tracks[number], reading.tokenizer
     real = np.flatnonzero(~track.padding)
     first, end = (int(real[0]), int(real[-1]) + 1) if len(real) else (0, len(track))
     if place.position is None:
-        at = max(end - _AFTER, first) if place.field else min(first + _BEFORE, end)
-    start, stop = (
-        max(at - _BEFORE, min(first, at)),
-        min(at + 1 + _AFTER, max(end, at + 3), len(track)),
-    )
+        at = max(end - _TOKENS_AFTER, first) if place.field else min(first + _TOKENS_BEFORE, end)
+    start = max(at - _TOKENS_BEFORE, min(first, at))
+    stop = min(at + 1 + _TOKENS_AFTER, max(end, at + 3), len(track))
     ids = track.ids[start:stop]
     texts = tokenizer.texts(ids) if tokenizer else [f"{token} " for token in ids.tolist()]
-    lead, trail = "…" * (start > first), "…" * (stop < end)
+    lead, trail = "…" if start > first else "", "…" if stop < end else ""
     if place.position is None:
         return Excerpt(lead + "".join(texts) + trail)
-    own = at - start
-    marked = texts[own] or (tokenizer.spelling(int(ids[own])) if tokenizer else "")
+    offset = at - start
+    marked = texts[offset] or (tokenizer.spelling(int(ids[offset])) if tokenizer else "")
     if tokenizer is None:
-        marked, texts[own + 1 : own + 1] = marked.strip(), [" "]
-    return Excerpt(lead + "".join(texts[:own]), marked, "".join(texts[own + 1 :]) + trail)
+        marked, texts[offset + 1 : offset + 1] = marked.strip(), [" "]
+    return Excerpt(lead + "".join(texts[:offset]), marked, "".join(texts[offset + 1 :]) + trail)

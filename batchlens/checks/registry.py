@@ -6,41 +6,49 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
+from pkgutil import iter_modules
 from types import ModuleType
 
+from batchlens.checks import rules as built_in
 from batchlens.checks.rule import Rule
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.plugins import plugins
 
-# In the order in which they run, since a rule may excuse the samples of an earlier one.
-_FAMILIES = (
-    *("data", "model", "padding", "labels", "stops"),
-    *("turns", "tokens", "packing", "duplicates", "events", "databases", "speech"),
-)
+# Every module in rules/ is loaded, listed here or not. Rules run and are shown in this order, and
+# those of other modules follow. A rule must run after the rules in its `unless`.
+_ORDER = "data model padding labels stops turns tokens packing duplicates events databases speech"
+
+
+def _built_in_modules() -> list[str]:
+    position = {name: number for number, name in enumerate(_ORDER.split())}
+    names = [module.name for module in iter_modules(built_in.__path__)]
+    names.sort(key=lambda name: position.get(name, len(position)))
+    return [f"{built_in.__name__}.{name}" for name in names]
 
 
 def _defined_in(module: ModuleType) -> Iterator[type[Rule]]:
     for value in vars(module).values():
-        if isinstance(value, type) and issubclass(value, Rule) and "name" in vars(value):
-            yield from [value] * (value.__module__ == module.__name__)
+        is_rule = isinstance(value, type) and issubclass(value, Rule) and "name" in vars(value)
+        if is_rule and value.__module__ == module.__name__:
+            yield value
 
 
 @cache
 def rules() -> Mapping[str, Rule]:
-    modules = [import_module(f"batchlens.checks.rules.{family}") for family in _FAMILIES]
+    modules = list(map(import_module, _built_in_modules()))
     for _, module in plugins("batchlens.rules"):
         try:
             modules.append(import_module(module))
         except Exception as error:
             raise BatchlensError(
                 f"The rules of {module} cannot be loaded: {reason(error)}.",
-                "Mend or uninstall the package that provides them.",
+                "Fix or uninstall the package that provides them.",
             ) from error
     return {kind.name: kind() for module in modules for kind in _defined_in(module)}
 
 
 def family_of(rule: Rule) -> str:
-    """The first line of its module's docstring."""
+    """The heading that a rule is listed under: the first line of its module's docstring."""
     return (import_module(type(rule).__module__).__doc__ or "Others").split("\n")[0].rstrip(".")
 
 
@@ -59,6 +67,6 @@ def rules_named(entries: Iterable[str]) -> frozenset[str]:
 
 
 def chosen(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> frozenset[str]:
-    if not (left := (rules_named(select) or frozenset(rules())) - rules_named(ignore)):
+    if not (selected := (rules_named(select) or frozenset(rules())) - rules_named(ignore)):
         raise BatchlensError("No rule is left to check.", "Ignore fewer rules, or select more.")
-    return left
+    return selected

@@ -55,7 +55,7 @@ class Finding:
 
     @property
     def count(self) -> int:
-        """The samples at fault, or 1 for a fault of no sample."""
+        """How many samples are at fault, or 1 if the fault is not in particular samples."""
         return 1 if self.hits is None else self.hits.count
 
     @property
@@ -64,26 +64,25 @@ class Finding:
 
     @property
     def note(self) -> str:
-        """What is particular to the first sample."""
+        """A detail about the first sample."""
         return self.hits.note if self.hits else ""
 
     @property
     def message(self) -> str:
-        return (
-            f"{self.summary} In #{self.hits.indices[0]}: {self.note}."
-            if self.hits and self.note
-            else self.summary
-        )
+        if self.hits and self.note:
+            return f"{self.summary} In #{self.hits.indices[0]}: {self.note}."
+        return self.summary
 
     @property
     def fix(self) -> str:
         return rules()[self.rule].help.fix
 
     def line(self, index: int) -> tuple[str, str]:
-        """For one of its samples: the words and their colour role."""
+        """The text and the colour role to show beside one of its samples."""
         sign, role = SIGNS[self.severity]
-        own = self.hits is not None and self.hits.indices[0] == index and self.note
-        return f"{sign} {self.rule}: {self.summary}" + (f" Here, {self.note}." if own else ""), role
+        has_note = self.hits is not None and self.hits.indices[0] == index and self.note
+        detail = f" Here, {self.note}." if has_note else ""
+        return f"{sign} {self.rule}: {self.summary}{detail}", role
 
     def __repr__(self) -> str:
         return f"<{self.severity} {self.rule} in {self.split}, {self.count:,}: {self.message}>"
@@ -109,7 +108,7 @@ class Report:
     splits: Mapping[str, int]
     """How many samples were scanned in each."""
     findings: Sequence[Finding] = ()
-    """The gravest first."""
+    """The worst first."""
     checked: Sequence[str] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Each rule that could not run, and why."""
@@ -118,7 +117,7 @@ class Report:
     tokenizer: str | None = None
     collator: str | None = None
     sizes: Mapping[str, int | None] | None = None
-    """With a model: those of the tokenizer, the embedding and the head."""
+    """With a model: the vocabulary sizes of the tokenizer, the embedding and the head."""
     notes: Sequence[str] = ()
     """What was checked only in part."""
     left_out: Sequence[LeftOut] = ()
@@ -126,7 +125,7 @@ class Report:
     contents: Mapping[str, Contents] = field(default_factory=dict)
     """By split, for those that have samples."""
     other_splits: Sequence[str] = ()
-    """Those of the source that were not asked for."""
+    """The splits of the source that were not asked for."""
 
     @property
     def complete(self) -> bool:
@@ -135,7 +134,7 @@ class Report:
 
     @property
     def unread_samples(self) -> int:
-        """Those of the scanned ones that no rule could judge."""
+        """How many of the scanned samples no rule could judge."""
         return sum(each.count for each in self.left_out if each.was_scanned)
 
     @property
@@ -172,6 +171,6 @@ class Report:
             "sizes": self.sizes,
             "findings": [finding.as_json() for finding in self.findings],
             "checked": list(self.checked),
-            "skipped": [{"rule": rule, "why": why} for rule, why in self.skipped.items()],
+            "skipped": [{"rule": rule, "why": str(why)} for rule, why in self.skipped.items()],
             "notes": list(self.notes),
         }

@@ -1,4 +1,4 @@
-"""What a rule is: it looks at one block at a time, and then judges with all of them in hand."""
+"""The rule interface: `look` tallies one block, and `judge` reads the merged tallies."""
 
 from __future__ import annotations
 
@@ -14,29 +14,39 @@ from batchlens.checks.tally import LISTED, ByWidth, Hits, Tally
 Severity: TypeAlias = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 
+
+class NeedsOption(str):
+    """A reason from `Rule.lacks` that the user can remove with an option, so the report quotes it.
+
+    A plain string means that the rule does not apply to this kind of data.
+    """
+
+
 NEEDS_TOKENS = "needs token ids"
-NEEDS_TOKENIZER = "needs a tokenizer"
 NEEDS_LOSS = "needs labels or a loss mask"
-NEEDS_MODEL = "needs --model"
+NEEDS_TOKENIZER = NeedsOption("needs a tokenizer")
+NEEDS_MODEL = NeedsOption("needs --model")
 
 
 class Verdict(NamedTuple):
     message: str
     hits: Hits | None = None
-    """None for a fault of no sample."""
+    """None if the fault is not in particular samples."""
     severity: Severity | None = None
-    """If not the rule's own."""
+    """None for the rule's own severity."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """What `Rule.judge` is given."""
+
     setting: Setting
     found: Tally
-    """Of the samples being judged."""
+    """The tally of the samples being judged. In the app, that may be the one on screen."""
     whole: Tally
-    """Of all that is known of their split. After a scan the two are one."""
+    """The tally of all scanned samples of the split. In a report, it is the same as `found`."""
     earlier: Mapping[str, Tally] = field(default_factory=dict)
-    """Of the splits before it."""
+    """The tallies of the splits before this one."""
     most: int = LISTED
 
     @property
@@ -56,17 +66,17 @@ class Evidence:
         return part.parted(self.longest)
 
     def is_limit(self, length: int) -> bool:
-        """Whether somebody may have chosen it as a maximum length."""
-        chosen = length >= 16 and (length % 8 == 0 or length % 50 == 0)
-        return chosen or length == self.setting.max_length
+        """Whether the length looks like a chosen maximum, to which rows were truncated."""
+        is_round = length >= 16 and (length % 8 == 0 or length % 50 == 0)
+        return is_round or length == self.setting.max_length
 
 
-class Help(NamedTuple):
+class RuleHelp(NamedTuple):
     finds: str
     why: str
     fix: str
     quiet: str
-    """The look-alikes that it leaves alone."""
+    """The look-alikes that it does not report."""
 
 
 class Rule:
@@ -76,14 +86,14 @@ class Rule:
     severity: ClassVar[Severity]
     message: ClassVar[str] = ""
     unless: ClassVar[tuple[str, ...]] = ()
-    """Earlier rules that explain what this one would see. Their samples are left alone."""
+    """Earlier rules whose faults would set this one off too. It skips the samples they flagged."""
     mendable: ClassVar[bool] = False
-    """A collator may mend it, so in stored samples it is only a note if the batches are clean."""
+    """If so, a fault in the stored samples is only a note when the collated batches are clean."""
     after_collator: ClassVar[bool] = True
     """Whether it is run again on what the collator returns."""
 
     def lacks(self, setting: Setting) -> str | None:
-        """Why it cannot run, if it cannot."""
+        """Why the rule cannot run, or None if it can. See `NeedsOption`."""
         return None
 
     def look(self, block: Inspection) -> None:
@@ -94,7 +104,7 @@ class Rule:
             yield Verdict(self.message, hits)
 
     @property
-    def help(self) -> Help:
+    def help(self) -> RuleHelp:
         finds, *others = (" ".join(p.split()) for p in (inspect.getdoc(self) or "").split("\n\n"))
         parts = dict(paragraph.partition(": ")[::2] for paragraph in others)
-        return Help(finds, *(parts.get(title, "") for title in ("Why", "Fix", "Quiet")))
+        return RuleHelp(finds, *(parts.get(title, "") for title in ("Why", "Fix", "Quiet")))

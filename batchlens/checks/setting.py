@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from batchlens.core.conventions.convention import Convention, Role, Task
@@ -39,15 +39,15 @@ class Setting:
     stated: bool = False
     """The user named the convention."""
     switched_off: frozenset[Role] = frozenset()
-    """The roles that the user took from their fields."""
+    """The roles that the user turned off, as with `--field labels=`."""
     epoch_of: Callable[[int], object] | None = None
-    """For a recorded run: by index, what tells one pass over the data from the next."""
+    """For a recorded run: from a sample's index to a key for its pass over the data."""
     collator: bool = False
-    """The rows came from the user's collator in this scan, so they can be compared."""
+    """The rows came from the user's collator in this scan, so they can be compared with samples."""
     databases: Databases | None = None
-    """If they may be asked."""
+    """None unless the scan may query them."""
     compares: bool = False
-    """The table is to be compared with every sample."""
+    """`--context`: compare every sample with the events table."""
 
     @property
     def specials(self) -> Specials:
@@ -76,23 +76,26 @@ class Setting:
 
     @cached_property
     def stops(self) -> frozenset[int]:
-        """A chat model's tokenizer may no longer call its end of text a stop, but data uses it."""
+        """Includes the end-of-text token, which data uses even if the tokenizer's EOS differs."""
         added = self.specials.added
         ends = {added[text] for text in _ENDS_OF_TEXT if text in added} - {self.specials.pad}
         return self.specials.stops | ends
 
     @property
     def speller(self) -> Speller:
-        """For special tokens and chat markers that are written in ordinary pieces."""
+        """Finds special tokens and chat markers that were tokenized as ordinary text."""
         assert self.tokenizer is not None
         return _speller(self.tokenizer)
 
     @cached_property
-    def is_blank(self) -> Callable[[int], bool]:
+    def _blank_tokens(self) -> dict[int, bool]:
+        return {}
+
+    def is_blank(self, token: int) -> bool:
         """Whether a token is only white space."""
-        return cache(
-            lambda token: self.tokenizer is not None and not self.tokenizer.decode([token]).strip()
-        )
+        if self.tokenizer is not None and token not in self._blank_tokens:
+            self._blank_tokens[token] = not self.tokenizer.decode([token]).strip()
+        return self._blank_tokens.get(token, False)
 
     def spelled(self, token: int) -> str:
         return self.tokenizer.spelling(token) if self.tokenizer else f"id {token}"
@@ -101,7 +104,7 @@ class Setting:
 @lru_cache(2)
 def _speller(tokenizer: Tokenizer) -> Speller:
     specials = tokenizer.specials
-    # One that is a plain word or a sign would be found in any text.
+    # A special token that is a plain word or a single sign would be found in any text.
     marked = [t for t, n in specials.added.items() if n in specials.ids and t[:1] in "<[" and t[2:]]
     markers = [m for m in SPEAKERS if not any(m.startswith(text) for text in marked)]
     return Speller(tokenizer, [*marked, *markers])

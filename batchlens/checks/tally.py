@@ -1,9 +1,9 @@
-"""What is found in one block, in parts that merge. Any order of merging gives the same result."""
+"""What rules count in a block. Tallies merge, with the same result in any order."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from batchlens.core.ragged import NOWHERE
 from batchlens.core.values import Array
 
 LISTED = 1000
+"""A finding counts all its samples, and lists this many."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """How many samples are at fault, and where in the first `most` of them."""
+    """How many samples are at fault, and the places in the first `most` of them."""
 
     count: int = 0
     indices: Array = field(default_factory=lambda: NOWHERE)
@@ -32,14 +33,14 @@ class Hits:
     positions: Array = field(default_factory=lambda: NOWHERE)
     """-1 for a fault of the whole field."""
     note: str = ""
-    """What is particular to the first."""
+    """A detail about the first sample."""
     most: int = LISTED
 
     @classmethod
     def of(
         cls, indices: Array, path: str | None, positions: Array | None, note: str, most: int
     ) -> Hits:
-        """The indices must rise."""
+        """The indices must be sorted and unique."""
         listed = indices[:most].copy()
         at = np.full(len(listed), -1) if positions is None else positions[:most].astype(np.int64)
         return cls(len(indices), listed, np.full(len(listed), path or ""), at, note, most)
@@ -75,7 +76,7 @@ class Hits:
 
 @dataclass(frozen=True, eq=False)
 class ByWidth:
-    """Hits in the widest rows so far, apart from the others. Only the widest can be truncated."""
+    """Hits in the widest rows so far, and the others. Only the widest can have been truncated."""
 
     width: int = 0
     widest: Hits = field(default_factory=Hits)
@@ -87,7 +88,7 @@ class ByWidth:
         return ByWidth(width, a + c, b + d)
 
     def parted(self, width: int) -> tuple[Hits, Hits]:
-        """Those in rows of this width, which no row exceeds, and the others."""
+        """The hits in rows of this width, which no row exceeds, and the other hits."""
         if self.width == width:
             return self.widest, self.others
         return Hits(), self.widest + self.others
@@ -117,13 +118,10 @@ class Bins:
 
 @dataclass(eq=False)
 class Hashes:
-    """Eight bytes a sample, or twice that: the only part that grows with the data."""
+    """A hash for each sample, in 8 or 16 bytes. No other part of a tally grows with the data."""
 
     parts: list[tuple[int | Array, Array]]
-    """Hashes with their indices or, where those have no gaps, the first."""
-
-    def __add__(self, other: Hashes) -> Hashes:
-        return Hashes(self.parts + other.parts)
+    """Sample indices and their hashes. Consecutive indices are stored as the first one alone."""
 
     def __iadd__(self, other: Hashes) -> Hashes:
         self.parts += other.parts
@@ -133,28 +131,28 @@ class Hashes:
         return np.concatenate([np.empty(0, np.uint64), *(hashes for _, hashes in self.parts)])
 
     def indices(self) -> Array:
-        """Of the samples, in the order of `values`."""
-        spelled = (
+        """The sample indices, in the order of `values`."""
+        expanded = (
             np.arange(where, where + len(hashes)) if isinstance(where, int) else where
             for where, hashes in self.parts
         )
-        return np.concatenate([NOWHERE, *spelled])
+        return np.concatenate([NOWHERE, *expanded])
 
     def matching(self, wanted: Array) -> tuple[Array, Array]:
-        """The indices, in order, and the hashes of the samples that have one of these, sorted."""
+        """The indices and hashes of the samples whose hash is in the sorted `wanted`, by index."""
         indices, hashes = [NOWHERE], [np.empty(0, np.uint64)]
-        for where, own in self.parts if len(wanted) else ():
-            order = np.argsort(own)  # A search in order stays in the processor's cache.
-            near = wanted.take(np.searchsorted(wanted, own[order]), mode="clip")
-            rows = np.sort(order[near == own[order]])
+        for where, values in self.parts if len(wanted) else ():
+            order = np.argsort(values)  # A search in order stays in the processor's cache.
+            near = wanted.take(np.searchsorted(wanted, values[order]), mode="clip")
+            rows = np.sort(order[near == values[order]])
             indices.append(where + rows if isinstance(where, int) else where[rows])
-            hashes.append(own[rows])
+            hashes.append(values[rows])
         order = np.argsort(found := np.concatenate(indices), kind="stable")
         return found[order], np.concatenate(hashes)[order]
 
 
 class Tally(dict[str, Any]):
-    """Parts by name: those above, numbers and counters."""
+    """Named parts that merge by `+=`: numbers, counters and the classes above."""
 
     def add(self, key: str, part: Any) -> None:
         if key not in self:
@@ -165,26 +163,32 @@ class Tally(dict[str, Any]):
             self[key] += part
 
     def absorb(self, other: Tally) -> None:
-        """`other` is used up."""
+        """In place. This tally takes over the parts of `other`, which must not be used again."""
         for key, part in other.items():
             self.add(key, part)
 
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(
-            {**self, **other, **{key: self[key] + other[key] for key in self if key in other}}
-        )
+    @classmethod
+    def merged(cls, tallies: Iterable[Tally]) -> Tally:
+        total = cls()
+        for tally in tallies:
+            total.absorb(tally)
+        return total
 
-    def without(self, kind: type) -> Tally:
-        return Tally({key: part for key, part in self.items() if not isinstance(part, kind)})
+    def __add__(self, other: Tally) -> Tally:
+        shared = {key: self[key] + other[key] for key in self if key in other}
+        return Tally({**self, **other, **shared})
+
+    def without(self, *kinds: type) -> Tally:
+        return Tally({key: part for key, part in self.items() if not isinstance(part, kinds)})
 
     def hits(self, key: str) -> Hits:
         part = self.get(key, Hits())
         return part.widest + part.others if isinstance(part, ByWidth) else part
 
-    def every_hits(self) -> Iterator[Hits]:
+    def all_hits(self) -> Iterator[Hits]:
         for part in self.values():
             parts = (part.widest, part.others) if isinstance(part, ByWidth) else (part,)
-            yield from (hits for hits in parts if isinstance(hits, Hits))
+            yield from (hits for hits in parts if isinstance(hits, Hits) and hits)
 
     def number(self, key: str) -> int:
         return int(self.get(key, 0))
@@ -193,7 +197,7 @@ class Tally(dict[str, Any]):
         return self.get(key) or Counter()
 
     def under(self, prefix: str) -> dict[str, Any]:
-        """The parts whose keys start so, by the rest of their key."""
+        """The parts whose keys have this prefix, by the rest of their key."""
         return {k.removeprefix(prefix): self[k] for k in sorted(self) if k.startswith(prefix)}
 
 

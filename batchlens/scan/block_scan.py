@@ -1,70 +1,65 @@
-"""The map of a scan: every rule's look at one stretch of samples."""
+"""The map step of a scan: run every rule on some blocks, and tally what they find."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.registry import rules
 from batchlens.checks.rule import Rule
-from batchlens.checks.rules.data import UnreadableSample
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import LISTED, Hits, Tally, counter_of
+from batchlens.checks.tally import Tally, counter_of
 from batchlens.core.block import Block, Stretch
-from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.scan import statistics, unchecked
+from batchlens.scan.options import Options
+
+STORED, COLLATED = False, True
+StageTallies: TypeAlias = dict[bool, Tally]
+"""The tally of the `STORED` samples and, with a collator, that of its `COLLATED` rows."""
 
 
 @dataclass(frozen=True, eq=False)
-class Looker:
+class BlockScanner:
     setting: Setting
-    most: int = LISTED
-    not_run: frozenset[str] = frozenset()
-    measures: bool = False
+    options: Options
 
     @cached_property
-    def rules(self) -> Sequence[Rule]:
-        """Those that can run here."""
+    def rule_names(self) -> list[str]:
+        """The rules that can run here. Only names are kept, since Ray pickles the scanner."""
         return [
-            rule
-            for rule in rules().values()
+            name
+            for name, rule in rules().items()
             if (rule.after_collator or not self.setting.collator)
-            and rule.name not in self.not_run
+            and self.options.runs(name)
             and rule.lacks(self.setting) is None
         ]
 
+    @property
+    def rules(self) -> list[Rule]:
+        return [rules()[name] for name in self.rule_names]
+
     def __call__(self, stretch: Stretch) -> Tally:
-        tally = unchecked.failed_rows(stretch, self.most)
+        tally = unchecked.failed_rows(stretch.failures, self.options.max_listed)
         with np.errstate(all="ignore"):
             for block in stretch.blocks:
-                tally.absorb(self._block(block))
-        if indices := sorted(stretch.failures):
-            note = _cause(stretch.failures[indices[0]])
-            tally.add(
-                UnreadableSample.name, Hits.of(np.array(indices), None, None, note, self.most)
-            )
+                tally.absorb(self._scan(block))
         return tally
 
-    def _block(self, block: Block) -> Tally:
-        inspection = Inspection(block, self.setting, self.most)
+    def _scan(self, block: Block) -> Tally:
+        max_listed = self.options.max_listed
+        inspection = Inspection(block, self.setting, max_listed)
         for rule in self.rules:
             inspection.excused = rule.unless
             rule.look(inspection)
-        tally, lengths = inspection.tally, inspection.reading.lengths
-        tally.update(rows=len(lengths), tokens=int(lengths.sum()))
+        tally, reading = inspection.tally, inspection.reading
+        tally.update(rows=len(reading.lengths), tokens=int(reading.lengths.sum()))
         tally.add("widths", counter_of(inspection.widths))
-        tally.absorb(unchecked.unjudged_rows(inspection.reading, self.most))
-        tally.absorb(unchecked.fields_without_role(inspection.reading, self.setting, self.most))
-        if self.measures:
+        tally.absorb(unchecked.unjudged_rows(reading, max_listed))
+        tally.absorb(unchecked.fields_without_role(reading, self.setting, max_listed))
+        if self.options.measures:
             statistics.measure(inspection)
         return tally
-
-
-def _cause(error: BatchlensError) -> str:
-    """With the last frame of the user's own code, if it was theirs that raised."""
-    cause = error.problem if isinstance(error, SampleError) else reason(error)
-    return f"{cause} ({error.user_frame})" if error.user_frame else cause

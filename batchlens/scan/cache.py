@@ -1,4 +1,4 @@
-"""A scan's state in the cache, so that a second look is instant and a stopped one goes on."""
+"""A scan's state in the cache, so that a second scan is instant and a stopped one resumes."""
 
 from __future__ import annotations
 
@@ -18,36 +18,33 @@ from batchlens.plugins import plugins
 
 _SCANS = Shelf("scans", version=1, most_bytes=1 << 30, suffix=".pickle")
 _LIBRARIES = ("numpy", "orjson", "pyarrow", "tokenizers", "xxhash")
-_UNASKED_FILES = 2000
-_UNASKED_BYTES = 32 << 20
-_OURS = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.scan.split_scan")
-_THEIRS = {"Counter", "dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar"}
+_QUICK_FILES = 2000
+_QUICK_BYTES = 32 << 20
+_OWN_MODULES = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.scan.split_scan")
+_LIBRARY_NAMES = {"Counter", "dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar"}
 
 
-class _Unpickler(pickle.Unpickler):
-    """A cache folder may be shared, so it gets to build our own values and nothing else."""
+class _CacheUnpickler(pickle.Unpickler):
+    """A cache folder may be shared, so an entry may build our own classes and nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module in _OURS and name.isalpha():
-            if (
-                isinstance(kind := super().find_class(module, name), type)
-                and kind.__module__ == module
-            ):
+        if module in _OWN_MODULES and name.isalpha():
+            kind = super().find_class(module, name)
+            if isinstance(kind, type) and kind.__module__ == module:
                 return kind
-        elif module.partition(".")[0] in ("collections", "numpy") and name in _THEIRS:
+        elif module.partition(".")[0] in ("collections", "numpy") and name in _LIBRARY_NAMES:
             return super().find_class(module, name)
         raise pickle.UnpicklingError(f"{module}.{name}")
 
 
-def _stamp(files: Iterator[Path], most: int | None = None) -> str | None:
-    """None if there are more than `most`, or if one cannot be looked at."""
+def _stamp(files: Iterator[Path], max_files: int | None = None) -> str | None:
+    """A digest of names, sizes and times. None if there are too many files, or `stat` fails."""
     digest = hashlib.sha256()
     try:
-        for file in islice(files, most):
+        for file in islice(files, max_files):
             status = file.stat()
-            digest.update(
-                ascii((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
-            )
+            facts = file, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            digest.update(ascii(facts).encode())
         return None if next(files, None) else digest.hexdigest()
     except OSError:
         return None
@@ -58,47 +55,41 @@ def _data_stamp(dataset: Dataset, unasked: bool) -> object | None:
         return dataset.source.remote.stamp(unasked)
     if dataset.request.path is None or dataset.source.changing:
         return None
-    return _stamp(source_files(dataset.request), _UNASKED_FILES if unasked else None)
+    return _stamp(source_files(dataset.request), _QUICK_FILES if unasked else None)
 
 
 def _code_files() -> Iterator[Path]:
-    """A version would not tell two commits apart, or two states of somebody's own rules."""
+    """A version number would not tell two commits apart, or two edits of a plug-in's rules."""
     modules = [type(rule).__module__ for rule in rules().values()]
     modules += [module for _, module in plugins("batchlens.formats")]
     for package in sorted({module.partition(".")[0] for module in modules}):
         if (spec := find_spec(package)) is not None:
             for path in spec.submodule_search_locations or [spec.origin or ""]:
                 yield from files_below(Path(path))
-    for library in _LIBRARIES:  # Installing another version rewrites its first file.
+    for library in _LIBRARIES:  # Installing another version rewrites its `__init__.py`.
         if (spec := find_spec(library)) is not None and spec.origin:
             yield Path(spec.origin)
 
 
 def key_for(dataset: Dataset, settings: object, unasked: bool) -> object | None:
-    """None for what cannot be known to be unchanged: code, a live object, too many files."""
+    """None if the data cannot be shown to be unchanged: code, a live object, or too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
     if (data := _data_stamp(dataset, unasked)) is None or (code := _stamp(_code_files())) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
-    told = (
-        settings,
-        tokenizer and tokenizer.fingerprint,
-        reading,
-        request.window,
-        request.code.arguments,
-    )
-    return [code, data, ascii(told)]
+    arguments, fingerprint = request.code.arguments, tokenizer and tokenizer.fingerprint
+    return [code, data, ascii((settings, fingerprint, reading, request.window, arguments))]
 
 
-def recall(key: object, unasked: bool) -> Any:
+def load(key: object, unasked: bool) -> dict[str, Any]:
     try:
-        if unasked and _SCANS.path(key).stat().st_size > _UNASKED_BYTES:
-            return None
+        if unasked and _SCANS.path(key).stat().st_size > _QUICK_BYTES:
+            return {}
         with _SCANS.path(key).open("rb") as stream:
-            return dict(_Unpickler(stream).load())
+            return dict(_CacheUnpickler(stream).load())
     except Exception:  # A damaged entry can fail in any way, and only costs the time to scan again.
-        return None
+        return {}
 
 
-def remember(key: object, state: object) -> None:
+def save(key: object, state: object) -> None:
     _SCANS.write(key, lambda stream: pickle.dump(state, stream, protocol=4))

@@ -14,25 +14,22 @@ from batchlens.scan.statistics import SHARE_BINS, Overview
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _ROWS = SHARE_BINS + 1
 _LABEL_CELLS = 24
-_SIDE_BY_SIDE = 76
-_WIDEST = 70
+_MIN_WIDTH_FOR_COLUMNS = 76
+_MAX_PANEL_CELLS = 70
 
 
 def _bars(title: str, rows: Sequence[tuple[str, int]], width: int, role: str) -> list[Spans]:
     labels = [shortened(visible(label), min(_LABEL_CELLS, width // 3)) for label, _ in rows]
-    margin, most = max(map(cell_len, labels)), max(count for _, count in rows)
-    digits = len(f"{most:,}")
+    margin, largest = max(map(cell_len, labels)), max(count for _, count in rows)
+    digits = len(f"{largest:,}")
     room = max(width - margin - digits - 4, 4)
     lines = [[(title, "heading")]]
     for label, (_, count) in zip(labels, rows, strict=True):
-        full, part = divmod(max(round(8 * room * count / max(most, 1)), bool(count)), 8)
+        full, part = divmod(max(round(8 * room * count / max(largest, 1)), bool(count)), 8)
         bar = "█" * full + _EIGHTHS[part].strip()
+        indent = " " * (margin - cell_len(label) + 1)
         lines.append(
-            [
-                (" " * (margin - cell_len(label) + 1) + label + " ", "text"),
-                (f"{count:>{digits},} ", "muted"),
-                (bar, role),
-            ]
+            [(f"{indent}{label} ", "text"), (f"{count:>{digits},} ", "muted"), (bar, role)]
         )
     return lines
 
@@ -40,7 +37,7 @@ def _bars(title: str, rows: Sequence[tuple[str, int]], width: int, role: str) ->
 def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
     if overview.lengths:
         bins = overview.histogram(_ROWS)
-        rows = [(f"{a:,}" + f"-{b:,}" * (b > a), count) for a, b, count in bins]
+        rows = [(f"{a:,}-{b:,}" if b > a else f"{a:,}", count) for a, b, count in bins]
         yield _bars(f"Length in {overview.unit}s", rows, width, "lane-0")
     if overview.shares:
         names = ["none", *(f"≤{n / SHARE_BINS:.0%}" for n in range(1, SHARE_BINS + 1))]
@@ -58,25 +55,22 @@ def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
             is_zero = bounds is not None and bounds.low == bounds.high == 0
             name = set_cell_size(shortened(visible(path), margin), margin)
             value = ("all zero", "warning") if is_zero else (span, "muted")
-            lines.append(
-                [(f" {name} ", "text"), value, (f" {broken:,} not finite" * bool(broken), "error")]
-            )
+            warning = f" {broken:,} not finite" if broken else ""
+            lines.append([(f" {name} ", "text"), value, (warning, "error")])
         yield lines
 
 
-def _facts(overview: Overview) -> Iterator[tuple[str, str]]:
+def _summary_rows(overview: Overview) -> Iterator[tuple[str, str]]:
     rows = max(overview.samples, 1)
     if overview.lengths:
         low, high = min(overview.lengths), max(overview.lengths)
         middle = f"median {overview.percentile(50):,}, 99% up to {overview.percentile(99):,}"
         yield "length", f"{low:,} to {high:,}, mean {overview.total / rows:,.1f}, {middle}"
         yield "padding", f"{percent(overview.padding_share)} of all positions"
-        cut = (
-            ""
-            if overview.truncated is None
-            else f"{percent(overview.truncated / rows)} in a target; "
-        )
-        yield "truncated", f"{cut}{percent(overview.at_longest / rows)} are of the longest length"
+        text = f"{percent(overview.at_longest / rows)} are of the longest length"
+        if overview.truncated is not None:
+            text = f"{percent(overview.truncated / rows)} in a target; {text}"
+        yield "truncated", text
     if overview.trained is not None:
         share = percent(overview.trained / max(overview.trainable, 1))
         yield "trained", f"{counted(overview.trained, 'token')} ({share})"
@@ -85,25 +79,21 @@ def _facts(overview: Overview) -> Iterator[tuple[str, str]]:
 
 
 def overview_lines(overview: Overview, width: int) -> Iterator[Spans]:
-    facts = ["after the collator"] * overview.collated
+    facts = ["after the collator"] if overview.collated else []
     facts += [counted(overview.samples, "row" if overview.collated else "sample")]
     facts += [counted(overview.total, overview.unit), overview.convention]
     yield [(visible(overview.split), "focus"), (f" · {' · '.join(facts)}", "muted")]
-    for name, text in _facts(overview):
+    for name, text in _summary_rows(overview):
         yield [(f" {name:<10}", "muted"), (text, "text")]
-    across = 1 if width < _SIDE_BY_SIDE else max(width // 50, 2)
-    cells = min(width // across, _WIDEST)
+    columns = 1 if width < _MIN_WIDTH_FOR_COLUMNS else max(width // 50, 2)
+    cells = min(width // columns, _MAX_PANEL_CELLS)
     panels = list(_panels(overview, cells - 2))
-    for first in range(0, len(panels), across):
+    for first in range(0, len(panels), columns):
         yield []
-        for row in zip_longest(*panels[first : first + across], fillvalue=[]):
+        for row in zip_longest(*panels[first : first + columns], fillvalue=[]):
             line: Spans = []
             for number, spans in enumerate(row):
-                line.append(
-                    (
-                        " " * (number * cells - sum(cell_len(t) for t, _ in line)) * bool(spans),
-                        "text",
-                    )
-                )
-                line += spans
+                if spans:
+                    used = sum(cell_len(text) for text, _ in line)
+                    line += [(" " * (number * cells - used), "text"), *spans]
             yield line

@@ -12,43 +12,41 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.scan.walk import Walk
 
 ENGINES = ("local", "ray")
-_HASHING = frozenset({"duplicate-samples", "split-overlap"})
+_DUPLICATE_RULES = frozenset({"duplicate-samples", "split-overlap"})
 
 
 @dataclass(frozen=True)
 class Options:
     rules: frozenset[str] | None = None
-    """Those to report, if not all. The others still run, since one may excuse another."""
+    """The rules to report, or None for all. The others still run: see `Rule.unless`."""
     split: str | None = None
     limit: int | None = None
-    """Samples of each split."""
+    """The most samples to scan in each split."""
     workers: int = 1
     cache: bool = True
     collate: bool = True
     context: bool | None = None
-    """Whether to ask the databases. By default only the user's own queries are run."""
+    """Whether to query the databases. By default only the user's own queries are run."""
     measures: bool = False
-    """Whether it also tallies what `stats` draws."""
-    most: int = LISTED
+    """Whether to gather what `stats` draws."""
+    max_listed: int = LISTED
     block_rows: int = Walk.rows
     engine: str = "local"
     ignored: frozenset[str] = frozenset()
-    """The rules that were ignored by name. Only that hides `not-checked`."""
+    """The rules named in `--ignore`. That hides `not-checked`, and `--select` does not."""
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
-            raise BatchlensError(
-                f"There is no engine {self.engine!r}.", f"Engines: {', '.join(ENGINES)}."
-            )
+            hint = f"Engines: {', '.join(ENGINES)}."
+            raise BatchlensError(f"There is no engine {self.engine!r}.", hint)
 
     @property
-    def hashes(self) -> bool:
-        return self.rules is None or bool(self.rules & _HASHING)
+    def finds_duplicates(self) -> bool:
+        return self.rules is None or bool(self.rules & _DUPLICATE_RULES)
 
-    @property
-    def not_run(self) -> frozenset[str]:
-        """The only rules whose memory grows with the data do not run unless they are reported."""
-        return frozenset() if self.hashes else _HASHING
+    def runs(self, rule: str) -> bool:
+        """The memory of the duplicate rules grows with the data, so they run only if reported."""
+        return self.finds_duplicates or rule not in _DUPLICATE_RULES
 
     def walk(self, dataset: Dataset, start: int, collated: Convention | None) -> Walk:
         return Walk(dataset, start, self.limit or sys.maxsize, self.block_rows, collated)

@@ -1,4 +1,4 @@
-"""One step of a recorded run, opened: its rows as a dataset, ranked, and what the rules find."""
+"""One step of a recorded run as a dataset, and which step and rank to look at after a spike."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from batchlens.runs.suspects import NOTABLE, Suspect, badness, ranked
 if TYPE_CHECKING:
     from batchlens.checks.report import Finding
 
-_USUAL_STEPS = 16
-_USUAL_ROWS = 128
+_BASELINE_STEPS = 16
+_BASELINE_ROWS = 128
 _COMPARED_RANKS = 16
 
 
@@ -34,21 +34,21 @@ class Visit:
     moment: Moment
     dataset: Dataset
     kept: Sequence[Kept]
-    """All that its rank has."""
+    """Every batch that is kept for its rank."""
 
     @classmethod
-    def to(cls, moment: Moment, like: Dataset, kept: Sequence[Kept] | None = None) -> Visit:
-        """`like` lends its tokenizer and its convention, which one bad batch must not decide."""
-        assert like.request.path is not None
-        run = RunFolder(like.request.path)
+    def to(cls, moment: Moment, template: Dataset, kept: Sequence[Kept] | None = None) -> Visit:
+        """The tokenizer and the convention are `template`'s: one bad batch must not decide them."""
+        assert template.request.path is not None
+        run = RunFolder(template.request.path)
         kept = run.kept(moment.rank) if kept is None else kept
         split = RunSplit(run, [each for each in kept if each.moment == moment])
         if not split.count():
             raise not_kept(moment.step, (each.moment for each in kept))
         name = f"step {moment.step}"  # As the split's name, it is in the header and in file names.
-        source = replace(like.source, splits={name: split}, convention=like.convention)
-        request = replace(like.request, part=RunPart(moment.step, moment.rank, moment.attempt))
-        return cls(moment, replace(like, request=request, source=source, split_name=name), kept)
+        source = replace(template.source, splits={name: split}, convention=template.convention)
+        request = replace(template.request, part=RunPart(moment.step, moment.rank, moment.attempt))
+        return cls(moment, replace(template, request=request, source=source, split_name=name), kept)
 
     def rows(self) -> Iterator[Reading]:
         for index in range(self.dataset.split.known):
@@ -56,18 +56,18 @@ class Visit:
                 yield self.dataset.reading(index)
 
     def suspects(self, spikes: Collection[Moment]) -> list[Suspect]:
-        """The usual is in the nearest kept steps that were no spikes, the earlier first."""
+        """Rank the rows against those of the nearest kept steps without a spike, earlier first."""
         others = sorted({kept.moment for kept in self.kept} - {self.moment, *spikes})
         near = [m for m in others if m < self.moment][::-1] + [m for m in others if m > self.moment]
-        usual = chain.from_iterable(map(self._rows_of, near[:_USUAL_STEPS]))
-        return ranked(list(self.rows()), list(islice(usual, _USUAL_ROWS)))
+        baseline = chain.from_iterable(map(self._rows_of, near[:_BASELINE_STEPS]))
+        return ranked(list(self.rows()), list(islice(baseline, _BASELINE_ROWS)))
 
     def _rows_of(self, moment: Moment) -> Iterator[Reading]:
         with suppress(BatchlensError):
             yield from Visit.to(moment, self.dataset, self.kept).rows()
 
     def findings(self) -> list[Finding]:
-        """Errors and warnings, the gravest first."""
+        """Errors and warnings, the worst first."""
         from batchlens.scan.options import Options
         from batchlens.scan.source_scan import Scan
 
@@ -76,29 +76,29 @@ class Visit:
 
 
 def gravest(standing: Standing) -> Spike | None:
-    """The loss that never came back, else the first that is not finite, else the steepest rise."""
+    """The one that the loss never came back from, else the first NaN or inf, else the steepest."""
     loss = standing.metrics.get("loss")
     since = lost_since(*loss) if loss else None
 
-    def gravity(spike: Spike) -> tuple[bool, float, int]:
+    def severity(spike: Spike) -> tuple[bool, float, int]:
         fatal = spike.moment.step == since and not standing.is_replaced(spike.moment)
         rise = (spike.loss - spike.baseline) / (abs(spike.baseline) or 1)
         return fatal, rise if math.isfinite(rise) else math.inf, spike.moment.attempt
 
-    def worst_in_wake(first: Spike) -> tuple[bool, float, int]:
-        """A rise that ends in NaN two steps later is as grave as that NaN."""
-        at, step, worst = first.moment.attempt, first.moment.step, gravity(first)
-        while (at, step := step + 1) in by_step:
-            worst = max(worst, by_step[at, step])
+    def worst_until_recovery(first: Spike) -> tuple[bool, float, int]:
+        """A rise that ends in NaN two steps later is as bad as that NaN."""
+        attempt, step, worst = first.moment.attempt, first.moment.step, severity(first)
+        while (attempt, step := step + 1) in by_step:
+            worst = max(worst, by_step[attempt, step])
         return worst
 
-    ordered = sorted(standing.spikes, key=gravity)
-    by_step = {(spike.moment.attempt, spike.moment.step): gravity(spike) for spike in ordered}
-    return max(standing.outbreaks, key=worst_in_wake, default=None)
+    ordered = sorted(standing.spikes, key=severity)
+    by_step = {(spike.moment.attempt, spike.moment.step): severity(spike) for spike in ordered}
+    return max(standing.outbreaks, key=worst_until_recovery, default=None)
 
 
 def likeliest(spike: Spike, standing: Standing, like: Dataset | None) -> Moment:
-    """The rank to look at. A loss averaged over the ranks does not say, so their rows do."""
+    """The rank to look at. If all ranks logged one averaged loss, their rows are compared."""
     if like is None or like.request.path is None:
         return spike.moment
     run = RunFolder(like.request.path)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
 
 from batchlens.core.errors import BatchlensError
@@ -23,28 +24,27 @@ from batchlens.views.summary import row_of
 
 Span: TypeAlias = tuple[str, str]
 _STALLED_SECONDS = 60
-_PRINTED_SPIKES = 10
-_PRINTED_ROWS = 3
+_MAX_SPIKES = 10
+_MAX_ROWS = 3
 HOW_TO_LOG = "Call log(loss=...) on the tapped loader."
 
 
 def figure(value: float, digits: int = 4) -> str:
-    return "NaN" if value != value else f"{value:.{digits}g}"
+    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
 
 
 def _clock(moment: float, now: float) -> str:
-    """Not "3 s ago", which would redraw an idle screen."""
-    return time.strftime(
-        "%H:%M:%S" if now - moment < 43_200 else "%b %d %H:%M", time.localtime(moment)
-    )
+    """A time of day, since "3 s ago" would keep redrawing an idle screen."""
+    is_recent = now - moment < 12 * 3600
+    return time.strftime("%H:%M:%S" if is_recent else "%b %d %H:%M", time.localtime(moment))
 
 
 def liveness(standing: Standing) -> Span:
     if (state := standing.state) is None:
         return "○ not started", "muted"
-    ranks = [rank for rank, own in standing.states.items() if own == state]
+    ranks = [rank for rank, its_state in standing.states.items() if its_state == state]
     status = standing.statuses[ranks[0]]
-    who = f"rank {format_indices(ranks, 2)} " * (len(ranks) < len(standing.ranks))
+    which_ranks = f"rank {format_indices(ranks, 2)} " if len(ranks) < len(standing.ranks) else ""
     if state == "running":
         if standing.time - status.stepped > _STALLED_SECONDS:
             return f"● running, no step since {_clock(status.stepped, standing.time)}", "warning"
@@ -53,12 +53,12 @@ def liveness(standing: Standing) -> Span:
     if state == "finished":
         return f"■ finished {when}", "muted"
     if state == "failed":
-        return visible(f"✖ {who}failed {when} ({status.error})"), "error"
-    return f"✖ {who}dead since {when}", "error"
+        return visible(f"✖ {which_ranks}failed {when} ({status.error})"), "error"
+    return f"✖ {which_ranks}dead since {when}", "error"
 
 
 def spike_words(spike: Spike) -> Span:
-    usual = f", usually {figure(spike.baseline)}" * (spike.baseline == spike.baseline)
+    usual = "" if math.isnan(spike.baseline) else f", usually {figure(spike.baseline)}"
     sign = "▲" if spike.kind == "spike" else "✖"
     return f"{sign} loss {figure(spike.loss)}{usual}", "error"
 
@@ -70,17 +70,17 @@ def lost_words(series: Series) -> str:
 
 
 @dataclass(frozen=True)
-class Examined:
+class SpikeSummary:
     spike: Spike
     rows: Sequence[tuple[Suspect, str]] = ()
-    """Each with its first words. None, if the batch was not kept."""
+    """Each with the start of its text. Empty if the batch was not kept."""
     rules: Sequence[str] = ()
 
     @classmethod
-    def of(cls, spike: Spike, standing: Standing, like: Dataset | None) -> Examined:
+    def of(cls, spike: Spike, standing: Standing, template: Dataset | None) -> SpikeSummary:
         with suppress(BatchlensError):
-            if like is not None:
-                visit = Visit.to(spike.moment, like)
+            if template is not None:
+                visit = Visit.to(spike.moment, template)
                 suspects = visit.suspects({each.moment for each in standing.spikes})
                 rows = [(s, row_of(visit.dataset.reading(s.index)).preview) for s in suspects]
                 return cls(spike, rows, [finding.rule for finding in visit.findings()])
@@ -88,7 +88,9 @@ class Examined:
 
     @property
     def ranked_by(self) -> str | None:
-        return None if not self.rows else "difference" if self.rows[0][0].loss is None else "loss"
+        if not self.rows:
+            return None
+        return "difference" if self.rows[0][0].loss is None else "loss"
 
     def as_json(self) -> dict[str, Any]:
         spike = self.spike
@@ -111,22 +113,23 @@ class Examined:
         order = f"rows by {self.ranked_by}" if self.rows else "its batch was not kept"
         facts = "".join(f" · {fact}" for fact in (order, *self.rules))
         yield [(f"{self.spike.moment} ", "heading"), spike_words(self.spike), (facts, "muted")]
-        for suspect, preview in self.rows[:_PRINTED_ROWS]:
+        for suspect, preview in self.rows[:_MAX_ROWS]:
             loss = "" if suspect.loss is None else f"loss {figure(suspect.loss):<7}"
-            name = visible(f"({suspect.trail.name}) ") * bool(suspect.trail.field)
+            name = visible(f"({suspect.trail.name}) ") if suspect.trail.field else ""
             lead = f"  row {suspect.index:<4}{loss}{name}"
             yield [(lead, "type"), (shortened(visible(preview), width - len(lead)), "text")]
             if suspect.reasons:
                 yield [(" " * 10 + visible("; ".join(suspect.reasons)), "warning")]
 
 
-def summary_json(run: RunFolder, standing: Standing, like: Dataset | None) -> dict[str, Any]:
+def summary_json(run: RunFolder, standing: Standing, template: Dataset | None) -> dict[str, Any]:
     ranks = []
     for rank in standing.ranks:
         kept, status = run.kept(rank), standing.statuses.get(rank)
-        told = {k: getattr(status, k, None) for k in ("time", "dropped", "error", "trouble")}
+        fields = asdict(status) if status else {}
+        facts = {key: fields.get(key) for key in ("time", "dropped", "error", "trouble")}
         ranks.append(
-            {"rank": rank, "state": standing.states.get(rank), **told}
+            {"rank": rank, "state": standing.states.get(rank), **facts}
             | {"kept": sorted({k.moment.step for k in kept})}
             | {"pinned": sorted({k.moment.step for k in kept if k.pinned})}
         )
@@ -136,17 +139,20 @@ def summary_json(run: RunFolder, standing: Standing, like: Dataset | None) -> di
         "state": standing.state,
         "attempt": standing.attempt,
         "ranks": ranks,
-        "spikes": [Examined.of(spike, standing, like).as_json() for spike in standing.spikes],
+        "spikes": [
+            SpikeSummary.of(spike, standing, template).as_json() for spike in standing.spikes
+        ],
         "rank": standing.rank,
         "metrics": metrics,
     }
 
 
 def summary_lines(
-    run: RunFolder, standing: Standing, like: Dataset | None, width: int
+    run: RunFolder, standing: Standing, template: Dataset | None, width: int
 ) -> Iterator[list[Span]]:
-    facts = [counted(len(standing.ranks), "rank")] * (len(standing.ranks) > 1)
-    facts += [f"attempt {standing.attempt}"] * (standing.attempt > 1)
+    facts = [counted(len(standing.ranks), "rank")] if len(standing.ranks) > 1 else []
+    if standing.attempt > 1:
+        facts.append(f"attempt {standing.attempt}")
     if (loss := standing.metrics.get("loss")) is not None and len(loss.steps):
         latest = f"{figure(loss.values[-1])} at step {loss.steps[-1]}"
         lost = lost_words(loss)
@@ -157,33 +163,37 @@ def summary_lines(
     yield [(f"Kept steps: {format_indices(steps, 12) or 'none'}.", "muted")]
     for rank, status in standing.statuses.items():
         if status.dropped or status.trouble:
-            words = f"Rank {rank}: {status.dropped:,} dropped. {status.trouble or ''}"
-            yield [(visible(words), "warning")]
+            text = f"Rank {rank}: {status.dropped:,} dropped. {status.trouble or ''}"
+            yield [(visible(text), "warning")]
     if (worst := gravest(standing)) is None:
         yield []
         yield [("No spikes." if loss else f"No loss has been logged. {HOW_TO_LOG}", "text")]
         return
-    last = standing.outbreaks[-_PRINTED_SPIKES:]
+    last = standing.outbreaks[-_MAX_SPIKES:]
     last = last if worst in last else [worst, *last[1:]]
     shown = [
-        Examined.of(replace(spike, moment=likeliest(spike, standing, like)), standing, like)
+        SpikeSummary.of(
+            replace(spike, moment=likeliest(spike, standing, template)), standing, template
+        )
         for spike in last
     ]
-    for examined in shown:
-        yield from ([], *examined.lines(width))
+    for summary in shown:
+        yield from ([], *summary.lines(width))
     yield []
     if more := len(standing.spikes) - len(shown):
-        yield [
-            (f"--json lists {more:,} more: earlier, just after these, or on other ranks.", "muted")
-        ]
+        text = f"--json lists {more:,} more: earlier, just after these, or on other ranks."
+        yield [(text, "muted")]
     yield from _next_steps(shown[last.index(worst)], run, standing)
 
 
-def _next_steps(worst: Examined, run: RunFolder, standing: Standing) -> Iterator[list[Span]]:
+def _next_steps(worst: SpikeSummary, run: RunFolder, standing: Standing) -> Iterator[list[Span]]:
     at = worst.spike.moment
     yield [(f"The gravest is at step {at.step}.", "heading")]
-    flags = f"--step {at.step}" + f" --rank {at.rank}" * (len(standing.ranks) > 1)
-    flags += f" --attempt {at.attempt}" * (standing.attempt > 1)
+    flags = f"--step {at.step}"
+    if len(standing.ranks) > 1:
+        flags += f" --rank {at.rank}"
+    if standing.attempt > 1:
+        flags += f" --attempt {at.attempt}"
     command = visible(f"batchlens export {shlex.quote(str(run.path))} {flags}")
     yield [("To write its batch to a file: ", "muted"), (command, "text")]
     for suspect, _ in worst.rows[:1]:

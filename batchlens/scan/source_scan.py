@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from batchlens.checks.judging import gravest_first, hidden_causes
+from batchlens.checks.finding import hidden_cause_notes, worst_first
 from batchlens.checks.registry import rules
 from batchlens.checks.report import NO_LABELS, NO_TOKENS, NOT_CHECKED, Contents, Finding, Report
 from batchlens.checks.rules.model import sizes
@@ -23,10 +22,12 @@ from batchlens.core.model import Model
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import DEFAULT_SPLIT
 from batchlens.scan import cache
+from batchlens.scan.block_scan import STORED
+from batchlens.scan.executors import executor_for
 from batchlens.scan.options import Options
 from batchlens.scan.split_scan import SplitScan
 from batchlens.scan.statistics import Overview
-from batchlens.scan.unchecked import ROW_RULES, Gap
+from batchlens.scan.unchecked import ROW_RULES, CoverageGap
 from batchlens.scan.walk import Headway
 
 if TYPE_CHECKING:
@@ -35,15 +36,7 @@ if TYPE_CHECKING:
 _SAVE_SECONDS = 2.0
 
 
-def _databases(dataset: Dataset, options: Options) -> Databases | None:
-    settings = dataset.request.databases
-    has_queries = bool(settings.clickhouse.query or settings.neo4j.query)
-    if not (has_queries if options.context is None else options.context):
-        return None
-    if options.engine == "ray":
-        raise BatchlensError(
-            "--engine ray cannot ask the databases.", "Use --no-context, or --engine local."
-        )
+def _open_databases(dataset: Dataset) -> Databases:
     from batchlens.loaders.database.context import Databases
 
     databases = Databases(dataset)
@@ -63,29 +56,32 @@ def _contents(setting: Setting) -> Contents:
 
 class Scan:
     def __init__(self, dataset: Dataset, options: Options, model: Model | None) -> None:
+        request = dataset.request
+        has_queries = bool(request.databases.clickhouse.query or request.databases.neo4j.query)
+        uses_databases = has_queries if options.context is None else options.context
+        self._executor = executor_for(dataset, options, uses_databases)
+        self._databases = _open_databases(dataset) if uses_databases else None
+        self._options, self._model = options, model
+        self._cache_key: object = None
         names = sorted(dataset.source.splits, key=lambda name: name != DEFAULT_SPLIT)
         names = [name for name in names if options.split in (None, name)]
-        self._shared = Setting(
+        shared = Setting(
             Convention(),
             dataset.source.stage,
             dataset.tokenizer,
             model,
             splits=len(names),
-            max_length=dataset.request.max_seq_len,
-            stated=dataset.request.overrides.convention is not None,
-            switched_off=dataset.request.overrides.switched_off,
-            databases=_databases(dataset, options),
+            max_length=request.max_seq_len,
+            stated=request.overrides.convention is not None,
+            switched_off=request.overrides.switched_off,
+            databases=self._databases,
             compares=bool(options.context),
         )
         # A field that the user named for one split may well be missing from another.
-        others = {name: replace(dataset, split_name=name, strict=False) for name in names}
-        self.splits = {
-            name: SplitScan(each, options, self._shared)
-            for name, each in (others | {dataset.split_name: dataset}).items()
-        }
+        datasets = {name: replace(dataset, split_name=name, strict=False) for name in names}
+        datasets[dataset.split_name] = dataset
+        self.splits = {name: SplitScan(each, options, shared) for name, each in datasets.items()}
         self.main = self.splits[dataset.split_name]
-        self._options = options
-        self._key: object = None
 
     @property
     def scanned(self) -> int:
@@ -97,172 +93,153 @@ class Scan:
 
     @property
     def headway(self) -> Headway:
-        return next((s for s in self.splits.values() if not s.progress.done), self.main).headway
+        split = next((s for s in self.splits.values() if not s.progress.done), self.main)
+        return Headway.of(split.dataset, split.progress.reached, self._options.limit)
 
     @property
-    def _failures(self) -> list[BatchlensError]:
-        return list(self._shared.databases.down.values()) if self._shared.databases else []
+    def _database_errors(self) -> list[BatchlensError]:
+        return list(self._databases.down.values()) if self._databases else []
 
     def recall(self, unasked: bool = False) -> bool:
-        """Take up what the cache holds, if that is quick or was asked for. True if it is all."""
+        """Continue from the cache, and say whether it held the whole scan.
+
+        `unasked`: give up if there are many files to look at, or the cached entry is large.
+        """
         options, splits = self._options, self.splits.values()
-        can_keep = (
-            options.cache and not self._shared.databases and not any(s.collates for s in splits)
-        )
-        settings = (
-            [*self.splits],
-            options.limit,
-            options.most,
-            sorted(options.not_run),
-            self._shared.model,
-        )
-        if can_keep and (key := cache.key_for(self.main.dataset, settings, unasked)):
-            self._key = [key, options.measures]
-            kept = cache.recall([key, True], unasked)  # What `stats` found serves `check` too.
-            if not options.measures and not (kept and all(each.done for each in kept.values())):
-                kept = cache.recall(self._key, unasked)
-            for name, progress in (kept or {}).items():
-                self.splits[name].progress = progress
+        is_repeatable = not self._databases and not any(split.collates for split in splits)
+        if not (options.cache and self._executor.resumable and is_repeatable):
+            return False
+        limits = options.limit, options.max_listed, options.finds_duplicates
+        if key := cache.key_for(self.main.dataset, ([*self.splits], limits, self._model), unasked):
+            self._cache_key = [key, options.measures]
+            cached = cache.load([key, True], unasked)  # A finished `stats` serves `check` too.
+            if not options.measures and not (cached and all(s.done for s in cached.values())):
+                cached = cache.load(self._cache_key, unasked)
+            for name, split_state in cached.items():
+                self.splits[name].progress = split_state
         return all(split.progress.done for split in splits)
 
     def _save(self) -> None:
-        if self._key is not None and not any(split.is_torn for split in self.splits.values()):
-            cache.remember(self._key, {name: each.progress for name, each in self.splits.items()})
+        if self._cache_key and not any(split.is_merging for split in self.splits.values()):
+            cache.save(self._cache_key, {name: s.progress for name, s in self.splits.items()})
 
     def steps(self) -> Generator[None, None, None]:
-        if self._options.engine == "local":
-            return self._local_steps()
-        from batchlens.scan.executors.ray.scanning import steps
-
-        return steps(self.splits, self._options)
-
-    def _local_steps(self) -> Generator[None, None, None]:
-        """Each step is short. What was done is kept in the cache, however they come to an end."""
+        """Scan in short steps. However they end, the work done so far is cached."""
         if self.recall():
             return
-        due = time.monotonic() + _SAVE_SECONDS
+        next_save = time.monotonic() + _SAVE_SECONDS
         try:
-            for split in self.splits.values():
-                for _ in split.steps():
-                    if self._options.context and self._failures:
-                        raise self._failures[0]
-                    if (now := time.monotonic()) > due:
-                        self._save()
-                        due = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
-                    yield
+            with self._executor.running():
+                for split in self.splits.values():
+                    for _ in split.steps(self._executor):
+                        if self._options.context and self._database_errors:
+                            raise self._database_errors[0]
+                        if (now := time.monotonic()) > next_save:
+                            self._save()  # It gets at most a twentieth of the time.
+                            next_save = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
+                        yield
+                for name, tally in self._executor.duplicates().items():
+                    self.splits[name].absorb({STORED: tally})
         finally:
-            if self._shared.databases is not None:
-                self._shared.databases.close()
+            if self._databases is not None:
+                self._databases.close()
             self._save()
 
     def finish(self) -> Scan:
         with closing(self.steps()) as steps:
-            deque(steps, maxlen=0)
+            for _ in steps:
+                pass
         return self
 
     @property
-    def _begun(self) -> dict[str, SplitScan]:
-        return {
-            name: each for name, each in self.splits.items() if any(each.progress.tallies.values())
-        }
+    def _started(self) -> dict[str, SplitScan]:
+        return {name: s for name, s in self.splits.items() if any(s.progress.tallies.values())}
 
     def _findings(self) -> list[Finding]:
         findings: list[Finding] = []
         earlier: dict[str, Tally] = {}
-        for name, split in self._begun.items():
+        for name, split in self._started.items():
             findings += split.findings(earlier)
-            earlier[name] = split.progress.tallies[False]
+            earlier[name] = split.progress.tallies[STORED]
         return findings
 
     @property
     def sees_no_tokens(self) -> bool:
         """Samples were read, and at no stage did they have ids or events."""
-        tasks = {looker.setting.convention.task for looker in self.main.lookers}
-        return tasks == {Task.UNKNOWN} and bool(self.main.progress.tallies[False].number("rows"))
+        tasks = {scanner.setting.convention.task for scanner in self.main.scanners}
+        return tasks == {Task.UNKNOWN} and bool(self.main.progress.tallies[STORED].number("rows"))
 
-    @property
-    def _sees_no_labels(self) -> bool:
-        """Token ids were read, and nothing said which are trained."""
-        stored = self.main.looker(False).setting
+    def _notes(self, selected: Sequence[str]) -> list[str]:
+        if self.sees_no_tokens:
+            return [NO_TOKENS]
+        stored, rows = self.main.scanner(STORED).setting, self.main.progress.tallies[STORED]
+        lacks_labels = stored.generates and not stored.has_loss and not self.main.dataset.collator
         return (
-            stored.generates
-            and not stored.has_loss
-            and not self.main.dataset.collator
-            and bool(self.main.progress.tallies[False].number("rows"))
+            [NO_LABELS] if lacks_labels and rows.number("rows") and "eos-masked" in selected else []
         )
 
-    def _gaps(self) -> list[Gap]:
-        gaps = list(map(Gap, self.main.dataset.source.left_out_of(self.splits)))
+    def _gaps(self) -> list[CoverageGap]:
+        gaps = list(map(CoverageGap, self.main.dataset.source.left_out_of(self.splits)))
         gaps += (gap for split in self.splits.values() for gap in split.gaps())
-        for error in self._failures:
+        for error in self._database_errors:
             why = f"your query for their rows failed ({reason(error)})"
-            gaps.append(
-                Gap(samples_left_out(", ".join(self.splits), self.scanned, why, error.hint))
-            )
+            left_out = samples_left_out(", ".join(self.splits), self.scanned, why, error.hint)
+            gaps.append(CoverageGap(left_out))
         return gaps
 
     def left_out(self) -> list[LeftOut]:
         return [gap.left_out for gap in self._gaps()]
 
-    def _not_checked(self, gaps: Sequence[Gap], reported: Sequence[Finding]) -> list[Finding]:
-        """Rows that another finding calls unreadable are not told of twice."""
+    def _not_checked(self, gaps: list[CoverageGap], reported: list[Finding]) -> list[Finding]:
+        """A finding for each gap, except for rows that another finding reports as broken."""
         if NOT_CHECKED in self._options.ignored:
             return []
-        told = {f.split for f in reported if f.rule in ROW_RULES and f.severity != "info"}
+        broken_splits = {f.split for f in reported if f.rule in ROW_RULES and f.severity != "info"}
         main = self.main.dataset.split_name
         return [
             Finding(NOT_CHECKED, "warning", gap.left_out.split or main, str(gap.left_out), gap.hits)
             for gap in gaps
-            if not (gap.has_rule and gap.left_out.split in told)
+            if not (gap.has_rule and gap.left_out.split in broken_splits)
         ]
 
     def report(self) -> Report:
-        dataset, chosen = self.main.dataset, self._options.rules
-        wanted = [name for name in rules() if chosen is None or name in chosen]
-        lookers = (
-            looker for split in (self.main, *self._begun.values()) for looker in split.lookers
-        )
-        ran = {rule.name for looker in lookers for rule in looker.rules}
-        stored, last = self.main.lookers[0].setting, self.main.lookers[-1].setting
-        found, checked = self._findings(), [name for name in wanted if name in ran]
-        reported, gaps = [finding for finding in found if finding.rule in wanted], self._gaps()
+        dataset, wanted, started = self.main.dataset, self._options.rules, self._started
+        selected = [name for name in rules() if wanted is None or name in wanted]
+        scanners = [each for split in (self.main, *started.values()) for each in split.scanners]
+        ran = {name for scanner in scanners for name in scanner.rule_names}
+        stored, last = self.main.scanners[0].setting, self.main.scanners[-1].setting
+        found, checked = self._findings(), [name for name in selected if name in ran]
+        reported, gaps = [finding for finding in found if finding.rule in selected], self._gaps()
         return Report(
             dataset.request.title or dataset.request.name,
             str((last if stored.convention.task is Task.UNKNOWN else stored).convention),
             {name: split.scanned for name, split in self.splits.items()},
-            gravest_first([*reported, *self._not_checked(gaps, reported)]),
+            worst_first([*reported, *self._not_checked(gaps, reported)]),
             checked=checked,
             skipped={
                 name: rules()[name].lacks(last) or rules()[name].lacks(stored) or ""
-                for name in wanted
+                for name in selected
                 if name not in ran
             },
             finished=self.finished,
             tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
             collator=dataset.collator if last.collator else None,
             sizes=sizes(stored) if stored.model else None,
-            notes=[NO_TOKENS] * self.sees_no_tokens
-            + [NO_LABELS] * ("eos-masked" in wanted and self._sees_no_labels)
-            + hidden_causes(found, checked),
+            notes=self._notes(selected) + hidden_cause_notes(found, checked),
             left_out=[gap.left_out for gap in gaps],
             contents={
-                name: _contents(split.lookers[-1].setting)
-                for name, split in self._begun.items()
-                if split.scanned
+                n: _contents(s.scanners[-1].setting) for n, s in started.items() if s.scanned
             },
             other_splits=[name for name in dataset.source.splits if name not in self.splits],
         )
 
     def overviews(self) -> Sequence[Overview]:
-        return [overview for split in self._begun.values() for overview in split.overviews()]
+        return [overview for split in self._started.values() for overview in split.overviews()]
 
 
 def scan_of(dataset: Dataset, options: Options) -> Scan:
     """A collator or a model that cannot be loaded fails here, and not as a finding in each row."""
-    if options.engine == "ray":
-        from batchlens.scan.executors.ray.shipment import require_openable
-
-        require_openable(dataset)
+    scan = Scan(dataset, options, dataset.model())
     if dataset.request.code.collate:
-        dataset.unused_settings()
-    return Scan(dataset, options, dataset.model())
+        dataset.unused_settings()  # It loads the collator.
+    return scan

@@ -1,13 +1,14 @@
-"""The scan of one split: a map over its stretches, merged as it goes, and judged at any moment."""
+"""The scan of one split. It merges tallies as they arrive, and can give findings at any moment."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from batchlens.checks.excerpt import Excerpt, excerpt
-from batchlens.checks.judging import both_stages, findings_of
+from batchlens.checks.finding import findings_of, merge_stages
 from batchlens.checks.report import Finding
 from batchlens.checks.rule import Evidence
 from batchlens.checks.setting import Setting
@@ -15,37 +16,44 @@ from batchlens.checks.tally import Place, Tally
 from batchlens.core.conventions.convention import Convention
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
-from batchlens.scan.block_scan import Looker
-from batchlens.scan.executors.local import mapped
+from batchlens.scan.block_scan import COLLATED, STORED, BlockScanner, StageTallies
+from batchlens.scan.executors.base import Executor
 from batchlens.scan.options import Options
 from batchlens.scan.statistics import Overview
-from batchlens.scan.unchecked import Gap, gaps_in, read_failures
-from batchlens.scan.walk import Headway, Step, collated_convention, unreached
-
-_UNREADABLE = "unreadable-sample"
+from batchlens.scan.unchecked import UNREADABLE, CoverageGap, gaps_in, read_failures
+from batchlens.scan.walk import WalkStep, collated_convention, unreached
 
 
 @dataclass
-class Progress:
-    """All that the cache keeps. Tallies and excerpts are by whether they are of collated rows."""
+class SplitState:
+    """All that the cache keeps."""
 
     reached: int = 0
     done: bool = False
     complete: bool = False
-    tallies: dict[bool, Tally] = field(default_factory=lambda: {False: Tally()})
+    """It is done, and stopped at the end of the split rather than at a limit or a crash."""
+    tallies: StageTallies = field(default_factory=lambda: {STORED: Tally()})
     excerpts: dict[tuple[Place, bool], Excerpt | None] = field(default_factory=dict)
+    """By place, and whether that is in a collated row."""
+
+
+def _scan_step(stored: BlockScanner, collated: BlockScanner | None, step: WalkStep) -> StageTallies:
+    tallies = {STORED: stored(step.stored)}
+    if collated and step.collated:
+        tallies[COLLATED] = collated(step.collated)
+    return tallies
 
 
 class SplitScan:
     def __init__(self, dataset: Dataset, options: Options, shared: Setting) -> None:
         """`shared` has what all splits have in common."""
-        self.dataset, self.progress = dataset, Progress()
+        self.dataset, self.progress = dataset, SplitState()
         self.viewed = 0
-        """Samples past those reached that the screen has added."""
-        self.is_torn = False
-        """A merge was interrupted, so the progress must not be kept."""
+        """How many samples past those reached the app has added, because the user viewed them."""
+        self.is_merging = False
+        """It stays set if a merge is interrupted. The tallies must then not be cached."""
         self._options, self._shared = options, shared
-        self._lookers: dict[bool, Looker] = {}
+        self._scanners: dict[bool, BlockScanner] = {}
 
     @property
     def collates(self) -> bool:
@@ -56,14 +64,10 @@ class SplitScan:
     def scanned(self) -> int:
         return self.progress.reached + self.viewed
 
-    @property
-    def headway(self) -> Headway:
-        return Headway.of(self.dataset, self.progress.reached, self._options.limit)
-
-    def looker(self, collated: bool, convention: Convention | None = None) -> Looker:
-        """`convention`: that of the collated rows, if some are at hand."""
-        if collated not in self._lookers:
-            dataset, options = self.dataset, self._options
+    def scanner(self, collated: bool, convention: Convention | None = None) -> BlockScanner:
+        """`convention` is that of the collated rows, if the caller already knows it."""
+        if collated not in self._scanners:
+            dataset = self.dataset
             setting = replace(self._shared, split=dataset.split_name, convention=dataset.convention)
             setting = replace(setting, epoch_of=getattr(dataset.split, "epoch_of", None))
             if collated:
@@ -71,114 +75,98 @@ class SplitScan:
                 setting = replace(
                     setting, convention=convention, stage="batch", collator=True, databases=None
                 )
-            self._lookers[collated] = Looker(
-                setting, options.most, options.not_run, options.measures
-            )
-        return self._lookers[collated]
+            self._scanners[collated] = BlockScanner(setting, self._options)
+        return self._scanners[collated]
 
     @property
-    def lookers(self) -> list[Looker]:
-        """Of the stages that have been seen, the stored one first."""
-        return [self.looker(collated) for collated in sorted(self.progress.tallies)]
+    def scanners(self) -> list[BlockScanner]:
+        """One for each stage that has been seen, the stored one first."""
+        return [self.scanner(collated) for collated in sorted(self.progress.tallies)]
 
-    def steps(self) -> Iterator[None]:
-        progress, split = self.progress, self.dataset.split
-        if progress.done:
+    def steps(self, executor: Executor) -> Iterator[None]:
+        split = self.dataset.split
+        if self.progress.done:
             return
-        for stop, tallies in self._looked_at() if split.reaches(0) else ():
-            self.is_torn = True
-            self.absorb(tallies)
-            progress.reached, self.is_torn = stop, False
-            for collated, tally in progress.tallies.items() if split.on_demand else ():
-                for hits in filter(None, tally.every_hits()):  # It cannot be read a second time.
-                    self._excerpt(hits.place(0), collated)
-            split.release(stop)
-            yield
-        self.conclude()
+        if split.reaches(0):
+            yield from self._scan_rest(executor)
+        self.progress.complete = not split.reaches(self.progress.reached)
+        self.progress.tallies[STORED]["no samples"] = not split.reaches(0)
+        self.progress.done = True
 
-    def conclude(self) -> None:
-        progress, split = self.progress, self.dataset.split
-        progress.complete = not split.reaches(progress.reached)
-        progress.tallies[False]["no samples"] = not split.reaches(0)
-        progress.done = True
-
-    def _looked_at(self) -> Iterator[tuple[int, dict[bool, Tally]]]:
-        stored, collated = self.looker(False), self.looker(True) if self.collates else None
-
-        def look(step: Step) -> tuple[int, dict[bool, Tally]]:
-            after = {True: collated(step.collated)} if collated and step.collated else {}
-            return step.stored.stop, {False: stored(step.stored), **after}
-
+    def _scan_rest(self, executor: Executor) -> Iterator[None]:
+        stored, collated = self.scanner(STORED), self.scanner(COLLATED) if self.collates else None
         convention = collated.setting.convention if collated else None
         walk = self._options.walk(self.dataset, self.progress.reached, convention)
-        return mapped(look, walk, 1 if self._shared.databases else self._options.workers)
+        with closing(executor.tally(partial(_scan_step, stored, collated), walk)) as results:
+            for stop, tallies in results:
+                self.is_merging = True
+                self.absorb(tallies)
+                self.progress.reached, self.is_merging = stop, False
+                if self.dataset.split.on_demand:  # An iterable cannot be read again for excerpts.
+                    for stage, tally in self.progress.tallies.items():
+                        for hits in tally.all_hits():
+                            self._excerpt(hits.place(0), stage)
+                yield
 
-    def absorb(self, tallies: Mapping[bool, Tally]) -> None:
-        for collated, tally in tallies.items():
-            self.progress.tallies.setdefault(collated, Tally()).absorb(tally)
+    def absorb(self, tallies: StageTallies) -> None:
+        for stage, tally in tallies.items():
+            self.progress.tallies.setdefault(stage, Tally()).absorb(tally)
 
-    def _evidence(self, looker: Looker, earlier: Mapping[str, Tally]) -> Evidence:
-        tally = self.progress.tallies[looker.setting.collator]
-        return Evidence(looker.setting, tally, tally, earlier, self._options.most)
+    def _to_judge(self, scanner: BlockScanner, earlier: Mapping[str, Tally]) -> Evidence:
+        tally = self.progress.tallies[scanner.setting.collator]
+        return Evidence(scanner.setting, tally, tally, earlier, self._options.max_listed)
 
     def findings(self, earlier: Mapping[str, Tally]) -> list[Finding]:
-        """`earlier`: the stored tallies of the splits before this one."""
-        found, *after = (
-            findings_of(each.rules, self._evidence(each, earlier)) for each in self.lookers
-        )
+        """`earlier` has the stored tallies of the splits before this one."""
+        found, *after = (findings_of(s.rules, self._to_judge(s, earlier)) for s in self.scanners)
         if after:
-            looker, stored, collated = (
-                self.looker(True),
-                *map(self.progress.tallies.__getitem__, (False, True)),
-            )
-            rows = collated.number("rows")
-            packs = looker.setting.convention.packed and rows < stored.number("rows")
-            saw_all = rows and not packs and not collated.hits(_UNREADABLE)
-            found = both_stages(found, after[0], [r.name for r in looker.rules if saw_all], packs)
-        return list(map(self._illustrated, found))
+            scanner, tallies = self.scanner(COLLATED), self.progress.tallies
+            rows = tallies[COLLATED].number("rows")
+            packs = scanner.setting.convention.packed and rows < tallies[STORED].number("rows")
+            saw_all = rows and not packs and not tallies[COLLATED].hits(UNREADABLE)
+            found = merge_stages(found, after[0], scanner.rule_names if saw_all else [], packs)
+        return list(map(self._with_context, found))
 
-    def gaps(self) -> list[Gap]:
-        """What a collator is given and does not return is its own business."""
+    def gaps(self) -> list[CoverageGap]:
+        """A stored field that the collator does not return is no gap: it may have been used."""
         name, tallies = self.dataset.split_name, self.progress.tallies
-        if tallies.get(True):
-            gaps = [
-                *gaps_in(read_failures(tallies[False]), name),
-                *gaps_in(tallies[True], name, True),
-            ]
+        if collated := tallies.get(COLLATED):
+            gaps = [*gaps_in(read_failures(tallies[STORED]), name), *gaps_in(collated, name, True)]
         else:
-            gaps = list(gaps_in(tallies[False], name))
+            gaps = list(gaps_in(tallies[STORED], name))
         if self.progress.done and not self.progress.complete:
-            gaps += map(Gap, unreached(self.dataset, self.progress.reached, self._options.limit))
+            missed = unreached(self.dataset, self.progress.reached, self._options.limit)
+            gaps += map(CoverageGap, missed)
         return gaps
 
-    def _illustrated(self, finding: Finding) -> Finding:
+    def _with_context(self, finding: Finding) -> Finding:
+        """Add the excerpt and, in a recorded run, the step that each row is from."""
         if not finding.hits:
             return finding
         first, origin_of = finding.hits.place(0), self.dataset.split.origin
         listed = finding.hits if origin_of(first.index) else ()
         return replace(
             finding,
-            excerpt=None if finding.rule == _UNREADABLE else self._excerpt(first, finding.collated),
+            excerpt=None if finding.rule == UNREADABLE else self._excerpt(first, finding.collated),
             origins={place.index: origin for place in listed if (origin := origin_of(place.index))},
         )
 
     def _excerpt(self, place: Place, collated: bool) -> Excerpt | None:
-        dataset, known, index = self.dataset, self.progress.excerpts, place.index
-        if (place, collated) not in known:
-            known[place, collated] = None
+        dataset, excerpts, index = self.dataset, self.progress.excerpts, place.index
+        if (place, collated) not in excerpts:
+            excerpts[place, collated] = None
             with suppress(BatchlensError):
                 if not collated:
-                    known[place, collated] = excerpt(dataset.reading(index), place)
+                    excerpts[place, collated] = excerpt(dataset.reading(index), place)
                 elif dataset.reads_freely:
                     row, _ = dataset.collated_reading(index, dataset.batch_at(index))
-                    known[place, collated] = excerpt(row, place)
-        return known[place, collated]
+                    excerpts[place, collated] = excerpt(row, place)
+        return excerpts[place, collated]
 
     def overviews(self) -> list[Overview]:
-        """None for a stage whose rows were checked, but not measured."""
-        stages = (self._evidence(looker, {}) for looker in self.lookers)
+        """A stage whose rows were checked without gathering statistics has none."""
         return [
             Overview.of(stage, self.scanned)
-            for stage in stages
+            for stage in (self._to_judge(scanner, {}) for scanner in self.scanners)
             if "lengths" in stage.whole or (self._options.measures and not stage.rows)
         ]

@@ -13,13 +13,13 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence
 from batchlens.checks.rules.labels import truncated_without_targets
 from batchlens.checks.rules.stops import Truncated, unclosed
-from batchlens.checks.tally import Bins, Bounds, counter_of
+from batchlens.checks.tally import Bins, Bounds, Tally, counter_of
 from batchlens.core.conventions.convention import Role
 from batchlens.core.values import Array, is_float
 
 SHARE_BINS = 10
-_COMMONEST = 20
-_LARGEST_COUNTED_ID = 1 << 21
+_TOP_TOKENS = 20
+_MAX_COUNTED_ID = 1 << 21
 _PERCENTILES = (5, 25, 50, 75, 95, 99)
 
 
@@ -29,13 +29,13 @@ def measure(block: Inspection) -> None:
     if reading.scored:
         tally.add("trained", int(reading.trained_tokens.sum()))
         tally.add("trainable", int(reading.trainable.sum()))
-        tenths = np.ceil(reading.shares * SHARE_BINS - 1e-9).astype(np.intp)  # Only none is 0.
+        tenths = np.ceil(reading.shares * SHARE_BINS - 1e-9).astype(np.intp)  # Bin 0: untrained.
         tally.add("shares", Bins(np.bincount(tenths, minlength=SHARE_BINS + 1)))
     for track in reading.tracks:
         padded = int(track.layout.total - np.sum(track.overhang) - track.tokens.sum())
         ids = track.ids[~track.padding] if padded else track.ids
-        if track.bounds[0] < 0 or track.bounds[1] > _LARGEST_COUNTED_ID:
-            ids = ids[(ids >= 0) & (ids <= _LARGEST_COUNTED_ID)]
+        if track.bounds[0] < 0 or track.bounds[1] > _MAX_COUNTED_ID:
+            ids = ids[(ids >= 0) & (ids <= _MAX_COUNTED_ID)]
         tally.add("padding", padded)
         tally.add("token counts", Bins(np.bincount(ids.astype(np.intp, copy=False))))
     for events in (events for events in reading.events if events is not None):
@@ -44,18 +44,20 @@ def measure(block: Inspection) -> None:
     for path, column in reading.whole.columns.items():
         if is_float(column):
             values = column.values
-            if block.convention.role_of(path) is Role.TIME:  # Its padding is no time.
+            if block.convention.role_of(path) is Role.TIME:  # A time of 0 is padding.
                 values = values[values != 0]
-            _measure_floats(block, path, values)
+            finite = np.isfinite(values)
+            tally.add(f"not finite/{path}", len(values) - int(np.count_nonzero(finite)))
+            _add_range(tally, path, values if finite.all() else values[finite])
+    for path, column in reading.whole.others.items():
+        # A JSON score of 5 may have 0.2 in the next block. The range is shown only if one does.
+        if column.dtype.kind in "iub" and not column.is_vector:
+            _add_range(tally, path, column.values)
 
 
-def _measure_floats(block: Inspection, path: str, values: Array) -> None:
-    finite = np.isfinite(values)
-    if broken := len(values) - int(np.count_nonzero(finite)):
-        values = values[finite]
-    block.tally.add(f"not finite/{path}", broken)
+def _add_range(tally: Tally, path: str, values: Array) -> None:
     if len(values):
-        block.tally.add(f"range/{path}", Bounds(float(values.min()), float(values.max())))
+        tally.add(f"range/{path}", Bounds(float(values.min()), float(values.max())))
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,12 @@ class Overview:
     samples: int
     unreadable: int
     lengths: dict[int, int]
-    """How many samples have each length, padding aside."""
+    """How many samples have each length, without padding."""
     padding: int
     trained: int | None
     trainable: int
     shares: list[int] | None
-    """The samples with nothing trained, then those in each tenth."""
+    """How many samples train nothing, then how many fall in each tenth of the trained share."""
     truncated: int | None
     tokens: list[tuple[int, str | None, int]]
     events: dict[str, int]
@@ -83,32 +85,30 @@ class Overview:
     def of(cls, evidence: Evidence, scanned: int) -> Overview:
         tally, setting = evidence.whole, evidence.setting
         counts = tally.get("token counts", Bins(np.empty(0, np.int64))).counts
-        commonest = [
-            n for n in np.argsort(-counts, kind="stable")[:_COMMONEST].tolist() if counts[n]
+        top_ids = [
+            n for n in np.argsort(-counts, kind="stable")[:_TOP_TOKENS].tolist() if counts[n]
         ]
-        tells = Truncated().lacks(setting) is None
-        cut = unclosed(evidence)[0].count + truncated_without_targets(evidence) if tells else None
+        texts = [setting.spelled(n) if setting.tokenizer else None for n in top_ids]
+        events = sorted(tally.counter("event counts").items(), key=lambda pair: (-pair[1], pair))
+        truncated = None
+        if Truncated().lacks(setting) is None:
+            truncated = unclosed(evidence)[0].count + truncated_without_targets(evidence)
         return cls(
-            setting.split,
-            setting.collator,
-            str(setting.convention),
-            "event" if setting.convention.is_events else "token",
-            evidence.rows,
-            0 if setting.collator else scanned - evidence.rows,
-            dict(sorted(tally.counter("lengths").items()))
-            if evidence.whole.number("tokens")
-            else {},
-            tally.number("padding"),
-            tally.get("trained"),
-            tally.number("trainable"),
-            tally["shares"].counts.tolist() if "shares" in tally else None,
-            cut,
-            [
-                (n, setting.spelled(n) if setting.tokenizer else None, int(counts[n]))
-                for n in commonest
-            ],
-            dict(sorted(tally.counter("event counts").items(), key=lambda pair: (-pair[1], pair))),
-            {p: (tally.get(f"range/{p}"), n) for p, n in tally.under("not finite/").items()},
+            split=setting.split,
+            collated=setting.collator,
+            convention=str(setting.convention),
+            unit="event" if setting.convention.is_events else "token",
+            samples=evidence.rows,
+            unreadable=0 if setting.collator else scanned - evidence.rows,
+            lengths=dict(sorted(tally.counter("lengths").items())) if tally.get("tokens") else {},
+            padding=tally.number("padding"),
+            trained=tally.get("trained"),
+            trainable=tally.number("trainable"),
+            shares=tally["shares"].counts.tolist() if "shares" in tally else None,
+            truncated=truncated,
+            tokens=list(zip(top_ids, texts, counts[top_ids].tolist(), strict=True)),
+            events=dict(events),
+            floats={p: (tally.get(f"range/{p}"), n) for p, n in tally.under("not finite/").items()},
         )
 
     @property
@@ -124,15 +124,15 @@ class Overview:
         return self.lengths[max(self.lengths)] if self.lengths else 0
 
     def percentile(self, rank: float) -> int:
-        """The least length that so many percent of the samples do not exceed."""
+        """The smallest length that `rank` percent of the samples do not exceed."""
         reached = zip(self.lengths, accumulate(self.lengths.values()), strict=True)
         return next(length for length, count in reached if count * 100 >= rank * self.samples)
 
-    def histogram(self, most: int) -> list[tuple[int, int, int]]:
-        """At most so many bins of one round width: the first and last length, and the count."""
+    def histogram(self, max_bins: int) -> list[tuple[int, int, int]]:
+        """Bins of one round width, each as its first length, its last length and its count."""
         low, high = min(self.lengths), max(self.lengths)
         widths = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
-        width = next(each for each in widths if high // each - low // each < most)
+        width = next(each for each in widths if high // each - low // each < max_bins)
         counts: Counter[int] = Counter()
         for length, count in self.lengths.items():
             counts[length // width] += count
@@ -142,21 +142,15 @@ class Overview:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        rows = max(self.samples, 1)
-        length = (
-            None
-            if not self.lengths
-            else {
+        rows, length = max(self.samples, 1), None
+        if self.lengths:
+            length = {
                 "min": min(self.lengths),
                 "mean": self.total / rows,
                 **{f"p{rank}": self.percentile(rank) for rank in _PERCENTILES},
                 "max": max(self.lengths),
-                "histogram": [
-                    {"from": first, "to": last, "count": count}
-                    for first, last, count in self.histogram(20)
-                ],
+                "histogram": [{"from": a, "to": b, "count": n} for a, b, n in self.histogram(20)],
             }
-        )
         return {
             "split": self.split,
             "stage": "batch" if self.collated else "sample",
@@ -173,7 +167,7 @@ class Overview:
             "common_tokens": [{"id": n, "text": text, "count": c} for n, text, c in self.tokens],
             "event_counts": self.events,
             "floats": {
-                path: {"min": b and b.low, "max": b and b.high, "non_finite": broken}
-                for path, (b, broken) in self.floats.items()
+                path: {"min": b and b.low, "max": b and b.high, "non_finite": not_finite}
+                for path, (b, not_finite) in self.floats.items()
             },
         }

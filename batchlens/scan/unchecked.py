@@ -4,46 +4,51 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits, Tally
-from batchlens.core.block import Column, Stretch
+from batchlens.core.block import Column
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import LOSES_TO_LABELS, MASK_ROLES, TOKEN_ROLES, usual_role
 from batchlens.core.coverage import LeftOut, samples_left_out
+from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.values import Array
 
-ROW_RULES = ("unreadable-sample", "length-mismatch", "non-finite")
-"""Those that report a row which the others cannot judge."""
+UNREADABLE = "unreadable-sample"
+ROW_RULES = (UNREADABLE, "length-mismatch", "non-finite")
+"""The rules that report a row which the other rules cannot judge."""
 
 _ROWS, _FIELDS, _VOTES = "unread rows/", "unread field/", "unread votes/"
-_FAILED, _BROKEN, _MISFIT, _CHOICE = "failed", "broken", "misfit", "choice"
+_FAILED, _BROKEN, _MISMATCHED, _CHOICE = "failed", "broken", "mismatched", "choice"
 _NO_MASK = "no mask"
+# Each block votes on whether a field without a role is supervision. A field is reported on one
+# certain vote, or on votes for and none against. The other two votes only choose the message.
 _CERTAIN, _FOR, _AGAINST, _NO_TOKENS = "certain", "for", "against", "no tokens"
 _BY_SAMPLE = "labelled by sample"
 _Votes: TypeAlias = dict[str, Any]
 # Ratings and sentence numbers are lists of integers too, but short or small ones.
-_FEWEST_IDS, _SMALL_NUMBER = 8, 100
+_MIN_IDS, _SMALL_NUMBER = 8, 100
 _WHY = {
     _FAILED: "they cannot be read",
     _BROKEN: "their ids, labels or events are missing or of another type",
-    _MISFIT: "fields that go together differ in length",
+    _MISMATCHED: "fields that go together differ in length",
     _NO_MASK: "their loss mask is missing or holds no numbers, so what is trained is not known",
-    _CHOICE: "multiple choice is not read",
+    _CHOICE: "multiple-choice data is not supported",
 }
 _LOSS_ROLES = (Role.LABELS, *MASK_ROLES)
-_DECISIVE_ROLES = (
+_ESSENTIAL_ROLES = (
     *(*TOKEN_ROLES, *_LOSS_ROLES, Role.CHOSEN_LABELS, Role.REJECTED_LABELS),
     *(Role.ATTENTION_MASK, Role.EVENT_TYPE),
 )
-_SOUNDS_LIKE_SUPERVISION = re.compile(r"mask|label|weight")
+_MAYBE_SUPERVISION = re.compile(r"mask|label|weight")
 _SURELY_SUPERVISION = re.compile(r"loss_|(^|[_.])labels?($|_(ids|mask))")
-_ABOUT_SOMETHING_ELSE = re.compile(
+_NOT_SUPERVISION = re.compile(
     r"(^|[_.])(attention|attn|pad(ding)?|special|type|segment|sequence|word|offset|position|overflow"
     r"|sampling|pixel|image|video|vision|visual|audio|speech|feature|frame|patch|time|bbox|masked"
     r"|encoder|causal|prompt|p|tag|reward|score|advantage|return|value|log_?p(rob)?|entropy"
@@ -51,40 +56,45 @@ _ABOUT_SOMETHING_ELSE = re.compile(
 )
 
 
-class Gap(NamedTuple):
+class CoverageGap(NamedTuple):
     left_out: LeftOut
     hits: Hits | None = None
     role: Role | None = None
-    """For a field: the one that it looks meant for."""
+    """For a field: the role that it seems meant for."""
     has_rule: bool = False
     """One of `ROW_RULES` reports these rows."""
 
 
-def failed_rows(stretch: Stretch, most: int) -> Tally:
-    tally = Tally()
-    _flag(tally, _ROWS + _FAILED, np.array(list(stretch.failures), np.int64), None, most)
-    return tally
+def failed_rows(failures: Mapping[int, BatchlensError], max_listed: int) -> Tally:
+    """The samples that failed to load. They are a rule's hits, and a gap even if it is ignored."""
+    if not failures:
+        return Tally()
+    error = failures[min(failures)]
+    cause = error.problem if isinstance(error, SampleError) else reason(error)
+    note = f"{cause} ({error.user_frame})" if error.user_frame else cause
+    hits = Hits.of(np.array(sorted(failures)), None, None, note, max_listed)
+    return Tally({UNREADABLE: hits, _ROWS + _FAILED: replace(hits, note="")})
 
 
-def unjudged_rows(reading: BlockReading, most: int) -> Tally:
+def unjudged_rows(reading: BlockReading, max_listed: int) -> Tally:
     whole, roles, tally = reading.whole, reading.convention.roles, Tally()
     if (path := reading.unreadable) is not None:
         kind = _CHOICE if reading.is_multiple_choice else _BROKEN
-        _flag(tally, _ROWS + kind, whole.indices, path, most)
+        _flag(tally, _ROWS + kind, whole.indices, path, max_listed)
     elif reading.block is not whole:
-        misfits = np.setdiff1d(whole.indices, reading.block.indices)
-        _flag(tally, _ROWS + _MISFIT, misfits, None, most)
+        mismatched = np.setdiff1d(whole.indices, reading.block.indices)
+        _flag(tally, _ROWS + _MISMATCHED, mismatched, None, max_listed)
     masks = roles.keys() & set(MASK_ROLES) if reading.convention.task is Task.CAUSAL else set()
     if masks:
         unknown = _without_usable_mask(reading, masks)
-        _flag(tally, _ROWS + _NO_MASK, unknown, roles[min(masks)], most)
+        _flag(tally, _ROWS + _NO_MASK, unknown, roles[min(masks)], max_listed)
     missing = [row for row, events in enumerate(reading.events) if events is None]
-    _flag(tally, _ROWS + _BROKEN, reading.block.indices[missing], None, most)
+    _flag(tally, _ROWS + _BROKEN, reading.block.indices[missing], None, max_listed)
     return tally
 
 
 def _without_usable_mask(reading: BlockReading, masks: set[Role]) -> Array:
-    """A row that has labels may lack a mask. It may not have one that holds no numbers."""
+    """A row that has labels need not have a mask, but a mask that it has must hold numbers."""
     block, roles = reading.block, reading.convention.roles
     if not reading.scored:
         return block.indices
@@ -93,13 +103,12 @@ def _without_usable_mask(reading: BlockReading, masks: set[Role]) -> Array:
     return block.indices[rows]
 
 
-def _flag(tally: Tally, key: str, indices: Array, path: str | None, most: int) -> None:
+def _flag(tally: Tally, key: str, indices: Array, path: str | None, max_listed: int) -> None:
     if len(indices):
-        tally.add(key, Hits.of(np.unique(indices), path, None, "", most))
+        tally.add(key, Hits.of(np.unique(indices), path, None, "", max_listed))
 
 
-def fields_without_role(reading: BlockReading, setting: Setting, most: int) -> Tally:
-    """Values alone mark a field as a mask only if no row of the split objects."""
+def fields_without_role(reading: BlockReading, setting: Setting, max_listed: int) -> Tally:
     tally, whole, convention = Tally(), reading.whole, setting.convention
     unused = dict(whole.others)
     if convention.task is Task.CLASSIFICATION:
@@ -107,54 +116,54 @@ def fields_without_role(reading: BlockReading, setting: Setting, most: int) -> T
         unused |= {path: whole.columns[path] for path in masks if path in whole.columns}
     for path, column in unused.items():
         if column.layout.total and (votes := _votes(path, column, reading, setting)) is not None:
-            _flag(tally, _FIELDS + path, whole.indices[column.layout.lengths > 0], path, most)
+            _flag(tally, _FIELDS + path, whole.indices[column.layout.lengths > 0], path, max_listed)
             tally.add(_VOTES + path, Counter(vote for vote, cast in votes.items() if cast))
     return tally
 
 
 def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -> _Votes | None:
-    """Each vote is cast if any row casts it, so the cut into blocks does not matter."""
+    """A vote is cast if any row casts it, so the result does not depend on the size of blocks."""
     convention, role, name = setting.convention, usual_role(path), path.lower()
     is_vector = column.is_vector and column.layout.lengths.max() > 1
     is_ids = is_vector and column.dtype.kind in "iu"
     is_labelled = Role.LABELS in convention.roles
     if role in setting.switched_off:
         return None
-    made_them = (*LOSES_TO_LABELS, "mask") if convention.named_pre_shifted else LOSES_TO_LABELS
-    if convention.task is Task.CLASSIFICATION:  # One label for the sample makes no use of a mask.
+    label_sources = (*LOSES_TO_LABELS, "mask") if convention.named_pre_shifted else LOSES_TO_LABELS
+    if convention.task is Task.CLASSIFICATION:  # With one label a sample, no mask is used.
         return {_CERTAIN: True, _BY_SAMPLE: True} if role in MASK_ROLES and is_vector else None
     if is_labelled and role is Role.LABELS:
         return _votes_on_second_labels(column, reading) if is_ids else None
-    if is_labelled and name.rpartition(".")[2] in made_them:
+    if is_labelled and name.rpartition(".")[2] in label_sources:
         return None  # The labels were made from it.
-    if role in _DECISIVE_ROLES and role not in convention.roles:
-        if role is Role.ATTENTION_MASK and is_vector:  # An additive one gets no role.
+    if role in _ESSENTIAL_ROLES and role not in convention.roles:
+        if role is Role.ATTENTION_MASK and is_vector:  # An additive mask needs no role.
             return {_FOR: (column.values > 0).any(), _AGAINST: (column.values < 0).any()}
         fits = is_ids if role in (*TOKEN_ROLES, Role.EVENT_TYPE) else is_vector
         return {_CERTAIN: True} if fits or (role in _LOSS_ROLES and convention.has_tokens) else None
     if convention.task is Task.UNKNOWN and is_ids and Role.INPUT not in setting.switched_off:
-        in_long_rows = np.repeat(column.layout.lengths >= _FEWEST_IDS, column.layout.lengths)
+        in_long_rows = np.repeat(column.layout.lengths >= _MIN_IDS, column.layout.lengths)
         has_ids = (column.values[in_long_rows] > _SMALL_NUMBER).any()
         return {_FOR: has_ids, _AGAINST: (column.values < 0).any(), _NO_TOKENS: True}
     if not (convention.has_tokens and is_vector) or "attention" in name:
         return None
-    if _ABOUT_SOMETHING_ELSE.search(name) and not _SURELY_SUPERVISION.search(name):
+    if _NOT_SUPERVISION.search(name) and not _SURELY_SUPERVISION.search(name):
         return None
-    if _SOUNDS_LIKE_SUPERVISION.search(name):
+    if _MAYBE_SUPERVISION.search(name):
         return {_CERTAIN: True}
     return _votes_by_value(column, reading)
 
 
 def _votes_on_second_labels(column: Column, reading: BlockReading) -> _Votes | None:
-    """Tags ignore no position, and a shifted copy of the labels trains as many, or one fewer."""
+    """Harmless are tags, which ignore no position, and a shifted copy, which trains as many ±1."""
     if (labels := reading.column(Role.LABELS, reading.whole)) is None:
         return None
 
     def trained(each: Column) -> Array:
         return each.layout.count(np.flatnonzero(each.values != reading.convention.ignore))
 
-    own = trained(column)
-    differs = (own < column.layout.lengths) & (abs(own - trained(labels)) > 1)
+    counts = trained(column)
+    differs = (counts < column.layout.lengths) & (abs(counts - trained(labels)) > 1)
     return {_CERTAIN: differs.any()}
 
 
@@ -173,28 +182,34 @@ def _votes_by_value(column: Column, reading: BlockReading) -> _Votes:
     }
 
 
-def gaps_in(tally: Tally, split: str, collated: bool = False) -> Iterator[Gap]:
+def gaps_in(tally: Tally, split: str, collated: bool = False) -> Iterator[CoverageGap]:
     after = ", after the collator" if collated else ""
     for kind, hits in tally.under(_ROWS).items():
-        hint = f"`batchlens show --idx {hits.indices[0]}` has the first."
+        hint = f"`batchlens show --idx {hits.indices[0]}` shows the first."
         left_out = samples_left_out(split, hits.count, _WHY[kind] + after, hint, was_scanned=True)
-        yield Gap(left_out, hits, has_rule=kind not in (_CHOICE, _NO_MASK))
+        yield CoverageGap(left_out, hits, has_rule=kind not in (_CHOICE, _NO_MASK))
     for path, hits in tally.under(_FIELDS).items():
         votes = tally.counter(_VOTES + path)
         if votes[_CERTAIN] or (votes[_FOR] and not votes[_AGAINST]):
-            why, hint, role = _about_field(path, int(hits.indices[0]), votes)
-            yield Gap(LeftOut("field", path, why + after, hits.count, split, hint), hits, role)
+            why, hint, role = _explain_field(path, int(hits.indices[0]), votes)
+            yield CoverageGap(
+                LeftOut("field", path, why + after, hits.count, split, hint), hits, role
+            )
 
 
 def read_failures(tally: Tally) -> Tally:
-    """The part that stays true of stored samples when a collator's rows are judged instead."""
+    """The only gap in the stored samples that still matters when a collator's rows are judged."""
     return Tally({key: hits for key, hits in tally.items() if key == _ROWS + _FAILED})
 
 
-def _about_field(path: str, first: int, votes: Counter[str]) -> tuple[str, str, Role]:
+def _explain_field(path: str, first: int, votes: Counter[str]) -> tuple[str, str, Role]:
     if votes[_BY_SAMPLE]:
         why = "the samples are read as classification, which has no loss mask"
-        return why, "If the loss uses it, --field labels= switches the label off.", Role.LOSS_MASK
+        return (
+            why,
+            "If the loss uses it, --field labels= makes batchlens ignore the class label.",
+            Role.LOSS_MASK,
+        )
     if (role := usual_role(path)) is not None and first:
         why = f"it has no role, since it first appears in sample {first}"
         return why, f"Give every sample the same fields, or pass --field {role.value}={path}.", role

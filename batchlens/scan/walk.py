@@ -1,14 +1,15 @@
-"""A split from end to end, in stretches: as it is stored and, with a collator, as it is fed."""
+"""Reading a whole split in steps: the stored samples and, if wanted, the collated rows."""
 
 from __future__ import annotations
 
+import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from batchlens.core.block import Cut, Stretch, blocks_of
 from batchlens.core.conventions.convention import Convention
@@ -18,14 +19,18 @@ from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.sample import Sample
 from batchlens.loaders.dataset import Dataset
 
+R = TypeVar("R")
+Results: TypeAlias = Generator[tuple[int, R], None, None]
+"""Each result comes with the index that has been reached."""
+
 _BAR_CELLS = 10
-_VOTING_BATCHES = 8
+_DETECTION_BATCHES = 8
 _STEP_SECONDS = 0.2
 _STEP_ROWS = 256
 _TOLERATED_CRASHES = 10
 
 
-class Step(NamedTuple):
+class WalkStep(NamedTuple):
     stored: Stretch
     collated: Stretch | None = None
 
@@ -38,32 +43,19 @@ class Headway(NamedTuple):
 
     @classmethod
     def of(cls, dataset: Dataset, done: int, limit: int | None) -> Headway:
-        split, most = dataset.split, limit or sys.maxsize
-        counted = split.complete or split.known >= most
-        return cls(dataset.split_name, done, min(split.known, most) if counted else None)
+        split, stop = dataset.split, limit or sys.maxsize
+        is_counted = split.complete or split.known >= stop
+        return cls(dataset.split_name, done, min(split.known, stop) if is_counted else None)
 
     @property
     def brief(self) -> str:
         return f"{self.done * 100 // self.total}%" if self.total else f"{self.done:,}"
 
     def __str__(self) -> str:
-        bar = (
-            f" {'━' * (_BAR_CELLS * self.done // self.total):─<{_BAR_CELLS}}" if self.total else ""
-        )
-        return f"{self.split}{bar} {self.brief}"
-
-
-def collated_convention(dataset: Dataset) -> Convention:
-    """That of the first batch that tells."""
-    found = []
-    for start in range(0, _VOTING_BATCHES * dataset.batch_size, dataset.batch_size):
-        if dataset.reads_freely and dataset.split.reaches(start):
-            with suppress(BatchlensError):
-                rows = dataset.collated_rows(dataset.batch_at(start))
-                found += [row.convention for row in rows[:1]]
-                if rows and not is_undecided([row.sample for row in rows], found[-1]):
-                    break
-    return found[-1] if found else Convention()
+        if not self.total:
+            return f"{self.split} {self.brief}"
+        bar = "━" * (_BAR_CELLS * self.done // self.total)
+        return f"{self.split} {bar:─<{_BAR_CELLS}} {self.brief}"
 
 
 @dataclass(frozen=True)
@@ -72,11 +64,11 @@ class Walk:
     start: int = 0
     stop: int = sys.maxsize
     rows: int = Cut([]).rows
-    """The most that one step takes."""
+    """The most samples in one step."""
     collated: Convention | None = None
-    """That of the collator's rows, if they are wanted."""
+    """The convention of the collator's rows, or None if the samples are not to be collated."""
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[WalkStep]:
         """It ends early if the user's code keeps crashing, since each crash costs a restart."""
         dataset, start, process = self.dataset, self.start, self.dataset.process
         cut = Cut(set(dataset.convention.roles.values()), self.rows)
@@ -85,15 +77,54 @@ class Walk:
             if process is not None and process.crashes - crashes > _TOLERATED_CRASHES:
                 return
             if self.collated is None:
-                step = Step(dataset.split.stretch(start, self.stop, cut))
+                step = WalkStep(dataset.split.stretch(start, self.stop, cut))
             else:
-                step = _batches(dataset, start, self.stop, cut, self.collated)
+                step = _collated_step(dataset, start, self.stop, cut, self.collated)
             yield step
             start = step.stored.stop
 
+    def map(self, function: Callable[[WalkStep], R]) -> Results[R]:
+        """A step's samples are released once the caller asks for the next result."""
+        for step in self:
+            yield step.stored.stop, function(step)
+            self.dataset.split.release(step.stored.stop)
+
+    def count(self, reached: int, deadline: float = math.inf) -> bool:
+        """Count the samples up to `stop`. False if the deadline came first."""
+        split = self.dataset.split
+        while not split.complete and split.known < self.stop:
+            if time.monotonic() > deadline:
+                return False
+            split.advance()
+            split.release(reached)
+        return True
+
+    def ranges(self, rows: int) -> Iterator[tuple[int, int]]:
+        """Cut a counted walk into ranges of about so many rows, where the format cuts cheaply."""
+        start = self.start
+        while start < self.stop:
+            stop = start + rows
+            if stop < self.stop:
+                stop = self.dataset.split.seam(stop, 8 * rows)
+            yield start, min(stop, self.stop)
+            start = stop
+
+
+def collated_convention(dataset: Dataset) -> Convention:
+    """Detected from the first batch that settles it."""
+    convention = Convention()
+    for start in range(0, _DETECTION_BATCHES * dataset.batch_size, dataset.batch_size):
+        if dataset.reads_freely and dataset.split.reaches(start):
+            with suppress(BatchlensError):
+                if rows := dataset.collated_rows(dataset.batch_at(start)):
+                    convention = rows[0].convention
+                    if not is_undecided([row.sample for row in rows], convention):
+                        break
+    return convention
+
 
 def unreached(dataset: Dataset, reached: int, limit: int | None) -> list[LeftOut]:
-    """After a walk that has ended. Of an iterable, only those that are known to exist count."""
+    """The samples that a finished walk never got to. Of an iterable, only those known to exist."""
     if reached == limit or not dataset.split.reaches(reached):
         return []
     count = min(dataset.split.known, limit or sys.maxsize) - reached
@@ -101,15 +132,15 @@ def unreached(dataset: Dataset, reached: int, limit: int | None) -> list[LeftOut
     return [samples_left_out(dataset.split_name, count, why)]
 
 
-def _batches(dataset: Dataset, start: int, stop: int, cut: Cut, convention: Convention) -> Step:
+def _collated_step(
+    dataset: Dataset, start: int, stop: int, cut: Cut, convention: Convention
+) -> WalkStep:
     stored: list[Sample] = []
     rows: list[Sample] = []
-    unread: dict[int, BatchlensError] = {}
-    refused: dict[int, BatchlensError] = {}
+    read_errors: dict[int, BatchlensError] = {}
+    collate_errors: dict[int, BatchlensError] = {}
     index, deadline = start, time.monotonic() + _STEP_SECONDS
-    while index == start or (
-        index < start + min(cut.rows, _STEP_ROWS) and time.monotonic() < deadline
-    ):
+    while index < start + min(cut.rows, _STEP_ROWS):
         window = range(index, min(index + dataset.batch_size, stop))
         if not (window := window[: sum(map(dataset.split.reaches, window))]):
             break
@@ -119,45 +150,48 @@ def _batches(dataset: Dataset, start: int, stop: int, cut: Cut, convention: Conv
             try:
                 samples.append(dataset.split.sample(number))
             except SampleError as error:
-                unread[number] = copy(error)
-        rows += _collated(dataset, samples, convention, refused)
+                read_errors[number] = copy(error)
+        rows += _collate(dataset, samples, convention, collate_errors)
         stored += samples
         index = window.stop
-    return Step(
-        Stretch(start, index, blocks_of(stored, cut.paths), unread),
-        Stretch(start, index, blocks_of(rows, set(convention.roles.values())), refused),
+        if time.monotonic() > deadline:
+            break
+    return WalkStep(
+        Stretch(start, index, blocks_of(stored, cut.paths), read_errors),
+        Stretch(start, index, blocks_of(rows, set(convention.roles.values())), collate_errors),
     )
 
 
-def _collated(
+def _collate(
     dataset: Dataset,
     samples: Sequence[Sample],
     convention: Convention,
-    refused: dict[int, BatchlensError],
+    errors: dict[int, BatchlensError],
 ) -> list[Sample]:
-    """If the collator raises, the samples that make it raise by themselves are to blame."""
+    """If the collator raises, `errors` gets the samples that make it raise alone, or else all."""
     if not samples:
         return []
     try:
-        return _rows(dataset, samples, convention)
+        return _batch_rows(dataset, samples, convention)
     except BatchlensError as error:
-        failure = SampleError.wrapping("Collating its batch failed", error)
-    rest = []
+        batch_error = SampleError.wrapping("Collating its batch failed", error)
+    good = []
     for sample in samples if len(samples) > 1 else ():
         try:
             dataset.collate([sample], convention)
-            rest.append(sample)
+            good.append(sample)
         except BatchlensError as error:
-            refused[sample.index] = SampleError.wrapping("Collating it failed", error)
-    if len(samples) == 1 or len(rest) == len(samples):
-        refused.update(dict.fromkeys((sample.index for sample in samples), failure))
+            errors[sample.index] = SampleError.wrapping("Collating it failed", error)
+    if len(samples) in (1, len(good)):
+        errors.update({sample.index: batch_error for sample in samples})
         return []
-    return _collated(dataset, rest, convention, refused)
+    return _collate(dataset, good, convention, errors)
 
 
-def _rows(dataset: Dataset, samples: Sequence[Sample], convention: Convention) -> list[Sample]:
+def _batch_rows(
+    dataset: Dataset, samples: Sequence[Sample], convention: Convention
+) -> list[Sample]:
     """The rows of their batch, each under the index of the first sample that went into it."""
     batch = dataset.collate(samples, convention).batch
     firsts = {row: sources[0].sample.index for row, sources in batch.sources.items()}
-    spare = [sample.index for sample in samples]
-    return [batch.row(n, firsts.get(n, spare[n % len(spare)])) for n in range(batch.size)]
+    return [batch.row(n, firsts.get(n, samples[n % len(samples)].index)) for n in range(batch.size)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate
@@ -24,7 +24,7 @@ from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array, is_float, leaves
 from batchlens.scan.unchecked import ROW_RULES
-from batchlens.search.expression import MEASURES, OF_FINDINGS, Name, Search
+from batchlens.search.expression import FINDING_COUNTS, MEASURES, Name, Search
 
 _SEVERITIES = {
     "findings": ("error", "warning", "info"),
@@ -39,7 +39,7 @@ def _speller(tokenizer: Tokenizer, word: str) -> Speller:
 
 
 class SearchedRows:
-    """Rows that cannot be read in their roles are here too, with no measures."""
+    """It includes broken rows, which have no measures. `reading` is None if none could be read."""
 
     def __init__(
         self,
@@ -62,8 +62,7 @@ class SearchedRows:
         if name == "index" and not is_field:
             return self.indices
         if name in _SEVERITIES and not is_field:
-            own = (f for f in self._findings if f.severity in _SEVERITIES[name])
-            return sum(map(self._has, own), np.zeros(len(self), np.int64))
+            return self._count(f for f in self._findings if f.severity in _SEVERITIES[name])
         if (reading := self._reading) is None:
             is_measure = name in MEASURES and not is_field
             return np.full(len(self), np.nan if is_measure else None)
@@ -74,84 +73,85 @@ class SearchedRows:
         return np.fromiter(map(_cell, reading.whole.cells(name)), object, len(self))
 
     def unread(self, part: Name | Search) -> Array:
+        """The rows that are too broken to evaluate that part of the expression."""
         if isinstance(part, Search):
             needs_roles = part.kind in ("has", "event")
             is_known = part.kind == "has" and part.wanted[0] in (*ROW_RULES, NOT_CHECKED)
         else:
             needs_roles = part.name in MEASURES and not part.is_field
-            is_known = part.name in ("index", *OF_FINDINGS) and not part.is_field
+            is_known = part.name in ("index", *FINDING_COUNTS) and not part.is_field
         if is_known or (reading := self._reading) is None:
             return np.full(len(self), not is_known)
         if isinstance(part, Search):
-            is_lacking = reading.unreadable is not None and not reading.whole.columns
+            is_missing = reading.unreadable is not None and not reading.whole.columns
         else:
-            is_lacking = needs_roles and part.name.startswith("trained") and not reading.scored
-        if is_lacking:
+            is_missing = needs_roles and part.name.startswith("trained") and not reading.scored
+        if is_missing:
             return np.ones(len(self), np.bool_)
         return ~np.isin(self.indices, reading.block.indices) & needs_roles
 
     def float_type(self, name: str) -> np.dtype[Any] | None:
+        """The type that a field of floats is stored in."""
         if self._reading is None:
             return None
         block = self._reading.whole
         stored = block.columns.get(name) or (block.shared and block.sample(0).get(name))
-        return (
-            stored.dtype if isinstance(stored, Column | np.ndarray) and is_float(stored) else None
-        )
+        if isinstance(stored, Column | np.ndarray) and is_float(stored):
+            return stored.dtype
+        return None
 
-    def _has(self, finding: Finding) -> Array:
-        if finding.hits is None:
-            return np.zeros(len(self), np.bool_)
-        listed = finding.hits.indices
-        found = listed.take(np.searchsorted(listed, self.indices), mode="clip") == self.indices
-        for index in self.indices[found].tolist():
-            self.places.setdefault(index, finding.hits.at(index) or Place(index))
-        return np.asarray(found)
+    def _count(self, findings: Iterable[Finding]) -> Array:
+        """How many of these findings each row has."""
+        counts = np.zeros(len(self), np.int64)
+        for hits in (finding.hits for finding in findings if finding.hits is not None):
+            nearest = hits.indices.take(np.searchsorted(hits.indices, self.indices), mode="clip")
+            counts += (found := nearest == self.indices)
+            for index in self.indices[found].tolist():
+                self.places.setdefault(index, hits.at(index) or Place(index))
+        return counts
 
     def search(self, kind: str, wanted: tuple[Any, ...]) -> Array:
         if kind == "has":
-            own = (self._has(f) for f in self._findings if f.rule == wanted[0])
-            return sum(own, np.zeros(len(self), np.int64)) > 0
+            return self._count(f for f in self._findings if f.rule == wanted[0]) > 0
         if (reading := self._reading) is None:
             return np.zeros(len(self), np.bool_)
         if kind == "ids":
-            places = _ids(reading, wanted)
+            places = _find_ids(reading, wanted)
         elif kind == "event":
-            places = _events(reading, wanted[0])
+            places = _find_events(reading, wanted[0])
         else:
-            pattern = re.compile(
-                wanted[0] if kind == "regex" else re.escape(wanted[0]), self._flags
-            )
-            places = self._text(reading, pattern, wanted[0] if kind == "text" else "")
+            literal = wanted[0] if kind == "text" else ""
+            pattern = re.compile(re.escape(literal) or wanted[0], self._flags)
+            places = self._find_text(reading, pattern, literal)
         found: dict[int, Place] = {}
         for place in places:
             found.setdefault(place.index, place)
         self.places = found | self.places
         return np.isin(self.indices, list(found))
 
-    def _text(
+    def _find_text(
         self, reading: BlockReading, pattern: re.Pattern[str], literal: str
     ) -> Iterator[Place]:
         block, tokenizer = reading.block, self._tokenizer
         if reading.convention.is_events:
-            yield from _payloads(reading, pattern)
+            yield from _find_in_events(reading, pattern)
         elif tokenizer is None or not reading.convention.has_tokens:
             for sample in map(reading.whole.sample, range(len(reading.whole))):
                 for path, value in leaves(sample.fields):
-                    if any(map(pattern.search, _strings(value))):
+                    if _contains(value, pattern):
                         yield Place(sample.index, path)
         else:
             for track in reading.tracks:
-                for row in _likely_rows(track, tokenizer, literal).tolist():
+                for row in _candidate_rows(track, tokenizer, literal).tolist():
                     ids = track.ids[track.first[row] : track.end[row]]
                     if (at := _token_matching(ids, tokenizer, pattern)) is not None:
                         at += int(track.first[row] - track.layout.starts[row])
                         yield Place(int(block.indices[row]), track.path, at)
             for row in np.flatnonzero(~np.isin(reading.whole.indices, block.indices)).tolist():
                 sample = reading.whole.sample(row)
-                for own in read(sample, reading.convention, tokenizer).tracks:
-                    if (at := _token_matching(own.ids, tokenizer, pattern)) is not None:
-                        yield Place(sample.index, own.path, at)
+                for broken in read(sample, reading.convention, tokenizer).tracks:
+                    if (at := _token_matching(broken.ids, tokenizer, pattern)) is not None:
+                        yield Place(sample.index, broken.path, at)
 
 
 def _cell(value: Any) -> Any:
@@ -176,14 +176,13 @@ def _measure(reading: BlockReading, name: str) -> Array | float | None:
     return np.asarray(stored - reading.lengths)
 
 
-def _likely_rows(track: BlockTrack, tokenizer: Tokenizer, literal: str) -> Array:
+def _candidate_rows(track: BlockTrack, tokenizer: Tokenizer, literal: str) -> Array:
     """Decoding is slow, so only the rows whose pieces spell some of the text are decoded."""
     word = max(re.findall(r'[ -"$-~]+', literal), key=len, default="").strip()[:24]
-    if not word or "⟨" in literal:  # An id that is no token decodes as ⟨id⟩.
+    if not word or "⟨" in literal:  # An id outside the vocabulary decodes as ⟨id⟩.
         return np.arange(len(track.layout))
-    return np.unique(
-        track.layout.rows_of(_speller(tokenizer, word).find(track.ids, track.layout).starts)
-    )
+    starts = _speller(tokenizer, word).find(track.ids, track.layout).starts
+    return np.unique(track.layout.rows_of(starts))
 
 
 def _token_matching(ids: Array, tokenizer: Tokenizer, pattern: re.Pattern[str]) -> int | None:
@@ -193,12 +192,10 @@ def _token_matching(ids: Array, tokenizer: Tokenizer, pattern: re.Pattern[str]) 
     return max(min(bisect_right(ends, match.start()), len(ids) - 1), 0)
 
 
-def _ids(reading: BlockReading, wanted: Sequence[int]) -> Iterator[Place]:
+def _find_ids(reading: BlockReading, wanted: Sequence[int]) -> Iterator[Place]:
     roles = reading.convention.roles
-    paths = [track.path for track in reading.tracks] or [
-        roles.get(Role.INPUT, ""),
-        roles.get(Role.EVENT_TYPE, ""),
-    ]
+    paths: list[str | None] = [track.path for track in reading.tracks]
+    paths = paths or [roles.get(Role.INPUT), roles.get(Role.EVENT_TYPE)]
     for path in dict.fromkeys([*paths, roles.get(Role.LABELS)]):
         column = reading.whole.columns.get(path or "")
         if column is None or not column.is_vector or column.dtype.kind not in "iu":
@@ -212,43 +209,38 @@ def _ids(reading: BlockReading, wanted: Sequence[int]) -> Iterator[Place]:
             yield Place(int(reading.whole.indices[row]), path, int(start - layout.starts[row]))
 
 
-def _events(reading: BlockReading, wanted: str) -> Iterator[Place]:
-    """By name, in any case, or by id."""
+def _find_events(reading: BlockReading, wanted: str) -> Iterator[Place]:
+    """`wanted` is an event type's name, in any case, or its id."""
     roles, names = reading.convention.roles, reading.convention.event_names
     spellings = {wanted, f"UNK_{wanted}", names.get(int(wanted), "") if wanted.isdecimal() else ""}
+    path = roles.get(Role.EVENT_TYPE) or roles.get(Role.EVENTS)
     lowered = {spelling.lower() for spelling in spellings if spelling}
     for index, events in zip(reading.block.indices.tolist(), reading.events, strict=False):
-        for name in (name for name in (events.counts if events else ()) if name.lower() in lowered):
-            assert events is not None
-            path = roles.get(Role.EVENT_TYPE) or roles.get(Role.EVENTS)
-            yield Place(index, path, int(events.positions_of(name)[0]))
+        for name in events.counts if events else ():
+            if events and name.lower() in lowered:
+                yield Place(index, path, int(events.positions_of(name)[0]))
 
 
-def _payloads(reading: BlockReading, pattern: re.Pattern[str]) -> Iterator[Place]:
+def _find_in_events(reading: BlockReading, pattern: re.Pattern[str]) -> Iterator[Place]:
+    """In each row, the first event whose type or payload matches, or else a matching entity."""
     roles = reading.convention.roles
+    path, entity = roles.get(Role.EVENT_TYPE) or roles.get(Role.EVENTS), roles.get(Role.ENTITY, "")
     for row, events in enumerate(reading.events):
         if events is None:
             continue
-        index, path = (
-            int(reading.block.indices[row]),
-            roles.get(Role.EVENT_TYPE) or roles.get(Role.EVENTS),
-        )
-        named = [
-            int(events.positions_of(name)[0]) for name in events.counts if pattern.search(name)
-        ]
-        payloads = enumerate((events.payloads or [])[: min(named, default=None)])
-        told = (at for at, payload in payloads if any(map(pattern.search, _strings(payload))))
-        if (at := next(told, min(named, default=None))) is not None:
+        index, types = int(reading.block.indices[row]), filter(pattern.search, events.counts)
+        by_type = min((int(events.positions_of(name)[0]) for name in types), default=None)
+        payloads = enumerate((events.payloads or [])[:by_type])
+        at = next((at for at, payload in payloads if _contains(payload, pattern)), by_type)
+        if at is not None:
             yield Place(index, path, at)
-        elif any(
-            map(pattern.search, _strings(reading.block.sample(row).get(roles.get(Role.ENTITY, ""))))
-        ):
-            yield Place(index, roles[Role.ENTITY])
+        elif _contains(reading.block.sample(row).get(entity), pattern):
+            yield Place(index, entity)
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(part)
+def _contains(value: Any, pattern: re.Pattern[str]) -> bool:
+    """Whether a string anywhere inside the value matches."""
+    if isinstance(value, Mapping | list):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return any(_contains(part, pattern) for part in parts)
+    return isinstance(value, str) and pattern.search(value) is not None

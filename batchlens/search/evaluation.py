@@ -7,50 +7,37 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchlens.core.values import Array
+from batchlens.search.block_values import SearchedRows
 from batchlens.search.expression import ARITHMETIC, COMPARISONS, Name, Operation, Search, parts_of
 
 NUMBER, TEXT = "a number", "text"
-_EXACT_FLOATS = 2**53
+_MAX_EXACT_FLOAT = 2**53
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _MEMBERSHIP = (ast.In, ast.NotIn)
 
 
-class Rows(Protocol):
-    def __len__(self) -> int: ...
-
-    def value(self, name: str, is_field: bool) -> Array: ...
-
-    def search(self, kind: str, wanted: tuple[Any, ...]) -> Array: ...
-
-    def unread(self, part: Name | Search) -> Array:
-        """The rows of which too little can be read to work that part out."""
-
-    def float_type(self, name: str) -> np.dtype[Any] | None:
-        """The type that a field of floats is stored in."""
-
-
-class Use(NamedTuple):
-    """A field's value met another, in a comparison or a sum."""
+class FieldUse(NamedTuple):
+    """The type that a field's value had, and the type that a comparison or a sum expected."""
 
     field: str
-    held: str
-    wanted: str
+    actual: str
+    expected: str
 
 
 class Decision(NamedTuple):
-    holds: Array
+    is_true: Array
     unknown: Array
-    """Neither it nor its negation is known to hold there."""
+    """The rows for which neither the expression nor its negation is known to be true."""
 
 
 class Evaluation:
-    def __init__(self, rows: Rows) -> None:
-        self.uses: Counter[Use] = Counter()
+    def __init__(self, rows: SearchedRows) -> None:
+        self.uses: Counter[FieldUse] = Counter()
         self.fields_seen: set[str] = set()
         self.mistyped = np.zeros(len(rows), np.bool_)
         """The rows in which a value could not be ordered or added up."""
@@ -58,23 +45,24 @@ class Evaluation:
         self._unknown = self.mistyped.copy()
 
     def decide(self, node: Any) -> Decision:
+        """Three-valued logic, as in SQL: `not` of an unknown is still unknown."""
         kind = node.operator if isinstance(node, Operation) else None
         if kind is ast.Not:
-            holds, unknown = self.decide(node.operands[0])
-            return Decision(~holds & ~unknown, unknown)
+            is_true, unknown = self.decide(node.operands[0])
+            return Decision(~is_true & ~unknown, unknown)
         if kind in (ast.And, ast.Or):
             parts = list(map(self.decide, node.operands))
             join = operator.and_ if kind is ast.And else operator.or_
-            holds = reduce(join, (part.holds for part in parts))
-            may_hold = reduce(join, (part.holds | part.unknown for part in parts))
-            return Decision(holds, may_hold & ~holds)
+            is_true = reduce(join, (part.is_true for part in parts))
+            may_be_true = reduce(join, (part.is_true | part.unknown for part in parts))
+            return Decision(is_true, may_be_true & ~is_true)
         self._unknown = np.zeros(len(self._rows), np.bool_)
-        holds = _truth(self.value(node))
+        is_true = _truth(self.value(node))
         unknown = reduce(operator.or_, map(self._rows.unread, parts_of(node)), self._unknown)
-        return Decision(holds & ~unknown, unknown)
+        return Decision(is_true & ~unknown, unknown)
 
     def value(self, node: Any) -> Array:
-        """One for each row."""
+        """The node's value in each row."""
         if isinstance(node, Name):
             values = self._rows.value(node.name, node.is_field)
             if any(value is not None for value in values):
@@ -95,22 +83,22 @@ class Evaluation:
                 first = np.where(_truth(first) == (node.operator is ast.Or), first, other)
             return first
         if node.operator in ARITHMETIC:
-            return self._calculated(node.operator, *node.operands)
-        return self._compared(node.operator, *node.operands)
+            return self._calculate(node.operator, *node.operands)
+        return self._compare(node.operator, *node.operands)
 
-    def _calculated(self, kind: type, left: Any, right: Any) -> Array:
+    def _calculate(self, kind: type, left: Any, right: Any) -> Array:
         sides = self.value(left), self.value(right)
         numbers = self._numbers(left, sides[0]), self._numbers(right, sides[1])
         result = np.asarray(ARITHMETIC[kind](*numbers))
         # A float lacks the last digits of a 64-bit id or hash.
-        large = np.maximum.reduce([abs(each) for each in (*numbers, result)]) >= _EXACT_FLOATS
+        large = np.maximum.reduce([abs(each) for each in (*numbers, result)]) >= _MAX_EXACT_FLOAT
         if len(rows := np.flatnonzero(large & np.isfinite(result))):
             result, exact = result.astype(object), [side.tolist() for side in sides]
             result[rows] = [ARITHMETIC[kind](exact[0][row], exact[1][row]) for row in rows]
         return result
 
     def _numbers(self, node: Any, values: Array) -> Array:
-        """NaN for what is no number."""
+        """The values as floats, with NaN for those that are not numbers."""
         if values.dtype == object:
             self._note_types(node, [(_kind(value), NUMBER) for value in values], True)
             values = np.array(
@@ -118,7 +106,7 @@ class Evaluation:
             )
         return values.astype(np.float64)
 
-    def _compared(self, kind: type, left: Any, right: Any) -> Array:
+    def _compare(self, kind: type, left: Any, right: Any) -> Array:
         sides = self.value(self._as_stored(left, right)), self.value(self._as_stored(right, left))
         compare = COMPARISONS[kind]
         if kind in (ast.Eq, ast.NotEq) and (left is None or right is None):
@@ -134,7 +122,7 @@ class Evaluation:
             self._note_types(left, kinds, kind in _ORDERINGS)
         else:
             self._note_types(right, [pair[::-1] for pair in kinds], kind in _ORDERINGS)
-        return np.array([_holds(compare, *pair) for pair in pairs], np.bool_)
+        return np.array([_compare_safely(compare, *pair) for pair in pairs], np.bool_)
 
     def _as_stored(self, node: Any, other: Any) -> Any:
         """A float32 0.1 is not Python's 0.1, so a number is rounded as its field was."""
@@ -152,9 +140,9 @@ class Evaluation:
         self, node: Any, kinds: list[tuple[str | None, str | None]], must_agree: bool
     ) -> None:
         name = node.name if isinstance(node, Name) else "Part of the expression"
-        for (held, wanted), count in Counter(kinds).items():
-            if held and wanted:
-                self.uses[Use(name, held, wanted)] += count
+        for (actual, expected), count in Counter(kinds).items():
+            if actual and expected:
+                self.uses[FieldUse(name, actual, expected)] += count
         if must_agree:
             clashes = np.array([bool(a and b and a != b) for a, b in kinds], np.bool_)
             self.mistyped |= clashes
@@ -162,7 +150,7 @@ class Evaluation:
 
 
 def _kind(value: Any) -> str | None:
-    """None for a missing value."""
+    """Its type, as messages name it. None for a missing value."""
     if isinstance(value, int | float | np.number | np.bool_):
         return NUMBER if value == value else None
     if isinstance(value, str):
@@ -175,7 +163,7 @@ def _kind(value: Any) -> str | None:
 
 
 def _member_kind(whole: Any, sought: str | None) -> str | None:
-    """That of what `in` looks among. Where there are several, the one that is sought."""
+    """The kind of the members that `in` searches. If they are mixed, `sought` is preferred."""
     if isinstance(whole, np.ndarray):
         return NUMBER if whole.size else None
     if not isinstance(whole, list | tuple | Mapping):
@@ -188,7 +176,7 @@ def _member_kind(whole: Any, sought: str | None) -> str | None:
     return other
 
 
-def _holds(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
+def _compare_safely(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
     """A missing value is not less, not more, and not in anything."""
     try:
         return bool(compare(left, right))
@@ -197,8 +185,9 @@ def _holds(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
 
 
 def _truth(values: Array) -> Array:
+    """As in Python, except that NaN is false."""
     if values.dtype == object:
         return np.array(
-            [_holds(lambda v, _: v and v == v, each, None) for each in values], np.bool_
+            [_compare_safely(lambda a, b: a and a == b, v, v) for v in values], np.bool_
         )
     return np.asarray((values != 0) & (values == values))

@@ -1,4 +1,4 @@
-"""Filter expressions. Python's parser reads them, and only what is listed here is worked out."""
+"""Filter expressions. Python's parser reads them, and only the syntax listed here is accepted."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from batchlens.core.errors import BatchlensError
 
 SEARCHES = ("text", "regex", "ids", "event", "has")
 MEASURES = ("index", "length", "trained", "trained_tokens", "padding")
-OF_FINDINGS = ("findings", "errors", "warnings")
+FINDING_COUNTS = ("findings", "errors", "warnings")
 _MAX_CHARACTERS = 2000
 _MAX_DEPTH = 64
 _LITERALS = {"true": True, "false": False, "null": None, "none": None}
@@ -42,7 +42,7 @@ _HINT = "An expression looks like: trained == 0 and length > 500."
 class Name:
     name: str
     is_field: bool = False
-    """It was written `field("...")`, so it is a field whatever else has that name."""
+    """It was written `field("...")`, so it means the field even if a built-in has that name."""
 
 
 @dataclass(frozen=True)
@@ -69,23 +69,23 @@ def parse(text: str) -> Any:
         return _node(ast.parse(text.strip(), mode="eval").body, 0)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         why = error.msg if isinstance(error, SyntaxError) else str(error) or "it is nested too deep"
-        single = re.search(r"[^=!<>]=[^=]", text) and isinstance(error, SyntaxError)
-        why = "equality is written ==" if single else why
+        is_assignment = re.search(r"[^=!<>]=[^=]", text) and isinstance(error, SyntaxError)
+        why = "equality is written ==" if is_assignment else why
         raise BatchlensError(f"Cannot read the expression: {why}.", _HINT) from None
 
 
 def search(kind: str, *wanted: Any) -> Search:
-    """Raises ValueError if they are not what that search takes."""
+    """Raises ValueError if the arguments do not suit that kind of search."""
     if kind == "ids":
         if not wanted or not all(type(each) is int for each in wanted):
             raise ValueError("ids takes whole numbers")
     elif len(wanted) != 1 or not isinstance(wanted[0], str) or not wanted[0]:
-        raise ValueError(f"{kind} takes one text, which is not empty")
+        raise ValueError(f"{kind} takes one string, which must not be empty")
     elif kind == "regex":
         try:
             re.compile(wanted[0])
         except (re.error, OverflowError) as error:
-            raise ValueError(f"{wanted[0]!r} is no regular expression ({error})") from None
+            raise ValueError(f"{wanted[0]!r} is not a valid regular expression ({error})") from None
     return Search(kind, wanted)
 
 
@@ -93,7 +93,7 @@ def _node(node: ast.expr, depth: int) -> Any:
     if depth > _MAX_DEPTH:
         raise ValueError("it is nested too deep")
 
-    def each(*nodes: ast.expr) -> tuple[Any, ...]:
+    def children(*nodes: ast.expr) -> tuple[Any, ...]:
         return tuple(_node(part, depth + 1) for part in nodes)
 
     match node:
@@ -101,36 +101,36 @@ def _node(node: ast.expr, depth: int) -> Any:
             return value
         case ast.Name(id=name):
             return _LITERALS.get(name, Name(name))
-        case ast.Attribute(value=owner, attr=name) if isinstance(each(owner)[0], Name):
-            return Name(f"{each(owner)[0].name}.{name}")
+        case ast.Attribute(value=owner, attr=name) if isinstance(children(owner)[0], Name):
+            return Name(f"{children(owner)[0].name}.{name}")
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as value)):
             return -value
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return Operation(ast.Sub, (0, *each(operand)))
+            return Operation(ast.Sub, (0, *children(operand)))
         case ast.UnaryOp(op=ast.Not(), operand=operand):
-            return Operation(ast.Not, each(operand))
+            return Operation(ast.Not, children(operand))
         case ast.BoolOp(op=op, values=values):
-            return Operation(type(op), each(*values))
+            return Operation(type(op), children(*values))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
-            return Operation(type(op), each(left, right))
+            return Operation(type(op), children(left, right))
         case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
-            if not any(isinstance(item, Name | Search | Operation) for item in each(*items)):
-                return each(*items)
+            if not any(isinstance(item, Name | Search | Operation) for item in children(*items)):
+                return children(*items)
         case ast.Compare(left=left, ops=ops, comparators=others):
-            sides = each(left, *others)
+            sides = children(left, *others)
             return all_of(list(map(_comparison, map(type, ops), sides, sides[1:])))
         case ast.Call(func=ast.Name(id="field"), args=[ast.Constant(value=str(name))], keywords=[]):
             return Name(name, is_field=True)
         case ast.Call(func=ast.Name(id=kind), args=arguments, keywords=[]) if kind in SEARCHES:
-            return search(kind, *each(*arguments))
-    raise ValueError(f"{ast.unparse(node)[:60]} is not allowed in one")
+            return search(kind, *children(*arguments))
+    raise ValueError(f"{ast.unparse(node)[:60]} is not allowed")
 
 
 def _comparison(kind: type, left: Any, right: Any) -> Any:
     kind = ast.Eq if kind is ast.Is else ast.NotEq if kind is ast.IsNot else kind
-    asked = {Name("findings"): "has", Name("events"): "event", Name("text"): "text"}
-    if isinstance(left, str) and right in asked and kind in (ast.In, ast.NotIn):
-        found = search(asked[right], left)
+    searches = {Name("findings"): "has", Name("events"): "event", Name("text"): "text"}
+    if isinstance(left, str) and right in searches and kind in (ast.In, ast.NotIn):
+        found = search(searches[right], left)
         return found if kind is ast.In else Operation(ast.Not, (found,))
     for name, number in ((left, right), (right, left)):
         if isinstance(name, Name) and name in map(Name, MEASURES) and isinstance(number, str):
@@ -150,20 +150,22 @@ def parts_of(node: Any) -> Iterator[Name | Search]:
 def misuses(node: Any, name: str, holds_numbers: bool) -> bool:
     """Whether a field of many values stands where one value is needed, and so matches nothing."""
 
-    def is_it(part: Any) -> bool:
+    def is_field(part: Any) -> bool:
         return isinstance(part, Name) and part.name == name
 
     if not isinstance(node, Operation):
-        return is_it(node)
+        return is_field(node)
     operands = node.operands
-    if node.operator in (ast.In, ast.NotIn) and is_it(operands[1]):
+    if node.operator in (ast.In, ast.NotIn) and is_field(operands[1]):
         part = operands[0]
-        return isinstance(part, tuple) or (holds_numbers and isinstance(part, str)) or is_it(part)
+        return (
+            isinstance(part, tuple) or (holds_numbers and isinstance(part, str)) or is_field(part)
+        )
     if node.operator in (ast.Eq, ast.NotEq) and None in operands:
         return False
     return any(misuses(operand, name, holds_numbers) for operand in operands)
 
 
 def _members(whole: Any) -> Any:
-    """An array of one number has become that number."""
+    """A field that is an array of one number was read as that number."""
     return (whole,) if isinstance(whole, int | float) else whole

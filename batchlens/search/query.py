@@ -8,7 +8,7 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.search import expression
-from batchlens.search.expression import OF_FINDINGS, Name, Search, parts_of
+from batchlens.search.expression import FINDING_COUNTS, Name, Search, parts_of
 
 _PREFIX = re.compile(r"(text|regex|re|ids?|event|where):\s*(.*)", re.DOTALL)
 _LOOKS_LIKE_EXPRESSION = re.compile(
@@ -32,8 +32,12 @@ class Query:
 
     @property
     def bare_names(self) -> set[str]:
-        """Those outside `field("…")`, each of which is a measure if there is one of that name."""
+        """The names outside `field("…")`. Such a name means a built-in, if there is one."""
         return {part.name for part in self.parts if isinstance(part, Name) and not part.is_field}
+
+    @property
+    def needs_findings(self) -> bool:
+        return "has" in self.search_kinds or not self.bare_names.isdisjoint(FINDING_COUNTS)
 
     @property
     def search_kinds(self) -> set[str]:
@@ -49,13 +53,12 @@ def term(kind: str, *wanted: Any) -> Search:
 
 def ids_term(text: str) -> Search:
     words = text.replace(",", " ").strip("[] ").split()
-    return term(
-        "ids", *(int(word) if re.fullmatch(r"-?\d{1,18}", word) else word for word in words)
-    )
+    ids = (int(word) if re.fullmatch(r"-?\d{1,18}", word) else word for word in words)
+    return term("ids", *ids)
 
 
 def typed_query(text: str) -> tuple[Query, str]:
-    """What one line of the app's search box asks for, and that in words."""
+    """The query for a line in the app's search box, and a description of how it was read."""
     kind, rest = "text", text
     if prefix := _PREFIX.fullmatch(text):
         kind, rest = {"re": "regex", "id": "ids"}.get(prefix[1], prefix[1]), prefix[2]
@@ -63,20 +66,13 @@ def typed_query(text: str) -> tuple[Query, str]:
         kind, rest = "regex", text[1:-1]
     elif len(text) > 2 and text[0] == text[-1] == '"' and '"' not in text[1:-1]:
         rest = text[1:-1]
-    elif _LOOKS_LIKE_EXPRESSION.match(text) or text.strip() in OF_FINDINGS:
+    elif _LOOKS_LIKE_EXPRESSION.match(text) or text.strip() in FINDING_COUNTS:
         kind = "where"
-    test = (
-        expression.parse(rest)
-        if kind == "where"
-        else ids_term(rest)
-        if kind == "ids"
-        else term(kind, rest)
-    )
-    words = {
-        "where": "an expression",
-        "regex": "a regular expression",
-        "ids": "token ids",
-        "event": "an event type",
-    }
-    any_case = kind == "text" and rest.islower()
-    return Query(test, ignore_case=any_case), words.get(kind, "text" + ", in any case" * any_case)
+    if kind == "where":
+        return Query(expression.parse(rest)), "an expression"
+    if kind == "ids":
+        return Query(ids_term(rest)), "token ids"
+    if kind == "text" and rest.islower():
+        return Query(term(kind, rest), ignore_case=True), "text, in any case"
+    descriptions = {"text": "text", "regex": "a regular expression", "event": "an event type"}
+    return Query(term(kind, rest)), descriptions[kind]

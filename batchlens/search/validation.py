@@ -1,4 +1,4 @@
-"""Refuse a query that this data cannot answer, since no match would look like a result."""
+"""Refuse a query that this data cannot answer, since zero matches would look like an answer."""
 
 from __future__ import annotations
 
@@ -16,48 +16,46 @@ from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.values import leaves
 from batchlens.loaders.dataset import Dataset
 from batchlens.search import expression
-from batchlens.search.evaluation import NUMBER, TEXT, Use
-from batchlens.search.expression import MEASURES, OF_FINDINGS, Name, Search
+from batchlens.search.evaluation import NUMBER, TEXT, FieldUse
+from batchlens.search.expression import FINDING_COUNTS, MEASURES, Name, Search
 from batchlens.search.query import Query
 
-_NAMING_SAMPLES = 64
+_SAMPLES_FOR_NAMES = 64
+_BUILT_INS = (*MEASURES, *FINDING_COUNTS)
 
 
 def _first_values(query: Query, dataset: Dataset, wanted: set[str]) -> dict[str, Any]:
     """A value of each field, from as few samples as it takes to see what the wanted ones hold."""
     values: dict[str, Any] = {}
-    for index in range(_NAMING_SAMPLES):
-        if all(_is_telling(values.get(name)) for name in wanted):
+    for index in range(_SAMPLES_FOR_NAMES):
+        if all(_shows_type(values.get(name)) for name in wanted):
             break
         if dataset.reads_freely and dataset.split.reaches(index):
             with suppress(SampleError):
-                rows = (
-                    dataset.collated_rows(dataset.batch_at(index))
-                    if query.collated
-                    else [dataset.reading(index)]
-                )
+                if query.collated:
+                    rows = dataset.collated_rows(dataset.batch_at(index))
+                else:
+                    rows = [dataset.reading(index)]
                 for path, value in (leaf for row in rows for leaf in leaves(row.sample.fields)):
-                    values[path] = values[path] if _is_telling(values.get(path)) else value
+                    values[path] = values[path] if _shows_type(values.get(path)) else value
     return values
 
 
-def _is_telling(value: Any) -> bool:
+def _shows_type(value: Any) -> bool:
     """An array of one element may stand for a number, or be a short row."""
-    return value is not None and not (
-        isinstance(value, np.ndarray) and value.ndim and value.size < 2
-    )
+    is_ambiguous = isinstance(value, np.ndarray) and value.ndim and value.size < 2
+    return value is not None and not is_ambiguous
 
 
-def _vet_fields(query: Query, dataset: Dataset) -> None:
-    """A misspelled name would match nothing, and look like a clean result. So would an array."""
-    own = (*MEASURES, *OF_FINDINGS)
-    named = [p for p in query.parts if isinstance(p, Name) and (p.is_field or p.name not in own)]
+def _validate_fields(query: Query, dataset: Dataset) -> None:
+    """A misspelled name, or an array used as one value, would silently match nothing."""
+    names = (part for part in query.parts if isinstance(part, Name))
+    named = [part for part in names if part.is_field or part.name not in _BUILT_INS]
     fields = _first_values(query, dataset, {part.name for part in named})
-    for name in sorted(query.bare_names.difference(own, fields)):
-        close = difflib.get_close_matches(name, [*own, *fields], n=1)
-        hint = (
-            f"Did you mean {close[0]}?" if close else f"The names are {', '.join([*own, *fields])}."
-        )
+    known = [*_BUILT_INS, *fields]
+    if name := min(query.bare_names.difference(known), default=""):
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(known)}."
         raise BatchlensError(
             f"There is no field {name}.",
             f'{hint} Put text in quotes, and write field("{name}") if only later samples have it.',
@@ -67,25 +65,25 @@ def _vet_fields(query: Query, dataset: Dataset) -> None:
         if (numbers or isinstance(value, list | dict)) and any(
             expression.misuses(node, name, numbers) for node in (query.test, query.sort)
         ):
-            spelled = f'field("{name}")' if is_field else name
+            written = f'field("{name}")' if is_field else name
             raise BatchlensError(
                 f"{name} holds many values, and the expression needs one there.",
-                f"Write `1 in {spelled}` for one of them, ids(1, 2) for a run of token ids, "
+                f"Write `1 in {written}` for one of them, ids(1, 2) for a run of token ids, "
                 'text("…") for decoded text, or length for the count of tokens.'
                 if numbers
-                else f'Write `"a" in {spelled}` for one of them, or text("…") for stored text.',
+                else f'Write `"a" in {written}` for one of them, or text("…") for stored text.',
             )
 
 
-def vet(query: Query, dataset: Dataset, setting: Setting) -> None:
+def validate(query: Query, dataset: Dataset, setting: Setting) -> None:
     convention = setting.convention
-    _vet_fields(query, dataset)
+    _validate_fields(query, dataset)
     names, kinds = query.bare_names, query.search_kinds
     if kinds & {"text", "regex"} and convention.has_tokens and dataset.tokenizer is None:
         raise BatchlensError(
             "Searching text needs a tokenizer.", "Name one with --tokenizer, or T in the app."
         )
-    counted = sorted(names.intersection(MEASURES) - {"index"}) + ["ids"] * ("ids" in kinds)
+    counted = sorted(names.intersection(MEASURES) - {"index"}) + list(kinds & {"ids"})
     if counted and convention.task is Task.UNKNOWN:
         raise BatchlensError(
             f"These samples hold no token ids, so they have no {counted[0]}.",
@@ -100,46 +98,46 @@ def vet(query: Query, dataset: Dataset, setting: Setting) -> None:
         )
     if "event" in kinds and not convention.is_events:
         raise BatchlensError("These samples hold no events.", "Search for text or ids.")
-    for part in query.parts:
-        if (
-            isinstance(part, Search)
-            and part.kind == "has"
-            and rule_named(part.wanted[0]).name != part.wanted[0]
-        ):
-            raise BatchlensError(f"The rule is spelled {rule_named(part.wanted[0]).name}.")
+    for name in _rules_in(query):
+        if (exact := rule_named(name).name) != name:
+            raise BatchlensError(f"The rule is spelled {exact}.")
+
+
+def _rules_in(query: Query) -> list[str]:
+    return [p.wanted[0] for p in query.parts if isinstance(p, Search) and p.kind == "has"]
 
 
 def shadowed_fields(query: Query, dataset: Dataset) -> list[str]:
-    """The measures in a query whose names the first sample has as fields too."""
+    """The built-in names in a query that are also fields of the first sample."""
     with suppress(SampleError):
-        if own := query.bare_names.intersection((*MEASURES, *OF_FINDINGS)):
-            return sorted(own.intersection(dataset.split.sample(0).fields))
+        if used := query.bare_names.intersection(_BUILT_INS):
+            return sorted(used.intersection(dataset.split.sample(0).fields))
     return []
 
 
-def require_comparable(uses: Collection[Use]) -> None:
-    """A field whose values were never of the type that the expression gives it."""
-    agreed = {(use.field, use.wanted) for use in uses if use.held == use.wanted}
-    for name, held, wanted in sorted(uses):
-        if (name, wanted) not in agreed:
+def require_comparable(uses: Collection[FieldUse]) -> None:
+    """Refuse a field whose values never had the type that the expression expects."""
+    agreed = {(use.field, use.expected) for use in uses if use.actual == use.expected}
+    for name, actual, expected in sorted(uses):
+        if (name, expected) not in agreed:
             hints = {
                 TEXT: "Put the value in quotes.",
-                NUMBER: "Write a number, True or False without quotes. A class goes by its number.",
+                NUMBER: "Write a number, True or False without quotes. For a class, use its id.",
             }
             raise BatchlensError(
-                f"{name} holds {held}, and the expression takes it for {wanted}.",
-                hints.get(held, "Only numbers and text can be compared."),
+                f"{name} holds {actual}, but the expression expects {expected}.",
+                hints.get(actual, "Only numbers and text can be compared."),
             )
 
 
-def require_seen(query: Query, dataset: Dataset, seen: Collection[str]) -> None:
-    """After a search. `field("…")` is not refused before, since only later samples may have it."""
+def require_fields_seen(query: Query, dataset: Dataset, seen: Collection[str]) -> None:
+    """`field("…")` is checked after the search, since only later samples may have the field."""
     unseen = {p.name for p in query.parts if isinstance(p, Name) and p.is_field} - set(seen)
     if unseen and (unseen := unseen - _first_values(query, dataset, unseen).keys()):
         raise BatchlensError(f"No sample has a field {min(unseen)}.", "Check its spelling.")
 
 
-def require_run(query: Query, skipped: Mapping[str, str]) -> None:
-    for part in query.parts:
-        if isinstance(part, Search) and part.kind == "has" and (rule := part.wanted[0]) in skipped:
+def require_rules_ran(query: Query, skipped: Mapping[str, str]) -> None:
+    for rule in _rules_in(query):
+        if rule in skipped:
             raise BatchlensError(f"The rule {rule} cannot run on this data ({skipped[rule]}).")

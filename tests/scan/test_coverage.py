@@ -21,7 +21,7 @@ from tests.support.rules import documents, faults, texts
 COMMANDS = [["check"], ["check", "--select", "no-targets"], ["stats"], ["find", "--ids", "7", "7"]]
 
 
-def answer(cli, *words):
+def run_json(cli, *words):
     result = cli(*words, "--json")
     return result.status, json.loads(result.out)
 
@@ -42,17 +42,17 @@ def ids(n):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_broken_rows_reach_the_json_and_the_status(cli, command):
     path = save_lines("a.jsonl", documents(10))
-    status, said = answer(cli, *command, path)
-    assert (status, said["complete"], said["left_out"]) == (0, True, [])
+    status, output = run_json(cli, *command, path)
+    assert (status, output["complete"], output["left_out"]) == (0, True, [])
     path.write_text(path.read_text() + "{broken\n" * 990)
-    status, said = answer(cli, *command, path)
-    assert (status, said["complete"]) == (1, False)
-    assert said["left_out"] == [
+    status, output = run_json(cli, *command, path)
+    assert (status, output["complete"]) == (1, False)
+    assert output["left_out"] == [
         {"what": "samples of train", "why": "they cannot be read", "count": 990}
     ]
 
 
-def test_broken_rows_are_told_once_and_counted_in_the_verdict(cli):
+def test_broken_rows_are_reported_once_and_counted_in_the_verdict(cli):
     rows = [*documents(8), {"input_ids": [5, 6, 7], "labels": [5]}, {"text": "no ids"}]
     path = save_lines("a.jsonl", rows)
     assert faults(path) == {"length-mismatch": [8], "unreadable-sample": [9]}
@@ -66,20 +66,22 @@ def test_find_does_not_take_an_unread_row_for_a_match(cli):
     path = save_lines("a.jsonl", [{"lang": "en"}, {"lang": "fr"}, {}])
     path.write_text(path.read_text() + "{broken\n")
     for where, expected in (("not lang == 'en'", [1, 2]), ("lang is None", [2])):
-        status, said = answer(cli, "find", path, "--where", where)
-        assert (status, said["indices"]) == (1, expected)
-    assert answer(cli, "find", path, "--where", "index < 2 and lang == 'en'")[0] == 0
+        status, output = run_json(cli, "find", path, "--where", where)
+        assert (status, output["indices"]) == (1, expected)
+    assert run_json(cli, "find", path, "--where", "index < 2 and lang == 'en'")[0] == 0
     assert "0 of the 3 samples searched" in cli("find", path, "--where", "lang == 'de'").err
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_file_that_was_not_read_reaches_the_json_and_the_status(cli, command):
     save_lines("d/train-0.jsonl", documents()[:8]), save_lines("d/train-1.jsonl", documents()[8:])
-    assert answer(cli, *command, "d")[0] == 0
+    assert run_json(cli, *command, "d")[0] == 0
     datasets.Dataset.from_list(documents(2)).to_parquet("d/train-2.parquet")
-    status, said = answer(cli, *command, "d")
-    assert (status, said["complete"]) == (1, False)
-    assert [(each["what"], each["count"]) for each in said["left_out"]] == [("train-2.parquet", 1)]
+    status, output = run_json(cli, *command, "d")
+    assert (status, output["complete"]) == (1, False)
+    assert [(each["what"], each["count"]) for each in output["left_out"]] == [
+        ("train-2.parquet", 1)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -185,9 +187,9 @@ def test_json_files_that_describe_the_data_do_not_outvote_it():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_what_is_left_out_can_be_accepted(cli, command):
     save_lines("d/shard_1_of_2.jsonl", documents())
-    assert answer(cli, *command, "d")[0] == 1
-    status, said = answer(cli, *command, "d", "--ignore", "not-checked")
-    assert (status, said["left_out"][0]["what"]) == (0, "shard_0_of_2")
+    assert run_json(cli, *command, "d")[0] == 1
+    status, output = run_json(cli, *command, "d", "--ignore", "not-checked")
+    assert (status, output["left_out"][0]["what"]) == (0, "shard_0_of_2")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What `attach` prints: the gravest spike, and the way from its row to the dataset."""
+"""What `attach` prints: the worst spike, and the way from its row to the dataset."""
 
 import math
 
@@ -10,7 +10,7 @@ from batchlens.runs.suspects import ranked
 from tests.support.data import GPT2, readings, save_dataset
 from tests.support.runs import batch, record
 
-FOR_GOOD = dict.fromkeys(range(150, 200), math.nan)
+NAN_TO_THE_END = dict.fromkeys(range(150, 200), math.nan)
 
 
 @pytest.mark.parametrize(
@@ -20,11 +20,11 @@ FOR_GOOD = dict.fromkeys(range(150, 200), math.nan)
         ({20: 90.0, 40: math.nan, 60: math.inf, 80: 9.0}, 40),
         ({20: 90.0, 40: 4.0, 41: math.nan}, 40),
         ({20: math.nan} | dict.fromkeys(range(40, 190, 12), 9.0), 20),
-        ({20: math.nan} | FOR_GOOD, 150),
+        ({20: math.nan} | NAN_TO_THE_END, 150),
     ],
     ids=["highest", "not finite", "ends in NaN", "before the last ten", "never came back"],
 )
-def test_the_gravest_spike_is_shown_and_suggested(losses, step, cli):
+def test_the_worst_spike_is_shown_and_suggested(losses, step, cli):
     record(steps=200, losses=losses, keep=4)
     out = cli("attach").out
     assert f"\nstep {step}, rank 0" in out and f"batchlens export run --step {step}\n" in out

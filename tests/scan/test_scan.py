@@ -20,7 +20,7 @@ import batchlens
 from batchlens.files.cache import cache_folder
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
-from batchlens.scan.block_scan import Looker
+from batchlens.scan.block_scan import BlockScanner
 from batchlens.scan.options import Options
 from batchlens.scan.source_scan import scan_of
 from tests.support.data import GPT2, hf, ours, save_dataset, save_lines
@@ -66,6 +66,13 @@ def test_stacked_tensors_give_the_same_result_as_their_rows():
     assert result("a.pt", block_rows=70) == result(rows)
 
 
+@pytest.mark.parametrize("block_rows", [1, 9])
+def test_a_float_range_includes_the_rows_that_hold_whole_numbers(block_rows):
+    rows = [{**causal([5, 6]), "id": n, "score": score} for n, score in enumerate([5, 0.25, -1])]
+    _, (stats,) = result(save_lines("a.jsonl", rows), block_rows=block_rows)
+    assert stats["floats"] == {"score": {"min": -1, "max": 5, "non_finite": 0}}
+
+
 def test_counts_are_exact_past_the_listed_thousand():
     ids = np.arange(2500 * 4).reshape(-1, 4)
     (found,) = report_on({"input_ids": ids, "labels": ids * 0 - 100}).findings
@@ -73,24 +80,29 @@ def test_counts_are_exact_past_the_listed_thousand():
 
 
 @pytest.fixture
-def looked_at(monkeypatch):
+def scanned_starts(monkeypatch):
     """The first index of each stretch that the rules were given."""
-    starts, look = [], Looker.__call__
-    monkeypatch.setattr(Looker, "__call__", lambda s, at: starts.append(at.start) or look(s, at))
+    starts, real = [], BlockScanner.__call__
+
+    def scan_stretch(scanner, stretch):
+        starts.append(stretch.start)
+        return real(scanner, stretch)
+
+    monkeypatch.setattr(BlockScanner, "__call__", scan_stretch)
     return starts
 
 
-def test_a_second_look_comes_from_the_cache(looked_at):
+def test_a_second_scan_comes_from_the_cache(scanned_starts):
     save_dataset("data", faulty(list(CHANGES)))
     first = result("data", cache=True)
-    looked_at.clear()
+    scanned_starts.clear()
     assert result("data", cache=True) == first
     assert report_on("data", GPT2).as_json()["findings"] == first[0]["findings"]
-    assert not looked_at
+    assert not scanned_starts
     for other in ({"cache": False}, {"ignore_index": -1}, {"limit": 9}, {"model": GPT2}):
         report_on("data", GPT2, **other)
-        assert looked_at.pop() >= 0
-        looked_at.clear()
+        assert scanned_starts.pop() >= 0
+        scanned_starts.clear()
 
 
 def test_changed_data_is_scanned_again():
@@ -112,15 +124,15 @@ def test_a_changed_half_of_a_pair_is_scanned_again(case):
     assert faults(index, GPT2) == {"id-out-of-range": [0]}
 
 
-def test_an_interrupted_scan_goes_on_where_it_stopped(looked_at):
+def test_an_interrupted_scan_goes_on_where_it_stopped(scanned_starts):
     save_dataset("data", faulty(list(CHANGES) * 2))
     steps = scan("data", cache=True, block_rows=5).steps()
     for _ in range(3):
         next(steps)
     steps.close()
-    looked_at.clear()
+    scanned_starts.clear()
     resumed = result("data", cache=True, block_rows=5)
-    assert looked_at[0] == 15
+    assert scanned_starts[0] == 15
     assert resumed == result("data")
 
 
@@ -208,7 +220,7 @@ def test_another_package_adds_a_rule():
     assert all(words in done.stdout.decode() for words in ("✖ odd", "where #1", "Pad it."))
 
 
-SPOILERS = {
+CORRUPTIONS = {
     "gone": lambda value: None,
     "empty": lambda value: value[:0],
     "one": lambda value: value[:1],
@@ -242,19 +254,19 @@ EVENTS = {"raw events": (samples, None), "collated events": (batch, None)}
 
 @settings(max_examples=150)
 @given(name=st.sampled_from([*sorted(set(HEALTHY) - {"Whisper"}), *EVENTS]), data=st.data())
-def test_no_spoiled_field_in_any_convention_breaks_a_rule(name, data):
+def test_no_corrupt_field_in_any_convention_breaks_a_rule(name, data):
     rows, tokenizer = healthy_rows(name)
     rows = [dict(row) for row in rows]
     arrays = [key for key, value in rows[0].items() if np.ndim(value) and np.size(value)]
     arrays = [key for key in arrays if isinstance(rows[0][key], np.ndarray)] or ["t_cutoff"]
     for _ in range(data.draw(st.integers(1, 4))):
         keys = data.draw(st.sampled_from([arrays, *([key] for key in arrays)]))
-        spoil = SPOILERS[data.draw(st.sampled_from(list(SPOILERS)))]
+        corrupt = CORRUPTIONS[data.draw(st.sampled_from(list(CORRUPTIONS)))]
         for row in data.draw(st.sampled_from([rows, rows[:1], rows[9:10], rows[-1:]])):
             for key in keys:
                 is_array = isinstance(row[key], np.ndarray) and row[key].ndim
                 with np.errstate(all="ignore"):
-                    row[key] = spoil(np.asarray(row[key])) if is_array else None
+                    row[key] = corrupt(np.asarray(row[key])) if is_array else None
     dataset = open_with_tokenizer(Request(rows, tokenizer=tokenizer))
     whole, single = (
         scan_of(dataset, Options(measures=True, block_rows=size)).finish() for size in (99, 1)

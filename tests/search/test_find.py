@@ -114,7 +114,7 @@ def test_queries(cli, data, words, expected):
         ("not attention_mask", "holds many values"),
         ("trained > 50", "trained_tokens is the count"),
         ("has('eos-maskd')", "Did you mean eos-masked?"),
-        ("regex('(')", "no regular expression"),
+        ("regex('(')", "not a valid regular expression"),
         ("event('Trade')", "hold no events"),
         ("", "Cannot read the expression"),
     ],
@@ -219,9 +219,9 @@ def test_a_float_is_compared_as_it_is_stored(cli, dtype):
 
 
 @pytest.mark.parametrize(
-    ("where", "said"),
+    ("where", "message"),
     [
-        ("n > 1", "n holds text, and the expression takes it for a number"),
+        ("n > 1", "n holds text, but the expression expects a number"),
         ("n != 1", "n holds text"),
         ("n + 1 > 2", "n holds text"),
         ("n in (1, 2)", "n holds text"),
@@ -232,10 +232,10 @@ def test_a_float_is_compared_as_it_is_stored(cli, dtype):
         ("has('too-long')", "cannot run on this data (needs --model)"),
     ],
 )
-def test_a_question_that_the_data_cannot_answer_is_refused(cli, where, said):
+def test_a_question_that_the_data_cannot_answer_is_refused(cli, where, message):
     rows = [{"input_ids": [n, 5, 6], "n": str(n), "tags": ["a", "b"], "score": n} for n in range(4)]
     result = cli("find", save_lines("a.jsonl", rows), "--where", where)
-    assert (result.status, result.out) == (2, "") and said in result.err
+    assert (result.status, result.out) == (2, "") and message in result.err
 
 
 def test_values_that_cannot_be_ordered_are_left_out(cli):

@@ -1,4 +1,4 @@
-"""A long job in a process of its own, where it can neither slow the screen nor hang it."""
+"""Runs a whole scan or search in a child process, where it can neither slow nor hang the app."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from typing import Any, Generic, TypeVar
 from batchlens.core.errors import BatchlensError, explained
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_dataset, process_for
+from batchlens.scan.executors.local import NICENESS
 
 T = TypeVar("T")
 Work = Callable[[Dataset], Generator[T, None, None]]
 
-_NICENESS = 10
 _GRACE_SECONDS = 0.5
 
 
 def can_move(dataset: Dataset) -> bool:
-    """Whether another process can open it too. A live object cannot be sent."""
+    """Whether another process can open the same data. A live object cannot be sent to it."""
     if dataset.source.changing or dataset.request.code.is_live:
         return False
     request = dataset.request
@@ -39,7 +39,7 @@ class Background(Generic[T]):
         request = replace(dataset.request, split=dataset.split_name)
         if request.tokenizer is not None:
             request = replace(request, tokenizer=dataset.tokenizer)
-        self._order: Any = request, dataset.tokenizer is not None, work
+        self._job: Any = request, dataset.tokenizer is not None, work
         launch = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve()"
         self._child = subprocess.Popen(
             [sys.executable, "-c", launch],
@@ -55,13 +55,13 @@ class Background(Generic[T]):
     def __next__(self) -> T:
         assert self._child.stdin is not None and self._child.stdout is not None
         try:
-            if self._order is not None:
-                order, self._order = self._order, None
-                self._child.stdin.write(pickle.dumps(order))
+            if self._job is not None:
+                job, self._job = self._job, None
+                self._child.stdin.write(pickle.dumps(job))
                 self._child.stdin.flush()
             message = pickle.load(self._child.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            message = BatchlensError("Its process was killed.", "It may have run out of memory.")
+            message = BatchlensError("The scan's process was killed.", "It may be out of memory.")
         if isinstance(message, Exception):
             self.close()
             self._child.stdout.close()
@@ -69,12 +69,12 @@ class Background(Generic[T]):
         return message  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        """The child gets a moment to keep what it has found."""
+        """The child gets a moment to cache what it has found."""
         self._child.terminate()
         try:
             self._child.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
-            with suppress(ProcessLookupError):  # It has no group yet.
+            with suppress(ProcessLookupError):  # It has no process group yet.
                 os.killpg(self._child.pid, signal.SIGKILL)
             self._child.kill()
             self._child.wait()
@@ -83,7 +83,7 @@ class Background(Generic[T]):
             self._child.stdin.close()
 
 
-def _end_with_parent() -> None:
+def _exit_with_parent() -> None:
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -91,11 +91,11 @@ def _end_with_parent() -> None:
 def serve() -> None:
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    os.setpgrp()  # Not a session: Linux may share the cores between those, whatever their nice.
-    os.nice(_NICENESS)
+    os.setpgrp()  # Not setsid: Linux may give each session an equal CPU share, whatever its nice.
+    os.nice(NICENESS)
     request, has_tokenizer, work = pickle.load(sys.stdin.buffer)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
     def send(message: object) -> None:
         out.write(pickle.dumps(message))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from batchlens.scan.executors.ray import partitions
+from batchlens.scan.executors.ray import duplicates
 from batchlens.scan.executors.ray.cluster import connected
 
 TOKEN = secrets.token_hex()  # Ray reads it once in a process, however many clusters that starts.
@@ -48,4 +48,4 @@ def ray(private_ray):
 
 @pytest.fixture(autouse=True)
 def many_partitions(monkeypatch):
-    monkeypatch.setattr(partitions, "_SAMPLES_A_PARTITION", 50)
+    monkeypatch.setattr(duplicates, "_SAMPLES_PER_PARTITION", 50)

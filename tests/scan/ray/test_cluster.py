@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from batchlens.core.errors import BatchlensError
-from batchlens.scan.executors.ray import scanning, shipment
+from batchlens.scan.executors.ray import executor, worker
 from batchlens.scan.executors.ray.cluster import connected
 from tests.support.data import GPT2, save_lines, write_code
 from tests.support.ray_sources import ON_RAY, shards
@@ -25,14 +25,14 @@ from tests.support.scans import scan
 ROOT = Path(__file__).parents[3]
 
 
-def looking_through(monkeypatch, before):
+def before_each_step(monkeypatch, before):
     """Workers call `before` on each stretch."""
-    real = scanning.tasks_over
+    real = executor._tasks
 
-    def tasks_over(cluster, dataset, options, look):
-        return real(cluster, dataset, options, lambda stretch: before(stretch) or look(stretch))
+    def tasks(cluster, function, walk):
+        return real(cluster, lambda step: before(step.stored) or function(step), walk)
 
-    monkeypatch.setattr(scanning, "tasks_over", tasks_over)
+    monkeypatch.setattr(executor, "_tasks", tasks)
 
 
 def stalling(monkeypatch, index):
@@ -46,7 +46,7 @@ def stalling(monkeypatch, index):
             for _ in range(2000):
                 time.sleep(0.05 * file.exists())
 
-    looking_through(monkeypatch, stall)
+    before_each_step(monkeypatch, stall)
     return file
 
 
@@ -64,23 +64,23 @@ def test_a_killed_worker_changes_nothing(ray, cli, monkeypatch):
 
     def kill():
         wait_until(file.exists)
-        worker = psutil.Process(int(file.read_text()))
-        assert psutil.Process() in worker.parents()
-        worker.send_signal(signal.SIGKILL)
-        return worker
+        process = psutil.Process(int(file.read_text()))
+        assert psutil.Process() in process.parents()
+        process.send_signal(signal.SIGKILL)
+        return process
 
     with ThreadPoolExecutor() as pool:
         killing = pool.submit(kill)
-        theirs = cli(*words, "--engine", "ray")
+        on_ray = cli(*words, "--engine", "ray")
     wait_until(lambda: not killing.result().is_running())
-    assert theirs.out == cli(*words).out
+    assert on_ray.out == cli(*words).out
 
 
 def test_a_task_that_kills_every_worker_ends_the_scan_and_leaves_stdout_alone(
     ray, cli, monkeypatch
 ):
     monkeypatch.setattr("batchlens.scan.executors.ray.cluster._RETRIES", 0)
-    looking_through(monkeypatch, lambda _: os.kill(os.getpid(), signal.SIGKILL))
+    before_each_step(monkeypatch, lambda _: os.kill(os.getpid(), signal.SIGKILL))
     failed = cli("check", save_lines("a.jsonl", documents()), "--json", "--engine", "ray")
     assert (failed.status, failed.out) == (2, "")
     assert "workers kept dying" in failed.err
@@ -124,20 +124,20 @@ def test_progress_is_shown_and_ctrl_c_ends_the_scan(ray, monkeypatch):
     ],
 )
 def test_a_worker_that_sees_other_data_says_so(ray, monkeypatch, change, why):
-    real = scanning.tasks_over
+    real = executor._tasks
 
-    def tasks_over(*arguments):
+    def tasks(*arguments):
         calls = list(real(*arguments))
         change()
         return calls
 
-    monkeypatch.setattr(scanning, "tasks_over", tasks_over)
+    monkeypatch.setattr(executor, "_tasks", tasks)
     with pytest.raises(BatchlensError, match=f"worker on .* cannot read the data: {why}"):
         scan(save_lines("a.jsonl", documents()), engine="ray").finish()
 
 
 def test_a_worker_with_another_version_says_so(ray, monkeypatch):
-    monkeypatch.setattr(shipment, "_edition", lambda: "another")
+    monkeypatch.setattr(worker, "_code_digest", lambda: "another")
     with pytest.raises(BatchlensError, match="another version of batchlens"):
         scan(save_lines("a.jsonl", documents()), engine="ray").finish()
 
@@ -167,17 +167,48 @@ def test_a_worker_without_batchlens_says_so(ray):
     assert "A Ray worker cannot import batchlens" in err
 
 
-def test_the_command_starts_a_cluster_with_no_api_server_and_ends_it(private_ray, cli):
+# Python runs this in each process of the cluster. It logs and refuses every other host, before a
+# name is resolved or a packet is sent.
+HOST_GUARD = """
+    import os, socket, sys
+
+    def log(line):
+        with open(os.environ["HOST_LOG"], "a") as file:
+            print(line, file=file)
+
+    def guard(event, arguments):
+        if event == "socket.connect" and isinstance(arguments[1], tuple):
+            host = arguments[1][0]
+        elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+            host = arguments[0]
+        else:
+            return
+        if host not in (None, "", "localhost", "127.0.0.1", "::1", socket.gethostname()):
+            log(f"refused {host}")
+            raise OSError(f"The test refuses {host}")
+
+    log("guarded")
+    sys.addaudithook(guard)
+"""
+
+
+def test_the_command_starts_a_cluster_that_contacts_no_other_host_and_ends_it(private_ray, cli):
+    """Left to itself, Ray asks the metadata addresses of three clouds where it is running."""
     words = ["check", shards(), "--tokenizer", GPT2, "--json"]
-    running, started = command(*words, "--engine", "ray"), set()
+    expected, log = cli(*words).out, Path("hosts.log").absolute()
+    write_code(HOST_GUARD, "guard/sitecustomize.py")
+    paths = os.pathsep.join([str(Path("guard").absolute()), str(ROOT)])
+    running, started = command(*words, "--engine", "ray", PYTHONPATH=paths, HOST_LOG=log), set()
     with ThreadPoolExecutor() as pool:
         output = pool.submit(running.communicate)
         while not output.done():
             with suppress(psutil.NoSuchProcess):
                 started |= set(running.children(recursive=True))
             time.sleep(0.2)
-    assert output.result() == (cli(*words).out, "")
+    assert output.result() == (expected, "")
     assert started
+    lines = log.read_text().splitlines()
+    assert set(lines) == {"guarded"} and len(lines) > 2  # The driver, and Ray's own processes.
     assert list(private_ray.glob("ray/*/logs/raylet.out"))
     assert not list(private_ray.glob("ray/*/logs/dashboard.log"))
     wait_until(lambda: not any(map(is_alive, started)))
@@ -190,9 +221,9 @@ def is_alive(process):
 
 
 def test_an_unreachable_cluster_is_named(private_ray):
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{held.getsockname()[1]}"
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
         source = save_lines("a.jsonl", documents())
         _, err = command("stats", source, "--engine", "ray", RAY_ADDRESS=address).communicate()
     assert f"Cannot reach a Ray cluster at {address}: connection refused" in err

@@ -26,7 +26,7 @@ def no_ray(monkeypatch):
         (["stats", "lens.py:rows"], "your own code"),
         (["find", "lens.py:rows", "--ids", "1"], "your own code"),
         (["check", "a.jsonl", "--collate", "lens.py:collate"], "a collator"),
-        (["check", "a.jsonl", "--context"], "cannot ask the databases"),
+        (["check", "a.jsonl", "--context"], "cannot query the databases"),
     ],
 )
 def test_what_cannot_run_on_ray_is_refused(no_ray, cli, words, why):

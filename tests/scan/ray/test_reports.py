@@ -12,7 +12,10 @@ from batchlens.files.cache import cache_folder
 from batchlens.loaders.discovery import folder
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
-from batchlens.scan.executors.ray import partitions, scanning, shipment
+from batchlens.scan.executors.ray import duplicates
+from batchlens.scan.executors.ray.cluster import Cluster
+from batchlens.scan.executors.ray.worker import SplitJob
+from batchlens.scan.walk import Walk
 from tests.support.data import GPT2, save_lines, write_code
 from tests.support.events import samples
 from tests.support.ray_sources import ON_RAY, parquet, saved, shards, tensors
@@ -32,7 +35,7 @@ def test_the_report_and_the_stats_are_the_local_ones(ray, save):
 
 
 @pytest.mark.parametrize(
-    "options", [{"limit": 70}, {"most": 4}, {"rules": frozenset({"no-targets"})}]
+    "options", [{"limit": 70}, {"max_listed": 4}, {"rules": frozenset({"no-targets"})}]
 )
 def test_options_mean_the_same(ray, options):
     source = shards()
@@ -65,10 +68,10 @@ def test_an_empty_split_is_the_same_finding(ray):
 )
 def test_commands_print_the_same_and_cache_nothing(ray, cli, words):
     words = [words[0], shards(), *words[1:], "--tokenizer", GPT2, "--json"]
-    theirs = cli(*words, "--engine", "ray")
+    on_ray = cli(*words, "--engine", "ray")
     kept = set(cache_folder().rglob("*"))
     local = cli(*words)
-    assert (theirs.status, theirs.out) == (local.status, local.out)
+    assert (on_ray.status, on_ray.out) == (local.status, local.out)
     assert json.loads(local.out).get("count", 1) > 0
     assert "--text" in words or set(cache_folder().rglob("*")) > kept
 
@@ -85,32 +88,32 @@ def test_events_and_a_model_are_judged_the_same(ray, cli):
 
 
 def test_hashes_reach_neither_the_driver_nor_any_one_task(ray, monkeypatch):
-    fetched, held, real_get, real_submit = [], [], ray.get, scanning.Cluster.submit
+    fetched, task_inputs, real_get, real_submit = [], [], ray.get, Cluster.submit
 
     def submit(cluster, task, *arguments, **options):
-        if task in (partitions._partition, partitions._compare):
-            held.append([each for each in arguments if isinstance(each, ray.ObjectRef)])
+        if task in (duplicates._partition, duplicates._compare):
+            task_inputs.append([each for each in arguments if isinstance(each, ray.ObjectRef)])
         return real_submit(cluster, task, *arguments, **options)
 
-    monkeypatch.setattr(scanning.Cluster, "submit", submit)
+    monkeypatch.setattr(Cluster, "submit", submit)
     monkeypatch.setattr(ray, "get", lambda ref: fetched.append(real_get(ref)) or fetched[-1])
     done = scan(shards(), **ON_RAY).finish()
     assert fetched and b"Hashes" not in ray.cloudpickle.dumps(fetched)
-    assert len(held) > 8
-    for refs in held:
+    assert len(task_inputs) > 8
+    for refs in task_inputs:
         # A result that Ray has sent to the driver is on no node.
         assert all(at["node_ids"] for at in ray.experimental.get_object_locations(refs).values())
-        assert sum(len(parcel.hashes.values()) for parcel in real_get(refs)) < done.scanned / 2
+        assert sum(len(each.hashes.values()) for each in real_get(refs)) < done.scanned / 2
 
 
 def test_a_worker_opens_only_its_own_shards_and_the_first(monkeypatch):
     for number in range(9):
         save_lines(f"data/{number}.jsonl", documents(4))
-    sent = shipment.Shipment.of(open_with_tokenizer(Request("data")), 8)
-    sent = replace(sent, shard_rows=[4] * 9, look=lambda stretch: stretch.stop)
+    job = SplitJob.of(Walk(open_with_tokenizer(Request("data")), rows=8), lambda step: None)
+    job = replace(job, shard_rows=[4] * 9)
     opened, real = set(), folder.open_file
     monkeypatch.setattr(folder, "open_file", lambda *a: opened.add(a[0].stem) or real(*a))
-    assert list(sent.looks(24, 32)) == [28, 32]
+    assert [stop for stop, _ in job.results(24, 32)] == [28, 32]
     assert opened == {"0", "6", "7"}
 
 
