@@ -36,7 +36,7 @@ class Format:
     single_sample: bool = False
     """A file may hold just one sample. A folder of such files is counted without opening each."""
     windowed: bool = False
-    """It may hold a flat token stream, so its `open_file` takes a `Window` as a third argument."""
+    """It may hold a flat token stream, so its `open_file` also takes a `Window`."""
 
 
 @dataclass(frozen=True)
