@@ -39,7 +39,7 @@ _WHY = {
     _BROKEN: "their ids, labels or events are missing or of another type",
     _MISMATCHED: "fields that go together differ in length",
     _NO_MASK: "their loss mask is missing or holds no numbers, so what is trained is not known",
-    _CHOICE: "multiple-choice data is not supported",
+    _CHOICE: "multiple choice is not read",
 }
 _LOSS_ROLES = (Role.LABELS, *MASK_ROLES)
 _ESSENTIAL_ROLES = (

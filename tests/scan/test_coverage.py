@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 
 import batchlens
 from tests.support.data import GPT2, hf, save_dataset, save_lines, write_code
+from tests.support.events import batch, samples
 from tests.support.rules import documents, faults, texts
 
 COMMANDS = [["check"], ["check", "--select", "no-targets"], ["stats"], ["find", "--ids", "7", "7"]]
@@ -384,3 +385,21 @@ def test_a_class_may_be_named_with_numbers(label):
 def test_a_second_field_of_labels(name, values, is_flagged):
     rows = [{"input_ids": ids(n), "labels": [-100, 5, 6, 8, 9], name: values} for n in range(9)]
     assert left_out(save_lines("a.jsonl", rows)) == ([(name, 9)] if is_flagged else [])
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (documents, ["--model", "a tokenizer", "a collator", "a tokenizer or --model"]),
+        (batch, ["--event-names"]),
+        (samples, ["--context"]),
+    ],
+)
+def test_skipped_rules_are_listed_under_the_option_that_would_turn_them_on(make, options, cli):
+    rows = make()
+    if make is documents:
+        rows = [row | {"image_grid_thw": [1, 2, 2]} for row in rows]
+    torch.save(rows, "a.pt")
+    out = cli("check", "a.pt", "--verbose").out
+    assert all(f"Skipped (needs {option}" in out for option in options), out
+    assert "Skipped (not for this data)" in out and "needs preference pairs" not in out

@@ -114,7 +114,7 @@ def test_queries(cli, data, words, expected):
         ("not attention_mask", "holds many values"),
         ("trained > 50", "trained_tokens is the count"),
         ("has('eos-maskd')", "Did you mean eos-masked?"),
-        ("regex('(')", "not a valid regular expression"),
+        ("regex('(')", "no regular expression"),
         ("event('Trade')", "hold no events"),
         ("", "Cannot read the expression"),
     ],

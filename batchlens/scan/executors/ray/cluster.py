@@ -60,8 +60,8 @@ class Cluster:
         pending: deque[list[Ref]] = deque()
 
         def oldest() -> list[Any]:
-            first = self.get(pending[0][0])
-            return [first, *pending.popleft()[1:]]
+            first, *others = pending.popleft()
+            return [self.get(first), *others]
 
         capacity = self.capacity
         for number, arguments in enumerate(calls, 1):
