@@ -1,4 +1,15 @@
-"""One block under the rules: what they share, and how they say what they found."""
+"""What a rule gets for each block: the data as the loss reads it, and ways to flag what is wrong.
+
+    def look(self, block: Inspection) -> None:
+        block.flag_rows(self.name, np.flatnonzero(block.reading.trained_tokens < 3))
+
+| The fault is in                 | Call           | With                                |
+|---------------------------------|----------------|-------------------------------------|
+| a row                           | `flag_rows`    | rows of `reading.block`             |
+| a token, or its label           | `flag_tokens`  | offsets into a `reading.tracks` one |
+| a value of another field        | `flag_values`  | offsets into `reading.column(role)` |
+| a broken row of `reading.whole` | `flag_samples` | sample indices                      |
+"""
 
 from __future__ import annotations
 
@@ -10,16 +21,18 @@ import numpy as np
 
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import LISTED, ByWidth, Hits, Tally
-from batchlens.core.block import Block
-from batchlens.core.ragged import NOWHERE, among
+from batchlens.core.block import Block, Column
+from batchlens.core.conventions.convention import Role
+from batchlens.core.ragged import NOWHERE, Layout
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.spelling import Spelled
 from batchlens.core.reading.track import BlockTrack
+from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 
 T = TypeVar("T")
-Note: TypeAlias = "str | Callable[[int], str]"
-"""Words on the first sample at fault, or a function of its place among those that were given."""
+Detail: TypeAlias = "str | Callable[[int], str]"
+"""A clause about the first flagged sample, or a function that makes it for the nth one given."""
 Numbers: TypeAlias = "Array | Sequence[int]"
 
 
@@ -29,70 +42,46 @@ class Inspection:
         self.convention = setting.convention
         self.reading = BlockReading(block, setting.convention, setting.specials)
         self.tally = Tally()
+        """What was flagged, and whatever else a rule counts for its `judge`."""
         self.excused: Sequence[str] = ()
-        """Keys whose samples the current rule leaves alone, since they have their cause."""
-        self._most = most
+        """The `unless` of the running rule: it cannot flag what these rules have flagged."""
+        self._max_listed = most
         self._flagged: dict[str, Array] = {}
-        self._shared: dict[object, Any] = {}
+        self._cache: dict[object, Any] = {}
 
-    def once(self, compute: Callable[..., T], *arguments: Any) -> T:
-        """`compute(self, *arguments)`, for what several rules need."""
-        if (key := (compute, *arguments)) not in self._shared:
-            self._shared[key] = compute(self, *arguments)
-        return self._shared[key]  # type: ignore[no-any-return]
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """For a rule whose `lacks` asks for one."""
+        assert self.setting.tokenizer is not None
+        return self.setting.tokenizer
+
+    def field(self, role: Role) -> Column | None:
+        """A role's numeric field of any shape. `reading.column` gives only vectors."""
+        return self.reading.block.columns.get(self.convention.roles.get(role, ""))
 
     @cached_property
     def widths(self) -> Array:
-        """For each row, the length that a truncation would have limited."""
+        """For each row, the length that a maximum length would apply to."""
         reading = self.reading
         if not reading.scored:
             return reading.lengths
         widths = np.maximum.reduce([t.end - t.first - t.overhang for t in reading.scored])
-        is_pair = len(reading.tracks) > len(reading.scored) > 1
-        return np.asarray(widths + reading.tracks[0].tokens if is_pair else widths)
+        is_pair_with_prompt = len(reading.tracks) > len(reading.scored) > 1
+        return np.asarray(widths + reading.tracks[0].tokens if is_pair_with_prompt else widths)
 
-    def places_of(self, track: BlockTrack, tokens: frozenset[int]) -> Array:
-        """Where these tokens stand, outside the padding."""
-        return self.once(_places_of, track, tokens)
+    def cached(self, compute: Callable[..., T], *arguments: Any) -> T:
+        """`compute(self, *arguments)`, run once for this block however many rules ask."""
+        if (key := (compute, *arguments)) not in self._cache:
+            self._cache[key] = compute(self, *arguments)
+        return self._cache[key]  # type: ignore[no-any-return]
 
-    def spelled(self, track: BlockTrack) -> Spelled:
-        return self.once(_spelled, track)
+    def find_tokens(self, track: BlockTrack, tokens: frozenset[int]) -> Array:
+        """The offsets of these tokens, outside the padding."""
+        return self.cached(_find_tokens, track, tokens)
 
-    def flag_samples(
-        self,
-        key: str,
-        indices: Numbers,
-        path: str | None = None,
-        positions: Numbers | None = None,
-        note: Note = "",
-        widths: Array | None = None,
-    ) -> None:
-        """A sample counts once for a key, at the first place that it was flagged."""
-        if not len(indices):
-            return
-        indices, given = np.asarray(indices), np.arange(len(indices))
-        if (indices[1:] <= indices[:-1]).any():
-            indices, given = np.unique(indices, return_index=True)
-        earlier = [self._flagged[k] for k in (key, *self.excused) if k in self._flagged]
-        if earlier:
-            new = ~np.isin(indices, np.concatenate(earlier))
-            indices, given = indices[new], given[new]
-        if not len(indices):
-            return
-        self._flagged[key] = np.append(self._flagged.get(key, NOWHERE), indices)
-
-        def hits(which: Array | slice) -> Hits:
-            if not len(own := given[which]):
-                return Hits()
-            at = None if positions is None else np.asarray(positions)[own]
-            words = note if isinstance(note, str) else note(int(own[0]))
-            return Hits.of(indices[which], path, at, words, self._most)
-
-        if widths is None:
-            self.tally.add(key, hits(slice(None)))
-        else:
-            widest = widths[given] == (width := int(widths[given].max()))
-            self.tally.add(key, ByWidth(width, hits(widest), hits(~widest)))
+    def find_spelled(self, track: BlockTrack) -> Spelled:
+        """The special tokens and chat markers that are spelled out in ordinary pieces."""
+        return self.cached(_find_spelled, track)
 
     def flag_rows(
         self,
@@ -100,39 +89,93 @@ class Inspection:
         rows: Numbers,
         path: str | None = None,
         positions: Numbers | None = None,
-        note: Note = "",
+        note: Detail = "",
         widths: Array | None = None,
+        unless: str = "",
     ) -> None:
-        """By row of the readable block."""
+        """Flag rows of `reading.block`. The other arguments are those of `flag_samples`."""
         if len(rows):
-            self.flag_samples(key, self.reading.block.indices[rows], path, positions, note, widths)
+            indices = self.reading.block.indices[rows]
+            self.flag_samples(key, indices, path, positions, note, widths, unless)
 
-    def flag_places(
+    def flag_tokens(
         self,
         key: str,
         track: BlockTrack,
-        places: Array,
-        note: Note = "",
+        offsets: Array,
+        note: Detail = "",
         label: bool = False,
         widths: Array | None = None,
+        unless: str = "",
     ) -> None:
-        """By place in a track. `label`: the fault is in the label for that token."""
-        if not len(places):
+        """Flag tokens of a track. With `label`, the report points at their labels instead."""
+        if not len(offsets):
             return
-        rows = track.layout.rows_of(places)
-        positions, path = places - track.layout.starts[rows], track.path
+        (rows, positions), path = track.layout.locate(offsets), track.path
         if label and track.labels_path is not None:
             positions, path = np.maximum(positions - track.shift, 0), track.labels_path
-        self.flag_rows(key, rows, path, positions, note, widths)
+        self.flag_rows(key, rows, path, positions, note, widths, unless)
+
+    def flag_values(
+        self,
+        key: str,
+        path: str,
+        layout: Layout,
+        offsets: Array,
+        note: Detail = "",
+        unless: str = "",
+    ) -> None:
+        """Flag values of the field `path`, by their offsets in `layout`."""
+        rows, positions = layout.locate(offsets)
+        self.flag_rows(key, rows, path, positions, note, unless=unless)
+
+    def flag_samples(
+        self,
+        key: str,
+        indices: Numbers,
+        path: str | None = None,
+        positions: Numbers | None = None,
+        note: Detail = "",
+        widths: Array | None = None,
+        unless: str = "",
+    ) -> None:
+        """Flag samples by index. Each counts once for a key, where it was first flagged.
+
+        `key` is the rule's name, or `name/variant` for a rule with several messages.
+        `path` and `positions` say where in each sample the fault is.
+        `widths` lets `judge` tell the longest rows, which may be truncated, from the others.
+        `unless` is one more key whose samples are skipped.
+        """
+        if not len(indices):
+            return
+        indices, order = np.asarray(indices), np.arange(len(indices))
+        if (indices[1:] <= indices[:-1]).any():
+            indices, order = np.unique(indices, return_index=True)
+        skipped = [self._flagged[k] for k in (key, unless, *self.excused) if k in self._flagged]
+        if skipped:
+            is_new = ~np.isin(indices, np.concatenate(skipped))
+            indices, order = indices[is_new], order[is_new]
+        if not len(indices):
+            return
+        self._flagged[key] = np.append(self._flagged.get(key, NOWHERE), indices)
+
+        def hits(which: Array | slice) -> Hits:
+            if not len(chosen := order[which]):
+                return Hits()
+            at = None if positions is None else np.asarray(positions)[chosen]
+            text = note if isinstance(note, str) else note(int(chosen[0]))
+            return Hits.of(indices[which], path, at, text, self._max_listed)
+
+        if widths is None:
+            self.tally.add(key, hits(slice(None)))
+        else:
+            widest = widths[order] == (width := int(widths[order].max()))
+            self.tally.add(key, ByWidth(width, hits(widest), hits(~widest)))
 
 
-def _places_of(_: Inspection, track: BlockTrack, tokens: frozenset[int]) -> Array:
-    low, high = track.bounds
-    if not (wanted := [token for token in tokens if low <= token <= high]):
-        return NOWHERE
-    found = among(track.ids, wanted)
-    return np.flatnonzero(found > track.padding if track.is_padded else found)
+def _find_tokens(_: Inspection, track: BlockTrack, tokens: frozenset[int]) -> Array:
+    return track.find(tokens)
 
 
-def _spelled(inspection: Inspection, track: BlockTrack) -> Spelled:
-    return inspection.setting.speller.find(track.ids, track.layout)
+def _find_spelled(block: Inspection, track: BlockTrack) -> Spelled:
+    return block.setting.speller.find(track.ids, track.layout)

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchlens.core.conventions.roles import vector
 from batchlens.core.errors import BatchlensError
 from batchlens.core.ragged import NOWHERE, Layout
 from batchlens.core.sample import Sample
-from batchlens.core.values import Array, flattened, is_float, leaves
+from batchlens.core.values import Array, flattened, is_float, leaves, vector
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """One numeric field of every row of a block."""
+
     layout: Layout
     dtype: np.dtype[Any]
     fetch: Callable[[], Array]
-    """Called when the values are first needed, and not at all if they never are."""
+    """Called only when the values are first needed."""
     is_vector: bool = True
-    """Each row is one number a position, and not a scalar or a matrix."""
+    """Each row is a vector, and not a scalar or a matrix."""
 
     @classmethod
     def of(cls, rows: Sequence[Array], is_vector: bool = True) -> Column:
@@ -38,10 +39,10 @@ class Column:
     def row(self, row: int) -> Array:
         return self.values[self.layout.span(row)]
 
-    def only(self, kept: Array) -> Column:
+    def filter(self, keep: Array) -> Column:
         lengths = self.layout.lengths
-        layout = Layout.of(lengths[kept])
-        return replace(self, layout=layout, fetch=lambda: self.values[np.repeat(kept, lengths)])
+        layout = Layout.of(lengths[keep])
+        return replace(self, layout=layout, fetch=lambda: self.values[np.repeat(keep, lengths)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +53,11 @@ class Block:
     columns: Mapping[str, Column]
     """The numeric fields that have a role, and all float fields, by dotted path."""
     fetch: Callable[[int], Sample]
-    """A row as a whole sample: the slow way, for the few that need a closer look."""
+    """A row as a whole sample. It is slow, so it is for the few that need a closer look."""
     cells: Callable[[str], Sequence[Any]]
     """Any field's value in each row, or None where a row lacks it."""
     shared: bool = False
-    """The rows are of saved or collated batches, and know them."""
+    """The rows come from saved or collated batches, so each sample has its `batch`."""
     others: Mapping[str, Column] = field(default_factory=dict)
     """The numeric fields that have no role."""
 
@@ -67,20 +68,23 @@ class Block:
         sample, index = self.fetch(int(row)), int(self.indices[row])
         return sample if sample.index == index else replace(sample, index=index)
 
-    def only(self, kept: Array) -> Block:
-        rows = np.flatnonzero(kept).tolist()
+    def samples(self) -> Iterable[Sample]:
+        return map(self.sample, range(len(self)))
+
+    def filter(self, keep: Array) -> Block:
+        rows = np.flatnonzero(keep).tolist()
         return replace(
             self,
-            indices=self.indices[kept],
-            columns={path: column.only(kept) for path, column in self.columns.items()},
-            others={path: column.only(kept) for path, column in self.others.items()},
+            indices=self.indices[keep],
+            columns={path: column.filter(keep) for path, column in self.columns.items()},
+            others={path: column.filter(keep) for path, column in self.others.items()},
             fetch=lambda row: self.fetch(rows[row]),
             cells=lambda path: list(map(self.cells(path).__getitem__, rows)),
         )
 
 
 class Cut(NamedTuple):
-    """How to cut a split into blocks."""
+    """Which columns a block needs, and how large it may be."""
 
     paths: Collection[str]
     """The fields that have a role."""
@@ -90,7 +94,7 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """The samples from `start` to `stop`: those that could be read, and why the rest could not."""
+    """The samples from `start` to `stop`: blocks of those that were read, and errors by index."""
 
     start: int
     stop: int
@@ -98,42 +102,51 @@ class Stretch:
     failures: Mapping[int, BatchlensError] = field(default_factory=dict)
 
     def moved(self, by: int) -> Stretch:
+        """With `by` added to every index."""
         blocks = [replace(block, indices=block.indices + by) for block in self.blocks]
         failures = {index + by: error for index, error in self.failures.items()}
         return Stretch(self.start + by, self.stop + by, blocks, failures)
 
 
+def block_of_one(sample: Sample, paths: Iterable[str]) -> Block:
+    """One sample, with a column for each of these fields that is a vector."""
+    vectors = {path: vector(sample.get(path)) for path in paths}
+    columns = {path: Column.of([row]) for path, row in vectors.items() if row is not None}
+    return Block(np.array([sample.index]), columns, lambda _: sample, lambda p: [sample.get(p)])
+
+
+_Schema = tuple[tuple[str, "np.dtype[Any]", bool], ...]  # Path, dtype, and whether it is a vector.
+
+
 def blocks_of(samples: Sequence[Sample], paths: Collection[str]) -> list[Block]:
-    """One block, unless some of them lack a role's field or a vector, or differ in its type."""
-    groups: dict[object, list[tuple[Sample, dict[str, Array]]]] = {}
+    """One block, unless the samples differ in their role fields or vectors, or in their types."""
+    groups: dict[tuple[bool, _Schema], list[tuple[Sample, dict[str, Array]]]] = {}
     for sample in samples:
-        numbers, types = {}, []
+        arrays, schema = {}, []
         for path in paths:
             value = sample.get(path)
             if value.shape == (0,) if isinstance(value, np.ndarray) else value == []:
-                value = NOWHERE  # An empty row's type says nothing.
+                value = NOWHERE  # An empty row's dtype is arbitrary.
             if (flat := flattened(value)) is not None:
-                numbers[path] = flat
-                types.append((path, flat.dtype, vector(value) is not None))
+                arrays[path] = flat
+                schema.append((path, flat.dtype, vector(value) is not None))
         for path, value in leaves(sample.fields):
             if path not in paths and (flat := flattened(value)) is not None:
-                numbers[path] = flat
+                arrays[path] = flat
                 if flat.size > 1 and vector(value) is not None:
-                    types.append((path, flat.dtype, True))
-        groups.setdefault((sample.batch is None, *types), []).append((sample, numbers))
-    return [_block(members, paths, key[1:]) for key, members in groups.items()]  # type: ignore[index]
+                    schema.append((path, flat.dtype, True))
+        groups.setdefault((sample.batch is None, tuple(schema)), []).append((sample, arrays))
+    return [_block(members, paths, schema) for (_, schema), members in groups.items()]
 
 
 def _block(
-    members: list[tuple[Sample, dict[str, Array]]],
-    paths: Collection[str],
-    types: Any,
+    members: list[tuple[Sample, dict[str, Array]]], paths: Collection[str], schema: _Schema
 ) -> Block:
-    samples, nothing = [sample for sample, _ in members], np.empty(0)
-    vectors = {path for path, _, is_vector in types if is_vector}
+    samples, empty = [sample for sample, _ in members], np.empty(0)
+    vectors = {path for path, _, is_vector in schema if is_vector}
     columns = {
-        path: Column.of([numbers.get(path, nothing) for _, numbers in members], path in vectors)
-        for path in dict.fromkeys(path for _, numbers in members for path in numbers)
+        path: Column.of([arrays.get(path, empty) for _, arrays in members], path in vectors)
+        for path in dict.fromkeys(path for _, arrays in members for path in arrays)
     }
     return block_of_columns(
         np.array([sample.index for sample in samples], np.int64),

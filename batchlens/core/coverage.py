@@ -8,8 +8,6 @@ from typing import Any, Literal
 
 from batchlens.core.printable import counted
 
-_NAMED = 3
-
 
 @dataclass(frozen=True)
 class LeftOut:
@@ -17,14 +15,13 @@ class LeftOut:
     what: str
     """The names of the files, folders or keys; `samples of train`; or the field's name."""
     why: str
-    """A clause."""
+    """A clause that follows a colon."""
     count: int
-    """Of that kind. For a field, the samples that have it."""
+    """How many were left out. For a field, how many samples have it."""
     split: str = ""
-    """The one that it belongs to, where that is known."""
     hint: str = ""
     was_scanned: bool = False
-    """These are samples, and among those that a scan counts as its own."""
+    """These samples are included in the scan's count of samples."""
 
     @property
     def brief(self) -> str:
@@ -49,8 +46,8 @@ def samples_left_out(
     return LeftOut("sample", f"samples of {split}", why, count, split, hint, was_scanned)
 
 
-def first_names(names: Sequence[str], count: int | None = None) -> str:
-    """`a, b, c and 12 more`. `count`: of all, if `names` are only the first."""
-    more = (count or len(names)) - _NAMED
-    listed = ", ".join(names[:_NAMED])
+def first_names(names: Sequence[str], count: int | None = None, most: int = 3) -> str:
+    """`a, b, c and 12 more`. `count` is the total, if `names` holds only the first ones."""
+    more = (count or len(names)) - most
+    listed = ", ".join(names[:most])
     return f"{listed} and {more:,} more" if more > 0 else listed

@@ -47,7 +47,7 @@ class SampleError(BatchlensError):
 
 
 class StoreError(BatchlensError):
-    """A remote store is at fault, and no one sample. It is never kept as damage."""
+    """A remote store failed, and not a sample. So the failure is never cached as bad data."""
 
 
 class RefusalError(StoreError):
@@ -64,7 +64,7 @@ class OutOfRangeError(BatchlensError, IndexError):
 
 
 def reason(error: BaseException) -> str:
-    """Somebody else's exception, as a short clause for one of our messages."""
+    """Any exception as a short clause, for use inside a message."""
     if isinstance(error, BatchlensError):
         return error.cause.rstrip(".")
     if isinstance(error, OSError) and error.strerror:
@@ -74,12 +74,12 @@ def reason(error: BaseException) -> str:
 
 
 def explained(error: Exception) -> BatchlensError:
-    """Any exception as one of ours, so that a surprise costs a message and not the screen."""
+    """Any exception as a BatchlensError, so that it shows as a message and not as a crash."""
     if isinstance(error, BatchlensError):
         return error
     if isinstance(error, MemoryError):
         return BatchlensError("There is not enough memory.", "Free some, or ask for fewer samples.")
-    if isinstance(error, OSError) and error.errno is not None:  # The system's doing, not ours.
+    if isinstance(error, OSError) and error.errno is not None:  # Not a bug in batchlens.
         return BatchlensError(f"Cannot use {error.filename or 'a file'}: {reason(error)}.")
     return BatchlensError(
         f"Unexpected {type(error).__name__}: {reason(error)}.",

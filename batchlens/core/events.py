@@ -27,7 +27,7 @@ _TIME_KEYS = ("timestamp", "time", "ts")
 class Events:
     names: Sequence[str]
     kinds: Array
-    """For each position, its place in `names`."""
+    """For each position, the index of its type in `names`."""
     times: Array
     """Seconds, or NaN."""
     padding: Array
@@ -49,9 +49,8 @@ class Events:
     def counts(self) -> dict[str, int]:
         """By type, the commonest first."""
         counts = np.bincount(self.kinds[~self.padding], minlength=len(self.names)).tolist()
-        return dict(
-            Counter({n: c for n, c in zip(self.names, counts, strict=True) if c}).most_common()
-        )
+        present = Counter({n: count for n, count in zip(self.names, counts, strict=True) if count})
+        return dict(present.most_common())
 
     @cached_property
     def late(self) -> Array:
@@ -80,10 +79,10 @@ def record_keys(records: Sequence[Any], convention: Convention) -> tuple[str, st
 def raw_types(records: Sequence[Any], convention: Convention) -> list[str]:
     key = record_keys(records, convention)[0]
     types = (record.get(key) if isinstance(record, dict) else None for record in records)
-    return [kind if type(kind) is str else _spelled(kind, convention) for kind in types]
+    return [kind if type(kind) is str else _type_text(kind, convention) for kind in types]
 
 
-def _spelled(kind: Any, convention: Convention) -> str:
+def _type_text(kind: Any, convention: Convention) -> str:
     kind = kind.item() if isinstance(kind, np.ndarray) and kind.size == 1 else kind
     if type(kind) is int and convention.event_names:
         return type_name(kind, convention.event_names)
@@ -124,52 +123,53 @@ def _from_arrays(
     else:
         padding = (ids == 0) & ("PAD" in type_name(0, convention.event_names).upper())
     stored = role_vector(sample, convention, Role.TIME)
-    known = stored is not None and len(stored) == len(ids)
-    times = np.where(
-        padding, np.nan, seconds_of(stored) if known and stored is not None else np.nan
-    )
+    times = np.full(len(ids), np.nan)
+    if stored is not None and len(stored) == len(ids):
+        times = np.where(padding, np.nan, seconds_of(stored))
     numbers, kinds = np.unique(ids, return_inverse=True)
     names = [type_name(number, convention.event_names) for number in numbers.tolist()]
     if not isinstance(raw, list):
         return Events(names, kinds, times, padding, cutoff)
     types = raw_types(raw, convention)
-    named, moments = bool(convention.event_names), raw_times(raw, convention)
+    named, raw_seconds = bool(convention.event_names), raw_times(raw, convention)
     if stored is not None and stored.dtype == np.float32:  # Round them as the collator did.
-        moments = moments.astype(np.float32).astype(np.float64)
-    places = _sources(types, moments, [names[k] for k in kinds.tolist()], times, padding)
-    payloads = [
-        None if place < 0 or not isinstance(raw[place], dict) else raw[place] for place in places
-    ]
+        raw_seconds = raw_seconds.astype(np.float32).astype(np.float64)
+    matches = _match_raw_events(
+        types, raw_seconds, [names[k] for k in kinds.tolist()], times, padding
+    )
+    payloads = [raw[at] if at >= 0 and isinstance(raw[at], dict) else None for at in matches]
     counts = Counter(types) if named else None
     return Events(names, kinds, times, padding, cutoff, payloads, counts, raw)
 
 
-def _sources(
-    types: list[str], moments: Array, names: list[str], times: Array, padding: Array
+def _match_raw_events(
+    types: list[str], raw_seconds: Array, names: list[str], times: Array, padding: Array
 ) -> list[int]:
     """For each position, the raw event that it was made from, or -1."""
     real = np.flatnonzero(~padding)
-    places = np.full(len(names), -1)
-    wanted, known = [names[position] for position in real.tolist()], set(types)
+    matches = np.full(len(names), -1)
+    kept_names, known = [names[position] for position in real.tolist()], set(types)
     # Most collators keep all of the events, the last ones or the first ones.
-    firsts = dict.fromkeys((len(types) - len(real), 0) if len(real) <= len(types) else ())
-    alike = [
-        first
-        for first in firsts
-        if all(a == b or b not in known for a, b in zip(types[first:], wanted, strict=False))
+    starts = dict.fromkeys((len(types) - len(real), 0) if len(real) <= len(types) else ())
+    same_types = [
+        start
+        for start in starts
+        if all(a == b or b not in known for a, b in zip(types[start:], kept_names, strict=False))
     ]
-    on_time = [f for f in alike if np.array_equal(moments[f:][: len(real)], times[real])]
+    same_times = [
+        f for f in same_types if np.array_equal(raw_seconds[f:][: len(real)], times[real])
+    ]
     # If the times were changed or left out, the types alone decide, when they can.
-    by_type = len(alike) == 1 and not np.isin(times[real], moments).any()
-    if on_time or (by_type and (len(real) == len(types) or not known.isdisjoint(wanted))):
-        places[real] = np.arange(len(real)) + (on_time or alike)[0]
-        return list(places.tolist())
-    waiting: dict[float, deque[int]] = defaultdict(deque)
-    for place, time in enumerate(moments.tolist()):
-        waiting[time].append(place)
-    for position, name in zip(real.tolist(), wanted, strict=True):
-        queue = waiting.get(float(times[position])) or deque()
+    by_type = len(same_types) == 1 and not np.isin(times[real], raw_seconds).any()
+    if same_times or (by_type and (len(real) == len(types) or not known.isdisjoint(kept_names))):
+        matches[real] = np.arange(len(real)) + (same_times or same_types)[0]
+        return list(matches.tolist())
+    by_time: dict[float, deque[int]] = defaultdict(deque)
+    for index, time in enumerate(raw_seconds.tolist()):
+        by_time[time].append(index)
+    for position, name in zip(real.tolist(), kept_names, strict=True):
+        queue = by_time.get(float(times[position])) or deque()
         if (match := next((p for p in queue if types[p] == name or name not in known), -1)) >= 0:
             queue.remove(match)
-        places[position] = match
-    return list(places.tolist())
+        matches[position] = match
+    return list(matches.tolist())

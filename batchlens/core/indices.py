@@ -1,4 +1,4 @@
-"""Sample indices, as people write and read them."""
+"""Sample indices, parsed from flags and formatted for messages."""
 
 from __future__ import annotations
 

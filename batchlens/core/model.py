@@ -12,25 +12,27 @@ _EMBEDDING = re.compile(
 )
 _POSITIONS = re.compile(r"wpe|(embed_positions|pos(ition(al)?)?s?(_?(emb|enc)\w*)?)")
 _HEAD = re.compile(r"(lm|mlm|output|vocab)_head|embed_out|unembed\w*|proj_out|vocab_projector")
-_OUTPUT = re.compile(r"(fc_|to_)?(out(put)?|logits)(_layer)?|head|generator|decoder")
-_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
-_STRETCHED = ("linear", "dynamic", "yarn")
+_GENERIC_OUTPUT = re.compile(r"(fc_|to_)?(out(put)?|logits)(_layer)?|head|generator|decoder")
+_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
+_SCALED_ROPE = ("linear", "dynamic", "yarn")
 
 
 class Weight(NamedTuple):
-    """A matrix: its module's dotted name and its rows. Only a live model knows the kind."""
+    """A weight matrix. Only a loaded model tells the kind: input, output, embedding or linear."""
 
     name: str
     rows: int
     kind: str = ""
 
     @property
-    def last(self) -> str:
+    def leaf(self) -> str:
         return self.name.rpartition(".")[2].lower()
 
 
 @dataclass(frozen=True)
 class Model:
+    """`embedding` and `head` are numbers of rows. None stands for what is not known."""
+
     name: str
     embedding: int | None = None
     head: int | None = None
@@ -42,55 +44,62 @@ class Model:
     """Whether its loss shifts the labels. Only transformers' own models tell."""
     image_token: int | None = None
     merge: int | None = None
-    """So many image patches, squared, make one token."""
+    """A square of `merge` by `merge` image patches makes one token."""
     mel: tuple[int, int] | None = None
     """The bins and frames that a Whisper takes."""
 
 
 def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weight]) -> Model:
-    """Weights win over the configuration, which a resize may have left behind."""
+    """Weights win over the configuration, which may be stale after a resize."""
     text = {**config, **(config.get("text_config") or {})}
-    kinds = " ".join(map(str, config.get("architectures") or ()))
-    classifies = "Classification" in kinds or "QuestionAnswering" in kinds
-    vocabulary = _number(text, "vocab_size")
+    architectures = " ".join(map(str, config.get("architectures") or ()))
+    classifies = "Classification" in architectures or "QuestionAnswering" in architectures
+    vocabulary = _positive_int(text, "vocab_size")
     embedding, head = _embedding(weights), None if classifies else _head(weights)
     rows = embedding.rows if embedding else vocabulary
-    if head is None and kinds and not classifies:  # A tied head is not saved.
+    if head is None and architectures and not classifies:  # A tied head is not saved.
         tied = text.get("tie_word_embeddings", True)
-        head = _number(text, "decoder_vocab_size") or (rows if tied else vocabulary)
-    learned = next((w.rows for w in weights if _POSITIONS.fullmatch(w.last)), None)
-    causal = ("CausalLM" in kinds or "LMHead" in kinds) and not config.get("is_encoder_decoder")
-    longest = _longest(text) if vocabulary else learned
+        head = _positive_int(text, "decoder_vocab_size") or (rows if tied else vocabulary)
+    learned_positions = next((w.rows for w in weights if _POSITIONS.fullmatch(w.leaf)), None)
+    causal = ("CausalLM" in architectures or "LMHead" in architectures) and not config.get(
+        "is_encoder_decoder"
+    )
+    longest = _max_length(text) if vocabulary else learned_positions
     is_whisper = config.get("model_type") == "whisper"
-    bins, sources = _number(config, "num_mel_bins"), _number(config, "max_source_positions")
+    bins, sources = (
+        _positive_int(config, "num_mel_bins"),
+        _positive_int(config, "max_source_positions"),
+    )
     return Model(
         name,
         rows,
         head,
-        classes=(len(config.get("id2label") or ()) or 2) if "Classification" in kinds else None,
+        classes=(len(config.get("id2label") or ()) or 2)
+        if "Classification" in architectures
+        else None,
         longest=longest,
-        longest_target=_number(text, "max_target_positions") or longest,
+        longest_target=_positive_int(text, "max_target_positions") or longest,
         shifts=causal if causal or config.get("is_encoder_decoder") else None,
-        image_token=_number(config, "image_token_id", "image_token_index"),
-        merge=_number(config.get("vision_config") or {}, "spatial_merge_size"),
+        image_token=_positive_int(config, "image_token_id", "image_token_index"),
+        merge=_positive_int(config.get("vision_config") or {}, "spatial_merge_size"),
         mel=(bins, 2 * sources) if bins and sources and is_whisper else None,
     )
 
 
-def _number(config: Mapping[str, Any], *keys: str) -> int | None:
+def _positive_int(config: Mapping[str, Any], *keys: str) -> int | None:
     return next((v for key in keys if type(v := config.get(key)) is int and v > 0), None)
 
 
 def _embedding(weights: Sequence[Weight]) -> Weight | None:
-    tables = [w for w in weights if w.kind != "linear" and not _POSITIONS.fullmatch(w.last)]
-    told = [w for w in tables if w.kind == "input"]
-    named = [w for w in tables if _EMBEDDING.fullmatch(w.last)]
+    tables = [w for w in weights if w.kind != "linear" and not _POSITIONS.fullmatch(w.leaf)]
+    declared = [w for w in tables if w.kind == "input"]
+    named = [w for w in tables if _EMBEDDING.fullmatch(w.leaf)]
     others = [w for w in tables if w.kind == "embedding"]
-    return max(told or named or others, key=lambda weight: weight.rows, default=None)
+    return max(declared or named or others, key=lambda weight: weight.rows, default=None)
 
 
 def _head(weights: Sequence[Weight]) -> int | None:
-    if named := [w for w in weights if w.kind == "output" or _HEAD.fullmatch(w.last)]:
+    if named := [w for w in weights if w.kind == "output" or _HEAD.fullmatch(w.leaf)]:
         return max(named, key=lambda weight: weight.kind == "output").rows
     # Else the last linear layer that is about as wide as the vocabulary, and not a hidden one.
     table, linear = _embedding(weights), [w for w in weights if w.kind == "linear"]
@@ -101,16 +110,18 @@ def _head(weights: Sequence[Weight]) -> int | None:
     # Or the very last one, if it is named as an output and too wide for classes or a hidden size.
     last = linear[-1]
     is_wide = last.rows > 8192 or (last.rows >= 1000 and last.rows % 128 > 0)
-    return last.rows if is_wide and _OUTPUT.fullmatch(last.last) else None
+    return last.rows if is_wide and _GENERIC_OUTPUT.fullmatch(last.leaf) else None
 
 
-def _longest(config: Mapping[str, Any]) -> int | None:
+def _max_length(config: Mapping[str, Any]) -> int | None:
     if "relative_attention_num_buckets" in config or config.get("alibi"):
         return None
-    if config.get("position_biased_input") is False or not (limit := _number(config, *_LIMITS)):
+    if config.get("position_biased_input") is False or not (
+        limit := _positive_int(config, *_LENGTH_KEYS)
+    ):
         return None
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if rope.get("rope_type", rope.get("type")) in _STRETCHED:
-        original = _number(rope, "original_max_position_embeddings") or limit
+    if rope.get("rope_type", rope.get("type")) in _SCALED_ROPE:
+        original = _positive_int(rope, "original_max_position_embeddings") or limit
         return max(int(original * (rope.get("factor") or 1)), limit)
     return limit - 2 if re.search("roberta|camembert", str(config.get("model_type"))) else limit

@@ -28,11 +28,12 @@ def visible_lines(text: str) -> str:
 
 
 def counted(number: SupportsInt, noun: str) -> str:
+    """`1 row`, `1,200 rows`."""
     return f"{int(number):,} {noun}{'' if int(number) == 1 else 's'}"
 
 
 def percent(share: float) -> str:
-    """A share in whole percent. Only none is 0%: one trained token must not look like none."""
+    """A share in whole percent. Only zero is 0%: one trained token must not look like none."""
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 

@@ -1,8 +1,11 @@
-"""Rows of any length, laid end to end. A place counts through all of them."""
+"""Rows of any length, stored end to end in one flat array, as Arrow stores lists.
+
+An *offset* is an index into that flat array. A *position* counts from the start of a row.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
@@ -15,7 +18,7 @@ NOWHERE: Array = np.empty(0, np.int64)
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Half-open stretches of places, in order. None crosses from one row to the next."""
+    """Half-open ranges of offsets, in order. None crosses from one row to the next."""
 
     starts: Array
     stops: Array
@@ -27,26 +30,24 @@ class Runs:
     def __getitem__(self, which: Array) -> Runs:
         return Runs(self.starts[which], self.stops[which], self.rows[which])
 
-    @cached_property
-    def _before(self) -> Array:
-        return np.concatenate([[0], np.cumsum(self.stops - self.starts)])
-
-    def covered(self, starts: Array, stops: Array) -> Array:
-        """How many places of each of these stretches the runs cover."""
-
+    def overlap(self, starts: Array, stops: Array) -> Array:
+        """How many offsets of each of these ranges lie inside a run."""
         if not len(self):
             return np.zeros(np.shape(starts), np.int64)
+        totals = np.append(0, np.cumsum(self.stops - self.starts))
 
-        def up_to(limits: Array) -> Array:
+        def count_below(limits: Array) -> Array:
             begun = np.searchsorted(self.starts, limits)
-            unreached = np.maximum(np.append(0, self.stops)[begun] - limits, 0)
-            return np.asarray(self._before[begun] - unreached)
+            excess = np.maximum(np.append(0, self.stops)[begun] - limits, 0)
+            return np.asarray(totals[begun] - excess)
 
-        return np.asarray(up_to(stops) - up_to(starts))
+        return np.asarray(count_below(stops) - count_below(starts))
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """Where the rows lie in the flat array."""
+
     offsets: Array
     """Where each row starts, from 0, and where the last one ends."""
 
@@ -78,55 +79,67 @@ class Layout:
     def span(self, row: int) -> slice:
         return slice(self.offsets[row], self.offsets[row + 1])
 
-    def rows_of(self, places: Array) -> Array:
-        if self._width:
-            return np.asarray(np.minimum(places // self._width, len(self)))
-        return np.searchsorted(self.offsets, places, side="right") - 1
+    def rows_of(self, offsets: Array) -> Array:
+        if self._common_length:
+            return np.asarray(np.minimum(offsets // self._common_length, len(self)))
+        return np.searchsorted(self.offsets, offsets, side="right") - 1
+
+    def locate(self, offsets: Array) -> tuple[Array, Array]:
+        """The row of each offset, and its position in that row."""
+        rows = self.rows_of(offsets)
+        return rows, offsets - self.offsets[rows]
 
     @cached_property
-    def _width(self) -> int:
-        """That of all rows, if they are alike."""
+    def _common_length(self) -> int:
+        """0 unless all rows have the same length."""
         lengths = self.lengths
         return int(lengths[0]) if len(lengths) > 1 and (lengths == lengths[0]).all() else 0
 
     def runs(self, flags: Array) -> Runs:
-        cut = np.empty(len(flags) + 1, np.bool_)
-        np.not_equal(flags[1:], flags[:-1], out=cut[1:-1])
-        cut[self.offsets] = True
-        cuts = np.flatnonzero(cut)
-        on = flags[cuts[:-1]]
-        starts = cuts[:-1][on]
-        return Runs(starts, cuts[1:][on], self.rows_of(starts))
+        """The runs of True, split at the ends of rows."""
+        is_edge = np.empty(len(flags) + 1, np.bool_)
+        np.not_equal(flags[1:], flags[:-1], out=is_edge[1:-1])
+        is_edge[self.offsets] = True
+        edges = np.flatnonzero(is_edge)
+        is_set = flags[edges[:-1]]
+        starts = edges[:-1][is_set]
+        return Runs(starts, edges[1:][is_set], self.rows_of(starts))
 
-    def covered(self, runs: Runs) -> Array:
-        """How many places of each row these runs cover."""
-        sizes = runs.stops - runs.starts
-        return np.bincount(runs.rows, sizes, len(self)).astype(np.int64)
+    def count_in_runs(self, runs: Runs) -> Array:
+        """For each row, the total length of its runs."""
+        return np.bincount(runs.rows, runs.stops - runs.starts, len(self)).astype(np.int64)
 
-    def count(self, places: Array) -> Array:
-        """How many of these sorted places each row has."""
-        return np.diff(np.searchsorted(places, self.offsets))
+    def count(self, offsets: Array) -> Array:
+        """For each row, how many of these sorted offsets it holds."""
+        return np.diff(np.searchsorted(offsets, self.offsets))
 
-    def firsts(self, flags: Array) -> Array:
-        """The first place of each row where a flag is set."""
+    def first_in_each_row(self, flags: Array) -> Array:
+        """The offset of the first True of each row that has one."""
         if not flags.any():
             return NOWHERE
         runs = self.runs(flags)
         return np.asarray(runs.starts[leading(runs.rows)])
 
 
+def runs(flags: Array) -> tuple[Array, Array]:
+    """The starts and stops of the runs of True in a single row."""
+    found = Layout.of([len(flags)]).runs(flags)
+    return found.starts, found.stops
+
+
 def leading(groups: Array) -> Array:
-    """Which entries are the first of their group. Equal entries must stand together."""
+    """Which entries are the first of their group. Equal entries must be adjacent."""
     first = np.ones(len(groups), np.bool_)
     np.not_equal(groups[1:], groups[:-1], out=first[1:])
     return first
 
 
 def trailing(groups: Array) -> Array:
+    """Which entries are the last of their group."""
     return leading(groups[::-1])[::-1]
 
 
-def among(values: Array, wanted: frozenset[int] | Sequence[int]) -> Array:
-    """As `np.isin`, which is slower for a handful."""
+def among(values: Array, wanted: Collection[int]) -> Array:
+    """Like `np.isin`, but faster for a handful of wanted values."""
     flags = (values == each for each in wanted)
     return reduce(np.logical_or, flags) if wanted else np.zeros(values.shape, np.bool_)

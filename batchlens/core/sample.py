@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from batchlens.core.values import (
     normalise,
     stack,
 )
-
-if TYPE_CHECKING:
-    from batchlens.core.reading.sample import Reading
 
 
 class _Absent:
@@ -43,7 +40,7 @@ class Sample(Mapping[str, Any]):
     batch: Batch | None = None
     row: int = 0
     form: Literal["dict", "tuple", "value"] = "dict"
-    """A tuple or a bare value got its names from us."""
+    """How it was stored. batchlens names the fields of a tuple or of a bare value."""
 
     def __getitem__(self, path: str) -> Any:
         return lookup(self.everything, path)
@@ -71,6 +68,13 @@ class Sample(Mapping[str, Any]):
         return range(first, first + self.batch.size)
 
 
+class CollatorInput(Protocol):
+    """What a batch remembers of a sample that went into it. In practice it is a `Reading`."""
+
+    @property
+    def sample(self) -> Sample: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Columns whose first axis is the batch, and `shared` ones that belong to all of it.
@@ -84,10 +88,10 @@ class Batch:
     collated: bool = True
     raw_events: Sequence[Any] | None = None
     """For each row, the events that the collator made it from."""
-    sources: Mapping[int, Sequence[Reading]] = field(default_factory=dict)
+    sources: Mapping[int, Sequence[CollatorInput]] = field(default_factory=dict)
     """By row, the samples that the collator made it from."""
     form: Literal["dict", "tuple"] = "dict"
-    """That of its rows."""
+    """The `Sample.form` of its rows."""
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Batch:
@@ -123,7 +127,7 @@ class Batch:
 def _cell(column: Any, row: int) -> Any:
     if (parts := as_mapping(column)) is not None:
         return {name: _cell(part, row) for name, part in parts.items()}
-    # The ellipsis keeps one element of a vector an array, with its dtype and its tag.
+    # The ellipsis keeps one element of a vector an array, with its dtype and its container type.
     return normalise(column[row, ...] if isinstance(column, np.ndarray) else column[row])
 
 

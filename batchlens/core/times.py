@@ -1,4 +1,4 @@
-"""Moments, however they are stored, as seconds; and seconds as people read them."""
+"""Timestamps of any type to seconds, and seconds to text."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ import numpy as np
 
 from batchlens.core.values import Array, is_real
 
-EPOCH_FROM = 1e8  # 1973. Anything less counts from some other moment.
-_SECONDS_UP_TO = 1e11  # The year 5138. Anything more is in a finer unit.
+EPOCH_FROM = 1e8  # 1973. A smaller time is relative, and not an epoch.
+_MAX_SECONDS = 1e11  # The year 5138. Anything more is in a finer unit.
 
 
 def seconds_of(values: Sequence[Any] | Array) -> Array:
-    """NaN for what is no time. A time without a zone is UTC."""
+    """NaN for a value that is not a time. A time without a zone is UTC."""
     if isinstance(values, np.ndarray) and is_real(values):
         seconds = np.asarray(values, np.float64)
     else:
         seconds = np.array([v if type(v) is float else _seconds(v) for v in values], np.float64)
     seconds = np.where(np.isfinite(seconds), seconds, np.nan)
     for _ in ("milli", "micro", "nano"):
-        seconds = np.where(np.abs(seconds) > _SECONDS_UP_TO, seconds / 1000, seconds)
-    return np.where(np.abs(seconds) > _SECONDS_UP_TO, np.nan, seconds)
+        seconds = np.where(np.abs(seconds) > _MAX_SECONDS, seconds / 1000, seconds)
+    return np.where(np.abs(seconds) > _MAX_SECONDS, np.nan, seconds)
 
 
 def _seconds(value: Any) -> float:
@@ -44,7 +44,7 @@ def _seconds(value: Any) -> float:
 
 
 def clock(seconds: float, date: bool = False, decimals: int = 3) -> str:
-    """In UTC. A time that is no epoch is given in seconds."""
+    """In UTC. A relative time is given in seconds."""
     if math.isnan(seconds):
         return "no time"
     if seconds < EPOCH_FROM:
@@ -58,9 +58,6 @@ def duration(seconds: float) -> str:
         return ""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
         if abs(seconds) >= size:
-            return (
-                f"{seconds / size:.3g} {unit}"
-                if abs(seconds) < 999 * size
-                else f"{seconds / size:.0f} {unit}"
-            )
+            spec = ".3g" if abs(seconds) < 999 * size else ".0f"
+            return f"{seconds / size:{spec}} {unit}"
     return f"{seconds * 1000:.3g} ms" if seconds else "0"

@@ -1,4 +1,4 @@
-"""Decoding: ids to text, whole or with the share of each token."""
+"""Decoding: ids to one text, or to a text for each token."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from batchlens.core.values import Array
 
 @dataclass(frozen=True)
 class Specials:
-    """The tokens that have a job."""
+    """The ids of a tokenizer's special tokens."""
 
     ids: frozenset[int] = frozenset()
     pad: int | None = None
@@ -30,7 +30,7 @@ def undecodable(token: int) -> str:
 
 
 class Tokenizer(ABC):
-    """Decodes any integers. One that is no token comes out as `⟨id⟩`."""
+    """Decodes any integers. One that is not in the vocabulary comes out as `⟨id⟩`."""
 
     name: str
     """A hub name or a path: what `--tokenizer` would take."""
@@ -75,7 +75,7 @@ class Tokenizer(ABC):
         return set()
 
     def unknown(self, tokens: Iterable[int]) -> set[int]:
-        """Those that are no token. A vocabulary may have gaps, so its size does not tell."""
+        """The ids that are not in the vocabulary. It may have gaps, so its size does not tell."""
         new = set(tokens) - self._known
         unknown = {token for token in new if self.piece(token) is None}
         self._known.update(new - unknown)
@@ -87,31 +87,32 @@ class Tokenizer(ABC):
         return (self.piece(token) or text) if "\ufffd" in text or not text else text
 
     def texts(self, ids: Array | Sequence[int], skip_special: bool = False) -> list[str]:
-        """Each token's share of `decode(ids)`. They join to exactly that text.
+        """Each token's part of `decode(ids)`. They join to exactly that text.
 
         A character that takes several tokens goes to the last of them, and the others get "".
         """
         texts: list[str] = []
         for run, known in self._runs(ids):
-            texts += self._shares(run, skip_special) if known else [undecodable(run[0])]
+            texts += self._split_text(run, skip_special) if known else [undecodable(run[0])]
         return texts
 
-    def _shares(self, run: list[int], skip_special: bool) -> list[str]:
-        whole = self._decode(run, skip_special)
-        shares = list(map(self._stream(skip_special), run))
-        if "".join(shares) == whole:
-            return shares
+    def _split_text(self, run: list[int], skip_special: bool) -> list[str]:
+        full_text = self._decode(run, skip_special)
+        parts = list(map(self._stream(skip_special), run))
+        if "".join(parts) == full_text:
+            return parts
         # The run ends inside a character, or its decoder rewrote text that it had given out.
-        # The whole text is the truth, and the shares only say where to cut it.
+        # The full text is right, so the parts only say where to cut it.
         done = 0
-        for position, share in enumerate(shares):
-            found = whole.find(share, done, done + len(share) + 8)
-            stop = done if found < 0 else found + len(share)
-            shares[position], done = whole[done:stop], stop
-        shares[-1] += whole[done:]
-        return shares
+        for position, part in enumerate(parts):
+            found = full_text.find(part, done, done + len(part) + 8)
+            stop = done if found < 0 else found + len(part)
+            parts[position], done = full_text[done:stop], stop
+        parts[-1] += full_text[done:]
+        return parts
 
     def _runs(self, ids: Array | Sequence[int]) -> Iterator[tuple[list[int], bool]]:
+        """Each run of known ids with True, and each unknown id by itself with False."""
         tokens: list[int] = list(ids) if isinstance(ids, Sequence) else ids.tolist()
         unknown = self.unknown(tokens)
         start = 0

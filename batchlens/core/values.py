@@ -27,6 +27,8 @@ _MAX_NESTED_FIELDS = 32
 
 
 class _Tagged(np.ndarray[Any, Any]):
+    """An array whose class records the container that it was stored in."""
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         # What is computed from a stored value was not itself stored, so it loses the tag.
         return array[()] if array.ndim == 0 else np.asarray(array)
@@ -44,7 +46,7 @@ CONTAINERS: dict[str, type[Array]] = {"list": ListArray, "tensor": TensorArray, 
 
 
 def container_of(array: Array) -> str:
-    """How the array was stored. Collators care."""
+    """How the array was stored. A collator must get it back in the same container."""
     return next(name for name, kind in CONTAINERS.items() if isinstance(array, kind))
 
 
@@ -113,6 +115,21 @@ def is_real(array: Array) -> bool:
     return array.dtype.kind in "iub" or is_float(array)
 
 
+def real_array(value: Any) -> Array | None:
+    """A number or an array of numbers, as an array. None for anything else."""
+    array = np.asarray(value) if isinstance(value, np.ndarray | np.generic | int | float) else None
+    return array if array is not None and is_real(array) else None
+
+
+def vector(value: Any) -> Array | None:
+    """A field as one number for each position. A tokenizer's `[1, L]` and a `[L, 1]` count."""
+    if not isinstance(value, np.ndarray) or not is_real(value):
+        return None
+    if value.ndim == 1 or (value.ndim == 2 and 1 in value.shape):
+        return np.asarray(value).reshape(-1)
+    return None
+
+
 def is_torch_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
@@ -137,11 +154,11 @@ def normalise(value: Any) -> Any:
 
 
 class _Normaliser:
-    """Counts what a value repeats: a list that holds another twice, forty deep, has no end."""
+    """Limits shared references too: 40 levels of `[x, x]` would expand to 2**40 items."""
 
     def __init__(self) -> None:
-        self._done: dict[int, tuple[Any, Any, int]] = {}
-        """By id: the value, which keeps that id in use; what it became; and its bytes."""
+        self._seen: dict[int, tuple[Any, Any, int]] = {}
+        """By `id`: the value (kept so that the id is not reused), its result, and its bytes."""
         self._bytes = self._repeated_bytes = 0
 
     def value(self, value: Any, depth: int) -> Any:
@@ -150,15 +167,15 @@ class _Normaliser:
         if depth > MAX_DEPTH:
             raise SampleError(f"A value is nested more than {MAX_DEPTH} deep, or contains itself.")
         if type(value) is dict and len(value) < _SMALL_DICT and _is_flat(value):
-            return value  # As most events are. The list that holds them counts for them.
-        if (done := self._done.get(id(value))) is not None:
-            self._bytes += done[2]
-            self._repeated_bytes += done[2]
+            return value  # Most events are such dicts. Their list counts their bytes.
+        if (seen := self._seen.get(id(value))) is not None:
+            self._bytes += seen[2]
+            self._repeated_bytes += seen[2]
             if self._repeated_bytes > MAX_REPEATED_BYTES:
                 raise SampleError(
                     f"A value repeats its parts past the limit of {MAX_REPEATED_BYTES >> 20} MB."
                 )
-            return done[1]
+            return seen[1]
         before = self._bytes
         result = self._converted(value, depth)
         if isinstance(result, np.ndarray):
@@ -166,7 +183,7 @@ class _Normaliser:
         elif isinstance(result, list | dict):
             self._bytes += _ITEM_BYTES * len(result)
         self._bytes += _CONTAINER_BYTES
-        self._done[id(value)] = value, result, self._bytes - before
+        self._seen[id(value)] = value, result, self._bytes - before
         return result
 
     def _converted(self, value: Any, depth: int) -> Any:
@@ -248,7 +265,7 @@ def stack(values: Sequence[Any]) -> Array | None:
 
 
 def ragged_arrays(value: Any, at: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """The arrays and numbers in nested lists, each with its place. The rest comes as it is."""
+    """The arrays and numbers in nested lists, each with its address. Other values come too."""
     if isinstance(value, list):
         for number, item in enumerate(value):
             if item is not None:

@@ -1,4 +1,4 @@
-"""The timeline's axis: positions, or for events the clock. Either way it counts whole steps."""
+"""The timeline's axis, by position or by time. Both are divided into whole steps."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ import numpy as np
 
 from batchlens.core.events import Events
 from batchlens.core.reading.sample import Reading
-from batchlens.core.times import clock, duration
+from batchlens.core.times import EPOCH_FROM, clock, duration
 from batchlens.core.values import Array
 from batchlens.views.timeline import Lane, lanes
 
 _TIME_STEPS = 1 << 26
-_CLOCK_TICKS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
+_DAY = 86400
+_CLOCK_TICKS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, _DAY)
 
 
 def round_step(rough: float) -> float:
+    """The next number up that is 1, 2 or 5 times a power of ten."""
     unit = 10.0 ** math.floor(math.log10(rough))
     return next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
 
@@ -38,14 +40,14 @@ class Axis:
         return min(position, self.length - 1)
 
     def position_at(self, step: int, direction: int = 0) -> int:
-        """The nearest one or, given a direction, the first from that step on."""
+        """The nearest position or, given a direction, the first from that step on."""
         return min(step, self.length - 1)
 
     def describe(self, start: int, stop: int) -> str:
         return f"{start:,}-{stop - 1:,} of {self.length:,}" if stop - start < self.length else ""
 
     def ticks(self, start: int, stop: int, rough: float) -> Iterator[tuple[int, str]]:
-        """Round places about `rough` steps apart. They start again with each track."""
+        """Labels at round positions, about `rough` steps apart. Each track counts from 0."""
         step = int(round_step(max(rough, 1)))
         offsets = self.reading.offsets if self.reading.tracks else [0, self.length]
         for offset, end in pairwise(offsets):
@@ -63,7 +65,7 @@ class TimeAxis(Axis):
     origin: float = 0
     step_seconds: float = 1
     steps: Array = field(default_factory=lambda: np.zeros(0, np.int64))
-    """For each position. One that has no time takes that of the event before it."""
+    """The step of each position. An event without a time takes that of the event before it."""
 
     def step_of(self, position: int) -> int:
         return int(self.steps[position])
@@ -81,15 +83,15 @@ class TimeAxis(Axis):
         seconds = rough * self.step_seconds
         if seconds < 0.5:
             every = round_step(seconds)
+        elif seconds <= _DAY:
+            every = next(tick for tick in _CLOCK_TICKS if tick >= seconds)
         else:
-            every = next((t for t in _CLOCK_TICKS if t >= seconds), 0) or 86400 * round_step(
-                seconds / 86400
-            )
+            every = _DAY * round_step(seconds / _DAY)
         number = math.ceil((self.origin + start * self.step_seconds) / every)
         for time in (n * every for n in range(number, number + 200)):
             if (at := int((time - self.origin) / self.step_seconds)) >= stop:
                 return
-            text = clock(time, date=every >= 86400, decimals=3 * (every < 1))
+            text = clock(time, date=every >= _DAY, decimals=3 if every < 1 else 0)
             yield max(at, start), text.removesuffix(" 00:00:00")
 
 
@@ -105,7 +107,7 @@ def by_position(reading: Reading) -> Axis:
         return Axis(reading, reading.length, lanes(reading))
     real, late = np.flatnonzero(~events.padding), np.flatnonzero(events.late)
     end = int(real[-1]) + 1 if len(real) else 0
-    cutoff = None if math.isnan(events.cutoff) else int(late[0]) if len(late) else end
+    cutoff = None if math.isnan(events.cutoff) else int(late.min(initial=end))
     # The axis ends with the last event: beside a long sample, a short one is nearly all padding.
     return Axis(reading, max(end, 1), _event_lanes(events, np.arange(len(events))), cutoff)
 
@@ -116,7 +118,7 @@ def by_time(reading: Reading) -> Axis | None:
         return None
     known = np.append(events.times, events.cutoff)
     timed = ~np.isnan(events.times)
-    if abs(events.cutoff - np.nanmax(events.times)) > 1e8:  # Relative times, and an epoch.
+    if abs(events.cutoff - np.nanmax(events.times)) > EPOCH_FROM:  # Only one of them is an epoch.
         known[-1] = np.nan
     origin = float(np.nanmin(known))
     step_seconds = max(float(np.nanmax(known)) - origin, 1e-3) / (_TIME_STEPS - 1)

@@ -19,7 +19,7 @@ _POINTER = re.compile(r"(.+)_(indices|idx|index)")
 _FEATURE = re.compile(r"(?:.*\.)?(.+?)(?:_numerical)?_(?:features|feats|flags)")
 _NOT_FEATURES = (Role.EVENT_TYPE, Role.TIME, Role.ATTENTION_MASK, Role.LABELS, Role.LOSS_MASK)
 _PLACEHOLDER = re.compile(r"[\W_]*(pad|padding|unk|unknown|none|null)?[\W_]*", re.IGNORECASE)
-_LISTED_PLACES = 64
+_MAX_LISTED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class EventDetails:
 
     @cached_property
     def columns(self) -> dict[str, Array]:
-        """The fields that have something for each position."""
+        """The numeric fields of a collated row that have an entry for each event."""
         convention = self.reading.convention
         return {
             path: value
@@ -43,84 +43,73 @@ class EventDetails:
 
     @cached_property
     def _tables(self) -> dict[str, dict[int, str]]:
-        """The names in each lookup table of the batch, by the pointer that leads to them."""
+        """Each lookup table of the batch, as a mapping from pointer to name."""
         batch, tables = self.reading.sample.batch, {}
         for path, value in leaves(batch.shared_fields) if batch else ():
             if isinstance(value, dict) and value and all(type(v) is int for v in value.values()):
-                # A pointer of 0 means none. If a real name has 0, every pointer is one more.
+                # A pointer of 0 means none. So if a real name has index 0, pointers count from 1.
                 shift = any(n == 0 and not _is_placeholder(name) for name, n in value.items())
                 tables[path] = {number + shift: str(name) for name, number in value.items()}
             elif isinstance(value, list) and value and isinstance(value[-1], str):
-                tables[path] = dict(enumerate(value, not _is_placeholder(value[0])))
+                tables[path] = dict(enumerate(value, 0 if _is_placeholder(value[0]) else 1))
         return tables
 
     @cached_property
-    def _own_keys(self) -> tuple[str, str]:
+    def _type_and_time_keys(self) -> tuple[str, str]:
         records = [payload for payload in (self.events.payloads or [])[:1024] if payload]
         return record_keys(records, self.reading.convention)
 
     def payload(self, position: int, whole: bool = False) -> list[tuple[str, str]]:
-        """Without the type and the time, unless it is wanted whole."""
+        """The raw event's keys and values. The type and the time are left out, unless `whole`."""
         record = self.events.payloads[position] if self.events.payloads else None
-        items = leaves(record or {})
+        hidden = () if whole else self._type_and_time_keys
         return [
-            (key, value_text(value)) for key, value in items if whole or key not in self._own_keys
+            (key, value_text(value)) for key, value in leaves(record or {}) if key not in hidden
         ]
 
     def features(self, position: int) -> list[tuple[str, Note]]:
-        """The fields that are not zero here, and its own kind's features even if they are.
-
-        A vector lists its nonzero places.
-        """
+        """The nonzero values at this event, after a warning if those of its type are all zero."""
         found, kind = [], plain_name(self.events.name_at(position))
         for path, column in self.columns.items():
             values = np.asarray(column[position]).ravel()
-            if not self.is_pointer(path) and len(places := values.nonzero()[0]):
-                listed = "  ".join(
-                    f"[{place}]={values[place]!s}" for place in places[:_LISTED_PLACES]
-                )
-                more = " …" if len(places) > _LISTED_PLACES else ""
+            if path not in self.pointer_columns and len(nonzero := values.nonzero()[0]):
+                listed = "  ".join(f"[{at}]={values[at]!s}" for at in nonzero[:_MAX_LISTED])
+                more = " …" if len(nonzero) > _MAX_LISTED else ""
                 found.append((path, Note(listed + more if len(values) > 1 else str(values[0]))))
             elif kind_of_features(path) == kind:
                 found.insert(0, (path, Note("all zero", "warning")))
         return found
 
     @cached_property
-    def _pointers(self) -> dict[str, Array]:
+    def pointer_columns(self) -> dict[str, Array]:
         given = self.reading.convention.pointers
         named = {p: c for p, c in self.columns.items() if _POINTER.fullmatch(p) or p in given}
         return {p: c for p, c in named.items() if not is_float(c) and c.size == len(c)}
 
-    def is_pointer(self, path: str) -> bool:
-        return path in self._pointers
-
     def pointers(self, position: int) -> list[tuple[str, Note]]:
         return [
             (path, self._resolve(path, pointer, position))
-            for path, column in self._pointers.items()
+            for path, column in self.pointer_columns.items()
             if (pointer := int(column.item(position)))
         ]
 
     def _resolve(self, path: str, pointer: int, position: int) -> Note:
         table = self.reading.convention.pointers.get(path) or self._table_named_like(path)
         if table in self._tables:
-            name = self._tables[table].get(pointer)
-            return (
-                Note(f"{pointer} → {name}")
-                if name
-                else Note(f"{pointer}, which {table} lacks", "error")
-            )
-        # The name says nothing, but a table that gives one of the payload's own values does.
-        said = {text for _, text in self.payload(position)}
+            if name := self._tables[table].get(pointer):
+                return Note(f"{pointer} → {name}")
+            return Note(f"{pointer}, which {table} lacks", "error")
+        # The field's name fits no table. Accept one that gives a value of the event's own payload.
+        payload_values = {text for _, text in self.payload(position)}
         names = (table.get(pointer) for table in self._tables.values())
-        name = next((name for name in names if name in said), None)
+        name = next((name for name in names if name in payload_values), None)
         return Note(f"{pointer} → {name}" if name else str(pointer))
 
     def _table_named_like(self, path: str) -> str:
         return next((table for table in self._tables if _is_named_like(table, path)), "")
 
     def last_pointer(self, path: str) -> tuple[int, str] | None:
-        """The highest that a field may point, and its table. None if the table is not known."""
+        """The highest valid pointer of a field, and its table. None if the table is not known."""
         given, batch = self.reading.convention.pointers.get(path), self.reading.sample.batch
         if (table := given or self._table_named_like(path)) in self._tables:
             return max(self._tables[table]), table
@@ -136,6 +125,7 @@ class EventDetails:
 
 
 def plain_name(name: str) -> str:
+    """Equal for `PoolCreated` and `pool_created`."""
     return re.sub(r"[\W_]", "", name).lower()
 
 
@@ -156,6 +146,4 @@ def _is_placeholder(name: Any) -> bool:
 
 
 def value_text(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return str(value[()] if not value.ndim else value.tolist())
-    return str(value)
+    return str(value.tolist() if isinstance(value, np.ndarray) and value.ndim else value)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from batchlens.core.conventions.convention import Role
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import duration
-from batchlens.core.values import is_real
+from batchlens.core.values import real_array
 from batchlens.views.event_detail import value_text
 from batchlens.views.tensor_stats import Note
 
-_LISTED_TARGETS = 64
+_MAX_LISTED = 64
 
 
 def targets(reading: Reading) -> list[list[Note]]:
@@ -22,28 +20,29 @@ def targets(reading: Reading) -> list[list[Note]]:
     if (path := convention.roles.get(Role.LABELS)) is None:
         return []
     value = sample.get(path)
-    if isinstance(value, Mapping) or not is_real(
-        array := np.asarray(value, object if type(value) is list else None)
-    ):
+    if (array := real_array(value)) is None:
         return [[Note("none" if value is None else value_text(value), "muted")]]
-    values, mask = array.ravel(), np.ravel(sample.get(convention.roles.get(Role.LOSS_MASK, ""), 1))
-    if not is_real(mask) or not mask.size or len(values) % mask.size:
+    values, mask = array.ravel(), real_array(sample.get(convention.roles.get(Role.LOSS_MASK, "")))
+    if mask is None or not mask.size or len(values) % mask.size:
         mask = np.ones(1)
-    on = np.repeat(mask != 0, len(values) // mask.size)  # One flag may stand for a horizon.
-    cells = [
-        Note(f"{v:.4g}", "trained" if np.isfinite(v) else "error")
-        if kept
-        else Note(f"({v:.4g})", "muted")
-        for v, kept in zip(values[:_LISTED_TARGETS].astype(float), on, strict=False)
-    ]
-    horizons, across = convention.horizons, len(convention.quantiles)
-    if horizons and len(cells) in (len(horizons) * across, len(horizons)):
-        across = len(cells) // len(horizons)
-        names = [f"q{q}" for q in convention.quantiles] if across > 1 else [""]
+    trained = np.repeat(mask != 0, len(values) // mask.size)  # One flag may cover a horizon.
+    cells = list(map(_cell, values[:_MAX_LISTED].astype(float), trained))
+    horizons, quantiles = convention.horizons, convention.quantiles
+    if horizons and len(cells) in (len(horizons) * len(quantiles), len(horizons)):
+        width = len(cells) // len(horizons)
         rows = [
-            [Note(f"{h} s" if h < 3600 else duration(h), "muted"), *cells[n * across :][:across]]
+            [Note(f"{h} s" if h < 3600 else duration(h), "muted"), *cells[n * width :][:width]]
             for n, h in enumerate(horizons)
         ]
-        return [[Note(name, "muted") for name in ("", *names)], *rows] if across > 1 else rows
-    more = [[Note(f"{len(values) - len(cells):,} more", "muted")]] * (len(values) > len(cells))
-    return [cells[first : first + 4] for first in range(0, len(cells), 4)] + more
+        header = [Note("", "muted"), *(Note(f"q{q}", "muted") for q in quantiles)]
+        return [header, *rows] if width > 1 else rows
+    rows = [cells[first : first + 4] for first in range(0, len(cells), 4)]
+    if len(values) > len(cells):
+        rows.append([Note(f"{len(values) - len(cells):,} more", "muted")])
+    return rows
+
+
+def _cell(value: float, is_trained: bool) -> Note:
+    if not is_trained:
+        return Note(f"({value:.4g})", "muted")
+    return Note(f"{value:.4g}", "trained" if np.isfinite(value) else "error")

@@ -1,4 +1,4 @@
-"""Fifty tensors as a few families, with the all-zero ones first."""
+"""Group many fields by their names, with the broken and the all-zero ones first."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from os.path import commonprefix
 from batchlens.core.values import flattened
 from batchlens.views.tensor_stats import FieldStats, Note
 
-_GROUPED_FROM = 13
-_SMALLEST_GROUP = 3
+_MIN_FIELDS_TO_GROUP = 13
+_MIN_GROUP_SIZE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,25 +26,24 @@ class FieldGroup:
         def names(fields: Sequence[FieldStats]) -> str:
             return ", ".join(field.path.removeprefix(start).removesuffix(end) for field in fields)
 
-        def listed(fields: list[FieldStats], what: str) -> str:
-            return f"{len(fields)} {what}: {names(fields)}"
-
-        faulty = [field for field in self.fields if _is_faulty(field)]
-        zero = [field for field in self.fields if field.all_zero]
-        notes = [Note(listed(faulty, "not finite"), "error")] * bool(faulty)
-        notes += [Note(listed(zero, "all zero"), "warning")] * bool(zero)
+        broken = [field for field in self.fields if _has_error(field)]
+        zero, notes = [field for field in self.fields if field.all_zero], []
+        if broken:
+            notes.append(Note(f"{len(broken)} not finite: {names(broken)}", "error"))
+        if zero:
+            notes.append(Note(f"{len(zero)} all zero: {names(zero)}", "warning"))
         if all(flattened(field.value) is not None for field in self.fields):
             return notes or [Note("none is all zero", "muted")]
         return notes or [Note(names(self.fields), "muted")]
 
 
-def _is_faulty(field: FieldStats) -> bool:
+def _has_error(field: FieldStats) -> bool:
     return any(note.tone == "error" for note in field.notes)
 
 
 def grouped(stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
     """Nested fields group by their parent, others by their last word. Groups come first."""
-    if len(stats) < _GROUPED_FROM:
+    if len(stats) < _MIN_FIELDS_TO_GROUP:
         return list(stats)
     families: dict[str, list[FieldStats]] = {}
     for field in stats:
@@ -53,10 +52,10 @@ def grouped(stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
         families.setdefault("" if field.role else family, []).append(field)
     groups = []
     for name, fields in families.items():
-        if name and len(fields) >= _SMALLEST_GROUP:
+        if name and len(fields) >= _MIN_GROUP_SIZE:
             ending = commonprefix([field.path[::-1] for field in fields])[::-1]  # noqa: RUF071
             name = f"*{ending[ending.index('_') :]}" if name[0] == "*" and "_" in ending else name
-            order = sorted(fields, key=lambda field: (not _is_faulty(field), not field.all_zero))
+            order = sorted(fields, key=lambda field: (not _has_error(field), not field.all_zero))
             groups.append(FieldGroup(name, order))
     inside = {field.path for group in groups for field in group.fields}
     groups.sort(key=lambda group: -sum(field.all_zero for field in group.fields))

@@ -13,10 +13,9 @@ from batchlens.core.reading.sample import Reading, Track
 
 # Tokens decoded on either side of a window, so that a character or a word across its edge
 # comes out as it does in the whole text.
-_CONTEXT = 12
-TIMESTAMP = re.compile(
-    r"<\|(\d+\.\d\d)\|>"
-)  # Whisper's, which its tokenizer does not call special.
+_CONTEXT_TOKENS = 12
+# Whisper's timestamps, which its tokenizer does not call special.
+TIMESTAMP = re.compile(r"<\|(\d+\.\d\d)\|>")
 
 
 class Kind(Enum):
@@ -35,7 +34,7 @@ class Piece(NamedTuple):
 
 
 class Passage:
-    """A run of padding folds into one piece, so windows count the `shown` positions."""
+    """A run of padding is folded into one piece, so a window is a range of `shown` positions."""
 
     def __init__(self, reading: Reading, track: Track, skip_special: bool = False) -> None:
         self._reading = reading
@@ -54,7 +53,7 @@ class Passage:
         return len(self.shown)
 
     def place_of(self, position: int) -> int:
-        """The place in `shown` of a position, or of the fold that holds it."""
+        """The index in `shown` of a position, or of the fold that holds it."""
         return int(np.searchsorted(self.shown, position, side="right")) - 1
 
     def pieces(self, start: int, stop: int) -> list[Piece]:
@@ -73,13 +72,14 @@ class Passage:
             strict=True,
         ):
             if padding:
-                piece = Piece(position, self._fold(token, text, repeats), Kind.PADDING, weight)
+                text, kind = self._padding_text(token, text, repeats), Kind.PADDING
             elif token in unknown:
-                piece = Piece(position, text, Kind.UNKNOWN, weight)
+                kind = Kind.UNKNOWN
+            elif token in special or (text[-2:] == "|>" and TIMESTAMP.fullmatch(text)):
+                kind = Kind.SPECIAL
             else:
-                marks = token in special or (text[-2:] == "|>" and TIMESTAMP.fullmatch(text))
-                piece = Piece(position, text, Kind.SPECIAL if marks else Kind.TEXT, weight)
-            pieces.append(piece)
+                kind = Kind.TEXT
+            pieces.append(Piece(position, text, kind, weight))
             if weight and (tagged or target != token):
                 pieces.append(Piece(position, f"→{self._label(target)}", Kind.LABEL, weight))
         return pieces
@@ -88,11 +88,11 @@ class Passage:
         tokenizer, ids = self._reading.tokenizer, self._track.ids
         if tokenizer is None:
             return [f"{token} " for token in ids[self.shown[start:stop]].tolist()]
-        first = max(start - _CONTEXT, 0)
-        texts = tokenizer.texts(ids[self.shown[first : stop + _CONTEXT]], self._skip_special)
+        first = max(start - _CONTEXT_TOKENS, 0)
+        texts = tokenizer.texts(ids[self.shown[first : stop + _CONTEXT_TOKENS]], self._skip_special)
         return texts[start - first : stop - first]
 
-    def _fold(self, token: int, text: str, repeats: int) -> str:
+    def _padding_text(self, token: int, text: str, repeats: int) -> str:
         tokenizer = self._reading.tokenizer
         if token == self._reading.convention.ignore:
             name = "ignored"

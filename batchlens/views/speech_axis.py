@@ -9,8 +9,8 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from batchlens.core.printable import counted
+from batchlens.core.ragged import runs
 from batchlens.core.reading.sample import Reading
-from batchlens.core.reading.turns import runs
 from batchlens.core.values import Array
 from batchlens.speech.parity.results import SAME, SIDES, Comparison, word_diff
 from batchlens.speech.sound import START, Sound, sound_of
@@ -56,39 +56,41 @@ def speech_axis(reading: Reading) -> Axis | None:
         return Lane(name, kind, *runs(flags), sound.seconds(int(np.count_nonzero(flags))))
 
     lanes = [lane("sound", "track", sound.audible), lane("silence", "speaker", ~sound.audible)]
-    stamps = _timestamps(reading, sound)
-    if segments := _segments(stamps, sound):
+    timestamps = _timestamps(reading, sound)
+    if segments := _segments(timestamps, sound):
         lanes.append(Lane("segments", "documents", *np.array(segments).T))
     if sound.end < sound.frames:
         lanes.append(lane("padding", "padding", np.arange(sound.frames) >= sound.end))
-    steps = _steps(reading, sound, stamps)
+    steps = _steps(reading, sound, timestamps)
     return SoundAxis(reading, sound.frames, lanes, None, 0, sound.frame_seconds, steps, sound=sound)
 
 
 def _timestamps(reading: Reading, sound: Sound) -> dict[int, int]:
-    """From positions to frames. Those before the start token belong to the clip before."""
-    stamps: dict[int, int] = {}
+    """Frames by position. Timestamps before the start token belong to the previous clip."""
+    timestamps: dict[int, int] = {}
     if (tokenizer := reading.tokenizer) is not None and reading.tracks:
         for position, token in enumerate(reading.tracks[-1].ids.tolist(), reading.offsets[-2]):
             if match := TIMESTAMP.fullmatch(piece := tokenizer.piece(token) or ""):
-                stamps[position] = min(round(float(match[1]) / sound.frame_seconds), sound.frames)
+                timestamps[position] = min(
+                    round(float(match[1]) / sound.frame_seconds), sound.frames
+                )
             elif piece == START:
-                stamps.clear()
-    return stamps
+                timestamps.clear()
+    return timestamps
 
 
-def _segments(stamps: dict[int, int], sound: Sound) -> list[tuple[int, int]]:
+def _segments(timestamps: dict[int, int], sound: Sound) -> list[tuple[int, int]]:
     """Timestamps come in pairs. A last one alone opens a segment that the clip cuts off."""
-    frames = [*stamps.values(), sound.end]
+    frames = [*timestamps.values(), sound.end]
     return sorted((a, b) for a, b in zip(frames[::2], frames[1::2], strict=False) if a < b)
 
 
-def _steps(reading: Reading, sound: Sound, stamps: dict[int, int]) -> Array:
+def _steps(reading: Reading, sound: Sound, timestamps: dict[int, int]) -> Array:
     if not reading.length:
         return np.zeros(1, np.int64)
     padding = np.concatenate([track.padding for track in reading.tracks])
     last = int(np.flatnonzero(~padding).max(initial=0))
-    known = dict(sorted({0: 0, last: sound.end - 1, **stamps}.items()))
+    known = dict(sorted({0: 0, last: sound.end - 1, **timestamps}.items()))
     steps = np.interp(np.arange(reading.length), list(known), list(known.values()))
     return np.asarray(np.minimum(steps, sound.frames - 1), np.int64)
 
@@ -96,10 +98,10 @@ def _steps(reading: Reading, sound: Sound, stamps: dict[int, int]) -> Array:
 def _diff_axis(reading: Reading) -> Axis:
     clip = Comparison.of(reading.sample.fields)
     columns = word_diff(clip)
-    said = np.array([bool(column.reference) for column in columns], np.bool_)
-    lanes = [Lane("reference", "track", *runs(said), counted(clip.words, "word"))]
+    in_reference = np.array([bool(column.reference) for column in columns], np.bool_)
+    lanes = [Lane("reference", "track", *runs(in_reference), counted(clip.words, "word"))]
     for side, name in SIDES.items():
-        heard = (getattr(column, side) for column in columns)
-        wrong = np.array([word is not None and word.edit != SAME for word in heard], np.bool_)
+        words = (getattr(column, side) for column in columns)
+        wrong = np.array([word is not None and word.edit != SAME for word in words], np.bool_)
         lanes.append(Lane(name, "speaker", *runs(wrong), counted(wrong.sum(), "error")))
     return Axis(reading, len(columns), lanes)

@@ -10,15 +10,17 @@ import numpy as np
 
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.printable import shortened
+from batchlens.core.ragged import runs
+from batchlens.core.reading import raw_text
 from batchlens.core.reading.sample import Reading, Track
-from batchlens.core.reading.turns import runs, turns
+from batchlens.core.reading.turns import turns
 from batchlens.core.values import Array, dtype_and_shape, leaves
 from batchlens.views.passage import TIMESTAMP
 from batchlens.views.timeline import Lane, cell_edges
 
 PROFILE_CELLS = 6
 _PREVIEW_TOKENS = 40
-_TARGETS = ("target", "chosen", "completion")
+_ANSWER_TRACKS = ("target", "chosen", "completion")
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,15 @@ class Digest:
 
     @cached_property
     def source(self) -> Track | None:
-        """A pair that has no separate prompt stands for its own input."""
+        """The input. For a pair that has no separate prompt, that is its first side."""
         tracks = [track for track in self.reading.tracks if track.path]
         return next((track for track in tracks if track.name != "target"), None)
 
     @cached_property
     def answer(self) -> Track | None:
-        scored = [
-            track for track in self.reading.tracks if track.weights is not None and track.path
-        ]
-        return next((t for t in scored if t.name in _TARGETS), scored[0] if scored else None)
+        """The track that the loss is computed on."""
+        scored = [t for t in self.reading.tracks if t.weights is not None and t.path]
+        return next((t for t in scored if t.name in _ANSWER_TRACKS), scored[0] if scored else None)
 
     @cached_property
     def labels(self) -> Array | None:
@@ -69,25 +70,23 @@ class Digest:
         """The same tokens, once the padding is taken off both."""
         if self.source is None or self.answer is None or self.answer.labels is None:
             return False
-        real = self.source.stored[~self.source.padding[: len(self.source.stored)]]
         labels, padding = self.answer.labels, self.answer.padding
-        return len(labels) <= len(padding) and np.array_equal(real, labels[~padding[: len(labels)]])
+        fits = len(labels) <= len(padding)
+        return fits and np.array_equal(self.source.unpadded, labels[~padding[: len(labels)]])
 
     def _text(self, ids: Array | None) -> str | None:
-        tokenizer = self.reading.tokenizer
-        return (
-            None if ids is None or tokenizer is None else tokenizer.decode(ids, self.skip_special)
-        )
+        if ids is None or self.reading.tokenizer is None:
+            return None
+        return self.reading.tokenizer.decode(ids, self.skip_special)
 
     def decoded(self) -> dict[str, str | None]:
+        reading = self.reading
         texts = {"input": self._text(self.source.stored if self.source is not None else None)}
-        if self.reading.convention.task is Task.TAGGING and self.kept is not None:
-            texts["target"] = " ".join(map(self.reading.convention.class_name, self.kept.tolist()))
+        if reading.convention.task is Task.TAGGING and self.kept is not None:
+            texts["target"] = " ".join(map(reading.convention.class_name, self.kept.tolist()))
         else:
-            texts["target"] = (
-                self.reading.label_text if self.answer is None else self._text(self.kept)
-            )
-        if (rejected := self.reading.track("rejected")) is not None:
+            texts["target"] = reading.label_text if self.answer is None else self._text(self.kept)
+        if (rejected := reading.track("rejected")) is not None:
             texts["rejected"] = self._text(rejected.kept)
         return texts
 
@@ -117,8 +116,6 @@ class Digest:
             facts["event_counts"] = events.counts
             facts["events_after_cutoff"] = int(np.count_nonzero(events.late))
         if reading.convention.task is Task.UNKNOWN:
-            from batchlens.core.reading import raw_text
-
             facts |= raw_text.facts(reading)
         if reading.problems:
             facts["problems"] = list(reading.problems)
@@ -132,7 +129,7 @@ class Row:
     length: int | None = None
     share: float | None = None
     profile: tuple[float, ...] = ()
-    """The trained share along the sample, padding aside."""
+    """The trained share of each part of the sample, without its padding."""
     label: str | None = None
     preview: str = ""
     broken: bool = False
@@ -141,16 +138,15 @@ class Row:
 def row_of(reading: Reading) -> Row:
     if (events := reading.events) is not None:
         entity = reading.sample.get(reading.convention.roles.get(Role.ENTITY, ""))
-        words = [shortened(str(entity), 12)] * (entity is not None)
+        words = [] if entity is None else [shortened(str(entity), 12)]
         words += [f"{name} {count:,}" for name, count in list(events.counts.items())[:4]]
         count, late = sum(events.counts.values()), bool(events.late.any())
         return Row(count, preview=" · ".join(words), broken=late or not count)
     if reading.convention.is_parity:
-        extra, said = reading.sample["extra_errors"], reading.sample["reference"]
-        return Row(len(said.split()), preview=f"{extra:+} " * bool(extra) + said, broken=extra > 0)
+        extra, reference = reading.sample["extra_errors"], reading.sample["reference"]
+        preview = f"{extra:+} {reference}" if extra else reference
+        return Row(len(reference.split()), preview=preview, broken=extra > 0)
     if not reading.tracks:
-        from batchlens.core.reading import raw_text
-
         text = raw_text.preview(reading.sample)
         preview = "; ".join(reading.problems) or text or ", ".join(reading.sample.fields)
         return Row(label=reading.label_text, preview=preview[:200], broken=bool(reading.problems))
@@ -168,16 +164,16 @@ def row_of(reading: Reading) -> Row:
 
 
 def _preview(track: Track, reading: Reading) -> str:
-    """The first words. In a chat those of the user, since the system prompt tells no rows apart."""
+    """The first words. In a chat those of the user, since rows share their system prompt."""
     tokenizer = reading.tokenizer
     ids = track.ids[~track.padding][:1024]
     if tokenizer is None:
         return " ".join(map(str, ids[:_PREVIEW_TOKENS].tolist()))
-    opening = Track("", "", ids, np.zeros(len(ids), np.bool_))
-    asked = next((turn for turn in turns(opening, tokenizer) if turn.speaker == "user"), None)
-    if asked is not None:
-        ids = ids[asked.start : asked.stop]
+    opening = turns(Track.of_ids("", "", ids).row, tokenizer)
+    question = next((turn for turn in opening if turn.speaker == "user"), None)
+    if question is not None:
+        ids = ids[question.start : question.stop]
     hidden = tokenizer.specials.ids - {tokenizer.specials.mask}
     words = [token for token in ids[:_PREVIEW_TOKENS].tolist() if token not in hidden]
     text = " ".join(TIMESTAMP.sub("", tokenizer.decode(words)).split())
-    return text.removeprefix("user").lstrip() if asked else text
+    return text.removeprefix("user").lstrip() if question else text

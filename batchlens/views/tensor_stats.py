@@ -1,4 +1,4 @@
-"""One line for each field, that respects the field's role."""
+"""One line of statistics for each field, chosen by the field's role."""
 
 from __future__ import annotations
 
@@ -30,13 +30,15 @@ from batchlens.speech.sound import unpadded
 Tone = Literal["text", "muted", "trained", "warning", "error"]
 
 _BARS = "▁▂▃▄▅▆▇█"
-_LISTED = 8  # A field with no more values than this shows them.
+_MAX_LISTED = 8  # A field with no more values than this shows them.
 _LABEL_ROLES = (Role.LABELS, Role.CHOSEN_LABELS, Role.REJECTED_LABELS)
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 80
+_SHORT_REPR = reprlib.Repr()
+_SHORT_REPR.maxstring = _SHORT_REPR.maxother = 80
 
 
 class Note(NamedTuple):
+    """A piece of text, and how to colour it."""
+
     text: str
     tone: Tone = "text"
 
@@ -64,7 +66,7 @@ def sample_stats(reading: Reading) -> list[FieldStats]:
 
 
 def batch_stats(readings: Sequence[Reading]) -> list[FieldStats]:
-    """The same lines over several samples. A first position then starts with the row."""
+    """The same lines over several samples. The address of a NaN then starts with its row."""
     rows = [dict(leaves(reading.sample.fields)) for reading in readings]
     lines = []
     for path in dict.fromkeys(path for row in rows for path in row):
@@ -83,25 +85,25 @@ def _shared_stats(reading: Reading) -> list[FieldStats]:
 def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> FieldStats:
     convention = readings[0].convention
     role = convention.role_of(path)
-    flat = flattened(value)
+    flat, tracks = flattened(value), (track for reading in readings for track in reading.tracks)
     if flat is None:
-        notes = _plain(value)
+        notes = _non_numeric(value)
     elif not flat.size:
         notes = [Note("empty", "warning")]
-    elif role in (Role.TIME, Role.EVENT_TYPE) and (
-        events := [r.events for r in readings if r.events]
-    ):
-        notes = _event_notes(role, events)
+    elif role in (Role.TIME, Role.EVENT_TYPE) and any(r.events for r in readings):
+        notes = _event_notes(role, [r.events for r in readings if r.events])
     elif role is Role.FEATURES and (mel := unpadded((r.sample for r in readings), convention)):
         notes = [*_floats(value, mel[0]), Note(f"{mel[1]:,} pad frames", "muted")]
     elif is_float(flat) and not _is_mask(path, flat):
         notes = _floats(value, flat)
     elif role in _LABEL_ROLES and readings[0].trained is not None and readings[0].label is None:
-        notes = _labels(flat, _tracks(readings, path, labelled=True), convention)
+        notes = _labels(
+            flat, [t for t in tracks if t.path and t.row.labels_path == path], convention
+        )
     elif role in TOKEN_ROLES:
-        notes = _token_ids(flat, _tracks(readings, path))
+        notes = _token_ids(flat, [track for track in tracks if track.path == path])
     elif role is Role.LABELS and convention.task is Task.CLASSIFICATION:
-        notes = _tally(Counter(map(convention.class_name, flat.tolist())))
+        notes = _value_counts(Counter(map(convention.class_name, flat.tolist())))
     elif flat.size > 1 and _is_mask(path, flat):
         on = np.count_nonzero(flat)
         notes = [Note(f"{on:,} on", "text" if on else "warning"), Note(f"{flat.size - on:,} off")]
@@ -110,37 +112,26 @@ def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> F
     return FieldStats(path, type_label(value), role, (*notes, *last), value)
 
 
-def _tracks(readings: Sequence[Reading], path: str, labelled: bool = False) -> list[Track]:
-    def holds(track: Track, convention: Convention) -> bool:
-        if not labelled:
-            return track.path == path
-        side = {"chosen": Role.CHOSEN_LABELS, "rejected": Role.REJECTED_LABELS}
-        owner = convention.roles.get(side.get(track.name, Role.LABELS))
-        return track.labels is not None and owner == path
-
-    return [t for reading in readings for t in reading.tracks if holds(t, reading.convention)]
-
-
 def _is_mask(path: str, flat: Array) -> bool:
     return flat.dtype.kind == "b" or ("mask" in path and bool(((flat == 0) | (flat == 1)).all()))
-
-
-def _distinct(values: Array) -> int:
-    return int(np.count_nonzero(np.diff(np.sort(values)))) + 1 if values.size else 0
 
 
 def _range(values: Array) -> list[Note]:
     if not values.size:
         return []
-    return [Note(f"{values.min():,}…{values.max():,}"), Note(f"{_distinct(values):,} distinct")]
+    distinct = np.count_nonzero(np.diff(np.sort(values))) + 1
+    return [Note(f"{values.min():,}…{values.max():,}"), Note(f"{distinct:,} distinct")]
+
+
+def _padding(count: int) -> list[Note]:
+    return [Note(f"{count:,} pad", "muted")] if count else []
 
 
 def _token_ids(flat: Array, tracks: list[Track]) -> list[Note]:
     if not tracks:
         return _range(flat)
-    real = np.concatenate([t.stored[~t.padding[: len(t.stored)]] for t in tracks])
-    padded = sum(len(track.stored) for track in tracks) - len(real)
-    return [*_range(real), *([Note(f"{padded:,} pad", "muted")] if padded else [])]
+    real = np.concatenate([track.unpadded for track in tracks])
+    return _range(real) + _padding(sum(len(track.stored) for track in tracks) - len(real))
 
 
 def _labels(flat: Array, tracks: list[Track], convention: Convention) -> list[Note]:
@@ -158,26 +149,21 @@ def _labels(flat: Array, tracks: list[Track], convention: Convention) -> list[No
 
 
 def _event_notes(role: Role, rows: list[Events]) -> list[Note]:
-    padded = sum(int(np.count_nonzero(events.padding)) for events in rows)
-    padding = [Note(f"{padded:,} pad", "muted")] * bool(padded)
+    padding = _padding(sum(int(np.count_nonzero(events.padding)) for events in rows))
     if role is Role.EVENT_TYPE:
         types = sum((Counter(events.counts) for events in rows), Counter[str]())
         return [Note(counted(types.total(), "event")), Note(counted(len(types), "type")), *padding]
     times = np.concatenate([events.times[~events.padding] for events in rows])
-    missing = [Note(f"{n:,} not finite", "error") for n in [np.isnan(times).sum()] if n]
-    if np.isnan(times).all():
-        return missing + padding
-    low, high = float(np.nanmin(times)), float(np.nanmax(times))
-    return [
-        *missing,
-        Note(f"{clock(low, date=True)}…{clock(high)}"),
-        Note(duration(high - low)),
-        *padding,
-    ]
+    missing = np.count_nonzero(np.isnan(times))
+    notes = [Note(f"{missing:,} not finite", "error")] if missing else []
+    if missing < len(times):
+        low, high = float(np.nanmin(times)), float(np.nanmax(times))
+        notes += [Note(f"{clock(low, date=True)}…{clock(high)}"), Note(duration(high - low))]
+    return notes + padding
 
 
 def _integers(flat: Array) -> list[Note]:
-    if flat.size == 1 or (flat.size <= _LISTED and flat.any()):
+    if flat.size == 1 or (flat.size <= _MAX_LISTED and flat.any()):
         return [Note(", ".join(map(str, flat.tolist())))]
     nonzero = np.count_nonzero(flat)
     return [*_range(flat), Note(f"{nonzero:,} nonzero")] if nonzero else [_ALL_ZERO]
@@ -188,19 +174,20 @@ def _floats(value: Any, flat: Array) -> list[Note]:
     # Event features are mostly zeros, so those are counted, and only the rest is looked at.
     values = wide[wide != 0].astype(np.float64)
     zeros, finite = flat.size - len(values), np.isfinite(values)
-    flaws = [] if finite.all() else _non_finite(value, values)
+    errors = [] if finite.all() else _non_finite(value, values)
     if flat.size == 1:
-        return flaws or [Note(str(flat[0]))]
+        return errors or [Note(str(flat[0]))]
     if zeros == flat.size:
         return [_ALL_ZERO]
-    if flat.size <= _LISTED:
-        return [*flaws, Note(", ".join(map(str, flat)))]
+    if flat.size <= _MAX_LISTED:
+        return [*errors, Note(", ".join(map(str, flat)))]
     if not len(values := values[finite]):
-        return [*flaws, Note("the rest zero")] if zeros else flaws
-    ends = [float(values.min()), float(values.max()), *[0.0] * bool(zeros)]
-    low, high = min(ends), max(ends)
+        return [*errors, Note("the rest zero")] if zeros else errors
+    low, high = float(values.min()), float(values.max())
+    if zeros:
+        low, high = min(low, 0.0), max(high, 0.0)
     if low == high:
-        return [*flaws, Note(f"{'the rest' if flaws else 'all'} {low:.6g}")]
+        return [*errors, Note(f"{'the rest' if errors else 'all'} {low:.6g}")]
     # Scaled into -1..1, so that neither the sums nor the bins overflow near a dtype's limit.
     scale = max(abs(low), abs(high))
     unit, weights = np.append(values / scale, 0), np.append(np.ones(len(values)), zeros)
@@ -209,7 +196,7 @@ def _floats(value: Any, flat: Array) -> list[Note]:
     bars = _histogram(unit, weights, low / scale, high / scale)
     digits = min(4 + max(int(-np.log10(max(high / scale - low / scale, 1e-17))), 0), 17)
     return [
-        *flaws,
+        *errors,
         Note(f"{low:.{digits}g} {bars} {high:.{digits}g}"),
         Note(f"μ {mean * scale:.{digits - 1}g} σ {deviation * scale:.3g}"),
         Note(f"{len(values):,} nonzero ({percent(len(values) / flat.size)})", "muted"),
@@ -234,19 +221,19 @@ def _non_finite(value: Any, flat: Array) -> list[Note]:
     return notes
 
 
-def _tally(counts: Counter[str]) -> list[Note]:
+def _value_counts(counts: Counter[str]) -> list[Note]:
     if counts.total() == 1:
         return [Note(next(iter(counts)))]
-    return [Note(f"{name} × {count:,}") for name, count in counts.most_common(_LISTED)]
+    return [Note(f"{name} × {count:,}") for name, count in counts.most_common(_MAX_LISTED)]
 
 
-def _plain(value: Any) -> list[Note]:
+def _non_numeric(value: Any) -> list[Note]:
     if isinstance(value, str):
         return [Note(shortened(value, 200))] if value else [Note("empty", "muted")]
     if isinstance(value, dict):
-        return [Note(counted(len(value), "key")), Note(_BRIEF.repr(value), "muted")]
+        return [Note(counted(len(value), "key")), Note(_SHORT_REPR.repr(value), "muted")]
     if isinstance(value, list):
         if value and all(isinstance(item, str) for item in value):
-            return _tally(Counter(shortened(item, 40) for item in value))
-        return [Note(_BRIEF.repr(value), "muted")]
+            return _value_counts(Counter(shortened(item, 40) for item in value))
+        return [Note(_SHORT_REPR.repr(value), "muted")]
     return [Note(shortened(str(value), 200), "muted" if value is None else "text")]

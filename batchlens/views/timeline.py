@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from batchlens.core.ragged import Runs
+from batchlens.core.ragged import Runs, runs
 from batchlens.core.reading.sample import Reading
-from batchlens.core.reading.turns import runs, turns
+from batchlens.core.reading.turns import turns
 from batchlens.core.values import Array
 
 LaneKind = Literal["track", "speaker", "trained", "documents", "padding", "event", "others"]
@@ -25,22 +25,22 @@ class Lane:
     starts: Array
     stops: Array
     amount: str = ""
-    """Shown in place of the count, if that is of no tokens or events."""
+    """Shown in place of the count, for a lane of something other than tokens or events."""
 
     @property
     def count(self) -> int:
-        return (
-            len(self.starts) if self.kind == "documents" else int((self.stops - self.starts).sum())
-        )
+        if self.kind == "documents":
+            return len(self.starts)
+        return int((self.stops - self.starts).sum())
 
     def coverage(self, edges: Array) -> Array:
         """The share of each cell that the lane covers: above 0 however small the span."""
         lows, highs = edges[:-1], np.maximum(edges[1:], edges[:-1] + 1)
-        return np.asarray(Runs(self.starts, self.stops).covered(lows, highs) / (highs - lows))
+        return np.asarray(Runs(self.starts, self.stops).overlap(lows, highs) / (highs - lows))
 
 
 def cell_edges(start: int, span: int, cells: int) -> Array:
-    """The first position of each cell, and the end. Cells repeat one when there is room."""
+    """The first position of each cell, and the end. With spare cells, positions repeat."""
     return start + np.arange(cells + 1) * span // cells
 
 
@@ -48,24 +48,25 @@ def lanes(reading: Reading) -> list[Lane]:
     tracks = list(zip(reading.tracks, reading.offsets, strict=False))
     if not tracks:
         return []
-    spoken: dict[str, list[tuple[int, int]]] = {}
+    turn_spans: dict[str, list[tuple[int, int]]] = {}
     documents: list[tuple[int, int]] = []
     found = []
     for track, offset in tracks:
-        for turn in turns(track, reading.tokenizer):
-            spoken.setdefault(turn.speaker, []).append((offset + turn.start, offset + turn.stop))
+        for turn in turns(track.row, reading.tokenizer):
+            turn_spans.setdefault(turn.speaker, []).append(
+                (offset + turn.start, offset + turn.stop)
+            )
         starts, stops = runs(~track.padding)
         found.append(Lane(track.name, "track", starts + offset, stops + offset))
         if len(track.documents):
             edges = (np.append(track.documents, stops[-1]) + offset).tolist()
             documents += pairwise(edges)
-    if len(tracks) == 1 and (spoken or documents):
+    if len(tracks) == 1 and (turn_spans or documents):
         found.clear()
-    found += [Lane(name, "speaker", *np.array(spans).T) for name, spans in spoken.items()]
+    found += [Lane(name, "speaker", *np.array(spans).T) for name, spans in turn_spans.items()]
     if reading.trained is not None:
-        found.append(
-            Lane("trained", "trained", *runs(np.concatenate([t.trained for t, _ in tracks])))
-        )
+        trained = np.concatenate([track.trained for track in reading.tracks])
+        found.append(Lane("trained", "trained", *runs(trained)))
     if documents:
         found.append(Lane("documents", "documents", *np.array(documents).T))
     padding = np.concatenate([track.padding for track, _ in tracks])

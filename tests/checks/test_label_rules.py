@@ -292,7 +292,7 @@ def test_long_chats_with_one_system_turn_are_no_packs():
 
 def test_a_stop_that_both_masks_hide_is_pointed_out():
     rows = [padded(cut(row, -1), 48, EOS) for row in documents()]
-    assert "the masks may go by its id" in finding("eos-missing", rows, GPT2).message
+    assert "may have been masked by its id" in finding("eos-missing", rows, GPT2).message
 
 
 def test_an_additive_mask_is_not_read_upside_down():

@@ -1,5 +1,7 @@
 """Healthy data, as real trainers and collators lay it out."""
 
+from functools import cache
+
 import datasets
 import numpy as np
 import torch
@@ -234,3 +236,10 @@ HEALTHY = {
     "OLMo": (olmo, GPT2),
     "Whisper": (whisper, WHISPER),
 }
+
+
+@cache
+def healthy(name):
+    """The data and the name of its tokenizer. Tests share it, so they must not change it."""
+    make, tokenizer = HEALTHY[name]
+    return make(), tokenizer

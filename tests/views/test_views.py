@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange, format_indices, parse_indices
 from batchlens.core.printable import percent, visible
-from batchlens.core.reading.turns import runs
+from batchlens.core.ragged import runs
 from batchlens.core.values import normalise
 from batchlens.views.grid import grid_of, outline
 from batchlens.views.summary import row_of

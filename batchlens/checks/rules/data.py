@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.core.block import Column
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.reading.sample import read
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Sample
-from batchlens.core.values import Array, is_float, is_real, leaves, ragged_arrays
+from batchlens.core.values import Array, is_float, leaves, ragged_arrays, real_array
 
 
 class NotChecked(Rule):
@@ -49,16 +52,16 @@ class EmptyData(Rule):
     message = "The sample is empty."
 
     def look(self, block: Inspection) -> None:
-        reading, roles = block.reading, block.convention.roles
+        reading = block.reading
         if block.convention.is_events:
             rows = [n for n, events in enumerate(reading.events) if events is not None]
-            path = roles.get(Role.EVENT_TYPE) or roles.get(Role.EVENTS)
-            block.flag_rows(self.name, [row for row in rows if not reading.lengths[row]], path)
+            empty = [row for row in rows if not reading.lengths[row]]
+            block.flag_rows(self.name, empty, block.convention.events_path)
         elif tracks := [track for track in reading.tracks if track.name != "target"]:
             stored = sum(track.layout.lengths for track in tracks)
             block.flag_rows(self.name, np.flatnonzero(stored == 0), tracks[0].path)
         elif block.convention.task is Task.UNKNOWN and not reading.block.columns:
-            rows = [n for n in range(len(reading.block)) if not reading.block.sample(n).fields]
+            rows = [n for n, sample in enumerate(reading.block.samples()) if not sample.fields]
             block.flag_rows(self.name, rows)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
@@ -87,9 +90,9 @@ class NonFinite(Rule):
         whole, suspects = block.reading.whole, set()
         for column in filter(is_float, whole.columns.values()):
             if not (finite := np.isfinite(column.values)).all():
-                suspects.update(column.layout.rows_of(column.layout.firsts(~finite)).tolist())
-        if whole.shared:  # What belongs to a whole batch is put down to its first row.
-            suspects.update(row for row in range(len(whole)) if not whole.sample(row).row)
+                suspects.update(column.layout.runs(~finite).rows.tolist())
+        if whole.shared:  # A field of a whole batch is reported at its first row.
+            suspects.update(n for n, sample in enumerate(whole.samples()) if not sample.row)
         if Role.EVENTS in block.convention.roles:
             suspects.update(range(len(whole)))
         for sample in map(whole.sample, sorted(suspects)):
@@ -102,45 +105,42 @@ class NonFinite(Rule):
 def _non_finite(sample: Sample, convention: Convention) -> Iterator[tuple[str, list[int], str]]:
     for path, value in leaves(sample.fields if sample.row else sample.everything):
         if convention.role_of(path) is Role.EVENTS and isinstance(value, list):
-            yield from ((path, [n], f"{v} in {k}") for n, k, v in _in_records(value))
+            yield from ((path, [n], f"{v} in {k}") for n, k, v in _non_finite_in_events(value))
             continue
         for outer, array in ragged_arrays(value):
             if isinstance(array, np.ndarray) and is_float(array) and not np.isfinite(array).all():
                 bad = ~np.isfinite(np.asarray(array))
                 if "mask" in path or "bias" in path:
                     bad &= ~(array < 0)
-                for mask in () if outer else _masks_over(path, array, sample, convention):
+                for mask in () if outer else _masks_for(path, array, sample, convention):
                     bad = bad & mask
                 for at in np.argwhere(bad)[:1].tolist():
-                    yield path, [*outer, *at], _spelled(array[tuple(at)])
+                    yield path, [*outer, *at], _float_text(array[tuple(at)])
 
 
-def _spelled(value: Any) -> str:
+def _float_text(value: Any) -> str:
     return str(float(value)).replace("nan", "NaN")
 
 
-def _in_records(records: list[Any]) -> Iterator[tuple[int, str, str]]:
+def _non_finite_in_events(records: list[Any]) -> Iterator[tuple[int, str, str]]:
     for number, record in enumerate(records):
         for key, value in record.items() if isinstance(record, Mapping) else ():
             if type(value) is float:
-                if value - value:  # Only NaN and infinity leave anything.
-                    yield number, key, _spelled(value)
+                if not math.isfinite(value):
+                    yield number, key, _float_text(value)
             elif isinstance(value, np.ndarray) and is_float(value):
-                yield from ((number, key, _spelled(v)) for v in value[~np.isfinite(value)][:1])
+                yield from ((number, key, _float_text(v)) for v in value[~np.isfinite(value)][:1])
 
 
-def _masks_over(path: str, array: Array, sample: Sample, convention: Convention) -> Iterator[Array]:
-    """The masks that go with a field, shaped to lie over it."""
+def _masks_for(path: str, array: Array, sample: Sample, convention: Convention) -> Iterator[Array]:
+    """The masks that go with a field, shaped to broadcast over it."""
     stem, roles = path.rpartition("_")[0] or path.removesuffix("s"), convention.roles
     names = [f"{name}_mask" for name in (path, stem)]
     is_labels = convention.role_of(path) is Role.LABELS
     others = [Role.LOSS_MASK] if is_labels else [Role.ATTENTION_MASK, Role.COMPLETION_MASK]
     names += [roles[role] for role in others if role in roles and convention.role_of(path) != role]
     for name in names:
-        mask: Any = sample.get(name)
-        if mask is not None and is_real(
-            mask := np.asarray(mask, object if type(mask) is list else None)
-        ):
+        if (mask := real_array(sample.get(name))) is not None:
             on = np.squeeze(mask != 0) if mask.ndim > array.ndim else mask != 0
             if on.shape == array.shape[: on.ndim]:
                 yield on.reshape(on.shape + (1,) * (array.ndim - on.ndim))
@@ -170,23 +170,26 @@ class UnreadableSample(Rule):
             return "; ".join(read(reading.whole.sample(row), block.convention).problems[:1])
 
         path = reading.unreadable
-        if path is not None and not (block.once(_other_rows) or reading.is_multiple_choice):
+        if path is not None and not (
+            block.cached(_batch_size_conflicts) or reading.is_multiple_choice
+        ):
             block.flag_samples(self.name, reading.whole.indices, path, note=problem)
         missing = [row for row, events in enumerate(reading.events) if events is None]
         block.flag_rows(self.name, missing, note="its events are missing")
 
 
-def _other_rows(block: Inspection) -> list[tuple[int, str, str]]:
+def _batch_size_conflicts(block: Inspection) -> list[tuple[int, str, str]]:
     """Rows of batches whose labels or mask have another number of rows than their ids."""
     whole, roles, found = block.reading.whole, block.convention.roles, []
     paths = [roles[role] for role in (Role.LABELS, Role.ATTENTION_MASK) if role in roles]
     if not (whole.shared and paths and block.setting.has_tokens):
         return []
-    for sample in map(whole.sample, range(len(whole))):
+    for sample in whole.samples():
         if (batch := sample.batch) is None or batch.size < 2:
             continue
         for path in paths:
-            shape = getattr(batch.shared_fields.get(path), "shape", ())
+            value = batch.shared_fields.get(path)
+            shape = value.shape if isinstance(value, np.ndarray) else ()
             # One label may stand for a pair of rows, and one mask may be broadcast over all.
             if shape and shape[0] > 1 and (shape[1:] or batch.size % shape[0]):
                 note = f"{path} has {shape[0]:,} rows, in a batch of {batch.size:,}"
@@ -211,28 +214,26 @@ class LengthMismatch(Rule):
 
     def look(self, block: Inspection) -> None:
         reading, columns = block.reading, block.reading.whole.columns
-        for rows, path, leader in reading.misfits:
-            own, other = (columns[name].layout.lengths[rows] for name in (path, leader))
-            note = f"{path} has {own[0]:,} values, and {leader} {other[0]:,}"
+        for rows, path, reference in () if reading.unreadable else reading.length_conflicts:
+            own, other = (columns[name].layout.lengths[rows[0]] for name in (path, reference))
+            note = f"{path} has {own:,} values, and {reference} {other:,}"
             block.flag_samples(self.name, reading.whole.indices[rows], path, note=note)
-        for index, path, note in block.once(_other_rows):
+        for index, path, note in block.cached(_batch_size_conflicts):
             block.flag_samples(self.name, [index], path, note=note)
-        lengths, text = reading.column(Role.DOC_LENGTHS), next(iter(reading.tracks), None)
-        if lengths is not None and text is not None:
-            sums = np.diff(np.append(0, np.cumsum(lengths.values))[lengths.layout.offsets])
-            most = text.layout.lengths - text.overhang + text.shift
-            rows = np.flatnonzero((sums > most) | (sums < text.tokens))
-            path = block.convention.roles[Role.DOC_LENGTHS]
-            block.flag_rows(
-                self.name,
-                rows,
-                path,
-                note=lambda n: f"{path} adds up to {sums[rows[n]]:,}, of {text.tokens[rows[n]]:,}",
-            )
+        if (lengths := reading.column(Role.DOC_LENGTHS)) is not None and reading.tracks:
+            self._check_document_lengths(block, lengths, reading.tracks[0])
         model = block.setting.model
         if model and model.shifts and block.convention.task is Task.SEQ2SEQ and reading.tracks[1:]:
-            own, other = (track.layout.lengths for track in reading.tracks)
+            text, target = reading.tracks
+            rows = np.flatnonzero(text.layout.lengths != target.layout.lengths)
             note = f"{model.name} is a causal model, whose labels have the input's length"
-            block.flag_rows(
-                self.name, np.flatnonzero(own != other), reading.tracks[1].path, note=note
-            )
+            block.flag_rows(self.name, rows, target.path, note=note)
+
+    def _check_document_lengths(self, block: Inspection, lengths: Column, text: BlockTrack) -> None:
+        sums = np.diff(np.append(0, np.cumsum(lengths.values))[lengths.layout.offsets])
+        room = text.layout.lengths - text.overhang + text.shift
+        rows = np.flatnonzero((sums > room) | (sums < text.tokens))
+        path, sums, tokens = block.convention.roles[Role.DOC_LENGTHS], sums[rows], text.tokens[rows]
+        block.flag_rows(
+            self.name, rows, path, note=lambda n: f"{path} adds up to {sums[n]:,}, of {tokens[n]:,}"
+        )

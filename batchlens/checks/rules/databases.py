@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
 from batchlens.checks.inspection import Inspection
@@ -22,14 +23,15 @@ if TYPE_CHECKING:
 FETCHED = "future-event/fetched"
 
 
-def _cases(block: Inspection) -> dict[int, tuple[Any, Events]]:
+def _entity_rows(block: Inspection) -> dict[int, tuple[Any, Events]]:
+    """By row, the entity and its events."""
     entities = block.reading.block.cells(block.convention.roles.get(Role.ENTITY, ""))
     pairs = enumerate(zip(entities, block.reading.events, strict=True))
     return {row: (e, events) for row, (e, events) in pairs if e is not None and events is not None}
 
 
 def _comparisons(block: Inspection) -> dict[int, Comparison]:
-    databases, cases = block.setting.databases, block.once(_cases)
+    databases, cases = block.setting.databases, block.cached(_entity_rows)
     assert databases is not None
     found = databases.attempt(
         "clickhouse", lambda: list(databases.history.compare_many(cases.values()))
@@ -40,24 +42,26 @@ def _comparisons(block: Inspection) -> dict[int, Comparison]:
     return dict(zip(cases, found, strict=True))
 
 
-def _leak(found: object) -> str:
-    """Words on what the user's own query returned from after the cutoff. Ours never do."""
+def _leak_note(found: object) -> str:
+    """Describe the rows after the cutoff that the user's own query returned. Ours return none."""
     from batchlens.loaders.database.comparison import Comparison
     from batchlens.loaders.database.graph import Neighbourhood
 
-    if not isinstance(found, Comparison | Neighbourhood):
+    if isinstance(found, Comparison):  # A line with a position is an event of the sample itself.
+        section, times = "clickhouse", [line.time for line in found.leaks if line.position is None]
+    elif isinstance(found, Neighbourhood):
+        section, times = "neo4j", [neighbour.time for neighbour in found.leaks]
+    else:
         return ""
-    if not (
-        times := [each.time for each in found.leaks if getattr(each, "position", None) is None]
-    ):
+    if not times:
         return ""
-    section = "clickhouse" if isinstance(found, Comparison) else "neo4j"
     late = f"{counted(len(times), 'row')}, up to {duration(max(times) - found.cutoff)} after it"
     return f"the query in [{section}] gives {late}"
 
 
 def leak_in(context: Context) -> str:
-    return next(filter(None, map(_leak, (context.table, *(r.found for r in context.roots)))), "")
+    results = (context.table, *(root.found for root in context.roots))
+    return next(filter(None, map(_leak_note, results)), "")
 
 
 def fetched_leaks(block: Inspection) -> Iterator[tuple[int, str]]:
@@ -65,15 +69,14 @@ def fetched_leaks(block: Inspection) -> Iterator[tuple[int, str]]:
         return
     found: list[tuple[int, object]] = []
     if databases.settings.clickhouse.query:
-        found += block.once(_comparisons).items()
-    for row, (entity, events) in (
-        block.once(_cases).items() if databases.settings.neo4j.query else ()
-    ):
+        found += block.cached(_comparisons).items()
+    graph_rows = block.cached(_entity_rows) if databases.settings.neo4j.query else {}
+    for row, (entity, events) in graph_rows.items():
         around = databases.attempt("neo4j", partial(databases.graph.around, entity, events.cutoff))
         if isinstance(around, BatchlensError):
             databases.down.setdefault("neo4j", around)
         found.append((row, around))
-    yield from ((row, note) for row, each in found if (note := _leak(each)))
+    yield from ((row, note) for row, each in found if (note := _leak_note(each)))
 
 
 class CacheMismatch(Rule):
@@ -100,14 +103,12 @@ class CacheMismatch(Rule):
         return None if asked else "needs --context, and a table in batchlens.toml"
 
     def look(self, block: Inspection) -> None:
-        roles = block.convention.roles
-        for row, found in block.once(_comparisons).items():
+        for row, found in block.cached(_comparisons).items():
             missing, extra = found.counts["missing"], found.counts["extra"]
             if missing or extra:
-                first = next(
-                    n for n, line in enumerate(found.lines) if line.status in ("missing", "extra")
-                )
-                near = [line.position for line in found.lines[first:] if line.position is not None]
-                path = roles.get(Role.EVENT_TYPE) or roles[Role.EVENTS]
+                lines = dropwhile(lambda line: line.status not in ("missing", "extra"), found.lines)
+                near = [line.position for line in lines if line.position is not None]
                 note = f"it has {missing:,} missing and {extra:,} extra"
-                block.flag_rows(self.name, [row], path, near[:1] or None, note)
+                block.flag_rows(
+                    self.name, [row], block.convention.events_path, near[:1] or None, note
+                )

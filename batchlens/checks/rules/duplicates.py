@@ -14,6 +14,7 @@ from batchlens.checks.rule import Evidence, Rule, Verdict
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hashes, Hits, Tally
 from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.events import Events
 from batchlens.core.printable import percent
 from batchlens.core.ragged import leading
 from batchlens.core.reading.track import BlockTrack
@@ -21,61 +22,61 @@ from batchlens.core.values import Array
 
 HASHES = "hashes"
 _REPEATS, _ALSO_IN = "repeats", "also in/"
-_ROW_NAMES = ("__index_level_0__", "__key__")  # From pandas and WebDataset: they never repeat.
-_NOTED_BELOW = 0.01
+_ROW_ID_FIELDS = ("__index_level_0__", "__key__")  # From pandas and WebDataset: they never repeat.
+_MIN_WARNING_SHARE = 0.01
 # The lowest bit marks the second hash of a labelled sample: that of its input alone.
 _INPUT_ONLY = np.uint64(1)
 
 
-def _hashed(values: Array, starts: Array, stops: Array) -> Array:
+def _hash_slices(values: Array, starts: Array, stops: Array) -> Array:
     raw, width = np.ascontiguousarray(values).view(np.uint8), values.itemsize
     sizes = (stops - starts) * width
     if len(raw) and len(sizes) and (sizes * len(sizes) == len(raw)).all():  # Full rows, all alike.
-        return _digests(raw.reshape(len(sizes), -1), len(sizes))
+        return _hash_bytes(raw.reshape(len(sizes), -1), len(sizes))
     spans = map(slice, (starts * width).tolist(), (stops * width).tolist())
-    return _digests(map(raw.data.__getitem__, spans), len(sizes))
+    return _hash_bytes(map(raw.data.__getitem__, spans), len(sizes))
 
 
-def _digests(rows: Iterable[Any], count: int) -> Array:
+def _hash_bytes(rows: Iterable[Any], count: int) -> Array:
     return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, count)
 
 
-def _mixed(values: Array) -> Array:
+def _mix(values: Array) -> Array:
     """The finaliser of SplitMix64."""
     values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return np.asarray(values ^ values >> np.uint64(31))
 
 
-def _summed(rows: Array, count: int, first: Array, second: Array) -> Array:
+def _hash_pairs(rows: Array, count: int, first: Array, second: Array) -> Array:
     """For each row, one hash of its pairs of numbers."""
     sums = np.zeros(count, np.uint64)
-    np.add.at(
-        sums,
-        rows,
-        _mixed(_mixed(first.astype(np.uint64) + np.uint64(1)) + second.astype(np.uint64)),
-    )
+    pairs = _mix(_mix(first.astype(np.uint64) + np.uint64(1)) + second.astype(np.uint64))
+    np.add.at(sums, rows, pairs)
     return sums
 
 
-def _of_tokens(track: BlockTrack) -> Array:
-    return _hashed(track.ids.astype(np.int32, copy=False), track.first, track.end)
+def _hash_tokens(track: BlockTrack) -> Array:
+    return _hash_slices(track.ids.astype(np.int32, copy=False), track.first, track.end)
 
 
-def _of_loss(track: BlockTrack) -> Iterator[Array]:
-    """What is trained of the tokens, and the labels that are something else."""
-    spans, count = track.spans, len(track.layout)
-    # Nothing predicts a first token unless padding stands before it, and that must not count.
+def _hash_loss(track: BlockTrack) -> Iterator[Array]:
+    """Two hashes for each row: of its trained spans, and of labels that are not their tokens."""
+    spans, count = track.trained_runs, len(track.layout)
+    # A first token counts as trained only after left padding, so leave it out.
     starts = np.maximum(spans.starts, track.first[spans.rows] + 1)
     stops = np.minimum(spans.stops, track.end[spans.rows])
-    rows, real = spans.rows[starts < stops], starts < stops
-    yield _summed(rows, count, starts[real] - track.first[rows], stops[real] - track.first[rows])
-    places = track.differs[~track.padding[track.differs]]
-    rows = track.layout.rows_of(places)
-    yield _summed(rows, count, places - track.first[rows], track.wanted(places))
+    real = starts < stops
+    rows = spans.rows[real]
+    yield _hash_pairs(
+        rows, count, starts[real] - track.first[rows], stops[real] - track.first[rows]
+    )
+    offsets = track.label_mismatches[~track.padding[track.label_mismatches]]
+    rows = track.layout.rows_of(offsets)
+    yield _hash_pairs(rows, count, offsets - track.first[rows], track.targets_at(offsets))
 
 
-def _of_value(value: Any) -> int:
+def _hash_value(value: Any) -> int:
     def plain(part: Any) -> Any:
         if isinstance(part, Mapping):
             return sorted((str(key), ascii(plain(each))) for key, each in part.items())
@@ -86,46 +87,47 @@ def _of_value(value: Any) -> int:
     return xxh3_64_intdigest(ascii(plain(value)).encode())
 
 
-def _inputs(block: Inspection) -> Iterator[Array]:
-    """They must hash alike in a split that has no labels, and so has another convention."""
-    reading, roles = block.reading, block.convention.roles
-    yield from (_of_tokens(track) for track in reading.tracks if track.name != "target")
+def _hash_values(values: Iterable[Any]) -> Array:
+    return np.fromiter(map(_hash_value, values), np.uint64)
+
+
+def _event_bytes(events: Events | None) -> bytes:
+    if events is None:
+        return b""
+    names = [events.names[kind] for kind in events.kinds[~events.padding].tolist()]
+    return repr(names).encode() + events.times[~events.padding].tobytes()
+
+
+def _input_hashes(block: Inspection) -> Iterator[Array]:
+    """They must be the same in a split that has no labels, and so has another convention."""
+    reading, roles, features = block.reading, block.convention.roles, block.field(Role.FEATURES)
+    yield from (_hash_tokens(track) for track in reading.tracks if track.name != "target")
     if block.convention.is_events:
-        texts = [
-            b""
-            if e is None
-            else repr([e.names[k] for k in e.kinds[~e.padding].tolist()]).encode()
-            + e.times[~e.padding].tobytes()
-            for e in reading.events
-        ]
-        yield np.array(list(map(xxh3_64_intdigest, texts)), np.uint64)
+        yield _hash_bytes(map(_event_bytes, reading.events), len(reading.events))
     if block.convention.task is Task.UNKNOWN:  # Text that is not tokenized yet, or a table.
-        samples = map(reading.block.sample, range(len(reading.block)))
-        apart = {*_ROW_NAMES, roles.get(Role.LABELS)}
-        if roles.get(Role.FEATURES) in reading.block.columns:
-            apart.add(roles[Role.FEATURES])
-        contents = (content_of(sample, apart) for sample in samples)
-        yield np.array([_of_value(each) if each else 0 for each in contents], np.uint64)
+        excluded = {*_ROW_ID_FIELDS, roles.get(Role.LABELS)}
+        if features is not None:
+            excluded.add(roles[Role.FEATURES])
+        contents = (content_of(sample, excluded) for sample in reading.block.samples())
+        yield np.array([_hash_value(each) if each else 0 for each in contents], np.uint64)
     if (epoch_of := block.setting.epoch_of) is not None:
-        epochs = map(epoch_of, reading.block.indices.tolist())
-        yield np.array(list(map(_of_value, epochs)), np.uint64)
+        yield _hash_values(map(epoch_of, reading.block.indices.tolist()))
     for path in (roles[role] for role in (Role.ENTITY, Role.CUTOFF) if role in roles):
-        yield np.array(list(map(_of_value, reading.block.cells(path))), np.uint64)
-    if (column := reading.block.columns.get(roles.get(Role.FEATURES, ""))) is not None:
-        yield _hashed(column.values, column.layout.starts, column.layout.stops)
+        yield _hash_values(reading.block.cells(path))
+    if features is not None:
+        yield _hash_slices(features.values, features.layout.starts, features.layout.stops)
 
 
-def _labels(block: Inspection) -> Iterator[tuple[Array, Array]]:
+def _label_hashes(block: Inspection) -> Iterator[tuple[Array, Array]]:
     """Hashes, and which rows have such labels. A benchmark's test split has -1 for a class."""
     reading, path = block.reading, block.convention.roles.get(Role.LABELS)
     for track in reading.scored:
-        yield from ((part, track.trained_tokens > 0) for part in _of_loss(track))
+        yield from ((part, track.trained_tokens > 0) for part in _hash_loss(track))
         if track.name == "target":
-            yield _of_tokens(track), track.end > track.first
+            yield _hash_tokens(track), track.end > track.first
     if path is not None and not any(track.labels_path for track in reading.tracks):
-        hashes = np.array(list(map(_of_value, reading.block.cells(path))), np.uint64)
-        withheld = np.array(list(map(_of_value, (None, -1, block.convention.ignore))), np.uint64)
-        yield hashes, ~np.isin(hashes, withheld)
+        hashes = _hash_values(reading.block.cells(path))
+        yield hashes, ~np.isin(hashes, _hash_values((None, -1, block.convention.ignore)))
 
 
 class _DuplicateRule(Rule):
@@ -136,26 +138,26 @@ class _DuplicateRule(Rule):
         if HASHES in block.tally or not len(reading.block):
             return
         inputs = np.zeros(len(reading.block), np.uint64)
-        for part in _inputs(block):
-            inputs = _mixed(inputs + part)
-        whole, labelled = inputs, np.zeros(len(inputs), np.bool_)
-        for part, present in _labels(block):
-            whole, labelled = _mixed(whole + part), labelled | present
-        filled = (reading.lengths > 0) | (block.convention.task is Task.UNKNOWN)
+        for part in _input_hashes(block):
+            inputs = _mix(inputs + part)
+        combined, labelled = inputs, np.zeros(len(inputs), np.bool_)
+        for part, present in _label_hashes(block):
+            combined, labelled = _mix(combined + part), labelled | present
+        countable = (reading.lengths > 0) | (block.convention.task is Task.UNKNOWN)
         if block.convention.task is Task.PREFERENCE and len(reading.scored) == 1:
-            filled[:] = False  # Half of a pair may well be in another pair too.
-        _keep(block, np.where(labelled, whole, inputs) & ~_INPUT_ONLY, filled)
+            countable[:] = False  # Half of a pair may well be in another pair too.
+        _store(block, np.where(labelled, combined, inputs) & ~_INPUT_ONLY, countable)
         if block.setting.splits > 1 and labelled.any():
-            _keep(block, inputs | _INPUT_ONLY, filled & labelled)
+            _store(block, inputs | _INPUT_ONLY, countable & labelled)
 
 
-def _keep(block: Inspection, hashes: Array, rows: Array) -> None:
+def _store(block: Inspection, hashes: Array, rows: Array) -> None:
     indices = block.reading.block.indices[rows]
     gapless = len(indices) and indices[-1] - indices[0] == len(indices) - 1
     block.tally.add(HASHES, Hashes([(int(indices[0]) if gapless else indices, hashes[rows])]))
 
 
-def _hashes(tally: Tally) -> Hashes:
+def _stored_hashes(tally: Tally) -> Hashes:
     return tally.get(HASHES, Hashes([]))  # type: ignore[no-any-return]
 
 
@@ -171,22 +173,22 @@ def _repeats(own: Hashes, most: int) -> Hits:
     return Hits.of(indices[copies], None, None, note, most)
 
 
-def _partners(hashes: Array) -> Array:
-    """A sample matches itself. An input alone matches only a sample that has no labels."""
+def _counterparts(hashes: Array) -> Array:
+    """The hashes that count as a match. An input-only hash matches only an unlabelled sample."""
     return np.union1d(hashes[hashes & _INPUT_ONLY == 0], hashes ^ _INPUT_ONLY)
 
 
 def _overlap(own: Hashes, earlier: Hashes, most: int) -> Hits:
-    shared = earlier.matching(_partners(own.values()))
-    indices, hashes = own.matching(_partners(shared[1]))
+    shared = earlier.matching(_counterparts(own.values()))
+    indices, hashes = own.matching(_counterparts(shared[1]))
     if not len(indices):
         return Hits()
-    first = shared[0][np.isin(shared[1], _partners(hashes[indices == indices[0]])).argmax()]
+    first = shared[0][np.isin(shared[1], _counterparts(hashes[indices == indices[0]])).argmax()]
     return Hits.of(indices[leading(indices)], None, None, f"it is #{first} there", most)
 
 
 def compared(splits: Mapping[str, Hashes], most: int) -> dict[str, Tally]:
-    """For each split, hits that the judges take in place of its hashes."""
+    """Each split's repeats and overlaps, which the rules accept in place of its hashes."""
     tallies: dict[str, Tally] = {}
     for name, own in splits.items():
         overlaps = {_ALSO_IN + other: _overlap(own, splits[other], most) for other in tallies}
@@ -212,10 +214,10 @@ class DuplicateSamples(_DuplicateRule):
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         found = evidence.found
-        if hits := found.hits(_REPEATS) or _repeats(_hashes(found), evidence.most):
+        if hits := found.hits(_REPEATS) or _repeats(_stored_hashes(found), evidence.most):
             share = hits.count / evidence.rows
             message = f"{percent(share)} of the samples repeat an earlier one."
-            yield Verdict(message, hits, "info" if share < _NOTED_BELOW else None)
+            yield Verdict(message, hits, "info" if share < _MIN_WARNING_SHARE else None)
 
 
 class SplitOverlap(_DuplicateRule):
@@ -238,5 +240,7 @@ class SplitOverlap(_DuplicateRule):
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         for name, tally in evidence.earlier.items():
             known = evidence.found.hits(_ALSO_IN + name)
-            if hits := known or _overlap(_hashes(evidence.found), _hashes(tally), evidence.most):
+            if hits := known or _overlap(
+                _stored_hashes(evidence.found), _stored_hashes(tally), evidence.most
+            ):
                 yield Verdict(f"The sample is also in {name}.", hits)

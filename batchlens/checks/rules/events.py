@@ -16,13 +16,11 @@ from batchlens.core.events import UNKNOWN, Events, raw_times, raw_types
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import EPOCH_FROM, duration, seconds_of
-from batchlens.core.values import Array, is_float
+from batchlens.core.values import is_float
 from batchlens.views.event_detail import EventDetails, kind_of_features, plain_name
 
-_COLLATED = "needs collated events"
 
-
-def _each(block: Inspection) -> Iterator[tuple[int, Events]]:
+def _event_rows(block: Inspection) -> Iterator[tuple[int, Events]]:
     return ((row, events) for row, events in enumerate(block.reading.events) if events is not None)
 
 
@@ -31,18 +29,17 @@ def _details(block: Inspection, row: int, events: Events) -> EventDetails:
     return EventDetails(reading, events)
 
 
-def _path(block: Inspection, role: Role) -> str:
-    roles = block.convention.roles
-    return roles[role if Role.EVENT_TYPE in roles and role in roles else _own_role(block)]
+def _times_path(block: Inspection) -> str | None:
+    """Raw events hold their own times, and collated ones have them in a field."""
+    convention = block.convention
+    if convention.roles.keys() >= {Role.EVENT_TYPE, Role.TIME}:
+        return convention.roles[Role.TIME]
+    return convention.events_path
 
 
-def _own_role(block: Inspection) -> Role:
-    return Role.EVENT_TYPE if Role.EVENT_TYPE in block.convention.roles else Role.EVENTS
-
-
-def _coarseness(block: Inspection, row: int, role: Role) -> float:
-    """The step in seconds between the epoch times that a field's type holds. 0 if it is fine."""
-    column = block.reading.block.columns.get(block.convention.roles.get(role, ""))
+def _time_resolution(block: Inspection, row: int, role: Role) -> float:
+    """The seconds between neighbouring epoch times in a field's float type. 0 if that is fine."""
+    column = block.field(role)
     if column is None or not is_float(column) or column.dtype.itemsize > 4:
         return 0
     stored = column.row(row)[np.isfinite(column.row(row))]
@@ -58,10 +55,10 @@ class _EventRule(Rule):
         return None if setting.convention.is_events else "needs events"
 
 
-class _BatchRule(_EventRule):
+class _CollatedEventRule(_EventRule):
     def lacks(self, setting: Setting) -> str | None:
         collated = Role.EVENT_TYPE in setting.convention.roles
-        return super().lacks(setting) or (None if collated else _COLLATED)
+        return super().lacks(setting) or (None if collated else "needs collated events")
 
 
 class FutureEvent(_EventRule):
@@ -84,21 +81,20 @@ class FutureEvent(_EventRule):
         return super().lacks(setting) or (None if known else "needs a cutoff")
 
     def look(self, block: Inspection) -> None:
-        for row, events in _each(block):
-            self._unknowable(block, row, events)
+        for row, events in _event_rows(block):
+            self._flag_missing_times(block, row, events)
             if events.late.any():
-                slack = max(_coarseness(block, row, role) for role in (Role.TIME, Role.CUTOFF)) / 2
-                if len(
-                    late := np.flatnonzero(events.late & (events.times > events.cutoff + slack))
-                ):
+                step = max(_time_resolution(block, row, role) for role in (Role.TIME, Role.CUTOFF))
+                late = np.flatnonzero(events.late & (events.times > events.cutoff + step / 2))
+                if len(late):
                     ahead = duration(events.times[late].max() - events.cutoff)
                     note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
-                    block.flag_rows(self.name, [row], _path(block, Role.TIME), late[:1], note)
+                    block.flag_rows(self.name, [row], _times_path(block), late[:1], note)
         for row, note in fetched_leaks(block):
             block.flag_rows(FETCHED, [row], note=note)
 
-    def _unknowable(self, block: Inspection, row: int, events: Events) -> None:
-        """What cannot be compared must not pass for having been checked."""
+    def _flag_missing_times(self, block: Inspection, row: int, events: Events) -> None:
+        """A row whose times cannot be compared must not pass as checked."""
         path = block.convention.roles[Role.CUTOFF]
         if np.isnan(events.cutoff):
             stored = block.reading.block.sample(row).get(path)
@@ -106,7 +102,7 @@ class FutureEvent(_EventRule):
             block.flag_rows(key, [row], path, note=f"its cutoff is {str(stored)[:40]}")
         elif len(untimed := np.flatnonzero(np.isnan(events.times) & ~events.padding)):
             note = f"it has {counted(len(untimed), 'event')} with no time that can be read"
-            block.flag_rows(self.untimed, [row], _path(block, Role.TIME), untimed[:1], note)
+            block.flag_rows(self.untimed, [row], _times_path(block), untimed[:1], note)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         yield from super().judge(evidence)
@@ -134,15 +130,15 @@ class TimeBackwards(_EventRule):
     message = "Time goes backwards."
 
     def look(self, block: Inspection) -> None:
-        for row, events in _each(block):
+        for row, events in _event_rows(block):
             timed = np.flatnonzero(~np.isnan(events.times) & ~events.padding)
             gaps = np.diff(events.times[timed])
             if len(back := np.flatnonzero(gaps < 0)[:1]):
                 note = f"it steps back by {duration(-gaps[back[0]])}"
-                block.flag_rows(self.name, [row], _path(block, Role.TIME), timed[back + 1], note)
+                block.flag_rows(self.name, [row], _times_path(block), timed[back + 1], note)
 
 
-class TimePrecision(_BatchRule):
+class TimePrecision(_CollatedEventRule):
     """Epoch times in a float type that is too coarse for the gaps between them.
 
     Why: float32 holds today's epoch in steps of 128 s, so events that are close get one time.
@@ -157,8 +153,8 @@ class TimePrecision(_BatchRule):
     message = "The times are too coarse for their gaps."
 
     def look(self, block: Inspection) -> None:
-        for row, events in _each(block):
-            if (step := _coarseness(block, row, Role.TIME)) and len(events) > 1:
+        for row, events in _event_rows(block):
+            if (step := _time_resolution(block, row, Role.TIME)) and len(events) > 1:
                 gaps = np.abs(np.diff(events.times[~events.padding]))
                 spaced = gaps.any() and gaps[gaps > 0].min(initial=np.inf) >= 64 * step
                 if len(gaps) and (gaps <= 4 * step).mean() >= 0.1 and not spaced:
@@ -185,20 +181,20 @@ class UnknownEventType(_EventRule):
 
     def look(self, block: Inspection) -> None:
         named = block.convention.event_names
-        for row, events in _each(block):
+        for row, events in _event_rows(block):
             unknown = [
                 kind
                 for kind, name in enumerate(events.names)
                 if name not in named.values()
                 and (name == UNKNOWN or (named and re.fullmatch(r"UNK_-?\d+", name)))
             ]
-            if len(places := np.flatnonzero(np.isin(events.kinds, unknown) & ~events.padding)[:1]):
-                name = events.name_at(places[0])
+            if len(first := np.flatnonzero(np.isin(events.kinds, unknown) & ~events.padding)[:1]):
+                name = events.name_at(first[0])
                 note = "it has none" if name == UNKNOWN else f"the id {name[4:]} has no name"
-                block.flag_rows(self.name, [row], _path(block, Role.EVENT_TYPE), places, note)
+                block.flag_rows(self.name, [row], block.convention.events_path, first, note)
 
 
-class EventsDropped(_BatchRule):
+class EventsDropped(_CollatedEventRule):
     """A type of which the sample has events, and its collated row has none.
 
     Why: The model never sees them. The collator's vocabulary or a filter has lost the type.
@@ -210,53 +206,55 @@ class EventsDropped(_BatchRule):
 
     name = "events-dropped"
     severity = "warning"
-    outside = f"{name}/outside"
+    at_the_edge, truncated = f"{name}/outside", f"{name}/cut"
 
     def lacks(self, setting: Setting) -> str | None:
-        if not setting.convention.event_names:
-            return super().lacks(setting) or "needs --event-names"
-        return super().lacks(setting)
+        named = setting.convention.event_names
+        return super().lacks(setting) or (None if named else "needs --event-names")
 
     def look(self, block: Inspection) -> None:
-        path = _path(block, Role.EVENT_TYPE)
-        for row, events in _each(block):
-            gone = [n for n in events.raw_counts or () if n not in events.counts and n != UNKNOWN]
-            if not gone or events.raw is None:
+        path = block.convention.events_path
+        for row, events in _event_rows(block):
+            dropped = [
+                n for n in events.raw_counts or () if n not in events.counts and n != UNKNOWN
+            ]
+            if not dropped or events.raw is None:
                 continue
-            types, times = (
-                np.array(raw_types(events.raw, block.convention)),
-                raw_times(events.raw, block.convention),
-            )
+            types = np.array(raw_types(events.raw, block.convention))
+            times = raw_times(events.raw, block.convention)
             kept, length = events.times[~events.padding], block.reading.lengths[row]
-            slack = _coarseness(block, row, Role.TIME)
-            inside = (times > kept.min(initial=np.inf) + slack) & (
-                times < kept.max(initial=-np.inf) - slack
-            )
-            was_cut = np.count_nonzero(~np.isin(types, gone)) > length
-            lost = [n for n in gone if inside[types == n].any()]
+            step = _time_resolution(block, row, Role.TIME)
+            first, last = kept.min(initial=np.inf) + step, kept.max(initial=-np.inf) - step
+            # Truncation cannot remove an event from between those that were kept.
+            lost = [n for n in dropped if ((types == n) & (times > first) & (times < last)).any()]
+            note = f"it loses {', '.join(lost or dropped)}"
             if lost or not length:
-                block.flag_rows(self.name, [row], path, note=f"it loses {', '.join(lost or gone)}")
+                block.flag_rows(self.name, [row], path, note=note)
             else:  # Only a row of the longest length can have been truncated.
-                widths = np.array([length])
-                key = f"{self.name}/cut" if was_cut else self.outside
-                block.flag_rows(key, [row], path, note=f"it loses {', '.join(gone)}", widths=widths)
+                lost_others = np.count_nonzero(~np.isin(types, dropped)) > length
+                key = self.truncated if lost_others else self.at_the_edge
+                block.flag_rows(key, [row], path, note=note, widths=np.array([length]))
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        longest, shorter = evidence.parted(self.outside)
-        cut = evidence.found.hits(f"{self.name}/cut")
-        was_cut = evidence.whole.counter("widths")[evidence.longest] > 1 or evidence.is_limit(
-            evidence.longest
+        longest, shorter = evidence.parted(self.at_the_edge)
+        truncated = evidence.found.hits(self.truncated)
+        dropped = evidence.found.hits(self.name) + shorter
+        full_rows = evidence.whole.counter("widths")[evidence.longest]
+        has_limit = full_rows > 1 or evidence.is_limit(evidence.longest)
+        never_kept = (
+            evidence.whole.hits(self.name) or evidence.parted(self.at_the_edge, whole=True)[1]
         )
-        never_kept = evidence.whole.hits(self.name) or evidence.parted(self.outside, whole=True)[1]
-        if was_cut and not never_kept:
-            cut, longest = cut + longest, type(longest)()
-        if hits := evidence.found.hits(self.name) + shorter + longest:
-            yield Verdict("The collator drops every event of a type.", hits)
-        if cut:
-            yield Verdict("Truncation leaves no event of a type.", cut, "info")
+        if has_limit and not never_kept:
+            truncated += longest
+        else:
+            dropped += longest
+        if dropped:
+            yield Verdict("The collator drops every event of a type.", dropped)
+        if truncated:
+            yield Verdict("Truncation leaves no event of a type.", truncated, "info")
 
 
-class DeadFeature(_BatchRule):
+class DeadFeature(_CollatedEventRule):
     """A feature tensor that is zero everywhere, although events of its kind occur.
 
     Why: The model never gets those numbers. A key was misspelled, and `.get(key, 0)` hid it.
@@ -270,18 +268,20 @@ class DeadFeature(_BatchRule):
     severity = "warning"
 
     def look(self, block: Inspection) -> None:
-        for row, events in _each(block):
+        for row, events in _event_rows(block):
             kinds = {plain_name(name): name for name in events.counts}
-            for path, values in block.once(_details, row, events).columns.items():
-                if (named := kind_of_features(path)) is not None:
-                    alive = bool(values.any()) and bool(values[~events.padding].any())
-                    block.tally.add(f"alive/{path}", int(alive))
-                    if not alive and (kind := kinds.get(named)):
-                        first = events.positions_of(kind)[:1]
-                        payload = block.once(_details, row, events).payload(int(first[0]))
-                        keys = ", ".join(key for key, _ in payload)
-                        note = f"it has {kind} events" + f", with the keys {keys}" * bool(keys)
-                        block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
+            details = block.cached(_details, row, events)
+            for path, values in details.columns.items():
+                if (named := kind_of_features(path)) is None:
+                    continue
+                alive = bool(values.any()) and bool(values[~events.padding].any())
+                block.tally.add(f"alive/{path}", int(alive))
+                if not alive and (kind := kinds.get(named)):
+                    first = events.positions_of(kind)[:1]
+                    note = f"it has {kind} events"
+                    if keys := ", ".join(key for key, _ in details.payload(int(first[0]))):
+                        note += f", with the keys {keys}"
+                    block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         unused = []
@@ -295,7 +295,7 @@ class DeadFeature(_BatchRule):
             yield Verdict(message, severity="info")
 
 
-class PointerOutOfRange(_BatchRule):
+class PointerOutOfRange(_CollatedEventRule):
     """A pointer that is negative, or past the end of its table in the batch.
 
     Why: The look-up raises or, if it is clamped, the event gets somebody else's row.
@@ -311,12 +311,13 @@ class PointerOutOfRange(_BatchRule):
     message = "A pointer is outside its table."
 
     def look(self, block: Inspection) -> None:
-        for row, events in _each(block):
-            details = block.once(_details, row, events)
-            for path in filter(details.is_pointer, details.columns):
-                pointers: Array = np.ravel(details.columns[path])
+        for row, events in _event_rows(block):
+            details = block.cached(_details, row, events)
+            for path, column in details.pointer_columns.items():
+                pointers = np.ravel(column)
                 if pointers.any() and (table := details.last_pointer(path)) is not None:
-                    outside = ((pointers < 0) | (pointers > table[0])) & ~events.padding
-                    if len(places := np.flatnonzero(outside)[:1]):
-                        note = f"it is {pointers[places[0]]}, and {table[1]} ends at {table[0]:,}"
-                        block.flag_rows(self.name, [row], path, places, note)
+                    last, name = table
+                    outside = ((pointers < 0) | (pointers > last)) & ~events.padding
+                    if len(first := np.flatnonzero(outside)[:1]):
+                        note = f"it is {pointers[first[0]]}, and {name} ends at {last:,}"
+                        block.flag_rows(self.name, [row], path, first, note)

@@ -18,7 +18,6 @@ from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 _BROKEN_IDS = ("dtype-too-narrow", "id-out-of-range", IdOutOfRange.past_tokenizer)
-_NEEDS_LABELS = "needs labels"
 
 
 def _has_labels(setting: Setting) -> bool:
@@ -42,52 +41,59 @@ class BadLabel(Rule):
     past_tokenizer = f"{name}/tokenizer"
 
     def lacks(self, setting: Setting) -> str | None:
-        roles = setting.convention.roles
-        return None if _has_labels(setting) or Role.CHOSEN_LABELS in roles else _NEEDS_LABELS
+        labelled = _has_labels(setting) or Role.CHOSEN_LABELS in setting.convention.roles
+        return None if labelled else "needs labels"
 
     def look(self, block: Inspection) -> None:
-        convention, setting = block.convention, block.setting
-        if convention.task in (Task.CLASSIFICATION, Task.TAGGING):
-            self._classes(block)
+        if block.convention.task in (Task.CLASSIFICATION, Task.TAGGING):
+            self._check_classes(block)
             return
-        head = sizes(setting)["head"]
-        for track in (track for track in block.reading.scored if track.labels_path):
-            # Labels that equal their tokens need no second look, unless the tokens are suspect.
-            low, high = track.bounds
-            everywhere = track.targets is None or low < 0 or (head is not None and high >= head)
-            places = np.flatnonzero(track.trained) if everywhere else track.differs  # type: ignore[arg-type]
-            labels = track.wanted(places)
-            bad = (labels < 0) | (labels >= head) if head else labels < 0
-            limit = f", the head has {head:,} rows" if head else ""
-            self._flag(
-                block, self.name, track, places[bad], f"{limit}, and {convention.ignore} is ignored"
+        for track in block.reading.scored:
+            if track.labels_path:
+                self._check_tokens(block, track)
+
+    def _check_tokens(self, block: Inspection, track: BlockTrack) -> None:
+        tokenizer, head = block.setting.tokenizer, sizes(block.setting)["head"]
+        # A label that equals its token is fine, unless the tokens themselves are out of range.
+        low, high = track.bounds
+        check_all = track.targets is None or low < 0 or (head is not None and high >= head)
+        offsets = np.flatnonzero(track.is_trained) if check_all else track.label_mismatches
+        labels = track.targets_at(offsets)
+
+        def flag(key: str, bad: Array, limit: str) -> None:
+            def note(number: int) -> str:
+                return f"the label is {labels[bad][number]}{limit}"
+
+            block.flag_tokens(key, track, offsets[bad], note, label=True, unless=self.name)
+
+        ignored = f", and {block.convention.ignore} is ignored"
+        if head:
+            flag(
+                self.name, (labels < 0) | (labels >= head), f", the head has {head:,} rows{ignored}"
             )
-            if setting.tokenizer is not None and not head:
-                block.excused = (*self.unless, self.name)
-                limit = f", and the tokenizer has {setting.tokenizer.size:,} tokens"
-                unknown = places[unknown_to(setting.tokenizer, labels)]
-                self._flag(block, self.past_tokenizer, track, unknown, limit)
+            return
+        flag(self.name, labels < 0, ignored)
+        if tokenizer is not None:
+            limit = f", and the tokenizer has {tokenizer.size:,} tokens"
+            flag(self.past_tokenizer, unknown_to(tokenizer, labels), limit)
 
-    def _flag(
-        self, block: Inspection, key: str, track: BlockTrack, places: Array, end: str
-    ) -> None:
-        labels = track.wanted(places)
-        block.flag_places(key, track, places, lambda n: f"the label is {labels[n]}{end}", True)
-
-    def _classes(self, block: Inspection) -> None:
+    def _check_classes(self, block: Inspection) -> None:
         convention, model = block.convention, block.setting.model
-        path = convention.roles[Role.LABELS]
-        column = block.reading.block.columns.get(path)
+        column = block.field(Role.LABELS)
         if column is None or column.dtype.kind not in "iu":
             return
         labels, classes = column.values, (model and model.classes) or len(convention.classes)
-        bad = (labels < 0) & (labels != convention.ignore)
-        places = column.layout.firsts(bad | (labels >= classes) if classes > 1 else bad)
-        rows = column.layout.rows_of(places)
-        positions = places - column.layout.starts[rows] if column.is_vector else None
-        limit = f", and there are {classes:,} classes" if classes > 1 else ""
+        bad, limit = (labels < 0) & (labels != convention.ignore), ""
+        if classes > 1:
+            bad, limit = bad | (labels >= classes), f", and there are {classes:,} classes"
+        offsets = column.layout.first_in_each_row(bad)
+        rows, positions = column.layout.locate(offsets)
         block.flag_rows(
-            self.name, rows, path, positions, lambda n: f"the label is {labels[places[n]]}{limit}"
+            self.name,
+            rows,
+            convention.roles[Role.LABELS],
+            positions if column.is_vector else None,
+            lambda n: f"the label is {labels[offsets[n]]}{limit}",
         )
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
@@ -99,7 +105,7 @@ class BadLabel(Rule):
         elif hits:
             yield Verdict("A label is neither valid nor the ignore value.", hits)
         if hits := evidence.found.hits(self.past_tokenizer):
-            yield Verdict("A label is past the tokenizer.", hits, "warning")
+            yield Verdict("A label is outside the tokenizer's vocabulary.", hits, "warning")
 
 
 class NoTargets(Rule):
@@ -117,6 +123,7 @@ class NoTargets(Rule):
     severity = "error"
     unless = ("empty-data",)
     mendable = True
+    no_stop = f"{name}/open"
 
     def lacks(self, setting: Setting) -> str | None:
         task, roles = setting.convention.task, setting.convention.roles
@@ -127,64 +134,62 @@ class NoTargets(Rule):
         return None if setting.has_loss else NEEDS_LOSS
 
     def look(self, block: Inspection) -> None:
-        reading, roles = block.reading, block.convention.roles
         if block.convention.is_events:
-            mask, labels = (
-                reading.block.columns.get(roles[r]) for r in (Role.LOSS_MASK, Role.LABELS)
+            self._check_events(block)
+        elif block.reading.scored:
+            self._check_tokens(block, block.reading.scored[0])
+
+    def _check_events(self, block: Inspection) -> None:
+        mask, labels = block.field(Role.LOSS_MASK), block.field(Role.LABELS)
+        if mask is not None and labels is not None:
+            all_masked = mask.layout.count(np.flatnonzero(mask.values)) == 0
+            rows = np.flatnonzero(all_masked & (labels.layout.lengths > 0))
+            path = block.convention.roles[Role.LOSS_MASK]
+            block.flag_rows(self.name, rows, path, widths=np.zeros_like(rows))
+
+    def _check_tokens(self, block: Inspection, track: BlockTrack) -> None:
+        reading, setting = block.reading, block.setting
+        is_filler = (reading.lengths == 0) & (track.layout.lengths > 0)
+        if setting.specials.pad is not None and track.name == "input":
+            is_filler |= (reading.lengths == 1) & (
+                track.ids_at(track.first) == setting.specials.pad
             )
-            if mask is not None and labels is not None:
-                off = mask.layout.count(np.flatnonzero(mask.values)) == 0
-                rows = np.flatnonzero(off & (labels.layout.lengths > 0))
-                block.flag_rows(self.name, rows, roles[Role.LOSS_MASK], widths=rows * 0)
-        elif reading.scored:
-            track = reading.scored[0]
-            is_filler = (reading.lengths == 0) & (track.layout.lengths > 0)
-            if block.setting.specials.pad is not None and track.name == "input":
-                alone = track.at(track.first) == block.setting.specials.pad
-                is_filler |= (reading.lengths == 1) & alone
-            rows = np.flatnonzero((reading.trained_tokens == 0) & ~is_filler)
-            path = track.labels_path or roles.get(Role.LOSS_MASK, track.path)
-            block.flag_rows(self.name, rows, path, widths=block.widths[rows])
-            if len(rows) and block.setting.stops and block.convention.task is Task.CAUSAL:
-                stops = block.places_of(track, block.setting.stops)
-                ends = track.end[rows]
-                closed = np.searchsorted(stops, ends) > np.searchsorted(
-                    stops, np.maximum(ends - 2, track.first[rows])
-                )
-                block.flag_rows(f"{self.name}/open", rows[~closed], path)
+        rows = np.flatnonzero((reading.trained_tokens == 0) & ~is_filler)
+        path = track.labels_path or block.convention.roles.get(Role.LOSS_MASK, track.path)
+        block.flag_rows(self.name, rows, path, widths=block.widths[rows])
+        if len(rows) and setting.stops and block.convention.task is Task.CAUSAL:
+            stops, ends = block.find_tokens(track, setting.stops), track.end[rows]
+            last_two = np.maximum(ends - 2, track.first[rows])
+            has_stop = np.searchsorted(stops, ends) > np.searchsorted(stops, last_two)
+            block.flag_rows(self.no_stop, rows[~has_stop], path)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         never_masked = evidence.share(self.name) == 1 and evidence.rows >= 32
         if evidence.setting.convention.task is Task.MASKED_LM and not never_masked:
             return
         if hits := evidence.found.hits(self.name):
-            cut, length = truncated_without_targets(evidence), f"{evidence.longest:,} tokens"
-            has_stops = evidence.whole.number("closed") > evidence.rows / 2
-            if (
-                not cut
-                and has_stops
-                and evidence.found.hits(f"{self.name}/open").count == hits.count
-            ):
-                cause = "The row looks truncated: unlike the others, it ends without a stop token."
-            elif not cut:
-                cause = "No length limit seems to be the cause, so look at the masking."
-            elif cut == hits.count:
-                cause = f"The row looks truncated: it ends at the longest length, {length}."
-            else:
-                cause = f"{counted(cut, 'row')} of these look truncated, at {length}."
-            yield Verdict(f"Nothing is trained. {cause}", hits)
+            yield Verdict(f"Nothing is trained. {self._cause(evidence, hits.count)}", hits)
+
+    def _cause(self, evidence: Evidence, count: int) -> str:
+        truncated, length = truncated_without_targets(evidence), f"{evidence.longest:,} tokens"
+        if truncated == count:
+            return f"The row looks truncated: it ends at the longest length, {length}."
+        if truncated:
+            return f"{counted(truncated, 'row')} of these look truncated, at {length}."
+        others_stop = evidence.whole.number("closed") > evidence.rows / 2
+        if others_stop and evidence.found.hits(self.no_stop).count == count:
+            return "The row looks truncated: unlike the others, it ends without a stop token."
+        return "No length limit seems to be the cause, so look at the masking."
 
 
 def truncated_without_targets(evidence: Evidence) -> int:
     """How many rows have nothing trained because they were cut off."""
-    longest, full = evidence.longest, evidence.whole.counter("widths")[evidence.longest]
-    guilty = evidence.parted(NoTargets.name, whole=True)[0].count
-    if evidence.parted(NoTargets.name, whole=True)[1].count > guilty and not evidence.is_limit(
-        longest
-    ):
-        return 0
-    likely = longest > 0 and (evidence.is_limit(longest) or (guilty > 1 and full < evidence.rows))
-    return evidence.parted(NoTargets.name)[0].count if likely else 0
+    longest = evidence.longest
+    at_longest, shorter = (hits.count for hits in evidence.parted(NoTargets.name, whole=True))
+    lengths_differ = evidence.whole.counter("widths")[longest] < evidence.rows
+    piled_up = at_longest >= max(shorter, 2) and lengths_differ
+    is_truncation = longest > 0 and (evidence.is_limit(longest) or piled_up)
+    return evidence.parted(NoTargets.name)[0].count if is_truncation else 0
 
 
 class CopyTask(Rule):
@@ -208,34 +213,38 @@ class CopyTask(Rule):
         return None if by_token and _has_labels(setting) else "needs token labels"
 
     def look(self, block: Inspection) -> None:
-        convention, setting, tracks = block.convention, block.setting, block.reading.tracks
-        if not block.reading.scored:
-            return
-        text, rows = tracks[0], NOWHERE
+        if block.reading.scored:
+            block.flag_rows(self.name, self._copies(block), block.reading.tracks[-1].labels_path)
+
+    def _copies(self, block: Inspection) -> Array:
+        convention, setting = block.convention, block.setting
+        text, target = block.reading.tracks[0], block.reading.tracks[-1]
         if convention.task is Task.SEQ2SEQ:
-            alike = (text.tokens == tracks[-1].tokens) & (text.tokens > 1) & (len(tracks) == 2)
-            rows = np.flatnonzero(alike & (text.at(text.first) == tracks[-1].at(tracks[-1].first)))
-            same = [
-                np.array_equal(text.real_ids(row), tracks[1].real_ids(row)) for row in rows.tolist()
-            ]
-            rows = rows[np.array(same, np.bool_)]
-        elif convention.shifted:
-            places = text.differs[text.wanted(text.differs) == text.at(text.differs - 1)]
-            unshifted = text.layout.count(places)
-            rows = np.flatnonzero((unshifted > 1) & (unshifted == text.layout.count(text.differs)))
-        elif convention.task is Task.MASKED_LM:
-            whole = (text.trained_tokens >= text.tokens - 2) & (text.trained_tokens > 3)
-            rows = np.flatnonzero(whole & (text.layout.count(text.differs) == 0))
-        elif convention.named_pre_shifted and not (setting.stated or setting.model_shifts):
-            same = text.layout.count(text.differs) == 0
-            rows = np.flatnonzero(same & (text.trained_tokens > 0))
-        block.flag_rows(self.name, rows, tracks[-1].labels_path)
+            return NOWHERE if text is target else _equal_rows(text, target)
+        mismatches = text.label_mismatches
+        counts = text.layout.count(mismatches)
+        if convention.shifted:
+            unshifted = mismatches[text.targets_at(mismatches) == text.ids_at(mismatches - 1)]
+            return np.flatnonzero((counts > 1) & (counts == text.layout.count(unshifted)))
+        if convention.task is Task.MASKED_LM:
+            all_trained = (text.trained_tokens >= text.tokens - 2) & (text.trained_tokens > 3)
+            return np.flatnonzero(all_trained & (counts == 0))
+        if convention.named_pre_shifted and not (setting.stated or setting.model_shifts):
+            return np.flatnonzero((counts == 0) & (text.trained_tokens > 0))
+        return NOWHERE
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         # A sentence that needs no correction, or a name that translates to itself, is ordinary.
         rare = evidence.setting.convention.task is Task.SEQ2SEQ and evidence.share(self.name) < 0.01
         for verdict in super().judge(evidence):
             yield verdict._replace(severity="info" if rare else None)
+
+
+def _equal_rows(one: BlockTrack, other: BlockTrack) -> Array:
+    same_start = one.ids_at(one.first) == other.ids_at(other.first)
+    rows = np.flatnonzero((one.tokens == other.tokens) & (one.tokens > 1) & same_start)
+    equal = [np.array_equal(one.unpadded_ids(n), other.unpadded_ids(n)) for n in rows.tolist()]
+    return np.asarray(rows[np.array(equal, np.bool_)])
 
 
 class LabelShift(Rule):
@@ -261,35 +270,36 @@ class LabelShift(Rule):
         return None if causal else "needs causal labels"
 
     def look(self, block: Inspection) -> None:
-        convention = block.convention
         for track in block.reading.scored:
-            places = track.differs[~track.padding[track.differs]]
-            if track.shift:  # A document's last label was made before the next one was put there.
-                places = np.setdiff1d(places, track.documents)
-                places = places[~among(track.wanted(places), block.setting.stops)]
-            wrong = track.layout.count(places)
-            firsts = places[leading(rows := track.layout.rows_of(places))]
-            many = (wrong * 5 > track.trained_tokens)[rows[leading(rows)]]
-            self._flag(block, self.name, track, firsts[many])
-            self._flag(block, self.stray, track, firsts[~many])
-            theirs = convention.roles[Role.LABELS].rpartition(".")[2] == "labels"
-            theirs &= convention.roles[Role.INPUT].endswith("input_ids")
-            if not (track.shift and theirs):
-                continue
-            is_named = block.reading.block.sample(0).form != "tuple"  # Else the names are ours.
-            if block.setting.model_shifts or (is_named and not block.setting.stated):
-                block.excused = (*self.unless, self.name)
-                firsts = track.spans.starts[leading(track.spans.rows)]
-                block.flag_places(self.twice, track, firsts, label=True)
+            offsets = track.label_mismatches[~track.padding[track.label_mismatches]]
+            if track.shift:  # A document's last label was made before the next one was packed in.
+                offsets = np.setdiff1d(offsets, track.boundaries)
+                offsets = offsets[~among(track.targets_at(offsets), block.setting.stops)]
+            many_are_wrong = 5 * track.layout.count(offsets) > track.trained_tokens
+            firsts = offsets[leading(track.layout.rows_of(offsets))]
+            is_shift = many_are_wrong[track.layout.rows_of(firsts)]
+            self._flag(block, self.name, track, firsts[is_shift])
+            self._flag(block, self.stray, track, firsts[~is_shift])
+            if track.shift and self._model_shifts_again(block):
+                firsts = track.trained_runs.starts[leading(track.trained_runs.rows)]
+                block.flag_tokens(self.twice, track, firsts, label=True, unless=self.name)
 
-    def _flag(self, block: Inspection, key: str, track: BlockTrack, places: Array) -> None:
+    def _model_shifts_again(self, block: Inspection) -> bool:
+        roles, setting = block.convention.roles, block.setting
+        labels = roles[Role.LABELS].rpartition(".")[2]
+        if labels != "labels" or not roles[Role.INPUT].endswith("input_ids"):
+            return False
+        is_tuple = block.reading.block.sample(0).form == "tuple"  # Then batchlens gave the names.
+        return setting.model_shifts or not (is_tuple or setting.stated)
+
+    def _flag(self, block: Inspection, key: str, track: BlockTrack, offsets: Array) -> None:
         def note(number: int) -> str:
-            place = places[number : number + 1]
-            label, spell = int(track.wanted(place)[0]), block.setting.spelled
-            later = ", the next token" * bool(label == track.at(place + 1)[0])
-            return f'"{spell(int(track.at(place)[0]))}" has the label "{spell(label)}"{later}'
+            token, next_token = track.ids_at(offsets[number] + np.arange(2)).tolist()
+            label, spell = int(track.targets_at(offsets)[number]), block.setting.spelled
+            text = f'"{spell(token)}" has the label "{spell(label)}"'
+            return f"{text}, the next token" if label == next_token else text
 
-        block.flag_places(key, track, places, note, label=True)
+        block.flag_tokens(key, track, offsets, note, label=True)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         found, model = evidence.found, evidence.setting.model
@@ -332,17 +342,19 @@ class PairWithoutSignal(Rule):
         for row in rows.tolist():
             pair = read(reading.block.sample(row), block.convention, block.setting.tokenizer)
             sides = [track for track in pair.tracks if track.weights is not None]
-            if len(sides) != 2 or not sides[0].path:  # A batch's rejected row has its partner.
+            # In a batch of pairs, the pair is reported at its chosen row.
+            if len(sides) != 2 or not sides[0].path:
                 continue
-            prompt = pair.track("prompt")
-            apart = 0 if prompt is None or sides[0].labels is not None else (~prompt.padding).sum()
-            room = None if limit is None else max(limit - apart, 0)
-            whole = [side.ids[side.trained] for side in sides]
-            cut = [
-                side.ids[~side.padding][:room][side.trained[~side.padding][:room]] for side in sides
-            ]
-            stops = block.setting.stops
-            if fault := _no_signal(whole, stops) or _no_signal(cut, stops, f" in {limit} tokens"):
+            fault = _no_signal([side.ids[side.trained] for side in sides], block.setting.stops)
+            if not fault and limit is not None:
+                prompt = pair.track("prompt")
+                has_prompt = sides[0].labels is not None  # Then each side starts with it.
+                room = (
+                    limit if prompt is None or has_prompt else max(limit - len(prompt.unpadded), 0)
+                )
+                cut = [side.unpadded[:room][side.trained[~side.padding][:room]] for side in sides]
+                fault = _no_signal(cut, block.setting.stops, f" in {limit} tokens")
+            if fault:
                 block.flag_rows(self.name, [row], sides[0].path, note=fault)
 
 

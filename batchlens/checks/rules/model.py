@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -19,16 +19,24 @@ from batchlens.checks.setting import Setting
 from batchlens.core.block import Column
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import TOKEN_ROLES
-from batchlens.core.ragged import Layout, among
+from batchlens.core.ragged import NOWHERE
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
+from batchlens.speech.sound import START
 
-_WHISPER_TARGET = 448
-_PLACEHOLDERS = ("<|image_pad|>", "<|image|>", "<image>")
-_USUAL_MERGE = 2
+_WHISPER_MAX_TARGET = 448
+_IMAGE_TOKENS = ("<|image_pad|>", "<|image|>", "<image>")
+_DEFAULT_MERGE_SIZE = 2
+
+
+def lacks_tokenizer(setting: Setting) -> str | None:
+    if not setting.has_tokens:
+        return NEEDS_TOKENS
+    return None if setting.tokenizer else NEEDS_TOKENIZER
 
 
 def sizes(setting: Setting) -> dict[str, int | None]:
+    """The vocabulary size of each part, where it is known."""
     model, tokenizer = setting.model, setting.tokenizer
     return {
         "tokenizer": tokenizer.size if tokenizer else None,
@@ -38,15 +46,15 @@ def sizes(setting: Setting) -> dict[str, int | None]:
 
 
 def unknown_to(tokenizer: Tokenizer, ids: Array) -> Array:
-    """Which ids are past the tokenizer. A vocabulary with gaps has some that are past its size."""
+    """Which ids are too high for the tokenizer. If it has gaps, valid ids exceed its size."""
     past = ids >= tokenizer.size
     if past.any():
         past[past] = np.isin(ids[past], list(tokenizer.unknown(np.unique(ids[past]).tolist())))
     return past
 
 
-def _id_columns(block: Inspection, *more: Role) -> Iterator[tuple[str, Column]]:
-    for role in (*TOKEN_ROLES, *more):
+def _id_columns(block: Inspection, roles: Iterable[Role]) -> Iterator[tuple[str, Column]]:
+    for role in roles:
         if (column := block.reading.column(role)) is not None and column.dtype.kind in "iu":
             yield block.convention.roles[role], column
 
@@ -73,18 +81,21 @@ class VocabMismatch(Rule):
         return None if setting.model.embedding else "found no embedding in the model"
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if evidence.earlier:  # It is said once, and not for each split.
+        if evidence.earlier:  # Report it once, and not for each split.
             return
-        found = sizes(evidence.setting)
-        tokens, embedding, head = found.values()
-        said = ", ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in found.items())
+        parts = sizes(evidence.setting)
+        tokens, embedding, head = parts.values()
         assert embedding is not None
-        faults = ["the tokenizer is longer than the embedding"] * ((tokens or 0) > embedding)
-        faults += ["the embedding and the head differ in size"] * (head not in (None, embedding))
+        listed = ", ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in parts.items())
+        faults = []
+        if tokens and tokens > embedding:
+            faults.append("the tokenizer is longer than the embedding")
+        if head not in (None, embedding):
+            faults.append("the embedding and the head differ in size")
         if faults:
-            yield Verdict(f"{', and '.join(faults).capitalize()}: {said}.")
+            yield Verdict(f"{', and '.join(faults).capitalize()}: {listed}.")
         elif tokens and tokens < embedding:
-            yield Verdict(f"The embedding has rows that no token uses: {said}.", severity="info")
+            yield Verdict(f"The embedding has rows that no token uses: {listed}.", severity="info")
 
 
 class DtypeTooNarrow(Rule):
@@ -102,20 +113,14 @@ class DtypeTooNarrow(Rule):
     message = "The ids are stored in a type that is too small for the tokenizer."
 
     def lacks(self, setting: Setting) -> str | None:
-        return (
-            NEEDS_TOKENS
-            if not setting.has_tokens
-            else None
-            if setting.tokenizer
-            else NEEDS_TOKENIZER
-        )
+        return lacks_tokenizer(setting)
 
     def look(self, block: Inspection) -> None:
-        assert block.setting.tokenizer is not None
-        size = block.setting.tokenizer.size
-        for path, column in _id_columns(block, *[Role.LABELS] * block.setting.generates):
-            if (most := np.iinfo(column.dtype).max) < size - 1:
-                note = f"{path} is {column.dtype}, which ends at {most:,}, for {size:,} tokens"
+        size = block.tokenizer.size
+        roles = (*TOKEN_ROLES, Role.LABELS) if block.setting.generates else TOKEN_ROLES
+        for path, column in _id_columns(block, roles):
+            if (largest := np.iinfo(column.dtype).max) < size - 1:
+                note = f"{path} is {column.dtype}, which ends at {largest:,}, for {size:,} tokens"
                 block.flag_rows(self.name, np.flatnonzero(column.layout.lengths), path, note=note)
 
 
@@ -140,36 +145,39 @@ class IdOutOfRange(Rule):
         return None if setting.has_tokens else NEEDS_TOKENS
 
     def look(self, block: Inspection) -> None:
-        tokens, embedding, _ = sizes(block.setting).values()
-        known = {t.path: t.bounds for t in block.reading.tracks if not t.shift}
-        for path, column in _id_columns(block):
+        tokenizer, embedding = block.setting.tokenizer, sizes(block.setting)["embedding"]
+        bounds = {track.path: track.bounds for track in block.reading.tracks if not track.shift}
+        for path, column in _id_columns(block, TOKEN_ROLES):
             ids = column.values
-            low, high = known.get(path) or (int(ids.min(initial=0)), int(ids.max(initial=0)))
+            low, high = bounds.get(path) or (int(ids.min(initial=0)), int(ids.max(initial=0)))
             if low < 0 or (embedding and high >= embedding):
                 outside = (ids < 0) | (ids >= embedding) if embedding else ids < 0
                 limit = f", and the embedding has {embedding:,} rows" if embedding else ""
                 self._flag(block, self.name, path, column, outside, limit)
-            if block.setting.tokenizer and tokens and high >= tokens:
-                block.excused = (*self.unless, self.name)
-                outside = unknown_to(block.setting.tokenizer, ids)
-                limit = f", and the tokenizer has {tokens:,} tokens"
+            if tokenizer and high >= tokenizer.size:
+                outside = unknown_to(tokenizer, ids)
+                limit = f", and the tokenizer has {tokenizer.size:,} tokens"
                 self._flag(block, self.past_tokenizer, path, column, outside, limit)
 
     def _flag(
         self, block: Inspection, key: str, path: str, column: Column, outside: Array, limit: str
     ) -> None:
-        places = column.layout.firsts(outside)
-        rows = column.layout.rows_of(places)
-        positions = places - column.layout.starts[rows]
-        block.flag_rows(
-            key, rows, path, positions, lambda n: f"the id is {column.values[places[n]]}{limit}"
+        offsets = column.layout.first_in_each_row(outside)
+        ids = column.values[offsets]
+        block.flag_values(
+            key,
+            path,
+            column.layout,
+            offsets,
+            lambda n: f"the id is {ids[n]}{limit}",
+            unless=self.name,
         )
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := evidence.found.hits(self.name):
             yield Verdict("An input id is outside the embedding.", hits)
         if hits := evidence.found.hits(self.past_tokenizer):
-            yield Verdict("An input id is past the tokenizer.", hits, "warning")
+            yield Verdict("An input id is outside the tokenizer's vocabulary.", hits, "warning")
 
 
 class TooLong(Rule):
@@ -188,16 +196,17 @@ class TooLong(Rule):
     mendable = True
 
     def _limits(self, setting: Setting) -> tuple[int | None, int | None]:
+        """For the input and for the target."""
         if (model := setting.model) is not None:
             return model.longest, model.longest_target
-        return None, _WHISPER_TARGET if "<|startoftranscript|>" in setting.specials.added else None
+        return None, _WHISPER_MAX_TARGET if START in setting.specials.added else None
 
     def lacks(self, setting: Setting) -> str | None:
         if not setting.has_tokens:
             return NEEDS_TOKENS
         if any(self._limits(setting)):
             return None
-        return "the model states no longest input" if setting.model else NEEDS_MODEL
+        return "the model states no maximum length" if setting.model else NEEDS_MODEL
 
     def look(self, block: Inspection) -> None:
         tracks, limits = block.reading.tracks, self._limits(block.setting)
@@ -208,15 +217,15 @@ class TooLong(Rule):
             layout, room = track.layout, limit - (prompt if track.name != "prompt" else 0)
             if block.convention.task is Task.PREFERENCE and track.labels_path:
                 room = limit  # A side with labels of its own holds its prompt.
-            starts = np.sort(np.concatenate([layout.starts, track.documents]))
-            parts = Layout(np.append(starts, layout.total))
+            starts = np.sort(np.concatenate([layout.starts, track.boundaries]))
             rows = np.minimum(layout.rows_of(starts), len(layout) - 1)
             rooms = np.maximum(np.broadcast_to(room, len(layout))[rows], 0)
-            lengths = parts.lengths - np.broadcast_to(track.overhang, len(layout))[rows]
+            lengths = np.diff(starts, append=layout.total)  # Of each document.
+            lengths -= np.broadcast_to(track.overhang, len(layout))[rows]
             over = np.flatnonzero(lengths > rooms)
             totals = (lengths - rooms + limit)[over]
             note = f"it has {totals[0]:,} tokens, and the limit is {limit:,}" if len(over) else ""
-            block.flag_places(self.name, track, (starts + rooms)[over], note)
+            block.flag_tokens(self.name, track, (starts + rooms)[over], note)
 
 
 class ImageTokensMismatch(Rule):
@@ -234,9 +243,9 @@ class ImageTokensMismatch(Rule):
     message = "The image placeholders do not match the image grid."
 
     def _placeholder(self, setting: Setting) -> int | None:
-        named = (setting.specials.added.get(text) for text in _PLACEHOLDERS)
-        told = setting.model and setting.model.image_token
-        return told or next((token for token in named if token is not None), None)
+        named = (setting.specials.added.get(text) for text in _IMAGE_TOKENS)
+        configured = setting.model and setting.model.image_token
+        return configured or next((token for token in named if token is not None), None)
 
     def lacks(self, setting: Setting) -> str | None:
         if not setting.convention.roles.keys() >= {Role.IMAGE_GRID, Role.INPUT}:
@@ -246,24 +255,22 @@ class ImageTokensMismatch(Rule):
 
     def look(self, block: Inspection) -> None:
         token, model = self._placeholder(block.setting), block.setting.model
-        merge, roles = (model and model.merge) or _USUAL_MERGE, block.convention.roles
-        assert token is not None
-        for row in range(len(block.reading.block)):
-            sample = block.reading.block.sample(row)
-            if sample.row:  # A batch lists its images together, so its first row speaks for it.
+        merge, roles = (model and model.merge) or _DEFAULT_MERGE_SIZE, block.convention.roles
+        for row, sample in enumerate(block.reading.block.samples()):
+            if sample.row:  # A batch lists its images together, so it is checked at its first row.
                 continue
             batch = sample.batch
             rows = [batch.row(n) for n in range(batch.size)] if batch else [sample]
             owners = rows[:1] if batch and roles[Role.IMAGE_GRID] in batch.shared else rows
             grids = [each.get(roles[Role.IMAGE_GRID]) for each in owners]
-            numbers = [np.ravel(grid) for grid in grids if isinstance(grid, np.ndarray)]
-            flat = np.concatenate([np.empty(0, np.int64), *numbers])
+            flat = np.concatenate(
+                [NOWHERE, *(g.ravel() for g in grids if isinstance(g, np.ndarray))]
+            )
             images = flat[: len(flat) // 3 * 3].reshape(-1, 3)
-            wanted = int(images.prod(axis=1).sum()) // merge**2
-            marks = [among(np.ravel(each[roles[Role.INPUT]]), [token]) for each in rows]
-            if (found := sum(map(np.count_nonzero, marks))) not in (wanted, len(images)):
-                note = (
-                    f"{'its batch' if batch else 'it'} has {found:,}, and the grid needs {wanted:,}"
-                )
-                last = np.flatnonzero(marks[0])[-1:].tolist() or None
+            needed = int(images.prod(axis=1).sum()) // merge**2
+            is_placeholder = [np.ravel(each[roles[Role.INPUT]]) == token for each in rows]
+            if (count := sum(map(np.count_nonzero, is_placeholder))) not in (needed, len(images)):
+                subject = "its batch" if batch else "it"
+                note = f"{subject} has {count:,}, and the grid needs {needed:,}"
+                last = np.flatnonzero(is_placeholder[0])[-1:].tolist() or None
                 block.flag_rows(self.name, [row], roles[Role.INPUT], last, note)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
@@ -11,18 +13,17 @@ from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
-_BOUNDARIES = {Role.DOC_LENGTHS, Role.DOC_OFFSETS, Role.DOC_IDS}
+_BOUNDARY_ROLES = {Role.DOC_LENGTHS, Role.DOC_OFFSETS, Role.DOC_IDS}
 
 
-def _steps(block: Inspection, track: BlockTrack) -> Array | None:
-    """How the position changes at the start of each document."""
-    if (column := block.reading.column(Role.POSITIONS)) is None or not len(track.documents):
-        return None
-    rows = track.layout.rows_of(track.documents)
-    places = track.documents - track.layout.starts[rows] + column.layout.starts[rows]
-    return np.asarray(
-        np.subtract(column.values[places], column.values[places - 1], dtype=np.float64)
-    )
+def _boundaries(block: Inspection) -> Iterator[tuple[BlockTrack, Array]]:
+    """The input track, if it is packed, and how the position id changes at each boundary."""
+    column = block.reading.column(Role.POSITIONS)
+    for track in block.reading.tracks[:1]:
+        if column is not None and len(track.boundaries):
+            rows, positions = track.layout.locate(track.boundaries)
+            at = column.layout.starts[rows] + positions
+            yield track, np.subtract(column.values[at], column.values[at - 1], dtype=np.float64)
 
 
 class PositionsNotReset(Rule):
@@ -43,24 +44,20 @@ class PositionsNotReset(Rule):
 
     def lacks(self, setting: Setting) -> str | None:
         roles = setting.convention.roles
-        known = Role.POSITIONS in roles and not _BOUNDARIES.isdisjoint(roles)
+        known = Role.POSITIONS in roles and not _BOUNDARY_ROLES.isdisjoint(roles)
         return None if known else "needs position ids and document boundaries"
 
     def look(self, block: Inspection) -> None:
-        for track in block.reading.tracks[:1]:
-            if (steps := _steps(block, track)) is not None:
-                places = track.documents[steps == 1]
+        for track, steps in _boundaries(block):
+            offsets = track.boundaries[steps == 1]
+            if track.trained is not None:
                 # torchtune lists a pack's padding as a last document, and counts on through it.
-                last = track.end[track.layout.rows_of(places)] - 1
-                is_padding = (track.ids[places] == track.ids[last]) & (
-                    track.at(places + 1) == track.ids[last]
-                )
-                is_padding |= places == last
-                is_padding &= track.trained is not None and ~track.trained[last]
-                places = places[~is_padding]
-                rows = track.layout.rows_of(places)
-                path = block.convention.roles[Role.POSITIONS]
-                block.flag_rows(self.name, rows, path, places - track.layout.starts[rows])
+                last = track.end[track.layout.rows_of(offsets)] - 1
+                pad = track.ids[last]
+                is_run = (track.ids[offsets] == pad) & (track.ids_at(offsets + 1) == pad)
+                offsets = offsets[track.trained[last] | ~(is_run | (offsets == last))]
+            path = block.convention.roles[Role.POSITIONS]
+            block.flag_values(self.name, path, track.layout, offsets)
 
 
 class MaskCancelsPacking(Rule):
@@ -83,15 +80,14 @@ class MaskCancelsPacking(Rule):
         return None if both else "needs position ids and an attention mask"
 
     def look(self, block: Inspection) -> None:
-        mask = block.reading.column(Role.ATTENTION_MASK)
-        for track in block.reading.tracks[:1]:
-            if mask is not None and (steps := _steps(block, track)) is not None:
-                places = track.documents[(steps <= 0) & ~track.padding[track.documents - 1]]
-                rows = track.layout.rows_of(places)
-                plain = (mask.layout.count(np.flatnonzero(mask.values > 1)) == 0)[rows]
-                path = block.convention.roles[Role.ATTENTION_MASK]
-                positions = places - track.layout.starts[rows]
-                block.flag_rows(self.name, rows[plain], path, positions[plain])
+        if (mask := block.reading.column(Role.ATTENTION_MASK)) is None:
+            return
+        for track, steps in _boundaries(block):
+            restarts = track.boundaries[(steps <= 0) & ~track.padding[track.boundaries - 1]]
+            is_binary = mask.layout.count(np.flatnonzero(mask.values > 1)) == 0
+            offsets = restarts[is_binary[track.layout.rows_of(restarts)]]
+            path = block.convention.roles[Role.ATTENTION_MASK]
+            block.flag_values(self.name, path, track.layout, offsets)
 
 
 class LabelCrossesDocuments(Rule):
@@ -111,14 +107,12 @@ class LabelCrossesDocuments(Rule):
 
     def lacks(self, setting: Setting) -> str | None:
         convention = setting.convention
-        packs = convention.packed or not {*_BOUNDARIES, Role.POSITIONS}.isdisjoint(convention.roles)
+        packs = convention.packed or convention.roles.keys() & {*_BOUNDARY_ROLES, Role.POSITIONS}
         causal = convention.task is Task.CAUSAL and setting.has_loss
         return None if packs and causal else "needs packed causal data with labels"
 
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
-            assert track.trained is not None
-            places = track.documents[track.trained[track.documents]]
-            block.flag_places(
-                self.name, track, places[track.wanted(places) == track.ids[places]], label=True
-            )
+            offsets = track.boundaries[track.is_trained[track.boundaries]]
+            offsets = offsets[track.targets_at(offsets) == track.ids[offsets]]
+            block.flag_tokens(self.name, track, offsets, label=True)

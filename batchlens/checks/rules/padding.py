@@ -10,12 +10,12 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, Evidence, Rule, Verdict
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role
-from batchlens.core.ragged import among, leading
+from batchlens.core.ragged import among, trailing
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 DOUBLED_EOS = "padding-supervised/one"
-_RUN_OF_PADDING = 3
+_MIN_PADDING_RUN = 3
 
 
 class AttentionHole(Rule):
@@ -42,15 +42,13 @@ class AttentionHole(Rule):
         return None if self._paths(setting) else "needs an attention mask"
 
     def look(self, block: Inspection) -> None:
-        known = {t.mask_path: t for t in block.reading.tracks if t.name == "input" and not t.shift}
+        # The input's runs are already computed, and lie as its mask does unless it was shifted.
+        tracks = {t.mask_path: t for t in block.reading.tracks if t.name == "input" and not t.shift}
         for path in self._paths(block.setting):
             if (mask := block.reading.block.columns.get(path)) is not None and mask.is_vector:
-                runs = known[path].real if path in known else mask.layout.runs(mask.values != 0)
-                before = np.flatnonzero(~leading(runs.rows)) - 1
-                rows = runs.rows[before]
-                block.flag_rows(
-                    self.name, rows, path, runs.stops[before] - mask.layout.starts[rows]
-                )
+                track = tracks.get(path)
+                runs = track.unpadded_runs if track else mask.layout.runs(mask.values != 0)
+                block.flag_values(self.name, path, mask.layout, runs.stops[~trailing(runs.rows)])
 
 
 class PaddingSupervised(Rule):
@@ -74,22 +72,21 @@ class PaddingSupervised(Rule):
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
             runs = track.trained_padding
-            starts, stops = runs.starts, runs.stops
-            wanted, follows = track.wanted(starts), starts == track.end[runs.rows]
-            if track.shift:  # The last real token's label stands on the first of the padding.
+            starts, labels = runs.starts, track.targets_at(runs.starts)
+            is_one_after_text = (starts == track.end[runs.rows]) & (runs.stops - starts == 1)
+            is_stop = among(labels, block.setting.stops)
+            if track.shift:  # The last real token's label lands on the first padding token.
                 starts = starts + ~track.padding[starts - 1]
-                guilty = stops > starts
+                bad = runs.stops > starts
             elif track.mask_path is not None:
-                closes = among(wanted, block.setting.stops) | (block.setting.tokenizer is None)
-                guilty = ~(follows & (stops - starts == 1) & closes)
+                bad = ~(is_one_after_text & (is_stop | (block.setting.tokenizer is None)))
             else:
-                doubled = follows & (stops - starts == 1) & among(wanted, block.setting.stops)
-                block.flag_places(DOUBLED_EOS, track, starts[doubled], label=True)
-                guilty = ~doubled
-            guilty &= wanted >= 0  # A wrong ignore value is another rule's finding.
-            block.flag_places(self.name, track, starts[guilty], label=True)
+                bad = ~(is_one_after_text & is_stop)
+                block.flag_tokens(DOUBLED_EOS, track, starts[~bad], label=True)
+            bad &= labels >= 0  # bad-label reports a wrong ignore value.
+            block.flag_tokens(self.name, track, starts[bad], label=True)
             if block.setting.generates:
-                block.flag_places(self.name, track, _unmasked_padding(block, track), label=True)
+                block.flag_tokens(self.name, track, _unmasked_padding(block, track), label=True)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         # With no mask, one EOS too many is padding only if other rows have more of it.
@@ -99,21 +96,20 @@ class PaddingSupervised(Rule):
 
 
 def _unmasked_padding(block: Inspection, track: BlockTrack) -> Array:
-    """Where a trained run of padding starts that no mask owns up to."""
-    assert track.trained is not None
+    """Where a trained run of padding starts that the attention mask does not mark."""
     specials, stops = block.setting.specials, block.setting.stops
     rows = np.flatnonzero(track.end - track.first > 1)
     last = track.end[rows] - 1
     token = track.ids[last]
-    run = (track.at(last[:, None] - np.arange(1, _RUN_OF_PADDING)) == token[:, None]).all(axis=1)
-    if block.setting.tokenizer is None:  # A target's padding is then known by its shape alone.
-        padded = run & (track.name == "target")
+    before = track.ids_at(last[:, None] - np.arange(1, _MIN_PADDING_RUN))
+    is_run = (before == token[:, None]).all(axis=1)
+    if block.setting.tokenizer is None:  # Then only a target's padding can be recognised.
+        padded = is_run & (track.name == "target")
     else:
-        is_stop = among(token, stops)
-        padded = (run & is_stop) | ((token == specials.pad) & ~is_stop)
-    places = []
-    for row in rows[padded & track.trained[last] & (track.wanted(last) >= 0)].tolist():
+        padded = np.where(among(token, stops), is_run, token == specials.pad)
+    offsets = []
+    for row in rows[padded & track.is_trained[last] & (track.targets_at(last) >= 0)].tolist():
         ids = track.ids[track.first[row] : track.end[row]]
-        text = np.flatnonzero(ids != ids[-1])[-1:]
-        places += (track.first[row] + text + 1 + (ids[-1] in stops)).tolist()
-    return np.array(places, np.int64)
+        last_text = track.first[row] + np.flatnonzero(ids != ids[-1])[-1:]
+        offsets += (last_text + (2 if ids[-1] in stops else 1)).tolist()  # One stop is text.
+    return np.array(offsets, np.int64)

@@ -28,7 +28,7 @@ from batchlens.views.passage import TIMESTAMP
 
 _TASKS = ("<|transcribe|>", "<|translate|>")
 _NO_SPEECH = ("<|nospeech|>", "<|nocaptions|>")
-_NO_LANGUAGES = (START, *_TASKS, "<|notimestamps|>", "<|endoftext|>")
+_NOT_LANGUAGES = (START, *_TASKS, "<|notimestamps|>", "<|endoftext|>")
 _NEEDS_AUDIO = "needs audio features"
 _NEEDS_TRANSCRIPTS = "needs audio features and labels"
 _NEEDS_WHISPER = "needs Whisper's tokenizer"
@@ -45,7 +45,7 @@ def _rows(block: Inspection, role: Role) -> list[Array]:
 
 
 def _bins(features: Array) -> int | None:
-    """None where either axis may be the frames."""
+    """The number of mel bins. None if either axis could be the bins."""
     mel = by_bin(features)
     return None if mel is None or mel.shape[1] in WHISPER_BINS else len(mel)
 
@@ -75,12 +75,12 @@ class DoubleStart(Rule):
         return None if setting.stage == "batch" else "needs a collator, or a saved batch"
 
     def look(self, block: Inspection) -> None:
-        given = _rows(block, Role.DECODER_INPUT)
+        decoder_inputs = _rows(block, Role.DECODER_INPUT)
         rows = [
             row
             for row, labels in enumerate(_rows(block, Role.LABELS))
             if len(labels) > 1 and is_start(int(labels[0]), block.setting.tokenizer)
-            if not given or given[row][0] == given[row][1] == labels[0]
+            if not decoder_inputs or decoder_inputs[row][0] == decoder_inputs[row][1] == labels[0]
         ]
         block.flag_rows(self.name, rows, block.convention.roles[Role.LABELS], [0] * len(rows))
 
@@ -111,16 +111,15 @@ class PrefixMissing(Rule):
         return _NEEDS_WHISPER if start is None else None
 
     def look(self, block: Inspection) -> None:
-        labels, given = _rows(block, Role.LABELS), _rows(block, Role.DECODER_INPUT)
-        gaps = [self._gap(block, ids.tolist()) for ids in given or labels]
-        rows = [row for row, gap in enumerate(gaps) if gap]
+        labels, decoder_inputs = _rows(block, Role.LABELS), _rows(block, Role.DECODER_INPUT)
+        notes = [self._missing_tokens(block, ids.tolist()) for ids in decoder_inputs or labels]
+        rows = [row for row, note in enumerate(notes) if note]
         path = block.convention.roles[Role.LABELS]
-        block.flag_rows(self.name, rows, path, [0] * len(rows), lambda n: gaps[rows[n]])
+        block.flag_rows(self.name, rows, path, [0] * len(rows), lambda n: notes[rows[n]])
 
-    def _gap(self, block: Inspection, ids: list[int]) -> str:
-        tokenizer, added = block.setting.tokenizer, block.setting.specials.added
-        assert tokenizer is not None
-        if added[START] in ids:  # What stands before it is the text of the clip before.
+    def _missing_tokens(self, block: Inspection, ids: list[int]) -> str:
+        tokenizer, added = block.tokenizer, block.setting.specials.added
+        if added[START] in ids:  # Any text before it is the previous clip's.
             ids = ids[ids.index(added[START]) + 1 :]
         if not ids or ids[0] == block.convention.ignore:
             return ""
@@ -128,8 +127,9 @@ class PrefixMissing(Rule):
         prefix = list(takewhile(lambda piece: piece in added, pieces))
         if not set(prefix).isdisjoint(_NO_SPEECH):
             return ""
-        languages = [p for p in prefix if p not in _NO_LANGUAGES and not TIMESTAMP.fullmatch(p)]
-        missing = ["language"] * (not languages) + ["task"] * set(prefix).isdisjoint(_TASKS)
+        languages = [p for p in prefix if p not in _NOT_LANGUAGES and not TIMESTAMP.fullmatch(p)]
+        present = {"language": languages, "task": set(prefix) & set(_TASKS)}
+        missing = [name for name, tokens in present.items() if not tokens]
         return f"it has no {' or '.join(missing)} token" if missing else ""
 
 
@@ -142,7 +142,7 @@ class MelShape(Rule):
     Fix: Make the features with the processor of the model that you train, and leave its padding
     at `max_length`.
 
-    Quiet: 80 or 128 bins when no model is given, and other models' features of any length.
+    Quiet: 80 or 128 bins when no model is decoder_inputs, and other models' features of any length.
     """
 
     name = "mel-shape"
@@ -157,21 +157,22 @@ class MelShape(Rule):
     def look(self, block: Inspection) -> None:
         path, model = block.convention.roles[Role.FEATURES], block.setting.model
         is_whisper = bool(model.mel) if model else START in block.setting.specials.added
-        told = model.mel if model else None
-        bins, frames = (told[:1], told[1]) if told else (WHISPER_BINS, WHISPER_FRAMES)
+        mel = model and model.mel
+        bins, frames = (mel[:1], mel[1]) if mel else (WHISPER_BINS, WHISPER_FRAMES)
         wanted = " or ".join(f"[{count},{frames}]" for count in bins)
-        samples = block.reading.block
-        for row in range(len(samples)):
-            features = matrix(value := samples.sample(row).get(path))
+        for row, sample in enumerate(block.reading.block.samples()):
+            features = matrix(value := sample.get(path))
             note = f"{path} is {type_label(value)}"
             if features is None:  # A waveform, unless the model is known to want features.
                 wrong = is_whisper and value is not None and path.endswith("features")
             else:
-                sized = is_whisper or (model is None and features.shape[1] == frames)
-                wrong = sized and features.shape not in [(count, frames) for count in bins]
+                must_match = is_whisper or (model is None and features.shape[1] == frames)
+                wrong = must_match and features.shape not in [(count, frames) for count in bins]
             if wrong:
-                taker = model.name if model else "Whisper"
-                block.flag_rows(self.name, [row], path, note=f"{note}, and {taker} takes {wanted}")
+                model_name = model.name if model else "Whisper"
+                block.flag_rows(
+                    self.name, [row], path, note=f"{note}, and {model_name} takes {wanted}"
+                )
             elif features is not None and (count := _bins(features)):
                 block.tally.add(self.bins, Counter([count]))
                 block.flag_rows(f"{self.bins}/{count}", [row], path, note=note)
@@ -204,7 +205,7 @@ class SilentAudio(Rule):
 
     def look(self, block: Inspection) -> None:
         path = block.convention.roles[Role.FEATURES]
-        if (column := block.reading.block.columns.get(path)) is None:
+        if (column := block.field(Role.FEATURES)) is None:
             return
         for row, labels in enumerate(_rows(block, Role.LABELS)):
             values = column.row(row)
@@ -216,5 +217,5 @@ class SilentAudio(Rule):
         tokens = np.unique(labels[labels >= 0]).tolist()
         if setting.tokenizer is None:
             return any(token < ENGLISH_START - 1 for token in tokens)
-        marks = set(setting.specials.added.values())
-        return any(token not in marks and not setting.is_blank(token) for token in tokens)
+        added = set(setting.specials.added.values())
+        return any(token not in added and not setting.is_blank(token) for token in tokens)

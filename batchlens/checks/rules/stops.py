@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Evidence, Rule, Verdict
 from batchlens.checks.rules.padding import DOUBLED_EOS
-from batchlens.checks.rules.tokens import SPELLED_STOP, is_misspelled, spells
+from batchlens.checks.rules.tokens import SPELLED_STOP, specials_are_spelled_out, spells_exactly
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds, Hits, counter_of
 from batchlens.core.conventions.convention import Task
@@ -23,37 +21,36 @@ from batchlens.core.values import Array
 
 _UNCLOSED = "unclosed"
 _ENDS_IN_PROMPT = "ends in a prompt"
-_STREAM_TOKENS = 1_000_000
+_MIN_STREAM_TOKENS = 1_000_000
 _BROKEN_LABELS = ("dtype-too-narrow", "bad-label", "label-shift", "padding-supervised")
 
 
 def _lacks_stops(setting: Setting) -> str | None:
     if not setting.generates:
         return "needs data for a model that generates"
-    return None if setting.stops else "needs a stop token" if setting.tokenizer else NEEDS_TOKENIZER
+    if setting.tokenizer is None:
+        return NEEDS_TOKENIZER
+    return None if setting.stops else "needs a stop token"
 
 
-class _Ends(NamedTuple):
-    places: Array
-    """The place after each trained span. A document's end ends a span too."""
-    closed: Array
+def _span_ends(block: Inspection, track: BlockTrack) -> tuple[Array, Array]:
+    """The offset after each trained span, and whether the span ends with a stop token.
 
-
-def _ends(block: Inspection, track: BlockTrack) -> _Ends:
-    assert track.trained is not None and block.setting.tokenizer is not None
-    places = track.spans.stops
-    if len(track.documents):
-        places = np.union1d(places, track.documents[track.trained[track.documents - 1]])
-    closed = among(track.wanted(places - 1), block.setting.stops)
+    The end of a document ends a span too.
+    """
+    ends, stops = track.trained_runs.stops, block.setting.stops
+    if len(track.boundaries):
+        ends = np.union1d(ends, track.boundaries[track.is_trained[track.boundaries - 1]])
+    has_stop = among(track.targets_at(ends - 1), stops)
     for back in (2, 3):  # Templates put a line break or a space after the stop.
-        stop = places - back
-        near = np.flatnonzero(~closed & among(track.wanted(stop), block.setting.stops))
-        near = near[track.layout.rows_of(stop[near]) == track.layout.rows_of(places[near] - 1)]
-        after = stop[near, None] + np.arange(back)
-        tokens = track.wanted(after[:, 1:])
+        stop = ends - back
+        near = np.flatnonzero(~has_stop & among(track.targets_at(stop), stops))
+        near = near[track.layout.rows_of(stop[near]) == track.layout.rows_of(ends[near] - 1)]
+        from_stop = stop[near, None] + np.arange(back)
+        tokens = track.targets_at(from_stop[:, 1:])
         blank = among(tokens, list(filter(block.setting.is_blank, set(tokens.ravel().tolist()))))
-        closed[near] = blank.all(axis=1) & track.trained[after].all(axis=1)
-    return _Ends(places, closed)
+        has_stop[near] = blank.all(axis=1) & track.is_trained[from_stop].all(axis=1)
+    return ends, has_stop
 
 
 class _StopRule(Rule):
@@ -81,11 +78,10 @@ class EosMasked(_StopRule):
 
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
-            places, closed = block.once(_ends, track)
-            places = places[~closed & (places < track.end[track.layout.rows_of(places - 1)])]
-            places = places[among(track.ids[places], block.setting.stops) & ~track.padding[places]]
-            places = np.setdiff1d(places, track.documents) if len(track.documents) else places
-            block.flag_places(self.name, track, places, label=True)
+            ends, has_stop = block.cached(_span_ends, track)
+            ends = ends[~has_stop & (ends < track.end[track.layout.rows_of(ends - 1)])]
+            ends = ends[among(track.ids[ends], block.setting.stops) & ~track.padding[ends]]
+            block.flag_tokens(self.name, track, np.setdiff1d(ends, track.boundaries), label=True)
 
 
 class EosMissing(_StopRule):
@@ -105,21 +101,32 @@ class EosMissing(_StopRule):
 
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
-            places, closed = block.once(_ends, track)
-            owners = track.document_of(places - 1)
-            block.tally.add("closed", np.count_nonzero(trailing(owners) & closed))
-            places = _without_spelled_stops(block, track, places[trailing(owners) & ~closed])
-            rows = track.layout.rows_of(places - 1)
-            at_the_end = places >= track.end[rows]
-            if block.convention.packed:  # A pack may be full in the middle of its last document.
-                later = np.append(track.documents, track.layout.total + 1)
-                inner = later[np.searchsorted(later, places)] < track.layout.stops[rows]
-                places, rows, at_the_end = places[inner], rows[inner], at_the_end[inner]
-            widths = np.where(at_the_end, block.widths[rows], 0)
-            hidden = at_the_end & (places < track.layout.stops[rows])
-            hidden &= among(track.at(places), block.setting.stops)
-            block.flag_places(_UNCLOSED, track, places - 1, partial(_hidden, hidden), True, widths)
-            _tally_edges(block, track)
+            self._flag_last_spans(block, track)
+            _count_row_shapes(block, track)
+
+    def _flag_last_spans(self, block: Inspection, track: BlockTrack) -> None:
+        ends, has_stop = block.cached(_span_ends, track)
+        is_last = trailing(track.document_of(ends - 1))
+        block.tally.add("closed", np.count_nonzero(is_last & has_stop))
+        ends = _without_spelled_stops(block, track, ends[is_last & ~has_stop])
+        rows = track.layout.rows_of(ends - 1)
+        if block.convention.packed:  # A pack may be full in the middle of its last document.
+            boundaries = np.append(track.boundaries, track.layout.total + 1)
+            has_next = boundaries[np.searchsorted(boundaries, ends)] < track.layout.stops[rows]
+            ends, rows = ends[has_next], rows[has_next]
+        ends_row = ends >= track.end[rows]
+        # With pad = EOS, an EOS that was never added looks just like one that was masked by its id.
+        stop_follows = (ends < track.layout.stops[rows]) & among(
+            track.ids_at(ends), block.setting.stops
+        )
+
+        def note(number: int) -> str:
+            if ends_row[number] and stop_follows[number]:
+                return "a stop token follows as padding, so it may have been masked by its id"
+            return ""
+
+        widths = np.where(ends_row, block.widths[rows], 0)
+        block.flag_tokens(_UNCLOSED, track, ends - 1, note, label=True, widths=widths)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := unclosed(evidence)[1]:
@@ -128,59 +135,50 @@ class EosMissing(_StopRule):
 
 def _without_spelled_stops(block: Inspection, track: BlockTrack, ends: Array) -> Array:
     """A span that ends in a stop token's text is left to `special-token-as-text`."""
-    if not len(ends) or not len((spelled := block.spelled(track)).stops):
+    if not len(ends) or not len((spelled := block.find_spelled(track)).stops):
         return ends
     setting, closed = block.setting, []
-    near = np.isin(spelled.stops, ends) | np.isin(spelled.stops + 1, ends)
-    for start, stop, number in zip(*(each[near].tolist() for each in spelled), strict=True):
-        word = setting.speller.words[number]
+    near_an_end = np.isin(spelled.stops, ends) | np.isin(spelled.stops + 1, ends)
+    for start, stop, word in spelled.select(near_an_end):
         is_stop = setting.specials.added.get(word) in setting.stops
-        if is_stop and spells(block, track.ids[start:stop], word):
+        if is_stop and spells_exactly(block, track.ids[start:stop], word):
             end = int(ends[np.searchsorted(ends, stop)])
-            closed += [end] * (end == stop or setting.is_blank(int(track.ids[stop])))
+            if end == stop or setting.is_blank(int(track.ids[stop])):
+                closed.append(end)
     block.tally.add(SPELLED_STOP, len(closed))
     return ends[~np.isin(ends, closed)]
 
 
-def _hidden(hidden: Array, number: int) -> str:
-    """With pad = EOS, an EOS that was never added looks just like one that was masked by its id."""
-    return "a stop token follows as padding, so the masks may go by its id" * bool(hidden[number])
-
-
-def _tally_edges(block: Inspection, track: BlockTrack) -> None:
-    """How rows begin and end tells samples that were cut off from chunks of a stream."""
-    assert track.trained is not None
+def _count_row_shapes(block: Inspection, track: BlockTrack) -> None:
+    """Count how rows begin and end. `unclosed` tells truncated samples from a stream by that."""
     if not len(rows := np.flatnonzero(track.end - track.first > 2)):
         return
-    firsts, ends, added = track.first[rows], track.end[rows], block.setting.specials.added
-    tokens = track.ids[firsts]
-    is_chat = among(tokens, [added[text] for text in HEADERS if text in added])
-    block.tally.add("first token", Bounds(int(tokens.min()), int(tokens.max())))
-    is_masked = ~track.trained[firsts + 1] & ~track.trained[firsts + 2]
-    block.tally.add("prompted", np.count_nonzero(is_chat | is_masked))
-    block.tally.add("packs", _packs(block, track, rows[is_chat | is_masked]))
-    block.tally.add("stops", np.count_nonzero(block.once(_ends, track).closed))
-    rows, ends = rows[untrained := ~track.trained[ends - 1]], ends[untrained]
-    stopped = among(track.ids[ends[:, None] - [1, 2]], block.setting.stops).any(axis=1)
-    block.tally.add(_ENDS_IN_PROMPT, counter_of(block.widths[rows[~stopped]]))
-
-
-def _packs(block: Inspection, track: BlockTrack, rows: Array) -> int:
-    """How many of these rows end with no stop, and open again with their BOS or system turn."""
-    setting = block.setting
-    added, bos = setting.specials.added, setting.specials.bos
+    firsts, added, trained = track.first[rows], block.setting.specials.added, track.is_trained
+    first_tokens = track.ids[firsts]
     headers = frozenset(added[text] for text in HEADERS if text in added)
-    places = block.places_of(track, headers if bos is None else headers | {bos})
-    if not len(places) or setting.tokenizer is None:
+    has_prompt = among(first_tokens, headers) | (~trained[firsts + 1] & ~trained[firsts + 2])
+    last_two = track.ids[track.end[rows, None] - [1, 2]]
+    lacks_stop = ~among(last_two, block.setting.stops).any(axis=1)
+    ends_in_prompt = lacks_stop & ~trained[track.end[rows] - 1]
+    block.tally.add("first token", Bounds(int(first_tokens.min()), int(first_tokens.max())))
+    block.tally.add("prompted", np.count_nonzero(has_prompt))
+    block.tally.add("packs", _count_packs(block, track, rows[has_prompt & lacks_stop], headers))
+    block.tally.add("stops", np.count_nonzero(block.cached(_span_ends, track)[1]))
+    block.tally.add(_ENDS_IN_PROMPT, counter_of(block.widths[rows[ends_in_prompt]]))
+
+
+def _count_packs(block: Inspection, track: BlockTrack, rows: Array, headers: frozenset[int]) -> int:
+    """How many of these rows start a second time, with another BOS or system turn."""
+    bos = block.setting.specials.bos
+    if not len(offsets := block.find_tokens(track, headers if bos is None else headers | {bos})):
         return 0
-    rows = rows[~among(track.ids[track.end[rows, None] - [1, 2]], setting.stops).any(axis=1)]
-    owners = track.layout.rows_of(places)
-    firsts = track.first[owners]
-    again = np.isin(owners, rows) & (places > firsts + 1) & (track.ids[places] == track.ids[firsts])
+    owners = track.layout.rows_of(offsets)
+    firsts, tokens = track.first[owners], track.ids[offsets]
+    again = np.isin(owners, rows) & (offsets > firsts + 1) & (tokens == track.ids[firsts])
     # Each turn has a header, so only that of a system turn says that another chat starts.
-    speakers = track.at(places + 1)
-    named = np.unique(speakers[(is_header := among(track.ids[places], headers)) & again]).tolist()
-    system = [token for token in named if setting.tokenizer.decode([token]) == "system"]
+    is_header, speakers = among(tokens, headers), track.ids_at(offsets + 1)
+    candidates = np.unique(speakers[is_header & again]).tolist()
+    system = [token for token in candidates if block.tokenizer.decode([token]) == "system"]
     return len(np.unique(owners[again & (~is_header | among(speakers, system))]))
 
 
@@ -206,22 +204,24 @@ class Truncated(_StopRule):
 
 
 def unclosed(evidence: Evidence) -> tuple[Hits, Hits]:
-    """Of the rows with no stop: those that were cut off, and those that never had one."""
+    """The rows without a stop token: those that were truncated, and those that never had one."""
+    whole, rows = evidence.whole, evidence.rows
     longest, shorter = evidence.parted(_UNCLOSED)
     open_full, open_short = (hits.count for hits in evidence.parted(_UNCLOSED, whole=True))
-    rows, full = evidence.rows, evidence.whole.counter("widths")[evidence.longest]
-    first = evidence.whole.get("first token", Bounds(0, 1))
-    in_prompt = evidence.whole.counter(_ENDS_IN_PROMPT)[evidence.longest]
+    full = whole.counter("widths")[evidence.longest]  # The rows of the longest length.
+    in_prompt = whole.counter(_ENDS_IN_PROMPT)[evidence.longest]
     mostly_open = 2 * (open_full + in_prompt) > full
     # A chunk of a stream may start inside a prompt too, but with any token, and it holds stops.
-    whole_samples = evidence.whole.number("prompted") >= 0.9 * rows and (
-        first.low == first.high or 2 * evidence.whole.number("stops") < rows
+    first_token = whole.get("first token", Bounds(0, 1))
+    are_samples = (
+        whole.number("prompted") >= 0.9 * rows
+        and (first_token.low == first_token.high or 2 * whole.number("stops") < rows)
+        and 2 * whole.number("packs") <= open_full + in_prompt
     )
-    whole_samples &= 2 * evidence.whole.number("packs") <= open_full + in_prompt
     one_length = rows == 1 or (full > 1 and rows - full <= max(rows // 10, 1))
     is_causal = evidence.setting.convention.task is Task.CAUSAL
-    if is_causal and one_length and not whole_samples and mostly_open:
-        return Hits(), Hits()
+    if is_causal and one_length and mostly_open and not are_samples:
+        return Hits(), Hits()  # Chunks of a stream.
     piled_up = mostly_open and full > 1 and (full < rows or in_prompt > 0)
     if 2 * open_short <= rows - full and (piled_up or evidence.is_limit(evidence.longest)):
         return longest, shorter
@@ -250,19 +250,20 @@ class RepeatedStop(Rule):
     def look(self, block: Inspection) -> None:
         is_seq2seq = block.convention.task is Task.SEQ2SEQ
         for track in block.reading.scored if is_seq2seq else block.reading.tracks:
-            places = block.places_of(track, block.setting.stops)
-            again = (np.diff(places) == 1) & (track.ids[places[1:]] == track.ids[places[:-1]])
-            if not len(places := places[1:][again]):
+            offsets = block.find_tokens(track, block.setting.stops)
+            again = (np.diff(offsets) == 1) & (track.ids[offsets[1:]] == track.ids[offsets[:-1]])
+            if not len(offsets := offsets[1:][again]):
                 continue
-            rows, token = track.layout.rows_of(places), track.ids[places]
-            longer = (track.at(places + 1) == token) & (places + 1 < track.end[rows])
-            longer |= (track.at(places - 2) == token) & (places - 2 >= track.first[rows])
-            # A longer run at either end of the row is padding that no mask owns up to.
-            edge = (track.at(track.first[rows]) == token) | (track.at(track.end[rows] - 1) == token)
-            ignored = places + 1 == track.end[rows]
-            ignored &= track.trained is not None and ~track.trained[places]
-            opens = np.isin(places, track.openings) | np.isin(places - 1, track.first)
-            block.flag_places(self.name, track, places[~(longer & edge) & ~ignored & ~opens])
+            rows, token = track.layout.rows_of(offsets), track.ids[offsets]
+            first, end = track.first[rows], track.end[rows]
+            # A longer run at either end of the row is padding that no mask marks.
+            is_longer = (track.ids_at(offsets + 1) == token) & (offsets + 1 < end)
+            is_longer |= (track.ids_at(offsets - 2) == token) & (offsets - 2 >= first)
+            fine = is_longer & ((track.ids_at(first) == token) | (track.ids_at(end - 1) == token))
+            if track.trained is not None:
+                fine |= (offsets + 1 == end) & ~track.trained[offsets]
+            fine |= np.isin(offsets, track.document_starts) | np.isin(offsets - 1, track.first)
+            block.flag_tokens(self.name, track, offsets[~fine])
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         hits = evidence.found.hits(self.name)
@@ -287,19 +288,20 @@ class NoSeparators(Rule):
     mendable = True
 
     def lacks(self, setting: Setting) -> str | None:
-        return (
-            _lacks_stops(setting) if setting.convention.task is Task.CAUSAL else "needs causal data"
-        )
+        is_causal = setting.convention.task is Task.CAUSAL
+        return _lacks_stops(setting) if is_causal else "needs causal data"
 
     def look(self, block: Inspection) -> None:
         bos = block.setting.specials.bos
         for track in block.reading.tracks:
-            found = len(block.places_of(track, block.setting.stops))
-            found = found or (bos is not None and len(block.places_of(track, frozenset([bos]))))
-            block.tally.add("separators", int(found))
+            count = len(block.find_tokens(track, block.setting.stops))
+            if not count and bos is not None:
+                count = len(block.find_tokens(track, frozenset([bos])))
+            block.tally.add("separators", count)
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         tokens = evidence.whole.number("tokens")
-        is_stream = tokens >= _STREAM_TOKENS and not any(unclosed(evidence))
-        if is_stream and not evidence.whole.number("separators") and not is_misspelled(evidence):
+        is_stream = tokens >= _MIN_STREAM_TOKENS and not any(unclosed(evidence))
+        has_separators = evidence.whole.number("separators") or specials_are_spelled_out(evidence)
+        if is_stream and not has_separators:
             yield Verdict(f"There is no BOS or EOS in {tokens:,} tokens.")

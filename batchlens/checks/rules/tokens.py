@@ -8,26 +8,22 @@ from functools import reduce
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_TOKENIZER, NEEDS_TOKENS, Evidence, Rule, Severity, Verdict
+from batchlens.checks.rule import NEEDS_TOKENS, Evidence, Rule, Verdict
+from batchlens.checks.rules.model import lacks_tokenizer
 from batchlens.checks.setting import Setting
 from batchlens.core.printable import percent
 from batchlens.core.ragged import leading
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 SPELLED_STOP = "spelled stop"
-_QUOTED_SHARE = 0.1
-_OFTEN_UNKNOWN = 0.01
-_MOSTLY_UNKNOWN = 0.25
-_LONGEST_PATTERN = 12
-_PROBED = 4
-_SHORTEST_ROW = 32
-_MOSTLY = 0.75
-
-
-def _lacks_text(setting: Setting) -> str | None:
-    return (
-        NEEDS_TOKENS if not setting.has_tokens else None if setting.tokenizer else NEEDS_TOKENIZER
-    )
+_MAX_QUOTING_ROWS = 0.1
+_MAX_UNKNOWN_IN_SPLIT = 0.01
+_MAX_UNKNOWN_IN_ROW = 0.25
+_MAX_PERIOD = 12
+_PROBED_TOKENS = 4
+_MIN_REPETITIVE_LENGTH = 32
+_MIN_REPEATED_SHARE = 0.75
 
 
 class DoubleBos(Rule):
@@ -46,18 +42,17 @@ class DoubleBos(Rule):
     mendable = True
 
     def lacks(self, setting: Setting) -> str | None:
-        return _lacks_text(setting) or (
-            "needs a BOS token" if setting.specials.bos is None else None
-        )
+        has_bos = setting.specials.bos is not None
+        return lacks_tokenizer(setting) or (None if has_bos else "needs a BOS token")
 
     def look(self, block: Inspection) -> None:
         specials = block.setting.specials
         for track in block.reading.tracks:
-            starts = track.openings
+            starts = track.document_starts
             ends = track.end[track.layout.rows_of(starts)]
-            is_bos = (track.at(starts[:, None] + [0, 1, 2]) == specials.bos).T
+            is_bos = (track.ids_at(starts[:, None] + [0, 1, 2]) == specials.bos).T
             twice = is_bos[0] & is_bos[1] & (starts + 1 < ends)
-            block.flag_places(self.name, track, starts[twice] + 1)
+            block.flag_tokens(self.name, track, starts[twice] + 1)
             if track.mask_path is None and specials.bos in (specials.pad, *specials.stops):
                 block.tally.add("padded with BOS", np.count_nonzero(twice & is_bos[2]))
 
@@ -81,51 +76,43 @@ class SpecialTokenAsText(Rule):
     severity = "warning"
 
     def lacks(self, setting: Setting) -> str | None:
-        return _lacks_text(setting)
+        return lacks_tokenizer(setting)
 
     def look(self, block: Inspection) -> None:
-        tokenizer, words = block.setting.tokenizer, block.setting.speller.words
-        assert tokenizer is not None
-        special = np.array([word in tokenizer.specials.added for word in words], np.bool_)
         for track in block.reading.tracks:
-            spelled = block.spelled(track)
-            places, names, last = [], [], -1
-            for start, stop, word in zip(
-                *(a[special[spelled.words]].tolist() for a in spelled), strict=True
-            ):
-                if start >= last and spells(block, track.ids[start:stop], words[word]):
-                    places.append(start)
-                    names.append(words[word])
-                    last = int(track.layout.stops[track.layout.rows_of(start)])
-            block.flag_places(
-                self.name,
-                track,
-                np.array(places),
-                lambda n, names=names: f"it spells {names[n]}",  # type: ignore[misc]
-            )
+            self._check(block, track)
+
+    def _check(self, block: Inspection, track: BlockTrack) -> None:
+        spelled, added = block.find_spelled(track), block.setting.specials.added
+        is_special = np.array([word in added for word in spelled.words], np.bool_)
+        offsets, words, row_end = [], [], -1
+        for start, stop, word in spelled.select(is_special[spelled.numbers]):
+            if start >= row_end and spells_exactly(block, track.ids[start:stop], word):
+                offsets.append(start)
+                words.append(word)
+                row_end = int(track.layout.stops[track.layout.rows_of(np.array(start))])
+        block.flag_tokens(self.name, track, np.array(offsets), lambda n: f"it spells {words[n]}")
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := evidence.found.hits(self.name):
-            severity: Severity | None = None if is_misspelled(evidence) else "info"
-            yield Verdict("A special token is spelled out.", hits, severity)
+            is_quotation = not specials_are_spelled_out(evidence)
+            yield Verdict("A special token is spelled out.", hits, "info" if is_quotation else None)
 
 
-def is_misspelled(evidence: Evidence) -> bool:
-    """Special tokens are spelled where their ids belong, and not just quoted."""
-    is_common = evidence.share(SpecialTokenAsText.name) >= _QUOTED_SHARE
+def specials_are_spelled_out(evidence: Evidence) -> bool:
+    """Their text stands where their ids belong, and is not just quoted."""
+    is_common = evidence.share(SpecialTokenAsText.name) >= _MAX_QUOTING_ROWS
     return is_common or bool(evidence.whole.number(SPELLED_STOP))
 
 
-def spells(block: Inspection, ids: Array, word: str) -> bool:
-    """The search passes over spaces and case, which only some tokenizers lose."""
-    spelled = block.once(_decoded, tuple(ids.tolist()))
+def spells_exactly(block: Inspection, ids: Array, word: str) -> bool:
+    """`find_spelled` ignores spaces and case, but only WordPiece tokenizers lose those."""
     is_word_piece = "[CLS]" in block.setting.specials.added
-    return is_word_piece or word in spelled
+    return is_word_piece or word in block.cached(_decoded, tuple(ids.tolist()))
 
 
 def _decoded(block: Inspection, tokens: tuple[int, ...]) -> str:
-    assert block.setting.tokenizer is not None
-    return block.setting.tokenizer.decode(tokens)
+    return block.tokenizer.decode(tokens)
 
 
 class UnknownTokens(Rule):
@@ -147,33 +134,30 @@ class UnknownTokens(Rule):
     def lacks(self, setting: Setting) -> str | None:
         specials = setting.specials
         has_one = specials.unk not in (None, specials.pad, specials.bos, *setting.stops)
-        return _lacks_text(setting) or (None if has_one else "the tokenizer has no unknown token")
+        return lacks_tokenizer(setting) or (
+            None if has_one else "the tokenizer has no unknown token"
+        )
 
     def look(self, block: Inspection) -> None:
         unknown = frozenset([block.setting.specials.unk or 0])
-        for track in reversed(block.reading.tracks):  # A target comes last, and counts first.
-            if not len(places := block.places_of(track, unknown)):
+        for track in reversed(block.reading.tracks):  # The target first: it matters most.
+            if not len(offsets := block.find_tokens(track, unknown)):
                 continue
-            block.excused = ()
-            if block.setting.generates and track.trained is not None:
-                block.flag_places(self.name, track, places[track.trained[places]])
-            block.excused = (self.name,)
-            counts, rows = track.layout.count(places), track.layout.rows_of(places)
-            mostly = ((counts >= _MOSTLY_UNKNOWN * track.tokens) & (counts > 2))[rows]
-            block.flag_places(self.mostly, track, places[mostly & leading(rows)])
-            block.flag_places(self.in_input, track, places[leading(rows)])
-            block.tally.add("unknown tokens", len(places))
+            if block.setting.generates:
+                block.flag_tokens(self.name, track, offsets[track.is_trained[offsets]])
+            counts, rows = track.layout.count(offsets), track.layout.rows_of(offsets)
+            mostly = (counts >= _MAX_UNKNOWN_IN_ROW * track.tokens) & (counts > 2)
+            firsts, rows = offsets[leading(rows)], rows[leading(rows)]
+            block.flag_tokens(self.mostly, track, firsts[mostly[rows]], unless=self.name)
+            block.flag_tokens(self.in_input, track, firsts, unless=self.name)
+            block.tally.add("unknown tokens", len(offsets))
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        found, whole = evidence.found, evidence.whole
-        share = whole.number("unknown tokens") / max(whole.number("tokens"), 1)
+        found, count = evidence.found, evidence.whole.number("unknown tokens")
+        share = count / max(evidence.whole.number("tokens"), 1)
         if hits := found.hits(self.name):
             yield Verdict("A target holds the unknown token.", hits)
-        if (
-            (hits := found.hits(self.in_input))
-            and share >= _OFTEN_UNKNOWN
-            and whole.number("unknown tokens") > 4
-        ):
+        if (hits := found.hits(self.in_input)) and share >= _MAX_UNKNOWN_IN_SPLIT and count > 4:
             yield Verdict(f"{percent(share)} of all tokens are the unknown token.", hits)
         elif hits := found.hits(self.mostly):
             yield Verdict("Much of the input is the unknown token.", hits)
@@ -200,26 +184,27 @@ class Repetition(Rule):
     def look(self, block: Inspection) -> None:
         added = set(block.setting.specials.added.values())
         for track in block.reading.tracks:
-            rows = np.flatnonzero(track.end - track.first >= _SHORTEST_ROW)
-            # A pattern that fills most of a row covers its middle, so only that is probed.
-            middle = (track.first[rows] + track.end[rows]) // 2 - (_PROBED + _LONGEST_PATTERN) // 2
-            probe = track.ids[middle + np.arange(_PROBED + _LONGEST_PATTERN)[:, None]]
-            alike = (probe[at + 1 :][:_LONGEST_PATTERN] == probe[at] for at in range(_PROBED))
-            repeats = reduce(np.logical_and, alike).T
-            for number in np.flatnonzero(repeats.any(axis=1)).tolist():
-                row, period = rows[number], int(repeats[number].argmax()) + 1
+            for row, period, token in _periodic_rows(track):
                 ids = track.ids[track.first[row] : track.end[row]]
+                at_one_end = (ids[0] == token) != (ids[-1] == token)
+                if track.mask_path is None and period == 1 and at_one_end:
+                    continue  # Padding that no mask marks.
                 same = ids[period:] == ids[:-period]
-                is_padding = (
-                    track.mask_path is None
-                    and period == 1
-                    and probe[0, number] in (ids[0], ids[-1])
-                )
-                is_padding &= ids[0] != ids[-1]
-                if (
-                    same.mean() >= _MOSTLY
-                    and not is_padding
-                    and not set(ids[:-period][same].tolist()) <= added
-                ):
-                    place = np.array([track.first[row] + same.argmax()])
-                    block.flag_places(self.name, track, place, f"it has a period of {period}")
+                if same.mean() >= _MIN_REPEATED_SHARE and set(ids[:-period][same].tolist()) - added:
+                    start = np.array([track.first[row] + same.argmax()])
+                    block.flag_tokens(self.name, track, start, f"it has a period of {period}")
+
+
+def _periodic_rows(track: BlockTrack) -> Iterator[tuple[int, int, int]]:
+    """Each row whose middle repeats, with the period and a token from there.
+
+    A pattern that fills most of a row covers its middle, so the rest need not be probed.
+    """
+    rows = np.flatnonzero(track.end - track.first >= _MIN_REPETITIVE_LENGTH)
+    width = _PROBED_TOKENS + _MAX_PERIOD
+    middle = (track.first[rows] + track.end[rows]) // 2 - width // 2
+    probe = track.ids[middle + np.arange(width)[:, None]]
+    recurs = (probe[at + 1 :][:_MAX_PERIOD] == probe[at] for at in range(_PROBED_TOKENS))
+    has_period = reduce(np.logical_and, recurs).T
+    for number in np.flatnonzero(has_period.any(axis=1)).tolist():
+        yield rows[number], int(has_period[number].argmax()) + 1, probe[0, number]

@@ -68,6 +68,7 @@ class Convention:
     classes: tuple[str, ...] = ()
     """The names of class labels, where the data gives them."""
 
+    # For events, from --event-names, --pointer, --horizons and --quantiles.
     event_names: Mapping[int, str] = field(default_factory=dict)
     pointers: Mapping[str, str] = field(default_factory=dict)
     horizons: tuple[float, ...] = ()
@@ -89,6 +90,11 @@ class Convention:
     def named_pre_shifted(self) -> bool:
         """Its fields have the names of a trainer whose loss shifts nothing."""
         return (self.roles.get(Role.INPUT), self.roles.get(Role.LABELS)) in _PRE_SHIFTED_NAMES
+
+    @property
+    def events_path(self) -> str | None:
+        """The field of event type ids or, before a collator, that of the raw events."""
+        return self.roles.get(Role.EVENT_TYPE) or self.roles.get(Role.EVENTS)
 
     def covers_response(self, role: Role) -> bool:
         """Whether a role's mask may be as narrow as the response that ends the row."""
@@ -118,13 +124,13 @@ class Convention:
         return ", ".join(words)
 
 
-NO_TOKENS = "No token ids or events were found. --field input=NAME or events=NAME names them."
+NO_TOKENS = "No token ids or events were found. Name them: --field input=NAME or events=NAME."
 _PRE_SHIFTED_NAMES = {("x", "y"), ("tokens", "labels"), ("input_ids", "shift_labels")}
 _TITLES = {
     Task.MASKED_LM: "masked LM",
     Task.COMPLETION: "prompt and completion",
     Task.PARITY: "worst clip first",
-    Task.UNKNOWN: "no stored ids",
+    Task.UNKNOWN: "not tokenized",
 }
 
 # What each name of `--convention` settles. The rest is still detected.
@@ -139,19 +145,11 @@ NAMED: dict[str, dict[str, Any]] = {
         if t not in (Task.CAUSAL, Task.PARITY, Task.UNKNOWN)
     },
 }
-_ALIASES = {
-    "causal-aligned": "aligned",
-    "shifted": "pre-shifted",
-    "preshifted": "pre-shifted",
-    "causal-shifted": "pre-shifted",
-    "causal-pre-shifted": "pre-shifted",
-    "mlm": "masked-lm",
-}
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the user said, in place of a guess. A role whose field is "" is switched off."""
+    """The user's flags, which replace guesses. A role whose field is "" is switched off."""
 
     fields: Mapping[Role, str] = field(default_factory=dict)
     convention: str | None = None
@@ -177,8 +175,7 @@ class Overrides:
                 known = ", ".join(role.value for role in Role)
                 raise BatchlensError(f"There is no role {role!r}.", f"Roles: {known}.") from None
         if convention is not None:
-            spelled = convention.lower().replace("_", "-")
-            if (name := _ALIASES.get(spelled, spelled)) not in NAMED:
+            if (name := convention.lower().replace("_", "-")) not in NAMED:
                 raise BatchlensError(
                     f"There is no convention {convention!r}.", f"Conventions: {', '.join(NAMED)}."
                 )

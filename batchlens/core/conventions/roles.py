@@ -12,25 +12,29 @@ import numpy as np
 from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
-from batchlens.core.values import Array, is_integer, is_real, leaves
+from batchlens.core.values import Array, is_integer, leaves
+from batchlens.core.values import vector as vector
 
 
-def _side(side: str, *suffixes: str) -> tuple[str, ...]:
-    return tuple(f"{side}{joint}{suffix}" for suffix in suffixes for joint in "_.")
+def _prefixed(prefix: str, *names: str) -> tuple[str, ...]:
+    return tuple(f"{prefix}{separator}{name}" for name in names for separator in "_.")
 
 
 # For each role, its names in order of preference. A dotted path matches by its end.
 NAMES: dict[Role, tuple[str, ...]] = {
-    Role.CHOSEN: (*_side("chosen", "ids", "input_ids"), "input_ids_chosen", "chosen"),
-    Role.CHOSEN_MASK: (*_side("chosen", "attention_mask", "mask"), "attention_mask_chosen"),
-    Role.CHOSEN_LABELS: _side("chosen", "labels"),
-    Role.REJECTED: (*_side("rejected", "ids", "input_ids"), "input_ids_rejected", "rejected"),
-    Role.REJECTED_MASK: (*_side("rejected", "attention_mask", "mask"), "attention_mask_rejected"),
-    Role.REJECTED_LABELS: _side("rejected", "labels"),
-    Role.PROMPT: (*_side("prompt", "ids", "input_ids"), "prompts", "prompt"),
-    Role.PROMPT_MASK: _side("prompt", "mask", "attention_mask"),
+    Role.CHOSEN: (*_prefixed("chosen", "ids", "input_ids"), "input_ids_chosen", "chosen"),
+    Role.CHOSEN_MASK: (*_prefixed("chosen", "attention_mask", "mask"), "attention_mask_chosen"),
+    Role.CHOSEN_LABELS: _prefixed("chosen", "labels"),
+    Role.REJECTED: (*_prefixed("rejected", "ids", "input_ids"), "input_ids_rejected", "rejected"),
+    Role.REJECTED_MASK: (
+        *_prefixed("rejected", "attention_mask", "mask"),
+        "attention_mask_rejected",
+    ),
+    Role.REJECTED_LABELS: _prefixed("rejected", "labels"),
+    Role.PROMPT: (*_prefixed("prompt", "ids", "input_ids"), "prompts", "prompt"),
+    Role.PROMPT_MASK: _prefixed("prompt", "mask", "attention_mask"),
     Role.COMPLETION: (
-        *_side("completion", "ids", "input_ids"),
+        *_prefixed("completion", "ids", "input_ids"),
         *("response_ids", "responses", "completion", "response"),
     ),
     Role.INPUT: (
@@ -62,26 +66,24 @@ NAMES: dict[Role, tuple[str, ...]] = {
     Role.CUTOFF: ("t_cutoff", "t_cutoffs", "cutoff", "cutoffs"),
 }
 TEXT_FIELDS = ("text", "content", "sentence", "question", "instruction", "conversation")
-"""With the names above, those that mark a record as a sample."""
+"""A record with one of these fields, or one of those above, is a sample."""
 TOKEN_ROLES = (
     *(Role.INPUT, Role.PROMPT, Role.COMPLETION),
     *(Role.CHOSEN, Role.REJECTED, Role.DECODER_INPUT),
 )
-_ANY_VALUE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
+_ROLES_OF_ANY_TYPE = (
+    Role.LABELS,
+    Role.FEATURES,
+    Role.IMAGE_GRID,
+    Role.TIME,
+    Role.ENTITY,
+    Role.CUTOFF,
+)
 # The collators that read these masks build the labels from them, so stored labels win.
 LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
 MASK_ROLES = (Role.LOSS_MASK, Role.ASSISTANT_MASK)
 # Four or more, since a class may be named `[18, 25]`.
 _PRINTED_ROW = re.compile(r"(\w+\()?[\[(\s]*((-?[\d.]+|true|false)[,\s]+){3}[-\dtf]", re.I)
-
-
-def vector(value: Any) -> Array | None:
-    """A field as one number a position. A tokenizer's `[1, L]` and a `[L, 1]` count."""
-    if not isinstance(value, np.ndarray) or not is_real(value):
-        return None
-    if value.ndim == 1 or (value.ndim == 2 and 1 in value.shape):
-        return np.asarray(value).reshape(-1)
-    return None
 
 
 def is_printed_row(value: Any) -> bool:
@@ -104,47 +106,55 @@ def assign_roles(
         for path, value in leaves(sample.everything):
             if values.get(path) is None:
                 values[path] = value
-            if "mask" in path and _adds(value):
+            if "mask" in path and _is_additive_mask(value):
                 additive.add(path)
-    lists = (value for value in values.values() if isinstance(value, list))
-    event_keys = {k for items in lists for e in items[:32] if isinstance(e, dict) for k in e}
-    given = dict(given)
-    for role, path in list(given.items()):
-        of_an_event = role in (Role.EVENT_TYPE, Role.TIME) and path in event_keys
-        if path and samples and not of_an_event and not any(path in sample for sample in samples):
-            if strict:
-                raise BatchlensError(
-                    f"There is no field {path!r} to use as {role.value}.",
-                    f"The fields are {', '.join(values)}.",
-                )
-            del given[role]
+    given = _existing(given, samples, values, strict)
     roles = {role: path for role, path in given.items() if path}
 
     def claim(role: Role, names: Sequence[str]) -> None:
-        # Labels that were named may be the input itself.
+        # `--field labels=input_ids` leaves that field free to be the input too.
         taken = additive | {p for r, p in roles.items() if (role, r) != (Role.INPUT, Role.LABELS)}
-        free = [p for p, v in values.items() if p not in taken and _fits(role, v)]
+        free = [p for p, v in values.items() if p not in taken and _can_play(role, v)]
         found = (p for name in names for p in sorted(free, key=len) if _is_named(p, name))
         if role not in given and (path := next(found, None)):
             roles[role] = path
 
     for role, names in NAMES.items():
         if role is Role.LOSS_MASK and Role.COMPLETION in roles:
-            claim(Role.COMPLETION_MASK, _side("completion", "mask", "attention_mask"))
+            claim(Role.COMPLETION_MASK, _prefixed("completion", "mask", "attention_mask"))
         elif Role.LABELS in roles:
             names = tuple(name for name in names if name not in LOSES_TO_LABELS)
         claim(role, names)
     if roles.get(Role.INPUT) == "tokens":  # torchtune, whose mask is True where nothing trains.
         if Role.LABELS not in roles:
             claim(Role.IGNORE_MASK, ["mask"])
-    else:
-        claim(Role.ATTENTION_MASK, [] if Role.ATTENTION_MASK in roles else ["mask"])
+    elif Role.ATTENTION_MASK not in roles:
+        claim(Role.ATTENTION_MASK, ["mask"])
     if not roles.keys() & {*TOKEN_ROLES, Role.FEATURES, Role.EVENTS, Role.EVENT_TYPE}:
         if "input_ids" in values and Role.INPUT not in given:
             roles[Role.INPUT] = "input_ids"  # Reading it then says what is wrong with it.
         else:
             claim(Role.INPUT, [path for path, value in values.items() if _looks_like_tokens(value)])
     return roles
+
+
+def _existing(
+    given: Mapping[Role, str], samples: Sequence[Sample], values: Mapping[str, Any], strict: bool
+) -> dict[Role, str]:
+    """The given roles without those whose field no sample has. If `strict`, that is an error."""
+    lists = (value for value in values.values() if isinstance(value, list))
+    event_keys = {k for items in lists for e in items[:32] if isinstance(e, dict) for k in e}
+    existing = {}
+    for role, path in given.items():
+        is_event_key = role in (Role.EVENT_TYPE, Role.TIME) and path in event_keys
+        if not path or not samples or is_event_key or any(path in sample for sample in samples):
+            existing[role] = path
+        elif strict:
+            raise BatchlensError(
+                f"There is no field {path!r} to use as {role.value}.",
+                f"The fields are {', '.join(values)}.",
+            )
+    return existing
 
 
 @lru_cache(1024)
@@ -154,7 +164,7 @@ def usual_role(path: str) -> Role | None:
     return next(named, None)
 
 
-def _adds(mask: Any) -> bool:
+def _is_additive_mask(mask: Any) -> bool:
     values = vector(mask)
     return values is not None and bool((values.astype(np.float64) <= -1000).any())
 
@@ -170,11 +180,11 @@ def _is_named(path: str, name: str) -> bool:
     return path.lower() == name.lower() or path.lower().endswith(f".{name}")
 
 
-def _fits(role: Role, value: Any) -> bool:
+def _can_play(role: Role, value: Any) -> bool:
     if role is Role.EVENTS:
         records = isinstance(value, list) and any(isinstance(item, dict) for item in value[:8])
         return records or (isinstance(value, np.ndarray) and not value.size)
-    if role in _ANY_VALUE:
+    if role in _ROLES_OF_ANY_TYPE:
         return value is not None
     if role in MASK_ROLES and is_printed_row(value):
         return True  # Reading it then says what is wrong with it.

@@ -1,6 +1,6 @@
 """Data that is not tokenized yet: its text, and our own rendering of that as tokens.
 
-A rendering is only ever looked at. Rules, collators and exports get the stored sample.
+A rendering is only for display. Rules, collators and exports get the stored sample.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ Chat: TypeAlias = list[dict[str, Any]]
 NOT_TOKENIZED = "This is text that is not tokenized yet. With a tokenizer it is shown as tokens."
 RENDERED = "Tokenized by batchlens, not by your trainer, whose tokens and loss mask may differ."
 # The fields that make one sequence, in order of preference.
-_SEQUENCES = (
+_SEQUENCE_FIELDS = (
     *(("prompt", "chosen"), ("chosen",), ("messages",), ("conversations",), ("conversation",)),
     *(("prompt", "completion"), ("prompt", "response"), ("question", "answer")),
     *(("instruction", "input", "output"), ("instruction", "output")),
     *(("text",), ("content",), ("sentence",), ("prompt",)),
 )
-_SPEAKERS = {"human": "user", "gpt": "assistant"}  # ShareGPT's names.
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _MAX_CHARACTERS = 1 << 20
 
 
@@ -41,7 +41,7 @@ class Encoder(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Rendering(Reading):
-    """Its tracks are of our making. Its sample is the stored one."""
+    """A reading whose tracks batchlens tokenized. Its sample is still the stored one."""
 
 
 def chat_of(value: Any) -> Chat | None:
@@ -49,19 +49,21 @@ def chat_of(value: Any) -> Chat | None:
         return None
     if all("from" in m and "value" in m for m in value):
         return [
-            {"role": _SPEAKERS.get(str(m["from"]), m["from"]), "content": m["value"]} for m in value
+            {"role": _SHAREGPT_ROLES.get(str(m["from"]), m["from"]), "content": m["value"]}
+            for m in value
         ]
     # Arrow gives each message the keys of all, and templates ask whether a key is there.
     turns = [{k: v for k, v in m.items() if v is not None or k == "content"} for m in value]
     return turns if all("role" in m for m in turns) else None
 
 
-def _said(message: dict[str, Any]) -> str:
+def _message_text(message: dict[str, Any]) -> str:
     content = message.get("content")
-    parts = content if isinstance(content, list) else [content] * (content is not None)
+    if not isinstance(content, list):
+        content = [] if content is None else [content]
     words = [
         str(part.get("text") or f"⟨{part.get('type')}⟩") if isinstance(part, dict) else str(part)
-        for part in parts
+        for part in content
     ]
     rest = [f"{key}: {value}" for key, value in message.items() if key not in ("role", "content")]
     return "\n".join(words + rest)
@@ -73,11 +75,11 @@ def passages(sample: Sample) -> Iterator[tuple[str, str]]:
         if isinstance(value, str):
             yield path, value
         for message in chat_of(value) or ():
-            yield f"{path} · {message['role']}", _said(message)
+            yield f"{path} · {message['role']}", _message_text(message)
 
 
 def preview(sample: Sample) -> str | None:
-    """What tells rows apart: not an id, and not a system prompt."""
+    """The text that best tells rows apart, so not an id or a system prompt."""
     names = sequence_fields(sample)
     texts = [(title.split(" · "), text) for title, text in passages(sample)]
     main = (text for title, text in texts if title[0] in names and title[1:] != ["system"])
@@ -85,14 +87,16 @@ def preview(sample: Sample) -> str | None:
 
 
 def sequence_fields(sample: Sample) -> tuple[str, ...]:
+    """The text fields that a trainer would join into one sequence."""
+
     def is_text(name: str) -> bool:
         return isinstance(value := sample.get(name), str) or chat_of(value) is not None
 
-    return next((names for names in _SEQUENCES if all(map(is_text, names))), ())
+    return next((names for names in _SEQUENCE_FIELDS if all(map(is_text, names))), ())
 
 
 def notice(*readings: Reading) -> str | None:
-    """What to say above samples that have no stored ids."""
+    """What to say above samples that are not tokenized."""
     if any(isinstance(reading, Rendering) for reading in readings):
         return RENDERED
     return NOT_TOKENIZED if any(sequence_fields(each.sample) for each in readings) else None
@@ -107,7 +111,7 @@ def facts(reading: Reading) -> dict[str, Any]:
 
 
 def rendered(reading: Reading) -> Reading:
-    """With tracks of our making if it has only text, and a tokenizer. Else as it is."""
+    """The reading with its text tokenized, if it has a tokenizer and no ids of its own."""
     sample, encoder = reading.sample, reading.tokenizer
     if reading.length or reading.tracks or reading.problems or not isinstance(encoder, Encoder):
         return reading
@@ -131,10 +135,10 @@ def _track(name: str, sample: Sample, paths: tuple[str, ...], encoder: Encoder) 
         # An answer that is a whole chat repeats its prompt.
         turns = chats[-1] if chats[-1][0]["role"] != "assistant" else [m for c in chats for m in c]
         templated = encoder.chat_text(turns, sample.get("tools"))
-        text = templated or "".join(f"{m['role']}: {_said(m)}\n" for m in turns)
+        text = templated or "".join(f"{m['role']}: {_message_text(m)}\n" for m in turns)
     else:  # Trainers join a prompt and its completion as they are.
         text = ("" if paths[0] == "prompt" else "\n").join(filter(None, map(str, values)))
     if len(text) > _MAX_CHARACTERS:
         raise BatchlensError(f"It has over {_MAX_CHARACTERS:,} characters.")
-    ids = np.array(encoder.encode(text, add_special=not templated), np.int64)
-    return Track(name, paths[-1], ids, np.zeros(len(ids), np.bool_), kept=ids)
+    ids = encoder.encode(text, add_special=not templated)
+    return Track.of_ids(name, paths[-1], np.array(ids, np.int64))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,126 +13,149 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 
 # The marks that vocabularies use for spaces and for the inside of a word.
-_NO_LETTER = re.compile(r"[\sĠĊĉč▁]|^##(?=\w)|</w>$")
-_BYTE = re.compile(r"<0x([0-7][0-9A-F])>")
+_SPACE_MARKS = re.compile(r"[\sĠĊĉč▁]|^##(?=\w)|</w>$")
+_BYTE_PIECE = re.compile(r"<0x([0-7][0-9A-F])>")
 _MAX_TOKENS = 64
-_AT_ONCE = 1 << 15
-_DEAD = -1
+_CHUNK_TOKENS = 1 << 15
+_NO_MATCH = -1
+_UNTESTED = -1
 
 
-class Spelled(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Spelled:
+    """The matches, in order."""
+
     starts: Array
     stops: Array
-    words: Array
-    """Each one's number in `Speller.words`."""
+    numbers: Array
+    """For each match, the index of its word in `words`."""
+    words: Sequence[str]
+
+    def select(self, which: Array) -> Iterator[tuple[int, int, str]]:
+        words = (self.words[number] for number in self.numbers[which].tolist())
+        return zip(self.starts[which].tolist(), self.stops[which].tolist(), words, strict=True)
 
 
-def _bare(piece: str) -> str:
-    if byte := _BYTE.fullmatch(piece):
+def _normalized(piece: str) -> str:
+    if byte := _BYTE_PIECE.fullmatch(piece):
         piece = chr(int(byte.group(1), 16))
-    return _NO_LETTER.sub("", piece).lower()
+    return _SPACE_MARKS.sub("", piece).lower()
 
 
 class Speller:
-    """Spaces and case are passed over, and the pieces at either edge may hold other text too.
+    """An automaton over token ids, whose transitions are worked out as the data shows them.
 
-    Only ASCII is spelled alike in every vocabulary, so other words are left out.
+    Spaces and case are ignored, and the first and last piece of a match may hold other text too.
+    Only ASCII is spelled alike in every vocabulary, so other words are not searched for.
     """
 
     def __init__(self, tokenizer: Tokenizer, words: Iterable[str], added: bool = False) -> None:
         """`added`: special and other added tokens count as text too."""
-        self.words = [word for word in words if word.isascii() and _bare(word)]
+        self.words = [word for word in words if word.isascii() and _normalized(word)]
         self._tokenizer = tokenizer
-        self._silent = frozenset() if added else tokenizer.specials.ids
-        self._bare = [_bare(word) for word in self.words]
-        prefixes = {word[:size] for word in self._bare for size in range(1, len(word))}
-        # A state is the text matched so far, or a whole word.
-        self._states = [*self._bare, *sorted(prefixes - set(self._bare))]
-        self._numbers = {text: n for n, text in reversed(list(enumerate(self._states)))}
-        self._steps: dict[int, int] = {}
-        self._firsts = {word[0] for word in self._bare}
-        self._openings: dict[int, list[int]] = {}
-        # By token, filled in as the data shows them: going through a whole vocabulary is slow.
-        # The last place stands for all higher ids, and stays open.
-        self._met = np.zeros(tokenizer.size + 1, np.bool_)
-        self._opens, self._is_whole = ~self._met, ~self._met
-        self._met[-1] = True
-        self._ends = {word[at:] for word in self._bare for at in range(1, len(word))}
-        self._middles = {end[:size] for end in self._ends for size in range(len(end) + 1)}
-        self._follows = np.full(tokenizer.size + 1, _DEAD, np.int8)
-
-    def _states_from(self, token: int) -> list[int]:
-        """The states that a token can start."""
-        if token not in self._openings:
-            text = "" if token in self._silent else _bare(self._tokenizer.piece(token) or "")
-            if self._firsts.isdisjoint(text):
-                return []
-            tails = (text[at:] for at, letter in enumerate(text) if letter in self._firsts)
-            self._openings[token] = sorted({self._after("", tail) for tail in tails} - {_DEAD})
-        return self._openings[token]
-
-    def _meet(self, tokens: Array) -> None:
-        new = np.zeros_like(self._met)
-        np.put(new, tokens, True, mode="clip")
-        for token in np.flatnonzero(new > self._met).tolist():
-            states = self._states_from(token)
-            self._is_whole[token] = bool(states) and states[0] < len(self.words)
-            self._opens[token], self._met[token] = bool(states), True
-
-    def _after(self, matched: str, text: str) -> int:
-        text = matched + text
-        if text in self._numbers:
-            return self._numbers[text]
-        ends = (self._numbers.get(text[:size], _DEAD) for size in range(len(matched), len(text)))
-        return next((state for state in ends if 0 <= state < len(self.words)), _DEAD)
-
-    def _step(self, key: int) -> int:
-        if key not in self._steps:
-            state, token = divmod(key, 1 << 32)
-            piece = None if token in self._silent else self._tokenizer.piece(token)
-            after = _DEAD if piece is None else self._after(self._states[state], _bare(piece))
-            self._steps[key] = after
-        return self._steps[key]
-
-    def _may_follow(self, tokens: Array) -> Array:
-        """Whether each could be the second piece of any word. Most cannot, which ends it early."""
-        for token in set(tokens[self._follows.take(tokens, mode="clip") == _DEAD].tolist()):
-            text = _bare(self._tokenizer.piece(token) or "")
-            fits = text in self._middles or any(text[:n] in self._ends for n in range(len(text)))
-            self._follows[min(max(token, 0), len(self._follows) - 1)] = (
-                fits or not 0 <= token < len(self._follows) - 1
-            )
-        return np.asarray(self._follows.take(tokens, mode="clip") > 0)
+        self._skipped = frozenset() if added else tokenizer.specials.ids
+        texts = [_normalized(word) for word in self.words]
+        prefixes = {text[:size] for text in texts for size in range(1, len(text))}
+        # A state is the text matched so far. The first states are the whole words.
+        self._states = [*texts, *sorted(prefixes - set(texts))]
+        self._state_of = {text: n for n, text in reversed(list(enumerate(self._states)))}
+        self._transitions: dict[int, int] = {}
+        self._start_states: dict[int, list[int]] = {}
+        self._first_letters = {text[0] for text in texts}
+        self._suffixes = {text[at:] for text in texts for at in range(1, len(text))}
+        self._infixes = {end[:size] for end in self._suffixes for size in range(len(end) + 1)}
+        # Tables by token id, filled lazily, since going through a whole vocabulary is slow.
+        # The last entry stands for all higher ids, and always allows a match.
+        self._seen = np.zeros(tokenizer.size + 1, np.bool_)
+        self._can_start, self._is_whole_word = ~self._seen, ~self._seen
+        self._seen[-1] = True
+        self._can_be_second = np.full(tokenizer.size + 1, _UNTESTED, np.int8)
+        self._can_be_second[-1] = True
 
     def find(self, ids: Array, layout: Layout) -> Spelled:
-        opens = np.empty(len(ids), np.bool_)
-        for at in range(0, len(ids), _AT_ONCE):  # `take` widens them first, best inside the cache.
-            self._opens.take(ids[at : at + _AT_ONCE], out=opens[at : at + _AT_ONCE], mode="clip")
-        starts = np.flatnonzero(opens)
-        if not self._met.take(tokens := ids[starts], mode="clip").all():
-            self._meet(tokens)
-            starts = starts[self._opens.take(tokens, mode="clip")]
-        starts = starts[ids[starts] >= 0]
-        is_whole = self._is_whole.take(ids[starts], mode="clip")
-        starts = starts[is_whole | self._may_follow(ids.take(starts + 1, mode="clip"))]
-        distinct, inverse = np.unique(ids[starts], return_inverse=True)
-        begun = list(map(self._states_from, distinct.tolist()))
-        most = max(map(len, begun), default=0)
-        table = np.array([own + [_DEAD] * (most - len(own)) for own in begun], np.int64)
-        table = table.reshape(len(begun), most)[inverse]
-        which, column = np.nonzero(table != _DEAD)
-        starts, states = starts[which], table[which, column]
+        starts, states = self._first_states(ids, self._candidates(ids))
         limits, found = layout.stops[layout.rows_of(starts)], [(NOWHERE, NOWHERE, NOWHERE)]
         for size in range(1, _MAX_TOKENS):
-            done = (states != _DEAD) & (states < len(self.words))
+            done = (states != _NO_MATCH) & (states < len(self.words))
             found.append((starts[done], starts[done] + size, states[done]))
-            going = (states >= len(self.words)) & (starts + size < limits)
-            if not going.any():
+            partial = (states >= len(self.words)) & (starts + size < limits)
+            if not partial.any():
                 break
-            starts, limits = starts[going], limits[going]
-            keys = states[going] << 32 | ids[starts + size].astype(np.uint32)
+            starts, limits = starts[partial], limits[partial]
+            keys = states[partial] << 32 | ids[starts + size].astype(np.uint32)
             distinct, inverse = np.unique(keys, return_inverse=True)
-            states = np.array(list(map(self._step, distinct.tolist())), np.int64)[inverse]
-        starts, stops, words = map(np.concatenate, zip(*found, strict=True))
+            states = np.array(list(map(self._transition, distinct.tolist())), np.int64)[inverse]
+        starts, stops, numbers = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(starts, kind="stable")
-        return Spelled(starts[order], stops[order], words[order])
+        return Spelled(starts[order], stops[order], numbers[order], self.words)
+
+    def _candidates(self, ids: Array) -> Array:
+        """The offsets at which the first two tokens allow a match."""
+        can_start = np.empty(len(ids), np.bool_)
+        for at in range(
+            0, len(ids), _CHUNK_TOKENS
+        ):  # `take` widens the ids: stay in the CPU cache.
+            chunk = slice(at, at + _CHUNK_TOKENS)
+            self._can_start.take(ids[chunk], out=can_start[chunk], mode="clip")
+        starts = np.flatnonzero(can_start)
+        if not self._seen.take(tokens := ids[starts], mode="clip").all():
+            self._fill_tables(tokens)
+            starts = starts[self._can_start.take(tokens, mode="clip")]
+        starts = starts[ids[starts] >= 0]
+        is_whole = self._is_whole_word.take(ids[starts], mode="clip")
+        return np.asarray(starts[is_whole | self._may_be_second(ids.take(starts + 1, mode="clip"))])
+
+    def _first_states(self, ids: Array, starts: Array) -> tuple[Array, Array]:
+        """Each start with each state that its token leads to."""
+        distinct, inverse = np.unique(ids[starts], return_inverse=True)
+        states = list(map(self._states_started_by, distinct.tolist()))
+        width = max(map(len, states), default=0)
+        table = np.array([row + [_NO_MATCH] * (width - len(row)) for row in states], np.int64)
+        table = table.reshape(len(states), width)[inverse]
+        which, column = np.nonzero(table != _NO_MATCH)
+        return starts[which], table[which, column]
+
+    def _states_started_by(self, token: int) -> list[int]:
+        if token not in self._start_states:
+            text = "" if token in self._skipped else _normalized(self._tokenizer.piece(token) or "")
+            if self._first_letters.isdisjoint(text):
+                return []
+            tails = (text[at:] for at, letter in enumerate(text) if letter in self._first_letters)
+            self._start_states[token] = sorted({self._advance("", t) for t in tails} - {_NO_MATCH})
+        return self._start_states[token]
+
+    def _fill_tables(self, tokens: Array) -> None:
+        present = np.zeros_like(self._seen)
+        np.put(present, tokens, True, mode="clip")
+        for token in np.flatnonzero(present & ~self._seen).tolist():
+            states = self._states_started_by(token)
+            self._is_whole_word[token] = bool(states) and states[0] < len(self.words)
+            self._can_start[token], self._seen[token] = bool(states), True
+
+    def _advance(self, matched: str, piece: str) -> int:
+        text = matched + piece
+        if text in self._state_of:
+            return self._state_of[text]
+        # A word may end inside the piece.
+        ends = (self._state_of.get(text[:n], _NO_MATCH) for n in range(len(matched), len(text)))
+        return next((state for state in ends if 0 <= state < len(self.words)), _NO_MATCH)
+
+    def _transition(self, key: int) -> int:
+        if key not in self._transitions:
+            state, token = divmod(key, 1 << 32)
+            piece = None if token in self._skipped else self._tokenizer.piece(token)
+            self._transitions[key] = (
+                _NO_MATCH
+                if piece is None
+                else self._advance(self._states[state], _normalized(piece))
+            )
+        return self._transitions[key]
+
+    def _may_be_second(self, tokens: Array) -> Array:
+        """Whether each could be the second piece of a word. Most cannot, which saves the search."""
+        untested = self._can_be_second.take(tokens, mode="clip") == _UNTESTED
+        for token in set(tokens[untested & (tokens >= 0)].tolist()):
+            text = _normalized(self._tokenizer.piece(token) or "")
+            ends_word = any(text[:size] in self._suffixes for size in range(len(text)))
+            self._can_be_second[token] = ends_word or text in self._infixes
+        return np.asarray(self._can_be_second.take(tokens, mode="clip") > 0)

@@ -1,43 +1,67 @@
-"""One token sequence of every row of a block, and what several rules need to know of it."""
+"""One token sequence of every row of a block: its input, its target, or one side of a pair."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from batchlens.core.ragged import NOWHERE, Layout, Runs, leading, trailing
+from batchlens.core.ragged import NOWHERE, Layout, Runs, among, leading, trailing
 from batchlens.core.values import Array
 
 
 @dataclass(frozen=True, eq=False)
 class BlockTrack:
-    """What `Track` is to one sample. Its arrays have one entry a place of `layout`."""
+    """Its arrays have one entry for each offset of `layout`, unless they say otherwise."""
 
     name: str
     path: str
+    """The field that holds the ids."""
     layout: Layout
     ids: Array
     padding: Array
     mask_path: str | None = None
-    """The field that says where the padding is. Without one, that was guessed."""
-    documents: Array = field(default_factory=lambda: NOWHERE)
-    """Where a document starts, other than the first of its row."""
+    """The attention mask that marks the padding. None if the padding was guessed."""
+    boundaries: Array = field(default_factory=lambda: NOWHERE)
+    """The offsets at which a packed document starts, except the first of each row."""
     trained: Array | None = None
+    """Whether the model is trained to predict the token. None if the data does not say."""
     targets: Array | None = None
+    """The label for the token, after any shift."""
     labels_path: str | None = None
     shift: int = 0
-    """How far a stored label stands before the token that it is for."""
+    """1 if the labels are pre-shifted: each is stored one position before its token."""
     overhang: Array | int = 0
+    """For each row, 1 if `ids` ends with its last pre-shifted label, which the input lacks."""
+    kept: Array | None = None
+    """Which labels, as stored, are neither ignored nor masked. The first is kept, if untrained."""
+    loss_masks: tuple[Callable[[], Array], ...] = ()
+    """Their product is the loss weight. They are not shifted, and lazy since scans need none."""
+
+    @cached_property
+    def is_trained(self) -> Array:
+        """`trained`, or all False if the data does not say."""
+        return np.zeros(len(self.ids), np.bool_) if self.trained is None else self.trained
+
+    @cached_property
+    def weights(self) -> Array | None:
+        """The loss weight on predicting each token."""
+        if self.trained is None:
+            return None
+        weights = self.trained.astype(np.float64)
+        for mask in self.loss_masks:
+            # After a shift, the nth trained token still belongs to the nth kept label.
+            weights[self.trained] *= mask()[self.kept if self.shift else self.trained]
+        return weights
 
     @cached_property
     def is_padded(self) -> bool:
         return bool(self.padding.any())
 
     @cached_property
-    def real(self) -> Runs:
-        """The runs that are not padding."""
+    def unpadded_runs(self) -> Runs:
         if self.is_padded:
             return self.layout.runs(~self.padding)
         rows = np.flatnonzero(self.layout.lengths)
@@ -45,51 +69,50 @@ class BlockTrack:
 
     @cached_property
     def first(self) -> Array:
-        """For each row, the place of its first real token."""
-        first, runs = self.layout.starts.copy(), self.real[leading(self.real.rows)]
+        """For each row, the offset of its first token that is not padding."""
+        first, runs = self.layout.starts.copy(), self.unpadded_runs
+        runs = runs[leading(runs.rows)]
         first[runs.rows] = runs.starts
         return first
 
     @cached_property
     def end(self) -> Array:
-        """For each row, the place after its last real token. It is `first` if there is none."""
-        end, runs = self.layout.starts.copy(), self.real[trailing(self.real.rows)]
+        """For each row, the offset after its last token that is not padding, or else `first`."""
+        end, runs = self.layout.starts.copy(), self.unpadded_runs
+        runs = runs[trailing(runs.rows)]
         end[runs.rows] = runs.stops
         return end
 
     @cached_property
     def tokens(self) -> Array:
-        return np.asarray(self.layout.covered(self.real) - self.overhang)
+        """For each row, how many stored tokens are not padding."""
+        return np.asarray(self.layout.count_in_runs(self.unpadded_runs) - self.overhang)
 
     @cached_property
-    def spans(self) -> Runs:
-        """The runs that are trained."""
-        if self.trained is None:
-            return Runs(NOWHERE, NOWHERE)
-        return self.layout.runs(self.trained)
+    def trained_runs(self) -> Runs:
+        return Runs(NOWHERE, NOWHERE) if self.trained is None else self.layout.runs(self.trained)
 
     @cached_property
     def trained_tokens(self) -> Array:
-        return self.layout.covered(self.spans)
+        """For each row, how many tokens are trained."""
+        return self.layout.count_in_runs(self.trained_runs)
 
     @cached_property
     def trained_padding(self) -> Runs:
-        if (
-            self.trained is None
-            or not self.is_padded
-            or not (both := self.trained & self.padding).any()
-        ):
-            return Runs(NOWHERE, NOWHERE)
-        return self.layout.runs(both)
+        if self.trained is not None and self.is_padded:
+            both = self.trained & self.padding
+            if both.any():
+                return self.layout.runs(both)
+        return Runs(NOWHERE, NOWHERE)
 
     @cached_property
-    def openings(self) -> Array:
-        """Where the real tokens of a row or of a document start."""
-        return np.sort(np.concatenate([self.first[self.end > self.first], self.documents]))
+    def document_starts(self) -> Array:
+        """The first token of every document. A row that is not packed is one document."""
+        return np.sort(np.concatenate([self.first[self.end > self.first], self.boundaries]))
 
     @cached_property
-    def differs(self) -> Array:
-        """Where a trained label is not the token that it stands for."""
+    def label_mismatches(self) -> Array:
+        """The offsets at which a trained label is not the token itself."""
         if self.targets is None or self.trained is None:
             return NOWHERE
         unequal = np.not_equal(self.targets, self.ids)
@@ -98,23 +121,32 @@ class BlockTrack:
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
+        """The lowest and the highest id."""
         return (int(self.ids.min()), int(self.ids.max())) if len(self.ids) else (0, 0)
 
-    def document_of(self, places: Array) -> Array:
-        """A number for each, which rises with the row and with the document in it."""
-        return self.layout.rows_of(places) + np.searchsorted(self.documents, places, side="right")
+    def find(self, tokens: frozenset[int]) -> Array:
+        """The offsets of these tokens, outside the padding."""
+        low, high = self.bounds
+        if not (possible := [token for token in tokens if low <= token <= high]):
+            return NOWHERE
+        found = among(self.ids, possible)
+        return np.flatnonzero(found > self.padding if self.is_padded else found)
 
-    def at(self, places: Array) -> Array:
-        """The ids, for places that may lie a step outside the block."""
-        return self.ids.take(places, mode="clip") if len(self.ids) else np.full(places.shape, -1)
+    def document_of(self, offsets: Array) -> Array:
+        """A number for the document of each offset. It rises through the block."""
+        return self.layout.rows_of(offsets) + np.searchsorted(self.boundaries, offsets, "right")
 
-    def wanted(self, places: Array) -> Array:
-        """What the loss wants at these places or, where it wants nothing, what stands there."""
-        if self.targets is None or self.trained is None or not len(self.differs):
-            return self.at(places)
-        trained, targets = (each.take(places, mode="clip") for each in (self.trained, self.targets))
-        return np.where(trained, targets, self.at(places))
+    def ids_at(self, offsets: Array) -> Array:
+        """Offsets outside the block are clipped, so a rule can look at neighbours freely."""
+        return self.ids.take(offsets, mode="clip") if len(self.ids) else np.full(offsets.shape, -1)
 
-    def real_ids(self, row: int) -> Array:
+    def targets_at(self, offsets: Array) -> Array:
+        """The label of each trained token, and the id of each other one."""
+        if self.targets is None or self.trained is None or not len(self.label_mismatches):
+            return self.ids_at(offsets)
+        trained = self.trained.take(offsets, mode="clip")
+        return np.where(trained, self.targets.take(offsets, mode="clip"), self.ids_at(offsets))
+
+    def unpadded_ids(self, row: int) -> Array:
         span = slice(self.first[row], self.end[row])
         return np.asarray(self.ids[span][~self.padding[span]])

@@ -1,13 +1,18 @@
-"""Stretches of positions: runs of a mask, and the turns of a chat."""
+"""Chat turns, found by their markers. The timeline and the rules share this parser."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from batchlens.core.reading.sample import Track
+from batchlens.core.ragged import NOWHERE
+from batchlens.core.ragged import runs as runs
+from batchlens.core.reading.spelling import Spelled, Speller
+from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 
@@ -26,61 +31,113 @@ _SPEAKERS = {
     "assistant": ("<|assistant|>", "<｜Assistant｜>", "[/INST]", "### Response:", "### Assistant:"),
 }
 SPEAKER_OF = {marker: name for name, markers in _SPEAKERS.items() for marker in markers}
-_SPELLED = re.compile(
-    "|".join(map(re.escape, SPEAKER_OF)) + r"|<\|im_start\|>(system|user|assistant|tool)\b"
+SPEAKER_OF |= {f"<|im_start|>{name}": name for name in ("system", "user", "assistant", "tool")}
+# After a header: a usual speaker, or any word that a line break or another marker ends.
+_SPEAKER_NAME = re.compile(
+    r"\s*(?:(system|developer|user|human|assistant)[^A-Za-z_]|([A-Za-z_]{1,16})(?:\s*\n|<\|))"
 )
-_HEADER_NAME = re.compile(r"\s*([A-Za-z_]{1,16})(?:\s*\n|<\|)")
-# Spelled markers take a decode of the whole row, which a long row cannot afford on every key.
+_UNFINISHED_NAME = re.compile(r"\s*[A-Za-z_]{0,16}\s*<?")
+_MAX_NAME_TOKENS = 8
+# Looking for spelled-out markers in a longer row would hold up the screen.
 _MAX_SPELLED_TOKENS = 8192
 
 
-@dataclass(frozen=True)
-class Turn:
+class BlockTurns(NamedTuple):
+    """The turns of a block, in order. Each runs to the next marker or the end of its document."""
+
+    starts: Array
+    bodies: Array
+    """Where the text starts, after the marker and the speaker's name."""
+    stops: Array
+    speakers: Array
+    """Indices into `names`."""
+    names: list[str]
+    """It is "" for a header that no name follows."""
+
+
+class Turn(NamedTuple):
     speaker: str
     start: int
     stop: int
 
 
-def runs(flags: Array) -> tuple[Array, Array]:
-    """The starts and stops of the runs of True."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return edges[::2], edges[1::2]
+def find_turns(
+    track: BlockTrack, tokenizer: Tokenizer, spelled: Callable[[], Spelled] | None
+) -> BlockTurns:
+    """`spelled` finds the markers that are written in ordinary pieces. Only rows without marker
+    tokens need it: in the others, such text is a quotation.
+    """
+    groups = list(_marker_tokens(track, tokenizer))
+    is_chat = np.zeros(len(track.layout), np.bool_)
+    for name, starts, _ in groups:
+        is_chat[track.layout.rows_of(starts)] |= bool(name)
+    if spelled is not None and not is_chat.all():
+        groups += _spelled_markers(track, spelled(), ~is_chat)
+    names, starts_of, bodies_of = zip(("", NOWHERE, NOWHERE), *groups, strict=True)
+    starts, order = np.unique(np.concatenate(starts_of), return_index=True)
+    speakers = np.repeat(np.arange(len(names)), list(map(len, starts_of)))[order]
+    limits = np.sort(np.concatenate([starts, track.boundaries, [track.layout.total]]))
+    stops = limits[np.searchsorted(limits, starts, side="right")]
+    stops = np.minimum(stops, track.end[track.layout.rows_of(starts)])
+    return BlockTurns(starts, np.concatenate(bodies_of)[order], stops, speakers, list(names))
 
 
-def turns(track: Track, tokenizer: Tokenizer | None) -> list[Turn]:
-    """Each turn runs from its marker to the next one, or to the end of its document."""
-    real = np.flatnonzero(~track.padding)
-    if tokenizer is None or not len(real):
+def turns(row: BlockTrack, tokenizer: Tokenizer | None) -> list[Turn]:
+    """The turns of a single row that have a speaker."""
+    if tokenizer is None:
         return []
-    ids = track.ids[: real[-1] + 1]
-    marks = _marked(ids, tokenizer)
-    if not marks and len(ids) <= _MAX_SPELLED_TOKENS:
-        marks = _spelled(ids, tokenizer)
-    ends = np.sort(np.concatenate([[start for start, _ in marks], track.documents, [len(ids)]]))
-    return [
-        Turn(speaker, start, int(ends[np.searchsorted(ends, start, side="right")]))
-        for start, speaker in marks
-    ]
+
+    def spelled() -> Spelled:
+        return _marker_speller(tokenizer).find(row.ids, row.layout)
+
+    found = find_turns(row, tokenizer, spelled if row.end[0] <= _MAX_SPELLED_TOKENS else None)
+    speakers = (found.names[number] for number in found.speakers.tolist())
+    every_turn = map(Turn, speakers, found.starts.tolist(), found.stops.tolist())
+    return [turn for turn in every_turn if turn.speaker]
 
 
-def _marked(ids: Array, tokenizer: Tokenizer) -> list[tuple[int, str]]:
+@lru_cache(2)
+def _marker_speller(tokenizer: Tokenizer) -> Speller:
+    return Speller(tokenizer, SPEAKER_OF)
+
+
+_Markers = tuple[str, Array, Array]  # A speaker, with the starts and the bodies of their turns.
+
+
+def _marker_tokens(track: BlockTrack, tokenizer: Tokenizer) -> Iterator[_Markers]:
     added = tokenizer.specials.added
-    marks = []
     for marker in added.keys() & {*HEADERS, *SPEAKER_OF}:
-        for start in np.flatnonzero(ids == added[marker]).tolist():
-            if marker in SPEAKER_OF:
-                marks.append((start, SPEAKER_OF[marker]))
-            elif name := _HEADER_NAME.match(tokenizer.decode(ids[start + 1 : start + 9])):
-                marks.append((start, name.group(1)))
-    return sorted(marks)
+        starts = track.find(frozenset([added[marker]]))
+        if marker in SPEAKER_OF:
+            yield SPEAKER_OF[marker], starts, starts + 1
+        elif len(starts):
+            yield from _name_headers(track, tokenizer, starts, [])
 
 
-def _spelled(ids: Array, tokenizer: Tokenizer) -> list[tuple[int, str]]:
-    found = list(_SPELLED.finditer(tokenizer.decode(ids)))
-    if len(found) < 2:  # One alone is a quotation, not a chat.
-        return []
-    ends = np.cumsum([len(text) for text in tokenizer.texts(ids)])
-    return [
-        (int(np.searchsorted(ends, m.start(), side="right")), m.group(1) or SPEAKER_OF[m.group()])
-        for m in found
-    ]
+def _name_headers(
+    track: BlockTrack, tokenizer: Tokenizer, starts: Array, tokens: list[int]
+) -> Iterator[_Markers]:
+    """All these headers go on with `tokens`. Group them by the next one until the name is whole."""
+    text, after = tokenizer.decode(tokens), starts + 1 + len(tokens)
+    if match := _SPEAKER_NAME.match(text):
+        yield match[1] or match[2], starts, after
+    elif len(tokens) == _MAX_NAME_TOKENS or not _UNFINISHED_NAME.fullmatch(text):
+        yield "", starts, after
+    else:
+        is_inside = after < track.end[track.layout.rows_of(starts)]
+        following = np.where(is_inside, track.ids_at(after).astype(np.int64), -1)
+        distinct, counts = np.unique(following, return_counts=True)
+        groups = np.split(starts[np.argsort(following, kind="stable")], np.cumsum(counts)[:-1])
+        for token, group in zip(distinct.tolist(), groups, strict=True):
+            yield from _name_headers(track, tokenizer, group, [*tokens, token])
+
+
+def _spelled_markers(track: BlockTrack, found: Spelled, searched_rows: Array) -> Iterator[_Markers]:
+    is_marker = np.array([word in SPEAKER_OF for word in found.words], np.bool_)[found.numbers]
+    rows = track.layout.rows_of(found.starts)
+    is_marker &= searched_rows[rows] & ~track.padding[found.starts]
+    # One marker alone is a quotation, not a chat.
+    is_marker &= np.bincount(rows[is_marker], minlength=len(track.layout))[rows] > 1
+    for number in np.unique(found.numbers[is_marker]).tolist():
+        own = is_marker & (found.numbers == number)
+        yield SPEAKER_OF[found.words[number]], found.starts[own], found.stops[own]

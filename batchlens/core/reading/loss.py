@@ -1,0 +1,222 @@
+"""From a block's columns to its tracks: the one implementation of padding, packing, loss masks and
+label shifting. It reads a sample too, as a block of one row.
+
+It accepts broken rows, so that they can be shown. A field that holds no ids gives no track, and a
+mask or labels of the wrong length are read as far as they go.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from batchlens.core.block import Block, Column
+from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.ragged import NOWHERE, Layout
+from batchlens.core.reading.padding import guess_padding
+from batchlens.core.reading.track import BlockTrack
+from batchlens.core.tokenizer import Specials
+from batchlens.core.values import Array
+
+LOSS_MASKS = (Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK)
+PAIR_SIDES = {
+    "chosen": (Role.CHOSEN, Role.CHOSEN_MASK, Role.CHOSEN_LABELS),
+    "rejected": (Role.REJECTED, Role.REJECTED_MASK, Role.REJECTED_LABELS),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class TrackReader:
+    block: Block
+    convention: Convention
+    specials: Specials
+
+    def column(self, role: Role) -> Column | None:
+        """A role's field, if it holds one number for each position."""
+        column = self.block.columns.get(self.convention.roles.get(role, ""))
+        return column if column is not None and column.is_vector else None
+
+    def id_column(self, role: Role) -> Column | None:
+        """A role's field, if it holds integers or is empty."""
+        column = self.column(role)
+        return column if column and (column.dtype.kind in "iu" or not column.layout.total) else None
+
+    def tracks(self) -> list[BlockTrack]:
+        task = self.convention.task
+        if not len(self.block) or task in (Task.EVENTS, Task.UNKNOWN):
+            return []
+        if task is Task.COMPLETION:
+            tracks = self._prompt_and_completion()
+        elif task is Task.PREFERENCE and Role.CHOSEN in self.convention.roles:
+            tracks = [self._track("prompt", Role.PROMPT, Role.PROMPT_MASK)]
+            tracks += [self._pair_side(name, *roles) for name, roles in PAIR_SIDES.items()]
+        else:
+            text = self._track("input", Role.INPUT, Role.ATTENTION_MASK)
+            if task is Task.SEQ2SEQ:
+                tracks = [text, self._target()]
+            elif task is Task.CLASSIFICATION or text is None:
+                tracks = [text]
+            else:
+                tracks = [self._with_labels(text, Role.LABELS)]
+        return [track for track in tracks if track is not None]
+
+    def _track(self, name: str, role: Role, mask_role: Role | None) -> BlockTrack | None:
+        """The ids with their padding and documents, and nothing yet about the loss."""
+        if (column := self.id_column(role)) is None:
+            return None
+        ids, layout, roles = _signed_if_wide(column.values), column.layout, self.convention.roles
+        if mask_role is not None and (mask := self.column(mask_role)) is not None:
+            padding = _resized(mask.values == 0, mask.layout, layout, fill=0)
+            track = BlockTrack(name, roles[role], layout, ids, padding, roles[mask_role])
+        else:
+            positions = self._per_token(Role.POSITIONS, layout) if role is Role.INPUT else None
+            padding = guess_padding(ids, layout, positions, self.specials)
+            track = BlockTrack(name, roles[role], layout, ids, padding)
+        if role is Role.INPUT and len(starts := self._recorded_boundaries(layout)):
+            is_inside = (starts > track.first[layout.rows_of(starts)]) & ~track.padding[starts]
+            return replace(track, boundaries=starts[is_inside])
+        return track
+
+    def _per_token(self, role: Role, layout: Layout) -> Array | None:
+        """A role's values, only if every row has exactly one for each token."""
+        column = self.column(role)
+        fits = column is not None and np.array_equal(column.layout.offsets, layout.offsets)
+        return column.values if column and fits else None
+
+    def _recorded_boundaries(self, layout: Layout) -> Array:
+        """The offsets at which the packer says that a document starts."""
+        if (lengths := self.column(Role.DOC_LENGTHS)) is not None:
+            rows = np.repeat(np.arange(len(layout)), lengths.layout.lengths)
+            ends = np.cumsum(lengths.values, dtype=np.int64)
+            positions = ends - np.append(0, ends)[lengths.layout.starts][rows]
+        elif (offsets := self.column(Role.DOC_OFFSETS)) is not None:
+            # `cu_seqlens` counts on through all the rows of its batch.
+            rows = np.repeat(np.arange(len(layout)), offsets.layout.lengths)
+            batch_rows = np.array([self.block.sample(row).row for row in range(len(layout))])
+            positions = offsets.values.astype(np.int64) - (batch_rows * layout.lengths)[rows]
+        else:
+            return np.flatnonzero(self._document_changes(layout)) + 1
+        inside = (positions > 0) & (positions < layout.lengths[rows])
+        return np.unique((layout.starts[rows] + positions)[inside])
+
+    def _document_changes(self, layout: Layout) -> Array:
+        """Between which neighbouring tokens the document changes."""
+        if (numbers := self._per_token(Role.DOC_IDS, layout)) is not None:
+            return np.asarray(numbers[1:] != numbers[:-1])
+        if (positions := self._per_token(Role.POSITIONS, layout)) is not None:
+            return np.asarray(positions[1:] != positions[:-1] + 1)
+        mask = self._per_token(Role.ATTENTION_MASK, layout) if self.convention.packed else None
+        if mask is not None:  # Some packers number the documents in the attention mask.
+            return np.asarray((mask[1:] != mask[:-1]) & (mask[:-1] != 0))
+        return NOWHERE
+
+    def _with_loss_masks(self, track: BlockTrack, kept: Array) -> BlockTrack:
+        """The track, trained where `kept` is set and no loss mask is 0."""
+        weights = []
+        for role in LOSS_MASKS:
+            if (mask := self.column(role)) is None:
+                continue
+            fit = partial(_resized, old=mask.layout, new=track.layout, fill=1)
+            if self.convention.covers_response(role):  # The response ends the row.
+                fit = partial(fit, fill=0, on_left=True)
+            if role is Role.IGNORE_MASK:
+                kept &= fit(mask.values) == 0
+            else:
+                kept &= fit(mask.values != 0)
+                weights.append(partial(fit, mask.values))
+        return replace(track, trained=kept, kept=kept, loss_masks=tuple(weights))
+
+    def _with_labels(self, track: BlockTrack, role: Role) -> BlockTrack:
+        """Lay the labels and loss masks over the tokens that they make the model predict."""
+        convention, layout = self.convention, track.layout
+        if (column := self.id_column(role)) is not None:
+            ignore = convention.ignore
+            labels = _signed_if_wide(column.values)
+            if self._per_token(role, layout) is None:
+                labels = _resized(labels.astype(np.int64), column.layout, layout, ignore)
+            track = replace(track, targets=labels, labels_path=convention.roles[role])
+            track = self._with_loss_masks(track, labels != ignore)
+        elif any(map(self.column, LOSS_MASKS)):
+            track = self._with_loss_masks(track, ~track.padding)
+        if track.kept is None or convention.task is not Task.CAUSAL:
+            return track
+        if convention.shifted and track.targets is not None:
+            return _unshifted(track, track.targets, track.kept, convention.ignore)
+        trained = track.kept.copy()
+        trained[layout.starts[layout.lengths > 0]] = False  # Nothing predicts a first token.
+        return replace(track, trained=trained)
+
+    def _target(self) -> BlockTrack | None:
+        if (track := self._track("target", Role.LABELS, None)) is None:
+            return None
+        ignored = track.ids == self.convention.ignore
+        track = replace(track, padding=track.padding | ignored, labels_path=track.path)
+        return self._with_loss_masks(track, ~ignored)
+
+    def _pair_side(self, name: str, ids: Role, mask: Role, labels: Role) -> BlockTrack | None:
+        if (track := self._track(name, ids, mask)) is None:
+            return None
+        if labels in self.convention.roles:
+            return self._with_labels(track, labels)
+        trained = ~track.padding
+        return replace(track, trained=trained, kept=trained)
+
+    def _prompt_and_completion(self) -> list[BlockTrack | None]:
+        prompt = self._track("prompt", Role.PROMPT, Role.PROMPT_MASK)
+        answer = self._track("completion", Role.COMPLETION, Role.COMPLETION_MASK)
+        if prompt and answer and (mask := self.column(Role.ATTENTION_MASK)):
+            # verl keeps one attention mask over both halves.
+            lengths = np.column_stack([prompt.layout.lengths, answer.layout.lengths])
+            fits = lengths.sum(axis=1) == mask.layout.lengths
+            half_of = np.repeat(np.tile([0, 1], np.count_nonzero(fits)), lengths[fits].ravel())
+            padding = mask.filter(fits).values == 0
+            for half, track in enumerate((prompt, answer)):
+                track.padding[np.repeat(fits, track.layout.lengths)] = padding[half_of == half]
+        return [prompt, answer and self._with_loss_masks(answer, ~answer.padding)]
+
+
+def _signed_if_wide(values: Array) -> Array:
+    """In a type that mixes with any other integers. uint64 would turn them into floats."""
+    if values.dtype == np.uint64:
+        return np.minimum(values, np.iinfo(np.int64).max).astype(np.int64)
+    return values if values.dtype.kind in "iu" else values.astype(np.int64)
+
+
+def _resized(values: Array, old: Layout, new: Layout, fill: int, on_left: bool = False) -> Array:
+    """Cut or fill each row to its new length."""
+    if np.array_equal(old.offsets, new.offsets):
+        return values
+    if (old.lengths > new.lengths).any():
+        rows, positions = old.locate(np.arange(old.total))
+        values = values[positions < new.lengths[rows]]
+        old = Layout.of(np.minimum(old.lengths, new.lengths))
+    gaps = np.repeat(old.starts if on_left else old.stops, new.lengths - old.lengths)
+    return np.insert(values, gaps, fill)
+
+
+def _unshifted(track: BlockTrack, labels: Array, kept: Array, ignore: int) -> BlockTrack:
+    """Move pre-shifted labels onto their tokens. A row's last label is appended as a token."""
+    old = track.layout
+    has_tokens = old.lengths > 0
+    overhang = np.zeros(len(old), np.bool_)
+    overhang[has_tokens] = kept[old.stops[has_tokens] - 1]
+    layout, appended = Layout.of(old.lengths + overhang), old.stops[overhang]
+
+    def moved_right(values: Array, first: int) -> Array:
+        moved = np.roll(np.insert(values, appended, 0), 1)
+        moved[layout.starts[has_tokens]] = first
+        return moved
+
+    return replace(
+        track,
+        layout=layout,
+        ids=np.insert(track.ids.astype(np.int64, copy=False), appended, labels[appended - 1]),
+        padding=np.insert(track.padding, appended, False),
+        boundaries=track.boundaries + np.searchsorted(appended, track.boundaries, side="right"),
+        trained=moved_right(kept, False),
+        targets=moved_right(labels.astype(np.int64, copy=False), ignore),
+        shift=1,
+        overhang=overhang.astype(np.int64),
+    )
