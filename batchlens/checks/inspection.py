@@ -3,18 +3,15 @@
     def look(self, block: Inspection) -> None:
         block.flag_rows(self.name, np.flatnonzero(block.reading.trained_tokens < 3))
 
-| The fault is in                 | Call           | With                                |
-|---------------------------------|----------------|-------------------------------------|
-| a row                           | `flag_rows`    | rows of `reading.block`             |
-| a token, or its label           | `flag_tokens`  | offsets into a `reading.tracks` one |
-| a value of another field        | `flag_values`  | offsets into `reading.column(role)` |
-| a broken row of `reading.whole` | `flag_samples` | sample indices                      |
+`flag_rows` takes rows of `reading.block`. `flag_tokens` takes offsets into a track, and
+`flag_values` offsets into any other field. `flag_samples` takes sample indices, so it can also flag
+the broken rows, which only `reading.whole` has.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -25,7 +22,6 @@ from batchlens.core.block import Block, Column
 from batchlens.core.conventions.convention import Role
 from batchlens.core.ragged import NOWHERE, Layout
 from batchlens.core.reading.block import BlockReading
-from batchlens.core.reading.spelling import Spelled
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
@@ -45,6 +41,10 @@ class Inspection:
         """What was flagged, and whatever else a rule counts for its `judge`."""
         self.excused: Sequence[str] = ()
         """The `unless` of the running rule: it cannot flag what these rules have flagged."""
+        self.find_tokens = cache(BlockTrack.find)
+        """`find_tokens(track, ids)`: the offsets of these tokens, outside the padding."""
+        self.find_spelled = cache(lambda track: setting.speller.find(track.ids, track.layout))
+        """`find_spelled(track)`: special tokens and chat markers written in ordinary pieces."""
         self._max_listed = most
         self._flagged: dict[str, Array] = {}
         self._cache: dict[object, Any] = {}
@@ -75,13 +75,9 @@ class Inspection:
             self._cache[key] = compute(self, *arguments)
         return self._cache[key]  # type: ignore[no-any-return]
 
-    def find_tokens(self, track: BlockTrack, tokens: frozenset[int]) -> Array:
-        """The offsets of these tokens, outside the padding."""
-        return self.cached(_find_tokens, track, tokens)
-
-    def find_spelled(self, track: BlockTrack) -> Spelled:
-        """The special tokens and chat markers that are spelled out in ordinary pieces."""
-        return self.cached(_find_spelled, track)
+    def skip_flagged(self, key: str) -> None:
+        """For the rest of this rule, do not flag a sample that is flagged under `key`."""
+        self.excused = (*self.excused, key)
 
     def flag_rows(
         self,
@@ -91,12 +87,11 @@ class Inspection:
         positions: Numbers | None = None,
         note: Detail = "",
         widths: Array | None = None,
-        unless: str = "",
     ) -> None:
         """Flag rows of `reading.block`. The other arguments are those of `flag_samples`."""
         if len(rows):
             indices = self.reading.block.indices[rows]
-            self.flag_samples(key, indices, path, positions, note, widths, unless)
+            self.flag_samples(key, indices, path, positions, note, widths)
 
     def flag_tokens(
         self,
@@ -106,7 +101,6 @@ class Inspection:
         note: Detail = "",
         label: bool = False,
         widths: Array | None = None,
-        unless: str = "",
     ) -> None:
         """Flag tokens of a track. With `label`, the report points at their labels instead."""
         if not len(offsets):
@@ -114,20 +108,14 @@ class Inspection:
         (rows, positions), path = track.layout.locate(offsets), track.path
         if label and track.labels_path is not None:
             positions, path = np.maximum(positions - track.shift, 0), track.labels_path
-        self.flag_rows(key, rows, path, positions, note, widths, unless)
+        self.flag_rows(key, rows, path, positions, note, widths)
 
     def flag_values(
-        self,
-        key: str,
-        path: str,
-        layout: Layout,
-        offsets: Array,
-        note: Detail = "",
-        unless: str = "",
+        self, key: str, path: str, layout: Layout, offsets: Array, note: Detail = ""
     ) -> None:
         """Flag values of the field `path`, by their offsets in `layout`."""
         rows, positions = layout.locate(offsets)
-        self.flag_rows(key, rows, path, positions, note, unless=unless)
+        self.flag_rows(key, rows, path, positions, note)
 
     def flag_samples(
         self,
@@ -137,21 +125,19 @@ class Inspection:
         positions: Numbers | None = None,
         note: Detail = "",
         widths: Array | None = None,
-        unless: str = "",
     ) -> None:
         """Flag samples by index. Each counts once for a key, where it was first flagged.
 
         `key` is the rule's name, or `name/variant` for a rule with several messages.
         `path` and `positions` say where in each sample the fault is.
         `widths` lets `judge` tell the longest rows, which may be truncated, from the others.
-        `unless` is one more key whose samples are skipped.
         """
         if not len(indices):
             return
         indices, order = np.asarray(indices), np.arange(len(indices))
         if (indices[1:] <= indices[:-1]).any():
             indices, order = np.unique(indices, return_index=True)
-        skipped = [self._flagged[k] for k in (key, unless, *self.excused) if k in self._flagged]
+        skipped = [self._flagged[k] for k in (key, *self.excused) if k in self._flagged]
         if skipped:
             is_new = ~np.isin(indices, np.concatenate(skipped))
             indices, order = indices[is_new], order[is_new]
@@ -171,11 +157,3 @@ class Inspection:
         else:
             widest = widths[order] == (width := int(widths[order].max()))
             self.tally.add(key, ByWidth(width, hits(widest), hits(~widest)))
-
-
-def _find_tokens(_: Inspection, track: BlockTrack, tokens: frozenset[int]) -> Array:
-    return track.find(tokens)
-
-
-def _find_spelled(block: Inspection, track: BlockTrack) -> Spelled:
-    return block.setting.speller.find(track.ids, track.layout)

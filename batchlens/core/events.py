@@ -131,19 +131,17 @@ def _from_arrays(
     if not isinstance(raw, list):
         return Events(names, kinds, times, padding, cutoff)
     types = raw_types(raw, convention)
-    named, raw_seconds = bool(convention.event_names), raw_times(raw, convention)
+    named, seconds = bool(convention.event_names), raw_times(raw, convention)
     if stored is not None and stored.dtype == np.float32:  # Round them as the collator did.
-        raw_seconds = raw_seconds.astype(np.float32).astype(np.float64)
-    matches = _match_raw_events(
-        types, raw_seconds, [names[k] for k in kinds.tolist()], times, padding
-    )
+        seconds = seconds.astype(np.float32).astype(np.float64)
+    matches = _match_raw_events(types, seconds, [names[k] for k in kinds.tolist()], times, padding)
     payloads = [raw[at] if at >= 0 and isinstance(raw[at], dict) else None for at in matches]
     counts = Counter(types) if named else None
     return Events(names, kinds, times, padding, cutoff, payloads, counts, raw)
 
 
 def _match_raw_events(
-    types: list[str], raw_seconds: Array, names: list[str], times: Array, padding: Array
+    types: list[str], seconds: Array, names: list[str], times: Array, padding: Array
 ) -> list[int]:
     """For each position, the raw event that it was made from, or -1."""
     real = np.flatnonzero(~padding)
@@ -156,16 +154,14 @@ def _match_raw_events(
         for start in starts
         if all(a == b or b not in known for a, b in zip(types[start:], kept_names, strict=False))
     ]
-    same_times = [
-        f for f in same_types if np.array_equal(raw_seconds[f:][: len(real)], times[real])
-    ]
+    same_times = [f for f in same_types if np.array_equal(seconds[f:][: len(real)], times[real])]
     # If the times were changed or left out, the types alone decide, when they can.
-    by_type = len(same_types) == 1 and not np.isin(times[real], raw_seconds).any()
+    by_type = len(same_types) == 1 and not np.isin(times[real], seconds).any()
     if same_times or (by_type and (len(real) == len(types) or not known.isdisjoint(kept_names))):
         matches[real] = np.arange(len(real)) + (same_times or same_types)[0]
         return list(matches.tolist())
     by_time: dict[float, deque[int]] = defaultdict(deque)
-    for index, time in enumerate(raw_seconds.tolist()):
+    for index, time in enumerate(seconds.tolist()):
         by_time[time].append(index)
     for position, name in zip(real.tolist(), kept_names, strict=True):
         queue = by_time.get(float(times[position])) or deque()

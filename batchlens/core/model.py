@@ -52,41 +52,34 @@ class Model:
 def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weight]) -> Model:
     """Weights win over the configuration, which may be stale after a resize."""
     text = {**config, **(config.get("text_config") or {})}
-    architectures = " ".join(map(str, config.get("architectures") or ()))
-    classifies = "Classification" in architectures or "QuestionAnswering" in architectures
-    vocabulary = _positive_int(text, "vocab_size")
+    arch = " ".join(map(str, config.get("architectures") or ()))
+    classifies = "Classification" in arch or "QuestionAnswering" in arch
+    vocabulary = _size(text, "vocab_size")
     embedding, head = _embedding(weights), None if classifies else _head(weights)
     rows = embedding.rows if embedding else vocabulary
-    if head is None and architectures and not classifies:  # A tied head is not saved.
+    if head is None and arch and not classifies:  # A tied head is not saved.
         tied = text.get("tie_word_embeddings", True)
-        head = _positive_int(text, "decoder_vocab_size") or (rows if tied else vocabulary)
+        head = _size(text, "decoder_vocab_size") or (rows if tied else vocabulary)
     learned_positions = next((w.rows for w in weights if _POSITIONS.fullmatch(w.leaf)), None)
-    causal = ("CausalLM" in architectures or "LMHead" in architectures) and not config.get(
-        "is_encoder_decoder"
-    )
+    causal = ("CausalLM" in arch or "LMHead" in arch) and not config.get("is_encoder_decoder")
     longest = _max_length(text) if vocabulary else learned_positions
     is_whisper = config.get("model_type") == "whisper"
-    bins, sources = (
-        _positive_int(config, "num_mel_bins"),
-        _positive_int(config, "max_source_positions"),
-    )
+    bins, sources = _size(config, "num_mel_bins"), _size(config, "max_source_positions")
     return Model(
         name,
         rows,
         head,
-        classes=(len(config.get("id2label") or ()) or 2)
-        if "Classification" in architectures
-        else None,
+        classes=(len(config.get("id2label") or ()) or 2) if "Classification" in arch else None,
         longest=longest,
-        longest_target=_positive_int(text, "max_target_positions") or longest,
+        longest_target=_size(text, "max_target_positions") or longest,
         shifts=causal if causal or config.get("is_encoder_decoder") else None,
-        image_token=_positive_int(config, "image_token_id", "image_token_index"),
-        merge=_positive_int(config.get("vision_config") or {}, "spatial_merge_size"),
+        image_token=_size(config, "image_token_id", "image_token_index"),
+        merge=_size(config.get("vision_config") or {}, "spatial_merge_size"),
         mel=(bins, 2 * sources) if bins and sources and is_whisper else None,
     )
 
 
-def _positive_int(config: Mapping[str, Any], *keys: str) -> int | None:
+def _size(config: Mapping[str, Any], *keys: str) -> int | None:
     return next((v for key in keys if type(v := config.get(key)) is int and v > 0), None)
 
 
@@ -116,12 +109,10 @@ def _head(weights: Sequence[Weight]) -> int | None:
 def _max_length(config: Mapping[str, Any]) -> int | None:
     if "relative_attention_num_buckets" in config or config.get("alibi"):
         return None
-    if config.get("position_biased_input") is False or not (
-        limit := _positive_int(config, *_LENGTH_KEYS)
-    ):
+    if config.get("position_biased_input") is False or not (limit := _size(config, *_LENGTH_KEYS)):
         return None
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if rope.get("rope_type", rope.get("type")) in _SCALED_ROPE:
-        original = _positive_int(rope, "original_max_position_embeddings") or limit
+        original = _size(rope, "original_max_position_embeddings") or limit
         return max(int(original * (rope.get("factor") or 1)), limit)
     return limit - 2 if re.search("roberta|camembert", str(config.get("model_type"))) else limit

@@ -108,10 +108,7 @@ def _event_changes(old: Events, new: Events) -> Iterator[Note]:
         yield Note("the events are no longer in time order", "warning")
     if new.raw_counts is not None and (gone := [n for n in old.counts if n not in new.counts]):
         count = sum(old.counts[name] for name in gone)
-        events = (
-            f"all {count:,} {_listed(gone)} events" if count > 1 else f"the only {gone[0]} event"
-        )
-        yield Note(f"dropped {events}", "warning")
+        yield Note(f"dropped every {_listed(gone)} event ({count:,} in all)", "warning")
     if padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding):
         yield Note(f"padded with {counted(padded, 'position')}")
     if (late := np.count_nonzero(new.late) - np.count_nonzero(old.late)) > 0:
@@ -138,11 +135,8 @@ def _track_changes(old: Track, new: Track, after: Reading, packed: bool) -> Chan
     if old.padding.all() or new.padding.all():
         return Changes(() if old.padding.all() else [Note("dropped every token", "error")])
     was, notes = np.arange(old.row.first[0], old.row.end[0]), []
-    first, end, starts = (
-        int(new.row.first[0]),
-        int(new.row.end[0]),
-        new.row.document_starts.tolist(),
-    )
+    first, end = int(new.row.first[0]), int(new.row.end[0])
+    starts = new.row.document_starts.tolist()
     if packed:  # Narrow `first` and `end` to this sample's part of the row.
         first = _best_start(old.ids[was], new.ids, range(first, end), starts)
         ends = [at for at in (*starts, end) if at > first]

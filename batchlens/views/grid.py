@@ -24,13 +24,13 @@ class Grid:
         self.fold = fold
         self._arrays = [(at, np.atleast_1d(array)) for at, array in arrays]
         sizes = [int(np.prod(array.shape[:-1])) for _, array in self._arrays]
-        self._first_rows = np.cumsum([0, *sizes])
+        self._starts = np.cumsum([0, *sizes])
 
     @property
     def rows(self) -> int:
         if self.is_vector:
             return -(-len(self._arrays[0][1]) // self.fold)
-        return int(self._first_rows[-1])
+        return int(self._starts[-1])
 
     @property
     def columns(self) -> int:
@@ -38,11 +38,9 @@ class Grid:
         return min(widest, self.fold) if self.is_vector else widest
 
     def _locate(self, row: int) -> tuple[tuple[int, ...], Array]:
-        number = int(np.searchsorted(self._first_rows, row, side="right")) - 1
+        number = int(np.searchsorted(self._starts, row, side="right")) - 1
         at, array = self._arrays[number]
-        inner = tuple(
-            map(int, np.unravel_index(row - self._first_rows[number], array.shape[:-1] or 1))
-        )
+        inner = tuple(map(int, np.unravel_index(row - self._starts[number], array.shape[:-1] or 1)))
         return ((*at, *inner), array[inner]) if array.ndim > 1 else (at, array)
 
     def row(self, row: int) -> Array:

@@ -56,41 +56,39 @@ def speech_axis(reading: Reading) -> Axis | None:
         return Lane(name, kind, *runs(flags), sound.seconds(int(np.count_nonzero(flags))))
 
     lanes = [lane("sound", "track", sound.audible), lane("silence", "speaker", ~sound.audible)]
-    timestamps = _timestamps(reading, sound)
-    if segments := _segments(timestamps, sound):
+    stamps = _timestamps(reading, sound)
+    if segments := _segments(stamps, sound):
         lanes.append(Lane("segments", "documents", *np.array(segments).T))
     if sound.end < sound.frames:
         lanes.append(lane("padding", "padding", np.arange(sound.frames) >= sound.end))
-    steps = _steps(reading, sound, timestamps)
+    steps = _steps(reading, sound, stamps)
     return SoundAxis(reading, sound.frames, lanes, None, 0, sound.frame_seconds, steps, sound=sound)
 
 
 def _timestamps(reading: Reading, sound: Sound) -> dict[int, int]:
     """Frames by position. Timestamps before the start token belong to the previous clip."""
-    timestamps: dict[int, int] = {}
+    stamps: dict[int, int] = {}
     if (tokenizer := reading.tokenizer) is not None and reading.tracks:
         for position, token in enumerate(reading.tracks[-1].ids.tolist(), reading.offsets[-2]):
             if match := TIMESTAMP.fullmatch(piece := tokenizer.piece(token) or ""):
-                timestamps[position] = min(
-                    round(float(match[1]) / sound.frame_seconds), sound.frames
-                )
+                stamps[position] = min(round(float(match[1]) / sound.frame_seconds), sound.frames)
             elif piece == START:
-                timestamps.clear()
-    return timestamps
+                stamps.clear()
+    return stamps
 
 
-def _segments(timestamps: dict[int, int], sound: Sound) -> list[tuple[int, int]]:
+def _segments(stamps: dict[int, int], sound: Sound) -> list[tuple[int, int]]:
     """Timestamps come in pairs. A last one alone opens a segment that the clip cuts off."""
-    frames = [*timestamps.values(), sound.end]
+    frames = [*stamps.values(), sound.end]
     return sorted((a, b) for a, b in zip(frames[::2], frames[1::2], strict=False) if a < b)
 
 
-def _steps(reading: Reading, sound: Sound, timestamps: dict[int, int]) -> Array:
+def _steps(reading: Reading, sound: Sound, stamps: dict[int, int]) -> Array:
     if not reading.length:
         return np.zeros(1, np.int64)
     padding = np.concatenate([track.padding for track in reading.tracks])
     last = int(np.flatnonzero(~padding).max(initial=0))
-    known = dict(sorted({0: 0, last: sound.end - 1, **timestamps}.items()))
+    known = dict(sorted({0: 0, last: sound.end - 1, **stamps}.items()))
     steps = np.interp(np.arange(reading.length), list(known), list(known.values()))
     return np.asarray(np.minimum(steps, sound.frames - 1), np.int64)
 

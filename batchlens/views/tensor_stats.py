@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role, Task
-from batchlens.core.conventions.roles import TOKEN_ROLES
+from batchlens.core.conventions.roles import LABEL_ROLES, TOKEN_ROLES
 from batchlens.core.events import Events
 from batchlens.core.printable import counted, percent, shortened
 from batchlens.core.reading.sample import Reading, Track
@@ -31,7 +31,6 @@ Tone = Literal["text", "muted", "trained", "warning", "error"]
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MAX_LISTED = 8  # A field with no more values than this shows them.
-_LABEL_ROLES = (Role.LABELS, Role.CHOSEN_LABELS, Role.REJECTED_LABELS)
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxstring = _SHORT_REPR.maxother = 80
 
@@ -96,10 +95,9 @@ def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> F
         notes = [*_floats(value, mel[0]), Note(f"{mel[1]:,} pad frames", "muted")]
     elif is_float(flat) and not _is_mask(path, flat):
         notes = _floats(value, flat)
-    elif role in _LABEL_ROLES and readings[0].trained is not None and readings[0].label is None:
-        notes = _labels(
-            flat, [t for t in tracks if t.path and t.row.labels_path == path], convention
-        )
+    elif role in LABEL_ROLES and readings[0].trained is not None and readings[0].label is None:
+        labelled = [track for track in tracks if track.path and track.row.labels_path == path]
+        notes = _labels(flat, labelled, convention)
     elif role in TOKEN_ROLES:
         notes = _token_ids(flat, [track for track in tracks if track.path == path])
     elif role is Role.LABELS and convention.task is Task.CLASSIFICATION:
@@ -137,9 +135,8 @@ def _token_ids(flat: Array, tracks: list[Track]) -> list[Note]:
 def _labels(flat: Array, tracks: list[Track], convention: Convention) -> list[Note]:
     if not tracks:
         return _range(flat[flat != convention.ignore])
-    trained = np.concatenate(
-        [(t.ids if t.targets is None else t.targets)[t.trained] for t in tracks]
-    )
+    parts = [(t.ids if t.targets is None else t.targets)[t.trained] for t in tracks]
+    trained = np.concatenate(parts)
     ignored = np.count_nonzero(flat == convention.ignore)
     return [
         Note(f"{len(trained):,} trained", "trained" if len(trained) else "error"),

@@ -48,22 +48,20 @@ def lanes(reading: Reading) -> list[Lane]:
     tracks = list(zip(reading.tracks, reading.offsets, strict=False))
     if not tracks:
         return []
-    turn_spans: dict[str, list[tuple[int, int]]] = {}
+    by_speaker: dict[str, list[tuple[int, int]]] = {}
     documents: list[tuple[int, int]] = []
     found = []
     for track, offset in tracks:
-        for turn in turns(track.row, reading.tokenizer):
-            turn_spans.setdefault(turn.speaker, []).append(
-                (offset + turn.start, offset + turn.stop)
-            )
+        for speaker, start, stop in turns(track.row, reading.tokenizer):
+            by_speaker.setdefault(speaker, []).append((offset + start, offset + stop))
         starts, stops = runs(~track.padding)
         found.append(Lane(track.name, "track", starts + offset, stops + offset))
         if len(track.documents):
             edges = (np.append(track.documents, stops[-1]) + offset).tolist()
             documents += pairwise(edges)
-    if len(tracks) == 1 and (turn_spans or documents):
+    if len(tracks) == 1 and (by_speaker or documents):
         found.clear()
-    found += [Lane(name, "speaker", *np.array(spans).T) for name, spans in turn_spans.items()]
+    found += [Lane(name, "speaker", *np.array(spans).T) for name, spans in by_speaker.items()]
     if reading.trained is not None:
         trained = np.concatenate([track.trained for track in reading.tracks])
         found.append(Lane("trained", "trained", *runs(trained)))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from batchlens.core.conventions.convention import Role, Task
-from batchlens.core.conventions.roles import TOKEN_ROLES
+from batchlens.core.conventions.roles import LABEL_ROLES, TOKEN_ROLES
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.tokenizer import undecodable
 from batchlens.core.values import Array, is_float, leaves, vector
 from batchlens.views.tensor_stats import Note, Tone
 
 _SIDES = ("prompt", "completion", "chosen", "rejected")
-_LABEL_ROLES = {Role.LABELS, Role.CHOSEN_LABELS, Role.REJECTED_LABELS}
-_HAVE_OWN_COLUMN = {*TOKEN_ROLES, *_LABEL_ROLES} - {Role.DECODER_INPUT}
+_HAVE_OWN_COLUMN = {*TOKEN_ROLES, *LABEL_ROLES} - {Role.DECODER_INPUT}
 
 
 class TokenTable:

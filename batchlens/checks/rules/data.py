@@ -169,10 +169,8 @@ class UnreadableSample(Rule):
         def problem(row: int) -> str:
             return "; ".join(read(reading.whole.sample(row), block.convention).problems[:1])
 
-        path = reading.unreadable
-        if path is not None and not (
-            block.cached(_batch_size_conflicts) or reading.is_multiple_choice
-        ):
+        path, is_length_mismatch = reading.unreadable, block.cached(_batch_size_conflicts)
+        if path is not None and not (is_length_mismatch or reading.is_multiple_choice):
             block.flag_samples(self.name, reading.whole.indices, path, note=problem)
         missing = [row for row, events in enumerate(reading.events) if events is None]
         block.flag_rows(self.name, missing, note="its events are missing")
@@ -233,7 +231,6 @@ class LengthMismatch(Rule):
         sums = np.diff(np.append(0, np.cumsum(lengths.values))[lengths.layout.offsets])
         room = text.layout.lengths - text.overhang + text.shift
         rows = np.flatnonzero((sums > room) | (sums < text.tokens))
-        path, sums, tokens = block.convention.roles[Role.DOC_LENGTHS], sums[rows], text.tokens[rows]
-        block.flag_rows(
-            self.name, rows, path, note=lambda n: f"{path} adds up to {sums[n]:,}, of {tokens[n]:,}"
-        )
+        path = block.convention.roles[Role.DOC_LENGTHS]
+        notes = [f"{path} adds up to {sums[row]:,}, of {text.tokens[row]:,}" for row in rows]
+        block.flag_rows(self.name, rows, path, note=lambda n: notes[n])

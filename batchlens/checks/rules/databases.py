@@ -103,12 +103,11 @@ class CacheMismatch(Rule):
         return None if asked else "needs --context, and a table in batchlens.toml"
 
     def look(self, block: Inspection) -> None:
+        path = block.convention.events_path
         for row, found in block.cached(_comparisons).items():
             missing, extra = found.counts["missing"], found.counts["extra"]
             if missing or extra:
                 lines = dropwhile(lambda line: line.status not in ("missing", "extra"), found.lines)
                 near = [line.position for line in lines if line.position is not None]
                 note = f"it has {missing:,} missing and {extra:,} extra"
-                block.flag_rows(
-                    self.name, [row], block.convention.events_path, near[:1] or None, note
-                )
+                block.flag_rows(self.name, [row], path, near[:1] or None, note)

@@ -67,10 +67,8 @@ def _hash_loss(track: BlockTrack) -> Iterator[Array]:
     starts = np.maximum(spans.starts, track.first[spans.rows] + 1)
     stops = np.minimum(spans.stops, track.end[spans.rows])
     real = starts < stops
-    rows = spans.rows[real]
-    yield _hash_pairs(
-        rows, count, starts[real] - track.first[rows], stops[real] - track.first[rows]
-    )
+    rows, first = spans.rows[real], track.first[spans.rows[real]]
+    yield _hash_pairs(rows, count, starts[real] - first, stops[real] - first)
     offsets = track.label_mismatches[~track.padding[track.label_mismatches]]
     rows = track.layout.rows_of(offsets)
     yield _hash_pairs(rows, count, offsets - track.first[rows], track.targets_at(offsets))
@@ -157,7 +155,7 @@ def _store(block: Inspection, hashes: Array, rows: Array) -> None:
     block.tally.add(HASHES, Hashes([(int(indices[0]) if gapless else indices, hashes[rows])]))
 
 
-def _stored_hashes(tally: Tally) -> Hashes:
+def _hashes_in(tally: Tally) -> Hashes:
     return tally.get(HASHES, Hashes([]))  # type: ignore[no-any-return]
 
 
@@ -214,7 +212,7 @@ class DuplicateSamples(_DuplicateRule):
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         found = evidence.found
-        if hits := found.hits(_REPEATS) or _repeats(_stored_hashes(found), evidence.most):
+        if hits := found.hits(_REPEATS) or _repeats(_hashes_in(found), evidence.most):
             share = hits.count / evidence.rows
             message = f"{percent(share)} of the samples repeat an earlier one."
             yield Verdict(message, hits, "info" if share < _MIN_WARNING_SHARE else None)
@@ -238,9 +236,8 @@ class SplitOverlap(_DuplicateRule):
         return None if setting.splits > 1 else "needs two splits"
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+        own = _hashes_in(evidence.found)
         for name, tally in evidence.earlier.items():
             known = evidence.found.hits(_ALSO_IN + name)
-            if hits := known or _overlap(
-                _stored_hashes(evidence.found), _stored_hashes(tally), evidence.most
-            ):
+            if hits := known or _overlap(own, _hashes_in(tally), evidence.most):
                 yield Verdict(f"The sample is also in {name}.", hits)

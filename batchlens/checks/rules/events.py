@@ -241,10 +241,8 @@ class EventsDropped(_CollatedEventRule):
         dropped = evidence.found.hits(self.name) + shorter
         full_rows = evidence.whole.counter("widths")[evidence.longest]
         has_limit = full_rows > 1 or evidence.is_limit(evidence.longest)
-        never_kept = (
-            evidence.whole.hits(self.name) or evidence.parted(self.at_the_edge, whole=True)[1]
-        )
-        if has_limit and not never_kept:
+        in_short_rows = evidence.parted(self.at_the_edge, whole=True)[1]
+        if has_limit and not in_short_rows and not evidence.whole.hits(self.name):
             truncated += longest
         else:
             dropped += longest

@@ -48,6 +48,7 @@ class BadLabel(Rule):
         if block.convention.task in (Task.CLASSIFICATION, Task.TAGGING):
             self._check_classes(block)
             return
+        block.skip_flagged(self.name)
         for track in block.reading.scored:
             if track.labels_path:
                 self._check_tokens(block, track)
@@ -64,13 +65,12 @@ class BadLabel(Rule):
             def note(number: int) -> str:
                 return f"the label is {labels[bad][number]}{limit}"
 
-            block.flag_tokens(key, track, offsets[bad], note, label=True, unless=self.name)
+            block.flag_tokens(key, track, offsets[bad], note, label=True)
 
         ignored = f", and {block.convention.ignore} is ignored"
         if head:
-            flag(
-                self.name, (labels < 0) | (labels >= head), f", the head has {head:,} rows{ignored}"
-            )
+            limit = f", the head has {head:,} rows{ignored}"
+            flag(self.name, (labels < 0) | (labels >= head), limit)
             return
         flag(self.name, labels < 0, ignored)
         if tokenizer is not None:
@@ -150,10 +150,8 @@ class NoTargets(Rule):
     def _check_tokens(self, block: Inspection, track: BlockTrack) -> None:
         reading, setting = block.reading, block.setting
         is_filler = (reading.lengths == 0) & (track.layout.lengths > 0)
-        if setting.specials.pad is not None and track.name == "input":
-            is_filler |= (reading.lengths == 1) & (
-                track.ids_at(track.first) == setting.specials.pad
-            )
+        if (pad := setting.specials.pad) is not None and track.name == "input":
+            is_filler |= (reading.lengths == 1) & (track.ids_at(track.first) == pad)
         rows = np.flatnonzero((reading.trained_tokens == 0) & ~is_filler)
         path = track.labels_path or block.convention.roles.get(Role.LOSS_MASK, track.path)
         block.flag_rows(self.name, rows, path, widths=block.widths[rows])
@@ -282,7 +280,8 @@ class LabelShift(Rule):
             self._flag(block, self.stray, track, firsts[~is_shift])
             if track.shift and self._model_shifts_again(block):
                 firsts = track.trained_runs.starts[leading(track.trained_runs.rows)]
-                block.flag_tokens(self.twice, track, firsts, label=True, unless=self.name)
+                block.skip_flagged(self.name)
+                block.flag_tokens(self.twice, track, firsts, label=True)
 
     def _model_shifts_again(self, block: Inspection) -> bool:
         roles, setting = block.convention.roles, block.setting
@@ -347,11 +346,9 @@ class PairWithoutSignal(Rule):
                 continue
             fault = _no_signal([side.ids[side.trained] for side in sides], block.setting.stops)
             if not fault and limit is not None:
-                prompt = pair.track("prompt")
-                has_prompt = sides[0].labels is not None  # Then each side starts with it.
-                room = (
-                    limit if prompt is None or has_prompt else max(limit - len(prompt.unpadded), 0)
-                )
+                room, prompt = limit, pair.track("prompt")
+                if prompt is not None and sides[0].labels is None:  # Else each side holds it.
+                    room = max(limit - len(prompt.unpadded), 0)
                 cut = [side.unpadded[:room][side.trained[~side.padding][:room]] for side in sides]
                 fault = _no_signal(cut, block.setting.stops, f" in {limit} tokens")
             if fault:

@@ -146,6 +146,7 @@ class IdOutOfRange(Rule):
 
     def look(self, block: Inspection) -> None:
         tokenizer, embedding = block.setting.tokenizer, sizes(block.setting)["embedding"]
+        block.skip_flagged(self.name)
         bounds = {track.path: track.bounds for track in block.reading.tracks if not track.shift}
         for path, column in _id_columns(block, TOKEN_ROLES):
             ids = column.values
@@ -164,14 +165,7 @@ class IdOutOfRange(Rule):
     ) -> None:
         offsets = column.layout.first_in_each_row(outside)
         ids = column.values[offsets]
-        block.flag_values(
-            key,
-            path,
-            column.layout,
-            offsets,
-            lambda n: f"the id is {ids[n]}{limit}",
-            unless=self.name,
-        )
+        block.flag_values(key, path, column.layout, offsets, lambda n: f"the id is {ids[n]}{limit}")
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:
         if hits := evidence.found.hits(self.name):
@@ -263,9 +257,8 @@ class ImageTokensMismatch(Rule):
             rows = [batch.row(n) for n in range(batch.size)] if batch else [sample]
             owners = rows[:1] if batch and roles[Role.IMAGE_GRID] in batch.shared else rows
             grids = [each.get(roles[Role.IMAGE_GRID]) for each in owners]
-            flat = np.concatenate(
-                [NOWHERE, *(g.ravel() for g in grids if isinstance(g, np.ndarray))]
-            )
+            arrays = [grid for grid in grids if isinstance(grid, np.ndarray)]
+            flat = np.concatenate([NOWHERE, *arrays], axis=None)
             images = flat[: len(flat) // 3 * 3].reshape(-1, 3)
             needed = int(images.prod(axis=1).sum()) // merge**2
             is_placeholder = [np.ravel(each[roles[Role.INPUT]]) == token for each in rows]

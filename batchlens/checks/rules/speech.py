@@ -169,10 +169,8 @@ class MelShape(Rule):
                 must_match = is_whisper or (model is None and features.shape[1] == frames)
                 wrong = must_match and features.shape not in [(count, frames) for count in bins]
             if wrong:
-                model_name = model.name if model else "Whisper"
-                block.flag_rows(
-                    self.name, [row], path, note=f"{note}, and {model_name} takes {wanted}"
-                )
+                note += f", and {model.name if model else 'Whisper'} takes {wanted}"
+                block.flag_rows(self.name, [row], path, note=note)
             elif features is not None and (count := _bins(features)):
                 block.tally.add(self.bins, Counter([count]))
                 block.flag_rows(f"{self.bins}/{count}", [row], path, note=note)

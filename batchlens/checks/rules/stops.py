@@ -116,12 +116,11 @@ class EosMissing(_StopRule):
             ends, rows = ends[has_next], rows[has_next]
         ends_row = ends >= track.end[rows]
         # With pad = EOS, an EOS that was never added looks just like one that was masked by its id.
-        stop_follows = (ends < track.layout.stops[rows]) & among(
-            track.ids_at(ends), block.setting.stops
-        )
+        stop_follows = among(track.ids_at(ends), block.setting.stops)
+        stop_follows &= ends_row & (ends < track.layout.stops[rows])
 
         def note(number: int) -> str:
-            if ends_row[number] and stop_follows[number]:
+            if stop_follows[number]:
                 return "a stop token follows as padding, so it may have been masked by its id"
             return ""
 

@@ -133,13 +133,13 @@ class UnknownTokens(Rule):
 
     def lacks(self, setting: Setting) -> str | None:
         specials = setting.specials
-        has_one = specials.unk not in (None, specials.pad, specials.bos, *setting.stops)
-        return lacks_tokenizer(setting) or (
-            None if has_one else "the tokenizer has no unknown token"
-        )
+        if specials.unk in (None, specials.pad, specials.bos, *setting.stops):
+            return lacks_tokenizer(setting) or "the tokenizer has no unknown token"
+        return lacks_tokenizer(setting)
 
     def look(self, block: Inspection) -> None:
         unknown = frozenset([block.setting.specials.unk or 0])
+        block.skip_flagged(self.name)
         for track in reversed(block.reading.tracks):  # The target first: it matters most.
             if not len(offsets := block.find_tokens(track, unknown)):
                 continue
@@ -148,8 +148,8 @@ class UnknownTokens(Rule):
             counts, rows = track.layout.count(offsets), track.layout.rows_of(offsets)
             mostly = (counts >= _MAX_UNKNOWN_IN_ROW * track.tokens) & (counts > 2)
             firsts, rows = offsets[leading(rows)], rows[leading(rows)]
-            block.flag_tokens(self.mostly, track, firsts[mostly[rows]], unless=self.name)
-            block.flag_tokens(self.in_input, track, firsts, unless=self.name)
+            block.flag_tokens(self.mostly, track, firsts[mostly[rows]])
+            block.flag_tokens(self.in_input, track, firsts)
             block.tally.add("unknown tokens", len(offsets))
 
     def judge(self, evidence: Evidence) -> Iterator[Verdict]:

@@ -170,14 +170,12 @@ class Overrides:
         roles = {}
         for role, name in fields.items():
             try:
-                roles[Role(role.replace("-", "_"))] = name
+                roles[Role(role)] = name
             except ValueError:
                 known = ", ".join(role.value for role in Role)
                 raise BatchlensError(f"There is no role {role!r}.", f"Roles: {known}.") from None
-        if convention is not None:
-            if (name := convention.lower().replace("_", "-")) not in NAMED:
-                raise BatchlensError(
-                    f"There is no convention {convention!r}.", f"Conventions: {', '.join(NAMED)}."
-                )
-            convention = name
+        if convention is not None and convention not in NAMED:
+            raise BatchlensError(
+                f"There is no convention {convention!r}.", f"Conventions: {', '.join(NAMED)}."
+            )
         return cls(roles, convention, ignore)

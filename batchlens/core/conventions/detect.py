@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from batchlens.core.conventions.convention import NAMED, Convention, Overrides, Role, Task
+from batchlens.core.conventions.documents import role_vector
 from batchlens.core.conventions.roles import assign_roles, is_choice, is_printed_row, token_vector
 from batchlens.core.errors import BatchlensError
 from batchlens.core.ragged import NOWHERE
@@ -40,7 +41,7 @@ def detect(
     guess = Convention(roles=roles, classes=classes)
     task, shifted = _task(samples, guess, tokenizer)
     is_nanogpt = (roles.get(Role.INPUT), roles.get(Role.LABELS)) == ("x", "y")
-    ignore = -1 if is_nanogpt and not any(-100 in _values(s, "y") for s in samples) else -100
+    ignore = -1 if is_nanogpt and not any(-100 in _labels(s, guess) for s in samples) else -100
     guess = replace(
         guess,
         task=task,
@@ -114,11 +115,7 @@ def _elect(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | 
         return Task.MASKED_LM, False
     # With a decoder's tokenizer, "targets" that all have their input's length are broken labels.
     decoder = tokenizer is not None and not tokenizer.encoder_decoder and len(samples) > 1
-    if (
-        winner[0] is Task.SEQ2SEQ
-        and decoder
-        and all(_has_label_per_token(s, guess) for s in samples)
-    ):
+    if winner[0] is Task.SEQ2SEQ and decoder and all(_is_per_token(s, guess) for s in samples):
         return by_name
     if winner == _ALIGNED and tokenizer is not None:
         # Labels that equal the input are right for a causal model only.
@@ -140,11 +137,11 @@ def _labels(sample: Sample, guess: Convention) -> Array:
     return NOWHERE if labels is None else labels
 
 
-def _has_label_per_token(sample: Sample, guess: Convention) -> bool:
+def _is_per_token(sample: Sample, guess: Convention) -> bool:
     ids, labels = token_vector(sample.get(guess.roles[Role.INPUT])), _labels(sample, guess)
     if ids is None or len(ids) != len(labels) or len(ids) < 2:
         return False
-    mask = vector(sample.get(guess.roles.get(Role.ATTENTION_MASK, "")))
+    mask = role_vector(sample, guess, Role.ATTENTION_MASK)
     if mask is not None and np.count_nonzero(mask) < len(ids):
         return bool(np.count_nonzero(mask) == np.count_nonzero(labels >= 0))
     return bool(labels[-1] >= 0 and labels[-1] != labels[-2] and ids[-1] != ids[-2])
@@ -170,7 +167,7 @@ def _vote(sample: Sample, guess: Convention) -> _Guess | None:
         is_causal = labels[0] < 0 or (len(labels) > 4 and np.array_equal(labels, ids[1:]))
         return _ALIGNED if is_causal else (Task.SEQ2SEQ, False)
     scored = labels >= 0
-    mask = vector(sample.get(guess.roles.get(Role.ATTENTION_MASK, "")))
+    mask = role_vector(sample, guess, Role.ATTENTION_MASK)
     if mask is not None and len(mask) == len(ids):
         scored &= mask != 0
     return _vote_by_values(ids, labels, scored, bool(guess.classes)) if scored.any() else None
@@ -222,8 +219,3 @@ def _is_paired(sample: Sample, guess: Convention) -> bool:
 def _is_packed(sample: Sample, guess: Convention) -> bool:
     as_packed = replace(guess, task=Task.CAUSAL, packed=True)
     return any(len(track.row.boundaries) for track in read(sample, as_packed).tracks)
-
-
-def _values(sample: Sample, path: str) -> Array:
-    values = vector(sample.get(path))
-    return NOWHERE if values is None else values

@@ -16,25 +16,22 @@ from batchlens.core.values import Array, is_integer, leaves
 from batchlens.core.values import vector as vector
 
 
-def _prefixed(prefix: str, *names: str) -> tuple[str, ...]:
+def _under(prefix: str, *names: str) -> tuple[str, ...]:
     return tuple(f"{prefix}{separator}{name}" for name in names for separator in "_.")
 
 
 # For each role, its names in order of preference. A dotted path matches by its end.
 NAMES: dict[Role, tuple[str, ...]] = {
-    Role.CHOSEN: (*_prefixed("chosen", "ids", "input_ids"), "input_ids_chosen", "chosen"),
-    Role.CHOSEN_MASK: (*_prefixed("chosen", "attention_mask", "mask"), "attention_mask_chosen"),
-    Role.CHOSEN_LABELS: _prefixed("chosen", "labels"),
-    Role.REJECTED: (*_prefixed("rejected", "ids", "input_ids"), "input_ids_rejected", "rejected"),
-    Role.REJECTED_MASK: (
-        *_prefixed("rejected", "attention_mask", "mask"),
-        "attention_mask_rejected",
-    ),
-    Role.REJECTED_LABELS: _prefixed("rejected", "labels"),
-    Role.PROMPT: (*_prefixed("prompt", "ids", "input_ids"), "prompts", "prompt"),
-    Role.PROMPT_MASK: _prefixed("prompt", "mask", "attention_mask"),
+    Role.CHOSEN: (*_under("chosen", "ids", "input_ids"), "input_ids_chosen", "chosen"),
+    Role.CHOSEN_MASK: (*_under("chosen", "attention_mask", "mask"), "attention_mask_chosen"),
+    Role.CHOSEN_LABELS: _under("chosen", "labels"),
+    Role.REJECTED: (*_under("rejected", "ids", "input_ids"), "input_ids_rejected", "rejected"),
+    Role.REJECTED_MASK: (*_under("rejected", "attention_mask", "mask"), "attention_mask_rejected"),
+    Role.REJECTED_LABELS: _under("rejected", "labels"),
+    Role.PROMPT: (*_under("prompt", "ids", "input_ids"), "prompts", "prompt"),
+    Role.PROMPT_MASK: _under("prompt", "mask", "attention_mask"),
     Role.COMPLETION: (
-        *_prefixed("completion", "ids", "input_ids"),
+        *_under("completion", "ids", "input_ids"),
         *("response_ids", "responses", "completion", "response"),
     ),
     Role.INPUT: (
@@ -71,14 +68,8 @@ TOKEN_ROLES = (
     *(Role.INPUT, Role.PROMPT, Role.COMPLETION),
     *(Role.CHOSEN, Role.REJECTED, Role.DECODER_INPUT),
 )
-_ROLES_OF_ANY_TYPE = (
-    Role.LABELS,
-    Role.FEATURES,
-    Role.IMAGE_GRID,
-    Role.TIME,
-    Role.ENTITY,
-    Role.CUTOFF,
-)
+LABEL_ROLES = (Role.LABELS, Role.CHOSEN_LABELS, Role.REJECTED_LABELS)
+_ANY_TYPE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
 # The collators that read these masks build the labels from them, so stored labels win.
 LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
 MASK_ROLES = (Role.LOSS_MASK, Role.ASSISTANT_MASK)
@@ -121,7 +112,7 @@ def assign_roles(
 
     for role, names in NAMES.items():
         if role is Role.LOSS_MASK and Role.COMPLETION in roles:
-            claim(Role.COMPLETION_MASK, _prefixed("completion", "mask", "attention_mask"))
+            claim(Role.COMPLETION_MASK, _under("completion", "mask", "attention_mask"))
         elif Role.LABELS in roles:
             names = tuple(name for name in names if name not in LOSES_TO_LABELS)
         claim(role, names)
@@ -184,7 +175,7 @@ def _can_play(role: Role, value: Any) -> bool:
     if role is Role.EVENTS:
         records = isinstance(value, list) and any(isinstance(item, dict) for item in value[:8])
         return records or (isinstance(value, np.ndarray) and not value.size)
-    if role in _ROLES_OF_ANY_TYPE:
+    if role in _ANY_TYPE:
         return value is not None
     if role in MASK_ROLES and is_printed_row(value):
         return True  # Reading it then says what is wrong with it.

@@ -67,10 +67,8 @@ class BlockReading:
         for role, reference in _same_length_roles(self.convention):
             if role in roles and (own := reader.column(role)) and (ids := reader.column(reference)):
                 excess = own.layout.lengths - ids.layout.lengths
-                rows = np.flatnonzero(
-                    excess > 0 if self.convention.covers_response(role) else excess
-                )
-                if len(rows):
+                wrong = excess > 0 if self.convention.covers_response(role) else excess != 0
+                if len(rows := np.flatnonzero(wrong)):
                     conflicts.append(LengthConflict(rows, roles[role], roles[reference]))
         return conflicts
 

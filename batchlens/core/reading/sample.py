@@ -46,7 +46,7 @@ class Track:
     """The labels as they are stored."""
     kept: Array | None = None
     """The labels that are neither ignored nor masked or, without labels, such tokens."""
-    is_packed: bool = False
+    packed: bool = False
 
     @classmethod
     def of_ids(cls, name: str, path: str, ids: Array) -> Track:
@@ -73,7 +73,7 @@ class Track:
     @property
     def documents(self) -> Array:
         """The first position of each document, if the data is packed."""
-        return self.row.document_starts if self.is_packed else NOWHERE
+        return self.row.document_starts if self.packed else NOWHERE
 
     @cached_property
     def full_weight(self) -> float:
@@ -146,6 +146,9 @@ class Reading:
         return number, position - self.offsets[number]
 
 
+_Result = tuple[list[Track], list[str]]  # With what is wrong with the row.
+
+
 def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = None) -> Reading:
     specials = tokenizer.specials if tokenizer else Specials()
     if convention.task is Task.PREFERENCE and Role.CHOSEN not in convention.roles:
@@ -159,19 +162,14 @@ def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = N
     return Reading(sample, convention, tokenizer, tuple(tracks), unique_problems, events)
 
 
-def _read_row(
-    sample: Sample, convention: Convention, specials: Specials
-) -> tuple[list[Track], list[str]]:
-    """The tracks, also of a broken row, and what is wrong with it."""
+def _read_row(sample: Sample, convention: Convention, specials: Specials) -> _Result:
     block = block_of_one(sample, convention.roles.values())
     reader = TrackReader(block, convention, specials)
     problems = _problems(sample, BlockReading(block, convention, specials))
     return [_view(row, reader) for row in reader.tracks()], list(problems)
 
 
-def _read_with_partner(
-    sample: Sample, convention: Convention, specials: Specials
-) -> tuple[list[Track], list[str]]:
+def _read_with_partner(sample: Sample, convention: Convention, specials: Specials) -> _Result:
     """A row of a `[2B, L]` preference batch beside its partner. Chosen rows come first."""
     batch = sample.batch
     if batch is None or batch.size % 2:
@@ -220,7 +218,7 @@ def _view(row: BlockTrack, reader: TrackReader) -> Track:
         is_kept = labels != reader.convention.ignore
         is_kept[: len(row.kept)] = row.kept[: len(labels)]
         kept = labels[is_kept]
-    is_packed = row.name == "input" and (reader.convention.packed or len(row.boundaries) > 0)
+    packed = row.name == "input" and (reader.convention.packed or len(row.boundaries) > 0)
     return Track(
-        row, row.name, row.path, ids, row.padding, row.weights, targets, labels, kept, is_packed
+        row, row.name, row.path, ids, row.padding, row.weights, targets, labels, kept, packed
     )

@@ -92,9 +92,8 @@ class Speller:
     def _candidates(self, ids: Array) -> Array:
         """The offsets at which the first two tokens allow a match."""
         can_start = np.empty(len(ids), np.bool_)
-        for at in range(
-            0, len(ids), _CHUNK_TOKENS
-        ):  # `take` widens the ids: stay in the CPU cache.
+        # `take` widens the ids first, which is fastest in chunks that fit the CPU cache.
+        for at in range(0, len(ids), _CHUNK_TOKENS):
             chunk = slice(at, at + _CHUNK_TOKENS)
             self._can_start.take(ids[chunk], out=can_start[chunk], mode="clip")
         starts = np.flatnonzero(can_start)
@@ -142,13 +141,10 @@ class Speller:
 
     def _transition(self, key: int) -> int:
         if key not in self._transitions:
-            state, token = divmod(key, 1 << 32)
+            matched, token = self._states[key >> 32], key & 0xFFFFFFFF
             piece = None if token in self._skipped else self._tokenizer.piece(token)
-            self._transitions[key] = (
-                _NO_MATCH
-                if piece is None
-                else self._advance(self._states[state], _normalized(piece))
-            )
+            after = _NO_MATCH if piece is None else self._advance(matched, _normalized(piece))
+            self._transitions[key] = after
         return self._transitions[key]
 
     def _may_be_second(self, tokens: Array) -> Array:

@@ -111,11 +111,12 @@ def _marker_tokens(track: BlockTrack, tokenizer: Tokenizer) -> Iterator[_Markers
         if marker in SPEAKER_OF:
             yield SPEAKER_OF[marker], starts, starts + 1
         elif len(starts):
-            yield from _name_headers(track, tokenizer, starts, [])
+            row_ends = track.end[track.layout.rows_of(starts)]
+            yield from _name_headers(track, tokenizer, starts, row_ends, [])
 
 
 def _name_headers(
-    track: BlockTrack, tokenizer: Tokenizer, starts: Array, tokens: list[int]
+    track: BlockTrack, tokenizer: Tokenizer, starts: Array, row_ends: Array, tokens: list[int]
 ) -> Iterator[_Markers]:
     """All these headers go on with `tokens`. Group them by the next one until the name is whole."""
     text, after = tokenizer.decode(tokens), starts + 1 + len(tokens)
@@ -124,12 +125,10 @@ def _name_headers(
     elif len(tokens) == _MAX_NAME_TOKENS or not _UNFINISHED_NAME.fullmatch(text):
         yield "", starts, after
     else:
-        is_inside = after < track.end[track.layout.rows_of(starts)]
-        following = np.where(is_inside, track.ids_at(after).astype(np.int64), -1)
-        distinct, counts = np.unique(following, return_counts=True)
-        groups = np.split(starts[np.argsort(following, kind="stable")], np.cumsum(counts)[:-1])
-        for token, group in zip(distinct.tolist(), groups, strict=True):
-            yield from _name_headers(track, tokenizer, group, [*tokens, token])
+        following = np.where(after < row_ends, track.ids_at(after).astype(np.int64), -1)
+        for token in np.unique(following).tolist():
+            own = np.flatnonzero(following == token)
+            yield from _name_headers(track, tokenizer, starts[own], row_ends[own], [*tokens, token])
 
 
 def _spelled_markers(track: BlockTrack, found: Spelled, searched_rows: Array) -> Iterator[_Markers]:
