@@ -80,7 +80,7 @@ def _field_changes(before: Reading, after: Reading) -> Iterator[Note]:
 
 
 def _value_changes(before: Reading, after: Reading) -> Iterator[Note]:
-    """Fields that kept their name and shape, but not their values. Tokens are compared apart."""
+    """Fields that kept their name and shape, but not their values. Not the token fields."""
     fields, changed = dict(leaves(after.sample.fields)), []
     token_paths = {track.path for track in before.tracks}
     if before.trained is not None:

@@ -142,7 +142,7 @@ class MelShape(Rule):
     Fix: Make the features with the processor of the model that you train, and leave its padding
     at `max_length`.
 
-    Quiet: 80 or 128 bins when no model is decoder_inputs, and other models' features of any length.
+    Quiet: 80 or 128 bins when no model is given, and other models' features of any length.
     """
 
     name = "mel-shape"
