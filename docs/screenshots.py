@@ -13,6 +13,7 @@ from batchlens.demo import demo_folder
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings, Request
 from batchlens.tui.app import BatchlensApp
+from batchlens.tui.screens.browser import Browser
 from batchlens.tui.state.session import Session
 
 HERE = Path(__file__).parent
@@ -20,11 +21,12 @@ HERE = Path(__file__).parent
 
 async def shoot(name: str, request: Request, keys: Sequence[str], size: tuple[int, int]) -> None:
     session = Session(request)
-    app = BatchlensApp(session)
+    session.load()
+    app = BatchlensApp(Browser(session))
     async with app.run_test(size=size) as pilot:
         for key in ("escape", *keys):
             await pilot.press(key)
-            while not session.worker.idle or app.awake or app.keys.pending:
+            while not app.is_idle:
                 await pilot.pause(0.01)
         await pilot.pause()
         picture = app.export_screenshot(title="batchlens demo")

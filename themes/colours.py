@@ -23,13 +23,16 @@ class Colours:
     lanes: tuple[str, ...]
     heat: tuple[str, ...]
     """From low to high."""
+    spectrogram: tuple[str, ...] = ()
+    """From quiet to loud. By default the same as `heat`."""
     loss: tuple[str, str, str] = ("#5f5f00", "#875f00", "#af0000")
-    """Behind tokens of a rising loss."""
+    """The backgrounds of tokens whose loss is high, higher and highest."""
     dark: bool = True
     underline_trained: bool = False
-    behind_trained: str | None = None
+    trained_background: str | None = None
 
 
+_EMBER = ("#00005f", "#5f0087", "#870087", "#af005f", "#d75f5f", "#ff875f", "#ffaf5f", "#ffffaf")
 DARK = Colours(
     background="#121212",
     raised="#262626",
@@ -45,6 +48,7 @@ DARK = Colours(
     error="#ff5f87",
     lanes=("#5fafff", "#d787d7", "#d7af5f", "#5fd7d7", "#ff875f", "#afafff"),
     heat=("#5f5f87", "#5f5fd7", "#875fd7", "#af5fd7", "#d75faf", "#ff8787", "#ffaf5f", "#ffff87"),
+    spectrogram=_EMBER,
 )
 LIGHT = Colours(
     background="#ffffff",
@@ -63,7 +67,7 @@ LIGHT = Colours(
     heat=("#d7d7ff", "#afafff", "#af87ff", "#af5fd7", "#af5f87", "#af005f", "#87005f", "#5f005f"),
     loss=("#ffffaf", "#ffd787", "#ff8787"),
     dark=False,
-    behind_trained="#d7ffd7",
+    trained_background="#d7ffd7",
 )
 # Blue against orange and yellow, which stay apart in all three kinds of colour blindness.
 COLOUR_BLIND = replace(
@@ -76,7 +80,11 @@ COLOUR_BLIND = replace(
     lanes=("#ffaf00", "#0087ff", "#d7afd7", "#00af87", "#ffff87", "#d75f00"),
     heat=("#005f87", "#5f5f87", "#5f87af", "#8787af", "#afaf87", "#d7af5f", "#d7d75f", "#ffff5f"),
     loss=("#444444", "#005f87", "#875f00"),
+    spectrogram=(),
     underline_trained=True,
 )
 
 COLOURS = {"dark": DARK, "light": LIGHT, "colour-blind": COLOUR_BLIND}
+LANE_COLOURS = len(DARK.lanes)
+HEAT_LEVELS = len(DARK.heat)
+SPECTROGRAM_LEVELS = HEAT_LEVELS + 1  # The lowest is silence.

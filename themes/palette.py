@@ -1,4 +1,4 @@
-"""The style of each role on the screen, and the themes as Textual wants them."""
+"""The style of each role on the screen, and the same colours as Textual themes."""
 
 from __future__ import annotations
 
@@ -9,15 +9,12 @@ from rich.style import Style
 from textual.theme import BUILTIN_THEMES, Theme
 
 from batchlens.themes.colours import COLOURS, DARK, Colours
-from batchlens.themes.spectrum import shade_styles
 
 NO_COLOUR = "ansi-dark"
 """The theme under NO_COLOR. It keeps the terminal's own two colours."""
-LANE_COLOURS = len(DARK.lanes)
-HEAT_LEVELS = len(DARK.heat)
 
 # Without colour, these alone tell the roles apart. Any other role is plain.
-_ATTRIBUTES = {
+_MONOCHROME = {
     "brand": "bold reverse",
     "heading": "bold",
     "key": "bold",
@@ -40,8 +37,9 @@ _ATTRIBUTES = {
 }
 
 
-def _coloured(c: Colours) -> dict[str, str]:
+def _role_styles(c: Colours) -> dict[str, str]:
     line = "underline " if c.underline_trained else ""
+    ramp = list(enumerate(("#080808" if c.dark else c.raised, *(c.spectrogram or c.heat))))
     return {
         "text": c.text,
         "muted": c.muted,
@@ -55,7 +53,7 @@ def _coloured(c: Colours) -> dict[str, str]:
         "type": c.special,
         "special": f"{c.special} on {c.raised}",
         "share": c.trained[0],
-        "trained": f"{line}{c.trained[0]} on {c.behind_trained or c.background}",
+        "trained": f"{line}{c.trained[0]} on {c.trained_background or c.background}",
         "trained-mid": line + c.trained[1],
         "trained-low": line + c.trained[2],
         "trained-special": f"{line}bold reverse {c.trained[0]}",
@@ -67,7 +65,8 @@ def _coloured(c: Colours) -> dict[str, str]:
         **{f"loss-{n}": f"{line}{c.bright} on {shade}" for n, shade in enumerate(c.loss, 1)},
         **{f"lane-{number}": colour for number, colour in enumerate(c.lanes)},
         **{f"heat-{level}": colour for level, colour in enumerate(c.heat)},
-        **shade_styles(c),
+        # A cell of a spectrogram shows two levels: an upper half block, and its background.
+        **{f"heat-{a}-{b}": f"{upper} on {lower}" for a, upper in ramp for b, lower in ramp},
     }
 
 
@@ -75,19 +74,19 @@ def _coloured(c: Colours) -> dict[str, str]:
 def palette(theme: str) -> Mapping[str, Style]:
     """By role. `row` and `bar` are laid over a whole line."""
     if theme not in COLOURS:
-        roles = [*_coloured(DARK), "row", "bar"]
-        return {role: Style.parse(_ATTRIBUTES.get(role, "none")) for role in roles}
+        roles = [*_role_styles(DARK), "row", "bar"]
+        return {role: Style.parse(_MONOCHROME.get(role, "none")) for role in roles}
     colours = COLOURS[theme]
     base = Style(bgcolor=colours.background)
-    styles = {role: base + Style.parse(text) for role, text in _coloured(colours).items()}
+    styles = {role: base + Style.parse(text) for role, text in _role_styles(colours).items()}
     return {**styles, "row": Style(bgcolor=colours.highlight), "bar": Style(bgcolor=colours.raised)}
 
 
 def textual_themes() -> list[Theme]:
-    return [BUILTIN_THEMES[NO_COLOUR], *(_textual(name, c) for name, c in COLOURS.items())]
+    return [BUILTIN_THEMES[NO_COLOUR], *(_textual_theme(name, c) for name, c in COLOURS.items())]
 
 
-def _textual(name: str, c: Colours) -> Theme:
+def _textual_theme(name: str, c: Colours) -> Theme:
     return Theme(
         name,
         primary=c.accent,

@@ -1,1 +1,1 @@
-"""The Textual app. `launch`, `session` and `worker` start without importing Textual."""
+"""The Textual app. `launch` and `state` can be imported without Textual, which is slow to load."""

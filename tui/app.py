@@ -1,4 +1,4 @@
-"""The app: themes, the palette, and the path from the reader's thread to the screen."""
+"""The app. It queues the keys, delivers the worker's results, and has the screens redrawn."""
 
 from __future__ import annotations
 
@@ -17,117 +17,126 @@ from batchlens import themes
 from batchlens.core.printable import visible
 from batchlens.themes import THEME_NAMES
 from batchlens.themes.palette import NO_COLOUR, textual_themes
-from batchlens.tui.key_queue import KeyQueue, spelling
+from batchlens.tui.key_queue import KeyQueue
 from batchlens.tui.preferences import remember_theme
 from batchlens.tui.screens.browser import Browser
-from batchlens.tui.state.navigator import Notice
-from batchlens.tui.state.session import Session
+from batchlens.tui.screens.pane_screen import PaneScreen
 from batchlens.tui.terminal import TerminalApp
 
 _NOTICE_SECONDS = {"information": 5, "warning": 8, "error": 12}
-_TICK_SECONDS = 0.3
+_PROCESS_POLL_SECONDS = 0.3
 _RETRY_SECONDS = 0.01
-_NOT_COMMANDS = ("pane(", "next_pane(", "app.")
-
-
-class _Wake(Message):
-    """The session has changed, or its worker has an answer."""
+_ACTIONS_NOT_IN_PALETTE = ("pane(", "next_pane(", "app.")
 
 
 class BatchlensApp(TerminalApp):
     TITLE = "batchlens"
     CSS_PATH = Path(themes.__file__).with_name("app.tcss")
+    BINDINGS = [
+        Binding("ctrl+c", "quit", show=False, priority=True),
+        Binding("ctrl+q", "quit", show=False, priority=True, id="ctrl+q"),
+        Binding("ctrl+z", "suspend_process", show=False, priority=True),
+        Binding("ctrl+p", "command_palette", show=False, priority=True, id="palette"),
+    ]
 
-    def __init__(self, session: Session, theme: str | None = None) -> None:
-        super().__init__()
-        self.session = session
-        self.browser = Browser(session)
-        self.keys = KeyQueue(self, super().on_event, session)
-        self.crash: Exception | None = None
-        self.awake = False
-        """Whether a redraw is on its way. Any number of changes before it cost one frame."""
+    class Wake(Message):
+        """The session has changed, or its worker has a result."""
+
+    def __init__(self, browser: Browser, theme: str | None = None) -> None:
+        super().__init__(browser.session.keys)
+        self.browser, self.session = browser, browser.session
+        self.key_queue = KeyQueue(self, super().on_event, self.session)
+        self._redraw_pending = False
         self.animation_level = "none"
-        for ours in textual_themes():
-            self.register_theme(ours)
+        for each in textual_themes():
+            self.register_theme(each)
         # Assigning to `theme` would parse every stylesheet a second time before the first frame.
         self.set_reactive(App.theme, NO_COLOUR if self.no_color else theme or THEME_NAMES[0])
         self.stylesheet.set_variables(self.get_css_variables())
+
+    @property
+    def is_idle(self) -> bool:
+        """Every key has had its effect, and all that was asked for has been read and drawn."""
+        return self.session.worker.idle and not (self._redraw_pending or self.key_queue.pending)
 
     def get_default_screen(self) -> Screen[Any]:
         return self.browser
 
     def on_mount(self) -> None:
-        self.session.worker.wake = self._wake
-        self.run_worker(self.keys.run())
+        self.set_keymap(self.keys.for_textual())
+        self.session.worker.on_wake = self._wake
+        self.run_worker(self.key_queue.run())
         if self.session.process is not None:
-            self.set_interval(_TICK_SECONDS, self._tick)
+            self.set_interval(_PROCESS_POLL_SECONDS, self._poll_process)
         self._wake()
-        self.call_after_refresh(self.session.painted)
+        self.call_after_refresh(self.session.after_first_frame)
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            self.keys.put(event)
+            self.key_queue.put(event)
         else:
             await super().on_event(event)
 
-    def _tick(self) -> None:
-        """Progress for the user's code, and a look at its files. Otherwise it draws nothing."""
-        if self.session.request.code.watch:
-            self.session.reload_if_saved()
-        if self.session.process is not None and self.session.process.activity is not None:
+    def _poll_process(self) -> None:
+        """Reload the user's code if it was saved, and show its progress while it is busy."""
+        process = self.session.process
+        assert process is not None
+        if self.session.request.code.watch and process.code_was_saved():
+            self.session.load()
+        if process.activity is not None:
             self._wake()
 
     def _wake(self) -> None:
-        if not self.awake:
-            self.awake = True
-            self.post_message(_Wake())
+        if not self._redraw_pending:  # So any number of changes cost one frame.
+            self._redraw_pending = True
+            self.post_message(self.Wake())
 
-    def on__wake(self) -> None:
+    def on_batchlens_app_wake(self) -> None:
         if self.is_behind:
-            self.set_timer(_RETRY_SECONDS, self.on__wake)
+            self.set_timer(_RETRY_SECONDS, self.on_batchlens_app_wake)
             return
-        self.awake = False
-        self.session.worker.deliver()
+        session, self._redraw_pending = self.session, False
+        session.worker.deliver()
         if not self.screen_stack:  # It is shutting down.
             return
-        self.session.check_shown()
+        if session.triage is not None and session.shown is not None:
+            session.triage.check_samples(session.shown, session.navigator.neighbours())
         self.browser.redraw()
-        if self.screen is not self.browser and hasattr(self.screen, "redraw"):
+        if isinstance(self.screen, PaneScreen):
             self.screen.redraw()
-        if self.session.worker.idle and not self.keys.pending:
-            self.call_after_refresh(self.browser.prepare)
-        while self.session.notices:
-            text, severity = self.session.notices.pop(0)
-            self.notify(
-                visible(text), severity=severity, timeout=_NOTICE_SECONDS[severity], markup=False
-            )
+        if session.worker.idle and not self.key_queue.pending:
+            self.call_after_refresh(self.browser.lay_out_next_sample)
+        while session.notices.pending:
+            notice = session.notices.pending.pop(0)
+            text, seconds = visible(notice.text), _NOTICE_SECONDS[notice.severity]
+            self.notify(text, severity=notice.severity, timeout=seconds, markup=False)
 
     def post_display_hook(self) -> None:
-        if not self._batch_count:
-            self.session.worker.release()
+        self.session.worker.resume()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "command_palette" and len(key := self.keys["palette"]) == 1:
+            # Its binding has priority, so it would take a character that is being typed.
+            return not (self.focused and self.focused.check_consume_key(key, key))
+        return True
+
+    def get_key_display(self, binding: Binding) -> str:
+        """The help and the palette pass the declared bindings, which have the default keys."""
+        if binding.id is not None and binding.id in self.keys.rebound:
+            binding = binding.with_key(self.keys[binding.id])
+        return super().get_key_display(binding)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        bindings = {b.action: b for b in reversed(self.browser.sections()["Everywhere"])}
+        bindings = {b.action: b for b in reversed(self.browser.global_bindings())}
         for action, binding in bindings.items() if screen is self.browser else ():
-            if not action.startswith(_NOT_COMMANDS):
+            if not action.startswith(_ACTIONS_NOT_IN_PALETTE):
                 key = self.get_key_display(binding).replace("[", "\\[")
-                yield SystemCommand(
-                    binding.description, key, partial(self.browser.run_action, action)
-                )
+                run = partial(self.browser.run_action, action)
+                yield SystemCommand(binding.description, key, run)
         for name in () if self.no_color else THEME_NAMES:
             yield SystemCommand(f"Theme: {name}", "", partial(self._choose_theme, name))
 
     def _choose_theme(self, name: str) -> None:
         self.theme = name
         if not remember_theme(name):
-            self.session.notify(Notice("The cache cannot be written, so this theme is not kept."))
-
-    def get_key_display(self, binding: Binding) -> str:
-        moved = self.session.keys.moved.get(spelling(binding.key))
-        return super().get_key_display(binding.with_key(moved[0]) if moved else binding)
-
-    def _handle_exception(self, error: Exception) -> None:
-        """Textual's own report prints local variables, and here those are the user's data."""
-        self.crash = self.crash or error
-        super()._handle_exception(error)
-        self._exit_renderables.clear()
+            self.session.notices.inform("The theme is not saved: the cache cannot be written.")

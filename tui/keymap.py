@@ -1,7 +1,6 @@
-"""The keys that can be moved, and where the user has moved them.
+"""The keys that the user can rebind, and the check of their `[keys]` settings.
 
-Widgets bind the usual keys. A pressed key is turned into the usual one before they see it, so one
-name covers every pane and screen in which its key means something.
+Each name is the id of Textual bindings, so it covers every pane and screen that uses its key.
 """
 
 from __future__ import annotations
@@ -81,54 +80,56 @@ _KEY = re.compile(r"\S|space|backspace|delete|insert|f([1-9]|1[0-2])|ctrl\+[a-gk
 class Keymap:
     """A key is spelled as its character if it has one, and else as Textual names it."""
 
-    moved: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """From a usual key to those that stand for it now."""
+    rebound: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By name, the user's keys."""
 
     @classmethod
     def parse(cls, chosen: Mapping[str, str]) -> Keymap:
         """From names to their keys, with spaces between them."""
-        keymap = cls({_usual(name): _keys(name, text) for name, text in chosen.items()})
+        rebound = {_parse_name(name): _parse_keys(name, text) for name, text in chosen.items()}
         owners: dict[str, str] = {}
-        for name, usual in USUAL.items():
-            for key in keymap.keys_for(usual):
+        for name, default in USUAL.items():
+            for key in rebound.get(name, (default,)):
                 if owners.setdefault(key, name) != name:
                     raise BatchlensError(
                         f"{key} is the key of both {owners[key]} and {name}.",
                         "Give one of them another key.",
                     )
-        return keymap
-
-    def keys_for(self, usual: str) -> tuple[str, ...]:
-        return self.moved.get(usual, (usual,))
+        return cls(rebound)
 
     def __getitem__(self, name: str) -> str:
         """The key to tell the user about."""
-        return self.keys_for(USUAL[name])[0]
+        return self.rebound[name][0] if name in self.rebound else USUAL[name]
 
-    def meaning(self, pressed: str) -> str | None:
-        """The usual key that this one stands for. None if its action has moved away."""
-        stands_for = (usual for usual, keys in self.moved.items() if pressed in keys)
-        return next(stands_for, None if pressed in self.moved else pressed)
+    def for_textual(self) -> dict[str, str]:
+        """A binding whose id is its own key is only an extra, and yields to the user's choice."""
+        taken = {key: "unbound" for keys in self.rebound.values() for key in keys}
+        return taken | {name: binding_keys(*keys) for name, keys in self.rebound.items()}
 
 
-def _usual(name: str) -> str:
-    if (usual := USUAL.get(name.replace("_", "-"))) is None:
+def binding_keys(*keys: str) -> str:
+    """Textual separates keys with commas, so it needs that key by name."""
+    return ",".join("comma" if key == "," else key for key in keys)
+
+
+def _parse_name(name: str) -> str:
+    if name.replace("_", "-") not in USUAL:
         close = difflib.get_close_matches(name, USUAL, n=1)
         raise BatchlensError(
             f"There is no key named {name!r}.",
             f"Did you mean {close[0]}?" if close else f"The names: {', '.join(USUAL)}.",
         )
-    return usual
+    return name.replace("_", "-")
 
 
-def _keys(name: str, text: str) -> tuple[str, ...]:
+def _parse_keys(name: str, text: str) -> tuple[str, ...]:
     keys = tuple(key.lower() if len(key) > 1 else key for key in text.split())
     for key in keys or [text]:
         if key in FIXED:
             raise BatchlensError(f"{key} cannot be given to {name}: it has a fixed meaning.")
         if not _KEY.fullmatch(key):
             raise BatchlensError(
-                f"{key!r}, for {name}, is no key that a terminal sends.",
+                f"{key!r}, for {name}, is not a key that a terminal sends.",
                 "Write a character, or a name such as ctrl+s, alt+x, f5 or space.",
             )
     return keys

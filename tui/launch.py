@@ -12,8 +12,8 @@ from batchlens.loaders.request import Request
 from batchlens.tui.preferences import Preferences
 from batchlens.tui.state.session import Session
 
-# How long the frame waits for the data, so that a quick failure is a plain error message.
-_PATIENCE_SECONDS = 0.6
+# How long the first frame waits for the data, so that a quick failure is a plain error message.
+_OPEN_WAIT_SECONDS = 0.6
 
 
 def has_terminal() -> bool:
@@ -31,33 +31,33 @@ def launch(
     attach: bool = False,
 ) -> list[Path]:
     """Run until the user quits. Prints and returns the paths that were exported."""
-    following = None
-    if attach:
-        from batchlens.tui.attach.session import RunSession
-
-        following = RunSession(request, start, export_folder, scan, preferences.keys)
-    session = following or Session(request, start, export_folder, scan, preferences.keys)
-    with ExitStack() as outermost:
+    session, run = Session(request, start, export_folder, preferences.keys), None
+    with ExitStack() as signal_handling:  # It ends last, so that a signal waits for the clean-up.
         try:
-            from batchlens.tui.app import BatchlensApp  # Meanwhile the session opens the data.
+            if attach:
+                from batchlens.tui.attach.run_navigator import RunNavigator
 
-            # The user's code is slow to load. Its failures, and a server's, are mended in the app.
-            session.wait_for_first_sample(0 if request.is_code else _PATIENCE_SECONDS)
-            if session.failure is not None and not (
-                request.is_code or request.is_table or session.choices
-            ):
+                run = RunNavigator(session)
+            if scan:
+                session.triage_loader.when_loaded(lambda triage: triage.start_full_scan())
+            session.load()  # The data opens on a thread while Textual is imported.
+            from batchlens.tui.app import BatchlensApp
+            from batchlens.tui.screens.browser import Browser
+
+            # The user's code is slow to load. Its failures, and a server's, are retried in the app.
+            session.wait_for_first_sample(0 if request.is_code else _OPEN_WAIT_SECONDS)
+            if session.failure and not (request.is_code or request.is_table or session.choices):
                 raise session.failure
-            if following is not None:
-                from batchlens.tui.attach.app import AttachApp
-            theme = preferences.theme
-            app = AttachApp(following, theme) if following else BatchlensApp(session, theme)
-            outermost.enter_context(app.deferring_signals())
+            if run is not None:
+                from batchlens.tui.attach.browser import RunBrowser
+            app = BatchlensApp(RunBrowser(run) if run else Browser(session), preferences.theme)
+            signal_handling.enter_context(app.deferring_signals())
             app.run()
         finally:
             for notice in session.close():
                 print(f"batchlens: {visible(notice.text)}", file=sys.stderr)
-            for path in session.exported:
+            for path in session.exporter.paths:
                 print(visible(str(path)))
     if app.crash is not None:
         raise app.crash
-    return session.exported
+    return session.exporter.paths

@@ -1,4 +1,4 @@
-"""What belongs to the user and not to a project: their keys, and the theme that they last chose."""
+"""The user's own settings, for every project: their keys, and the theme that they last chose."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ class Preferences:
 
     @classmethod
     def load(cls, theme: str | None = None, keys: Mapping[str, str] | None = None) -> Preferences:
-        """What is given here wins."""
+        """The arguments win over the personal file and the remembered theme."""
         if theme is not None and theme not in THEME_NAMES:
             names = ", ".join(THEME_NAMES)
             raise BatchlensError(f"There is no theme {theme!r}.", f"Themes: {names}.")
         last = _CHOICES.get("theme")
         theme = theme or (last if last in THEME_NAMES else THEME_NAMES[0])
-        return cls(theme, Keymap.parse({**_own_keys(), **(keys or {})}))
+        return cls(theme, Keymap.parse({**_personal_keys(), **(keys or {})}))
 
 
 def remember_theme(name: str) -> bool:
     return _CHOICES.put("theme", name)
 
 
-def _own_keys() -> dict[str, str]:
+def _personal_keys() -> dict[str, str]:
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
     if not os.path.isfile(path := Path(home, "batchlens", CONFIG_NAME)):  # noqa: PTH113
         return {}
@@ -46,12 +46,12 @@ def _own_keys() -> dict[str, str]:
             f"{path} may hold only a [keys] table.",
             f"Other settings go into a project's {CONFIG_NAME}, or the environment.",
         )
-    own = {
+    personal = {
         name: " ".join(map(str, value)) if isinstance(value, list) else str(value)
         for name, value in keys.items()
     }
     try:
-        Keymap.parse(own)
+        Keymap.parse(personal)
     except BatchlensError as error:
         raise BatchlensError(f"{path}: {error.cause}", error.hint) from None
-    return own
+    return personal

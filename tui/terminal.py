@@ -1,4 +1,4 @@
-"""The line to the terminal, which may be slow, suspended or gone, and the signals that say so."""
+"""An app that copes with a terminal that is slow, suspended or gone, and with signals."""
 
 from __future__ import annotations
 
@@ -12,56 +12,47 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from textual.app import App
-from textual.binding import Binding
 from textual.drivers.linux_driver import LinuxDriver
 
+from batchlens.tui.keymap import Keymap
+from batchlens.tui.textual_internals import CrashKeepingApp, wrap_output
+
 _SIGNAL_SECONDS = 0.2
-_ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-_TAKEN_BY_TEXTUAL = (
-    signal.SIGCONT,
-    signal.SIGTSTP,
-    signal.SIGTTIN,
-    signal.SIGTTOU,
-    signal.SIGWINCH,
-)
+_EXIT_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_TEXTUAL_SIGNALS = (signal.SIGCONT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGWINCH)
 
 
-class _Line:
-    """Textual's writer dies of a failed write, and the app then waits for it for ever."""
+class _TerminalOutput:
+    """Counts what the terminal has taken, and ignores failed writes.
+
+    Textual's writer thread dies of a failed write, and the app then waits for it for ever.
+    """
 
     def __init__(self, file: IO[str]) -> None:
-        self.taken = self._buffered = 0
+        self.queued = self.flushed = self._written = 0
         self.fileno = file.fileno
         self._file = file
 
     def write(self, text: str) -> None:
         with suppress(OSError):
             self._file.write(text)
-        self._buffered += len(text)
+        self._written += len(text)
 
     def flush(self) -> None:
         with suppress(OSError):
             self._file.flush()
-        self.taken = self._buffered
+        self.flushed = self._written
 
 
-class _Driver(LinuxDriver):
-    _app: TerminalApp
-
-    def __init__(self, app: App[Any], **options: Any) -> None:
+class _TerminalDriver(LinuxDriver):
+    def __init__(self, app: TerminalApp, **options: Any) -> None:
         super().__init__(app, **options)
-        assert self._file is not None
-        self._line, self._given, self._suspended = _Line(self._file), 0, False
-        self._file = self._line  # type: ignore[assignment]
-
-    @property
-    def is_behind(self) -> bool:
-        return self._line.taken < self._given
+        app.output = self._output = wrap_output(self, _TerminalOutput)
+        self._owner, self._event_loop, self._suspended = app, asyncio.get_running_loop(), False
 
     def write(self, data: str) -> None:
         if not self._suspended:
-            self._given += len(data)
+            self._output.queued += len(data)
             super().write(data)
 
     def stop_application_mode(self) -> None:
@@ -78,16 +69,16 @@ class _Driver(LinuxDriver):
             self._suspended = True
 
     def resume_application_mode(self) -> None:
-        """After `kill -STOP`, Textual would start again, and take raw mode for the usual one."""
+        """After `kill -STOP`, Textual would restart, and save raw mode as the one to restore."""
         if self._suspended and not _in_foreground():
             time.sleep(_SIGNAL_SECONDS)  # `kill %1` sends SIGTERM too, maybe to another thread.
-            if not self._app.ending:
+            if not self._owner.exit_signal:
                 os.kill(os.getpid(), signal.SIGSTOP)
             return
         if self._suspended:
             self._suspended = False
             super().resume_application_mode()
-        self._loop.call_soon_threadsafe(self._app.refresh)
+        self._event_loop.call_soon_threadsafe(self._owner.refresh)
 
 
 def _in_foreground() -> bool:
@@ -97,33 +88,34 @@ def _in_foreground() -> bool:
         return True
 
 
-def _let_go() -> None:
-    """What is printed on a terminal that has gone goes nowhere, rather than fail."""
-    nowhere = os.open(os.devnull, os.O_WRONLY)
+def _discard_output() -> None:
+    """Send output to /dev/null, since printing to a closed terminal would fail."""
+    null = os.open(os.devnull, os.O_WRONLY)
     for descriptor in (1, 2):
         if not os.isatty(descriptor):
-            os.dup2(nowhere, descriptor)
-    os.close(nowhere)
+            os.dup2(null, descriptor)
+    os.close(null)
 
 
-class TerminalApp(App[None]):
-    BINDINGS = [
-        Binding("ctrl+c", "quit", "Quit", show=False, priority=True),
-        Binding("ctrl+z", "suspend_process", "Suspend", show=False, priority=True),
-    ]
+class TerminalApp(CrashKeepingApp):
+    """It holds all that a widget needs to know of its app."""
 
-    def __init__(self) -> None:
-        super().__init__(_Driver, ansi_color=True if "NO_COLOR" in os.environ else None)
-        self.ending: signal.Signals | None = None
+    def __init__(self, keys: Keymap) -> None:
+        super().__init__(_TerminalDriver, ansi_color=True if "NO_COLOR" in os.environ else None)
+        self.keys = keys
+        self.key_repeats = False
+        """The same key is next in the queue, so a frame would be stale before it is seen."""
+        self.output: _TerminalOutput | None = None
+        self.exit_signal: signal.Signals | None = None
         """The signal that closed the app."""
 
     @property
     def is_behind(self) -> bool:
         """The terminal has yet to take what was drawn, so another frame would only wait."""
-        return isinstance(self._driver, _Driver) and self._driver.is_behind
+        return self.output is not None and self.output.flushed < self.output.queued
 
     def on_mount(self) -> None:
-        if self.ending:
+        if self.exit_signal:
             self.exit()
         elif sys.platform == "linux" and not self.is_headless:
             self.run_worker(self._end_on_hang_up())
@@ -138,27 +130,31 @@ class TerminalApp(App[None]):
                 await gone.wait()
             finally:
                 loop.remove_reader(watch.fileno())
-        _let_go()
+        _discard_output()
         self.exit()
 
     @contextmanager
     def deferring_signals(self) -> Iterator[None]:
-        """A signal closes the app, and has its usual effect once the block has tidied up.
+        """A signal closes the app, and has its normal effect after the block has cleaned up.
 
         A script that called `browse` gets its own handlers back.
         """
-        before = {number: signal.getsignal(number) for number in (*_ENDINGS, *_TAKEN_BY_TEXTUAL)}
+        before = {
+            number: signal.getsignal(number) for number in (*_EXIT_SIGNALS, *_TEXTUAL_SIGNALS)
+        }
 
         def end(number: int, frame: object) -> None:
-            self.ending = ending = signal.Signals(number)
-            if ending is signal.SIGHUP:  # It comes twice: from the kernel, and from the shell.
-                _let_go()
+            self.exit_signal = signal.Signals(number)
+            if number == signal.SIGHUP:  # It comes twice: from the kernel, and from the shell.
+                _discard_output()
             else:
-                signal.signal(ending, before[ending])  # A second one does not wait.
+                signal.signal(
+                    number, before[self.exit_signal]
+                )  # A second one takes effect at once.
             with suppress(RuntimeError):  # The app has not started yet, or has closed.
                 asyncio.get_running_loop().call_soon_threadsafe(self.exit)
 
-        for number in _ENDINGS:
+        for number in _EXIT_SIGNALS:
             if before[number] not in (signal.SIG_IGN, None):
                 signal.signal(number, end)
         try:
@@ -167,7 +163,7 @@ class TerminalApp(App[None]):
             for number, handler in before.items():
                 if handler is not None:
                     signal.signal(number, handler)
-        if self.ending and before[self.ending] == signal.SIG_DFL:
-            raise SystemExit(128 + self.ending)
-        if self.ending:
-            signal.raise_signal(self.ending)
+        if self.exit_signal and before[self.exit_signal] == signal.SIG_DFL:
+            raise SystemExit(128 + self.exit_signal)
+        if self.exit_signal:
+            signal.raise_signal(self.exit_signal)

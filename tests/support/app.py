@@ -5,25 +5,41 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from rich.cells import cell_len
+from textual.binding import Binding
+from textual.events import Key
 
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings, Request, RunPart
 from batchlens.tui.app import BatchlensApp
-from batchlens.tui.attach.app import AttachApp
-from batchlens.tui.attach.session import RunSession
-from batchlens.tui.key_queue import key_event
-from batchlens.tui.keymap import Keymap
+from batchlens.tui.attach.browser import RunBrowser
+from batchlens.tui.attach.run_navigator import RunNavigator
+from batchlens.tui.keymap import Keymap, binding_keys
+from batchlens.tui.screens.browser import Browser
 from batchlens.tui.state.session import Session
+
+# For the tests outside tests/tui that still use the session's former names.
+Session.position = property(lambda self: self.navigator.position)
+Session.selection = property(lambda self: self.navigator.selection)
+Session.exported = property(lambda self: self.exporter.paths)
+
+
+def key_event(key):
+    """A key is its character, or Textual's name for it."""
+    if len(key) > 1 or key == " ":
+        return Key("space", " ") if key in (" ", "space") else Key(key, None)
+    (binding,) = Binding.make_bindings([Binding(binding_keys(key), "")])
+    return Key(binding.key, key)
 
 
 class Driver:
     def __init__(self, app, pilot):
         self.app, self.pilot, self.session = app, pilot, app.session
+        self.navigator, self.exported = app.session.navigator, app.session.exporter.paths
 
     async def settle(self):
         async def until_idle():
             await self.pilot.pause(0)
-            while not self.session.worker.idle or self.app.awake or self.app.keys.pending:
+            while not self.app.is_idle:
                 await self.pilot.pause(0.002)  # Spinning would keep the reader from running.
             await self.pilot.pause(0)
 
@@ -79,6 +95,7 @@ class Driver:
 
 @asynccontextmanager
 async def _driven(app, size, settle=True):
+    app.session.load()
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             driver = Driver(app, pilot)
@@ -93,19 +110,22 @@ def running(
     source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options
 ):
     keys = Keymap.parse(options.pop("keys", {}))
-    session = Session(Request(source, **options), start, Path(folder), scan, keys)
-    return _driven(BatchlensApp(session, theme), size, settle)
+    session = Session(Request(source, **options), start, Path(folder), keys)
+    if scan:
+        session.triage_loader.when_loaded(lambda triage: triage.start_full_scan())
+    return _driven(BatchlensApp(Browser(session), theme), size, settle)
 
 
 async def browse_once(source, tokenizer):
     async with running(source, tokenizer=tokenizer) as ui:
         await ui.press("j", "e")
         assert "Answer 1." in ui.pane("text")
-        assert ui.session.exported
+        assert ui.exported
 
 
 def attached(size=(160, 45), **part):
-    return _driven(AttachApp(RunSession(Request("run", part=RunPart(**part)))), size)
+    run = RunNavigator(Session(Request("run", part=RunPart(**part))))
+    return _driven(BatchlensApp(RunBrowser(run)), size)
 
 
 DEMO = {

@@ -10,7 +10,7 @@ import pytest
 import batchlens
 from batchlens.runs.curve import Window, curve, lost_cells
 from batchlens.themes.palette import palette
-from batchlens.tui.attach import app as attach
+from batchlens.tui.attach import browser as attach
 from tests.support.app import attached
 from tests.support.runs import batch, calm, record
 from tests.support.terminal import Terminal
@@ -22,7 +22,7 @@ def polled_by_hand(monkeypatch):
 
 
 async def poll(ui):
-    ui.session.poll()
+    ui.app.browser.run.poll()
     await ui.settle()
 
 
@@ -60,10 +60,10 @@ async def test_a_few_keys_lead_from_the_curve_to_the_row_and_its_export(size, tw
         assert "step 40, rank 0 · ✖ loss NaN" in title(ui)
         await ui.press("<")
         assert "step 20, rank 1 · ▲ loss 9" in title(ui)
-        assert "by oddity" in ui.pane("samples")
+        assert "by outlier" in ui.pane("samples")
         assert "#2" in ui.pane("text") and "% rare tokens, usually" in ui.pane("text")
         await ui.press("e")
-        (path,) = ui.session.exported
+        (path,) = ui.exported
         assert path.name == "batch-step-20-0-3.json"
         assert json.loads(path.read_text())["input_ids"] == poisoned(20, 1)["input_ids"].tolist()
 
@@ -128,7 +128,7 @@ async def test_it_follows_a_live_job_until_it_is_paused():
             await poll(ui)
             assert "step 13" in title(ui) and "paused" in title(ui)
             await ui.press("j", "/", *"length > 3", "enter", "e")  # Its file is gone by now.
-            assert json.loads(ui.session.exported[0].read_text())["input_ids"][0][0] == 113
+            assert json.loads(ui.exported[0].read_text())["input_ids"][0][0] == 113
             await ui.press("f", "m")
             assert "lr · step 23 · lr 0.125" in title(ui)
             loader.close()
@@ -209,14 +209,14 @@ async def test_a_key_gives_the_command_that_finds_the_row_even_while_following()
 async def test_a_row_with_an_index_of_its_own_shows_it():
     record(make=lambda *at: batch(*at) | {"idx": np.arange(4) + 4 * at[0]})
     async with attached((80, 24), step=20) as ui:
-        assert f"idx {80 + ui.session.index}" in ui.pane("text")
+        assert f"idx {80 + ui.navigator.index}" in ui.pane("text")
 
 
 async def test_what_the_tap_could_not_keep_is_said():
     record(steps=3, max_bytes=100)
     async with attached() as ui:
         await poll(ui)
-        assert "3 dropped" in title(ui)
+        assert "3 not recorded" in title(ui)
         assert ["max_bytes=100" in notice for notice in ui.notices] == [True]
 
 

@@ -65,6 +65,21 @@ async def test_a_far_index_is_reached_while_counting_goes_on():
         assert "#0" in ui.pane("text")
 
 
+async def test_the_start_index_applies_to_the_dataset_that_is_then_chosen():
+    save_dataset("d/a", numbered_rows(9)), save_dataset("d/b", numbered_rows(9))
+    async with running("d", start=7) as ui:
+        await ui.press("enter")
+        assert "7 5 6 7" in ui.pane("text")
+
+
+async def test_an_export_that_fails_as_the_app_closes_is_handed_back():
+    async with running(numbered_rows(2), folder="/proc/none") as ui:
+        ui.session.notices.warn("Not exported. is how this other notice happens to start.")
+        ui.session.exporter.export()
+        (notice,) = ui.session.close()
+    assert notice.text.startswith("Not exported. Cannot write /proc/none")
+
+
 async def test_a_trillion_samples_cost_one_screenful():
     class Huge:
         def __len__(self):
@@ -84,7 +99,7 @@ async def test_a_trillion_samples_cost_one_screenful():
 async def test_splits_keep_their_own_place_and_selection(sft):
     async with running(sft) as ui:
         await ui.press("j", "space", "s")
-        assert "test 2/2 · 10 samples" in ui.text
+        assert "test (2 of 2 splits) · 10 samples" in ui.text
         assert "Answer 50." in ui.pane("text")
         assert "selected" not in ui.text
         await ui.press("s")
@@ -208,12 +223,12 @@ async def test_mouse(sft):
         x, y = ui.find("3 Timeline")
         await ui.pilot.click(offset=(x + 10, y + 1))
         await ui.settle()
-        assert ui.session.position == 0
+        assert ui.navigator.position == 0
         await ui.click("Select")
         assert "1 selected" in ui.text
         await ui.pilot._post_mouse_events([events.MouseScrollDown], offset=(10, 10))
         await ui.settle()
-        assert ("Question 2?" in ui.pane("samples"), ui.session.index) == (False, 6)
+        assert ("Question 2?" in ui.pane("samples"), ui.navigator.index) == (False, 6)
 
 
 async def test_help_and_palette(sft):
@@ -233,11 +248,11 @@ async def test_help_and_palette(sft):
             await ui.until(lambda command=command: ui.text.count(command) == 2)
             await ui.press("enter")
         assert ui.style("You are").bgcolor != before
-        assert "test 2/2" in ui.text
+        assert "test (2 of 2 splits)" in ui.text
 
 
 def exports(ui):
-    return [json.loads(path.read_text())["sample_indices"] for path in ui.session.exported]
+    return [json.loads(path.read_text())["sample_indices"] for path in ui.exported]
 
 
 async def test_e_exports_the_window_or_the_selection_and_replaces_nothing(sft):

@@ -90,7 +90,7 @@ async def test_random_keys_raise_nothing(kind, databases_down, monkeypatch):
                 key = "escape"
             ui.send(key)
             await asyncio.sleep(0)
-            while (ui.app.message_queue_size or ui.app.keys.pending) and ui.app.is_running:
+            while (ui.app.message_queue_size or ui.app.key_queue.pending) and ui.app.is_running:
                 await asyncio.sleep(0.001)
             if random.random() < 0.005:
                 await ui.pilot.resize_terminal(*random.choice(SIZES))
@@ -127,6 +127,6 @@ async def test_memory_stays_flat_over_a_long_browse():
     async with running({"input_ids": rows}, (100, 60), stage="sample", tokenizer=SMOL) as ui:
         await held_after(80)  # Each cache has filled by then.
         early, late = await held_after(1), await held_after(150)
-        assert ui.session.index > 12_000
+        assert ui.navigator.index > 12_000
     assert late[0] - early[0] < 15_000  # Keeping every row of the list would take 40,000.
     assert late[1] - early[1] < 20 << 20

@@ -10,8 +10,8 @@ from batchlens.core.printable import visible
 from batchlens.themes import THEME_NAMES
 from batchlens.themes.colours import COLOURS
 from batchlens.themes.palette import NO_COLOUR, palette
+from batchlens.tui.layout.lines import fitted, width_of
 from batchlens.tui.layout.wrap import Word, wrap
-from batchlens.tui.widgets.canvas import cells, fitted
 
 FAMILY = "👨‍👩‍👧"
 TEXTS = st.lists(
@@ -35,7 +35,7 @@ def test_an_emoji_of_several_tokens_stays_whole():
 
 @given(st.lists(st.tuples(TEXTS, st.sampled_from(["text", "muted"]))), st.integers(1, 30))
 def test_a_fitted_line_has_exactly_its_width(spans, width):
-    assert cells(fitted(spans, width)) == width
+    assert width_of(fitted(spans, width)) == width
 
 
 def luminance(colour):

@@ -23,7 +23,7 @@ async def test_c_makes_the_masked_eos_obvious_and_e_exports_what_was_shown():
         assert ui.style("north.<|im_end|>", 8).color == ui.style("Face<|im_end|>", 8).color
         assert ui.style("north.<|im_end|>", 8).color != ui.style("<|im_start|>user").color
         await ui.press("e")
-        dump = json.loads(ui.session.exported[0].read_text())
+        dump = json.loads(ui.exported[0].read_text())
         assert dump["labels"][0] == ui.session.reading.sample["labels"].tolist()
 
 
@@ -70,7 +70,7 @@ async def test_a_hang_shows_progress_and_can_be_cancelled():
                 return {"input_ids": [index + 1000]}
     """)
     async with running("lens.py:Data") as ui:
-        ui.session.go_to(199)
+        ui.navigator.go_to(199)
         await ui.until(lambda: re.search(r"Reading sample 199… \d+ s · x cancels", ui.text))
         await ui.press("x")
         assert "Your code was cancelled" in ui.pane("text")
@@ -100,9 +100,9 @@ async def test_an_iterable_is_read_only_a_little_ahead():
         assert "64+ samples" in ui.text
         await ui.press("end", "end", ":")
         await ui.enter("500")
-        assert (ui.session.index, ui.session.count) == (500, 564)
+        assert (ui.navigator.index, ui.session.reader.count) == (500, 564)
         await ui.press("home", "e")
-        assert json.loads(ui.session.exported[0].read_text())["input_ids"][7] == [7]
+        assert json.loads(ui.exported[0].read_text())["input_ids"][7] == [7]
 
 
 async def test_one_rare_event_among_16000_is_seen_and_reached():
@@ -138,8 +138,10 @@ async def test_events_after_the_cutoff_and_the_event_under_the_cursor():
 
 async def test_an_event_shows_its_dead_features_and_the_key_bar_follows():
     async with running(**DEMO) as ui:
-        await ui.press("c", "/")
-        await ui.enter("event: Review")
+        await ui.press("c", "/", *"event: Review")
+        ui.send("enter")
+        await ui.until(lambda: ui.navigator.matches and ui.navigator.matches.items)
+        await ui.press("x")  # Only the first match is needed.
         assert "c Stored" in ui.text
         await ui.press("2", "enter")
         assert "review_features all zero" in ui.text

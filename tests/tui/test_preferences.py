@@ -6,12 +6,10 @@ from pathlib import Path
 from pkgutil import walk_packages
 
 import pytest
-from textual.binding import Binding
 
 import batchlens.tui
 from batchlens.core.errors import BatchlensError
-from batchlens.tui.key_queue import spelling
-from batchlens.tui.keymap import FIXED, USUAL, Keymap
+from batchlens.tui.keymap import FIXED, USUAL, Keymap, binding_keys
 from batchlens.tui.preferences import Preferences
 from tests.support.app import running
 from tests.support.data import numbered_rows
@@ -32,8 +30,9 @@ def test_every_bound_key_has_a_name_in_the_guide_or_is_fixed():
     ]
     classes = {c for m in modules for c in vars(m).values() if isinstance(c, type)}
     ours = (vars(c).get("BINDINGS", []) for c in classes if c.__module__.startswith("batchlens"))
-    bound = {spelling(b.key) for bindings in ours for b in Binding.make_bindings(bindings)}
-    assert bound - FIXED - {"equals_sign"} == set(USUAL.values())
+    bound = {(b.id, b.key) for bindings in ours for b in bindings}
+    bound -= {(None, key) for key in FIXED} | {("=", "="), ("ctrl+q", "ctrl+q")}
+    assert bound == {(name, binding_keys(key)) for name, key in USUAL.items()}
     guide = Path(__file__).parents[2].joinpath("docs/guide.md").read_text()
     assert {n for n in USUAL if not n.startswith("pane-")} <= set(re.findall(r"`(.+?)`", guide))
 
@@ -45,18 +44,43 @@ async def test_moved_keys_act_and_are_shown_and_the_old_ones_do_nothing():
         assert "Press é to choose" in ui.text
         assert "u Input / Target" in ui.text
         await ui.press("e", "k", "f5", "down", "j")
-        assert (ui.session.index, ui.session.exported) == (2, [])
+        assert (ui.navigator.index, ui.exported) == (2, [])
         await ui.press("ctrl+s")
         await ui.click("Export batch")
-        assert len(ui.session.exported) == 2
+        assert len(ui.exported) == 2
         await ui.press("?")
         assert re.search(r"\^s +Export the current batch", ui.text)
+
+
+async def test_a_moved_key_keeps_its_place_in_the_key_bar_and_works_on_every_screen():
+    keys = {"select": ",", "previous-span": ";", "quit": "Q"}
+    async with running(numbered_rows(9), (80, 24), keys=keys) as ui:
+        assert "e Export batch  , Select  / Find" in ui.text
+        await ui.press(",", "!", "q")
+        assert "Detail" in ui.text
+        await ui.press("Q")
+        assert "1 selected" in ui.text
+
+
+async def test_an_extra_key_works_until_the_user_takes_it():
+    rows = [{"input_ids": [*range(100)], "labels": [*range(100)]}]
+    async with running(rows) as ui:
+        await ui.press("3", "=")
+        assert "0-49 of 100" in ui.pane("timeline")
+    async with running(rows, keys={"export": "= ctrl+q"}) as ui:
+        await ui.press("3", "=", "ctrl+q")
+        assert len(ui.exported) == 2
 
 
 async def test_typed_text_is_not_remapped():
     async with running(numbered_rows(9), keys={"pane-3": "7", "select": "3"}) as ui:
         await ui.press(":", "3", "enter", "3")
-        assert list(ui.session.selection) == [3]
+        assert list(ui.navigator.selection) == [3]
+    async with running(numbered_rows(9), keys={"palette": "7"}) as ui:
+        await ui.press(":", "7", "enter", "ctrl+p")
+        assert (ui.navigator.index, ui.app.screen) == (7, ui.app.browser)
+        await ui.press("7")
+        await ui.until("Search for commands")
 
 
 @pytest.mark.parametrize(
@@ -66,8 +90,8 @@ async def test_typed_text_is_not_remapped():
         ({"export": "x"}, "x is the key of both export and cancel"),
         ({"export": "u", "copy": "u"}, "both export and copy"),
         ({"export": "Enter"}, "fixed meaning"),
-        ({"export": "ctrl+i"}, "no key that a terminal sends"),
-        ({"export": ""}, "no key"),
+        ({"export": "ctrl+i"}, "not a key that a terminal sends"),
+        ({"export": ""}, "not a key"),
     ],
 )
 def test_a_bad_key_is_refused(keys, said):

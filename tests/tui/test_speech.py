@@ -49,12 +49,12 @@ async def test_the_picture_the_text_and_the_timeline_share_the_cursor(data):
         x, y = ui.find("┴2 s")
         await ui.pilot.click(offset=(x, y - 2))
         await ui.settle()
-        assert ui.session.shown.axis.step_of(ui.session.position) == pytest.approx(200, abs=20)
+        assert ui.session.shown.axis.step_of(ui.navigator.position) == pytest.approx(200, abs=20)
         assert "▲" in ui.pane("text")
         await ui.click("<|en|>")
-        assert ui.session.position == 1
+        assert ui.navigator.position == 1
         await ui.press("3", "l")
-        assert ui.session.position > 1
+        assert ui.navigator.position > 1
 
 
 async def test_a_saved_batch_in_bfloat16_with_a_nan():
@@ -78,7 +78,7 @@ async def test_a_waveform_stands_over_its_text_and_takes_every_key():
         assert pane.index("█") < pane.index("ten of clubs") < pane.index("16,000 Hz")
         await ui.press(*"2jl3l.+Ljj.,GzzJ2z")
         assert isinstance(ui.session.shown.axis, SoundAxis)
-        assert (ui.session.index, "█" in ui.pane("text")) == (1, False)
+        assert (ui.navigator.index, "█" in ui.pane("text")) == (1, False)
 
 
 async def test_the_demo_flips_to_its_collator_without_a_false_alarm():

@@ -27,7 +27,7 @@ def header(ui):
 
 
 def listed(ui):
-    return [match.place.index for match in ui.session.matches.items]
+    return [match.place.index for match in ui.navigator.matches.items]
 
 
 async def find(ui, text):
@@ -37,7 +37,7 @@ async def find(ui, text):
 
 async def test_the_small_scan_is_partial_and_one_key_scans_all(demo):
     async with running(demo) as ui:
-        assert header(ui).endswith("3 errors  1 warning  partial")
+        assert header(ui).endswith("3 errors  1 warning  partial scan")
         rows = ui.pane("samples").splitlines()[2:]
         assert ["✖" in rows[5], "✖" in rows[6], " ! " in rows[18]] == [True, False, True]
         await ui.press("!")
@@ -56,9 +56,9 @@ async def test_enter_lands_on_each_of_the_demos_faults(demo, size):
     async with running(demo, size, scan=True) as ui:
         for row in range(len(FAULTS)):
             await ui.press("!", *"j" * row, "enter")
-            session = ui.session
-            token = session.reading.tracks[0].ids[session.position]
-            landed[session.index] = session.matches.title, session.dataset.tokenizer.spelling(token)
+            session, at = ui.session, ui.navigator
+            token = session.reading.tracks[0].ids[at.position]
+            landed[at.index] = at.matches.title, session.dataset.tokenizer.spelling(token)
     assert {index: rule for index, (rule, _) in landed.items()} == FAULTS
     assert [landed[index][1] for index in (11, 26, 2310)] == ["<|im_end|>", "<pad>", "⟨32000⟩"]
 
@@ -68,7 +68,7 @@ async def test_the_samples_of_a_partial_finding_are_not_passed_off_as_all(demo):
         await ui.press("!", "enter")
         assert "1/1 so far" in ui.pane("samples")
         await ui.press("F", "!", "enter")
-        assert "1/1 esc: all" in ui.pane("samples")
+        assert "1/1 esc shows all" in ui.pane("samples")
 
 
 async def test_trained_padding_is_counted_apart():
@@ -81,7 +81,7 @@ async def test_trained_padding_is_counted_apart():
 async def test_the_sample_on_screen_is_checked_at_once(demo):
     async with running(demo, start=1207) as ui:
         assert "! prompt-supervised: A user or system turn is trained" in ui.pane("text")
-        assert header(ui).endswith("3 errors  2 warnings  partial")
+        assert header(ui).endswith("3 errors  2 warnings  partial scan")
         await ui.press("j")
         assert "prompt-supervised" not in ui.pane("text")
 
@@ -98,15 +98,15 @@ async def test_a_finding_in_another_split_and_its_next_sample():
     save_dataset("data", {"train": rows[:20], "test": rows[20:]}, SMOL)
     async with running("data") as ui:
         await ui.press("F", "!", "enter")
-        assert (ui.session.dataset.split_name, ui.session.index, ui.session.position) == (
+        assert (ui.session.dataset.split_name, ui.navigator.index, ui.navigator.position) == (
             "test",
             2,
             3,
         )
         await ui.press("n")
-        assert (ui.session.index, ui.session.position) == (7, 3)
+        assert (ui.navigator.index, ui.navigator.position) == (7, 3)
         await ui.press("escape", "j")
-        assert ui.session.index == 8
+        assert ui.navigator.index == 8
 
 
 async def test_rows_past_a_findings_list_are_marked_too():
@@ -122,7 +122,7 @@ async def test_rows_past_a_findings_list_are_marked_too():
 async def test_an_event_finding_lands_on_the_event():
     async with running(planted(samples(), event(9, timestamp=START + 99), 3)) as ui:
         await ui.press("!", "enter")
-        assert (ui.session.index, ui.session.position) == (3, 9)
+        assert (ui.navigator.index, ui.navigator.position) == (3, 9)
 
 
 async def test_user_code_is_asked_only_for_what_is_viewed_until_the_full_scan():
@@ -139,7 +139,7 @@ async def test_user_code_is_asked_only_for_what_is_viewed_until_the_full_scan():
         assert "partial: 2 samples" in ui.text
         assert max(map(int, Path("asked").read_text().split())) < 50
         await ui.press("F", "enter")
-        assert ui.session.index == 400
+        assert ui.navigator.index == 400
 
 
 async def test_a_finding_of_the_collator_opens_the_collated_row():
@@ -148,7 +148,7 @@ async def test_a_finding_of_the_collator_opens_the_collated_row():
         "a.jsonl", [{"prompt_ids": [n + 20, 5, 6, 7], "completion_ids": [8, 9]} for n in range(3)]
     )
     async with running("a.jsonl", code=Code("lens.py:joining")) as ui:
-        assert header(ui).endswith("partial")
+        assert header(ui).endswith("partial scan")
         await ui.press("F", "!", "enter")
         assert "#0 collated" in ui.pane("text")
         assert "✖ prompt-mask-lost" in ui.pane("text")
@@ -190,10 +190,10 @@ async def test_matches_stream_in_and_stay_when_cancelled():
     async with running("lens.py:Data") as ui:
         await ui.press("/", *"index % 7 == 3")
         ui.send("enter")
-        await ui.until(lambda: ui.session.matches and len(ui.session.matches.items) > 5)
+        await ui.until(lambda: ui.navigator.matches and len(ui.navigator.matches.items) > 5)
         assert "searching 0%" in ui.pane("samples")
         await ui.press("x", "j")
-        assert (listed(ui)[:3], ui.session.index, jobs()) == ([3, 10, 17], 10, [])
+        assert (listed(ui)[:3], ui.navigator.index, jobs()) == ([3, 10, 17], 10, [])
         assert "cancelled" in ui.pane("samples")
 
 
@@ -205,15 +205,15 @@ async def test_find_sort_select_and_export(demo):
     ]
     async with running(demo) as ui:
         await find(ui, 'text("Mali is Bamako") and length > 200')
-        assert (listed(ui), ui.session.index) == (expected, expected[0])
-        ids = ui.session.reading.tracks[0].ids[ui.session.position :]
+        assert (listed(ui), ui.navigator.index) == (expected, expected[0])
+        ids = ui.session.reading.tracks[0].ids[ui.navigator.position :]
         assert ui.session.dataset.tokenizer.decode(ids).startswith(" Mali is Bamako")
         await ui.press("N")
-        assert ui.session.index == expected[-1]
+        assert ui.navigator.index == expected[-1]
         await ui.press("S")
         assert listed(ui) == sorted(expected, key=lambda index: -described[index]["tokens"])
         await ui.press("a", "e")
-        assert json.loads(ui.session.exported[0].read_text())["sample_indices"] == expected
+        assert json.loads(ui.exported[0].read_text())["sample_indices"] == expected
 
 
 async def test_a_search_of_data_in_memory_and_ones_that_fail():

@@ -7,23 +7,24 @@ import zlib
 import numpy as np
 
 from batchlens.core.values import Array
-from batchlens.themes.palette import LANE_COLOURS
-from batchlens.tui.widgets.canvas import Span
+from batchlens.themes.colours import LANE_COLOURS
+from batchlens.tui.layout.lines import Span
 from batchlens.views.axis import Axis
 from batchlens.views.timeline import Lane
 
 _TICK_CELLS = 12
 _DENSITY = "▂▃▄▅▆"
-_USUAL_COLOURS = {"user": 0, "input": 0, "prompt": 0, "assistant": 1, "target": 1, "system": 2}
+_FIXED_COLOURS = {"user": 0, "input": 0, "prompt": 0, "assistant": 1, "target": 1, "system": 2}
 
 
 def colour_of(name: str) -> str:
     """By name, so that a type keeps its colour from one sample to the next."""
     number = zlib.crc32(name.encode("utf-8", "replace")) % LANE_COLOURS
-    return f"lane-{_USUAL_COLOURS.get(name, number)}"
+    return f"lane-{_FIXED_COLOURS.get(name, number)}"
 
 
 def cell_of(edges: Array, step: int) -> int | None:
+    """The cell that shows a step of the axis. `edges` has the first step of each cell."""
     if not edges[0] <= step < edges[-1]:
         return None
     at = int(np.searchsorted(edges, step))
@@ -34,7 +35,7 @@ def _glyphs(lane: Lane, edges: Array) -> list[str]:
     shares = lane.coverage(edges)
     if lane.kind == "padding":
         return ["░" if share else " " for share in shares]
-    if lane.kind in ("event", "others"):  # Against the lane's own peak: a lone event is as tall.
+    if lane.kind in ("event", "others"):  # Scaled to the lane's peak, so that a lone event shows.
         levels = np.sqrt(shares / (shares.max() or 1)) * (len(_DENSITY) - 1)
         return [_DENSITY[round(level)] if level else " " for level in levels.tolist()]
     if lane.kind != "documents":
@@ -43,7 +44,7 @@ def _glyphs(lane: Lane, edges: Array) -> list[str]:
     return ["┣" if cell in starts else "━" if share else " " for cell, share in enumerate(shares)]
 
 
-def bar(lane: Lane, edges: Array, cursor: int | None, cutoff: int | None) -> list[Span]:
+def lane_cells(lane: Lane, edges: Array, cursor: int | None, cutoff: int | None) -> list[Span]:
     """One cell wider than the axis, so that a cutoff at its very end has a place."""
     roles = {"trained": "share", "padding": "muted", "others": "text"}
     role = roles.get(lane.kind) or colour_of(lane.name)
@@ -69,15 +70,16 @@ def ruler(axis: Axis, edges: Array, left: int, cursor: int | None) -> list[Span]
     cells, start, stop = len(edges) - 1, int(edges[0]), int(edges[-1])
     marks: list[Span] = [("─", "border")] * (left + cells + 1)
 
-    def write(at: int, spans: list[Span]) -> None:
+    def write_if_free(at: int, spans: list[Span]) -> None:
         room = marks[max(at - 1, 0) : at + len(spans)]
         if at >= 0 and at + len(spans) <= len(marks) and set(room) == {("─", "border")}:
             marks[at : at + len(spans)] = spans
 
     if (cell := _cutoff_cell(edges, axis.cutoff)) is not None:
-        write(left + cell - 7, [(char, "warning") for char in " cutoff┴"])
+        write_if_free(left + cell - 7, [(char, "warning") for char in " cutoff┴"])
     for step, label in axis.ticks(start, stop, (stop - start) * _TICK_CELLS / cells):
-        write(left + (cell_of(edges, step) or 0), [("┴", "border"), *((c, "muted") for c in label)])
+        tick = [("┴", "border"), *((char, "muted") for char in label)]
+        write_if_free(left + (cell_of(edges, step) or 0), tick)
     if cursor is not None and marks[left + cursor][1] == "border":
         marks[left + cursor] = ("▲", "heading")
     return marks

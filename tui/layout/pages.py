@@ -1,21 +1,20 @@
-"""A sample laid out as lines, a block at a time, so that its length costs nothing."""
+"""A sample laid out as lines, a block at a time, so that only what is in view is decoded."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, groupby, islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len
 
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.runs.losses import shade, token_losses
+from batchlens.tui.layout.lines import clamp, padded
 from batchlens.tui.layout.wrap import Word, wrap
-from batchlens.tui.widgets.canvas import padded
 from batchlens.views.passage import Kind, Passage, Piece
 from batchlens.views.token_table import TokenTable
 
@@ -28,8 +27,11 @@ _TRAINED = {
     Kind.LABEL: "label",
 }
 
+RowAddress: TypeAlias = tuple[int, int]
+"""A block of a page, and a row in it."""
 
-class Row(NamedTuple):
+
+class PageRow(NamedTuple):
     words: Sequence[Word]
     trained: bool = False
 
@@ -37,83 +39,118 @@ class Row(NamedTuple):
     def positions(self) -> list[int]:
         return [word.position for word in self.words if word.position >= 0]
 
+    def column_of(self, position: int) -> int:
+        return sum(cell_len(word.text) for word in self.words if 0 <= word.position < position)
 
-class Page(ABC):
-    """Blocks are numbered through the tracks. `notices` open the first."""
+    def position_at(self, column: int) -> int | None:
+        for word in self.words:
+            column -= cell_len(word.text)
+            if column < 0 and word.position >= 0:
+                return word.position
+        return self.positions[-1] if self.positions else None
 
-    BLOCK: int
+
+class SamplePage:
+    """The blocks of all tracks are numbered in one sequence. The first starts with `notices`."""
+
+    BLOCK = 128
+    """Tokens in a block."""
     heading: Sequence[Word] = ()
     """Stays at the top while the rest scrolls."""
 
     def __init__(self, reading: Reading, sizes: Sequence[int], notices: Sequence[Word], width: int):
         self.reading = reading
         self.width = width
-        self._notices = [Row(line) for notice in notices for line in wrap([notice], width)]
-        self._firsts = [0, *accumulate(max(-(-size // self.BLOCK), 1) for size in sizes)]
-        self.blocks = max(self._firsts[-1], 1)
-        self.rows = lru_cache(16)(self._rows)
+        self._notices = [PageRow(line) for notice in notices for line in wrap([notice], width)]
+        self._first_blocks = [0, *accumulate(max(-(-size // self.BLOCK), 1) for size in sizes)]
+        self.blocks = max(self._first_blocks[-1], 1)
+        self.rows = lru_cache(16)(self._lay_out)
 
-    @abstractmethod
-    def _block(self, track: int, block: int) -> list[Row]: ...
+    def _block(self, track: int, block: int) -> list[PageRow]:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _block_at(self, track: int, position: int) -> int: ...
+    def _block_at(self, track: int, position: int) -> int:
+        return position // self.BLOCK
 
     def block_of(self, position: int) -> int:
         if not self.reading.length:
             return 0
         track, within = self.reading.locate(position)
-        return self._firsts[track] + self._block_at(track, within)
+        return self._first_blocks[track] + self._block_at(track, within)
 
-    def overview(self, height: int, hint: str) -> list[Row]:
+    def drawn_position(self, position: int) -> int | None:
+        """The token that stands for a position on screen."""
+        return position
+
+    def address_of(self, position: int) -> RowAddress:
+        block, drawn = self.block_of(position), self.drawn_position(position)
+        rows = self.rows(block)
+        return block, next((n for n, row in enumerate(rows) if drawn in row.positions), 0)
+
+    def row_at(self, address: RowAddress) -> PageRow:
+        return self.rows(address[0])[address[1]]
+
+    def walk(self, start: RowAddress, direction: int) -> Iterator[RowAddress]:
+        """From `start` to the end of the page, or back to its top."""
+        for block in range(start[0], self.blocks if direction > 0 else -1, direction):
+            rows = range(len(self.rows(block)))
+            if block == start[0]:
+                rows = rows[start[1] :] if direction > 0 else rows[: start[1] + 1]
+            yield from ((block, row) for row in rows[::direction])
+
+    def moved(self, start: RowAddress, rows: int) -> RowAddress:
+        return list(islice(self.walk(start, 1 if rows > 0 else -1), abs(rows) + 1))[-1]
+
+    def fraction_at(self, block: int, row: int) -> float:
+        return (block + row / len(self.rows(block))) / self.blocks
+
+    def overview(self, height: int, hint: str) -> list[PageRow]:
         """The start of every track, so that a long input does not push its target off screen."""
         tracks = [
             list(islice(chain.from_iterable(map(self.rows, range(first, last))), height + 1))
-            for first, last in pairwise(self._firsts)
+            for first, last in pairwise(self._first_blocks)
         ]
-        if sum(map(len, tracks)) > height:
-            tracks = [rows[bool(number) :] for number, rows in enumerate(tracks)]  # The gaps go.
+        if sum(map(len, tracks)) > height:  # Drop the blank rows between tracks.
+            tracks[1:] = [rows[1:] for rows in tracks[1:]]
         shares = [len(rows) for rows in tracks]
         while sum(shares) > height and max(shares) > 3:
             shares[shares.index(max(shares))] -= 1
-        more = Row([Word(hint, "muted")])
+        more = PageRow([Word(hint, "muted")])
         return [
             row
             for rows, share in zip(tracks, shares, strict=True)
             for row in (rows if share == len(rows) else [*rows[: share - 1], more])
         ]
 
-    def _rows(self, block: int) -> list[Row]:
-        rows = [] if block else list(self._notices)
-        if not self.reading.tracks:
-            return rows + self._plain_text() or [Row([])]
-        track = bisect_right(self._firsts, block) - 1
-        if block == self._firsts[track] and (
-            len(self.reading.tracks) > 1 or self.reading.label_text
-        ):
-            rows += [Row([])] * bool(track) + [self._title(track)]
-        return rows + self._block(track, block - self._firsts[track]) or [Row([])]
+    def _lay_out(self, block: int) -> list[PageRow]:
+        rows, tracks = [] if block else list(self._notices), self.reading.tracks
+        if not tracks:
+            return rows + self._untokenized_rows() or [PageRow([])]
+        track = bisect_right(self._first_blocks, block) - 1
+        if block == self._first_blocks[track] and (len(tracks) > 1 or self.reading.label_text):
+            rows += [PageRow([]), self._title(track)] if track else [self._title(track)]
+        return rows + self._block(track, block - self._first_blocks[track]) or [PageRow([])]
 
-    def _rule(self, *words: Word) -> Row:
+    def divider(self, *words: Word) -> PageRow:
         rest = self.width - sum(cell_len(word.text) for word in words) - 1
-        return Row([*words, Word(" " + "─" * rest, "border")])
+        return PageRow([*words, Word(" " + "─" * rest, "border")])
 
-    def _title(self, number: int) -> Row:
+    def _title(self, number: int) -> PageRow:
         track = self.reading.tracks[number]
         size = counted(len(track.stored) - int(track.padding.sum()), "token")
-        return self._rule(Word(track.name, "heading"), Word(f" {size}", "muted"))
+        return self.divider(Word(track.name, "heading"), Word(f" {size}", "muted"))
 
-    def _plain_text(self) -> list[Row]:
+    def _untokenized_rows(self) -> list[PageRow]:
         from batchlens.core.reading import raw_text
 
         rows = []
         for path, value in raw_text.passages(self.reading.sample):
             text = Word(shortened(value, _PLAIN_TEXT_CHARACTERS), "text")
-            rows += [self._rule(Word(path, "heading")), *map(Row, wrap([text], self.width))]
+            rows += [self.divider(Word(path, "heading")), *map(PageRow, wrap([text], self.width))]
         return rows
 
 
-def role_of(piece: Piece, full_weight: float) -> str:
+def _role_of(piece: Piece, full_weight: float) -> str:
     if not piece.weight:
         return _UNTRAINED.get(piece.kind, "text")
     if piece.kind is not Kind.TEXT:
@@ -122,11 +159,11 @@ def role_of(piece: Piece, full_weight: float) -> str:
     return "trained-low" if share < 1 / 3 else "trained-mid" if share < 2 / 3 else "trained"
 
 
-class TextPage(Page):
-    """Running text. Blocks meet at a line break of the text where there is one near."""
+class TextPage(SamplePage):
+    """Running text. A block starts after a line break, or else at a space, if one is near."""
 
     BLOCK = 1024
-    _REACH = 192
+    _BREAK_SEARCH_TOKENS = 192
 
     def __init__(
         self,
@@ -144,7 +181,7 @@ class TextPage(Page):
         passage, nominal = self._passages[track], block * self.BLOCK
         if not 0 < nominal < len(passage):
             return min(nominal, len(passage))
-        pieces = passage.pieces(nominal - self._REACH, nominal)
+        pieces = passage.pieces(nominal - self._BREAK_SEARCH_TOKENS, nominal)
         after_break = [p.position + 1 for p in pieces if p.text.endswith("\n")]
         before_space = [p.position for p in pieces if p.text.startswith(" ")]
         found = after_break or before_space
@@ -156,31 +193,39 @@ class TextPage(Page):
         block = place // self.BLOCK
         return block + (self._start(track, block + 1) <= place)
 
-    def _block(self, track: int, block: int) -> list[Row]:
-        passage, offset = self._passages[track], self.reading.offsets[track]
-        pieces = passage.pieces(self._start(track, block), self._start(track, block + 1))
-        full = self.reading.tracks[track].full_weight
+    def drawn_position(self, position: int) -> int | None:
+        """A position may be inside folded padding, or be part of a character."""
+        if not self.reading.length:
+            return position
+        track, within = self.reading.locate(position)
+        passage = self._passages[track]
+        start = int(passage.shown[passage.place_of(within)]) + self.reading.offsets[track]
+        drawn = [at for row in self.rows(self.block_of(position)) for at in row.positions]
+        return next((at for at in drawn if at >= start), drawn[-1] if drawn else None)
+
+    def _block(self, track: int, block: int) -> list[PageRow]:
+        tokens, offset = self.reading.tracks[track], self.reading.offsets[track]
+        start, stop = self._start(track, block), self._start(track, block + 1)
+        pieces = self._passages[track].pieces(start, stop)
         trained = {piece.position + offset for piece in pieces if piece.weight}
-        starts = self.reading.tracks[track].documents.tolist()
-        losses = token_losses(self.reading, self.reading.tracks[track])
-        levels = (
-            {}
-            if losses is None
-            else {p.position + offset: s for p in pieces if (s := shade(losses[p.position]))}
-        )
+        starts, full_weight = tokens.documents.tolist(), tokens.full_weight
+        losses = token_losses(self.reading, tokens)
+
+        def role(piece: Piece) -> str:
+            if piece.position + offset in self._masked:
+                return "masked"
+            if losses is not None and (level := shade(losses[piece.position])):
+                return f"loss-{level}"
+            return _role_of(piece, full_weight)
+
         rows = []
         for number, part in groupby(pieces, lambda piece: bisect_right(starts, piece.position)):
-            words = [Word(p.text, role_of(p, full), p.position + offset) for p in part]
-            words = [
-                w._replace(role=f"loss-{levels[w.position]}") if w.position in levels else w
-                for w in words
-            ]
-            words = [w._replace(role="masked") if w.position in self._masked else w for w in words]
+            words = [Word(piece.text, role(piece), piece.position + offset) for piece in part]
             if len(starts) > 1 and number and words[0].position == starts[number - 1] + offset:
-                rows.append(self._rule(Word(f"document {number} of {len(starts)}", "muted")))
+                rows.append(self.divider(Word(f"document {number} of {len(starts)}", "muted")))
             for line in wrap(words, self.width):
-                marked = any(word.position in trained for word in line)
-                rows.append(Row(_with_faint_break(line), marked))
+                is_trained = any(word.position in trained for word in line)
+                rows.append(PageRow(_with_faint_break(line), is_trained))
         return rows
 
 
@@ -191,50 +236,35 @@ def _with_faint_break(line: list[Word]) -> list[Word]:
     return [*line[:-1], Word(text[:-1], role, position), Word("↵", "border", position)]
 
 
-class TokenPage(Page):
+class TokenPage(SamplePage):
     """One token a row."""
-
-    BLOCK = 128
 
     def __init__(self, reading: Reading, notices: Sequence[Word], width: int) -> None:
         super().__init__(reading, list(map(len, reading.tracks)), notices, width)
-        self._table = TokenTable(reading)
-        names = self._table.columns
-        self._widths = [max(len(str(reading.length)), 3), *[6] * (len(names) - 1)]
-        numbers = [n for n, name in enumerate(names) if name not in TokenTable.TEXT_COLUMNS]
-        for number in numbers[1:]:
-            self._widths[number] = max(
-                self._table.digits(names[number]), min(len(names[number]), 4)
-            )
-        texts = [n for n in range(len(names)) if n not in numbers]
-        spare = width - 2 * len(names) - sum(self._widths[n] for n in numbers)
-        for number in texts:
-            self._widths[number] = max(min(spare // len(texts), 18), 8)
-        spare -= sum(self._widths[n] for n in texts)
-        for number in numbers[1:]:  # What is left goes to spelling out the names.
-            wanted = min(max(len(names[number]) - self._widths[number], 0), max(spare, 0))
-            self._widths[number] += wanted
-            spare -= wanted
-        self._aligned_left = set(texts)
+        self._table = table = TokenTable(reading)
+        position, *names = table.columns
+        texts = [name for name in names if name in TokenTable.TEXT_COLUMNS]
+        numbers = [name for name in names if name not in texts]
+        widths = {position: max(len(str(reading.length)), 3)}
+        widths |= {name: max(table.digits(name), min(len(name), 4)) for name in numbers}
+        spare = width - 2 * len(table.columns) - sum(widths.values())
+        widths |= {name: clamp(spare // len(texts), 8, 18) for name in texts}
+        spare -= sum(widths[name] for name in texts)
+        for name in numbers:  # What is left goes to spelling out the headings.
+            extra = clamp(len(name) - widths[name], 0, spare)
+            widths[name] += extra
+            spare -= extra
+        self._columns = [(widths[name], name in texts) for name in table.columns]
         if reading.tracks:
-            self.heading = [Word(self._cell(n, name), "muted") for n, name in enumerate(names)]
+            self.heading = [Word(self._cell(n, s), "muted") for n, s in enumerate(table.columns)]
 
     def _cell(self, column: int, text: str) -> str:
-        width = self._widths[column]
-        return padded(text if column in self._aligned_left else text.rjust(width), width) + "  "
+        width, is_text = self._columns[column]
+        return padded(text if is_text else text.rjust(width), width) + "  "
 
-    def _block_at(self, track: int, position: int) -> int:
-        return position // self.BLOCK
-
-    def _block(self, track: int, block: int) -> list[Row]:
-        start, offset = block * self.BLOCK, self.reading.offsets[track]
-        return [
-            Row(
-                [
-                    Word(self._cell(n, text), tone, offset + place)
-                    for n, (text, tone) in enumerate(row)
-                ],
-                bool(self.reading.tracks[track].trained[place]),
-            )
-            for place, row in enumerate(self._table.rows(track, start, start + self.BLOCK), start)
-        ]
+    def _block(self, track: int, block: int) -> list[PageRow]:
+        start, offset, rows = block * self.BLOCK, self.reading.offsets[track], []
+        for at, cells in enumerate(self._table.rows(track, start, start + self.BLOCK), start):
+            words = [Word(self._cell(n, s), tone, offset + at) for n, (s, tone) in enumerate(cells)]
+            rows.append(PageRow(words, bool(self.reading.tracks[track].trained[at])))
+        return rows

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from batchlens.speech.sound import Sound
-from batchlens.themes.spectrum import LEVELS, shade_role
+from batchlens.themes.colours import SPECTROGRAM_LEVELS
 from batchlens.tui.layout.lanes import cell_of, ruler
-from batchlens.tui.widgets.canvas import Span
+from batchlens.tui.layout.lines import Span
 from batchlens.views.speech_axis import SoundAxis
 from batchlens.views.timeline import cell_edges
 
@@ -15,16 +17,17 @@ _SHADES = " ░▒▓█"
 _HALVES = " ▀▄█"
 
 
-def picture(sound: Sound, width: int, height: int, coloured: bool) -> list[list[Span]]:
-    """The part before the padding, which is most of a short clip's 30 s."""
+@lru_cache(2)  # The cursor moves far more often than the sample changes.
+def sound_rows(sound: Sound, width: int, height: int, coloured: bool) -> list[list[Span]]:
+    """A waveform or a spectrogram, without the padding, which is most of a short clip's 30 s."""
     if sound.rate:
         cells = sound.outline(2 * height, width)
         return [_plain(_HALVES, row, "accent") for row in (cells[::2] + 2 * cells[1::2]).tolist()]
     if not coloured:
         return [_plain(_SHADES, row, "text") for row in _levels(sound, height, width, len(_SHADES))]
-    levels = _levels(sound, 2 * height, width, LEVELS)
+    levels = _levels(sound, 2 * height, width, SPECTROGRAM_LEVELS)
     return [
-        [(" " if a == b else "▀", shade_role(a, b)) for a, b in zip(upper, lower, strict=True)]
+        [(" " if a == b else "▀", f"heat-{a}-{b}") for a, b in zip(upper, lower, strict=True)]
         for upper, lower in zip(levels[::2], levels[1::2], strict=True)
     ]
 
@@ -37,7 +40,7 @@ def _plain(glyphs: str, row: list[int], role: str) -> list[Span]:
     return [("".join(glyphs[level] for level in row), role)]
 
 
-def scale(axis: SoundAxis, width: int, position: int | None) -> list[Span]:
+def time_ruler(axis: SoundAxis, width: int, position: int | None) -> list[Span]:
     edges = cell_edges(0, axis.sound.end, width)
     step = None if position is None else min(axis.step_of(position), axis.sound.end - 1)
     marks = ruler(axis, edges, 0, None)[:width]

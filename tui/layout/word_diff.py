@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
 from rich.cells import cell_len
 
+from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
 from batchlens.speech.parity.results import (
     DELETED,
@@ -17,69 +16,77 @@ from batchlens.speech.parity.results import (
     Heard,
     word_diff,
 )
-from batchlens.tui.layout.pages import Page, Row
+from batchlens.tui.layout.lines import Span, clipped, padded
+from batchlens.tui.layout.pages import PageRow, SamplePage
 from batchlens.tui.layout.wrap import Word, wrap
-from batchlens.tui.widgets.canvas import clipped, padded
 
 _NAMES = ("reference", *SIDES.values())
 _NAME_CELLS = 10
 LEGEND = "~changed  -missing  +added"
-MARKS = "In the list, ✖ is a clip where ONNX has more errors than PyTorch. The worst is first."
+LIST_LEGEND = (
+    "In the list, ✖ is a clip where ONNX has more errors than PyTorch. The worst is first."
+)
 
 
-def _word(heard: Heard | None, other: Heard | None, column: Column) -> Word:
-    """Signs mark the errors, so that they show without colour. Those of one model stand out."""
-    if heard is None or heard.edit == SAME:
-        return Word(heard.text if heard else "", "text")
-    sign = {DELETED: f"-{column.reference}", INSERTED: "+"}.get(heard.edit, "~")
-    return Word(sign + heard.text, "warning" if heard == other else "trained-padding")
+def _word(word: Heard | None, other: Heard | None, column: Column) -> Word:
+    """Signs mark the errors, so that they show without colour. Unshared errors stand out."""
+    if word is None or word.edit == SAME:
+        return Word(word.text if word else "", "text")
+    sign = {DELETED: f"-{column.reference}", INSERTED: "+"}.get(word.edit, "~")
+    return Word(sign + word.text, "warning" if word == other else "trained-padding")
 
 
-class DiffPage(Page):
-    BLOCK = 1
+class DiffPage(SamplePage):
+    def __init__(self, reading: Reading, run: str, width: int) -> None:
+        self.clip = Comparison.of(reading.sample.fields)
+        titles = [Word(run, "muted"), Word(self.clip.name, "accent")]
+        super().__init__(reading, [], titles, width)
 
-    def __init__(self, reading: Reading, notices: Sequence[Word], width: int) -> None:
-        super().__init__(reading, [], notices, width)
-        self._clip = Comparison.of(reading.sample.fields)
+    def verdict(self) -> Span:
+        extra = self.clip.extra_errors
+        if self.clip.same_tokens:
+            return "identical tokens", "share"
+        if extra > 0:
+            return f"ONNX has {counted(extra, 'more error')}", "error"
+        if extra < 0:
+            return f"ONNX has {counted(-extra, 'fewer error')}", "warning"
+        return "both have as many errors", "warning"
 
-    def _block_at(self, track: int, position: int) -> int:
-        return 0
-
-    def _block(self, track: int, block: int) -> list[Row]:
-        return []
-
-    def _plain_text(self) -> list[Row]:
-        clip = self._clip
-        rows = [row for stanza in self._stanzas() for row in (*stanza, Row([]))]
-        legend = Word("A word is filled where the two models differ.", "muted")
-        rows += [
-            *map(Row, wrap([legend], self.width)),
-            Row([]),
-            self._rule(Word("as written", "heading")),
-        ]
+    def _untokenized_rows(self) -> list[PageRow]:
+        clip = self.clip
+        legend = Word("A word is highlighted where the two models differ.", "muted")
+        rows = [PageRow(line) for lines in self._aligned_lines() for line in (*lines, [])]
+        rows += [*map(PageRow, wrap([legend], self.width)), PageRow([])]
+        rows.append(self.divider(Word("before normalization", "heading")))
         texts = (clip.text, clip.pytorch.text, clip.onnx.text, clip.prompt, *clip.notes)
         for name, text in zip((*_NAMES, "prompt", *["note"] * len(clip.notes)), texts, strict=True):
             lines = wrap([Word(text or "(empty)", "text")], self.width - _NAME_CELLS)
-            rows += [Row([_name(name * (not n)), *line]) for n, line in enumerate(lines)]
+            rows += [PageRow([_name("" if n else name), *line]) for n, line in enumerate(lines)]
         return rows
 
-    def _stanzas(self) -> Iterator[list[Row]]:
-        room = max(self.width - _NAME_CELLS, 2)
-        lines: list[list[Word]] = []
-        used = room
-        for column in word_diff(self._clip):
+    def _aligned_lines(self) -> list[list[list[Word]]]:
+        """Groups of three lines, each group as wide as the page."""
+        used = room = max(self.width - _NAME_CELLS, 2)
+        groups: list[list[list[Word]]] = []
+        for column in word_diff(self.clip):
+            _, pytorch, onnx = column
             words = [Word(column.reference, "heading")]
-            words += [_word(*pair, column) for pair in (column[1:], column[:0:-1])]
+            words += [_word(pytorch, onnx, column), _word(onnx, pytorch, column)]
             words = [word._replace(text=clipped(word.text, room)) for word in words]
             cells = max(cell_len(word.text) for word in words)
-            if used + cells > room:
-                yield from [list(map(Row, lines))] * bool(lines)
-                lines, used = [[_name(name)] for name in _NAMES], 0
-            for line, word in zip(lines, words, strict=True):
+            if used + cells > room or not groups:
+                groups.append([[_name(name)] for name in _NAMES])
+                used = 0
+            for line, word in zip(groups[-1], words, strict=True):
                 line += [word, Word(" " * (cells - cell_len(word.text) + 1), "text")]
             used += cells + 1
-        yield from [list(map(Row, lines))] * bool(lines)
+        return groups
 
 
 def _name(name: str) -> Word:
     return Word(padded(name, _NAME_CELLS), "muted")
+
+
+def transcripts(reading: Reading) -> str:
+    clip = Comparison.of(reading.sample.fields)
+    return "\n".join([clip.name, clip.text, clip.pytorch.text, clip.onnx.text])

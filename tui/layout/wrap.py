@@ -1,4 +1,4 @@
-"""Breaking text into lines by what it takes on a terminal: graphemes, not tokens or characters."""
+"""Wrapping text by its width on a terminal, which is measured in graphemes and not tokens."""
 
 from __future__ import annotations
 
@@ -61,6 +61,7 @@ def _graphemes(text: str) -> tuple[Sequence[int], Sequence[int]]:
 def _breaks(
     text: str, edges: Sequence[int], widths: Sequence[int], width: int
 ) -> Iterator[tuple[int, int]]:
+    """The graphemes of each line. It breaks after a space, if its second half has one."""
     first, count = 0, len(edges) - 1
     while first < count:
         last = max(bisect_right(widths, widths[first] + width) - 1, first + 1)

@@ -1,1 +1,1 @@
-"""The panes of the main screen, and the frame that they share."""
+"""The panes of the main screen, and those that open from them."""

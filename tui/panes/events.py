@@ -7,8 +7,7 @@ from itertools import zip_longest
 
 import numpy as np
 from rich.cells import cell_len
-from textual import events as ui
-from textual.binding import Binding
+from textual.events import MouseDown
 
 from batchlens.core.conventions.convention import Role
 from batchlens.core.events import Events
@@ -16,155 +15,158 @@ from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import clock, duration
 from batchlens.tui.layout.lanes import colour_of
+from batchlens.tui.layout.lines import (
+    ScreenLine,
+    Span,
+    extent_of,
+    fitted,
+    note_span,
+    padded,
+    scrolled,
+)
 from batchlens.tui.layout.wrap import Word, wrap
-from batchlens.tui.panes.sample_pane import MainPane, change_words
+from batchlens.tui.panes.sample_pane import MainPane, collator_notices
+from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
-from batchlens.tui.state.snapshot import Snapshot
-from batchlens.tui.widgets.canvas import Line, Span, fitted, padded
-from batchlens.tui.widgets.pane import Body, scrolled
+from batchlens.tui.widgets.key_bar import bind
+from batchlens.tui.widgets.pane import PaneBody
 from batchlens.views.axis import next_after
 from batchlens.views.event_detail import EventDetails
 from batchlens.views.event_targets import targets
 from batchlens.views.tensor_stats import Note
 
-_SIDE_BY_SIDE_FROM = 88
-_GAP_FROM = 70
-_KEYS_FROM = 24
-
-
-def _word(note: Note) -> Word:
-    return Word(note.text, "share" if note.tone == "trained" else note.tone)
-
-
-def _brief(payload: list[tuple[str, str]], keys: bool) -> str:
-    """In a narrow column the first key would leave no room for any value."""
-    if keys:
-        return " ".join(f"{key}={shortened(text, 24)}" for key, text in payload[:8])
-    return " ".join(shortened(text, 8) for _, text in payload[:8])
+_SIDE_BY_SIDE_FROM_CELLS = 88
+_GAP_COLUMN_FROM_CELLS = 70
+_PAYLOAD_KEYS_FROM_CELLS = 24
+_RULES_WITH_OWN_NOTICE = ("future-event", "empty-data")
 
 
 class EventsPane(MainPane):
     BINDINGS = [
-        Binding("enter", "whole", "The event and the targets in full", tooltip="Event"),
-        Binding("full_stop", "alike(1)", "Next event of this type", tooltip="Next of type"),
-        Binding("comma", "alike(-1)", "Previous event of this type", show=False),
+        *bind("<enter>", "open", "The event and the targets in full", "Event"),
+        *bind("next-span", "same_type(1)", "Next event of this type", "Next of type"),
+        *bind("previous-span", "same_type(-1)", "Previous event of this type"),
     ]
 
     def __init__(self, session: Session, id: str, number: int) -> None:
         super().__init__(session, id, number)
-        self._held: EventDetails | None = None
-        self._top = self._first_row = self._table_rows = 0
+        self._cached_details: EventDetails | None = None
+        self._top = self._table_y = self._table_rows = 0
 
     @property
     def _details(self) -> EventDetails | None:
         reading = self.session.reading
         if reading is None or reading.events is None:
             return None
-        if self._held is None or self._held.reading is not reading:
-            self._held = EventDetails(reading, reading.events)
-        return self._held
+        if self._cached_details is None or self._cached_details.reading is not reading:
+            self._cached_details = EventDetails(reading, reading.events)
+        return self._cached_details
 
-    def basis(self) -> object:
-        if (place := self._place()) is None or (shown := self.session.shown) is None:
+    def draw_inputs(self) -> object:
+        if (inputs := self.sample_inputs()) is None or (shown := self.session.shown) is None:
             return None
-        return place, self.finding_words(shown), self.session.remarks(shown.index)
+        return inputs, self._finding_notices(shown), self.session.remarks(shown.index)
 
-    def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
-        if (details := self._details) is None:
-            return Body()
-        events, position = details.events, self.session.position
-        notices = [_late_notice(events)] if events.late.any() else []
-        told = ("✖ future-event", "✖ empty-data")  # This pane has its own words for them.
-        notices += change_words(shown)
-        notices += [word for word in self.finding_words(shown) if not word.text.startswith(told)]
-        notices += [] if len(events) else [Word("This sample has no events.", "warning")]
-        lines = [Line([(f" {n.text}", n.role)]) for n in notices[: max(height // 4, 1)]]
-        height -= len(lines)
-        beside = width >= _SIDE_BY_SIDE_FROM
-        side_width = width * 2 // 5 if beside else width - 2
-        about = _wrapped(self._about(details, brief=not beside), side_width)
-        goals = _wrapped(_targets(reading), side_width)
-        self._first_row = len(lines) + 1
-        self._table_rows = rows = max(height - 1 if beside else (height - 1) // 2, 1)
-        self._top = max(min(scrolled(self._top, position, rows), len(events) - rows), 0)
-        table = self._table(details, width - side_width - 3 if beside else width)
-        if beside:
-            # The targets give way to the event once somebody is looking at events.
-            in_use = self.active or position > 0
-            room = max(height - len(goals), min(len(about), height) if in_use else height // 2)
-            side = _cut(about, room) + [[]] * (room - len(about)) + goals
-            for left, right in zip_longest(table, _cut(side, height), fillvalue=list[Span]()):
-                cells = fitted(left, width - side_width - 3)
-                current = bool(left) and len(lines) - self._first_row + self._top == position
-                lines.append(
-                    Line(
-                        [*cells, (" │ ", "border"), *right],
-                        "row" if current else None,
-                        range(len(cells)),
-                    )
-                )
-        else:
-            lines += [
-                Line(row, "row" if n == position else None)
-                for n, row in enumerate(table, self._top - 1)
-            ]
-            lines += [
-                Line([(" ", "text"), *row]) for row in _cut(about + goals, height - len(table))
-            ]
-        total, entity = (
-            max(len(events), 1),
-            reading.sample.get(reading.convention.roles.get(Role.ENTITY, "")),
-        )
-        facts = [
-            counted(sum(events.counts.values()), "event"),
-            *[shortened(str(entity), 48)] * (entity is not None),
+    def _finding_notices(self, shown: Snapshot) -> list[Word]:
+        return [
+            Word(*finding.line(shown.index))
+            for finding in self.findings(shown)
+            if finding.rule not in _RULES_WITH_OWN_NOTICE or finding.severity != "error"
         ]
-        cutoff = (
-            []
-            if math.isnan(events.cutoff)
-            else [(f"cutoff {clock(events.cutoff, date=True)}", "muted")]
-        )
-        return Body(
-            lines,
-            [*self.heading(shown), (" · " + " · ".join(facts), "muted")],
-            self.waiting(shown) or cutoff,
-            (self._top / total, (self._top + rows) / total),
-        )
 
-    def _table(self, details: EventDetails, width: int) -> list[list[Span]]:
+    def _notices(self, shown: Snapshot, events: Events) -> list[Word]:
+        notices = collator_notices(shown) + self._finding_notices(shown)
+        if len(late := np.flatnonzero(events.late)):
+            text = f"✖ {counted(len(late), 'event')} after the cutoff, from #{late[0]} on"
+            notices.insert(0, Word(text, "error"))
+        if not len(events):
+            notices.append(Word("This sample has no events.", "warning"))
+        return notices
+
+    def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> PaneBody:
+        if (details := self._details) is None:
+            return PaneBody()
         events = details.events
-        digits = len(str(len(events)))
-        names = min(max(map(cell_len, ["type", *events.names])), width // 4)
-        gap = 9 if width >= _GAP_FROM else 0
-        heading = f" {'#':>{digits + 1}}  {'time':<12}{'gap':>{gap}.{gap}}"
-        heading += f"  {'type':<{names}}  "
-        room = width - len(heading)
-        rows = [[(f"{heading}payload", "muted")]]
-        for at in range(self._top, min(self._top + self._table_rows, len(events))):
-            time, name = float(events.times[at]), events.name_at(at)
-            since = duration(time - events.times[at - 1]) if at else ""
-            payload = details.payload(at) or [(k, n.text) for k, n in details.pointers(at)]
-            rows.append(
-                [
-                    ("▸" if at == self.session.position else " ", "key"),
-                    (f"{at:>{digits + 1}}  ", "muted"),
-                    (
-                        padded("" if events.padding[at] else clock(time), 12),
-                        "error" if events.late[at] else "text",
-                    ),
-                    (f"{since:>{gap}.{gap}}  ", "error" if since.startswith("-") else "muted"),
-                    (
-                        padded(name, names) + "  ",
-                        "muted" if events.padding[at] else colour_of(name),
-                    ),
-                    (_brief(payload, keys=room >= _KEYS_FROM), "muted"),
-                ]
-            )
-        return rows
+        notices = self._notices(shown, events)[: max(height // 4, 1)]
+        lines = [ScreenLine([(f" {notice.text}", notice.role)]) for notice in notices]
+        height -= len(lines)
+        is_wide = width >= _SIDE_BY_SIDE_FROM_CELLS
+        self._table_y = len(lines) + 1
+        self._table_rows = max(height - 1 if is_wide else (height - 1) // 2, 1)
+        in_view = scrolled(self._top, self.navigator.position, self._table_rows, len(events))
+        self._top = in_view.start
+        lines += (self._side_by_side if is_wide else self._stacked)(details, in_view, width, height)
+        facts = f" · {counted(sum(events.counts.values()), 'event')}"
+        entity = reading.sample.get(reading.convention.roles.get(Role.ENTITY, ""))
+        if entity is not None:
+            facts += f" · {shortened(str(entity), 48)}"
+        status = self.loading_status(shown)
+        if not status and not math.isnan(events.cutoff):
+            status = [(f"cutoff {clock(events.cutoff, date=True)}", "muted")]
+        subtitle = [*self.index_label(shown), (facts, "muted")]
+        return PaneBody(lines, subtitle, status, extent_of(in_view, len(events)))
 
-    def _about(self, details: EventDetails, brief: bool = False) -> list[list[Word]]:
+    def _stacked(
+        self, details: EventDetails, in_view: range, width: int, height: int
+    ) -> list[ScreenLine]:
+        table = self._table(details, in_view, width)
+        below = _wrapped(self._event(details, brief=True) + _targets(details.reading), width - 2)
+        below = self._cut(below, height - len(table))
+        return table + [ScreenLine([(" ", "text"), *row]) for row in below]
+
+    def _side_by_side(
+        self, details: EventDetails, in_view: range, width: int, height: int
+    ) -> list[ScreenLine]:
+        side_width = width * 2 // 5
+        event = _wrapped(self._event(details), side_width)
+        target_rows = _wrapped(_targets(details.reading), side_width)
+        # The targets give way to the event once the user is moving through the events.
+        least = min(len(event), height) if self.shows_cursor else height // 2
+        room = max(height - len(target_rows), least)
+        side = self._cut(self._cut(event, room) + [[]] * (room - len(event)) + target_rows, height)
+        table, lines = self._table(details, in_view, width - side_width - 3), []
+        for left, right in zip_longest(table, side):
+            spans = fitted(left.spans if left else [], width - side_width - 3)
+            row = [*spans, (" │ ", "border"), *(right or [])]
+            lines.append(ScreenLine(row, left.overlay if left else None, range(len(spans))))
+        return lines
+
+    def _cut(self, rows: list[list[Span]], height: int) -> list[list[Span]]:
+        if len(rows) <= height:
+            return rows
+        keys = "enter" if self.active else f"{self.keys['pane-2']}, then enter"
+        return [*rows[: height - 1], [(f"⋯ press {keys} for more", "muted")]] if height > 0 else []
+
+    def _table(self, details: EventDetails, in_view: range, width: int) -> list[ScreenLine]:
+        events = details.events
+        digits = len(str(len(events))) + 1
+        names = min(max(map(cell_len, ["type", *events.names])), width // 4)
+        gaps = 9 if width >= _GAP_COLUMN_FROM_CELLS else 0
+        heading = f" {'#':>{digits}}  {'time':<12}{'gap':>{gaps}.{gaps}}  {'type':<{names}}  "
+        with_keys = width - len(heading) >= _PAYLOAD_KEYS_FROM_CELLS
+        lines = [ScreenLine([(f"{heading}payload", "muted")])]
+        for at in in_view:
+            time, name, is_padding = float(events.times[at]), events.name_at(at), events.padding[at]
+            gap = time - events.times[at - 1] if at else math.nan
+            payload = details.payload(at) or [(key, n.text) for key, n in details.pointers(at)]
+            current = at == self.navigator.position
+            spans = [
+                ("▸" if current else " ", "key"),
+                (f"{at:>{digits}}  ", "muted"),
+                (
+                    padded("" if is_padding else clock(time), 12),
+                    "error" if events.late[at] else "text",
+                ),
+                (f"{duration(gap):>{gaps}.{gaps}}  ", "error" if gap < 0 else "muted"),
+                (padded(name, names) + "  ", "muted" if is_padding else colour_of(name)),
+                (_payload_preview(payload, with_keys), "muted"),
+            ]
+            lines.append(ScreenLine(spans, "row" if current else None))
+        return lines
+
+    def _event(self, details: EventDetails, brief: bool = False) -> list[list[Word]]:
         """Paragraphs on the event under the cursor. In brief, each section is one."""
-        events, at = details.events, self.session.position
+        events, at = details.events, self.navigator.position
         if not len(events):
             return []
         name, time = events.name_at(at), float(events.times[at])
@@ -178,7 +180,7 @@ class EventsPane(MainPane):
         }
         paragraphs = [title]
         for heading, entries in sections.items():
-            items = [[Word(f" {key} ", "type"), _word(note)] for key, note in entries]
+            items = [[Word(f" {key} ", "type"), Word(*note_span(note))] for key, note in entries]
             if items and brief:
                 paragraphs.append([Word(heading, "heading"), *(w for item in items for w in item)])
             elif items:
@@ -186,7 +188,7 @@ class EventsPane(MainPane):
         return paragraphs
 
     def action_step(self, lines: int) -> None:
-        self.session.move_cursor(self.session.position + lines)
+        self.navigator.move_cursor(self.navigator.position + lines)
 
     def action_page(self, direction: int) -> None:
         self.action_step(direction * self._table_rows)
@@ -195,67 +197,49 @@ class EventsPane(MainPane):
         """The end is the last event, however much padding follows it."""
         details = self._details
         real = np.flatnonzero(~details.events.padding if details else [])
-        self.session.move_cursor(int(real[-1 if direction > 0 else 0]) if len(real) else 0)
+        self.navigator.move_cursor(int(real[-1 if direction > 0 else 0]) if len(real) else 0)
 
-    def action_alike(self, direction: int) -> None:
+    def action_same_type(self, direction: int) -> None:
         if (details := self._details) is not None and len(events := details.events):
-            at = self.session.position
+            at = self.navigator.position
             found = next_after(events.positions_of(events.name_at(at)), at, direction)
-            self.session.move_cursor(at if found is None else found)
+            self.navigator.move_cursor(at if found is None else found)
 
-    def action_whole(self) -> None:
-        from batchlens.tui.screens.values import OutlinePane, ValuesScreen
+    def action_open(self) -> None:
+        from batchlens.tui.panes.values import OutlinePane
 
-        self.app.push_screen(ValuesScreen(OutlinePane("Event", [], self.copy_text().split("\n"))))
+        self.post_message(self.Open(OutlinePane("Event", [], self.copy_text().split("\n"))))
 
-    def jump(self, share: float) -> None:
-        self.session.move_cursor(
-            round(share * self.session.reading.length) if self.session.reading else 0
-        )
-
-    def press(self, x: int, y: int, event: ui.MouseDown) -> None:
-        if 0 <= y - self._first_row < self._table_rows:
-            self.session.move_cursor(self._top + y - self._first_row)
+    def click_at(self, x: int, y: int, event: MouseDown) -> None:
+        if 0 <= y - self._table_y < self._table_rows:
+            self.navigator.move_cursor(self._top + y - self._table_y)
 
     def copy_text(self) -> str:
         if (details := self._details) is None or (shown := self.session.shown) is None:
             return ""
-        paragraphs = [
-            *self._about(details),
-            *_targets(details.reading),
-            *([w] for w in change_words(shown)),
-        ]
+        paragraphs = self._event(details) + _targets(details.reading)
+        paragraphs += [[notice] for notice in collator_notices(shown)]
         return "\n".join("".join(word.text for word in words) for words in paragraphs)
 
 
-def _late_notice(events: Events) -> Word:
-    late = np.flatnonzero(events.late)
-    return Word(f"✖ {counted(len(late), 'event')} after the cutoff, from #{late[0]} on", "error")
+def _payload_preview(payload: list[tuple[str, str]], with_keys: bool) -> str:
+    """In a narrow column the first key would leave no room for any value."""
+    if with_keys:
+        return " ".join(f"{key}={shortened(text, 24)}" for key, text in payload[:8])
+    return " ".join(shortened(text, 8) for _, text in payload[:8])
 
 
 def _targets(reading: Reading) -> list[list[Word]]:
     if not (rows := targets(reading)):
         return []
-    width = (
-        max(len(note.text) for row in rows for note in row) + 1
-        if len(rows[0]) + len(rows) > 2
-        else 0
-    )
-    masked = any(note.text.startswith("(") for row in rows for note in row)
-    heading = [Word("targets", "heading"), Word(" · masked ones in brackets" * masked, "muted")]
-    return [
-        heading,
-        *([_word(note._replace(text=note.text.rjust(width))) for note in row] for row in rows),
-    ]
+    notes = [note for row in rows for note in row]
+    width = max(len(note.text) for note in notes) + 1 if len(notes) > 1 else 0
+    heading = [Word("targets", "heading")]
+    if Role.LOSS_MASK in reading.convention.roles:
+        heading.append(Word(" · masked ones in brackets", "muted"))
+    cells = [map(note_span, row) for row in rows]
+    return [heading, *([Word(text.rjust(width), role) for text, role in row] for row in cells)]
 
 
 def _wrapped(paragraphs: list[list[Word]], width: int) -> list[list[Span]]:
     return [[word[:2] for word in line] for words in paragraphs for line in wrap(words, width)]
-
-
-def _cut(rows: list[list[Span]], height: int) -> list[list[Span]]:
-    if len(rows) <= height:
-        return rows
-    return [*rows[: max(height - 1, 0)], [("⋯ enter in this pane shows all", "muted")]][
-        : max(height, 0)
-    ]

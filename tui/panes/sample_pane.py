@@ -1,40 +1,45 @@
-"""A pane of the main screen."""
+"""The bases of the panes that draw the current sample."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from batchlens.core.reading.sample import Reading
+from batchlens.tui.layout.lines import ScreenLine, Span
 from batchlens.tui.layout.wrap import Word, wrap_text
+from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
-from batchlens.tui.state.snapshot import Snapshot
-from batchlens.tui.widgets.canvas import Line, Span
-from batchlens.tui.widgets.pane import Body, Pane, message
+from batchlens.tui.widgets.pane import Pane, PaneBody, message
+
+if TYPE_CHECKING:
+    from batchlens.checks.report import Finding
 
 
 class SamplePane(Pane):
-    """Draws the sample on screen, and has one way to say that there is none."""
+    """A subclass draws the sample in `sample_body`. This class says so when there is none."""
 
     def __init__(self, session: Session, id: str, number: int) -> None:
         super().__init__(id, number)
-        self.session = session
+        self.session, self.navigator = session, session.navigator
 
-    def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
+    def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> PaneBody:
         raise NotImplementedError
-
-    def _place(self) -> object:
-        """For `basis`. None while there is no sample, and what stands in its place may change."""
-        session = self.session
-        return session.reading and (session.shown, session.wanted, session.position, self.active)
-
-    def prepare(self, snapshot: Snapshot) -> None:
-        """Do now what showing this one would need, since it may be the next."""
 
     def copy_text(self) -> str:
-        """What `y` copies."""
         raise NotImplementedError
 
-    def body(self, width: int, height: int) -> Body:
+    @property
+    def shows_cursor(self) -> bool:
+        """The token cursor is hidden until it has been moved, or the pane has the focus."""
+        return self.active or self.navigator.position > 0
+
+    def sample_inputs(self) -> object:
+        """For `draw_inputs`. None while there is no sample, since the message may change."""
+        at = self.navigator
+        return self.session.reading and (at.shown, at.wanted, at.position, self.active)
+
+    def body(self, width: int, height: int) -> PaneBody:
         shown = self.session.shown
         if shown is None or shown.reading is None:
             return message("No sample." if shown or self.session.failure else "", "muted", width)
@@ -46,52 +51,59 @@ class MainPane(SamplePane):
 
     TITLE = "Input / Target"
 
-    def body(self, width: int, height: int) -> Body:
-        session, shown = self.session, self.session.shown
-        is_served, keys = session.request.is_table or session.request.url, self.keys
+    def body(self, width: int, height: int) -> PaneBody:
+        session, shown, keys = self.session, self.session.shown, self.keys
         if session.awaits_choice:
-            return message(f"{keys['dataset']} chooses one of the datasets here.", "accent", width)
+            return message(f"Press {keys['dataset']} to choose a dataset.", "accent", width)
         if (error := session.failure or (shown.error if shown else None)) is not None:
-            may_heal = bool(session.failure or session.process or is_served)
-            hints = [error.hint, f"{keys['reload']} tries again." * may_heal]
-            hints.append(f"{keys['output']} shows your code's output." * bool(session.process))
-            hint = " ".join(filter(None, hints))
-            return message(f"✖ {error.cause}", "error", width, hint, error.detail)
+            hint = error.hint
+            if (
+                session.failure
+                or session.process
+                or session.request.is_table
+                or session.request.url
+            ):
+                hint += f" {keys['reload']} tries again."
+            if session.process:
+                hint += f" {keys['output']} shows your code's output."
+            return message(f"✖ {error.cause}", "error", width, hint.strip(), error.detail)
         if shown is None and session.process and (activity := session.process.activity):
             hint = f"{keys['cancel']} cancels it, and {keys['output']} shows its output."
             return message(str(activity), "accent", width, hint)
-        said = session.remarks(shown.index) if shown else []
-        remarks = [Line([(f"  {row}", r)]) for t, r in said for row in wrap_text(t, width - 2)]
-        remarks = remarks[: max(height // 2, 1)]
-        self.inset = len(remarks)
-        body = super().body(width, max(height - self.inset, 1))
-        return replace(body, lines=[*remarks, *body.lines])
+        banner = [
+            ScreenLine([(f"  {row}", role)])
+            for text, role in (session.remarks(shown.index) if shown else [])
+            for row in wrap_text(text, width - 2)
+        ][: max(height // 2, 1)]
+        self.banner_rows = len(banner)
+        body = super().body(width, max(height - len(banner), 1))
+        return replace(body, lines=[*banner, *body.lines])
 
-    def heading(self, shown: Snapshot) -> list[Span]:
-        """The index, and which side of the collator this is."""
-        stage = (" collated", "focus") if shown.wanted.collated else (" stored", "muted")
-        has_collator = self.session.dataset is not None and self.session.dataset.collator
-        return [(f"#{shown.index}", "text"), *([stage] if has_collator else [])]
+    def click_scroll_bar(self, fraction: float) -> None:
+        if (reading := self.session.reading) is not None:
+            self.navigator.move_cursor(round(fraction * reading.length))
 
-    def finding_words(self, shown: Snapshot) -> list[Word]:
-        """A line for each rule that the sample breaks."""
-        triage = self.session.triage
-        return (
-            [Word(*finding.line(shown.index)) for finding in triage.findings_in(shown)]
-            if triage
-            else []
-        )
+    def index_label(self, shown: Snapshot) -> list[Span]:
+        """With a collator, it also says which side of it this is."""
+        label = [(f"#{shown.index}", "text")]
+        if self.session.dataset is not None and self.session.dataset.collator:
+            label.append((" collated", "focus") if shown.key.collated else (" stored", "muted"))
+        return label
 
-    def waiting(self, shown: Snapshot) -> list[Span]:
-        wanted = self.session.wanted
+    def findings(self, shown: Snapshot) -> list[Finding]:
+        return self.session.triage.findings_in(shown) if self.session.triage else []
+
+    def loading_status(self, shown: Snapshot) -> list[Span]:
+        wanted = self.navigator.wanted
         verb = "collating" if wanted.collated else "reading"
-        return [] if shown.wanted == wanted else [(f"{verb} #{wanted.number}…", "muted")]
+        return [] if shown.key == wanted else [(f"{verb} #{wanted.index}…", "muted")]
 
 
-def change_words(shown: Snapshot) -> list[Word]:
-    """What the collator changed: a line for each grave thing, and one for all the rest."""
+def collator_notices(shown: Snapshot) -> list[Word]:
+    """What the collator changed: a line for each error or warning, and one for all the rest."""
     notes = shown.changes.notes if shown.changes else ()
     signs = {"error": "✖", "warning": "!"}
-    grave = [Word(f"{signs[tone]} {text}", tone) for text, tone in notes if tone in signs]
-    rest = "; ".join(text for text, tone in notes if tone not in signs)
-    return grave + [Word(f"Collator: {rest}", "muted")] * bool(rest)
+    notices = [Word(f"{signs[tone]} {text}", tone) for text, tone in notes if tone in signs]
+    if rest := "; ".join(text for text, tone in notes if tone not in signs):
+        notices.append(Word(f"Collator: {rest}", "muted"))
+    return notices

@@ -4,152 +4,151 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 from rich.cells import cell_len
 from textual import events
-from textual.binding import Binding
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
 from batchlens.core.reading.sample import Reading
+from batchlens.tui.layout.lines import (
+    ScreenLine,
+    clamp,
+    extent_of,
+    joined,
+    note_span,
+    padded,
+    scrolled,
+)
 from batchlens.tui.panes.sample_pane import SamplePane
+from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
-from batchlens.tui.state.snapshot import Snapshot
-from batchlens.tui.widgets.canvas import Line, Span, padded
-from batchlens.tui.widgets.pane import Body, message, scrolled
+from batchlens.tui.widgets.key_bar import bind
+from batchlens.tui.widgets.pane import PaneBody, message
 from batchlens.views.field_groups import FieldGroup, grouped
 from batchlens.views.tensor_stats import FieldStats
 
-_SHORT_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
-_FULL_TYPES_FROM_CELLS = 70
+_SHORT_DTYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
+_FULL_DTYPES_FROM_CELLS = 70
 
 
 class TensorsPane(SamplePane):
     TITLE = "Tensors"
     BINDINGS = [
-        Binding(
-            "enter", "values", "Open the values, or the group", tooltip="Open", key_display="enter"
-        ),
-        Binding("b", "scope", "This sample, or the whole batch", tooltip="Sample/batch"),
+        *bind("<enter>", "open", "Open the values, or the group", "Open"),
+        *bind("scope", "scope", "This sample, or the whole batch", "Sample/batch"),
     ]
 
     def __init__(self, session: Session, id: str, number: int) -> None:
         super().__init__(session, id, number)
         self._whole_batch = False
         self._stats: Sequence[FieldStats] = ()
-        self._rows: Sequence[FieldStats | FieldGroup] = ()
+        self._rows: list[FieldStats | FieldGroup] = []
         self._groups: tuple[object, list[FieldStats | FieldGroup]] = (None, [])
-        self._open: set[str] = set()
+        self._expanded: set[str] = set()
         self._row = self._top = 0
 
     @property
     def rows_wanted(self) -> int:
         return len(self._grouped(self.session.shown.stats)) if self.session.shown else 0
 
+    @property
+    def _scope(self) -> str:
+        if self._whole_batch:
+            return f"batch {format_indices(self.navigator.batch)}"
+        return f"#{self.session.shown.index}" if self.session.shown else ""
+
     def _grouped(self, stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
         if self._groups[0] is not stats:
             self._groups = stats, grouped(stats)
         return self._groups[1]
 
-    def body(self, width: int, height: int) -> Body:
-        self._stats = self._rows = ()
+    def draw_inputs(self) -> object:
+        return None if self._whole_batch else self.sample_inputs()
+
+    def body(self, width: int, height: int) -> PaneBody:
+        self._stats, self._rows = (), []
         return super().body(width, height)
 
-    def basis(self) -> object:
-        return None if self._whole_batch else self._place()
-
-    def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> Body:
-        stats = self.session.batch_stats() if self._whole_batch else shown.stats
+    def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> PaneBody:
+        stats: Sequence[FieldStats] | BatchlensError | None = shown.stats
+        if self._whole_batch:
+            navigator = self.navigator
+            stats = self.session.cache.batch_stats(navigator.batch, navigator.wanted.collated)
         if isinstance(stats, BatchlensError):
             hint = f"{self.keys['scope']} goes back to the sample."
             return message(f"✖ {stats.cause}", "error", width, hint)
         if not stats:
             return message("Reading the batch…" if stats is None else "No fields.", "muted", width)
-        rows: list[FieldStats | FieldGroup] = []
+        self._stats, rows = stats, self._rows
         for entry in self._grouped(stats):
             rows.append(entry)
-            if isinstance(entry, FieldGroup) and entry.name in self._open:
+            if isinstance(entry, FieldGroup) and entry.name in self._expanded:
                 rows += entry.fields
-        self._stats, self._rows, self._row = stats, rows, min(self._row, len(rows) - 1)
-        self._top = max(min(scrolled(self._top, self._row, height), len(rows) - height), 0)
-        narrow = width < _FULL_TYPES_FROM_CELLS
-        cells = [self._cells(row, narrow) for row in rows]
+        self._row = min(self._row, len(rows) - 1)
+        in_view = scrolled(self._top, self._row, height, len(rows))
+        self._top, subtitle, status = in_view.start, [(self._scope, "text")], []
+        if (zero := sum(field.all_zero for field in stats)) > 1:
+            subtitle.append((f" · {zero} of {len(stats)} all zero", "warning"))
+        if self.active and isinstance(current := rows[self._row], FieldStats) and current.role:
+            status.append((f"role: {current.role.value}", "muted"))
+        return PaneBody(
+            self._table(in_view, width), subtitle, status, extent_of(in_view, len(rows))
+        )
+
+    def _table(self, in_view: range, width: int) -> list[ScreenLine]:
+        narrow = width < _FULL_DTYPES_FROM_CELLS
+        cells = [self._name_and_type(row, narrow) for row in self._rows]
         widths = [min(max(cell_len(row[n]) for row in cells), width // 3) for n in (0, 1)]
         gap, lines = " " if narrow else "  ", []
-        for number in range(self._top, min(self._top + height, len(rows))):
-            row, current = rows[number], self.active and number == self._row
-            name, kind = (
-                padded(_middle_cut(cells[number][n], widths[n]), widths[n]) + gap for n in (0, 1)
-            )
+        for number in in_view:
+            row, current = self._rows[number], self.active and number == self._row
+            name, kind = (_cell(cells[number][n], widths[n]) + gap for n in (0, 1))
             role = (
                 "heading" if isinstance(row, FieldGroup) else "warning" if row.all_zero else "text"
             )
-            spans: list[Span] = [("▸" if current else " ", "key"), (name, role), (kind, "type")]
-            for place, (text, tone) in enumerate(row.notes):
-                spans += [
-                    (" · " * bool(place), "border"),
-                    (text, "share" if tone == "trained" else tone),
-                ]
-            lines.append(Line(spans, "row" if current else None))
-        used_as = chosen.role if isinstance(chosen := rows[self._row], FieldStats) else None
-        zero = sum(field.all_zero for field in stats)
-        return Body(
-            lines,
-            detail=[
-                (self._scope, "text"),
-                *[(f" · {zero} of {len(stats)} all zero", "warning")] * (zero > 1),
-            ],
-            status=[(f"role: {used_as.value}", "muted")] if used_as and self.active else [],
-            extent=(self._top / len(rows), (self._top + height) / len(rows)),
-        )
+            spans = [("▸" if current else " ", "key"), (name, role), (kind, "type")]
+            spans += joined(map(note_span, row.notes), (" · ", "border"))
+            lines.append(ScreenLine(spans, "row" if current else None))
+        return lines
 
-    def _cells(self, row: FieldStats | FieldGroup, narrow: bool) -> tuple[str, str]:
+    def _name_and_type(self, row: FieldStats | FieldGroup, narrow: bool) -> tuple[str, str]:
         if isinstance(row, FieldGroup):
-            return (
-                f"{'−' if row.name in self._open else '+'} {row.name}",
-                f"{len(row.fields)} fields",
-            )
-        return row.path, _shortened(row.kind) if narrow else row.kind
-
-    @property
-    def _scope(self) -> str:
-        if self._whole_batch:
-            return f"batch {format_indices(self.session.batch)}"
-        return f"#{self.session.shown.index}" if self.session.shown else ""
+            sign = "−" if row.name in self._expanded else "+"
+            return f"{sign} {row.name}", f"{len(row.fields)} fields"
+        return row.path, _short_dtype(row.kind) if narrow else row.kind
 
     def action_step(self, lines: int) -> None:
-        self._row = max(min(self._row + lines, len(self._rows) - 1), 0)
+        self._row = clamp(self._row + lines, 0, len(self._rows) - 1)
         self.redraw()
-
-    def action_edge(self, direction: int) -> None:
-        self.action_step(direction * len(self._rows))
 
     def action_scope(self) -> None:
         self._whole_batch = not self._whole_batch
         self.redraw()
 
-    def action_values(self) -> None:
-        from batchlens.tui.screens.values import ValuesScreen
+    def action_open(self) -> None:
+        from batchlens.tui.panes.values import values_pane
 
-        for row in self._rows[self._row : self._row + 1]:
-            if isinstance(row, FieldGroup):
-                self._open ^= {row.name}
-                self._top = self._row
-                self.redraw()
-            else:
-                reading, at = self.session.reading, self.session.position
-                follows = reading and getattr(row.value, "shape", ())[:1] == (reading.length,)
-                start = at if follows and not self._whole_batch else 0
-                self.app.push_screen(ValuesScreen.of(row, self._scope, start))
+        if not self._rows or (reading := self.session.reading) is None:
+            return
+        if isinstance(row := self._rows[self._row], FieldGroup):
+            self._expanded ^= {row.name}
+            self._top = self._row
+            self.redraw()
+            return
+        per_token = isinstance(row.value, np.ndarray) and row.value.shape[:1] == (reading.length,)
+        start = self.navigator.position if per_token and not self._whole_batch else 0
+        self.post_message(self.Open(values_pane(row, self._scope, start)))
 
-    def jump(self, share: float) -> None:
-        self.action_step(round(share * len(self._rows)) - self._row)
+    def click_scroll_bar(self, fraction: float) -> None:
+        self.action_step(round(fraction * len(self._rows)) - self._row)
 
-    def press(self, x: int, y: int, event: events.MouseDown) -> None:
+    def click_at(self, x: int, y: int, event: events.MouseDown) -> None:
         self.action_step(self._top + y - self._row)
 
     def on_click(self, event: events.Click) -> None:
         if event.chain == 2:
-            self.action_values()
+            self.action_open()
 
     def copy_text(self) -> str:
         return "\n".join(
@@ -157,12 +156,15 @@ class TensorsPane(SamplePane):
         )
 
 
-def _shortened(kind: str) -> str:
-    long = next((name for name in _SHORT_TYPES if kind.removeprefix(name)[:1].isdigit()), None)
-    return kind if long is None else _SHORT_TYPES[long] + kind.removeprefix(long)
+def _short_dtype(kind: str) -> str:
+    for long, short in _SHORT_DTYPES.items():
+        if kind.removeprefix(long)[:1].isdigit():
+            return short + kind.removeprefix(long)
+    return kind
 
 
-def _middle_cut(name: str, width: int) -> str:
-    """Fields of a family differ at one end of their names."""
-    tail = width // 3
-    return name if len(name) <= width or not tail else f"{name[: width - tail - 1]}…{name[-tail:]}"
+def _cell(name: str, width: int) -> str:
+    """A long name loses its middle, since related fields differ at one end of their names."""
+    if len(name) > width and (tail := width // 3):
+        name = f"{name[: width - tail - 1]}…{name[-tail:]}"
+    return padded(name, width)

@@ -1,1 +1,1 @@
-"""What opens over the main screen."""
+"""The main screen, and the screens and dialogs that open over it."""

@@ -2,183 +2,179 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 
+from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
 
-from batchlens.core.printable import counted
+from batchlens.tui.layout.lines import clamp
 from batchlens.tui.panes.events import EventsPane
 from batchlens.tui.panes.sample_pane import MainPane, SamplePane
 from batchlens.tui.panes.samples import SamplesPane
-from batchlens.tui.panes.speech import SpeechPane
 from batchlens.tui.panes.tensors import TensorsPane
+from batchlens.tui.panes.text import TextPane
 from batchlens.tui.panes.timeline import TimelinePane
-from batchlens.tui.state.navigator import Notice
+from batchlens.tui.screens.pane_screen import ValuesScreen
 from batchlens.tui.state.session import Session
-from batchlens.tui.widgets.bars import HeaderBar, KeyBar
-from batchlens.tui.widgets.canvas import Canvas, Group
+from batchlens.tui.widgets.canvas import PaneGroup
+from batchlens.tui.widgets.header import HeaderBar
+from batchlens.tui.widgets.key_bar import KeyBar, bind, declared_bindings
 from batchlens.tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
     from batchlens.search.query import Query
-    from batchlens.tui.screens.export import Choice
     from batchlens.tui.state.triage import Triage
-
-
-def _own_bindings(owner: type[Pane | Screen[None]]) -> list[Binding]:
-    return list(Binding.make_bindings(vars(owner).get("BINDINGS", [])))
 
 
 class Browser(Screen[None]):
     BLANK = True  # The panes cover it.
     AUTO_FOCUS = "#samples"
-    # A binding's tooltip is its short name in the key bar.
     BINDINGS = [
-        Binding("e", "export", "Export the current batch", tooltip="Export batch"),
-        Binding("E", "export_as", "Export with a choice of path and format", show=False),
-        Binding("c", "flip", "Stored sample, or after the collator", tooltip="Collate"),
-        Binding("space", "select", "Select the sample", tooltip="Select"),
-        Binding("slash", "find", "Find text, ids or events, or filter", tooltip="Find"),
-        Binding(
-            "exclamation_mark", "triage('findings')", "What the rules found", tooltip="Findings"
-        ),
-        Binding("n", "match(1)", "Next match", tooltip="Next"),
-        Binding("N", "match(-1)", "Previous match", show=False),
-        Binding("a", "select_all", "Select all matches", tooltip="All"),
-        Binding("S", "sort", "Sort the matches", tooltip="Sort"),
-        Binding("escape", "back", "Leave the zoom, the matches, the selection", show=False),
-        Binding("t", "tokens", "Text, or one token a row", tooltip="Tokens"),
-        Binding("w", "clock", "Timeline by position, or by the clock", tooltip="Clock"),
-        Binding("d", "context", "The databases as of the sample's cutoff", tooltip="Context"),
-        Binding("colon", "go_to", "Go to an index", tooltip="Go to"),
-        Binding("F", "scan", "Scan every sample, or cancel that", tooltip="Full scan"),
-        Binding(
-            "percent_sign", "triage('overview')", "The distributions of the data", tooltip="Stats"
-        ),
-        Binding("J", "sample(1)", "Next sample, from any pane", show=False),
-        Binding("K", "sample(-1)", "Previous sample, from any pane", show=False),
-        Binding("right_square_bracket", "batch(1)", "Next batch"),
-        Binding("left_square_bracket", "batch(-1)", "Previous batch", show=False),
-        Binding("z", "zoom", "Zoom the focused pane", tooltip="Zoom"),
-        Binding("s", "split", "Next split", tooltip="Split"),
-        Binding("D", "dataset", "Choose another dataset of the folder", show=False),
-        Binding("T", "tokenizer", "Choose a tokenizer", tooltip="Tokenizer"),
-        Binding("y", "copy", "Copy the pane's text", tooltip="Copy"),
-        Binding("r", "reload", "Reload the data and your code", tooltip="Reload"),
-        Binding("x", "cancel", "Cancel a search, a query, or your code", show=False),
-        Binding("o", "output", "What your code printed", tooltip="Output"),
-        *(Binding(str(n), f"pane({n})", "Focus a pane", show=False) for n in range(1, 5)),
-        Binding("tab", "next_pane(1)", "Next pane", show=False),
-        Binding("shift+tab", "next_pane(-1)", "Previous pane", show=False),
-        Binding("ctrl+p", "app.command_palette", "Command palette, and themes", show=False),
-        Binding("question_mark", "help", "Help"),
-        Binding("ctrl+z", "app.suspend_process", "Suspend", show=False),
-        Binding("q,ctrl+c", "quit", "Quit"),
+        *bind("export", "export", "Export the current batch", "Export batch"),
+        *bind("export-as", "export_as", "Export with a choice of path and format"),
+        *bind("collate", "collate", "Show the sample as stored, or collated", "Collate"),
+        *bind("select", "select", "Select the sample", "Select"),
+        *bind("find", "find", "Find text, ids or events, or filter", "Find"),
+        *bind("findings", "triage(False)", "List what the rules found", "Findings"),
+        *bind("next-match", "match(1)", label="Next match"),
+        *bind("previous-match", "match(-1)", "Previous match"),
+        *bind("select-all", "select_all", "Select all matches", "Select all"),
+        *bind("sort", "sort", "Sort the matches", "Sort"),
+        *bind("<escape>", "back", "Unzoom, leave the matches, or clear the selection"),
+        *bind("tokens", "tokens", "Show running text, or one token a row", "Tokens"),
+        *bind("clock", "clock", "Draw the timeline by position, or by time", "By time"),
+        *bind("context", "context", "Compare with the databases at the cutoff", "Databases"),
+        *bind("go-to", "go_to", "Go to an index", "Go to"),
+        *bind("scan", "scan", "Scan every sample, or cancel that", "Full scan"),
+        *bind("stats", "triage(True)", "Show statistics of the data", "Stats"),
+        *bind("next-sample", "sample(1)", "Next sample, from any pane"),
+        *bind("previous-sample", "sample(-1)", "Previous sample, from any pane"),
+        *bind("next-batch", "batch(1)", label="Next batch"),
+        *bind("previous-batch", "batch(-1)", "Previous batch"),
+        *bind("zoom", "zoom", "Zoom the focused pane", "Zoom"),
+        *bind("split", "split", "Next split", "Split"),
+        *bind("dataset", "dataset", "Choose another dataset of the folder"),
+        *bind("tokenizer", "tokenizer", "Choose a tokenizer", "Tokenizer"),
+        *bind("copy", "copy", "Copy the pane's text", "Copy"),
+        *bind("reload", "reload", "Reload the data and your code", "Reload"),
+        *bind("cancel", "cancel", "Cancel a search, a query, or your code"),
+        *bind("output", "output", "Show what your code printed", "Output"),
+        *(b for n in range(1, 5) for b in bind(f"pane-{n}", f"pane({n})", "Focus a pane")),
+        *bind("<tab>", "next_pane(1)", "Next pane"),
+        *bind("<shift+tab>", "next_pane(-1)", "Previous pane"),
+        *bind("palette", "app.command_palette", "Command palette, and themes"),
+        *bind("help", "help", label="Help"),
+        *bind("<ctrl+z>", "app.suspend_process", "Suspend"),
+        *bind("quit <ctrl+c>", "quit", label="Quit"),
     ]
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.session = session
+        self.session, self.navigator = session, session.navigator
+        self.header, self.key_bar = HeaderBar(session), KeyBar(self.key_labels)
         self.samples = SamplesPane(session, "samples", 1)
-        self.text = SpeechPane(session, "text", 2)
-        self.timeline = TimelinePane(session, "timeline", 3)
-        self.tensors = TensorsPane(session, "tensors", 4)
+        self.text = TextPane(session, "text", 2)
         self.events = EventsPane(session, "events", 2)
         self.events.add_class("hidden")
-        self._every_pane = (self.samples, self.text, self.events, self.timeline, self.tensors)
-        self._detail = Group(*self._every_pane[1:], id="detail")
-        self._canvases: tuple[Canvas, ...] = (
-            HeaderBar(session),
-            *self._every_pane,
-            KeyBar(self._labels),
-        )
+        self.timeline = TimelinePane(session, "timeline", 3)
+        self.tensors = TensorsPane(session, "tensors", 4)
+        self._detail = PaneGroup(self.text, self.events, self.timeline, self.tensors, id="detail")
+        self.columns = PaneGroup(self.samples, self._detail, id="columns")
+        self.zoomed: Pane | None = None
         self._main: MainPane = self.text
-        self._last_query = ""
-        self._zoomed: Pane | None = None
         self._rows_wanted = {self.timeline: 3, self.tensors: 3}
+        self._last_query = ""
+        self._offered_choices: object = None
 
     @property
     def panes(self) -> tuple[Pane, ...]:
+        """In the order of their numbers. Text and events take turns in the second place."""
         return self.samples, self._main, self.timeline, self.tensors
 
     def compose(self) -> ComposeResult:
-        self._fit(self.app.size.height)
-        yield self._canvases[0]
-        yield Group(self.samples, self._detail, id="across")
-        yield self._canvases[-1]
+        self.set_heights(self.app.size.height)
+        yield from (self.header, self.columns, self.key_bar)
 
     def redraw(self) -> None:
         if (reading := self.session.reading) is not None:
-            self._show_as_main(self.text if reading.events is None else self.events)
-        self._fit(self.app.size.height)
-        for canvas in self._canvases:
-            canvas.keep_up()
-        if self.session.must_choose and self.is_current:
-            self.session.must_choose = False
+            self._set_main(self.text if reading.events is None else self.events)
+        self.set_heights(self.app.size.height)
+        for canvas in (self.header, *self.panes, self.key_bar):
+            canvas.redraw_if_stale()
+        if self.session.choices is not self._offered_choices and self.is_current:
+            self._offered_choices = self.session.choices
             self.action_dataset()
 
-    def prepare(self) -> None:
-        for snapshot in self.session.ahead()[:1]:
-            self._main.prepare(snapshot)
+    @on(events.DescendantFocus)
+    @on(events.ScreenResume)
+    @on(events.Resize)
+    def _redraw_on_event(self) -> None:
+        self.redraw()
 
-    def _show_as_main(self, pane: MainPane) -> None:
-        """Text and events take turns in the second place."""
+    def on_pane_open(self, message: Pane.Open) -> None:
+        self.app.push_screen(ValuesScreen(message.pane))
+
+    def lay_out_next_sample(self) -> None:
+        if self._main is self.text and (neighbours := self.navigator.neighbours()):
+            self.text.lay_out(neighbours[0])
+
+    def _set_main(self, pane: MainPane) -> None:
         if pane is not (old := self._main):
-            self._main, focused = pane, self.focused is old
+            self._main, had_focus = pane, self.focused is old
             self.samples.set_class(pane is self.events, "narrow")
-            self._zoom(pane if self._zoomed is old else self._zoomed)
-            if focused:
+            old.add_class("hidden").redraw()
+            self.zoom(pane if self.zoomed is old else self.zoomed)
+            if had_focus:
                 self.set_focus(pane)
 
-    def _fit(self, height: int) -> None:
+    def set_heights(self, height: int) -> None:
         """The lower panes grow to their content and never shrink, so that nothing jumps."""
         for pane, most in ((self.timeline, height // 3 - 1), (self.tensors, height // 5 + 1)):
             self._rows_wanted[pane] = rows = max(self._rows_wanted[pane], pane.rows_wanted)
-            cells = height - 2 if pane is self._zoomed else max(min(rows + 2, most), 3)
-            if pane.styles.height is None or pane.styles.height.value != cells:
-                pane.styles.height = cells
+            pane.set_height(height - 2 if pane is self.zoomed else clamp(rows + 2, 3, most))
 
-    def on_descendant_focus(self) -> None:
+    def zoom(self, zoomed: Pane | None) -> None:
+        self.zoomed = zoomed
+        for pane in self.panes:
+            pane.set_class(zoomed not in (None, pane), "hidden")
+            pane.set_class(pane is zoomed, "zoomed")
+        self._detail.set_class(zoomed is self.samples, "hidden")
         self.redraw()
 
-    def on_screen_resume(self) -> None:
-        self.redraw()
-
-    def on_resize(self) -> None:
-        self.redraw()
-
-    def sections(self) -> dict[str, list[Binding]]:
-        """The bindings by where they apply, for the help and the palette."""
-        sections = {"Everywhere": _own_bindings(Browser), "In a pane": _own_bindings(Pane)}
-        return sections | {p.TITLE: own for p in self.panes if (own := _own_bindings(type(p)))}
+    def global_bindings(self) -> list[Binding]:
+        return declared_bindings([Browser])
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in ("export_as", "go_to", "tokenizer", "select", "find"):
-            return self.session.count > 0
-        if action in ("match", "select_all", "sort"):
-            return self.session.matches is not None
-        if action == "dataset":
-            return self.session.choices is not None
-        if action == "output":
-            return self.session.process is not None
-        return {"tokens": self.text, "clock": self.events, "context": self.events}.get(
-            action, self._main
-        ) is self._main
+        match action:
+            case "export_as" | "go_to" | "tokenizer" | "select" | "find":
+                return self.session.reader.count > 0
+            case "match" | "select_all" | "sort":
+                return self.navigator.matches is not None
+            case "dataset":
+                return self.session.choices is not None
+            case "output":
+                return self.session.process is not None
+            case "tokens":
+                return self._main is self.text
+            case "clock" | "context":
+                return self._main is self.events
+        return True
 
-    def _labels(self) -> dict[str, str | None]:
-        """A key that only explains why it does nothing earns no place in the key bar."""
-        session = self.session
-        flip = "Stored" if session.wanted.collated else "Collate"
-        labels = {"flip": flip if session.dataset and session.dataset.collator else None}
-        return labels | ({"export": "Export ✓"} if session.selection else {})
+    def key_labels(self) -> dict[str, str | None]:
+        """The labels of the key bar that depend on the state. None hides a key."""
+        labels: dict[str, str | None] = {"export": "Export ✓"} if self.navigator.selection else {}
+        if not (self.session.dataset and self.session.dataset.collator):
+            labels["collate"] = None  # The key still works, and says how to name a collator.
+        elif self.navigator.collated:
+            labels["collate"] = "Stored"
+        return labels
 
     def action_pane(self, number: int) -> None:
         pane = self.panes[number - 1]
-        if self._zoomed is not None:
-            self._zoom(pane)
+        if self.zoomed is not None:
+            self.zoom(pane)
         self.set_focus(pane)
 
     def action_next_pane(self, step: int) -> None:
@@ -186,123 +182,112 @@ class Browser(Screen[None]):
         self.action_pane((current + step) % len(self.panes) + 1)
 
     def action_zoom(self) -> None:
-        self._zoom(
-            self.focused if self._zoomed is None and isinstance(self.focused, Pane) else None
-        )
-
-    def _zoom(self, zoomed: Pane | None) -> None:
-        self._zoomed = zoomed
-        for pane in self._every_pane:
-            pane.set_class(zoomed not in (None, pane) or pane not in self.panes, "hidden")
-            pane.set_class(pane is zoomed, "zoomed")
-        self._detail.set_class(zoomed is self.samples, "hidden")
-        self.redraw()
+        self.zoom(self.focused if self.zoomed is None and isinstance(self.focused, Pane) else None)
 
     def action_back(self) -> None:
-        if self._zoomed is not None:
-            self._zoom(None)
-        elif self.session.matches is not None:
-            self.session.narrow(None)
+        if self.zoomed is not None:
+            self.zoom(None)
+        elif self.navigator.matches is not None:
+            self.navigator.set_matches(None)
         else:
-            self.session.clear_selection()
+            self.navigator.select(())
 
     def action_select(self) -> None:
-        self.session.toggle_selected(self.session.index)
+        self.navigator.toggle_selected(self.navigator.index)
 
     def action_sample(self, step: int) -> None:
-        self.session.step(step)
-
-    def action_match(self, step: int) -> None:
-        self.session.step(step, wrap=True)
-
-    def action_select_all(self) -> None:
-        self.session.select_matches()
-
-    def action_sort(self) -> None:
-        if (matches := self.session.matches) is not None and matches.job is None:
-            self.session.notify(Notice(f'To sort these, find them: /has("{matches.title}")'))
-        elif matches is not None:
-            matches.next_order()
-            self.session.move_to_match(0)
-
-    def action_scan(self) -> None:
-        self.session.with_triage(lambda triage: triage.toggle())
+        self.navigator.step(step)
 
     def action_batch(self, step: int) -> None:
-        self.session.step_batch(step)
+        self.navigator.step_batch(step)
+
+    def action_match(self, step: int) -> None:
+        self.navigator.step(step, wrap=True)
+
+    def action_select_all(self) -> None:
+        if self.navigator.matches is not None:
+            self.navigator.select(self.navigator.matches.rows)
+
+    def action_sort(self) -> None:
+        if (matches := self.navigator.matches) is not None and matches.search is None:
+            hint = f'Press {self.session.keys["find"]} and type has("{matches.title}")'
+            self.session.notices.inform(f"Only the results of a search can be sorted. {hint}")
+        elif matches is not None:
+            matches.next_order()
+            self.navigator.move_to_match(0)
+
+    def action_scan(self) -> None:
+        if self.session.dataset is not None:
+            key = self.session.keys["scan"]
+            self.session.triage_loader.when_loaded(lambda triage: triage.toggle_full_scan(key))
 
     def action_split(self) -> None:
         self.session.next_split()
 
     def action_reload(self) -> None:
-        self.session.reload()
+        self.session.load()
 
-    def action_flip(self) -> None:
-        self.session.flip()
+    def action_collate(self) -> None:
+        self.navigator.toggle_collated()
 
     def action_cancel(self) -> None:
-        if self.session.matches is not None:
-            self.session.matches.stop()
+        if self.navigator.matches is not None:
+            self.navigator.matches.stop()
         self.session.cancel()
-        self.session.changed()
+        self.session.worker.wake()
 
     def action_clock(self) -> None:
-        self.timeline.switch_axis()
+        self.timeline.toggle_time_axis()
 
     def action_tokens(self) -> None:
         self.text.by_token = not self.text.by_token
         self.text.redraw()
 
     def action_export(self) -> None:
-        self.session.export()
+        self.session.exporter.export()
 
     def action_quit(self) -> None:
         self.app.exit()
 
-    # Dialogs are imported when they are first asked for, which keeps their widgets off start-up.
+    # These import what they open when it is first asked for, which keeps start-up fast.
 
     def action_export_as(self) -> None:
         from batchlens.export.write import suggested_name
         from batchlens.tui.screens.export import ExportDialog
 
-        def chosen(choice: Choice | None) -> None:
-            if choice is not None:
-                self.session.export(*choice)
-
         if (dataset := self.session.dataset) is not None:
-            batch = self.session.batch
-            path = self.session.export_folder / suggested_name(dataset.split_name, batch)
-            self.app.push_screen(ExportDialog(path, batch), chosen)
+            exporter, batch = self.session.exporter, self.navigator.batch
+            path = exporter.folder / suggested_name(dataset.split_name, batch)
+            ExportDialog(path, batch).ask(self.app, lambda choice: exporter.export(*choice))
 
     def action_go_to(self) -> None:
-        from batchlens.tui.screens.go_to import GoTo
-
-        def chosen(index: int | None) -> None:
-            if index is not None:
-                self.session.go_to(index)
+        from batchlens.tui.screens.dialog import NumberDialog
 
         if (dataset := self.session.dataset) is not None:
-            self.app.push_screen(GoTo(dataset.split), chosen)
+            count, complete = dataset.split.known, dataset.split.complete
+            note = f"0 to {count - 1:,}{'' if complete else ' so far'}"
+            dialog = NumberDialog("Go to index", "an index", note, count if complete else None)
+            dialog.ask(self.app, self.navigator.go_to)
 
     def action_find(self) -> None:
         from batchlens.tui.screens.find import FindDialog
-        from batchlens.tui.state.search import search
+        from batchlens.tui.state.search import start_search
 
-        def chosen(answer: tuple[str, Query] | None) -> None:
-            if answer is not None:
-                self._last_query = answer[0]
-                search(self.session, *answer)
+        def search(answer: tuple[str, Query]) -> None:
+            self._last_query = answer[0]
+            start_search(self.session, *answer)
 
-        self.app.push_screen(FindDialog(self._last_query), chosen)
+        FindDialog(self._last_query).ask(self.app, search)
 
-    def action_triage(self, which: str) -> None:
+    def action_triage(self, overview: bool) -> None:
         from batchlens.tui.screens.triage import TriageScreen
 
         def show(triage: Triage) -> None:
             if self.is_current:
-                self.app.push_screen(TriageScreen(self.session, triage, which == "overview"))
+                self.app.push_screen(TriageScreen(self.session, triage, overview))
 
-        self.session.with_triage(show)
+        if self.session.dataset is not None:
+            self.session.triage_loader.when_loaded(show)
 
     def action_context(self) -> None:
         from batchlens.tui.screens.context import ContextScreen
@@ -314,26 +299,19 @@ class Browser(Screen[None]):
     def action_dataset(self) -> None:
         from batchlens.tui.screens.datasets import DatasetDialog
 
-        def chosen(name: str | None) -> None:
-            if name is not None:
-                self.session.choose_dataset(name)
-
         if (choices := self.session.choices) is not None:
-            key = self.session.keys["dataset"]
-            self.app.push_screen(DatasetDialog(choices[0].name, choices[1], key), chosen)
+            dialog = DatasetDialog(choices.folder.name, choices.names, self.session.keys["dataset"])
+            dialog.ask(self.app, self.session.choose_dataset)
 
     def action_tokenizer(self) -> None:
         from batchlens.tui.screens.tokenizers import TokenizerDialog
 
-        def chosen(name: str | None) -> None:
-            if name is not None:
-                self.session.choose_tokenizer(name)
-
         if (dataset := self.session.dataset) is not None:
-            self.app.push_screen(TokenizerDialog(self.session.worker, dataset.folder), chosen)
+            dialog = TokenizerDialog(self.session.worker, dataset.folder)
+            dialog.ask(self.app, self.session.choose_tokenizer)
 
     def action_output(self) -> None:
-        from batchlens.tui.screens.values import OutlinePane, ValuesScreen
+        from batchlens.tui.panes.values import OutlinePane
 
         if (process := self.session.process) is not None:
             # A progress bar overwrites its line, so only its last state is kept.
@@ -342,25 +320,14 @@ class Browser(Screen[None]):
             self.app.push_screen(ValuesScreen(pane))
 
     def action_help(self) -> None:
-        from batchlens.tui.screens.help import Help
+        from batchlens.tui.screens.help import HelpDialog
 
-        self.app.push_screen(Help(self.sections()))
+        sections = {"Everywhere": self.global_bindings(), "In a pane": declared_bindings([Pane])}
+        sections |= {p.TITLE: own for p in self.panes if (own := declared_bindings([type(p)]))}
+        self.app.push_screen(HelpDialog(sections))
 
     def action_copy(self) -> None:
+        from batchlens.tui.clipboard import copy
+
         pane = self.focused if isinstance(self.focused, SamplePane) else self._main
-        self._copy(pane.copy_text())
-
-    def _copy(self, text: str) -> None:
-        from batchlens.tui.clipboard import copy_to_tmux
-
-        if not text:
-            self.session.notify(Notice("There is nothing to copy.", "warning"))
-            return
-        self.app.copy_to_clipboard(text.encode("utf-8", "replace").decode())
-
-        def told(in_tmux: bool) -> None:
-            # A terminal never says whether it took the text, so we cannot either.
-            place = "tmux's buffer" if in_tmux else "the terminal's clipboard, if it allows that"
-            self.session.notify(Notice(f"Sent {counted(len(text), 'character')} to {place}."))
-
-        self.session.worker.aside(partial(copy_to_tmux, text), told, self.session.fail)
+        copy(self.app, self.session, pane.copy_text())

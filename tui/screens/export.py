@@ -5,35 +5,30 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.content import Content
 from textual.widgets import Input, OptionList
 
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import counted, visible
 from batchlens.tui.screens.dialog import Dialog
-
-
-class Choice(NamedTuple):
-    path: Path
-    keep_all: bool
-
+from batchlens.tui.widgets.key_bar import bind
 
 _FORMATS = (
-    (".json", False, "the batch with its decoded text, less embeddings"),
+    (".json", False, "the batch with its decoded text, without embeddings"),
     (".json", True, "the same, with embeddings"),
-    (".jsonl", False, "one sample a line"),
+    (".jsonl", False, "one sample per line"),
     (".parquet", False, "a table for datasets or pandas"),
     (".pt", False, "a list of samples for torch.load"),
 )
 _SUFFIXES = [suffix for suffix, _, _ in _FORMATS]
 
 
-class ExportDialog(Dialog[Choice]):
-    BINDINGS = [Binding("down", "format(1)"), Binding("up", "format(-1)")]
+class ExportDialog(Dialog[tuple[Path, bool]]):
+    """Its answer is the path, and whether to keep embeddings."""
+
+    BINDINGS = [*bind("<down>", "format(1)"), *bind("<up>", "format(-1)")]
 
     def __init__(self, suggested: Path, indices: Sequence[int]) -> None:
         super().__init__()
@@ -72,11 +67,11 @@ class ExportDialog(Dialog[Choice]):
     def on_input_submitted(self, event: Input.Submitted) -> None:
         suffix, keep_all, _ = _FORMATS[self._formats.highlighted or 0]
         if not (text := event.value.strip()):
-            self.complain("Type the path of the file to write.")
+            self.set_note("Type the path of the file to write.", is_problem=True)
             return
         path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user.)
         if text.endswith("/") or os.path.isdir(path):  # noqa: PTH112
             path /= self._suggested.stem + suffix
         elif path.suffix.lower() not in _SUFFIXES:
             path = path.with_name(path.name + suffix)
-        self.dismiss(Choice(path, keep_all))
+        self.dismiss((path, keep_all))

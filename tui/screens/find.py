@@ -16,8 +16,8 @@ _EXAMPLES = (
     (r"/\d+ °C/", "a regular expression"),
     ("ids: 1 9690 198", "token ids in a row"),
     ("event: Refund", "an event type"),
-    ("trained == 0 and length > 500", "also padding, index, any field"),
-    ('findings > 0, has("eos-masked")', "what the rules found"),
+    ("trained == 0 and length > 500", "a filter; also padding, index, fields"),
+    ('findings > 0, has("eos-masked")', "samples that the rules flagged"),
 )
 
 
@@ -39,9 +39,10 @@ class FindDialog(Dialog[tuple[str, Query]]):
         try:
             query, kind = typed_query(text)
         except BatchlensError as error:
-            self.complain(f'{error.cause} To find it as text, put it in "quotes".')
+            hint = 'To find it as text, put it in "quotes".'
+            self.set_note(f"{error.cause} {hint}", is_problem=True)
             return None
-        self.query_one(".note", Static).remove_class("problem").update(f"Read as {kind}.")
+        self.set_note(f"Read as {kind}.")
         return query
 
     def on_input_changed(self, event: Input.Changed) -> None:

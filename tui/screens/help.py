@@ -11,17 +11,18 @@ from textual.widgets import Static
 
 from batchlens.themes.palette import palette
 from batchlens.tui.screens.dialog import Dialog
+from batchlens.tui.widgets.key_bar import bind
 
 _KEY_CELLS = 16
 _NAMES = {"pagedown": "PgDn", "pageup": "PgUp", "home": "Home", "end": "End", "escape": "esc"}
 _LEGEND = (
     ("▌ text", "trained", "The loss is computed on these tokens"),
     ("<|end|>", "trained-special", "A special token that is trained"),
-    ("<|end|>", "special", "A special token that is not"),
-    ("⟨pad × 9⟩", "muted", "Folded padding"),
+    ("<|end|>", "special", "A special token that is not trained"),
+    ("⟨pad × 9⟩", "muted", "Padding, folded into one mark"),
     ("⟨pad × 9⟩", "trained-padding", "Padding that is trained"),
     ("<|end|>", "masked", "The collator masked this token's label"),
-    ("→word", "label", "A label that is not the token before it"),
+    ("→word", "label", "A label that differs from the input token"),
     *((f"loss {2**n}+", f"loss-{n}", "A token whose logged loss is this high") for n in (1, 2, 3)),
     ("▲ ✖ ! ━", "error", "Under the curve: spike, not finite, finding, kept"),
     ("⟨70000⟩", "error", "An id that the tokenizer lacks"),
@@ -30,11 +31,11 @@ _LEGEND = (
 )
 
 
-class Help(Dialog[None]):
+class HelpDialog(Dialog[None]):
     BINDINGS = [
-        Binding("question_mark,q", "dismiss", "Close"),
-        Binding("j", "scroll(1)"),
-        Binding("k", "scroll(-1)"),
+        *bind("help quit", "dismiss"),
+        *bind("down", "scroll(1)"),
+        *bind("up", "scroll(-1)"),
     ]
 
     def __init__(self, sections: Mapping[str, Iterable[Binding]]) -> None:
@@ -45,12 +46,12 @@ class Help(Dialog[None]):
         styles, text = palette(self.app.theme), Text()
         for title, bindings in self._sections.items():
             keys: dict[str, list[str]] = {}
-            for binding in bindings:
+            for binding in (each for each in bindings if each.description):
                 shown = _NAMES.get(binding.key) or self.app.get_key_display(binding)
                 keys.setdefault(binding.description, []).append(shown)
             text.append(f"{title}\n", styles["heading"])
-            for description, spelled in keys.items():
-                text.append(f"  {' '.join(dict.fromkeys(spelled)):<{_KEY_CELLS}}", styles["key"])
+            for description, names in keys.items():
+                text.append(f"  {' '.join(dict.fromkeys(names)):<{_KEY_CELLS}}", styles["key"])
                 text.append(f"{description}\n")
             text.append("\n")
         text.append("Marks", styles["heading"])

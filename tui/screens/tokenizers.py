@@ -6,18 +6,18 @@ from functools import partial
 from pathlib import Path
 
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.content import Content
-from textual.widgets import Input, OptionList, Static
+from textual.widgets import Input, OptionList
 
-from batchlens.core.printable import visible
 from batchlens.pretrained.tokenizer_search import Candidate, candidates
+from batchlens.tui.layout.lines import clipped_left
 from batchlens.tui.screens.dialog import Dialog
 from batchlens.tui.state.worker import Worker
+from batchlens.tui.widgets.key_bar import bind
 
 
 class TokenizerDialog(Dialog[str]):
-    BINDINGS = [Binding("down", "move(1)"), Binding("up", "move(-1)")]
+    BINDINGS = [*bind("<down>", "highlight(1)"), *bind("<up>", "highlight(-1)")]
 
     def __init__(self, worker: Worker, folder: Path | None) -> None:
         super().__init__()
@@ -35,37 +35,25 @@ class TokenizerDialog(Dialog[str]):
             yield self.note("Looking for tokenizers…")
 
     def on_mount(self) -> None:
-        self._worker.aside(
-            partial(candidates, self._folder), self._arrived, lambda _: self._arrived([])
-        )
+        work = partial(candidates, self._folder)
+        self._worker.spawn(work, self._show_found, lambda _: self._show_found([]))
 
-    def _arrived(self, found: list[Candidate]) -> None:
+    def _show_found(self, found: list[Candidate]) -> None:
         if self.is_current:
             self._found = found
             note = "The choice is remembered for this data." if found else "None was found nearby."
-            self.query_one(".note", Static).update(note)
-            self._list()
+            self.set_note(note)
+            self.on_input_changed()
 
     def on_input_changed(self) -> None:
-        self._list()
-
-    def _list(self) -> None:
         typed = self._filter.value.strip()
         self._listed = [c for c in self._found if typed.lower() in c.name.lower()]
         self._listed.sort(key=lambda candidate: candidate.name != typed)
         if typed and typed not in (candidate.name for candidate in self._listed):
             self._listed.append(Candidate(typed, "as typed"))
-        self._options.clear_options()
-        self._options.add_options(
-            [Content(f" {c.origin:<10} {_end(c.name)}") for c in self._listed]
-        )
+        rows = [Content(f" {c.origin:<10} {clipped_left(c.name, 58)}") for c in self._listed]
+        self._options.clear_options().add_options(rows)
         self._options.highlighted = 0 if self._listed else None
-
-    def action_move(self, step: int) -> None:
-        if self._listed:
-            self._options.highlighted = ((self._options.highlighted or 0) + step) % len(
-                self._listed
-            )
 
     def on_input_submitted(self) -> None:
         if self._listed:
@@ -73,7 +61,3 @@ class TokenizerDialog(Dialog[str]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._listed[event.option_index].name)
-
-
-def _end(name: str, most: int = 58) -> str:
-    return visible(name if len(name) <= most else "…" + name[1 - most :])

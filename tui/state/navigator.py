@@ -1,327 +1,208 @@
-"""Where the user is in a dataset, and the reads that keep the screen filled there."""
+"""Where the user is in a dataset: the sample, the token, the selection and the filter."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from batchlens.core.errors import BatchlensError, OutOfRangeError
-from batchlens.core.reading.sample import Reading
+from batchlens.core.errors import OutOfRangeError
 from batchlens.loaders.dataset import Dataset
-from batchlens.tui.keymap import Keymap
 from batchlens.tui.state.matches import Matches
-from batchlens.tui.state.snapshot import (
-    Snapshot,
-    Wanted,
-    count_some,
-    snapshot,
-    some_rows,
-    stats_over,
-)
-from batchlens.tui.state.worker import Slot, Worker
-from batchlens.views.summary import Row
-from batchlens.views.tensor_stats import FieldStats
+from batchlens.tui.state.notices import NoticeQueue
+from batchlens.tui.state.reader import END, DatasetReader, SampleCounter
+from batchlens.tui.state.samples import SampleCache, SampleKey, Snapshot
+from batchlens.tui.state.worker import Slot
 
 if TYPE_CHECKING:
     from batchlens.checks.tally import Place
 
-T = TypeVar("T")
-
-END = sys.maxsize
-"""An index that stands for the last sample, however many there turn out to be."""
-_HELD_SNAPSHOTS = 5
-_HELD_ROWS = 4096
-_COLLATED_TOGETHER = 256  # A larger selection is collated only to be exported.
-_READ_AHEAD = 64  # Samples of an iterable or a table, past the cursor: enough to fill the list.
+_MAX_COLLATED_SELECTION = 256  # A larger selection is collated only to be exported.
 
 
-class Notice(NamedTuple):
-    text: str
-    severity: Literal["information", "warning", "error"] = "information"
-
-
-class _Goal(NamedTuple):
+class _PendingMove(NamedTuple):
     target: int
     or_nearest: bool
 
 
 class Navigator:
-    def __init__(self, start: int, collated: bool, keys: Keymap) -> None:
-        self.worker = Worker()
-        self.keys = keys
-        self.dataset: Dataset | None = None
-        self.collated = collated
-        """Whether the row after the collator is wanted, where there is one."""
+    def __init__(
+        self, reader: DatasetReader, cache: SampleCache, notices: NoticeQueue, start: int
+    ) -> None:
         self.index = 0
-        self.sought = _Goal(start, or_nearest=False) if start else None
-        """An index to move to as soon as the count has reached it."""
         self.position = 0
         """The token cursor, which the text and the timeline share."""
+        self.collated = False
+        """Whether to show the row after the collator, where there is one."""
+        self.pending_move = _PendingMove(start, or_nearest=False) if start else None
+        """An index to move to as soon as the count has reached it."""
         self.shown: Snapshot | None = None
-        self.rows: dict[int, Row] = {}
-        self.selection: dict[int, None] = {}
+        """It lags behind `index` while a sample is being read."""
+        self.selection: set[int] = set()
         self.matches: Matches | None = None
-        """What the list is narrowed to."""
-        self.count_failure: BatchlensError | None = None
-        self.notices: list[Notice] = []
-        self._snapshots: dict[Wanted, Snapshot] = {}
-        self._batch_stats: tuple[object, list[FieldStats] | BatchlensError] = ((), [])
-        self._asked: dict[Slot, object] = {}
-        self._painted = False
-        self._landing: Place | None = None
-
-    @property
-    def count(self) -> int:
-        return self.dataset.split.known if self.dataset else 0
-
-    @property
-    def reading(self) -> Reading | None:
-        return self.shown.reading if self.shown else None
+        """What the list is filtered to."""
+        self.counter = SampleCounter(reader, self._keep_counting)
+        self._reader, self._cache, self._notices = reader, cache, notices
+        self._may_count = False
+        self._match_place: Place | None = None
+        """Where the token cursor goes once that match is shown."""
 
     @property
     def batch(self) -> Sequence[int]:
         """The selection, else the saved batch or the window that holds the cursor."""
-        if self.selection or self.dataset is None:
+        if self.selection or self._reader.dataset is None:
             return sorted(self.selection)
-        return self._window(self.dataset)
+        return self._window(self._reader.dataset)
 
     def _window(self, dataset: Dataset) -> range:
         saved = self.shown.saved_batch if self.shown else None
         return dataset.window(self.index, saved if saved and self.index in saved else None)
 
     @property
-    def wanted(self) -> Wanted:
-        if not (self.collated and self.dataset and self.dataset.collator):
-            return Wanted(self.index)
-        together = self.index in self.selection and len(self.selection) <= _COLLATED_TOGETHER
-        return Wanted(self.index, True, tuple(self.batch) if together else ())
+    def wanted(self) -> SampleKey:
+        dataset = self._reader.dataset
+        if not (self.collated and dataset and dataset.collator):
+            return SampleKey(self.index)
+        together = self.index in self.selection and len(self.selection) <= _MAX_COLLATED_SELECTION
+        return SampleKey(self.index, True, tuple(self.batch) if together else ())
 
-    def changed(self) -> None:
-        self.worker.wake()
+    def reset(self, index: int = 0, selection: Iterable[int] = ()) -> None:
+        self.index, self.selection = index, set(selection)
+        self.pending_move = self.shown = self._match_place = None
+        self.set_matches(None)
 
-    def notify(self, notice: Notice) -> None:
-        self.notices.append(notice)
-        self.changed()
-
-    def fail(self, error: BatchlensError, lead: str = "") -> None:
-        more = f" Press {self.keys['output']} for the traceback." * bool(error.detail)
-        self.notify(Notice(f"{lead}{error}{more}", "error"))
-
-    def _adopt(self, dataset: Dataset) -> None:
-        self.dataset, self.count_failure = dataset, None
-        self.rows, self._snapshots, self._asked, self._batch_stats = {}, {}, {}, ((), [])
+    def enter(self, dataset: Dataset) -> None:
+        """Keep the index and the selection, as far as the newly opened dataset has them."""
+        self.counter.failure = None
         if dataset.split.complete:
-            self.selection = {index: None for index in self.selection if index < self.count}
-        sought = self.sought or _Goal(self.index, or_nearest=True)
-        self.move_to(min(self.index, sought.target))
-        self.go_to(*sought)
-        self._count_on()
+            self.selection = {index for index in self.selection if index < dataset.split.known}
+        move = self.pending_move or _PendingMove(self.index, or_nearest=True)
+        self.move_to(min(self.index, move.target))
+        self.go_to(*move)
 
     # Moving
 
     def go_to(self, index: int, or_nearest: bool = False) -> None:
-        """Move now if the sample is known, else when counting gets there."""
-        if self.dataset is None:
+        """Move now if the sample is known, else when the count gets there."""
+        if self._reader.dataset is None:
             return
-        complete, count = self.dataset.split.complete, self.count
-        endless = index == END and self.dataset.split.on_demand
-        if index >= count and not complete and not endless and not self.dataset.split.is_down:
-            self.sought = _Goal(index, or_nearest)
-            self._count_more()
-            self.changed()
-        elif 0 <= index < count or or_nearest:
+        split = self._reader.dataset.split
+        endless = index == END and split.on_demand
+        if index >= split.known and not (split.complete or endless or split.is_down):
+            self.pending_move = _PendingMove(index, or_nearest)
+            self.counter.count_past(index)
+            self._reader.worker.wake()
+        elif 0 <= index < split.known or or_nearest:
             self.move_to(index)
         else:
-            self.sought = None
-            self.fail(OutOfRangeError.of(index, count))
+            self.pending_move = None
+            self._notices.error(OutOfRangeError.of(index, split.known))
 
     def move_to(self, index: int) -> None:
         """Move to the nearest sample that is known."""
-        self.index, self.sought = max(min(index, self.count - 1), 0), None
+        self.index, self.pending_move = max(min(index, self._reader.count - 1), 0), None
         self._show()
-        self._count_more()
-        self.changed()
+        if self._may_count:
+            self.counter.count_past(self.index)
 
     def step(self, rows: int, wrap: bool = False) -> None:
-        """Along the list, which may be narrowed."""
+        """Move along the list, which may be filtered."""
         if (matches := self.matches) is None:
             self.move_to(self.index + rows)
         elif matches.items:
-            row = matches.row_after(self.sought.target if self.sought else self.index, rows)
+            start = self.pending_move.target if self.pending_move else self.index
+            row = matches.row_after(start, rows)
             self.move_to_match(row % len(matches.items) if wrap else row)
 
-    def move_to_match(self, row: int) -> None:
-        """The token cursor lands on what matched."""
-        if self.matches is not None and (items := self.matches.items):
-            self._landing = items[max(min(row, len(items) - 1), 0)].place
-            self.go_to(self._landing.index)
+    def step_batch(self, step: int) -> None:
+        if (dataset := self._reader.dataset) is not None:
+            window = self._window(dataset)
+            saved = self.shown is not None and self.shown.saved_batch is not None
+            size = len(window) if saved else dataset.batch_size
+            if (target := window.stop if step > 0 else window.start - size) < self._reader.count:
+                self.move_to(target)
 
-    def narrow(self, matches: Matches | None) -> None:
+    def move_to_match(self, row: int) -> None:
+        if self.matches is not None and (items := self.matches.items):
+            self._match_place = items[max(min(row, len(items) - 1), 0)].place
+            self.go_to(self._match_place.index)
+
+    def move_cursor(self, position: int) -> None:
+        length = self.shown.reading.length if self.shown and self.shown.reading else 0
+        self.position = max(min(position, length - 1), 0)
+        self._reader.worker.wake()
+
+    def set_matches(self, matches: Matches | None) -> None:
         if self.matches is not None:
             self.matches.stop()
         self.matches = matches
-        self.changed()
+        self._reader.worker.wake()
 
-    def select_matches(self) -> None:
-        if self.matches is not None:
-            self.selection = dict.fromkeys(self.matches.rows)
-            self._show()
-            self.changed()
-
-    def step_batch(self, step: int) -> None:
-        if self.dataset is not None:
-            window = self._window(self.dataset)
-            saved = self.shown is not None and self.shown.saved_batch is not None
-            size = len(window) if saved else self.dataset.batch_size
-            if (target := window.stop if step > 0 else window.start - size) < self.count:
-                self.move_to(target)
-
-    def move_cursor(self, position: int) -> None:
-        length = self.reading.length if self.reading else 0
-        self.position = max(min(position, length - 1), 0)
-        self.changed()
+    def select(self, indices: Iterable[int]) -> None:
+        self.selection = set(indices)
+        self._show()  # The selection is the batch that a collated row is part of.
 
     def toggle_selected(self, index: int) -> None:
-        if index in self.selection:
-            del self.selection[index]
-        elif index < self.count:
-            self.selection[index] = None
-        self._show()
-        self.changed()
+        if index < self._reader.count:
+            self.select(self.selection ^ {index})
 
-    def clear_selection(self) -> None:
-        self.selection.clear()
-        self._show()
-        self.changed()
-
-    def flip(self) -> None:
-        if self.dataset is not None and not self.dataset.collator:
-            self.notify(Notice("There is no collator. Name one with --collate module:name."))
+    def toggle_collated(self) -> None:
+        if self._reader.dataset is not None and not self._reader.dataset.collator:
+            self._notices.inform("There is no collator. Name one with --collate module:name.")
         else:
             self.collated = not self.collated
             self._show()
-            self.changed()
 
     # Reading
 
-    def ask(
-        self, slot: Slot, what: object, work: Callable[[Dataset], T], done: Callable[[T], None]
-    ) -> None:
-        """Ask once, and drop the answer if another dataset has been adopted since."""
-        if (dataset := self.dataset) is None or self._asked.get(slot, self) == what:
-            return
-
-        def answered(handle: Callable[[Any], None], answer: Any) -> None:
-            if self.dataset is dataset:
-                if self._asked.get(slot, self) == what:
-                    del self._asked[slot]
-                handle(answer)
-
-        self._asked[slot] = what
-        handlers = partial(answered, done), partial(answered, self.fail)
-        self.worker.submit(slot, partial(work, dataset), *handlers)
-
     def _show(self) -> None:
-        if not self.count:
+        """Show the wanted sample, now if it is cached and else once it has been read."""
+        self._reader.worker.wake()
+        if (dataset := self._reader.dataset) is None or not dataset.split.known:
             self.shown = None
-        elif (ready := self._snapshots.get(wanted := self.wanted)) is None:
-            self.ask(Slot.SAMPLE, wanted, partial(snapshot, wanted=wanted), self._arrived)
-        else:
-            same = self.shown is not None and self.shown.index == ready.index
-            self.shown = ready
-            position = self.position if same else 0
-            if (place := self._landing) is not None and place.index == ready.index:
-                position = (
-                    ready.reading.position_of(place.field, place.position) if ready.reading else 0
-                )
-                self._landing = None
-            self.move_cursor(position)
-            # Unasked, no other batch is collated.
-            within = (
-                (wanted.selection or self._window(self.dataset))
-                if wanted.collated and self.dataset
-                else range(self.count)
-            )
-            near = (wanted._replace(number=i) for i in self._neighbours() if i in within)
-            ahead = next((each for each in near if each not in self._snapshots), None)
-            if ahead is not None and self._reads_freely:
-                self.ask(Slot.AHEAD, ahead, partial(snapshot, wanted=ahead), self._arrived)
+            return
+        if (snapshot := self._cache.snapshots.get(wanted := self.wanted)) is None:
+            self._cache.load_snapshot(Slot.SAMPLE, wanted, self._show)
+            return
+        position = self.position if self.shown and self.shown.index == self.index else 0
+        if (place := self._match_place) is not None and place.index == self.index:
+            reading, self._match_place = snapshot.reading, None
+            position = reading.position_of(place.field, place.position) if reading else 0
+        self.shown = snapshot
+        self.move_cursor(position)
+        if dataset.reads_freely:
+            self._prefetch(dataset, wanted)
 
-    def _neighbours(self) -> list[int]:
-        if self.matches is None or (row := self.matches.rows.get(self.index)) is None:
-            return [self.index + 1, self.index - 1]
-        return [match.place.index for match in self.matches.items[max(row - 1, 0) : row + 2][::-1]]
-
-    @property
-    def _reads_freely(self) -> bool:
-        return self.dataset is not None and self.dataset.reads_freely
-
-    def _arrived(self, arrived: Snapshot) -> None:
-        self._snapshots[arrived.wanted] = arrived
-        if len(self._snapshots) > _HELD_SNAPSHOTS:
-            now = self.wanted
-            near = (now.number, *self._neighbours())
-            farthest = max(
-                self._snapshots,
-                key=lambda w: (w[1:] != now[1:], w.number not in near, abs(w.number - now.number)),
-            )
-            del self._snapshots[farthest]
-        self._show()
-
-    def need_rows(self, in_view: Sequence[int], near: Sequence[int]) -> None:
-        """`near`: those just out of view, so that the list scrolls with no blank row."""
-        if len(self.rows) > _HELD_ROWS:
-            self.rows = {index: row for index, row in self.rows.items() if index in in_view}
-        for slot, indices in ((Slot.ROWS, in_view), (Slot.ROWS_AHEAD, near)):
-            if self._reads_freely and (missing := [i for i in indices if i not in self.rows]):
-                work = partial(some_rows, indices=missing)
-                self.ask(slot, missing, work, lambda rows: self.rows.update(rows))
+    def _prefetch(self, dataset: Dataset, wanted: SampleKey) -> None:
+        allowed: Sequence[int] = range(dataset.split.known)
+        if wanted.collated:  # No other batch is collated until the user moves to it.
+            allowed = wanted.selection or self._window(dataset)
+        for key in self._neighbour_keys():
+            if key.index in allowed and self._cache.snapshots.get(key) is None:
+                self._cache.load_snapshot(Slot.PREFETCH_SAMPLE, key, self._show)
                 return
 
-    def ahead(self) -> list[Snapshot]:
-        """The neighbours that have been read."""
-        near = (self.wanted._replace(number=index) for index in self._neighbours())
-        return [self._snapshots[wanted] for wanted in near if wanted in self._snapshots]
+    def _neighbour_keys(self) -> list[SampleKey]:
+        """The next row of the list first."""
+        indices, wanted = [self.index + 1, self.index - 1], self.wanted
+        if self.matches is not None and (row := self.matches.rows.get(self.index)) is not None:
+            near = self.matches.items[max(row - 1, 0) : row + 2]
+            indices = [match.place.index for match in reversed(near)]
+        return [replace(wanted, index=index) for index in indices if index != self.index]
 
-    def batch_stats(self) -> list[FieldStats] | BatchlensError | None:
-        """None until they have been worked out."""
-        batch, collated = wanted = self.batch, self.wanted.collated
-        if self._batch_stats[0] == wanted:
-            return self._batch_stats[1]
+    def neighbours(self) -> list[Snapshot]:
+        """Those that have been read."""
+        return list(filter(None, map(self._cache.snapshots.get, self._neighbour_keys())))
 
-        def done(stats: list[FieldStats] | BatchlensError) -> None:
-            self._batch_stats = wanted, stats
+    def start_counting(self) -> None:
+        """Until then only a pending move is counted for: counting would slow the first frame."""
+        self._may_count = True
+        self._keep_counting()
 
-        self.ask(Slot.BATCH, wanted, partial(stats_over, indices=batch, collated=collated), done)
-        return None
-
-    def painted(self) -> None:
-        """Counting waits for this, unless an index is sought: it would slow the first frame."""
-        self._painted = True
-        self._count_on()
-
-    def _count_more(self) -> None:
-        if (
-            self.dataset is None
-            or self.dataset.split.complete
-            or not (self._painted or self.sought)
-        ):
-            return
-        goal = self.sought.target if self.sought else self.index
-        enough = END if self.dataset.split.is_stored else goal + _READ_AHEAD
-        if self.count < enough and not self.dataset.split.is_down:
-            self.ask(Slot.COUNT, None, lambda d: count_some(d.split, enough), self._counted)
-
-    def _counted(self, failure: BatchlensError | None) -> None:
-        self.count_failure = failure
-        if failure is not None:
-            self.sought = None
-        else:
-            self._count_on()
-
-    def _count_on(self) -> None:
-        self._count_more()
-        if self.sought is not None:
-            self.go_to(*self.sought)
+    def _keep_counting(self) -> None:
+        if self.counter.failure is not None:
+            self.pending_move = None
+        elif self.pending_move is not None:
+            self.go_to(*self.pending_move)
+        elif self._may_count:
+            self.counter.count_past(self.index)

@@ -1,4 +1,4 @@
-"""Narrowing the list: to what a search finds, or to the samples of a finding."""
+"""Filtering the list: to what a search finds, or to the samples of a finding."""
 
 from __future__ import annotations
 
@@ -12,61 +12,63 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.search.find import Found, Match, find
 from batchlens.search.query import Query
-from batchlens.tui.state.job import Job, options_for
-from batchlens.tui.state.matches import MOST, Matches
-from batchlens.tui.state.navigator import Notice
+from batchlens.tui.state.matches import Matches
 from batchlens.tui.state.session import Session
+from batchlens.tui.state.streaming_job import StreamingJob, options_for
 from batchlens.tui.state.worker import Slot
 
+_MAX_MATCHES = 1_000_000
 
-def search(session: Session, title: str, query: Query) -> None:
-    """It looks at what is on screen: the stored samples, or the collator's rows."""
+
+def start_search(session: Session, title: str, query: Query) -> None:
+    """It searches what is on screen: the stored samples, or the collator's rows."""
     if (dataset := session.dataset) is None:
         return
-    matches = Matches(title, "searching…")
-    session.narrow(matches)
+    navigator, matches = session.navigator, Matches(title, "searching…")
+    navigator.set_matches(matches)
     left_out: list[LeftOut] = []
 
-    def update(found: Found) -> None:
-        is_first, headway = not matches.items, found.headway
+    def on_update(found: Found) -> None:
+        is_first = not matches.items
         matches.extend(found.matches)
         left_out[:] = found.left_out
-        matches.status = f"{'checking' if found.checking else 'searching'} {headway.brief}"
+        matches.status = f"{'checking' if found.checking else 'searching'} {found.headway.brief}"
         if is_first and matches.items:
-            session.move_to_match(0)
-        if len(matches.items) >= MOST:
-            matches.stop("stopped")
+            navigator.move_to_match(0)
+        if len(matches.items) >= _MAX_MATCHES:
+            matches.stop("limit reached")
 
-    def ended(error: BatchlensError | None) -> None:
+    def on_end(error: BatchlensError | None) -> None:
         matches.status = "failed" if error else "incomplete" if left_out else ""
-        if matches.order:
+        if matches.order_label:
             matches.sort()
         if error is not None:
-            session.fail(error)
+            session.notices.error(error)
         elif left_out:
             found = f"Found {counted(len(matches.items), 'sample')}."
-            session.notify(Notice(" ".join([found, *map(str, left_out)]), "warning"))
+            session.notices.warn(" ".join([found, *map(str, left_out)]))
         elif not matches.items:
-            session.notify(Notice(f"No sample matches {title}", "warning"))
+            session.notices.warn(f"No sample matches {title}")
         if not matches.items:
-            session.narrow(None)
+            navigator.set_matches(None)
 
-    query = replace(query, collated=session.wanted.collated)
+    query = replace(query, collated=navigator.wanted.collated)
     work = partial(find, query=query, options=options_for(dataset))
-    matches.job = Job(session.worker, Slot.FIND, dataset, work, update, ended)
+    matches.search = StreamingJob(session.worker, Slot.FIND, dataset, work, on_update, on_end)
 
 
 def show_finding(session: Session, finding: Finding) -> None:
-    places = finding.where
-    outcome = session.triage and session.triage.outcome
-    is_early = not (outcome and outcome.report.finished)  # The list does not grow with a scan.
-    cut = f"of {finding.count:,}" * (finding.count > len(places))
-    matches = Matches(finding.rule, cut or "so far" * is_early)
+    places, matches = finding.where, Matches(finding.rule)
     matches.extend([Match(place, math.nan, math.nan) for place in places])
+    outcome = session.triage and session.triage.outcome
+    if finding.count > len(places):
+        matches.status = f"of {finding.count:,}"
+    elif not (outcome and outcome.report.finished):  # The list does not grow as the scan goes on.
+        matches.status = "so far"
 
-    def land() -> None:
-        session.collated = finding.collated
-        session.narrow(matches)
-        session.move_to_match(0)
+    def show() -> None:
+        session.navigator.collated = finding.collated
+        session.navigator.set_matches(matches)
+        session.navigator.move_to_match(0)
 
-    session.switch_split(finding.split, land)
+    session.switch_split(finding.split, show)

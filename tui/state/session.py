@@ -1,70 +1,114 @@
-"""What is open: the data, its tokenizer and the user's code. It knows no widget."""
+"""The app's whole state. It builds the parts, and tells them when another dataset is opened."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
-from operator import methodcaller
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.printable import counted
+from batchlens.core.reading.sample import Reading
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.files.remote.url import without_secrets
 from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.discovery.several_datasets import SeveralDatasetsError
 from batchlens.loaders.opening import process_for
 from batchlens.loaders.request import Request
 from batchlens.pretrained import tokenizer_search
 from batchlens.tui.keymap import Keymap
-from batchlens.tui.state.navigator import END, Navigator, Notice
-from batchlens.tui.state.opening import Opened, detected, open_for_screen
-from batchlens.tui.state.worker import Slot
+from batchlens.tui.state.exporter import Exporter, ExportFailure
+from batchlens.tui.state.navigator import Navigator
+from batchlens.tui.state.notices import Notice, NoticeQueue
+from batchlens.tui.state.opening import (
+    OpenedData,
+    TokenizerLoader,
+    open_for_screen,
+    with_convention,
+)
+from batchlens.tui.state.reader import END, DatasetReader
+from batchlens.tui.state.samples import SampleCache, Snapshot
+from batchlens.tui.state.triage_loader import TriageLoader
+from batchlens.tui.state.worker import Slot, Worker
 
 if TYPE_CHECKING:
-    from batchlens.core.model import Model
     from batchlens.tui.state.triage import Triage
 
-_EXPORT_PATIENCE_SECONDS = 3
-_NOT_EXPORTED = "Not exported. "
+_EXPORT_WAIT_SECONDS = 3
 
 
-class Session(Navigator):
+class StepSource(Protocol):
+    """A recorded run. It opens one step after another as the session's dataset."""
+
+    @property
+    def is_moving(self) -> bool: ...
+    def load(self) -> None: ...
+    def remarks(self, index: int) -> list[tuple[str, str]]: ...
+
+
+class DatasetChoices(NamedTuple):
+    """A folder that holds several datasets."""
+
+    folder: Request
+    names: Sequence[str]
+
+
+class Session:
+    """Nothing is opened until `load` is called."""
+
     def __init__(
         self,
         request: Request,
         start: int = 0,
         export_folder: Path = Path(),
-        scan: bool = False,
         keys: Keymap | None = None,
     ) -> None:
-        """`scan`: start the full scan at once."""
-        super().__init__(start, request.stage == "batch", keys or Keymap())
         self.request = request
-        self.export_folder = export_folder
+        self.keys = keys or Keymap()
         self.process = process_for(request)
+        self.worker = Worker()
+        self.notices = NoticeQueue(self.keys, self.worker.wake)
+        self.reader = DatasetReader(self.worker, self.notices.error)
+        self.cache = SampleCache(self.reader)
+        self.navigator = Navigator(self.reader, self.cache, self.notices, start)
+        self.navigator.collated = request.stage == "batch"
+        self.exporter = Exporter(self.reader, self.navigator, self.notices, export_folder)
+        self.tokenizer_loader = TokenizerLoader(self.worker)
+        self.triage_loader = TriageLoader(self.reader, self.notices)
+        self.steps: StepSource | None = None
         self.failure: BatchlensError | None = None
-        self.tokenizer_status: str | None = None
-        self.choices: tuple[Request, Sequence[str]] | None = None
-        """The request for a folder of several datasets, and their names."""
-        self.must_choose = False
-        self.exported: list[Path] = []
-        self.triage: Triage | None = None
-        """The rules are loaded after the first frame."""
-        self._after_rules: list[Callable[[Triage], object]] = [methodcaller("start")] * scan
-        self._loading_tokenizer: str | None = None
-        self._choosing = False
-        self._left_at: dict[str, tuple[int, dict[int, None]]] = {}
-        self.reload()
+        """Why no dataset is open."""
+        self.choices: DatasetChoices | None = None
+        self.painted = False
+        self._split_places: dict[str, tuple[int, set[int]]] = {}
+        """The index and the selection at which each split was left."""
 
     @property
-    def in_transit(self) -> bool:
+    def dataset(self) -> Dataset | None:
+        return self.reader.dataset
+
+    @property
+    def shown(self) -> Snapshot | None:
+        return self.navigator.shown
+
+    @property
+    def reading(self) -> Reading | None:
+        return self.shown.reading if self.shown else None
+
+    @property
+    def triage(self) -> Triage | None:
+        return self.triage_loader.triage
+
+    @property
+    def is_moving(self) -> bool:
         """What the next key would act on is about to change."""
-        return bool(
-            self._asked.keys() & {Slot.OPEN, Slot.TOKENIZER} or self.sought or self._choosing
+        return (
+            self.reader.is_pending(Slot.OPEN)
+            or self.reader.is_pending(Slot.TOKENIZER)
+            or self.tokenizer_loader.user_is_waiting
+            or self.navigator.pending_move is not None
+            or (self.steps is not None and self.steps.is_moving)
         )
 
     @property
@@ -73,8 +117,14 @@ class Session(Navigator):
         activity = self.process.activity if self.process else None
         return str(activity) if activity and time.monotonic() - activity.since > 1 else None
 
+    @property
+    def awaits_choice(self) -> bool:
+        return self.choices is not None and self.choices.folder.source == self.request.source
+
     def remarks(self, index: int) -> list[tuple[str, str]]:
-        """Lines about a sample that stand above it, each with its colour role."""
+        """Lines to show above a sample, each with its colour role."""
+        if self.steps is not None:
+            return self.steps.remarks(index)
         origin = self.dataset and self.dataset.split.origin(index)
         return [(f"Recorded at {origin}.", "muted")] if origin else []
 
@@ -83,131 +133,103 @@ class Session(Navigator):
         while not self.shown and not self.failure and (left := deadline - time.monotonic()) > 0:
             self.worker.deliver(left)
 
-    def close(self) -> list[Notice]:
-        """Wait for the exports. Returns their failures that came too late for the screen."""
-        self.narrow(None)
-        if self.triage is not None:
-            self.triage.stop()
-        if self.dataset is not None and not self.worker.exporting:
-            self.dataset.split.cancel()
-        self.dataset = None  # Or an answer that is on its way could start another job.
-        if self.process is not None:  # The user's code may hang, so it gets only a moment.
-            self.worker.wait_for_exports(_EXPORT_PATIENCE_SECONDS)
-            self.process.close()
-        self.worker.close()
-        return [notice for notice in self.notices if notice.text.startswith(_NOT_EXPORTED)]
-
-    def reload(self) -> None:
-        """The cursor and the split stay, also through a reload that fails."""
-        if self.dataset is not None:
-            self.request = replace(self.request, split=self.dataset.split_name)
-        self.cancel()
-        first = self.sought.target if self.sought and self.sought.target != END else self.index
-        request = replace(self.request, voters=(0, 1, first))
-        work = partial(open_for_screen, request, self.process)
-        self.worker.submit(Slot.OPEN, work, self._opened, self._not_opened)
+    def after_first_frame(self) -> None:
+        self.painted = True
+        self.navigator.start_counting()
+        self.triage_loader.load()
 
     def cancel(self) -> None:
-        """Stop a query, and the user's code if it is slow: quick work may be innocent."""
+        """Stop a query, and the user's code if it is slow: quick work may be unrelated."""
         if self.process is not None and self.slow_activity is not None:
             self.process.cancel()
         if self.dataset is not None:
             self.dataset.split.cancel()
 
-    def reload_if_saved(self) -> None:
-        if self.process is not None and self.process.code_was_saved():
-            self.reload()
+    def close(self) -> list[Notice]:
+        """Wait for the exports. Returns their failures that came too late for the screen."""
+        self.navigator.set_matches(None)
+        self.triage_loader.unload()
+        if self.dataset is not None and not self.worker.exporting:
+            self.dataset.split.cancel()
+        self.reader.switch_to(None)  # Or a result that is on its way could start more work.
+        if self.process is not None:  # The user's code may hang, so it gets only a moment.
+            self.worker.wait_for_exports(_EXPORT_WAIT_SECONDS)
+            self.process.close()
+        self.worker.close()
+        return [notice for notice in self.notices.pending if isinstance(notice, ExportFailure)]
 
-    def _opened(self, opened: Opened) -> None:
-        if self.dataset is not None or self.failure is not None:
-            self.notify(Notice("Reloaded."))
-        self._warn(opened.dataset.source.notes)
-        self.failure, self.tokenizer_status = None, opened.tokenizer_problem
-        self.narrow(None)
-        if self.triage is not None:  # The model's code may have changed too.
-            self.triage.stop()
-            self.triage = None
-        self._adopt(opened.dataset)
-        if opened.pending_tokenizer is not None:
-            self._load_tokenizer(opened.pending_tokenizer)
-        if self.process is not None:  # This also has the collator loaded before it is asked for.
-            self.worker.aside(opened.dataset.unused_settings, self._warn, self.fail)
+    # Opening
 
-    def _warn(self, notes: Sequence[str]) -> None:
-        self.notices += [Notice(note, "warning") for note in notes]
-
-    def _not_opened(self, error: BatchlensError) -> None:
-        self.failure, self.dataset, self.shown = error, None, None
-        if names := getattr(error, "choices", ()):  # A SeveralDatasetsError.
-            self.choices, self.must_choose = (self.request, names), True
-
-    @property
-    def awaits_choice(self) -> bool:
-        return self.choices is not None and self.choices[0].source == self.request.source
-
-    def choose_dataset(self, name: str) -> None:
-        assert self.choices is not None
-        folder = self.choices[0]
-        if self.dataset is not None:  # Else --idx is yet to be honoured.
-            self.index = 0
+    def load(self) -> None:
+        """Open the data, or reload it. The cursor and the split stay, even if that fails."""
+        if self.steps is not None:
+            self.steps.load()
+            return
+        if self.dataset is not None:
+            self.request = replace(self.request, split=self.dataset.split_name)
         self.cancel()
-        self.request = replace(folder, source=str(Path(folder.source, name)))
-        self.dataset = self.failure = self.shown = self.sought = self._landing = None
-        self.selection, self._left_at = {}, {}
-        self.reload()
+        move = self.navigator.pending_move
+        first = move.target if move and move.target != END else self.navigator.index
+        request = replace(self.request, voters=(0, 1, first))
+        work = partial(open_for_screen, request, self.process)
+        self.worker.submit(Slot.OPEN, work, self.show_opened, self.show_failure)
 
-    def _adopt(self, dataset: Dataset) -> None:
-        super()._adopt(dataset)
+    def show_opened(self, opened: OpenedData) -> None:
+        if self.dataset is not None or self.failure is not None:
+            self.notices.inform("Reloaded.")
+        self._warn_each(opened.dataset.source.notes)
+        self.failure, self.tokenizer_loader.status = None, opened.tokenizer_problem
+        self.navigator.set_matches(None)
+        self.triage_loader.unload()  # The model's code may have changed too.
+        self.show_dataset(opened.dataset)
+        if opened.pending_tokenizer is not None:
+            self.tokenizer_loader.load(
+                opened.pending_tokenizer, self._use_tokenizer, self._tokenizer_failed
+            )
+        if self.process is not None:  # This also loads the collator before it is needed.
+            self.worker.spawn(opened.dataset.unused_settings, self._warn_each, self.notices.error)
+
+    def show_dataset(self, dataset: Dataset) -> None:
+        """For a new source, and also for another split, tokenizer or step of the same one."""
+        self.reader.switch_to(dataset)
+        self.cache.clear()
+        self.navigator.enter(dataset)
         chosen = self.request.tokenizer
         if isinstance(chosen, Tokenizer) and dataset.tokenizer is not chosen:
             self._use_tokenizer(chosen)  # It arrived while this split was being opened.
         if self.triage is not None:
-            self.triage.adopt(dataset)
-        elif self._painted:
-            self._load_rules(dataset)
+            self.triage.switch_to(dataset)
+        elif self.painted:
+            self.triage_loader.load()
 
-    def painted(self) -> None:
-        super().painted()
-        if self.dataset is not None:
-            self._load_rules(self.dataset)
+    def show_failure(self, error: BatchlensError) -> None:
+        self.failure, self.navigator.shown = error, None
+        self.reader.switch_to(None)
+        if isinstance(error, SeveralDatasetsError):
+            self.choices = DatasetChoices(self.request, error.choices)
 
-    def _load_rules(self, dataset: Dataset) -> None:
-        def work() -> Model | None:
-            import_module("batchlens.tui.state.triage")
-            return dataset.model()
+    def _warn_each(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self.notices.warn(note)
 
-        def done(model: Model | None) -> None:
-            from batchlens.tui.state.triage import Triage
-
-            if self.dataset is dataset and self.triage is None:
-                self.triage = Triage(self, model)
-                self.triage.adopt(dataset)
-                while self._after_rules:
-                    self._after_rules.pop(0)(self.triage)
-
-        def failed(error: BatchlensError) -> None:
-            self.fail(error, "The rules run without the model. ")
-            done(None)
-
-        self.worker.aside(work, done, failed)
-
-    def with_triage(self, use: Callable[[Triage], object]) -> None:
-        """At once, or as soon as the rules have been loaded."""
-        if self.triage is not None:
-            use(self.triage)
-        elif self.dataset is not None:
-            self._after_rules.append(use)
-
-    def check_shown(self) -> None:
-        if self.triage is not None and self.shown is not None:
-            self.triage.look(self.shown, self._snapshots.values())
+    def choose_dataset(self, name: str) -> None:
+        assert self.choices is not None
+        folder = self.choices.folder
+        move = self.navigator.pending_move if self.dataset is None else None  # From --idx.
+        self.cancel()
+        self.request = replace(folder, source=str(Path(folder.source, name)))
+        self.failure, self._split_places = None, {}
+        self.reader.switch_to(None)
+        self.navigator.reset()
+        self.navigator.pending_move = move
+        self.load()
 
     def next_split(self) -> None:
         if (dataset := self.dataset) is None:
             return
         names = list(dataset.source.splits)
         if len(names) == 1:
-            self.notify(Notice(f"{names[0]} is the only split."))
+            self.notices.inform(f"{names[0]} is the only split.")
         else:
             self.switch_split(names[(names.index(dataset.split_name) + 1) % len(names)])
 
@@ -216,75 +238,37 @@ class Session(Navigator):
             then()
             return
 
-        def switched(other: Dataset) -> None:
-            self._left_at[dataset.split_name] = self.index, self.selection
-            self.index, self.selection = self._left_at.get(name, (0, {}))
-            self.sought = self.shown = self._landing = None
-            self.narrow(None)
-            self._adopt(other)
+        def done(other: Dataset) -> None:
+            self._split_places[dataset.split_name] = self.navigator.index, self.navigator.selection
+            self.navigator.reset(*self._split_places.get(name, (0, set())))
+            self.show_dataset(other)
             then()
 
-        self.ask(Slot.OPEN, name, lambda d: detected(replace(d, split_name=name)), switched)
-
-    def choose_tokenizer(self, name: str) -> None:
-        self._choosing = True
-        self._load_tokenizer(name, remember=True)
-
-    def _load_tokenizer(self, name: str, remember: bool = False) -> None:
-        self._loading_tokenizer = name
-        self.tokenizer_status = f"Loading the tokenizer {without_secrets(name)}…"
-        self.changed()
-
-        def loaded(tokenizer: Tokenizer) -> None:
-            if self._loading_tokenizer == name:
-                self.request = replace(self.request, tokenizer=tokenizer)
-                self.tokenizer_status = None
-                if remember and (path := self.request.key) is not None:
-                    tokenizer_search.remember_tokenizer(path, tokenizer.name)
-                if remember and self.process is not None:  # The user's code may have taken it.
-                    self._choosing = False
-                    self.reload()
-                else:
-                    self._use_tokenizer(tokenizer)
-
-        def failed(error: BatchlensError) -> None:
-            if self._loading_tokenizer == name:
-                self.tokenizer_status, self._choosing = str(error), False
-                if self.dataset is not None and self.dataset.tokenizer is not None:
-                    self.fail(error)
-
-        self.worker.aside(partial(tokenizer_search.load_tokenizer, name), loaded, failed)
-
-    def _use_tokenizer(self, tokenizer: Tokenizer) -> None:
-        self._choosing = False
-        self.ask(
-            Slot.TOKENIZER, tokenizer, lambda d: detected(d.with_tokenizer(tokenizer)), self._adopt
+        self.reader.submit(
+            Slot.OPEN, name, lambda old: with_convention(replace(old, split_name=name)), done
         )
 
-    def export(
-        self, path: Path | None = None, keep_all: bool = False, context: object = None
-    ) -> None:
-        """Write the current batch, or the sample that `context` is of.
+    def choose_tokenizer(self, name: str) -> None:
+        def done(tokenizer: Tokenizer) -> None:
+            self.request = replace(self.request, tokenizer=tokenizer)
+            if (path := self.request.key) is not None:
+                tokenizer_search.remember_tokenizer(path, tokenizer.name)
+            if self.process is not None:  # The user's code may take it as an argument.
+                self.load()
+            else:
+                self._use_tokenizer(tokenizer)
 
-        No file is replaced: a name that is taken gets a number.
-        """
-        if (dataset := self.dataset) is None or not self.count:
-            self.notify(Notice("There is nothing to export.", "warning"))
-            return
-        selected, index, folder = sorted(self.selection), self.index, self.export_folder
+        self.tokenizer_loader.user_is_waiting = True
+        self.tokenizer_loader.load(name, done, self._tokenizer_failed)
 
-        def work() -> tuple[Path, int]:
-            from batchlens.export import write
+    def _use_tokenizer(self, tokenizer: Tokenizer) -> None:
+        def work(dataset: Dataset) -> Dataset:
+            return with_convention(dataset.with_tokenizer(tokenizer))
 
-            # Worked out here: the cursor's sample may not have been read when the key came.
-            indices = [index] if context else selected or dataset.batch_at(index)
-            contexts = {index: context} if context else None
-            target = path or folder / write.suggested_name(dataset.split_name, indices)
-            written = write.export_new(dataset, indices, target.absolute(), keep_all, contexts)
-            return written, len(indices)
+        self.request = replace(self.request, tokenizer=tokenizer)
+        self.reader.submit(Slot.TOKENIZER, tokenizer, work, self.show_dataset)
 
-        def done(written: tuple[Path, int]) -> None:
-            self.exported.append(written[0])
-            self.notify(Notice(f"Exported {counted(written[1], 'sample')} to {written[0]}"))
-
-        self.worker.submit(Slot.EXPORT, work, done, partial(self.fail, lead=_NOT_EXPORTED))
+    def _tokenizer_failed(self, error: BatchlensError) -> None:
+        # With no tokenizer at all, the text pane already shows the loader's status.
+        if self.dataset is not None and self.dataset.tokenizer is not None:
+            self.notices.error(error)

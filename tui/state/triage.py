@@ -1,4 +1,7 @@
-"""What the rules have found so far: in a small scan, in the samples viewed, or in a full scan."""
+"""What the rules have found so far: in the quick scan, in the samples viewed, or in a full scan.
+
+The quick scan reads the start of the open split. The full scan reads every split, on request.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from cachetools import LRUCache
 
 from batchlens.checks.report import SIGNS, Contents, Finding
 from batchlens.checks.report_text import severity_counts
@@ -26,81 +30,98 @@ from batchlens.scan.options import Options
 from batchlens.scan.snapshot import Glance, Outcome, scanning, severities_of
 from batchlens.scan.source_scan import Scan
 from batchlens.scan.walk import Headway
-from batchlens.tui.state.job import Job, options_for
-from batchlens.tui.state.navigator import Navigator, Notice
-from batchlens.tui.state.snapshot import Snapshot
+from batchlens.tui.state.notices import NoticeQueue
+from batchlens.tui.state.reader import DatasetReader
+from batchlens.tui.state.samples import CACHED_ROWS, CACHED_SNAPSHOTS, Snapshot
+from batchlens.tui.state.streaming_job import StreamingJob, options_for
 from batchlens.tui.state.worker import Slot
 
 if TYPE_CHECKING:
     from batchlens.loaders.database.context import Context
 
-_SMALL_SAMPLES = 1000
-_SMALL_BYTES = 64 << 20
-_SMALL_STEPS = 8
-_HELD_MARKS = 4096
-_MARKED_AT_ONCE = 16
-_CLEAN = {
+_QUICK_SAMPLES = 1000
+_QUICK_BYTES = 64 << 20
+_QUICK_STEPS = 8
+_ROWS_CHECKED_AT_ONCE = 16
+_NO_FINDINGS = {
     Contents.TOKENS: "tokens ok, no labels to check",
     Contents.VALUES: "no tokens or labels to check",
 }
 
 
-def _small_limit(dataset: Dataset) -> int:
+def _quick_scan_limit(dataset: Dataset) -> int:
     """The user's code and a database are asked only for what is viewed."""
     if not dataset.split.is_stored or not dataset.split.reaches(0):
         return 0
     with suppress(BatchlensError):
-        return min(_SMALL_BYTES // (weight(dataset.split.sample(0)) + 1) + 1, _SMALL_SAMPLES)
-    return _SMALL_SAMPLES // 100
+        return min(_QUICK_BYTES // (weight(dataset.split.sample(0)) + 1) + 1, _QUICK_SAMPLES)
+    return _QUICK_SAMPLES // 100
 
 
 class Triage:
-    def __init__(self, session: Navigator, model: Model | None) -> None:
-        self.headway: Headway | None = None
-        """Of the full scan, while it runs."""
-        self._session, self._model = session, model
-        self._dataset: Dataset | None = None
-        self._small: Outcome | None = None
+    def __init__(
+        self, reader: DatasetReader, notices: NoticeQueue, dataset: Dataset, model: Model | None
+    ) -> None:
+        self.full_progress: Headway | None = None
+        """None unless the full scan is running."""
+        self._reader, self._notices, self._model = reader, notices, model
         self._full: Outcome | None = None
-        self._small_job: Job[Outcome | Headway] | None = None
-        self._full_job: Job[Outcome | Headway] | None = None
-        self._scan: Scan | None = None
-        self._viewed: set[tuple[int, bool]] = set()
-        self._leaky: set[int] = set()
-        self._glances: dict[Snapshot, Glance] = {}
-        self._unlisted: dict[int, set[Severity]] = {}
-        self._verdicts: dict[Snapshot, tuple[object, list[Finding]]] = {}
+        self._full_job: StreamingJob[Outcome | Headway] | None = None
+        self._start_quick_scan(dataset)
 
     @property
     def outcome(self) -> Outcome | None:
-        return self._full or self._small
+        return self._full or self._quick
 
     @property
-    def measured(self) -> Outcome | None:
-        """A scan that the cache had from `check` measured nothing."""
-        return next((o for o in (self._full, self._small) if o and o.overviews), None)
+    def outcome_with_stats(self) -> Outcome | None:
+        """A full scan that `check` left in the cache has no statistics."""
+        return next((o for o in (self._full, self._quick) if o and o.overviews), None)
 
-    def adopt(self, dataset: Dataset) -> None:
-        """A full scan covers every split, so it outlasts a change of split."""
-        old, self._dataset = self._dataset, dataset
-        if (
-            old is None
-            or old.source is not dataset.source
-            or old.tokenizer is not dataset.tokenizer
-        ):
-            self.stop()
+    @property
+    def is_complete(self) -> bool:
+        if self.outcome is None:
+            return False
+        report = self.outcome.report
+        whole = report.finished and len(report.splits) == len(self._dataset.source.splits)
+        return whole and (self._full is not None or not self._dataset.collator)
+
+    def switch_to(self, dataset: Dataset) -> None:
+        """A full scan covers every split, so it is kept when only the split changes."""
+        old = self._dataset
+        if old.source is not dataset.source or old.tokenizer is not dataset.tokenizer:
+            self.cancel_full_scan()
             self._full = None
-        if self._small_job is not None:
-            self._small_job.cancel()
-        self._small, self._scan, self._glances, self._viewed = None, None, {}, set()
-        self._unlisted, self._leaky = {}, set()
-        worker, work = self._session.worker, self._small_scan
-        self._small_job = Job(
-            worker, Slot.SMALL_SCAN, dataset, work, self._noted, self._ended, here=True
+        self._quick_job.cancel()
+        self._start_quick_scan(dataset)
+
+    # The scans
+
+    def _start_quick_scan(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._quick: Outcome | None = None
+        self._quick_scan: Scan | None = None
+        self._viewed: set[tuple[int, bool]] = set()
+        self._leaks: set[int] = set()
+        self._sample_checks: LRUCache[Snapshot, Glance] = LRUCache(CACHED_SNAPSHOTS)
+        self._sample_findings: LRUCache[Snapshot, tuple[object, list[Finding]]] = LRUCache(2)
+        self._row_severities: LRUCache[int, set[Severity]] = LRUCache(CACHED_ROWS)
+        self._any_row_is_faulty = False
+
+        def on_update(update: Outcome | Headway) -> None:
+            if isinstance(update, Outcome) and self._quick is not None and update.report.finished:
+                self._full = self._full or update
+            elif isinstance(update, Outcome):
+                self._quick = update
+
+        worker, work = self._reader.worker, self._run_quick_scan
+        self._quick_job = StreamingJob(
+            worker, Slot.QUICK_SCAN, dataset, work, on_update, self._report_error, in_process=True
         )
 
-    def _small_scan(self, dataset: Dataset) -> Generator[Outcome | Headway, None, None]:
-        limit = _small_limit(dataset)
+    def _run_quick_scan(self, dataset: Dataset) -> Generator[Outcome | Headway, None, None]:
+        """Its last update is the full scan of an earlier visit, if the cache has one."""
+        limit = _quick_scan_limit(dataset)
         options = Options(
             split=dataset.split_name,
             limit=limit,
@@ -109,9 +130,9 @@ class Triage:
             context=False,
             measures=True,
         )
-        scan = Scan(dataset, replace(options, block_rows=limit // _SMALL_STEPS + 1), self._model)
+        scan = Scan(dataset, replace(options, block_rows=limit // _QUICK_STEPS + 1), self._model)
         if dataset is self._dataset:
-            self._scan = scan
+            self._quick_scan = scan
         yield scan.headway
         for _ in scan.steps() if limit else ():
             yield scan.headway
@@ -119,185 +140,167 @@ class Triage:
         if (earlier := Scan(dataset, Options(context=False), self._model)).recall(unasked=True):
             yield Outcome.of(earlier)
 
-    def _noted(self, update: Outcome | Headway) -> None:
-        if isinstance(update, Outcome) and self._small is not None and update.report.finished:
-            self._full = self._full or update
-        elif isinstance(update, Outcome):
-            self._small = update
-        self._session.changed()
-
-    def _ended(self, error: BatchlensError | None) -> None:
+    def _report_error(self, error: BatchlensError | None) -> None:
         if error is not None:
-            self._session.fail(error, "The scan stopped. ")
+            self._notices.error(error, "The scan stopped. ")
 
-    # The full scan
-
-    def start(self) -> None:
-        if (dataset := self._dataset) is None or self.headway is not None:
+    def start_full_scan(self) -> None:
+        if self.full_progress is not None:
             return
 
-        def update(news: Outcome | Headway) -> None:
-            if isinstance(news, Headway):
-                self.headway = news
-            elif self.outcome is None or news.report.scanned >= self.outcome.report.scanned:
-                self._full = news
+        def on_update(update: Outcome | Headway) -> None:
+            if isinstance(update, Headway):
+                self.full_progress = update
+            elif self.outcome is None or update.report.scanned >= self.outcome.report.scanned:
+                self._full = update
 
-        def ended(error: BatchlensError | None) -> None:
-            self.headway = None
-            self._ended(error)
+        def on_end(error: BatchlensError | None) -> None:
+            self.full_progress = None
+            self._report_error(error)
 
-        self.headway = Headway(dataset.split_name, 0, None)
+        dataset, worker = self._dataset, self._reader.worker
+        self.full_progress = Headway(dataset.split_name, 0, None)
         work = partial(scanning, options=options_for(dataset))
-        self._full_job = Job(self._session.worker, Slot.SCAN, dataset, work, update, ended)
-        self._session.changed()
+        self._full_job = StreamingJob(worker, Slot.FULL_SCAN, dataset, work, on_update, on_end)
+        worker.wake()
 
-    def stop(self) -> None:
+    def cancel_full_scan(self) -> None:
         if self._full_job is not None:
             self._full_job.cancel()
-        self.headway = None
-        self._session.changed()
+        self.full_progress = None
 
-    def toggle(self) -> None:
-        if self.headway is None:
-            self.start()
+    def toggle_full_scan(self, key: str) -> None:
+        if self.full_progress is None:
+            self.start_full_scan()
         else:
-            self.stop()
-            key = self._session.keys["scan"]
-            self._session.notify(Notice(f"The scan is cancelled. {key} starts it again."))
+            self.cancel_full_scan()
+            self._notices.inform(f"The scan is cancelled. {key} starts it again.")
 
-    # The sample on screen
+    # The samples on screen
 
-    def look(self, shown: Snapshot, held: Iterable[Snapshot]) -> None:
-        """Those that were read ahead are looked at too, so that they appear with their findings."""
-        if (scan := self._scan) is None:
+    def check_samples(self, shown: Snapshot, neighbours: Iterable[Snapshot]) -> None:
+        """Check the next that is unchecked. The neighbours then appear with their findings."""
+        if (scan := self._quick_scan) is None:
             return
-        self._glances = {s: self._glances[s] for s in (shown, *held) if s in self._glances}
-        if (
-            waiting := next((s for s in (shown, *held) if s not in self._glances), None)
-        ) is not None:
-            seen = waiting.reading or waiting.error
+        for snapshot in (shown, *neighbours):
+            if self._sample_checks.get(snapshot) is None:
+                self._check_sample(scan, snapshot)
+                return
+        if self._quick is not None and (shown.index, shown.key.collated) not in self._viewed:
+            self._add_to_quick_scan(scan, shown)
+
+    def _check_sample(self, scan: Scan, snapshot: Snapshot) -> None:
+        def work(_: Dataset) -> Glance:
+            seen = snapshot.reading or snapshot.error
             assert seen is not None
+            return Glance.at(scan.main, snapshot.index, snapshot.key.collated, seen)
 
-            def done(glance: Glance) -> None:
-                self._glances[waiting] = glance
+        def done(check: Glance) -> None:
+            self._sample_checks[snapshot] = check
 
-            index, collated = waiting.wanted[:2]
-            self._session.ask(
-                Slot.CHECK, waiting, lambda _: Glance.at(scan.main, index, collated, seen), done
-            )
-        elif self._small is not None and (key := shown.wanted[:2]) not in self._viewed:
-            self._count_viewed(scan, key, self._glances[shown])
+        self._reader.submit(Slot.CHECK_SAMPLE, snapshot, work, done)
 
-    def _count_viewed(self, scan: Scan, key: tuple[int, bool], glance: Glance) -> None:
+    def _add_to_quick_scan(self, scan: Scan, shown: Snapshot) -> None:
+        glance, key = self._sample_checks[shown], (shown.index, shown.key.collated)
         collated = glance.looker.setting.collator
 
         def work(_: Dataset) -> Outcome | None:
             if key in self._viewed:
                 return None
             self._viewed.add(key)
-            if not collated and key[0] < scan.main.progress.reached:
+            if not collated and shown.index < scan.main.progress.reached:
                 return None
             scan.main.absorb({collated: deepcopy(glance.found)})
             scan.main.viewed += not collated
             return Outcome.of(scan)
 
-        def done(outcome: Outcome | None) -> None:
-            self._small = outcome or self._small
+        self._reader.submit(Slot.CHECK_SAMPLE, key, work, self._update_quick)
 
-        self._session.ask(Slot.CHECK, key, work, done)
+    def _update_quick(self, outcome: Outcome | None) -> None:
+        self._quick = outcome or self._quick
 
-    def note_leaks(self, reading: Reading, context: Context) -> None:
-        """What the context screen has fetched counts as found."""
-        index, scan = reading.sample.index, self._scan
-        if scan is None or index in self._leaky or not (note := leak_in(context)):
+    def record_leak(self, reading: Reading, context: Context) -> None:
+        """A leak in what the context screen has fetched counts as a finding."""
+        index, scan = reading.sample.index, self._quick_scan
+        if scan is None or index in self._leaks or not (note := leak_in(context)):
             return
-        self._leaky.add(index)
+        self._leaks.add(index)
 
         def work(_: Dataset) -> Outcome:
             hits = Hits.of(np.array([index]), None, None, note, LISTED)
             scan.main.absorb({False: Tally({FETCHED: hits})})
             return Outcome.of(scan)
 
-        self._session.ask(Slot.LEAK, index, work, partial(setattr, self, "_small"))
+        self._reader.submit(Slot.RECORD_LEAK, index, work, self._update_quick)
 
     def findings_in(self, shown: Snapshot) -> list[Finding]:
-        """The gravest first, one for each rule."""
-        glance, outcome = self._glances.get(shown), self.outcome
-        if shown not in self._verdicts or self._verdicts[shown][0] != (glance, outcome):
-            found = [f for f in self._listed(shown.index) if f.collated == shown.wanted.collated]
-            by_rule = {f.rule: f for f in (*(glance.findings(outcome) if glance else ()), *found)}
-            ordered = sorted(by_rule.values(), key=lambda f: SEVERITIES.index(f.severity))
-            self._verdicts = {s: v for s, v in self._verdicts.items() if s in self._glances}
-            self._verdicts[shown] = (glance, outcome), ordered
-        return self._verdicts[shown][1]
+        """The worst first, one for each rule."""
+        glance, outcome = self._sample_checks.get(shown), self.outcome
+        inputs, findings = self._sample_findings.get(shown, (None, []))
+        if inputs != (glance, outcome):
+            by_rule = {f.rule: f for f in glance.findings(outcome)} if glance else {}
+            for f in self._split_findings():
+                if f.hits and f.hits.at(shown.index) and f.collated == shown.key.collated:
+                    by_rule[f.rule] = f
+            findings = sorted(by_rule.values(), key=lambda f: SEVERITIES.index(f.severity))
+            self._sample_findings[shown] = (glance, outcome), findings
+        return findings
 
-    def _findings(self) -> list[Finding]:
-        """Those of the split on screen."""
+    def _split_findings(self) -> list[Finding]:
         findings = self.outcome.report.findings if self.outcome else ()
-        return [f for f in findings if self._dataset and f.split == self._dataset.split_name]
+        return [f for f in findings if f.split == self._dataset.split_name]
 
-    def _listed(self, index: int) -> list[Finding]:
-        return [f for f in self._findings() if f.hits and f.hits.at(index)]
-
-    def need_marks(self, indices: Sequence[int]) -> None:
-        """A finding lists only its first samples, so rows in view past those are looked at."""
-        outcome, scan = self.outcome, self._scan
-        cut = [f.hits for f in self._findings() if f.hits and f.count > len(f.hits.indices)]
-        if outcome is None or scan is None or not cut or not scan.main.dataset.split.is_stored:
+    def check_rows(self, indices: Sequence[int]) -> None:
+        """A finding lists only its first samples, so rows in view past those are checked again."""
+        outcome, scan = self.outcome, self._quick_scan
+        cut = [f.hits for f in self._split_findings() if f.hits and f.count > len(f.hits.indices)]
+        if outcome is None or scan is None or not cut or not self._dataset.split.is_stored:
             return
-        listed = min(hits.indices[-1] for hits in cut)
-        if len(self._unlisted) > _HELD_MARKS:
-            self._unlisted = {}
-        if missing := [i for i in indices if i > listed and i not in self._unlisted][
-            :_MARKED_AT_ONCE
-        ]:
-            work = partial(severities_of, scan.main, missing, outcome)
-            self._session.ask(
-                Slot.MARKS, missing, lambda _: work(), lambda found: self._unlisted.update(found)
-            )
 
-    def marks(self, indices: Sequence[int]) -> dict[int, tuple[str, str]]:
-        """The sign of the gravest finding, for those that have one."""
-        found = [(index, s) for index in indices for s in self._unlisted.get(index, ())]
-        if (shown := self._session.shown) is not None:
+        def done(severities: dict[int, set[Severity]]) -> None:
+            self._row_severities.update(severities)
+            self._any_row_is_faulty |= any(each - {"info"} for each in severities.values())
+
+        last_listed = min(hits.indices[-1] for hits in cut)
+        missing = [i for i in indices if i > last_listed and i not in self._row_severities]
+        if missing := missing[:_ROWS_CHECKED_AT_ONCE]:
+            work = partial(severities_of, scan.main, missing, outcome)
+            self._reader.submit(Slot.CHECK_ROWS, missing, lambda _: work(), done)
+
+    def row_signs(
+        self, indices: Sequence[int], shown: Snapshot | None
+    ) -> dict[int, tuple[str, str]]:
+        """The sign of the worst finding, for the rows that have one."""
+        found = [(index, s) for index in indices for s in self._row_severities.get(index, ())]
+        if shown is not None:
             found += [(shown.index, finding.severity) for finding in self.findings_in(shown)]
-        for finding in self._findings():
+        for finding in self._split_findings():
             if finding.hits:
                 listed = np.intersect1d(indices, finding.hits.indices, assume_unique=True)
                 found += [(index, finding.severity) for index in listed.tolist()]
         found.sort(key=lambda entry: -SEVERITIES.index(entry[1]))
         return {index: SIGNS[severity] for index, severity in found}
 
-    def badge(self, brief: bool) -> list[tuple[str, str]]:
-        """For the header: the counts, and how much they cover."""
-        shown = self._session.reading  # "No faults found" must not stand over a failed parity run.
-        if (outcome := self.outcome) is None or (shown and shown.convention.is_parity):
+    def summary(self, brief: bool) -> list[tuple[str, str]]:
+        """For the header: the counts of findings, and how much of the data they cover."""
+        if self.outcome is None:
             return []
-        report = outcome.report
+        report = self.outcome.report
         if brief:
-            counts = [
-                (f"{s}{n}", r)
-                for k, (s, r) in SIGNS.items()
-                if k != "info" and (n := report.number_of(k))
+            parts = [
+                (f"{sign}{count}", role)
+                for severity, (sign, role) in SIGNS.items()
+                if severity != "info" and (count := report.number_of(severity))
             ]
         else:
-            marked = any(severities - {"info"} for severities in self._unlisted.values())
-            counts = severity_counts(report, notes=False)
-            if not (counts or marked) and report.scanned:
-                counts = [(_CLEAN.get(report.most_read, "no faults found"), "muted")]
+            parts = severity_counts(report, notes=False)
+            if not (parts or self._any_row_is_faulty) and report.scanned:
+                parts = [(_NO_FINDINGS.get(report.most_read, "no faults found"), "muted")]
         if left_out := report.left_out:
             named = left_out[0].brief if len(left_out) == 1 and not brief else "data"
-            counts.append((visible(f"{named} left out"), "warning"))
-        if (headway := self.headway) is not None:
-            counts.append((f"scan {headway.brief}" if brief else f"scanning {headway}", "accent"))
-        elif not self.is_complete and (counts or not brief):
-            counts.append(("partial", "muted"))
-        return counts
-
-    @property
-    def is_complete(self) -> bool:
-        if self.outcome is None or self._dataset is None:
-            return False
-        report, collates = self.outcome.report, bool(self._dataset.collator)
-        whole = report.finished and len(report.splits) == len(self._dataset.source.splits)
-        return whole and (self._full is not None or not collates)
+            parts.append((visible(f"{named} left out"), "warning"))
+        if (progress := self.full_progress) is not None:
+            parts.append((f"scan {progress.brief}" if brief else f"scanning {progress}", "accent"))
+        elif not self.is_complete and (parts or not brief):
+            parts.append(("partial" if brief else "partial scan", "muted"))
+        return parts

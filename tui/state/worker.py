@@ -14,96 +14,101 @@ from typing import Any, NamedTuple, TypeVar
 from batchlens.core.errors import BatchlensError, explained
 
 T = TypeVar("T")
-Failed = Callable[[BatchlensError], None]
+OnError = Callable[[BatchlensError], None]
 
 _FRAME_SECONDS = 0.05
 
 
 class Slot(IntEnum):
-    """In order of urgency. A new job takes the place of one that is waiting in its slot."""
+    """Kinds of work, the most urgent first. New work replaces what is waiting in its slot."""
 
     EXPORT = auto()  # The exception: exports queue up, and none is dropped.
     OPEN = auto()
     TOKENIZER = auto()
     SAMPLE = auto()
     ROWS = auto()
-    CHECK = auto()  # From here on, no frame waits for the answer.
-    LEAK = auto()
-    POLL = auto()
-    BATCH = auto()
-    AHEAD = auto()
-    ROWS_AHEAD = auto()
-    MARKS = auto()
+    CHECK_SAMPLE = auto()  # From here on, no frame waits for the result.
+    RECORD_LEAK = auto()
+    POLL_RUN = auto()
+    BATCH_STATS = auto()
+    PREFETCH_SAMPLE = auto()
+    PREFETCH_ROWS = auto()
+    CHECK_ROWS = auto()
     FIND = auto()
-    SMALL_SCAN = auto()
+    QUICK_SCAN = auto()
     COUNT = auto()
-    SCAN = auto()
-    SURVEY = auto()
+    FULL_SCAN = auto()
+    CHECK_STEP = auto()
 
 
-class _Job(NamedTuple):
+class _WorkItem(NamedTuple):
     work: Callable[[], Any]
     done: Callable[[Any], None]
-    failed: Failed
+    failed: OnError
 
 
 class Worker:
-    """`done` and `failed` run on the thread that calls `deliver`, which `wake` is to prompt."""
+    """`work` runs in the background. `done` and `failed` run on the thread that calls `deliver`."""
 
     def __init__(self) -> None:
-        self.wake: Callable[[], object] = lambda: None
-        self._waiting: dict[Slot, deque[_Job]] = {slot: deque() for slot in Slot}
-        self._answers: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.on_wake: Callable[[], object] = lambda: None
+        self._waiting: dict[Slot, deque[_WorkItem]] = {slot: deque() for slot in Slot}
+        self._callbacks: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._change = threading.Condition()
         self._running: Slot | None = None
-        self._unanswered = 0
+        self._undelivered = 0
         self._closed = False
-        self._held_until = 0.0
+        self._paused_until = 0.0
         threading.Thread(target=self._serve, name="batchlens reader", daemon=True).start()
 
     @property
     def idle(self) -> bool:
-        return not self._unanswered
-
-    def submit(
-        self, slot: Slot, work: Callable[[], T], done: Callable[[T], None], failed: Failed
-    ) -> None:
-        with self._change:
-            if slot is not Slot.EXPORT:
-                self._unanswered -= len(self._waiting[slot])
-                self._waiting[slot].clear()
-            self._waiting[slot].append(_Job(work, done, failed))
-            self._unanswered += 1
-            self._change.notify_all()
-
-    def hold(self) -> None:
-        """A frame is being made. What it does not need would take the GIL from it, and waits."""
-        self._held_until = time.monotonic() + _FRAME_SECONDS
-
-    def release(self) -> None:
-        with self._change:
-            self._held_until = 0
-            self._change.notify_all()
-
-    def aside(self, work: Callable[[], T], done: Callable[[T], None], failed: Failed) -> None:
-        """On a thread of its own: for work that may wait on a network, and reads no sample."""
-        self._unanswered += 1
-        threading.Thread(target=self._run, args=[_Job(work, done, failed)], daemon=True).start()
-
-    def deliver(self, timeout: float = 0) -> None:
-        """Run the answers that are ready, waiting up to `timeout` for one if there is none."""
-        # Only those that are here now: a job that asks for another must not starve the screen.
-        for _ in range(max(self._answers.qsize(), 1)):
-            try:
-                answer = self._answers.get(timeout > 0, timeout)
-            except Empty:
-                return
-            self._unanswered -= 1
-            answer()
+        return not self._undelivered
 
     @property
     def exporting(self) -> bool:
         return bool(self._waiting[Slot.EXPORT]) or self._running is Slot.EXPORT
+
+    def wake(self) -> None:
+        """Ask the app to call `deliver` and redraw. Any thread may."""
+        self.on_wake()
+
+    def submit(
+        self, slot: Slot, work: Callable[[], T], done: Callable[[T], None], failed: OnError
+    ) -> None:
+        with self._change:
+            if slot is not Slot.EXPORT:
+                self._undelivered -= len(self._waiting[slot])
+                self._waiting[slot].clear()
+            self._waiting[slot].append(_WorkItem(work, done, failed))
+            self._undelivered += 1
+            self._change.notify_all()
+
+    def spawn(self, work: Callable[[], T], done: Callable[[T], None], failed: OnError) -> None:
+        """Run on a new thread. For work that may wait on a network, and reads no sample."""
+        self._undelivered += 1
+        item = _WorkItem(work, done, failed)
+        threading.Thread(target=self._run, args=[item], daemon=True).start()
+
+    def pause_for_frame(self) -> None:
+        """Delay work that the next frame does not need, since it would compete for the GIL."""
+        self._paused_until = time.monotonic() + _FRAME_SECONDS
+
+    def resume(self) -> None:
+        with self._change:
+            self._paused_until = 0
+            self._change.notify_all()
+
+    def deliver(self, timeout: float = 0) -> None:
+        """Run the callbacks that are ready, waiting up to `timeout` for one if there is none."""
+        # Only those that are ready now: work that submits more work must not starve the screen.
+        for _ in range(max(self._callbacks.qsize(), 1)):
+            try:
+                callback = self._callbacks.get(timeout > 0, timeout)
+            except Empty:
+                return
+            self._undelivered -= 1
+            callback()
 
     def wait_for_exports(self, timeout: float | None = None) -> None:
         with self._change:
@@ -111,7 +116,7 @@ class Worker:
 
     def close(self) -> None:
         """Finish the exports, and drop everything else."""
-        self.wake = lambda: None
+        self.on_wake = lambda: None
         with self._change:
             self._closed = True
             self._change.notify_all()
@@ -121,26 +126,26 @@ class Worker:
         self.deliver()
 
     def _serve(self) -> None:
-        while job := self._next():
-            self._run(job)
+        while item := self._next():
+            self._run(item)
 
-    def _next(self) -> _Job | None:
+    def _next(self) -> _WorkItem | None:
         with self._change:
             self._running = None
             self._change.notify_all()
             while True:
                 slots = [Slot.EXPORT] if self._closed else Slot
                 slot = next((slot for slot in slots if self._waiting[slot]), None)
-                held = self._held_until - time.monotonic()
-                if self._closed or (slot is not None and (slot <= Slot.ROWS or held <= 0)):
+                pause = self._paused_until - time.monotonic()
+                if self._closed or (slot is not None and (slot <= Slot.ROWS or pause <= 0)):
                     break
-                self._change.wait(None if slot is None else held)
+                self._change.wait(None if slot is None else pause)
             self._running = slot
-            return None if self._running is None else self._waiting[self._running].popleft()
+            return None if slot is None else self._waiting[slot].popleft()
 
-    def _run(self, job: _Job) -> None:
+    def _run(self, item: _WorkItem) -> None:
         try:
-            self._answers.put(partial(job.done, job.work()))
+            self._callbacks.put(partial(item.done, item.work()))
         except Exception as error:
-            self._answers.put(partial(job.failed, explained(error)))
+            self._callbacks.put(partial(item.failed, explained(error)))
         self.wake()

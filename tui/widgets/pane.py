@@ -6,68 +6,78 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from textual import events
-from textual.binding import Binding
+from textual.message import Message
 
+from batchlens.tui.layout.lines import (
+    ScreenLine,
+    Span,
+    clamp,
+    clipped,
+    fitted,
+    scrolled,
+    width_of,
+)
 from batchlens.tui.layout.wrap import wrap_text
-from batchlens.tui.widgets.canvas import Canvas, Line, Span, cells, clipped, fitted
+from batchlens.tui.widgets.canvas import Canvas
+from batchlens.tui.widgets.key_bar import bind
 
 _WHEEL_LINES = 3
 
 
 @dataclass(frozen=True)
-class Body:
-    lines: Sequence[Line] = ()
-    detail: Sequence[Span] = ()
-    """Follows the title."""
+class PaneBody:
+    lines: Sequence[ScreenLine] = ()
+    subtitle: Sequence[Span] = ()
     status: Sequence[Span] = ()
-    """Stands at the right of the bottom edge."""
+    """At the right of the bottom edge."""
     extent: tuple[float, float] = (0, 1)
     """The part of the content that is in view, for the scroll bar."""
     ruler: Sequence[Span] = ()
-    """Takes the place of the bottom edge."""
+    """Replaces the bottom edge."""
 
 
-def message(text: str, role: str, width: int, hint: str = "", detail: str = "") -> Body:
-    """A pane that is loading, empty or failed says so, and says what to do next."""
-    rows = [(row, role) for row in wrap_text(text, width - 2)]
-    rows += [(row, "text") for line in detail.splitlines() for row in wrap_text(line, width - 2)]
-    rows += [(row, "muted") for row in wrap_text(hint, width - 2)] if hint else []
-    return Body([Line([(f" {row}", tone)]) for row, tone in rows])
-
-
-def scrolled(top: int, row: int, height: int) -> int:
-    """The least scroll that brings a row into view."""
-    return max(min(top, row), row - height + 1)
+def message(text: str, role: str, width: int, hint: str = "", detail: str = "") -> PaneBody:
+    """For a pane that is loading, empty or failed. `hint` says what to do next."""
+    parts = [(text, role), *((line, "text") for line in detail.splitlines()), (hint, "muted")]
+    rows = [(f" {row}", tone) for part, tone in parts for row in wrap_text(part, width - 2)]
+    return PaneBody([ScreenLine([row]) for row in rows])
 
 
 class Pane(Canvas, can_focus=True):
     """The frame is drawn here, since a new title on Textual's border repaints the whole widget."""
 
     TITLE = ""
-    inset = 0
-    """Lines at the top that neither scroll nor take a click."""
     BINDINGS = [
-        Binding("down,j", "step(1)", "Down", show=False),
-        Binding("up,k", "step(-1)", "Up", show=False),
-        Binding("pagedown", "page(1)", "Page down", show=False),
-        Binding("pageup", "page(-1)", "Page up", show=False),
-        Binding("home,g", "edge(-1)", "To the start", show=False),
-        Binding("end,G", "edge(1)", "To the end", show=False),
+        *bind("<down> down", "step(1)", "Down"),
+        *bind("<up> up", "step(-1)", "Up"),
+        *bind("<pagedown>", "page(1)", "Page down"),
+        *bind("<pageup>", "page(-1)", "Page up"),
+        *bind("<home> start", "edge(-1)", "To the start"),
+        *bind("<end> end", "edge(1)", "To the end"),
     ]
+
+    @dataclass
+    class Open(Message):
+        """Asks the screen to show another pane on top of it."""
+
+        pane: Pane
 
     def __init__(self, id: str | None = None, number: int | None = None) -> None:
         super().__init__(id)
         self.number = number
-        self._framed: tuple[object, list[Line]] = (None, [])
+        self.banner_rows = 0
+        """Rows at the top that neither scroll nor take a click."""
+        self._framed: tuple[object, list[ScreenLine]] = (None, [])
 
-    def body(self, width: int, height: int) -> Body:
+    def body(self, width: int, height: int) -> PaneBody:
         raise NotImplementedError
 
     def action_step(self, lines: int) -> None:
         raise NotImplementedError
 
     def action_edge(self, direction: int) -> None:
-        raise NotImplementedError
+        """Go to the start (-1) or the end (1)."""
+        self.action_step(direction * 2**62)
 
     def action_page(self, direction: int) -> None:
         self.action_step(direction * max(self.size.height - 4, 1))
@@ -75,57 +85,67 @@ class Pane(Canvas, can_focus=True):
     def wheel(self, lines: int) -> None:
         self.action_step(lines)
 
-    def press(self, x: int, y: int, event: events.MouseDown) -> None:
-        """A click, at a place inside the frame."""
+    def click_at(self, x: int, y: int, event: events.MouseDown) -> None:
+        """`x` and `y` count from inside the frame."""
 
-    def jump(self, share: float) -> None:
-        """A click on the scroll bar, this far down it."""
+    def click_scroll_bar(self, fraction: float) -> None:
+        """`fraction`: how far down it."""
 
     @property
     def active(self) -> bool:
-        """Also while the terminal itself has lost the focus, or a dialog is open."""
+        """Unlike `has_focus`, also while the terminal has lost the focus or a dialog is open."""
         return self.screen.focused is self
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        inner, rows = max(width - 2, 1), max(height - 2, 1)
-        body = self.body(inner, rows)
-        wanted = body, inner, rows, self.active, self.TITLE
-        if self._framed[0] != wanted:
-            self._framed = wanted, self._frame(body, inner, rows)
+    @property
+    def edge_style(self) -> tuple[str, str]:
+        """The glyph and the role of a horizontal edge. Without colour, focus makes it heavy."""
+        glyph = "━" if self.active and self.app.no_color else "─"
+        return glyph, "accent" if self.active else "border"
+
+    def set_height(self, rows: int) -> None:
+        """Only if it differs, since setting a style lays out the whole screen again."""
+        if self.styles.height is None or self.styles.height.value != rows:
+            self.styles.height = rows
+
+    def draw(self, width: int, height: int) -> list[ScreenLine]:
+        width, height = max(width - 2, 1), max(height - 2, 1)
+        body = self.body(width, height)
+        if self._framed[0] != (inputs := (body, width, height, self.active, self.TITLE)):
+            self._framed = inputs, self._frame(body, width, height)
         return self._framed[1]
 
-    def _frame(self, body: Body, inner: int, rows: int) -> list[Line]:
-        active = self.active
-        role, heavy = "accent" if active else "border", active and self.app.no_color
-        top_left, top_right, bottom_left, bottom_right, flat, side, thumb = (
-            "┏┓┗┛━┃█" if heavy else "╭╮╰╯─│┃"
-        )
-        title: list[Span] = [(flat, role), (" ", role)]
-        title += [(f"{self.keys[f'pane-{self.number}']} ", "key")] if self.number else []
-        title += [(clipped(self.TITLE, inner), "focus" if active else "heading"), (" ", role)]
-        title += [("· ", "muted"), *body.detail, (" ", role)] if body.detail else []
-        status = [(" ", role), *body.status, (" ", role), (flat, role)] if body.status else []
-        bottom = body.ruler or [(flat * (inner - cells(status)), role), *status]
-        lines = [Line([(top_left, role), *fitted(title, inner, (flat, role)), (top_right, role)])]
+    def _frame(self, body: PaneBody, width: int, height: int) -> list[ScreenLine]:
+        flat, role = edge = self.edge_style
+        glyphs = "╭╮╰╯│┃" if flat == "─" else "┏┓┗┛┃█"
+        top_left, top_right, bottom_left, bottom_right, side, thumb = ((g, role) for g in glyphs)
+        thumb, space = (thumb[0], "accent" if self.active else "muted"), (" ", role)
+        title = [edge, space]
+        if self.number:
+            title.append((f"{self.keys[f'pane-{self.number}']} ", "key"))
+        title += [(clipped(self.TITLE, width), "focus" if self.active else "heading"), space]
+        if body.subtitle:
+            title += [("· ", "muted"), *body.subtitle, space]
+        lines = [ScreenLine([top_left, *fitted(title, width, edge), top_right])]
         start, stop = body.extent
-        first = min(int(start * rows), rows - 1)
-        bar = range(first, first + max(round((stop - start) * rows), 1)) if stop - start < 1 else ()
-        for y in range(rows):
-            line = body.lines[y] if y < len(body.lines) else Line()
-            right = (thumb, "accent" if active else "muted") if y in bar else (side, role)
-            spans = fitted(line.spans, inner)
-            overlaid = range(1, 1 + len(line.overlaid or spans))
-            lines.append(Line([(side, role), *spans, right], line.overlay, overlaid))
-        edge = fitted([(t, role if r == "border" else r) for t, r in bottom], inner, (flat, role))
-        return [*lines, Line([(bottom_left, role), *edge, (bottom_right, role)])]
+        first = min(int(start * height), height - 1)
+        thumb_size = max(round((stop - start) * height), 1) if stop - start < 1 else 0
+        for y in range(height):
+            line = body.lines[y] if y < len(body.lines) else ScreenLine()
+            spans, right = fitted(line.spans, width), thumb if 0 <= y - first < thumb_size else side
+            inside = range(1, 1 + len(line.overlay_spans or spans))
+            lines.append(ScreenLine([side, *spans, right], line.overlay, inside))
+        status = [space, *body.status, space, edge] if body.status else []
+        bottom = body.ruler or [(flat * (width - width_of(status)), role), *status]
+        bottom = fitted([(text, role if r == "border" else r) for text, r in bottom], width, edge)
+        return [*lines, ScreenLine([bottom_left, *bottom, bottom_right])]
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         width, height = self.size
         if event.button == 1 and 0 < event.y < height - 1:
             if event.x == width - 1:
-                self.jump((event.y - 1) / max(height - 3, 1))
+                self.click_scroll_bar((event.y - 1) / max(height - 3, 1))
             else:
-                self.press(event.x - 1, max(event.y - 1 - self.inset, 0), event)
+                self.click_at(event.x - 1, max(event.y - 1 - self.banner_rows, 0), event)
             self.redraw()
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
@@ -142,7 +162,7 @@ class Pane(Canvas, can_focus=True):
 class ListPane(Pane):
     """Rows with a cursor. A click on the current one opens it."""
 
-    row = _top = _heading = 0
+    row = _top = _heading_rows = 0
 
     @property
     def count(self) -> int:
@@ -152,33 +172,23 @@ class ListPane(Pane):
         raise NotImplementedError
 
     def in_view(self, height: int) -> range:
-        count = self.count
-        self.row = max(min(self.row, count - 1), 0)
-        self._top = max(min(scrolled(self._top, self.row, height), count - height), 0)
-        self._heading = self.size.height - 2 - height
-        return range(self._top, min(self._top + height, count))
+        self.row = clamp(self.row, 0, self.count - 1)
+        rows = scrolled(self._top, self.row, height, self.count)
+        self._top, self._heading_rows = rows.start, self.size.height - 2 - height
+        return rows
 
-    def extent(self, rows: range) -> tuple[float, float]:
-        return (rows.start / self.count, rows.stop / self.count) if rows else (0, 1)
-
-    def centre(self, row: int) -> None:
+    def centre_on(self, row: int) -> None:
         self.row, self._top = row, row - self.size.height // 3
-        self.moved()
-
-    def moved(self) -> None:
         self.redraw()
 
     def action_step(self, lines: int) -> None:
-        self.row = max(min(self.row + lines, self.count - 1), 0)
-        self.moved()
+        self.row = clamp(self.row + lines, 0, self.count - 1)
+        self.redraw()
 
-    def action_edge(self, direction: int) -> None:
-        self.action_step(direction * self.count)
+    def click_scroll_bar(self, fraction: float) -> None:
+        self.action_step(round(fraction * self.count) - self.row)
 
-    def jump(self, share: float) -> None:
-        self.action_step(round(share * self.count) - self.row)
-
-    def press(self, x: int, y: int, event: events.MouseDown) -> None:
-        if (row := self._top + y - self._heading) == self.row and self.count:
+    def click_at(self, x: int, y: int, event: events.MouseDown) -> None:
+        if (row := self._top + y - self._heading_rows) == self.row and self.count:
             self.action_open()
         self.action_step(row - self.row)

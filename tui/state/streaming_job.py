@@ -1,4 +1,4 @@
-"""A long job whose updates come to the screen one by one, until it ends or is cancelled."""
+"""A scan or a search whose updates reach the screen one by one, until it ends or is cancelled."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ def options_for(dataset: Dataset) -> Options:
     return Options(measures=True, block_rows=_ROWS_BETWEEN_KEYS)
 
 
-class Job(Generic[T]):
-    """It runs in a child process if it can, else in steps on the reader's thread, in `slot`."""
+class StreamingJob(Generic[T]):
+    """It runs in a child process if it can, else in steps on the worker's thread, in `slot`."""
 
     def __init__(
         self,
@@ -33,31 +33,31 @@ class Job(Generic[T]):
         slot: Slot,
         dataset: Dataset,
         work: Work[T],
-        update: Callable[[T], None],
-        ended: Callable[[BatchlensError | None], None],
-        here: bool = False,
+        on_update: Callable[[T], None],
+        on_end: Callable[[BatchlensError | None], None],
+        in_process: bool = False,
     ) -> None:
         self.running = True
-        self._child = Background(dataset, work) if can_move(dataset) and not here else None
+        self._child = Background(dataset, work) if can_move(dataset) and not in_process else None
         self._updates = self._child or work(dataset)
-        self._submit = worker.aside if self._child else partial(worker.submit, slot)
-        self._update, self._ended = update, ended
-        self._go_on()
+        self._submit = worker.spawn if self._child else partial(worker.submit, slot)
+        self._on_update, self._on_end = on_update, on_end
+        self._request_update()
 
-    def _go_on(self) -> None:
-        self._submit(partial(next, self._updates, None), self._arrived, self._end)
+    def _request_update(self) -> None:
+        self._submit(partial(next, self._updates, None), self._receive, self._end)
 
-    def _arrived(self, update: T | None) -> None:
+    def _receive(self, update: T | None) -> None:
         if update is None:
             self._end(None)
         elif self.running:
-            self._go_on()
-            self._update(update)
+            self._request_update()
+            self._on_update(update)
 
     def _end(self, error: BatchlensError | None) -> None:
         if self.running:
             self.running = False
-            self._ended(error)
+            self._on_end(error)
 
     def cancel(self) -> None:
         if self.running and self._child is not None:

@@ -5,19 +5,19 @@ from __future__ import annotations
 from functools import lru_cache
 
 from rich.color import ColorSystem
-from rich.console import Console
+from rich.console import COLOR_SYSTEMS, Console
 from rich.style import Style
 from textual.strip import Strip
 
 
 class LeanStrip(Strip):
     def render(self, console: Console) -> str:
-        system = console._color_system or ColorSystem.TRUECOLOR
+        system = COLOR_SYSTEMS[console.color_system or "truecolor"]
         parts: list[str] = []
-        before = Style.null()
+        current = Style.null()
         for text, style, _ in self:
             if text and style is not None:
-                codes, before = _change(before, style, text.isspace(), system)
+                codes, current = _transition(current, style, text.isspace(), system)
                 parts += codes, text
         return "".join(parts) + "\x1b[m"
 
@@ -27,12 +27,12 @@ def _has_attributes(style: Style) -> bool:
 
 
 @lru_cache(4096)
-def _change(old: Style, new: Style, blank: bool, system: ColorSystem) -> tuple[str, Style]:
-    """The escape sequence, and the style that then holds."""
-    marked = _has_attributes(old) or _has_attributes(new)
-    if old == new or (blank and not marked and old.bgcolor == new.bgcolor):
+def _transition(old: Style, new: Style, blank: bool, system: ColorSystem) -> tuple[str, Style]:
+    """The escape sequence, and the style in effect after it."""
+    has_attributes = _has_attributes(old) or _has_attributes(new)
+    if old == new or (blank and not has_attributes and old.bgcolor == new.bgcolor):
         return "", old
-    if marked or (old.color and not new.color) or (old.bgcolor and not new.bgcolor):
+    if has_attributes or (old.color and not new.color) or (old.bgcolor and not new.bgcolor):
         return f"\x1b[0;{Strip.render_ansi(new, system)}m".replace(";m", "m"), new
     colours = Style(
         color=new.color if new.color != old.color else None,

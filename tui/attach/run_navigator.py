@@ -1,0 +1,326 @@
+"""Where the user is in a recorded run, and the polls that keep up with the job. No Textual."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from batchlens.checks.rule import Severity
+from batchlens.checks.tally import Place
+from batchlens.core.errors import BatchlensError
+from batchlens.loaders.dataset import Dataset
+from batchlens.loaders.request import RunPart
+from batchlens.loaders.run.source import chosen, not_kept, require_rank
+from batchlens.runs.format.folder import Moment, RunFolder
+from batchlens.runs.format.journal import Spike
+from batchlens.runs.history import History, Standing
+from batchlens.runs.suspects import NOTABLE, Suspect
+from batchlens.runs.trail import Trail
+from batchlens.scan.recorded_step import Visit, gravest, likeliest
+from batchlens.scan.run_summary import figure
+from batchlens.search.find import Match
+from batchlens.tui.state.matches import Matches
+from batchlens.tui.state.opening import OpenedData, open_for_screen
+from batchlens.tui.state.samples import read_rows
+from batchlens.tui.state.session import Session
+from batchlens.tui.state.worker import Slot, Worker
+from batchlens.views.summary import Row
+
+ChooseStep = Callable[[Standing], Moment | None]
+
+_MAX_CHECKED_STEPS = 256
+_CHECK_SECONDS_PER_POLL = 0.1  # While the job runs, since it needs the cores.
+
+
+@dataclass(frozen=True)
+class _OpenedStep:
+    state: Standing
+    step: Moment | None = None
+    dataset: Dataset | BatchlensError | None = None
+    opened_run: OpenedData | None = None
+    """Set if the run itself had to be opened first."""
+    ranked_rows: Sequence[Suspect] = ()
+    rows: Mapping[int, Row] = field(default_factory=dict)
+
+
+def _newest(state: Standing) -> Moment | None:
+    """While the job runs, the newest step that has its loss: the one after it is under way."""
+    last, loss = state.moments[-2:], state.metrics.get("loss")
+    if state.state == "running" and loss and last and loss.at(last[-1].step) is None:
+        return last[0] if loss.at(last[0].step) is not None else last[-1]
+    return last[-1] if last else None
+
+
+class StepChecker:
+    """Runs the rules over the kept steps: the pinned first, then from the newest back."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worst: dict[Moment, Severity | None] = {}
+        """By step, the severity of its worst finding. It stays after the batch is deleted."""
+        self._worker = worker
+        self._queue: list[tuple[Moment, Callable[[], Visit]]] = []
+        self._deadline = 0.0
+
+    def check(self, state: Standing, template: Dataset) -> None:
+        kept, running = state.kept, state.state == "running"
+        self._deadline = time.monotonic() + (_CHECK_SECONDS_PER_POLL if running else math.inf)
+        self._queue = [
+            (step, partial(Visit.to, step, template, kept))
+            for _, step in sorted({(k.pinned, k.moment) for k in kept})[-_MAX_CHECKED_STEPS:]
+            if not (running and step == kept[-1].moment)  # It may have more batches to come.
+        ]
+        self._check_next()
+
+    def _check_next(self) -> None:
+        if not (unchecked := [entry for entry in self._queue if entry[0] not in self.worst]):
+            return
+        step, open_step = unchecked[-1]
+
+        def work() -> Severity | None:
+            return next((finding.severity for finding in open_step().findings()), None)
+
+        def done(severity: Severity | None) -> None:
+            self.worst[step] = severity
+            if time.monotonic() < self._deadline:
+                self._check_next()
+
+        self._worker.submit(Slot.CHECK_STEP, work, done, lambda _: done(None))
+
+
+class RunNavigator:
+    """It becomes the session's `StepSource`."""
+
+    def __init__(self, session: Session) -> None:
+        assert session.request.path is not None
+        self.session, session.steps = session, self
+        self.state = Standing()
+        self.step: Moment | None = None
+        self.following = session.request.part.step is None
+        self.checker = StepChecker(session.worker)
+        self.poll_failure: BatchlensError | None = None
+        self._history = History(RunFolder(session.request.path))
+        self._rank = session.request.part.rank
+        self._last_opened: Dataset | None = None
+        self._ranked_rows: dict[int, Suspect] = {}
+        self._pending_move: object = None
+        self._warnings_shown: set[str] = set()
+
+    @property
+    def is_moving(self) -> bool:
+        return self._pending_move is not None and not self.following
+
+    @property
+    def _template(self) -> Dataset | None:
+        """An open step, whose tokenizer and convention the other steps reuse."""
+        return self._last_opened and (self.session.dataset or self._last_opened)
+
+    def remarks(self, index: int) -> list[tuple[str, str]]:
+        if (row := self._ranked_rows.get(index)) is None:
+            return []
+        hint = f"Press {self.session.keys['trail']} to find it in your data."
+        remarks = [(row.trail.name or hint, "accent" if row.trail.field else "muted")]
+        if row.reasons:
+            remarks.append((" · ".join(row.reasons), "warning"))
+        return remarks
+
+    def find_origin(self, then: Callable[[int, Trail], None]) -> None:
+        """Of the row in view. This pauses, since rows are compared with others only then."""
+        index, step = self.session.navigator.index, self.step
+
+        def report() -> None:
+            if self.step == step and (row := self._ranked_rows.get(index)):
+                self.session.navigator.go_to(index)
+                then(index, row.trail)
+            else:
+                self.session.notices.warn("There is no row to find.")
+
+        if self.following and step is not None:
+            self.pause_at(lambda _: step, report)
+        else:
+            report()
+
+    # Polling
+
+    def poll(self, stay: bool = False) -> None:
+        """`stay`: do not follow to a newer step for now, as when a dialog is about this one."""
+        session, navigator = self.session, self.session.navigator
+
+        def done(state: Standing) -> None:
+            self.poll_failure = None
+            if self._pending_move is not None or self._rank not in (None, state.rank):
+                return
+            self.state = state
+            if self.following and (navigator.selection or navigator.matches is not None):
+                self.following = False  # The user is working with these rows.
+            if self.following and not stay and _newest(state) != self.step:
+                self._move(_newest)
+            elif self.step is None:
+                session.show_failure(BatchlensError("No batch has been recorded yet."))
+            self._after_update()
+
+        def failed(error: BatchlensError) -> None:
+            self.poll_failure = error
+
+        session.worker.submit(Slot.POLL_RUN, lambda: self._history.poll(self._rank), done, failed)
+
+    def _after_update(self) -> None:
+        warnings = {status.trouble for status in self.state.statuses.values() if status.trouble}
+        if new := warnings - self._warnings_shown:
+            self.session.notices.warn(f"The recorder warned: {min(new)}")
+            self._warnings_shown |= new
+        if self.state.behind:
+            self.poll()
+        if self.session.painted:
+            self.check_steps()
+
+    def check_steps(self) -> None:
+        if self._template is not None:
+            self.checker.check(self.state, self._template)
+
+    # Moving
+
+    def load(self) -> None:
+        self._last_opened = None
+        self.checker.worst.clear()
+        step, part, run = self.step, self.session.request.part, self._history.run
+        if self.following:
+            self._move(_newest)
+        else:
+            self._move(lambda _: step or chosen(run, part)[0][0].moment)
+
+    def toggle_following(self) -> None:
+        """Pausing ranks the rows that are on screen."""
+        self.following, step = not self.following, self.step
+        self.session.navigator.select(())
+        self.session.navigator.set_matches(None)
+        self._move(_newest if self.following or step is None else lambda _: step)
+
+    def pause_at(self, choose: ChooseStep, then: Callable[[], None] = lambda: None) -> None:
+        self.following = False
+        self._move(choose, then)
+
+    def next_spike(self, direction: int) -> None:
+        """It wraps around. From following, the first step back may be onto the step in view."""
+        spikes = self.state.outbreaks
+        if self.step is not None and not self.following:
+            here = self.step.attempt, self.step.step
+            later = [s for s in spikes if (s.moment.attempt, s.moment.step) > here]
+            earlier = [s for s in spikes if (s.moment.attempt, s.moment.step) < here]
+            spikes = (later if direction > 0 else earlier) or spikes
+        self.go_to_spike(spikes[0 if direction > 0 else -1] if spikes else None)
+
+    def go_to_worst_spike(self) -> None:
+        self.go_to_spike(gravest(self.state))
+
+    def go_to_spike(self, spike: Spike | None) -> None:
+        if spike is None:
+            self.session.notices.inform("There is no spike.")
+        else:
+            self.pause_at(partial(likeliest, spike, like=self._template))
+
+    def next_step(self, direction: int) -> None:
+        if (here := self.step) is None:
+            return
+        if direction > 0:
+            self.pause_at(lambda state: min((m for m in state.moments if m > here), default=here))
+        else:
+            self.pause_at(lambda state: max((m for m in state.moments if m < here), default=here))
+
+    def go_to_step(self, step: int, warn_if_missing: bool = True) -> None:
+        """Or to the nearest one that was kept."""
+        if not (kept := self.state.kept):
+            return
+        near = min(kept, key=lambda k: (abs(k.moment.step - step), not k.pinned, -k.moment.attempt))
+        if warn_if_missing and near.moment.step != step:
+            self.session.notices.warn(str(not_kept(step, self.state.moments)))
+        self.pause_at(lambda _: near.moment)
+
+    def next_rank(self) -> None:
+        ranks, here = list(self.state.ranks), self.step
+        if len(ranks) < 2:
+            self.session.notices.inform("The run has only one rank.")
+            return
+        self._rank = rank = next((r for r in ranks if r > self.state.rank), ranks[0])
+        self._move(
+            _newest if self.following or here is None else lambda _: replace(here, rank=rank)
+        )
+
+    def _move(self, choose: ChooseStep, then: Callable[[], None] = lambda: None) -> None:
+        self._pending_move = move = object()
+        session = self.session
+
+        def finished(result: _OpenedStep | BatchlensError) -> None:
+            if self._pending_move is not move:
+                return
+            self._pending_move = None
+            if isinstance(result, _OpenedStep):
+                self._show(result)
+                then()
+            elif session.dataset is None:
+                session.show_failure(result)
+            else:
+                session.notices.error(result)
+
+        work = partial(self._open_step, choose, self._rank, self._template, not self.following)
+        session.worker.submit(Slot.OPEN, work, finished, finished)
+
+    def _open_step(
+        self, choose: ChooseStep, rank: int | None, template: Dataset | None, rank_rows: bool
+    ) -> _OpenedStep:
+        """It runs on the worker's thread."""
+        state, opened_run = self._history.poll(rank), None
+        require_rank(self._history.run, rank)
+        if (step := choose(state)) is None:
+            return _OpenedStep(state)
+        if step.rank != state.rank:
+            state = self._history.poll(step.rank)
+        try:
+            if template is None:
+                request = replace(self.session.request, part=RunPart(rank=step.rank))
+                opened_run = open_for_screen(request, self.session.process)
+                template = opened_run.dataset
+            visit = Visit.to(step, template, state.kept)
+        except BatchlensError as error:
+            return _OpenedStep(state, step, error)
+        ranked = visit.suspects({s.moment for s in state.spikes}) if rank_rows else []
+        # Read now, or the list would be blank for a frame at every step that is followed.
+        rows = read_rows(visit.dataset, range(visit.dataset.split.known))
+        return _OpenedStep(state, step, visit.dataset, opened_run, ranked, rows)
+
+    def _show(self, opened: _OpenedStep) -> None:
+        session, navigator = self.session, self.session.navigator
+        self.state, self.step, dataset = opened.state, opened.step, opened.dataset
+        self._rank = self.state.rank if self.state.ranks else self._rank
+        self._ranked_rows = {row.index: row for row in opened.ranked_rows}
+        navigator.selection, navigator.position = set(), 0
+        navigator.set_matches(None)
+        if isinstance(dataset, BatchlensError):
+            session.show_failure(dataset)
+        elif dataset is not None:
+            if opened.ranked_rows:
+                navigator.index = opened.ranked_rows[0].index
+            self._last_opened, session.failure = dataset, None
+            if opened.opened_run is None:
+                session.show_dataset(dataset)
+            else:
+                session.show_opened(opened.opened_run._replace(dataset=dataset))
+            session.cache.rows.update(opened.rows)
+            if opened.ranked_rows:
+                navigator.set_matches(_as_matches(opened.ranked_rows))
+                navigator.move_to_match(0)
+        self._after_update()
+
+
+def _as_matches(rows: Sequence[Suspect]) -> Matches:
+    if rows[0].loss is None:
+        matches = Matches("by outlier score", score_heading="score")
+    else:
+        matches = Matches("by loss", score_heading="loss")
+    matches.extend([Match(Place(row.index, *row.peak), math.nan, math.nan) for row in rows])
+    for row in rows:
+        text = f"{row.oddity:.1f}" if row.loss is None else figure(row.loss, 3)
+        matches.scores[row.index] = text, "warning" if row.oddity >= NOTABLE else "type"
+    return matches

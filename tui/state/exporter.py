@@ -1,0 +1,55 @@
+"""Exports from the app."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from batchlens.core.printable import counted
+from batchlens.tui.state.navigator import Navigator
+from batchlens.tui.state.notices import Notice, NoticeQueue
+from batchlens.tui.state.reader import DatasetReader
+from batchlens.tui.state.worker import Slot
+
+
+class ExportFailure(Notice):
+    """It is printed on exit if the app closes before it could be shown."""
+
+
+class Exporter:
+    def __init__(
+        self, reader: DatasetReader, navigator: Navigator, notices: NoticeQueue, folder: Path
+    ) -> None:
+        self.folder = folder
+        self.paths: list[Path] = []
+        self._reader, self._navigator, self._notices = reader, navigator, notices
+
+    def export(
+        self, path: Path | None = None, keep_all: bool = False, context: object = None
+    ) -> None:
+        """Write the current batch, or the current sample with its database `context`.
+
+        No file is replaced: a name that is taken gets a number.
+        """
+        if (dataset := self._reader.dataset) is None or not self._reader.count:
+            self._notices.warn("There is nothing to export.")
+            return
+        selected, index = sorted(self._navigator.selection), self._navigator.index
+
+        def work() -> tuple[Path, int]:
+            from batchlens.export import write
+
+            # Found here, since the cursor's sample may not have been read when the key came.
+            indices = [index] if context else selected or dataset.batch_at(index)
+            contexts = {index: context} if context else None
+            target = path or self.folder / write.suggested_name(dataset.split_name, indices)
+            written = write.export_new(dataset, indices, target.absolute(), keep_all, contexts)
+            return written, len(indices)
+
+        def done(result: tuple[Path, int]) -> None:
+            written, count = result
+            self.paths.append(written)
+            self._notices.inform(f"Exported {counted(count, 'sample')} to {written}")
+
+        failed = partial(self._notices.error, prefix="Not exported. ", kind=ExportFailure)
+        self._reader.worker.submit(Slot.EXPORT, work, done, failed)

@@ -1,0 +1,140 @@
+"""What the panes draw of the samples: computed on the worker's thread, and cached."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cachetools import LRUCache
+
+from batchlens.core.errors import BatchlensError, explained
+from batchlens.core.reading.sample import Reading
+from batchlens.loaders.dataset import Dataset
+from batchlens.tui.state.reader import SLICE_SECONDS, DatasetReader
+from batchlens.tui.state.worker import Slot
+from batchlens.views.axis import Axis, by_position
+from batchlens.views.collator_changes import Changes
+from batchlens.views.passage import Passage
+from batchlens.views.speech_axis import speech_axis
+from batchlens.views.summary import Row, row_of
+from batchlens.views.tensor_stats import FieldStats, batch_stats, sample_stats
+
+CACHED_SNAPSHOTS = 5
+CACHED_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class SampleKey:
+    index: int
+    collated: bool = False
+    selection: tuple[int, ...] = ()
+    """The batch to collate it in, if not its own window."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """One sample, ready to draw, or the error that reading it raised."""
+
+    key: SampleKey
+    reading: Reading | None = None
+    passages: Sequence[Passage] = ()
+    axis: Axis | None = None
+    stats: Sequence[FieldStats] = ()
+    changes: Changes | None = None
+    error: BatchlensError | None = None
+
+    @property
+    def index(self) -> int:
+        return self.key.index
+
+    @property
+    def saved_batch(self) -> range | None:
+        """The indices of its batch, if the data was saved in batches."""
+        if self.reading is None or self.key.collated:
+            return None
+        return self.reading.sample.batch_indices
+
+
+class SampleCache:
+    """It holds one dataset's snapshots, rows of the list, and batch statistics."""
+
+    def __init__(self, reader: DatasetReader) -> None:
+        self.snapshots: LRUCache[SampleKey, Snapshot] = LRUCache(CACHED_SNAPSHOTS)
+        self.rows: LRUCache[int, Row] = LRUCache(CACHED_ROWS)
+        self._stats: tuple[object, list[FieldStats] | BatchlensError] = (None, [])
+        self._reader = reader
+
+    def clear(self) -> None:
+        self.snapshots.clear()
+        self.rows.clear()
+        self._stats = (None, [])
+
+    def load_snapshot(self, slot: Slot, key: SampleKey, then: Callable[[], None]) -> None:
+        def done(snapshot: Snapshot) -> None:
+            self.snapshots[key] = snapshot
+            then()
+
+        self._reader.submit(slot, key, partial(_read_snapshot, key=key), done)
+
+    def load_rows(self, in_view: Sequence[int], near: Sequence[int]) -> None:
+        """`near`: those just out of view, so that the list scrolls with no blank row."""
+        if self._reader.dataset is None or not self._reader.dataset.reads_freely:
+            return
+        for slot, indices in ((Slot.ROWS, in_view), (Slot.PREFETCH_ROWS, near)):
+            if missing := [index for index in indices if index not in self.rows]:
+                work = partial(read_rows, indices=missing)
+                self._reader.submit(slot, missing, work, self.rows.update)
+                return
+
+    def batch_stats(
+        self, batch: Sequence[int], collated: bool
+    ) -> list[FieldStats] | BatchlensError | None:
+        """None until they have been computed."""
+        if self._stats[0] == (key := (batch, collated)):
+            return self._stats[1]
+
+        def done(stats: list[FieldStats] | BatchlensError) -> None:
+            self._stats = key, stats
+
+        work = partial(_read_batch_stats, indices=batch, collated=collated)
+        self._reader.submit(Slot.BATCH_STATS, key, work, done)
+        return None
+
+
+def _read_snapshot(dataset: Dataset, key: SampleKey) -> Snapshot:
+    try:
+        if key.collated:
+            batch = key.selection or dataset.batch_at(key.index)
+            reading, changes = dataset.collated_reading(key.index, batch)
+        else:
+            reading, changes = dataset.shown(key.index), None
+        passages = [Passage(reading, t, dataset.request.skip_special) for t in reading.tracks]
+        axis = speech_axis(reading) or by_position(reading)
+        return Snapshot(key, reading, passages, axis, sample_stats(reading), changes)
+    except Exception as error:
+        return Snapshot(key, error=explained(error))
+
+
+def read_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, Row]:
+    """As many of these rows as one slice of time allows."""
+    rows, deadline = {}, time.monotonic() + SLICE_SECONDS
+    for index in indices:
+        try:
+            rows[index] = row_of(dataset.reading(index))
+        except Exception:  # The sample's own panes give the reason.
+            rows[index] = Row(preview="cannot be read", broken=not dataset.split.is_down)
+        if time.monotonic() > deadline or not dataset.reads_freely:
+            break
+    return rows
+
+
+def _read_batch_stats(
+    dataset: Dataset, indices: Sequence[int], collated: bool
+) -> list[FieldStats] | BatchlensError:
+    try:
+        rows = dataset.collated_rows(indices) if collated else list(map(dataset.reading, indices))
+        return batch_stats(rows) if rows else []
+    except BatchlensError as error:
+        return error
