@@ -61,13 +61,11 @@ def curve(steps: Array, values: Array, window: Window, rows: int, spikes: Collec
         return Curve([" " * window.cells] * rows, [])
     ordinary = values[finite & ~np.isin(steps, list(spikes))]
     ordinary = ordinary if len(ordinary) else values[finite]
-    logarithmic = bool(
-        values[finite].min() > 0 and ordinary.max() > _LOG_SCALE_RATIO * ordinary.min()
-    )
+    is_wide = ordinary.max() > _LOG_SCALE_RATIO * ordinary.min()
+    logarithmic = bool(is_wide and values[finite].min() > 0)
     with np.errstate(all="ignore"):
-        heights, ordinary = (
-            (np.log(values), np.log(ordinary)) if logarithmic else (values, ordinary)
-        )
+        scale = np.log if logarithmic else np.asarray
+        heights, ordinary = scale(values), scale(ordinary)
         low, high = heights[finite].min(), heights[finite].max()
         usual = np.quantile(ordinary, _TOP_QUANTILE)
         headroom = max(usual - low, _MIN_HEADROOM * (1 if logarithmic else abs(usual)))

@@ -44,16 +44,12 @@ def ranked(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Suspec
         return []
     self_reference = len(reference) < _MIN_REFERENCE_ROWS
     reference = rows if self_reference else reference
-    row_counts = np.unique(
-        np.concatenate([np.unique(_ids(row)) for row in reference]), return_counts=True
-    )
-    reference_features = np.array(
-        [_features(row, row_counts, is_reference=True) for row in reference]
-    )
-    median = np.median(reference_features, axis=0)
-    spread = np.maximum(
-        _MAD_TO_DEVIATION * np.median(np.abs(reference_features - median), axis=0), _MIN_DEVIATIONS
-    )
+    distinct_tokens = [np.unique(_ids(row)) for row in reference]
+    row_counts = np.unique(np.concatenate(distinct_tokens), return_counts=True)
+    normal = np.array([_features(row, row_counts, is_reference=True) for row in reference])
+    median = np.median(normal, axis=0)
+    deviation = _MAD_TO_DEVIATION * np.median(np.abs(normal - median), axis=0)
+    spread = np.maximum(deviation, _MIN_DEVIATIONS)
     losses = [row_loss(row.sample) for row in rows]
     suspects = []
     for row, loss in zip(rows, losses, strict=True):
@@ -63,13 +59,10 @@ def ranked(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Suspec
         texts = _describe(row, features, median)
         scored = [*zip(z_scores.tolist(), texts, strict=True), *_non_finite(row)]
         scored.sort(reverse=True)
-        reasons = tuple(text for oddity, text in scored if oddity >= NOTABLE)
-        ranked_loss = None if None in losses else loss
-        peak = _peak(row)
+        reasons = tuple(text for score, text in scored if score >= NOTABLE)
+        loss, peak = None if None in losses else loss, _peak(row)
         locator = trail(row, row_counts, peak)
-        suspects.append(
-            Suspect(row.sample.index, ranked_loss, scored[0][0], reasons, peak, locator)
-        )
+        suspects.append(Suspect(row.sample.index, loss, scored[0][0], reasons, peak, locator))
     return sorted(suspects, key=lambda s: (badness(s.loss or 0), s.oddity), reverse=True)
 
 

@@ -47,12 +47,10 @@ def trail(
 ) -> Trail:
     """`row_counts` says how many nearby rows hold each token. `peak` is the highest loss."""
     tracks = [track for track in row.tracks if track.path]
-    documents = [
-        document
-        for track in tracks
-        for document in _documents(row, track, peak[1] if track.path == peak[0] else None)
-    ]
-    windows = [_rarest_window(document, row_counts) for document in documents if len(document)]
+    windows = []
+    for track in tracks:
+        documents = _documents(row, track, peak[1] if track.path == peak[0] else None)
+        windows += [_rarest_window(ids, row_counts) for ids in documents if len(ids)]
     return Trail(_id_field(row), max(windows, default=(0, ()))[1])
 
 
@@ -88,10 +86,9 @@ def _rarest_window(ids: Array, row_counts: tuple[Array, Array]) -> tuple[float, 
     """The rarity and the ids of the window with the rarest tokens: not a shared prompt or loop."""
     tokens, firsts = np.unique(ids.astype(np.int64), return_index=True)
     rows = np.zeros(len(tokens))
-    _, in_tokens, in_counts = np.intersect1d(
-        tokens, row_counts[0], assume_unique=True, return_indices=True
-    )
-    rows[in_tokens] = row_counts[1][in_counts]
+    known, counts = row_counts
+    _, in_tokens, in_known = np.intersect1d(tokens, known, assume_unique=True, return_indices=True)
+    rows[in_tokens] = counts[in_known]
     rarity = np.zeros(len(ids))
     rarity[firsts] = 1 / (1 + rows)
     span = min(_MAX_IDS, len(ids))

@@ -47,11 +47,8 @@ def unused_defaults(mentioned_languages: Iterable[str]) -> tuple[str, ...]:
     """The default languages, if the project has adapters for others and mentions none of them."""
     found = _found_languages()
     evidence = {*map(adapter_variable, (*found, *mentioned_languages)), *os.environ}
-    return (
-        _DEFAULT_LANGUAGES
-        if found and evidence.isdisjoint(map(adapter_variable, _DEFAULT_LANGUAGES))
-        else ()
-    )
+    is_unused = found and evidence.isdisjoint(map(adapter_variable, _DEFAULT_LANGUAGES))
+    return _DEFAULT_LANGUAGES if is_unused else ()
 
 
 def find_adapter(language: str, others: Sequence[str]) -> Path:
@@ -63,9 +60,7 @@ def find_adapter(language: str, others: Sequence[str]) -> Path:
         if (candidate / CONFIG).is_file():
             return candidate
     nested = sorted(file.parent for file in folder.glob(f"*/{CONFIG}"))
-    nested = [
-        candidate for candidate in nested if candidate.name not in (*others, *_DEFAULT_LANGUAGES)
-    ]
+    nested = [path for path in nested if path.name not in (*others, *_DEFAULT_LANGUAGES)]
     if len(nested) > 1:
         names = ", ".join(candidate.name for candidate in nested)
         raise BatchlensError(

@@ -87,9 +87,8 @@ class LanguageJob:
             cause = f"{self.project.data} has no clip in {self.language}."
             raise BatchlensError(cause, " ".join(self.notes))
         export = read_json_object(folder / REPORT).get("export")
-        result = self._measured(
-            LanguageResult(self.language, folder, export, notes=self.notes), folder
-        )
+        result = LanguageResult(self.language, folder, export, notes=self.notes)
+        result = self._measured(result, folder)
         result.save(folder)
         return result
 

@@ -117,9 +117,8 @@ def align(events: Events, rows: Sequence[TableEvent], complete: bool) -> EventAl
     # Newest first: if a truncated cache has only some events of one time, they are the newer ones.
     for number in sorted(range(len(rows)), key=lambda p: (ticks[p] != upper_ticks[p], -p)):
         time, kind, values = rows[number]
-        if queue := unpaired.get((kind, ticks[number])) or unpaired.get(
-            (kind, upper_ticks[number])
-        ):
+        lower, upper = (kind, ticks[number]), (kind, upper_ticks[number])
+        if queue := unpaired.get(lower) or unpaired.get(upper):
             paired[queue.pop()] = values
         elif ticks[number] <= first:
             before += 1

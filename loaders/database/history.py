@@ -88,17 +88,15 @@ class History:
         shown: int,
     ) -> Iterator[Comparison]:
         table, parameters = columns.table, SqlParameters()
-        entity_tests = [
+        is_entity = [
             f"{column.sql} = {column.literal(entity, parameters)}" for entity, _ in samples
         ]
         times = [columns.time.up_to(Cutoff.of(events.cutoff), parameters) for _, events in samples]
         known, later = [], []
-        for entity_test, time in zip(entity_tests, times, strict=True):
-            known.append(f"ifNull({entity_test} AND {time}, 0)")
-            later.append(
-                f"ifNull({entity_test} AND isNotNull({columns.time.sql}) AND NOT ({time}), 0)"
-            )
-        from_where = f"FROM {table.sql} WHERE {' OR '.join(dict.fromkeys(entity_tests))}"
+        for same, time in zip(is_entity, times, strict=True):
+            known.append(f"ifNull({same} AND {time}, 0)")
+            later.append(f"ifNull({same} AND isNotNull({columns.time.sql}) AND NOT ({time}), 0)")
+        from_where = f"FROM {table.sql} WHERE {' OR '.join(dict.fromkeys(is_entity))}"
         counting = ", ".join(f"countIf({condition})" for condition in known + later)
         counts = next(iter(self.server.rows(f"SELECT {counting} {from_where}", parameters)))
 

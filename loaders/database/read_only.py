@@ -12,10 +12,9 @@ import re
 from batchlens.loaders.database.errors import DatabaseError
 
 _STRINGS = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_SQL_STRINGS_AND_COMMENTS = re.compile(
-    rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL
-)
-_CYPHER_STRINGS_AND_COMMENTS = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
+# Strings, quoted names and comments, in which a keyword means nothing.
+_SQL_IGNORED = re.compile(rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_CYPHER_IGNORED = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
 _SQL_WRITES = re.compile(
     r"\b(INTO\s+OUTFILE|INSERT\s+INTO)\b|;"
     r"|\b(url|file|s3|gcs|hdfs|azureBlobStorage|remote|executable|mysql|postgresql|sqlite"
@@ -31,16 +30,14 @@ _CYPHER_WRITES = re.compile(
 
 
 def read_only_sql(query: str) -> str:
-    return _require_read_only(
-        query, "clickhouse", _SQL_STRINGS_AND_COMMENTS, ("SELECT", "WITH"), _SQL_WRITES
-    )
+    return _require_read_only(query, "clickhouse", _SQL_IGNORED, ("SELECT", "WITH"), _SQL_WRITES)
 
 
 def read_only_cypher(query: str) -> str:
     # Neo4j turns these into characters before it parses, so one could hide a quote.
     query = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), query)
     openers = ("MATCH", "OPTIONAL", "WITH", "UNWIND", "RETURN", "CALL")
-    return _require_read_only(query, "neo4j", _CYPHER_STRINGS_AND_COMMENTS, openers, _CYPHER_WRITES)
+    return _require_read_only(query, "neo4j", _CYPHER_IGNORED, openers, _CYPHER_WRITES)
 
 
 def _require_read_only(

@@ -110,10 +110,8 @@ class EntitySplit(TableSplit):
             last += 1
         events = self._events(page.keys[first], page.keys[last - 1], expected)
         return [
-            self._sample(
-                start + position - first, page.keys[position], events, page.counts[position]
-            )
-            for position in range(first, last)
+            self._sample(index, page.keys[n], events, page.counts[n])
+            for index, n in enumerate(range(first, last), start)
         ]
 
     def _events(self, first: Any, last: Any, expected: int) -> dict[Any, list[dict[str, Any]]]:
@@ -121,11 +119,8 @@ class EntitySplit(TableSplit):
         table, single = selection.table, first == last
         bounds = {"=": first} if single else {">=": first, "<=": last}
         row_limit = 2 * expected + EVENTS_PER_QUERY  # A live table has grown since it was counted.
-        limit = (
-            f"{self._max_events}"
-            if single
-            else f"{self._max_events} BY {entity.sql} LIMIT {row_limit}"
-        )
+        per_entity = self._max_events
+        limit = per_entity if single else f"{per_entity} BY {entity.sql} LIMIT {row_limit}"
         rows = self.server.rows(
             f"SELECT {table.select_sql} {selection.clause(parameters, entity, bounds)} "
             f"ORDER BY {table.order([entity, selection.time], descending=True)} LIMIT {limit}",

@@ -116,9 +116,7 @@ def match_rows(before: Sequence[Reading], after: Sequence[Reading]) -> list[int 
     if size and all(len(own) == 1 and own[0] in indices for own in listed):
         return [listed.index([index]) if [index] in listed else None for index in indices]
     if size == len(before):
-        rows = [
-            _most_similar_row(reading, after, position) for position, reading in enumerate(before)
-        ]
+        rows = [_most_similar_row(reading, after, n) for n, reading in enumerate(before)]
         return list(rows if len(set(rows)) == size else range(size))
     if size == 2 * len(before):  # Preference pairs: use the row in the first half.
         return list(range(len(before)))

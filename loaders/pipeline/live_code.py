@@ -74,12 +74,9 @@ def open_live(content: Any, stage: Stage | None) -> Source:
     if not isinstance(content, dict):
         source = open_object(adapted(content), stage)
     elif holds_loader(content) or len(open_object(content, stage).splits) > 1:
-        parts = {
-            name: open_object(adapted(v), stage) for name, v in content.items() if v is not None
-        }
-        source = Source(
-            "memory", {name: next(iter(p.splits.values())) for name, p in parts.items()}
-        )
+        parts = {name: adapted(value) for name, value in content.items() if value is not None}
+        opened = {name: open_object(part, stage).splits for name, part in parts.items()}
+        source = Source("memory", {name: next(iter(s.values())) for name, s in opened.items()})
     else:
         source = open_object(content, stage)
     live = [split for split in source.splits.values() if isinstance(split, LiveSplit)]

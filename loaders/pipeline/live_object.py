@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from batchlens.core.block import Cut, Stretch
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
+from batchlens.loaders.pipeline.child.wire import is_instance
 from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
 
 
-class _LiveDataset(Split):
+class _HuggingFaceSplit(Split):
     """A `datasets.Dataset`, read as Arrow: its other formats cast floats."""
 
     def __init__(self, dataset: Any) -> None:
@@ -42,9 +42,8 @@ class _LiveDataset(Split):
 
 def open_object(content: Any, stage: Stage | None = None) -> Source:
     def adapted(value: Any) -> Any:
-        library = sys.modules.get("datasets")
-        stored = isinstance(value, getattr(library, "Dataset", ()))
-        return _LiveDataset(value) if stored and value.format["type"] != "custom" else value
+        stored = is_instance(value, "datasets", "Dataset")
+        return _HuggingFaceSplit(value) if stored and value.format["type"] != "custom" else value
 
     if isinstance(content, dict):
         content = {name: adapted(value) for name, value in content.items()}

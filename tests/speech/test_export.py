@@ -130,9 +130,9 @@ def test_an_int8_export_with_external_data_is_small_and_validated(
     with Path("configs/base_config.yaml").open("a") as config:
         config.write("languages: [mande]\nparity:\n  data: clips.jsonl\n")
     result = cli("onnx", "export", "--int8", "--language-token", "english", "--json")
-    (result,) = result.json["languages"]
-    assert (result["status"], result["parity"]["wer"]) == ("passed", {"pytorch": 0, "onnx": 0})
-    assert 25e6 < result["export"]["decoder_bytes"] < 35e6
+    (mande,) = result.json["languages"]
+    assert (mande["status"], mande["parity"]["wer"]) == ("passed", {"pytorch": 0, "onnx": 0})
+    assert 25e6 < mande["export"]["decoder_bytes"] < 35e6
     assert "onnx/decoder_model_merged.onnx_data" in files("models/onnx/mande")
     assert report("mande")["validated"]
     assert "mande (1 of 1): " in result.err

@@ -115,9 +115,8 @@ class RunFolder:
         """Oldest first. `recent` is listed first, so a batch moving to `pinned` is not missed."""
         found = {}
         for pinned in (False, True):
-            for match in filter(
-                None, map(_BATCH_NAME.fullmatch, list_folder(self.batch_folder(rank, pinned)))
-            ):
+            names = list_folder(self.batch_folder(rank, pinned))
+            for match in filter(None, map(_BATCH_NAME.fullmatch, names)):
                 step, attempt, serial = map(int, match.groups())
                 found[attempt, serial] = Kept(Moment(attempt, step, rank), serial, pinned)
         return [found[key] for key in sorted(found)]

@@ -14,7 +14,7 @@ STEPS_BEFORE = 3
 
 
 @dataclass
-class _Slot:
+class _RingEntry:
     kept: Kept
     sizes: dict[str, int]
     """The sizes of its files, by suffix."""
@@ -29,7 +29,7 @@ class BatchRing:
 
     def __init__(self, run: RunFolder, rank: int, keep: int, max_bytes: int) -> None:
         self._run, self._keep, self._max_bytes = run, keep, max_bytes
-        self._steps: dict[Moment, list[_Slot]] = {}
+        self._steps: dict[Moment, list[_RingEntry]] = {}
         self._bytes = self._pinned_bytes = 0
         for pinned in (False, True):
             run.batch_folder(rank, pinned).mkdir(exist_ok=True)
@@ -37,42 +37,45 @@ class BatchRing:
             draft.unlink(missing_ok=True)
         for kept in run.kept(rank):
             files = {suffix: run.file(kept, suffix) for suffix in (BATCH, LOSSES)}
-            slot = _Slot(kept, {s: f.stat().st_size for s, f in files.items() if f.exists()})
-            self._steps.setdefault(kept.moment, []).append(slot)
-            self._bytes += slot.bytes
-            self._pinned_bytes += slot.bytes if kept.pinned else 0
+            entry = _RingEntry(kept, {s: f.stat().st_size for s, f in files.items() if f.exists()})
+            self._steps.setdefault(kept.moment, []).append(entry)
+            self._bytes += entry.bytes
+            self._pinned_bytes += entry.bytes if kept.pinned else 0
 
     @property
     def newest(self) -> Moment | None:
         return next(reversed(self._steps), None)
 
     def add(self, kept: Kept, pieces: Sequence[bytes | memoryview]) -> None:
-        slot = _Slot(kept, {})
-        self._write(slot, BATCH, pieces)
-        self._steps.setdefault(kept.moment, []).append(slot)
+        entry = _RingEntry(kept, {})
+        self._write(entry, BATCH, pieces)
+        self._steps.setdefault(kept.moment, []).append(entry)
 
     def add_losses(self, attempt: int, serial: int, pieces: Sequence[bytes | memoryview]) -> None:
         """Store them with the newest batch. They are ignored if their own batch was dropped."""
-        slot = self._steps[self.newest][-1] if self.newest else None
-        if slot is not None and (slot.kept.moment.attempt, slot.kept.serial) == (attempt, serial):
-            self._write(slot, LOSSES, pieces)
+        entry = self._steps[self.newest][-1] if self.newest else None
+        if entry is not None and (entry.kept.moment.attempt, entry.kept.serial) == (
+            attempt,
+            serial,
+        ):
+            self._write(entry, LOSSES, pieces)
 
-    def _write(self, slot: _Slot, suffix: str, pieces: Sequence[bytes | memoryview]) -> None:
-        growth = sum(map(len, pieces)) - slot.sizes.get(suffix, 0)
-        if self._pinned_bytes + slot.bytes + growth > self._max_bytes:
+    def _write(self, entry: _RingEntry, suffix: str, pieces: Sequence[bytes | memoryview]) -> None:
+        growth = sum(map(len, pieces)) - entry.sizes.get(suffix, 0)
+        if self._pinned_bytes + entry.bytes + growth > self._max_bytes:
             raise BatchlensError(
                 f"its {growth:,} bytes do not fit in max_bytes={self._max_bytes:,}."
             )
         # Room is made first: the limit is never exceeded, and a full disk gets space back.
-        while self._bytes + growth > self._max_bytes and self._drop_oldest(spare=slot):
+        while self._bytes + growth > self._max_bytes and self._drop_oldest(spare=entry):
             pass
-        while slot.kept.moment not in self._steps and len(self._steps) >= self._keep:
+        while entry.kept.moment not in self._steps and len(self._steps) >= self._keep:
             self._drop_oldest()
-        with replacing(self._run.file(slot.kept, suffix)) as stream:
+        with replacing(self._run.file(entry.kept, suffix)) as stream:
             stream.writelines(pieces)
-        slot.sizes[suffix] = slot.sizes.get(suffix, 0) + growth
+        entry.sizes[suffix] = entry.sizes.get(suffix, 0) + growth
         self._bytes += growth
-        self._pinned_bytes += growth if slot.kept.pinned else 0
+        self._pinned_bytes += growth if entry.kept.pinned else 0
 
     def halve(self) -> None:
         """On a full disk, old batches make room for the new ones and for the metrics."""
@@ -81,15 +84,15 @@ class BatchRing:
             while len(self._steps) > self._keep:
                 self._drop_oldest()
 
-    def _drop_oldest(self, spare: _Slot | None = None) -> bool:
+    def _drop_oldest(self, spare: _RingEntry | None = None) -> bool:
         if (moment := next(iter(self._steps), None)) is None:
             return False
-        if (slot := (batches := self._steps[moment])[0]) is spare:
+        if (entry := (batches := self._steps[moment])[0]) is spare:
             return False
-        if not slot.kept.pinned:
-            for suffix in reversed(slot.sizes):
-                self._run.file(slot.kept, suffix).unlink(missing_ok=True)
-            self._bytes -= slot.bytes
+        if not entry.kept.pinned:
+            for suffix in reversed(entry.sizes):
+                self._run.file(entry.kept, suffix).unlink(missing_ok=True)
+            self._bytes -= entry.bytes
         del batches[0]
         if not batches:
             del self._steps[moment]
@@ -97,32 +100,32 @@ class BatchRing:
 
     def renumber(self, attempt: int, after: int, step_of: Callable[[int], int]) -> None:
         """Rename the batches after a serial number, now that their real steps are known."""
-        renumbered: list[_Slot] = []
+        renumbered: list[_RingEntry] = []
         while (moment := self.newest) and moment.attempt == attempt:
             if (batches := self._steps[moment])[-1].kept.serial <= after:
                 break
             renumbered.append(batches.pop())
             if not batches:
                 del self._steps[moment]
-        for slot in reversed(renumbered):
-            moment = replace(slot.kept.moment, step=step_of(slot.kept.serial))
-            self._steps.setdefault(moment, []).append(slot)
-            self._move(slot, replace(slot.kept, moment=moment))
+        for entry in reversed(renumbered):
+            moment = replace(entry.kept.moment, step=step_of(entry.kept.serial))
+            self._steps.setdefault(moment, []).append(entry)
+            self._move(entry, replace(entry.kept, moment=moment))
 
     def pin(self, moment: Moment, share: float, before: int = STEPS_BEFORE) -> bool:
         """Pin a step, then those before it. False if pins have used their share of the space."""
         earlier = [m for m in self._steps if m.attempt == moment.attempt and m.step < moment.step]
         for each in [moment, *sorted(earlier, reverse=True)[:before]]:
-            for slot in self._steps.get(each, ()):
-                if not slot.kept.pinned:
-                    if self._pinned_bytes + slot.bytes > share * self._max_bytes:
+            for entry in self._steps.get(each, ()):
+                if not entry.kept.pinned:
+                    if self._pinned_bytes + entry.bytes > share * self._max_bytes:
                         return False
-                    self._move(slot, replace(slot.kept, pinned=True))
-                    self._pinned_bytes += slot.bytes
+                    self._move(entry, replace(entry.kept, pinned=True))
+                    self._pinned_bytes += entry.bytes
         return True
 
-    def _move(self, slot: _Slot, to: Kept) -> None:
-        for suffix in reversed(slot.sizes) if to != slot.kept else ():
+    def _move(self, entry: _RingEntry, to: Kept) -> None:
+        for suffix in reversed(entry.sizes) if to != entry.kept else ():
             with suppress(FileNotFoundError):  # The user may have deleted it.
-                self._run.file(slot.kept, suffix).rename(self._run.file(to, suffix))
-        slot.kept = to
+                self._run.file(entry.kept, suffix).rename(self._run.file(to, suffix))
+        entry.kept = to

@@ -80,17 +80,14 @@ def _floats(name: str, shape: Any = None) -> onnx.ValueInfoProto:
 def merged(start: ModelProto, step: ModelProto, config: Any) -> ModelProto:
     """One decoder with two branches over the same weights: the first step, and every later one."""
     layers, heads = config.decoder_layers, config.decoder_attention_heads
-    past, present, initial = (
-        cache_names(p, layers) for p in ("past_key_values", "present", "start")
-    )
+    past, present = cache_names("past_key_values", layers), cache_names("present", layers)
+    initial = cache_names("start", layers)
     weights = {weight.name: f"audio/{weight.name}" for weight in start.graph.initializer}
     for weight in start.graph.initializer:
         weight.name = weights[weight.name]
     first_inputs = {name: f"audio/{source}" for name, source in zip(past, initial, strict=True)}
-    first = [
-        *_renamed(start.graph, "audio/", weights),
-        *_renamed(step.graph, "first/", first_inputs),
-    ]
+    first = list(_renamed(start.graph, "audio/", weights))
+    first += _renamed(step.graph, "first/", first_inputs)
     later = list(_renamed(step.graph, "later/", {}))
     # The caller keeps the audio's keys and values from the first step: copying them is slow.
     empty = numpy_helper.from_array(np.zeros((0, heads, 1, config.d_model // heads), np.float32))

@@ -64,9 +64,8 @@ def _write_graphs(model: Any, folder: Path, int8: bool, report: Callable[[str], 
         report("tracing the encoder")
         assembly.save(onnx.load(graphs.trace_encoder(model, Path(scratch))), folder / ENCODER)
         report("tracing the decoder")
-        parts = [
-            trace(model, Path(scratch)) for trace in (graphs.trace_initial_cache, graphs.trace_step)
-        ]
+        tracers = graphs.trace_initial_cache, graphs.trace_step
+        parts = [trace(model, Path(scratch)) for trace in tracers]
         if int8:
             report("quantising the decoder")
         start, step = (assembly.quantised(part) if int8 else onnx.load(part) for part in parts)

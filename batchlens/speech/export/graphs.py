@@ -138,6 +138,5 @@ def trace_step(whisper: Any, folder: Path) -> Path:
     axes = {0: dynamic, 1: dynamic}, [{0: dynamic, 2: dynamic}] * len(cache)
     inputs = ["input_ids", *cache_names("past_key_values", layers)]
     outputs = ["logits", *cache_names("present", layers, ["decoder"])]
-    return _trace(
-        _DecoderStepGraph(whisper), example, axes, (inputs, outputs), folder / "step.onnx"
-    )
+    graph = _DecoderStepGraph(whisper)
+    return _trace(graph, example, axes, (inputs, outputs), folder / "step.onnx")

@@ -29,9 +29,8 @@ class UserDataset:
         sampler = getattr(sampler, "batch_sampler", sampler)  # accelerate wraps it.
         self.batch_size = getattr(sampler, "batch_size", None)
         indexed = hasattr(self.dataset, "__len__") and hasattr(self.dataset, "__getitem__")
-        self.is_iterable = not indexed or is_instance(
-            self.dataset, "torch.utils.data", "IterableDataset"
-        )
+        streams = is_instance(self.dataset, "torch.utils.data", "IterableDataset")
+        self.is_iterable = streams or not indexed
         self._iterator: Iterator[Any] | None = None
         self._drawn = 0
         self._cache: OrderedDict[int, Any] = OrderedDict()
@@ -146,17 +145,12 @@ def copy_sample(value: Any) -> Any:
     if kind is dict or kind is list:
         if _IMMUTABLE.issuperset(map(type, value.values() if kind is dict else value)):
             return value.copy()
-        return (
-            {k: copy_sample(v) for k, v in value.items()}
-            if kind is dict
-            else list(map(copy_sample, value))
-        )
+        if kind is dict:
+            return {key: copy_sample(part) for key, part in value.items()}
+        return list(map(copy_sample, value))
     if isinstance(value, tuple):
-        return (
-            kind(*map(copy_sample, value))
-            if hasattr(value, "_fields")
-            else kind(map(copy_sample, value))
-        )
+        parts = map(copy_sample, value)
+        return kind(*parts) if hasattr(value, "_fields") else kind(parts)
     if is_instance(value, "torch", "Tensor"):
         return value.detach().clone()
     if isinstance(value, MutableMapping):

@@ -43,9 +43,8 @@ def _weights(model: Any) -> list[tuple[str, int, str]]:
         weight: Any = getattr(module, "weight", None)
         if getattr(weight, "ndim", 0) == 2:
             rows = getattr(module, "out_features", weight.shape[0])  # A quantised one is packed.
-            weights.append(
-                (name, int(rows), embedding_kinds.get(id(module), "".join(kinds).lower()))
-            )
+            kind = embedding_kinds.get(id(module), "".join(kinds).lower())
+            weights.append((name, int(rows), kind))
     return weights
 
 

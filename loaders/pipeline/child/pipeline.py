@@ -44,9 +44,8 @@ class Pipeline:
         runtime.seed("open")
         reply: dict[str, Any] = {}
         if (spec := self._setup["event_names"]) is not None:
-            reply["event_names"] = to_wire(
-                _enum_items(resolve(spec, self._arguments)) or self._build(spec)
-            )
+            names = _enum_items(resolve(spec, self._arguments)) or self._build(spec)
+            reply["event_names"] = to_wire(names)
         if (spec := self._setup["source"]) is None:
             return reply
         content, tokenizer = self._build(spec), None

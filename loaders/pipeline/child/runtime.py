@@ -67,9 +67,8 @@ class ImportWatch:
 
 def is_library(file: str) -> bool:
     installed = "site-packages" in file or "dist-packages" in file
-    return not file.startswith(_CHILD_FOLDER) and (
-        installed or file.startswith(("<frozen", _STANDARD))
-    )
+    is_standard = file.startswith(("<frozen", _STANDARD))
+    return (installed or is_standard) and not file.startswith(_CHILD_FOLDER)
 
 
 def _is_user_code(file: str) -> bool:
