@@ -68,7 +68,7 @@ USUAL = {
     "palette": "ctrl+p",
     "quit": "q",
 }
-FIXED = {
+FIXED_KEYS = {
     *("up", "down", "left", "right", "shift+left", "shift+right", "home", "end", "pageup"),
     *("pagedown", "enter", "escape", "tab", "shift+tab", "ctrl+c", "ctrl+z"),
 }
@@ -125,7 +125,7 @@ def _parse_name(name: str) -> str:
 def _parse_keys(name: str, text: str) -> tuple[str, ...]:
     keys = tuple(key.lower() if len(key) > 1 else key for key in text.split())
     for key in keys or [text]:
-        if key in FIXED:
+        if key in FIXED_KEYS:
             raise BatchlensError(f"{key} cannot be given to {name}: it has a fixed meaning.")
         if not _KEY.fullmatch(key):
             raise BatchlensError(

@@ -14,9 +14,9 @@ import pytest
 from batchlens.demo import demo_folder
 from batchlens.demo.speech import write_tokenizer
 from batchlens.loaders.pipeline.code import Code
-from batchlens.tui.keymap import FIXED, USUAL
+from batchlens.tui.keymap import FIXED_KEYS, USUAL
 from batchlens.tui.screens.export import ExportDialog
-from batchlens.tui.screens.tokenizers import TokenizerDialog
+from batchlens.tui.screens.pickers import TokenizerDialog
 from tests.support.app import DEMO, attached, running
 from tests.support.data import SMOL, chat_rows
 from tests.support.runs import record
@@ -26,7 +26,11 @@ SIZES = [(80, 24), (160, 45), (100, 30), (40, 12), (12, 4)]
 # Those that would end the test, and those that start a process, which are pressed less often.
 LEFT_OUT = {"q", "ctrl+c", "ctrl+z", "ctrl+p"}
 COSTLY = ["r", "F"]
-KEYS = [*sorted({*USUAL.values(), *FIXED} - LEFT_OUT - {*COSTLY}), *["escape", "enter"] * 4, "é"]
+KEYS = [
+    *sorted({*USUAL.values(), *FIXED_KEYS} - LEFT_OUT - {*COSTLY}),
+    *["escape", "enter"] * 4,
+    "é",
+]
 ODD = [
     {"input_ids": [], "labels": []},
     {"input_ids": [5, 70_000, -3], "labels": [-100]},

@@ -9,7 +9,7 @@ import pytest
 
 import batchlens.tui
 from batchlens.core.errors import BatchlensError
-from batchlens.tui.keymap import FIXED, USUAL, Keymap, binding_keys
+from batchlens.tui.keymap import FIXED_KEYS, USUAL, Keymap, binding_keys
 from batchlens.tui.preferences import Preferences
 from tests.support.app import running
 from tests.support.data import numbered_rows
@@ -31,7 +31,7 @@ def test_every_bound_key_has_a_name_in_the_guide_or_is_fixed():
     classes = {c for m in modules for c in vars(m).values() if isinstance(c, type)}
     ours = (vars(c).get("BINDINGS", []) for c in classes if c.__module__.startswith("batchlens"))
     bound = {(b.id, b.key) for bindings in ours for b in bindings}
-    bound -= {(None, key) for key in FIXED} | {("=", "="), ("ctrl+q", "ctrl+q")}
+    bound -= {(None, key) for key in FIXED_KEYS} | {("=", "="), ("ctrl+q", "ctrl+q")}
     assert bound == {(name, binding_keys(key)) for name, key in USUAL.items()}
     guide = Path(__file__).parents[2].joinpath("docs/guide.md").read_text()
     assert {n for n in USUAL if not n.startswith("pane-")} <= set(re.findall(r"`(.+?)`", guide))

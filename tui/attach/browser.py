@@ -13,7 +13,7 @@ from batchlens.runs.trail import Trail
 from batchlens.tui.attach.curve import CurvePane
 from batchlens.tui.attach.run_navigator import RunNavigator
 from batchlens.tui.clipboard import copy
-from batchlens.tui.layout.lines import clamp
+from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.screens.browser import Browser
 from batchlens.tui.screens.dialog import Dialog, NumberDialog
 from batchlens.tui.widgets.key_bar import bind, declared_bindings
@@ -29,24 +29,24 @@ class RowOriginDialog(Dialog[str]):
 
     BINDINGS = [*bind("<enter>", "copy")]
 
-    def __init__(self, index: int, trail: Trail) -> None:
+    def __init__(self, index: int, locator: Trail) -> None:
         super().__init__()
-        self._index, self._trail = index, trail
+        self._index, self._locator = index, locator
 
     def compose(self) -> ComposeResult:
-        trail = self._trail
+        locator = self._locator
         with self.box(f"Row #{self._index} in your data", "enter copy · esc close", scrolls=True):
-            if trail.field is not None:
+            if locator.field is not None:
                 yield self.note("The batch has this id for it:")
-                yield Static(Content(visible(trail.name)))
-            elif trail.ids:
+                yield Static(Content(visible(locator.name)))
+            elif locator.ids:
                 yield self.note("This command prints its index. DATA is the tokenized dataset.")
-                yield Static(Content(trail.command))
+                yield Static(Content(locator.command))
             else:
                 yield self.note("It has neither an id nor tokens. Put an idx field in the batch.")
 
     def action_copy(self) -> None:
-        self.dismiss(str(self._trail.field[1]) if self._trail.field else self._trail.command)
+        self.dismiss(str(self._locator.field[1]) if self._locator.field else self._locator.command)
 
 
 class RunBrowser(Browser):
@@ -128,9 +128,9 @@ class RunBrowser(Browser):
         self.curve.next_metric()
 
     def action_row_origin(self) -> None:
-        def show(index: int, trail: Trail) -> None:
+        def show(index: int, locator: Trail) -> None:
             if self.is_current:
-                dialog = RowOriginDialog(index, trail)
+                dialog = RowOriginDialog(index, locator)
                 dialog.ask(self.app, lambda text: copy(self.app, self.session, text))
 
         self.run.find_origin(show)

@@ -13,7 +13,8 @@ from batchlens.runs.format.journal import Spike
 from batchlens.runs.history import Series, Standing
 from batchlens.scan.run_summary import HOW_TO_LOG, figure, liveness, lost_words, spike_words
 from batchlens.tui.attach.run_navigator import RunNavigator
-from batchlens.tui.layout.lines import ScreenLine, Span, clamp, joined, width_of
+from batchlens.tui.layout.lines import ScreenLine, Span, joined, width_of
+from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import Pane, PaneBody, message
 
@@ -66,7 +67,7 @@ class CurvePane(Pane):
         if not steps:
             return PaneBody(message("Waiting for the first step.", "muted", width).lines, subtitle)
         self._set_window(int(min(steps)), int(max(steps)), max(width - _GUTTER - 1, 2))
-        here = self._window.cell(self.run.step.step) if self.run.step else None
+        here = self._window.cell(self.run.step_id.step) if self.run.step_id else None
         marks, rows = self._marks(), max(height - 2, 1)
         lane = [marks.get(cell, (" ", "text")) for cell in range(self._window.cells)]
         if here is not None:
@@ -86,7 +87,7 @@ class CurvePane(Pane):
 
     def _set_window(self, first: int, last: int, width: int) -> None:
         if (steps := self._zoomed_steps) is not None and steps < last - first:
-            middle = self.run.step.step if self.run.step else last
+            middle = self.run.step_id.step if self.run.step_id else last
             first = clamp(middle - steps // 2, first, last - steps)
             last = first + steps
         else:
@@ -97,8 +98,8 @@ class CurvePane(Pane):
         window, spikes = self._window, {spike.moment.step for spike in self.run.state.spikes}
         inputs = window, rows, spikes
         if self._plotted is None or self._plotted[0] is not series or self._plotted[1] != inputs:
-            drawn, lost = curve(*series, window, rows, spikes), lost_cells(*series, window)
-            self._plotted = series, inputs, _MetricPlot(drawn, lost, lost_words(series))
+            drawn, gaps = curve(*series, window, rows, spikes), lost_cells(*series, window)
+            self._plotted = series, inputs, _MetricPlot(drawn, gaps, lost_words(series))
         return self._plotted[2]
 
     def _marks(self) -> dict[int, Span]:
@@ -145,25 +146,25 @@ class CurvePane(Pane):
 
     def _step_facts(self, brief: bool) -> list[Span]:
         """The most important first."""
-        state, step = self.run.state, self.run.step
-        if step is None:
+        state, step_id = self.run.state, self.run.step_id
+        if step_id is None:
             return [("no step yet", "muted")]
-        place = f"step {step.step}"
-        place += f", rank {step.rank}" if len(state.ranks) > 1 else ""
-        place += f", attempt {step.attempt}" if state.attempt > 1 else ""
+        place = f"step {step_id.step}"
+        place += f", rank {step_id.rank}" if len(state.ranks) > 1 else ""
+        place += f", attempt {step_id.attempt}" if state.attempt > 1 else ""
         values = {
             name: (visible(f"{name} {figure(value)}"), "text")
             for name, series in state.metrics.items()
-            if not state.is_replaced(step) and (value := series.at(step.step)) is not None
+            if not state.is_replaced(step_id) and (value := series.at(step_id.step)) is not None
         }
-        if spike := next((spike for spike in state.spikes if spike.moment == step), None):
+        if spike := next((spike for spike in state.spikes if spike.moment == step_id), None):
             short = f"{_sign(spike)} loss {figure(spike.loss)}", "error"
             values["loss"] = short if brief else spike_words(spike)
         facts = [(place, "heading")]
         if self._metric in values:
             facts.append(values.pop(self._metric))
         starts = [(spike.moment.attempt, spike.moment.step) for spike in state.outbreaks]
-        if (here := (step.attempt, step.step)) in starts:
+        if (here := (step_id.attempt, step_id.step)) in starts:
             facts.append((f"spike {starts.index(here) + 1} of {len(starts)}", "muted"))
         elif starts:
             facts.append((counted(len(starts), "spike"), "error"))

@@ -38,7 +38,7 @@ _CHECK_SECONDS_PER_POLL = 0.1  # While the job runs, since it needs the cores.
 @dataclass(frozen=True)
 class _OpenedStep:
     state: Standing
-    step: Moment | None = None
+    step_id: Moment | None = None
     dataset: Dataset | BatchlensError | None = None
     opened_run: OpenedData | None = None
     """Set if the run itself had to be opened first."""
@@ -97,7 +97,7 @@ class RunNavigator:
         assert session.request.path is not None
         self.session, session.steps = session, self
         self.state = Standing()
-        self.step: Moment | None = None
+        self.step_id: Moment | None = None
         self.following = session.request.part.step is None
         self.checker = StepChecker(session.worker)
         self.poll_failure: BatchlensError | None = None
@@ -128,10 +128,10 @@ class RunNavigator:
 
     def find_origin(self, then: Callable[[int, Trail], None]) -> None:
         """Of the row in view. This pauses, since rows are compared with others only then."""
-        index, step = self.session.navigator.index, self.step
+        index, step = self.session.navigator.index, self.step_id
 
         def report() -> None:
-            if self.step == step and (row := self._ranked_rows.get(index)):
+            if self.step_id == step and (row := self._ranked_rows.get(index)):
                 self.session.navigator.go_to(index)
                 then(index, row.trail)
             else:
@@ -155,9 +155,9 @@ class RunNavigator:
             self.state = state
             if self.following and (navigator.selection or navigator.matches is not None):
                 self.following = False  # The user is working with these rows.
-            if self.following and not stay and _newest(state) != self.step:
+            if self.following and not stay and _newest(state) != self.step_id:
                 self._move(_newest)
-            elif self.step is None:
+            elif self.step_id is None:
                 session.show_failure(BatchlensError("No batch has been recorded yet."))
             self._after_update()
 
@@ -185,7 +185,7 @@ class RunNavigator:
     def load(self) -> None:
         self._last_opened = None
         self.checker.worst.clear()
-        step, part, run = self.step, self.session.request.part, self._history.run
+        step, part, run = self.step_id, self.session.request.part, self._history.run
         if self.following:
             self._move(_newest)
         else:
@@ -193,7 +193,7 @@ class RunNavigator:
 
     def toggle_following(self) -> None:
         """Pausing ranks the rows that are on screen."""
-        self.following, step = not self.following, self.step
+        self.following, step = not self.following, self.step_id
         self.session.navigator.select(())
         self.session.navigator.set_matches(None)
         self._move(_newest if self.following or step is None else lambda _: step)
@@ -205,8 +205,8 @@ class RunNavigator:
     def next_spike(self, direction: int) -> None:
         """It wraps around. From following, the first step back may be onto the step in view."""
         spikes = self.state.outbreaks
-        if self.step is not None and not self.following:
-            here = self.step.attempt, self.step.step
+        if self.step_id is not None and not self.following:
+            here = self.step_id.attempt, self.step_id.step
             later = [s for s in spikes if (s.moment.attempt, s.moment.step) > here]
             earlier = [s for s in spikes if (s.moment.attempt, s.moment.step) < here]
             spikes = (later if direction > 0 else earlier) or spikes
@@ -222,7 +222,7 @@ class RunNavigator:
             self.pause_at(partial(likeliest, spike, like=self._template))
 
     def next_step(self, direction: int) -> None:
-        if (here := self.step) is None:
+        if (here := self.step_id) is None:
             return
         if direction > 0:
             self.pause_at(lambda state: min((m for m in state.moments if m > here), default=here))
@@ -239,7 +239,7 @@ class RunNavigator:
         self.pause_at(lambda _: near.moment)
 
     def next_rank(self) -> None:
-        ranks, here = list(self.state.ranks), self.step
+        ranks, here = list(self.state.ranks), self.step_id
         if len(ranks) < 2:
             self.session.notices.inform("The run has only one rank.")
             return
@@ -292,7 +292,7 @@ class RunNavigator:
 
     def _show(self, opened: _OpenedStep) -> None:
         session, navigator = self.session, self.session.navigator
-        self.state, self.step, dataset = opened.state, opened.step, opened.dataset
+        self.state, self.step_id, dataset = opened.state, opened.step_id, opened.dataset
         self._rank = self.state.rank if self.state.ranks else self._rank
         self._ranked_rows = {row.index: row for row in opened.ranked_rows}
         navigator.selection, navigator.position = set(), 0

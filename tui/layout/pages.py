@@ -13,7 +13,8 @@ from rich.cells import cell_len
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.runs.losses import shade, token_losses
-from batchlens.tui.layout.lines import clamp, padded
+from batchlens.tui.layout.lines import padded
+from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.views.passage import Kind, Passage, Piece
 from batchlens.views.token_table import TokenTable

@@ -54,7 +54,7 @@ class DiffPage(SamplePage):
 
     def _untokenized_rows(self) -> list[PageRow]:
         clip = self.clip
-        legend = Word("A word is highlighted where the two models differ.", "muted")
+        legend = Word("Highlighted: where the two models differ.", "muted")
         rows = [PageRow(line) for lines in self._aligned_lines() for line in (*lines, [])]
         rows += [*map(PageRow, wrap([legend], self.width)), PageRow([])]
         rows.append(self.divider(Word("before normalization", "heading")))

@@ -15,15 +15,8 @@ from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import clock, duration
 from batchlens.tui.layout.lanes import colour_of
-from batchlens.tui.layout.lines import (
-    ScreenLine,
-    Span,
-    extent_of,
-    fitted,
-    note_span,
-    padded,
-    scrolled,
-)
+from batchlens.tui.layout.lines import ScreenLine, Span, fitted, note_span, padded
+from batchlens.tui.layout.scrolling import extent_of, scrolled
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.tui.panes.sample_pane import MainPane, collator_notices
 from batchlens.tui.state.samples import Snapshot
@@ -134,7 +127,7 @@ class EventsPane(MainPane):
     def _cut(self, rows: list[list[Span]], height: int) -> list[list[Span]]:
         if len(rows) <= height:
             return rows
-        keys = "enter" if self.active else f"{self.keys['pane-2']}, then enter"
+        keys = "enter" if self.active else f"{self.keys['pane-2']} and enter"
         return [*rows[: height - 1], [(f"⋯ press {keys} for more", "muted")]] if height > 0 else []
 
     def _table(self, details: EventDetails, in_view: range, width: int) -> list[ScreenLine]:

@@ -8,7 +8,8 @@ from textual import events
 
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import percent
-from batchlens.tui.layout.lines import ScreenLine, Span, clamp, extent_of, padded, scrolled
+from batchlens.tui.layout.lines import ScreenLine, Span, padded
+from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.state.reader import END
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.pane import Pane, PaneBody, message

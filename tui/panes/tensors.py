@@ -11,15 +11,8 @@ from textual import events
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
 from batchlens.core.reading.sample import Reading
-from batchlens.tui.layout.lines import (
-    ScreenLine,
-    clamp,
-    extent_of,
-    joined,
-    note_span,
-    padded,
-    scrolled,
-)
+from batchlens.tui.layout.lines import ScreenLine, joined, note_span, padded
+from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.panes.sample_pane import SamplePane
 from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session

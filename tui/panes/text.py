@@ -11,12 +11,13 @@ from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
 from batchlens.runs.losses import token_losses
-from batchlens.tui.layout.lines import DOT, ScreenLine, Span, clamp
+from batchlens.tui.layout.lines import DOT, ScreenLine, Span
 from batchlens.tui.layout.pages import PageRow, RowAddress, SamplePage, TextPage, TokenPage
+from batchlens.tui.layout.scrolling import clamp
+from batchlens.tui.layout.sound_strip import SoundStrip
 from batchlens.tui.layout.word_diff import LEGEND, DiffPage, transcripts
 from batchlens.tui.layout.wrap import Word
 from batchlens.tui.panes.sample_pane import MainPane, collator_notices
-from batchlens.tui.panes.sound_strip import SoundStrip
 from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind

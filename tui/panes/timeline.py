@@ -11,15 +11,8 @@ from textual import events
 
 from batchlens.core.reading.sample import Reading
 from batchlens.tui.layout.lanes import cell_of, lane_cells, ruler
-from batchlens.tui.layout.lines import (
-    ScreenLine,
-    Span,
-    clamp,
-    extent_of,
-    joined,
-    padded,
-    scrolled,
-)
+from batchlens.tui.layout.lines import ScreenLine, Span, joined, padded
+from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.panes.sample_pane import SamplePane
 from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session

@@ -8,7 +8,8 @@ import numpy as np
 from textual import events
 
 from batchlens.themes.colours import HEAT_LEVELS
-from batchlens.tui.layout.lines import ScreenLine, Span, clamp, clipped, extent_of, scrolled
+from batchlens.tui.layout.lines import ScreenLine, Span, clipped
+from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.layout.wrap import wrap_text
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import Pane, PaneBody

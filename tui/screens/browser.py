@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
 
-from batchlens.tui.layout.lines import clamp
+from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.panes.events import EventsPane
 from batchlens.tui.panes.sample_pane import MainPane, SamplePane
 from batchlens.tui.panes.samples import SamplesPane
@@ -297,14 +297,14 @@ class Browser(Screen[None]):
             self.app.push_screen(ContextScreen(self.session, dataset, reading))
 
     def action_dataset(self) -> None:
-        from batchlens.tui.screens.datasets import DatasetDialog
+        from batchlens.tui.screens.pickers import DatasetDialog
 
         if (choices := self.session.choices) is not None:
             dialog = DatasetDialog(choices.folder.name, choices.names, self.session.keys["dataset"])
             dialog.ask(self.app, self.session.choose_dataset)
 
     def action_tokenizer(self) -> None:
-        from batchlens.tui.screens.tokenizers import TokenizerDialog
+        from batchlens.tui.screens.pickers import TokenizerDialog
 
         if (dataset := self.session.dataset) is not None:
             dialog = TokenizerDialog(self.session.worker, dataset.folder)

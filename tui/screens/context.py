@@ -15,7 +15,8 @@ from batchlens.loaders.database.comparison import Comparison
 from batchlens.loaders.database.comparison import Line as Pairing
 from batchlens.loaders.database.context import Branch, Context, Databases, entity_of, events_of
 from batchlens.loaders.dataset import Dataset
-from batchlens.tui.layout.lines import ScreenLine, Span, extent_of, joined, note_span, padded
+from batchlens.tui.layout.lines import ScreenLine, Span, joined, note_span, padded
+from batchlens.tui.layout.scrolling import extent_of
 from batchlens.tui.layout.wrap import Word, wrap, wrap_text
 from batchlens.tui.screens.pane_screen import PaneScreen
 from batchlens.tui.state.exporter import ExportFailure

@@ -9,7 +9,8 @@ from batchlens.checks.registry import rules
 from batchlens.checks.report import Finding, Report
 from batchlens.core.printable import counted
 from batchlens.scan.charts import overview_lines
-from batchlens.tui.layout.lines import ScreenLine, Span, clamp, extent_of, width_of
+from batchlens.tui.layout.lines import ScreenLine, Span, width_of
+from batchlens.tui.layout.scrolling import clamp, extent_of
 from batchlens.tui.layout.word_diff import LIST_LEGEND
 from batchlens.tui.screens.pane_screen import PaneScreen
 from batchlens.tui.state.search import show_finding
@@ -52,12 +53,12 @@ class OverviewPane(_ReportPane):
 
     def body(self, width: int, height: int) -> PaneBody:
         triage, key = self._triage, self.keys["scan"]
-        if (outcome := triage.outcome_with_stats) is None:
+        if (result := triage.result_with_stats) is None:
             lines = message("Nothing has been measured yet.", "muted", width).lines
             return PaneBody(lines, _coverage(triage, 0, False, key))
-        rows = [row for each in outcome.overviews for row in (*overview_lines(each, width - 2), [])]
-        complete = outcome is triage.outcome and triage.is_complete
-        subtitle = _coverage(triage, outcome.report.scanned, complete, key)
+        rows = [row for each in result.overviews for row in (*overview_lines(each, width - 2), [])]
+        complete = result is triage.result and triage.is_complete
+        subtitle = _coverage(triage, result.report.scanned, complete, key)
         return self.scrolling(rows[:-1], height, subtitle)
 
 
@@ -71,7 +72,7 @@ class FindingsPane(ListPane):
 
     @property
     def findings(self) -> Sequence[Finding]:
-        return self._triage.outcome.report.findings if self._triage.outcome else ()
+        return self._triage.result.report.findings if self._triage.result else ()
 
     @property
     def count(self) -> int:
@@ -83,9 +84,9 @@ class FindingsPane(ListPane):
 
     def body(self, width: int, height: int) -> PaneBody:
         triage, findings = self._triage, self.findings
-        if triage.outcome is None:
+        if triage.result is None:
             return message("Checking…", "muted", width)
-        report = triage.outcome.report
+        report = triage.result.report
         subtitle = _coverage(triage, report.scanned, triage.is_complete, self.keys["scan"])
         if not findings:
             return PaneBody(self._no_findings(report, width).lines, subtitle)
@@ -131,9 +132,9 @@ class DetailPane(_ReportPane):
         self._findings = findings
 
     def body(self, width: int, height: int) -> PaneBody:
-        if self._triage.outcome is None:
+        if self._triage.result is None:
             return PaneBody()
-        report = self._triage.outcome.report
+        report = self._triage.result.report
         rows: list[report_text.Spans] = []
         if (finding := self._findings.current) is not None:
             rows += report_text.finding_lines(finding, width - 2)

@@ -1,9 +1,10 @@
-"""Opening the data and loading its tokenizer, without blocking the screen."""
+"""Opening the data, and loading its tokenizer and the rules, without blocking the screen."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchlens.core.errors import BatchlensError
@@ -13,10 +14,14 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_dataset
 from batchlens.loaders.request import Request
 from batchlens.pretrained import tokenizer_search
+from batchlens.tui.state.notices import NoticeQueue
+from batchlens.tui.state.reader import DatasetReader
 from batchlens.tui.state.worker import OnError, Worker
 
 if TYPE_CHECKING:
+    from batchlens.core.model import Model
     from batchlens.loaders.pipeline.process import Process
+    from batchlens.tui.state.triage import Triage
 
 
 class OpenedData(NamedTuple):
@@ -68,3 +73,45 @@ class TokenizerLoader:
         self._latest, self.status = name, f"Loading the tokenizer {without_secrets(name)}…"
         self._worker.spawn(partial(tokenizer_search.load_tokenizer, name), finished, finished)
         self._worker.wake()
+
+
+class TriageLoader:
+    """It imports the rules and reads the model, which must not delay the first frame."""
+
+    def __init__(self, reader: DatasetReader, notices: NoticeQueue) -> None:
+        self.triage: Triage | None = None
+        self._reader, self._notices = reader, notices
+        self._callbacks: list[Callable[[Triage], object]] = []
+
+    def when_loaded(self, callback: Callable[[Triage], object]) -> None:
+        if self.triage is None:
+            self._callbacks.append(callback)
+        else:
+            callback(self.triage)
+
+    def load(self) -> None:
+        if (dataset := self._reader.dataset) is None:
+            return
+
+        def work() -> Model | None:
+            import_module("batchlens.tui.state.triage")  # Slow, so not on the app's thread.
+            return dataset.model()
+
+        def done(model: Model | None) -> None:
+            from batchlens.tui.state.triage import Triage
+
+            if self._reader.dataset is dataset and self.triage is None:
+                self.triage = Triage(self._reader, self._notices, dataset, model)
+                while self._callbacks:
+                    self._callbacks.pop(0)(self.triage)
+
+        def failed(error: BatchlensError) -> None:
+            self._notices.error(error, "The rules run without the model. ")
+            done(None)
+
+        self._reader.worker.spawn(work, done, failed)
+
+    def unload(self) -> None:
+        if self.triage is not None:
+            self.triage.cancel_full_scan()
+        self.triage = None

@@ -28,11 +28,11 @@ def start_search(session: Session, title: str, query: Query) -> None:
     navigator.set_matches(matches)
     left_out: list[LeftOut] = []
 
-    def on_update(found: Found) -> None:
+    def on_update(update: Found) -> None:
         is_first = not matches.items
-        matches.extend(found.matches)
-        left_out[:] = found.left_out
-        matches.status = f"{'checking' if found.checking else 'searching'} {found.headway.brief}"
+        matches.extend(update.matches)
+        left_out[:] = update.left_out
+        matches.status = f"{'checking' if update.checking else 'searching'} {update.headway.brief}"
         if is_first and matches.items:
             navigator.move_to_match(0)
         if len(matches.items) >= _MAX_MATCHES:
@@ -60,10 +60,10 @@ def start_search(session: Session, title: str, query: Query) -> None:
 def show_finding(session: Session, finding: Finding) -> None:
     places, matches = finding.where, Matches(finding.rule)
     matches.extend([Match(place, math.nan, math.nan) for place in places])
-    outcome = session.triage and session.triage.outcome
+    result = session.triage and session.triage.result
     if finding.count > len(places):
         matches.status = f"of {finding.count:,}"
-    elif not (outcome and outcome.report.finished):  # The list does not grow as the scan goes on.
+    elif not (result and result.report.finished):  # The list does not grow as the scan goes on.
         matches.status = "so far"
 
     def show() -> None:

@@ -24,12 +24,12 @@ from batchlens.tui.state.notices import Notice, NoticeQueue
 from batchlens.tui.state.opening import (
     OpenedData,
     TokenizerLoader,
+    TriageLoader,
     open_for_screen,
     with_convention,
 )
 from batchlens.tui.state.reader import END, DatasetReader
 from batchlens.tui.state.samples import SampleCache, Snapshot
-from batchlens.tui.state.triage_loader import TriageLoader
 from batchlens.tui.state.worker import Slot, Worker
 
 if TYPE_CHECKING:

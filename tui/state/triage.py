@@ -70,19 +70,19 @@ class Triage:
         self._start_quick_scan(dataset)
 
     @property
-    def outcome(self) -> Outcome | None:
+    def result(self) -> Outcome | None:
         return self._full or self._quick
 
     @property
-    def outcome_with_stats(self) -> Outcome | None:
+    def result_with_stats(self) -> Outcome | None:
         """A full scan that `check` left in the cache has no statistics."""
         return next((o for o in (self._full, self._quick) if o and o.overviews), None)
 
     @property
     def is_complete(self) -> bool:
-        if self.outcome is None:
+        if self.result is None:
             return False
-        report = self.outcome.report
+        report = self.result.report
         whole = report.finished and len(report.splits) == len(self._dataset.source.splits)
         return whole and (self._full is not None or not self._dataset.collator)
 
@@ -151,7 +151,7 @@ class Triage:
         def on_update(update: Outcome | Headway) -> None:
             if isinstance(update, Headway):
                 self.full_progress = update
-            elif self.outcome is None or update.report.scanned >= self.outcome.report.scanned:
+            elif self.result is None or update.report.scanned >= self.result.report.scanned:
                 self._full = update
 
         def on_end(error: BatchlensError | None) -> None:
@@ -191,9 +191,9 @@ class Triage:
 
     def _check_sample(self, scan: Scan, snapshot: Snapshot) -> None:
         def work(_: Dataset) -> Glance:
-            seen = snapshot.reading or snapshot.error
-            assert seen is not None
-            return Glance.at(scan.main, snapshot.index, snapshot.key.collated, seen)
+            sample = snapshot.reading or snapshot.error
+            assert sample is not None
+            return Glance.at(scan.main, snapshot.index, snapshot.key.collated, sample)
 
         def done(check: Glance) -> None:
             self._sample_checks[snapshot] = check
@@ -201,8 +201,8 @@ class Triage:
         self._reader.submit(Slot.CHECK_SAMPLE, snapshot, work, done)
 
     def _add_to_quick_scan(self, scan: Scan, shown: Snapshot) -> None:
-        glance, key = self._sample_checks[shown], (shown.index, shown.key.collated)
-        collated = glance.looker.setting.collator
+        check, key = self._sample_checks[shown], (shown.index, shown.key.collated)
+        collated = check.looker.setting.collator
 
         def work(_: Dataset) -> Outcome | None:
             if key in self._viewed:
@@ -210,14 +210,14 @@ class Triage:
             self._viewed.add(key)
             if not collated and shown.index < scan.main.progress.reached:
                 return None
-            scan.main.absorb({collated: deepcopy(glance.found)})
+            scan.main.absorb({collated: deepcopy(check.found)})
             scan.main.viewed += not collated
             return Outcome.of(scan)
 
         self._reader.submit(Slot.CHECK_SAMPLE, key, work, self._update_quick)
 
-    def _update_quick(self, outcome: Outcome | None) -> None:
-        self._quick = outcome or self._quick
+    def _update_quick(self, result: Outcome | None) -> None:
+        self._quick = result or self._quick
 
     def record_leak(self, reading: Reading, context: Context) -> None:
         """A leak in what the context screen has fetched counts as a finding."""
@@ -235,26 +235,26 @@ class Triage:
 
     def findings_in(self, shown: Snapshot) -> list[Finding]:
         """The worst first, one for each rule."""
-        glance, outcome = self._sample_checks.get(shown), self.outcome
+        check, result = self._sample_checks.get(shown), self.result
         inputs, findings = self._sample_findings.get(shown, (None, []))
-        if inputs != (glance, outcome):
-            by_rule = {f.rule: f for f in glance.findings(outcome)} if glance else {}
+        if inputs != (check, result):
+            by_rule = {f.rule: f for f in check.findings(result)} if check else {}
             for f in self._split_findings():
                 if f.hits and f.hits.at(shown.index) and f.collated == shown.key.collated:
                     by_rule[f.rule] = f
             findings = sorted(by_rule.values(), key=lambda f: SEVERITIES.index(f.severity))
-            self._sample_findings[shown] = (glance, outcome), findings
+            self._sample_findings[shown] = (check, result), findings
         return findings
 
     def _split_findings(self) -> list[Finding]:
-        findings = self.outcome.report.findings if self.outcome else ()
+        findings = self.result.report.findings if self.result else ()
         return [f for f in findings if f.split == self._dataset.split_name]
 
     def check_rows(self, indices: Sequence[int]) -> None:
         """A finding lists only its first samples, so rows in view past those are checked again."""
-        outcome, scan = self.outcome, self._quick_scan
+        result, scan = self.result, self._quick_scan
         cut = [f.hits for f in self._split_findings() if f.hits and f.count > len(f.hits.indices)]
-        if outcome is None or scan is None or not cut or not self._dataset.split.is_stored:
+        if result is None or scan is None or not cut or not self._dataset.split.is_stored:
             return
 
         def done(severities: dict[int, set[Severity]]) -> None:
@@ -264,7 +264,7 @@ class Triage:
         last_listed = min(hits.indices[-1] for hits in cut)
         missing = [i for i in indices if i > last_listed and i not in self._row_severities]
         if missing := missing[:_ROWS_CHECKED_AT_ONCE]:
-            work = partial(severities_of, scan.main, missing, outcome)
+            work = partial(severities_of, scan.main, missing, result)
             self._reader.submit(Slot.CHECK_ROWS, missing, lambda _: work(), done)
 
     def row_signs(
@@ -283,9 +283,9 @@ class Triage:
 
     def summary(self, brief: bool) -> list[tuple[str, str]]:
         """For the header: the counts of findings, and how much of the data they cover."""
-        if self.outcome is None:
+        if self.result is None:
             return []
-        report = self.outcome.report
+        report = self.result.report
         if brief:
             parts = [
                 (f"{sign}{count}", role)

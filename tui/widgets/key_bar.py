@@ -28,9 +28,11 @@ def bind(keys: str, action: str, description: str = "", label: str = "") -> list
     bindings: list[Binding] = []
     for word in keys.split():
         name = word.strip("<>()")
-        key, id = (USUAL[name] if word == name else name), None if word[0] == "<" else name
-        shown, text = bool(label) and not bindings, "" if word[0] == "(" else description or label
-        bindings.append(Binding(binding_keys(key), action, text, shown, tooltip=label, id=id))
+        key = binding_keys(USUAL[name] if word == name else name)
+        binding_id = None if word.startswith("<") else name
+        text = "" if word.startswith("(") else description or label
+        shown = bool(label) and not bindings
+        bindings.append(Binding(key, action, text, shown, tooltip=label, id=binding_id))
     return bindings
 
 

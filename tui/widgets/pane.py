@@ -8,15 +8,8 @@ from dataclasses import dataclass
 from textual import events
 from textual.message import Message
 
-from batchlens.tui.layout.lines import (
-    ScreenLine,
-    Span,
-    clamp,
-    clipped,
-    fitted,
-    scrolled,
-    width_of,
-)
+from batchlens.tui.layout.lines import ScreenLine, Span, clipped, fitted, width_of
+from batchlens.tui.layout.scrolling import clamp, scrolled
 from batchlens.tui.layout.wrap import wrap_text
 from batchlens.tui.widgets.canvas import Canvas
 from batchlens.tui.widgets.key_bar import bind

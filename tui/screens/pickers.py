@@ -1,7 +1,8 @@
-"""Choose a tokenizer from nearby checkpoints and the hub cache, or name one."""
+"""Dialogs that list the tokenizers nearby and in the hub cache, or a folder's datasets."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Input, OptionList
 
+from batchlens.core.printable import visible
 from batchlens.pretrained.tokenizer_search import Candidate, candidates
 from batchlens.tui.layout.lines import clipped_left
 from batchlens.tui.screens.dialog import Dialog
@@ -61,3 +63,24 @@ class TokenizerDialog(Dialog[str]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._listed[event.option_index].name)
+
+
+class DatasetDialog(Dialog[str]):
+    BINDINGS = [
+        *bind("down", "highlight(1)"),
+        *bind("up", "highlight(-1)"),
+        *bind("quit", "app.quit"),
+    ]
+
+    def __init__(self, folder: str, choices: Sequence[str], key: str) -> None:
+        super().__init__()
+        self._choices = choices
+        self._about = f"{folder} holds several datasets. Press {key} later to choose another."
+
+    def compose(self) -> ComposeResult:
+        with self.box("Dataset", "↑↓ choose · enter open · esc cancel"):
+            yield OptionList(*(Content(f" {visible(name)}") for name in self._choices))
+            yield self.note(self._about)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._choices[event.option_index])
