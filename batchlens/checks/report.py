@@ -17,11 +17,11 @@ from batchlens.runs.format.folder import Origin, origin_facts
 NOT_CHECKED = "not-checked"
 NO_TOKENS = (
     "These samples hold no token ids. To check what is trained, open the tokenized data, or name "
-    "the collator that tokenizes them with --collate. --field input=NAME names a field of ids."
+    "the collator that tokenizes them with --collate. If a field has ids, pass --field input=NAME."
 )
 NO_LABELS = (
-    "These samples have no labels. If a collator makes them, name it with --collate: one that "
-    "masks a pad token that is also the EOS hides every stop. --field labels=NAME names a field."
+    "These samples have no labels. If a collator makes them, name it with --collate, since it may "
+    "mask every EOS along with the padding. If a field holds them, pass --field labels=NAME."
 )
 SIGNS: dict[Severity, tuple[str, str]] = {
     "error": ("✖", "error"),

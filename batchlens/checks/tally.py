@@ -42,8 +42,9 @@ class Hits:
     ) -> Hits:
         """The indices must be sorted and unique."""
         listed = indices[:most].copy()
-        at = np.full(len(listed), -1) if positions is None else positions[:most].astype(np.int64)
-        return cls(len(indices), listed, np.full(len(listed), path or ""), at, note, most)
+        at = np.full(len(listed), -1) if positions is None else positions[:most]
+        fields = np.full(len(listed), path or "")
+        return cls(len(indices), listed, fields, at.astype(np.int64), note, most)
 
     def __bool__(self) -> bool:
         return self.count > 0
