@@ -30,7 +30,8 @@ class Column:
     def of(cls, rows: Sequence[Array], is_vector: bool = True) -> Column:
         filled = [row for row in rows if row.size] or rows[:1]
         values = filled[0] if len(filled) == 1 else np.concatenate(filled)
-        return cls(Layout.of([row.size for row in rows]), values.dtype, lambda: values, is_vector)
+        layout = Layout.of([row.size for row in rows])
+        return cls(layout, values.dtype, lambda: values, is_vector)
 
     @cached_property
     def values(self) -> Array:

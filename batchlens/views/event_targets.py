@@ -30,10 +30,8 @@ def targets(reading: Reading) -> list[list[Note]]:
     horizons, quantiles = convention.horizons, convention.quantiles
     if horizons and len(cells) in (len(horizons) * len(quantiles), len(horizons)):
         width = len(cells) // len(horizons)
-        rows = [
-            [Note(f"{h} s" if h < 3600 else duration(h), "muted"), *cells[n * width :][:width]]
-            for n, h in enumerate(horizons)
-        ]
+        names = [Note(f"{h} s" if h < 3600 else duration(h), "muted") for h in horizons]
+        rows = [[name, *cells[n * width :][:width]] for n, name in enumerate(names)]
         header = [Note("", "muted"), *(Note(f"q{q}", "muted") for q in quantiles)]
         return [header, *rows] if width > 1 else rows
     rows = [cells[first : first + 4] for first in range(0, len(cells), 4)]

@@ -146,10 +146,11 @@ def row_of(reading: Reading) -> Row:
         extra, reference = reading.sample["extra_errors"], reading.sample["reference"]
         preview = f"{extra:+} {reference}" if extra else reference
         return Row(len(reference.split()), preview=preview, broken=extra > 0)
+    broken = bool(reading.problems)
     if not reading.tracks:
         text = raw_text.preview(reading.sample)
         preview = "; ".join(reading.problems) or text or ", ".join(reading.sample.fields)
-        return Row(label=reading.label_text, preview=preview[:200], broken=bool(reading.problems))
+        return Row(label=reading.label_text, preview=preview[:200], broken=broken)
     share, profile = None, ()
     if reading.trained is not None:
         flags = np.concatenate([t.trained[~t.padding | t.trained] for t in reading.tracks])
@@ -158,8 +159,7 @@ def row_of(reading: Reading) -> Row:
         profile = tuple(lane.coverage(cell_edges(0, len(flags), PROFILE_CELLS)).tolist())
     preview = _preview(reading.tracks[0], reading)
     # A short masked-LM row may well draw no mask.
-    untrained = share == 0 and reading.convention.task is not Task.MASKED_LM
-    broken = bool(reading.problems) or untrained
+    broken |= share == 0 and reading.convention.task is not Task.MASKED_LM
     return Row(reading.tokens, share, profile, reading.label_text, preview, broken)
 
 

@@ -155,7 +155,8 @@ def _event_notes(role: Role, rows: list[Events]) -> list[Note]:
     notes = [Note(f"{missing:,} not finite", "error")] if missing else []
     if missing < len(times):
         low, high = float(np.nanmin(times)), float(np.nanmax(times))
-        notes += [Note(f"{clock(low, date=True)}…{clock(high)}"), Note(duration(high - low))]
+        span = f"{clock(low, date=True)}…{clock(high)}"
+        notes += [Note(span), Note(duration(high - low))]
     return notes + padding
 
 

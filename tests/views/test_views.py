@@ -1,4 +1,5 @@
 import unicodedata
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +11,9 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange, format_indices, parse_indices
 from batchlens.core.printable import percent, visible
 from batchlens.core.ragged import runs
+from batchlens.core.reading.sample import read
 from batchlens.core.values import normalise
+from batchlens.views.collator_changes import compare
 from batchlens.views.grid import grid_of, outline
 from batchlens.views.summary import row_of
 from batchlens.views.tensor_stats import batch_stats, sample_stats
@@ -161,3 +164,11 @@ def test_a_masked_row_keeps_its_masks_in_the_preview_and_may_draw_none():
 
 def test_a_mixed_list_is_not_cast():
     assert "9007199254740993" in lines(sample_stats(readings([{"a": [2**53 + 1, 0.5]}])[0]))["a"]
+
+
+def test_a_type_of_event_that_the_collator_drops_is_named_and_counted():
+    records = [{"type": name, "time": at} for at, name in enumerate(["Buy", "Reply", "Reply"])]
+    (before,) = readings([{"events": records}])
+    (after,) = readings([{"event_type_ids": [1], "times": [0.0], "events": records}])
+    after = read(after.sample, replace(after.convention, event_names={1: "Buy", 2: "Reply"}))
+    assert ("dropped every Reply event (2 in all)", "warning") in compare(before, after).notes

@@ -219,7 +219,7 @@ class LengthMismatch(Rule):
         for index, path, note in block.cached(_batch_size_conflicts):
             block.flag_samples(self.name, [index], path, note=note)
         if (lengths := reading.column(Role.DOC_LENGTHS)) is not None and reading.tracks:
-            self._check_document_lengths(block, lengths, reading.tracks[0])
+            self._check_doc_lengths(block, lengths, reading.tracks[0])
         model = block.setting.model
         if model and model.shifts and block.convention.task is Task.SEQ2SEQ and reading.tracks[1:]:
             text, target = reading.tracks
@@ -227,7 +227,7 @@ class LengthMismatch(Rule):
             note = f"{model.name} is a causal model, whose labels have the input's length"
             block.flag_rows(self.name, rows, target.path, note=note)
 
-    def _check_document_lengths(self, block: Inspection, lengths: Column, text: BlockTrack) -> None:
+    def _check_doc_lengths(self, block: Inspection, lengths: Column, text: BlockTrack) -> None:
         sums = np.diff(np.append(0, np.cumsum(lengths.values))[lengths.layout.offsets])
         room = text.layout.lengths - text.overhang + text.shift
         rows = np.flatnonzero((sums > room) | (sums < text.tokens))

@@ -55,8 +55,8 @@ def _leak_note(found: object) -> str:
         return ""
     if not times:
         return ""
-    late = f"{counted(len(times), 'row')}, up to {duration(max(times) - found.cutoff)} after it"
-    return f"the query in [{section}] gives {late}"
+    ahead = duration(max(times) - found.cutoff)
+    return f"the query in [{section}] gives {counted(len(times), 'row')}, up to {ahead} after it"
 
 
 def leak_in(context: Context) -> str:

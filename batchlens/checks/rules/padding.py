@@ -48,7 +48,8 @@ class AttentionHole(Rule):
             if (mask := block.reading.block.columns.get(path)) is not None and mask.is_vector:
                 track = tracks.get(path)
                 runs = track.unpadded_runs if track else mask.layout.runs(mask.values != 0)
-                block.flag_values(self.name, path, mask.layout, runs.stops[~trailing(runs.rows)])
+                holes = runs.stops[~trailing(runs.rows)]
+                block.flag_values(self.name, path, mask.layout, holes)
 
 
 class PaddingSupervised(Rule):

@@ -90,7 +90,7 @@ class BlockTrack:
 
     @cached_property
     def trained_runs(self) -> Runs:
-        return Runs(NOWHERE, NOWHERE) if self.trained is None else self.layout.runs(self.trained)
+        return self.layout.runs(self.is_trained)
 
     @cached_property
     def trained_tokens(self) -> Array:
@@ -99,10 +99,8 @@ class BlockTrack:
 
     @cached_property
     def trained_padding(self) -> Runs:
-        if self.trained is not None and self.is_padded:
-            both = self.trained & self.padding
-            if both.any():
-                return self.layout.runs(both)
+        if self.is_padded and (both := self.is_trained & self.padding).any():
+            return self.layout.runs(both)
         return Runs(NOWHERE, NOWHERE)
 
     @cached_property
@@ -113,10 +111,10 @@ class BlockTrack:
     @cached_property
     def label_mismatches(self) -> Array:
         """The offsets at which a trained label is not the token itself."""
-        if self.targets is None or self.trained is None:
+        if self.targets is None:
             return NOWHERE
         unequal = np.not_equal(self.targets, self.ids)
-        unequal &= self.trained
+        unequal &= self.is_trained
         return np.flatnonzero(unequal) if unequal.any() else NOWHERE
 
     @cached_property
@@ -142,9 +140,9 @@ class BlockTrack:
 
     def targets_at(self, offsets: Array) -> Array:
         """The label of each trained token, and the id of each other one."""
-        if self.targets is None or self.trained is None or not len(self.label_mismatches):
+        if self.targets is None or not len(self.label_mismatches):
             return self.ids_at(offsets)
-        trained = self.trained.take(offsets, mode="clip")
+        trained = self.is_trained.take(offsets, mode="clip")
         return np.where(trained, self.targets.take(offsets, mode="clip"), self.ids_at(offsets))
 
     def unpadded_ids(self, row: int) -> Array:
