@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from batchlens.core.block import block_of_one
 from batchlens.core.conventions.convention import NAMED, Convention, Overrides, Role, Task
 from batchlens.core.conventions.documents import role_vector
 from batchlens.core.conventions.roles import assign_roles, is_choice, is_printed_row, token_vector
 from batchlens.core.errors import BatchlensError
 from batchlens.core.ragged import NOWHERE
-from batchlens.core.reading.sample import read
+from batchlens.core.reading.loss import TrackReader
 from batchlens.core.sample import Sample
-from batchlens.core.tokenizer import Tokenizer
+from batchlens.core.tokenizer import Specials, Tokenizer
 from batchlens.core.values import Array, dtype_and_shape, vector
 
 _Guess = tuple[Task, bool]  # The task, and whether labels are pre-shifted.
@@ -47,7 +48,7 @@ def detect(
         task=task,
         shifted=shifted,
         ignore=ignore if overrides.ignore is None else overrides.ignore,
-        packed=Role.DOC_LENGTHS in roles or any(_is_packed(s, guess) for s in samples),
+        packed=Role.DOC_LENGTHS in roles or _is_packed(samples, guess),
     )
     if overrides.convention is None:
         return guess
@@ -216,6 +217,8 @@ def _is_paired(sample: Sample, guess: Convention) -> bool:
     return all(prompt(row) == prompt(row + half) != [] for row in range(min(half, 4)))
 
 
-def _is_packed(sample: Sample, guess: Convention) -> bool:
-    as_packed = replace(guess, task=Task.CAUSAL, packed=True)
-    return any(len(track.row.boundaries) for track in read(sample, as_packed).tracks)
+def _is_packed(samples: Sequence[Sample], guess: Convention) -> bool:
+    input_only = replace(guess, task=Task.CLASSIFICATION, packed=True)  # It reads no labels.
+    blocks = (block_of_one(sample, guess.roles.values()) for sample in samples)
+    readers = (TrackReader(block, input_only, Specials()) for block in blocks)
+    return any(len(track.boundaries) for reader in readers for track in reader.tracks())

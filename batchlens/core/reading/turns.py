@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchlens.core.ragged import NOWHERE
+from batchlens.core.ragged import NOWHERE, leading
 from batchlens.core.ragged import runs as runs
 from batchlens.core.reading.spelling import Spelled, Speller
 from batchlens.core.reading.track import BlockTrack
@@ -68,17 +68,17 @@ def find_turns(
     tokens need it: in the others, such text is a quotation.
     """
     groups = list(_marker_tokens(track, tokenizer))
-    is_chat = np.zeros(len(track.layout), np.bool_)
-    for name, starts, _ in groups:
-        is_chat[track.layout.rows_of(starts)] |= bool(name)
+    counts = (track.layout.count(starts) for name, starts, _ in groups if name)
+    is_chat = sum(counts, np.zeros(len(track.layout), np.int64)) > 0
     if spelled is not None and not is_chat.all():
         groups += _spelled_markers(track, spelled(), ~is_chat)
     names, starts_of, bodies_of = zip(("", NOWHERE, NOWHERE), *groups, strict=True)
     starts, order = np.unique(np.concatenate(starts_of), return_index=True)
     speakers = np.repeat(np.arange(len(names)), list(map(len, starts_of)))[order]
-    limits = np.sort(np.concatenate([starts, track.boundaries, [track.layout.total]]))
-    stops = limits[np.searchsorted(limits, starts, side="right")]
-    stops = np.minimum(stops, track.end[track.layout.rows_of(starts)])
+    stops = np.minimum(np.append(starts, track.layout.total)[1:], _row_ends(track, starts))
+    if len(track.boundaries):
+        ends = np.append(track.boundaries, track.layout.total)
+        stops = np.minimum(stops, ends[np.searchsorted(ends, starts, side="right")])
     return BlockTurns(starts, np.concatenate(bodies_of)[order], stops, speakers, list(names))
 
 
@@ -104,6 +104,10 @@ def _marker_speller(tokenizer: Tokenizer) -> Speller:
 _Markers = tuple[str, Array, Array]  # A speaker, with the starts and the bodies of their turns.
 
 
+def _row_ends(track: BlockTrack, offsets: Array) -> Array:
+    return np.repeat(track.end, track.layout.count(offsets))
+
+
 def _marker_tokens(track: BlockTrack, tokenizer: Tokenizer) -> Iterator[_Markers]:
     added = tokenizer.specials.added
     for marker in added.keys() & {*HEADERS, *SPEAKER_OF}:
@@ -111,8 +115,7 @@ def _marker_tokens(track: BlockTrack, tokenizer: Tokenizer) -> Iterator[_Markers
         if marker in SPEAKER_OF:
             yield SPEAKER_OF[marker], starts, starts + 1
         elif len(starts):
-            row_ends = track.end[track.layout.rows_of(starts)]
-            yield from _name_headers(track, tokenizer, starts, row_ends, [])
+            yield from _name_headers(track, tokenizer, starts, _row_ends(track, starts), [])
 
 
 def _name_headers(
@@ -126,7 +129,8 @@ def _name_headers(
         yield "", starts, after
     else:
         following = np.where(after < row_ends, track.ids_at(after).astype(np.int64), -1)
-        for token in np.unique(following).tolist():
+        values = np.sort(following)  # Faster than `np.unique` for a few distinct tokens.
+        for token in values[leading(values)].tolist():
             own = np.flatnonzero(following == token)
             yield from _name_headers(track, tokenizer, starts[own], row_ends[own], [*tokens, token])
 
