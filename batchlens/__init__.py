@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from batchlens.api import Data, browse, check, open
-    from batchlens.checks.report import Finding, Report
+    from batchlens.checks.finding import Finding
+    from batchlens.checks.report import Report
     from batchlens.core.errors import BatchlensError
     from batchlens.core.sample import Sample
     from batchlens.runs.recorder.tap import lightning_callback, tap

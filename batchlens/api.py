@@ -21,7 +21,7 @@ from batchlens.loaders.request import Request
 from batchlens.loaders.source import Stage
 from batchlens.settings.databases import DatabaseSettings
 from batchlens.settings.schema import Settings
-from batchlens.views.summary import Digest
+from batchlens.views.summary import SampleSummary
 
 if TYPE_CHECKING:
     from batchlens.checks.report import Report
@@ -75,8 +75,8 @@ class Data:
 
     def describe(self, index: int) -> dict[str, Any]:
         """One entry of `show --json`: the decoded `input` and `target`, lengths and counts."""
-        reading = self._dataset.shown(self._index(index))
-        return Digest(reading, self._dataset.request.skip_special).as_json()
+        reading = self._dataset.display_reading(self._index(index))
+        return SampleSummary(reading, self._dataset.request.skip_special).as_json()
 
     def show(self, idx: Indices = None) -> None:
         """Print samples, the first five by default."""
@@ -185,12 +185,12 @@ def check(
     It takes a `Data`, or the source and keywords of `open`, and also `batch_size` and
     `max_seq_len`. `model` may be an `nn.Module`.
     """
-    from batchlens.checks.registry import chosen, rules_named
+    from batchlens.checks.registry import rules_named, select_rules
     from batchlens.scan.options import Options
-    from batchlens.scan.source_scan import scan_of
+    from batchlens.scan.source_scan import new_scan
 
     ignored = rules_named(ignore)
-    rules = chosen(select, ignored)
+    rules = select_rules(select, ignored)
     _, request = _resolve(source, options)
     process = process_for(request)
     try:
@@ -205,7 +205,7 @@ def check(
             context=context,
             engine=engine,
         )
-        return scan_of(dataset, scan_options).finish().report()
+        return new_scan(dataset, scan_options).finish().report()
     finally:
         if process is not None:
             process.close()

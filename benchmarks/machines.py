@@ -16,7 +16,7 @@ from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from batchlens.scan.executors.ray.cluster import connected
 from batchlens.scan.options import ENGINES, Options
-from batchlens.scan.source_scan import scan_of
+from batchlens.scan.source_scan import new_scan
 from benchmarks.workloads import TOKENIZER, WIDTH, workload
 
 _SOURCES = {"text": "`datasets` folder", "text.parquet": "Parquet", "text.jsonl": "JSON Lines"}
@@ -44,7 +44,7 @@ def _one_core() -> Iterator[None]:
 def _check(source: Path, engine: str) -> tuple[float, dict[str, Any]]:
     started = time.perf_counter()
     dataset = open_with_tokenizer(Request(source, tokenizer=TOKENIZER))
-    report = scan_of(dataset, Options(cache=False, engine=engine)).finish().report()
+    report = new_scan(dataset, Options(cache=False, engine=engine)).finish().report()
     return time.perf_counter() - started, report.as_json()
 
 

@@ -32,7 +32,7 @@ def speech(folder: Path, runs: int) -> None:
 
 
 def _measure(project: Path, runs: int) -> None:
-    from batchlens.speech.layout import graph_bytes
+    from batchlens.speech.model_folder import graph_bytes
     from batchlens.speech.parity.clips import transcript
     from batchlens.speech.parity.scoring import normalised, scored
     from batchlens.speech.runtime import OnnxWhisper

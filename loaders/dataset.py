@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache
 
-from batchlens.core.block import weight
+from batchlens.core.block import estimate_bytes
 from batchlens.core.conventions.convention import Convention, Overrides, Role, Task
-from batchlens.core.conventions.detect import detect, is_undecided
+from batchlens.core.detect import detect, is_undecided
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted
@@ -29,10 +29,10 @@ from batchlens.pretrained import hub, tokenizer_search
 from batchlens.pretrained.tokenizer_file import adopt_tokenizer
 
 if TYPE_CHECKING:
-    from batchlens.core.model import Model
+    from batchlens.core.model import ModelInfo
     from batchlens.loaders.pipeline.collation import Collated
     from batchlens.loaders.pipeline.process import Process
-    from batchlens.views.collator_changes import Changes
+    from batchlens.views.collator_changes import CollatorChanges
 
 BATCH_SIZE = 8
 _DETECTION_SAMPLES = 8
@@ -73,7 +73,7 @@ class Dataset:
         return self.request.batch_size or self.split.batch_size or BATCH_SIZE
 
     @property
-    def reads_freely(self) -> bool:
+    def can_read_ahead(self) -> bool:
         """False while reading a sample that nobody asked for would cost a restart or a time-out."""
         keeps_crashing = self.process is not None and self.process.crashes > _TOLERATED_CRASHES
         return not keeps_crashing and not self.split.is_down
@@ -89,9 +89,9 @@ class Dataset:
         size = _DETECTION_SAMPLES
         rounds = [range(first, first + size) for first in range(0, 8 * size, size)]
         samples = self._samples_with_named_fields(overrides)
-        for indices in [self.request.voters[:size]] if self.request.is_code else rounds:
+        for indices in [self.request.detection_indices[:size]] if self.request.is_code else rounds:
             for index in indices:
-                if self.reads_freely and self.split.reaches(index):
+                if self.can_read_ahead and self.split.reaches(index):
                     with suppress(SampleError):
                         samples.append(self.split.sample(index))
             convention = self._detect(samples, overrides)
@@ -126,7 +126,7 @@ class Dataset:
         """More samples from the cheap start of the data: the first may all share one fault."""
         if not first or not self.split.is_stored or self.request.is_code:
             return []
-        near = min(self.split.known, _NEAR_SAMPLES, _NEAR_BYTES // (weight(first[0]) + 1))
+        near = min(self.split.known, _NEAR_SAMPLES, _NEAR_BYTES // (estimate_bytes(first[0]) + 1))
         start, samples = first[-1].index + 1, []
         for index in range(start, near, max((near - start) // (2 * _DETECTION_SAMPLES), 1)):
             with suppress(SampleError):
@@ -188,12 +188,12 @@ class Dataset:
         model = os.fspath(request.model) if named else None  # Code brings no tokenizer.
         if model and os.path.isdir(model) and not tokenizer_search.holds_tokenizer(Path(model)):  # noqa: PTH112
             model = None
-        key = None if model else request.key
+        key = None if model else request.cache_key
         # A name that comes from a file is used only if it is on disk: data starts no download.
         for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):
             if isinstance(found, Tokenizer) or (found and request.is_code):
                 return found
-            if isinstance(found, str) and tokenizer_search.is_at_hand(found):
+            if isinstance(found, str) and tokenizer_search.is_available_offline(found):
                 return found
         if beside := folder and tokenizer_search.tokenizer_beside(folder):
             return beside
@@ -207,7 +207,7 @@ class Dataset:
             return replace(self, tokenizer=tokenizer_search.load_tokenizer(tokenizer))
         return replace(self, tokenizer=None if tokenizer is None else adopt_tokenizer(tokenizer))
 
-    def model(self) -> Model | None:
+    def model(self) -> ModelInfo | None:
         """What `--model` takes. It reads no sample, but may run the user's code or ask the hub."""
         if self.request.model is None:
             return None
@@ -218,7 +218,7 @@ class Dataset:
     def reading(self, index: int) -> Reading:
         return self.interpret(self.split.sample(index))
 
-    def shown(self, index: int) -> Reading:
+    def display_reading(self, index: int) -> Reading:
         """As `reading`, but raw text is tokenized for display. Rules must not use it."""
         if (reading := self.reading(index)).convention.task is not Task.UNKNOWN:
             return reading
@@ -253,7 +253,9 @@ class Dataset:
     def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
         return self.collated(indices).readings()
 
-    def collated_reading(self, index: int, indices: Sequence[int]) -> tuple[Reading, Changes]:
+    def collated_reading(
+        self, index: int, indices: Sequence[int]
+    ) -> tuple[Reading, CollatorChanges]:
         """The row that a sample became in the batch of `indices`, and how it differs."""
         return self.collated(indices).outcome(indices.index(index))
 

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from batchlens.core.errors import BatchlensError, RefusalError, StoreError, reason
+from batchlens.core.errors import AccessDeniedError, BatchlensError, StoreError, reason
 from batchlens.files.remote.path import Location, RemotePath
 
 Read: TypeAlias = Callable[[int, int], bytes]
@@ -64,7 +64,7 @@ class DataFile(ABC):
             return data_file(self.path.parent / (self.path.stem + suffix))
         except BatchlensError as error:
             # In an outage it may well exist. A refusal is how some stores say that it does not.
-            if isinstance(error, StoreError) and not isinstance(error, RefusalError):
+            if isinstance(error, StoreError) and not isinstance(error, AccessDeniedError):
                 raise
             return None
 

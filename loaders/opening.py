@@ -46,7 +46,7 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     if request.cutoff is not None and not request.is_table:
         source = _with_note(source, "--cutoff is only for a clickhouse: table.")
     if request.code.is_live:
-        from batchlens.loaders.pipeline.live_code import with_tokenizer_of
+        from batchlens.loaders.pipeline.in_process import with_tokenizer_of
 
         source = with_tokenizer_of(source, request.code.collate)
     dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)
@@ -74,17 +74,17 @@ def _open_source(request: Request, stage: Stage | None) -> Source:
 
         return open_url(request.url, request.format, stage, request.window)
     if request.path is None:
-        from batchlens.loaders.pipeline import live_code, live_object
+        from batchlens.loaders.pipeline import in_process
 
-        if request.code.is_live or live_code.holds_loader(request.source):
-            return live_code.open_live(request.source, stage)
-        return live_object.open_object(request.source, stage)
-    folder = None if request.only else request.path
+        if request.code.is_live or in_process.holds_loader(request.source):
+            return in_process.open_live(request.source, stage)
+        return in_process.open_object(request.source, stage)
+    folder = None if request.selected_paths else request.path
     if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
-        from batchlens.loaders.discovery.several_datasets import require_one
+        from batchlens.loaders.discovery.several_datasets import require_one_dataset
 
-        require_one(folder, request.split)
-    source = open_path(request.path, request.format, stage, request.only, request.window)
+        require_one_dataset(folder, request.split)
+    source = open_path(request.path, request.format, stage, request.selected_paths, request.window)
     if folder is not None and RunFolder(folder).exists:
         note = f"{folder} also holds a recorded run, which `attach` and --format run open."
         return _with_note(source, note)
@@ -97,14 +97,14 @@ def _with_note(source: Source, note: str) -> Source:
 
 def _recorded_run(request: Request) -> Source | None:
     is_named = request.part != RunPart() or request.format == RUN
-    folder = None if request.only or request.format else request.path
+    folder = None if request.selected_paths or request.format else request.path
     if not is_named and not (folder and RunFolder(folder).exists):
         return None
     from batchlens.loaders.run.source import data_in_run, open_run
 
     if is_named or folder is None or (data := data_in_run(folder)) is None:
         return open_run(request)
-    return None if data.came_first else open_run(request).leaving_out(lambda: [data.left_out])
+    return None if data.came_first else open_run(request).with_left_out(lambda: [data.left_out])
 
 
 def open_with_tokenizer(

@@ -11,7 +11,7 @@ from typing import Any
 
 from batchlens.core.conventions.convention import Overrides
 from batchlens.files.remote.url import Url, is_url
-from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.pipeline.code import Code, is_code, is_table
 from batchlens.loaders.source import Stage
 from batchlens.settings.databases import DatabaseSettings
@@ -65,7 +65,7 @@ class Request:
     batch_size: int | None = None
     skip_special: bool = False
     title: str | None = None
-    only: tuple[str, ...] = ()
+    selected_paths: tuple[str, ...] = ()
     """Read only these entries of the folder `source`, as when the shell expanded a glob."""
     code: Code = field(default_factory=Code)
     events: EventSettings = field(default_factory=EventSettings)
@@ -74,11 +74,13 @@ class Request:
     cutoff: Any = None
     """For a table: ISO 8601, an epoch or a datetime."""
     part: RunPart = field(default_factory=RunPart)
-    voters: Sequence[int] = range(3)
+    detection_indices: Sequence[int] = range(3)
     """For a source that is code: the indices of the samples that decide the convention."""
 
     @classmethod
-    def from_settings(cls, settings: Settings, source: Any, only: tuple[str, ...] = ()) -> Request:
+    def from_settings(
+        cls, settings: Settings, source: Any, selected_paths: tuple[str, ...] = ()
+    ) -> Request:
         named = {"cache_dir": settings.cache_dir, "max_seq_len": settings.max_seq_len}
         arguments = {
             **settings.set,
@@ -86,7 +88,7 @@ class Request:
         }
         return cls(
             source,
-            only=only,
+            selected_paths=selected_paths,
             split=settings.split,
             tokenizer=settings.tokenizer,
             model=settings.model,
@@ -121,8 +123,8 @@ class Request:
         return Url.parse(self.source) if is_url(self.source) else None
 
     @property
-    def window(self) -> Window:
-        return Window(self.seq_len, self.dtype)
+    def window(self) -> TokenWindow:
+        return TokenWindow(self.seq_len, self.dtype)
 
     @property
     def max_seq_len(self) -> int | None:
@@ -133,7 +135,7 @@ class Request:
         return self.is_code or any(map(is_code, (self.code.collate, self.events.names, self.model)))
 
     @property
-    def key(self) -> Path | None:
+    def cache_key(self) -> Path | None:
         """The key under which the chosen tokenizer is remembered. None for a live object."""
         if self.url:
             return Path("/", str(self.url))
@@ -144,15 +146,15 @@ class Request:
 
     @property
     def path(self) -> Path | None:
-        return None if self.is_code or self.is_table or self.url else self.key
+        return None if self.is_code or self.is_table or self.url else self.cache_key
 
     @property
     def name(self) -> str:
         if self.url:
             return str(self.url)
-        if self.only:
-            first, *rest = self.only
+        if self.selected_paths:
+            first, *rest = self.selected_paths
             return f"{self.source}/{{{first} and {len(rest):,} more}}"
-        if self.key is None:
+        if self.cache_key is None:
             return f"<{type(self.source).__name__}>"
         return str(os.fspath(self.source))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from batchlens.core.block import Cut, Stretch, blocks_of, weight
+from batchlens.core.block import BlockRange, BlockSpec, blocks_of, estimate_bytes
 from batchlens.core.conventions.convention import Convention
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError, StoreError
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Stage: TypeAlias = Literal["sample", "batch"]
 DEFAULT_SPLIT = "train"
 SPLIT_WORDS = ("train", "training", "validation", "valid", "val", "dev", "eval", "test")
-_STRETCH_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
+_MAX_RANGE_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
 
 
 class NoSamplesError(BatchlensError):
@@ -37,7 +37,7 @@ class Split(ABC):
     """Samples by index. A subclass needs only to set `known` and to write `read`.
 
     If counting takes a pass over the data, it sets `complete` to False and writes `advance` too.
-    `splits.py` has ready-made subclasses. Callers use `sample`, `reaches`, `count` and `stretch`.
+    `splits.py` has ready-made subclasses. Callers use `sample`, `reaches`, `count`, `read_range`.
 
     One thread at a time may use a split. Any thread may look at `known` and `complete`.
     """
@@ -100,20 +100,20 @@ class Split(ABC):
         except Exception as error:
             raise SampleError.unreadable(index, error) from error
 
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         """The next samples from `start` on, as blocks for a scan. Override it only for speed."""
         samples, failures, size, index = [], {}, 0, start
-        deadline = time.monotonic() + _STRETCH_SECONDS
-        while index < min(stop, start + cut.rows) and size < cut.bytes and self.reaches(index):
+        deadline = time.monotonic() + _MAX_RANGE_SECONDS
+        while index < min(stop, start + spec.rows) and size < spec.bytes and self.reaches(index):
             try:
                 samples.append(self.sample(index))
-                size += weight(samples[-1])
+                size += estimate_bytes(samples[-1])
             except SampleError as error:
                 failures[index] = copy(error)  # A copy has no traceback, which holds memory.
             index += 1
             if time.monotonic() > deadline:
                 break
-        return Stretch(start, index, blocks_of(samples, cut.paths), failures)
+        return BlockRange(start, index, blocks_of(samples, spec.paths), failures)
 
     # Optional hooks for exports and collators.
 
@@ -142,9 +142,13 @@ class Split(ABC):
         """For a recorded run: the step and the rank that a sample comes from."""
         return None
 
+    def epoch_of(self, index: int) -> object:
+        """For a recorded run: a key that is equal for the samples of one pass over the data."""
+        return None
+
     # Optional hooks for scans and servers.
 
-    def seam(self, index: int, slack: int) -> int:
+    def boundary_near(self, index: int, slack: int) -> int:
         """Where to divide the work between two workers: at `index`, or up to `slack` after it."""
         return index
 
@@ -152,7 +156,7 @@ class Split(ABC):
         """Free the memory of the samples before this index, which a scan has passed."""
         release_mappings()
 
-    def expect(self, start: int, stop: int) -> None:  # noqa: B027
+    def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
         """These are about to be read one by one, so a server may be asked for all at once."""
 
     def cancel(self) -> None:  # noqa: B027
@@ -197,7 +201,7 @@ class Source:
         is_all = set(splits) >= set(self.splits)
         return [each for each in self.left_out if is_all or each.split in ("", *splits)]
 
-    def leaving_out(self, more: Callable[[], Iterable[LeftOut]]) -> Source:
+    def with_left_out(self, more: Callable[[], Iterable[LeftOut]]) -> Source:
         return replace(self, find_left_out=lambda: (*self.find_left_out(), *more()))
 
     @classmethod

@@ -14,7 +14,7 @@ import math
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from batchlens.core.block import Cut, Stretch, stacked_block
+from batchlens.core.block import BlockRange, BlockSpec, stacked_block
 from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import is_real, leaves, normalise
@@ -67,21 +67,21 @@ class ColumnSplit(Split):
         row = self._columns.row(index)
         return row if self._is_batch else Sample(index, row.everything, form=row.form)
 
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         columns = dict(leaves(self._columns.columns))
         shapes = [getattr(column, "shape", None) for column in columns.values()]
         if self._is_batch or self._columns.shared or None in shapes:
-            return super().stretch(start, stop, cut)
+            return super().read_range(start, stop, spec)
         row_bytes = 8 * sum(math.prod(shape[1:]) for shape in shapes if shape)
-        stop = min(stop, self.known, start + min(cut.rows, 2 * cut.bytes // (row_bytes + 1) + 1))
+        stop = min(stop, self.known, start + min(spec.rows, 2 * spec.bytes // (row_bytes + 1) + 1))
         try:
             arrays = {path: normalise(column[start:stop]) for path, column in columns.items()}
         except BatchlensError:
             arrays = {}
         if not arrays or not all(isinstance(a, np.ndarray) and is_real(a) for a in arrays.values()):
-            return super().stretch(start, stop, cut)
-        block = stacked_block(start, arrays, cut.paths, lambda row: self.read(start + row))
-        return Stretch(start, stop, [block])
+            return super().read_range(start, stop, spec)
+        block = stacked_block(start, arrays, spec.paths, lambda row: self.read(start + row))
+        return BlockRange(start, stop, [block])
 
 
 class UnreadableSplit(Split):
@@ -230,18 +230,46 @@ class ConcatSplit(Split):
             self._text_fields |= {*text, *(self.part(number).settle_types() or ())}
         return self._text_fields
 
-    def seam(self, index: int, slack: int) -> int:
+    def boundary_near(self, index: int, slack: int) -> int:
         following = self._starts[min(bisect_left(self._starts, index), len(self._starts) - 1)]
         if index >= self.known or 0 <= following - index <= slack // 8:
             return max(following, index)
         part, first = self._locate(index)
-        return part.seam(index - first, slack) + first
+        return part.boundary_near(index - first, slack) + first
 
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         part, first = self._locate(start)
-        if part.complete and part.known < _SMALL_PART_ROWS:  # Many small parts make one stretch.
-            cut = cut._replace(rows=min(cut.rows, 16 * _SMALL_PART_ROWS))
-            return super().stretch(start, stop, cut)
-        stretch = part.stretch(start - first, stop - first, cut).moved(first)
+        if part.complete and part.known < _SMALL_PART_ROWS:  # Many small parts make one range.
+            spec = spec._replace(rows=min(spec.rows, 16 * _SMALL_PART_ROWS))
+            return super().read_range(start, stop, spec)
+        block_range = part.read_range(start - first, stop - first, spec).moved(first)
         # A part's error messages count samples from 0, so read failed ones again here.
-        return super().stretch(start, stretch.stop, cut) if stretch.failures and first else stretch
+        return (
+            super().read_range(start, block_range.stop, spec)
+            if block_range.failures and first
+            else block_range
+        )
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Counts a split's shards one by one, so that a cluster's workers can share that work."""
+
+    split: Split
+
+    def __len__(self) -> int:
+        """0 for a split that is not made of shards."""
+        return self.split.parts if isinstance(self.split, ConcatSplit) else 0
+
+    def _chain(self, is_expected: bool) -> ConcatSplit:
+        if not is_expected or not isinstance(self.split, ConcatSplit):
+            raise BatchlensError("The number of shards has changed since the split was opened.")
+        return self.split
+
+    def rows(self, number: int) -> int:
+        rows = self._chain(number < len(self)).part(number).count()
+        self.split.release(0)
+        return rows
+
+    def assume(self, rows: Sequence[int]) -> None:
+        self._chain(len(rows) == len(self)).assume(rows)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from batchlens.core.errors import BatchlensError
 
-USUAL = {
+DEFAULT_KEYS = {
     "down": "j",
     "up": "k",
     "left": "h",
@@ -88,7 +88,7 @@ class Keymap:
         """From names to their keys, with spaces between them."""
         rebound = {_parse_name(name): _parse_keys(name, text) for name, text in chosen.items()}
         owners: dict[str, str] = {}
-        for name, default in USUAL.items():
+        for name, default in DEFAULT_KEYS.items():
             for key in rebound.get(name, (default,)):
                 if owners.setdefault(key, name) != name:
                     raise BatchlensError(
@@ -99,7 +99,7 @@ class Keymap:
 
     def __getitem__(self, name: str) -> str:
         """The key to tell the user about."""
-        return self.rebound[name][0] if name in self.rebound else USUAL[name]
+        return self.rebound[name][0] if name in self.rebound else DEFAULT_KEYS[name]
 
     def for_textual(self) -> dict[str, str]:
         """A binding whose id is its own key is only an extra, and yields to the user's choice."""
@@ -113,11 +113,11 @@ def binding_keys(*keys: str) -> str:
 
 
 def _parse_name(name: str) -> str:
-    if name.replace("_", "-") not in USUAL:
-        close = difflib.get_close_matches(name, USUAL, n=1)
+    if name.replace("_", "-") not in DEFAULT_KEYS:
+        close = difflib.get_close_matches(name, DEFAULT_KEYS, n=1)
         raise BatchlensError(
             f"There is no key named {name!r}.",
-            f"Did you mean {close[0]}?" if close else f"The names: {', '.join(USUAL)}.",
+            f"Did you mean {close[0]}?" if close else f"The names: {', '.join(DEFAULT_KEYS)}.",
         )
     return name.replace("_", "-")
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
-from batchlens.files.cache import Shelf
+from batchlens.files.cache import DiskCache
 from batchlens.settings.files import CONFIG_NAME, read_config
 from batchlens.themes import THEME_NAMES
 from batchlens.tui.keymap import Keymap
 
-_CHOICES = Shelf("app-choices", version=1)
+_CHOICES = DiskCache("app-choices", version=1)
 
 
 @dataclass(frozen=True)

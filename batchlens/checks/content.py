@@ -10,6 +10,7 @@ import numpy as np
 
 from batchlens.core.reading.raw_text import chat_of, sequence_fields
 from batchlens.core.sample import Sample
+from batchlens.loaders.samples.record import is_sentence
 
 # Fields that change what a text means, however short their values are.
 _CONTENT_NAME = re.compile(
@@ -23,7 +24,6 @@ _BOOKKEEPING_NAME = re.compile(
 )
 _MEDIA_FILE = re.compile(r"\.(jpe?g|png|gif|webp|wav|flac|mp3|ogg|mp4|webm)($|\?)", re.IGNORECASE)
 _METADATA = ("meta", "metadata")
-_MIN_PROSE_WORDS = 4
 
 
 def content_of(sample: Sample, excluded: Collection[str | None]) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def _is_content(name: str, value: Any, fields: Collection[str], is_self_containe
 def _is_prose(value: Any) -> bool:
     if isinstance(value, Mapping | list):
         return any(map(_is_prose, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, str) and len(value.split(None, _MIN_PROSE_WORDS)) >= _MIN_PROSE_WORDS
+    return isinstance(value, str) and is_sentence(value)
 
 
 def _without_turn_ids(value: Any) -> Any:

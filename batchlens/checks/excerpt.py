@@ -8,7 +8,7 @@ import numpy as np
 
 from batchlens.checks.tally import Place
 from batchlens.core.reading.sample import Reading
-from batchlens.core.times import clock
+from batchlens.core.times import format_time
 
 _TOKENS_BEFORE, _TOKENS_AFTER = 14, 6
 _EVENTS = 2
@@ -30,7 +30,7 @@ def excerpt(reading: Reading, place: Place) -> Excerpt | None:
             return None
         before = [events.name_at(n) for n in range(max(at - _EVENTS, 0), at)]
         after = [events.name_at(n) for n in range(at + 1, min(at + 1 + _EVENTS, len(events)))]
-        marked = f"{events.name_at(at)} {clock(events.times[at], date=True)}"
+        marked = f"{events.name_at(at)} {format_time(events.times[at], date=True)}"
         return Excerpt(" ".join([*before, ""]), marked, " ".join(["", *after]))
     if not reading.length or (place.field and reading.convention.role_of(place.field) is None):
         return None

@@ -2,25 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.registry import rules
-from batchlens.checks.report import Finding
-from batchlens.checks.rule import SEVERITIES, Evidence, Rule
+from batchlens.checks.rule import SEVERITIES, Rule, Severity, SplitTallies
+from batchlens.checks.tally import Hits, Place
+from batchlens.runs.format.folder import Origin, origin_json
 
+NOT_CHECKED = "not-checked"
+SIGNS: dict[Severity, tuple[str, str]] = {
+    "error": ("✖", "error"),
+    "warning": ("!", "warning"),
+    "info": ("i", "type"),
+}
 # Which of these two rules flags a row depends on the other rows, so it may differ by stage.
 _SAME_FAULT = {"truncated": "eos-missing"}
 
 
-def findings_of(to_run: Iterable[Rule], evidence: Evidence) -> list[Finding]:
-    split, collated = evidence.setting.split, evidence.setting.collator
+@dataclass(frozen=True, eq=False)
+class Finding:
+    rule: str
+    severity: Severity
+    split: str
+    summary: str
+    hits: Hits | None = None
+    collated: bool = False
+    """It was found in what the collator returned."""
+    excerpt: Excerpt | None = None
+    origins: Mapping[int, Origin] = field(default_factory=dict)
+    """By index, for the rows of a recorded run."""
+
+    @property
+    def count(self) -> int:
+        """How many samples are at fault, or 1 if the fault is not in particular samples."""
+        return 1 if self.hits is None else self.hits.count
+
+    @property
+    def where(self) -> list[Place]:
+        return list(self.hits or ())
+
+    @property
+    def note(self) -> str:
+        """A detail about the first sample."""
+        return self.hits.note if self.hits else ""
+
+    @property
+    def message(self) -> str:
+        if self.hits and self.note:
+            return f"{self.summary} In #{self.hits.indices[0]}: {self.note}."
+        return self.summary
+
+    @property
+    def fix(self) -> str:
+        return rules()[self.rule].help.fix
+
+    def line(self, index: int) -> tuple[str, str]:
+        """The text and the colour role to show beside one of its samples."""
+        sign, role = SIGNS[self.severity]
+        has_note = self.hits is not None and self.hits.indices[0] == index and self.note
+        detail = f" Here, {self.note}." if has_note else ""
+        return f"{sign} {self.rule}: {self.summary}{detail}", role
+
+    def __repr__(self) -> str:
+        return f"<{self.severity} {self.rule} in {self.split}, {self.count:,}: {self.message}>"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "rule": self.rule,
+            "severity": self.severity,
+            "split": self.split,
+            "stage": "batch" if self.collated else "sample",
+            "count": self.count,
+            "message": self.message,
+            "excerpt": self.excerpt and str(self.excerpt),
+            "fix": self.fix,
+            "where": [vars(p) | origin_json(self.origins.get(p.index)) for p in self.where],
+        }
+
+
+def findings_of(to_run: Iterable[Rule], tallies: SplitTallies) -> list[Finding]:
+    split, collated = tallies.setting.split, tallies.setting.collated
     return [
         Finding(rule.name, severity or rule.severity, split, summary, hits, collated)
         for rule in to_run
-        for summary, hits, severity in rule.judge(evidence)
+        for summary, hits, severity in rule.judge(tallies)
     ]
 
 
@@ -32,9 +102,13 @@ def merge_stages(
     `rechecked` names the rules that saw every sample again after the collator, in a row of its own.
     """
     remaining = {_fault(finding) for finding in collated if finding.severity != "info"}
-    fixed = {n for n in rechecked if rules()[n].mendable and _SAME_FAULT.get(n, n) not in remaining}
+    fixed = {
+        n
+        for n in rechecked
+        if rules()[n].collator_can_fix and _SAME_FAULT.get(n, n) not in remaining
+    }
     noted = [
-        replace(finding, severity="info", summary=f"{finding.summary} The collator mends it.")
+        replace(finding, severity="info", summary=f"{finding.summary} The collator fixes it.")
         if finding.rule in fixed and finding.severity != "info" and _is_in_a_field(finding)
         else finding
         for finding in stored

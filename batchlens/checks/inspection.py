@@ -5,7 +5,7 @@
 
 `flag_rows` takes rows of `reading.block`. `flag_tokens` takes offsets into a track, and
 `flag_values` offsets into any other field. `flag_samples` takes sample indices, so it can also flag
-the broken rows, which only `reading.whole` has.
+the broken rows, which only `reading.all_rows` has.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import LISTED, ByWidth, Hits, Tally
-from batchlens.core.block import Block, Column
+from batchlens.checks.tally import MAX_LISTED, ByWidth, Hits, Tally
+from batchlens.core.block import Block, BlockColumn
 from batchlens.core.conventions.convention import Role
-from batchlens.core.ragged import NOWHERE, Layout
+from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
@@ -33,13 +33,13 @@ Numbers: TypeAlias = "Array | Sequence[int]"
 
 
 class Inspection:
-    def __init__(self, block: Block, setting: Setting, most: int = LISTED) -> None:
+    def __init__(self, block: Block, setting: Setting, most: int = MAX_LISTED) -> None:
         self.setting = setting
         self.convention = setting.convention
         self.reading = BlockReading(block, setting.convention, setting.specials)
         self.tally = Tally()
         """What was flagged, and whatever else a rule counts for its `judge`."""
-        self.excused: Sequence[str] = ()
+        self.explained_by: Sequence[str] = ()
         """The `unless` of the running rule: it cannot flag what these rules have flagged."""
         self.find_tokens = cache(BlockTrack.find)
         """`find_tokens(track, ids)`: the offsets of these tokens, outside the padding."""
@@ -55,7 +55,7 @@ class Inspection:
         assert self.setting.tokenizer is not None
         return self.setting.tokenizer
 
-    def field(self, role: Role) -> Column | None:
+    def field(self, role: Role) -> BlockColumn | None:
         """A role's numeric field of any shape. `reading.column` gives only vectors."""
         return self.reading.block.columns.get(self.convention.roles.get(role, ""))
 
@@ -77,7 +77,7 @@ class Inspection:
 
     def skip_flagged(self, key: str) -> None:
         """For the rest of this rule, do not flag a sample that is flagged under `key`."""
-        self.excused = (*self.excused, key)
+        self.explained_by = (*self.explained_by, key)
 
     def flag_rows(
         self,
@@ -111,7 +111,7 @@ class Inspection:
         self.flag_rows(key, rows, path, positions, note, widths)
 
     def flag_values(
-        self, key: str, path: str, layout: Layout, offsets: Array, note: Detail = ""
+        self, key: str, path: str, layout: RowLayout, offsets: Array, note: Detail = ""
     ) -> None:
         """Flag values of the field `path`, by their offsets in `layout`."""
         rows, positions = layout.locate(offsets)
@@ -137,13 +137,13 @@ class Inspection:
         indices, order = np.asarray(indices), np.arange(len(indices))
         if (indices[1:] <= indices[:-1]).any():
             indices, order = np.unique(indices, return_index=True)
-        skipped = [self._flagged[k] for k in (key, *self.excused) if k in self._flagged]
+        skipped = [self._flagged[k] for k in (key, *self.explained_by) if k in self._flagged]
         if skipped:
             is_new = ~np.isin(indices, np.concatenate(skipped))
             indices, order = indices[is_new], order[is_new]
         if not len(indices):
             return
-        self._flagged[key] = np.append(self._flagged.get(key, NOWHERE), indices)
+        self._flagged[key] = np.append(self._flagged.get(key, NO_OFFSETS), indices)
 
         def hits(which: Array | slice) -> Hits:
             if not len(chosen := order[which]):

@@ -66,7 +66,7 @@ def rules_named(entries: Iterable[str]) -> frozenset[str]:
     return frozenset(rule_named(word).name for word in text.replace(",", " ").split())
 
 
-def chosen(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> frozenset[str]:
+def select_rules(select: Iterable[str] = (), ignore: Iterable[str] = ()) -> frozenset[str]:
     if not (selected := (rules_named(select) or frozenset(rules())) - rules_named(ignore)):
         raise BatchlensError("No rule is left to check.", "Ignore fewer rules, or select more.")
     return selected

@@ -1,20 +1,18 @@
-"""What a check found."""
+"""The result of a check, as data, as JSON and as lines of text."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from batchlens.checks.excerpt import Excerpt
-from batchlens.checks.registry import rules
-from batchlens.checks.rule import Severity
-from batchlens.checks.tally import Hits, Place
+from batchlens.checks.finding import NOT_CHECKED, SIGNS, Finding
+from batchlens.checks.rule import SEVERITIES, NeedsOption, Severity
+from batchlens.checks.text import Spans, finding_lines, wrapped
 from batchlens.core.coverage import LeftOut
-from batchlens.runs.format.folder import Origin, origin_facts
+from batchlens.core.printable import counted, percent, visible
 
-NOT_CHECKED = "not-checked"
 NO_TOKENS = (
     "These samples hold no token ids. To check what is trained, open the tokenized data, or name "
     "the collator that tokenizes them with --collate. If a field has ids, pass --field input=NAME."
@@ -23,11 +21,6 @@ NO_LABELS = (
     "These samples have no labels. If a collator makes them, name it with --collate, since it may "
     "mask every EOS along with the padding. If a field holds them, pass --field labels=NAME."
 )
-SIGNS: dict[Severity, tuple[str, str]] = {
-    "error": ("✖", "error"),
-    "warning": ("!", "warning"),
-    "info": ("i", "type"),
-}
 
 
 class Contents(Enum):
@@ -40,65 +33,10 @@ class Contents(Enum):
     VALUES = "stored values"
 
 
-@dataclass(frozen=True, eq=False)
-class Finding:
-    rule: str
-    severity: Severity
-    split: str
-    summary: str
-    hits: Hits | None = None
-    collated: bool = False
-    """It was found in what the collator returned."""
-    excerpt: Excerpt | None = None
-    origins: Mapping[int, Origin] = field(default_factory=dict)
-    """By index, for the rows of a recorded run."""
-
-    @property
-    def count(self) -> int:
-        """How many samples are at fault, or 1 if the fault is not in particular samples."""
-        return 1 if self.hits is None else self.hits.count
-
-    @property
-    def where(self) -> list[Place]:
-        return list(self.hits or ())
-
-    @property
-    def note(self) -> str:
-        """A detail about the first sample."""
-        return self.hits.note if self.hits else ""
-
-    @property
-    def message(self) -> str:
-        if self.hits and self.note:
-            return f"{self.summary} In #{self.hits.indices[0]}: {self.note}."
-        return self.summary
-
-    @property
-    def fix(self) -> str:
-        return rules()[self.rule].help.fix
-
-    def line(self, index: int) -> tuple[str, str]:
-        """The text and the colour role to show beside one of its samples."""
-        sign, role = SIGNS[self.severity]
-        has_note = self.hits is not None and self.hits.indices[0] == index and self.note
-        detail = f" Here, {self.note}." if has_note else ""
-        return f"{sign} {self.rule}: {self.summary}{detail}", role
-
-    def __repr__(self) -> str:
-        return f"<{self.severity} {self.rule} in {self.split}, {self.count:,}: {self.message}>"
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "rule": self.rule,
-            "severity": self.severity,
-            "split": self.split,
-            "stage": "batch" if self.collated else "sample",
-            "count": self.count,
-            "message": self.message,
-            "excerpt": self.excerpt and str(self.excerpt),
-            "fix": self.fix,
-            "where": [vars(p) | origin_facts(self.origins.get(p.index)) for p in self.where],
-        }
+_NOUNS = {"error": "error", "warning": "warning", "info": "note"}
+_FINDINGS_PER_SCREEN = 2
+_NOT_APPLICABLE = "not for this data"
+_NOT_READ = {Contents.TOKENS: "no label was read", Contents.VALUES: "no token or label was read"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,8 +92,6 @@ class Report:
         return sum(finding.severity == severity for finding in self.findings)
 
     def __repr__(self) -> str:
-        from batchlens.checks.report_text import report_lines
-
         return "\n".join("".join(text for text, _ in line) for line in report_lines(self, 100))
 
     def as_json(self) -> dict[str, Any]:
@@ -174,3 +110,116 @@ class Report:
             "skipped": [{"rule": rule, "why": str(why)} for rule, why in self.skipped.items()],
             "notes": list(self.notes),
         }
+
+
+def severity_counts(report: Report, notes: bool = True) -> Spans:
+    numbers = [(s, report.number_of(s)) for s in SEVERITIES if notes or s != "info"]
+    return [(counted(n, _NOUNS[s]), SIGNS[s][1]) for s, n in numbers if n]
+
+
+def finding_title(finding: Finding, report: Report) -> Spans:
+    sign, role = SIGNS[finding.severity]
+    is_global = finding.hits is None and finding.rule in ("vocab-mismatch", NOT_CHECKED)
+    facts = [] if is_global else [visible(finding.split)]
+    if finding.hits is not None:
+        share = finding.count / max(report.splits.get(finding.split, 0), finding.count)
+        samples = counted(finding.count, "sample")
+        facts.append(f"{samples} ({percent(share)})" if share >= 0.01 else samples)
+    if finding.collated:
+        facts.append("after the collator")
+    return [(f"{sign} {finding.rule}", role), ("".join(f" · {fact}" for fact in facts), "muted")]
+
+
+def sizes_line(report: Report) -> Spans:
+    sizes = (f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in (report.sizes or {}).items())
+    return [("Vocabulary sizes: ", "muted"), (" · ".join(sizes), "type")]
+
+
+def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Spans]:
+    samples = counted(report.scanned, "sample")
+    if len(report.splits) > 1:
+        samples += f" ({', '.join(f'{name} {count:,}' for name, count in report.splits.items())})"
+    collator = f" · collator {report.collator}" if report.collator else ""
+    facts = f" · {samples} · {report.convention}{collator}"
+    yield [(visible(report.source), "heading"), (visible(facts), "muted")]
+    if report.sizes is not None:
+        yield sizes_line(report)
+    to_fix: list[str] = []  # A rule's fix is printed only under its first finding.
+    for finding in report.findings:
+        is_new = finding.rule not in to_fix
+        yield from ([], finding_title(finding, report), *finding_lines(finding, width, is_new))
+        if is_new and finding.severity != "info":
+            to_fix.append(finding.rule)
+    yield []
+    yield summary_line(report)
+    if len(report.findings) > _FINDINGS_PER_SCREEN and to_fix:
+        yield from (
+            [(row, "text")] for row in wrapped(f"To fix: {', '.join(to_fix)}.", width, "  ")
+        )
+    yield from coverage_lines(report, width, verbose)
+
+
+def summary_line(report: Report) -> Spans:
+    """It is never wrapped, so that a grep of a log finds the result together with its caveats."""
+    caveats = "".join(f"; {clause}" for clause in _caveats(report))
+    counts = [part for span in severity_counts(report) for part in ((", ", "muted"), span)][1:]
+    return [
+        *(counts or [("No findings", "text" if caveats else "share")]),
+        (visible(f" in the {report.most_read.value} of {_checked_samples(report)}"), "text"),
+        (visible(caveats), "warning"),
+        (".", "text"),
+    ]
+
+
+def _checked_samples(report: Report) -> str:
+    samples = counted(report.scanned, "sample")
+    if unread := report.unread_samples:
+        samples = f"{max(report.scanned - unread, 0):,} of {samples}"
+    elif not report.finished:
+        samples = f"the first {samples}"
+    elif report.complete and not report.other_splits and report.scanned > 1:
+        samples = f"all {samples}"
+    return f"{samples} of {', '.join(report.splits)}" if report.other_splits else samples
+
+
+def _caveats(report: Report) -> Iterator[str]:
+    for contents, clause in _NOT_READ.items():
+        if splits := [name for name, read in report.contents.items() if read is contents]:
+            is_all = len(splits) == len(report.contents)
+            yield clause if is_all else f"{clause} in {', '.join(splits)}"
+    unchecked = [each.brief for each in report.left_out]
+    unchecked += (f"the split {name}" for name in report.other_splits)
+    if unchecked:
+        yield f"not checked: {', '.join(unchecked)}"
+
+
+def _skipped_by_reason(report: Report) -> dict[str, list[str]]:
+    """First the rules that an option would turn on, then all others in one group."""
+    groups: dict[str, list[str]] = {}
+    others = []
+    for name, why in report.skipped.items():
+        if isinstance(why, NeedsOption):
+            groups.setdefault(why, []).append(name)
+        else:
+            others.append(name)
+    return groups | {_NOT_APPLICABLE: others} if others else groups
+
+
+def coverage_lines(report: Report, width: int, verbose: bool) -> Iterator[Spans]:
+    """What was left out, and which rules ran or were skipped."""
+    notes = list(report.notes)
+    if not any(finding.rule == NOT_CHECKED for finding in report.findings):  # It may be ignored.
+        notes[:0] = [str(each) for each in report.left_out if each.kind != "sample"]
+    if not report.checked:
+        notes.append("No rule could run, so nothing was checked.")
+    yield from ([(row, "warning")] for note in notes for row in wrapped(visible(note), width))
+    skipped = _skipped_by_reason(report).items()
+    if verbose:
+        texts = [f"Checked: {', '.join(report.checked) or 'nothing'}."]
+        texts += (f"Skipped ({why}): {', '.join(names)}." for why, names in skipped)
+    else:
+        ran = f"Ran {counted(len(report.checked), 'rule')}"
+        if skipped:
+            ran += "; skipped " + ", ".join(f"{len(names)} ({why})" for why, names in skipped)
+        texts = [f"{ran}. --verbose names them."]
+    yield from ([(row, "muted")] for text in texts for row in wrapped(text, width, "  "))

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import LISTED, ByWidth, Hits, Tally
+from batchlens.checks.tally import MAX_LISTED, ByWidth, Hits, Tally
 
 Severity: TypeAlias = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -28,7 +28,7 @@ NEEDS_TOKENIZER = NeedsOption("needs a tokenizer")
 NEEDS_MODEL = NeedsOption("needs --model")
 
 
-class Verdict(NamedTuple):
+class Violation(NamedTuple):
     message: str
     hits: Hits | None = None
     """None if the fault is not in particular samples."""
@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class SplitTallies:
     """What `Rule.judge` is given."""
 
     setting: Setting
@@ -47,7 +47,7 @@ class Evidence:
     """The tally of all scanned samples of the split. In a report, it is the same as `found`."""
     earlier: Mapping[str, Tally] = field(default_factory=dict)
     """The tallies of the splits before this one."""
-    most: int = LISTED
+    max_listed: int = MAX_LISTED
 
     @property
     def rows(self) -> int:
@@ -60,10 +60,10 @@ class Evidence:
     def share(self, key: str) -> float:
         return self.whole.hits(key).count / max(self.rows, 1)
 
-    def parted(self, key: str, whole: bool = False) -> tuple[Hits, Hits]:
+    def by_width(self, key: str, whole: bool = False) -> tuple[Hits, Hits]:
         """The hits in the split's longest rows, and the others."""
         part: ByWidth = (self.whole if whole else self.found).get(key, ByWidth())
-        return part.parted(self.longest)
+        return part.by_width(self.longest)
 
     def is_limit(self, length: int) -> bool:
         """Whether the length looks like a chosen maximum, to which rows were truncated."""
@@ -87,7 +87,7 @@ class Rule:
     message: ClassVar[str] = ""
     unless: ClassVar[tuple[str, ...]] = ()
     """Earlier rules whose faults would set this one off too. It skips the samples they flagged."""
-    mendable: ClassVar[bool] = False
+    collator_can_fix: ClassVar[bool] = False
     """If so, a fault in the stored samples is only a note when the collated batches are clean."""
     after_collator: ClassVar[bool] = True
     """Whether it is run again on what the collator returns."""
@@ -99,9 +99,9 @@ class Rule:
     def look(self, block: Inspection) -> None:
         """Flag samples under the rule's name, or tally whatever `judge` needs."""
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if hits := evidence.found.hits(self.name):
-            yield Verdict(self.message, hits)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if hits := tallies.found.hits(self.name):
+            yield Violation(self.message, hits)
 
     @property
     def help(self) -> RuleHelp:

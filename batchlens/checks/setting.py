@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from batchlens.core.conventions.convention import Convention, Role, Task
-from batchlens.core.model import Model
+from batchlens.core.model import ModelInfo
 from batchlens.core.reading.spelling import Speller
 from batchlens.core.reading.turns import SPEAKER_OF
-from batchlens.core.tokenizer import Specials, Tokenizer
+from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.loaders.source import Stage
 
 if TYPE_CHECKING:
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 _ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _GENERATIVE = (Task.CAUSAL, Task.SEQ2SEQ, Task.PREFERENCE, Task.COMPLETION)
 _LOSSES = {Role.LABELS, Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK}
-_SPELLED_SPEAKERS = {
-    f"<|im_start|>{name}": name for name in ("system", "user", "assistant", "tool")
-}
-SPEAKERS = {**SPEAKER_OF, **_SPELLED_SPEAKERS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,27 +27,27 @@ class Setting:
     convention: Convention
     stage: Stage = "sample"
     tokenizer: Tokenizer | None = None
-    model: Model | None = None
+    model: ModelInfo | None = None
     split: str = "train"
-    splits: int = 1
+    split_count: int = 1
     max_length: int | None = None
     """From `--max-seq-len`."""
-    stated: bool = False
+    convention_given: bool = False
     """The user named the convention."""
     switched_off: frozenset[Role] = frozenset()
     """The roles that the user turned off, as with `--field labels=`."""
     epoch_of: Callable[[int], object] | None = None
     """For a recorded run: from a sample's index to a key for its pass over the data."""
-    collator: bool = False
+    collated: bool = False
     """The rows came from the user's collator in this scan, so they can be compared with samples."""
     databases: Databases | None = None
     """None unless the scan may query them."""
-    compares: bool = False
+    compare_with_table: bool = False
     """`--context`: compare every sample with the events table."""
 
     @property
-    def specials(self) -> Specials:
-        return self.tokenizer.specials if self.tokenizer else Specials()
+    def specials(self) -> SpecialTokens:
+        return self.tokenizer.specials if self.tokenizer else SpecialTokens()
 
     @property
     def has_tokens(self) -> bool:
@@ -97,7 +93,7 @@ class Setting:
             self._blank_tokens[token] = not self.tokenizer.decode([token]).strip()
         return self._blank_tokens.get(token, False)
 
-    def spelled(self, token: int) -> str:
+    def token_text(self, token: int) -> str:
         return self.tokenizer.spelling(token) if self.tokenizer else f"id {token}"
 
 
@@ -106,5 +102,5 @@ def _speller(tokenizer: Tokenizer) -> Speller:
     specials = tokenizer.specials
     # A special token that is a plain word or a single sign would be found in any text.
     marked = [t for t, n in specials.added.items() if n in specials.ids and t[:1] in "<[" and t[2:]]
-    markers = [m for m in SPEAKERS if not any(m.startswith(text) for text in marked)]
+    markers = [m for m in SPEAKER_OF if not any(m.startswith(text) for text in marked)]
     return Speller(tokenizer, [*marked, *markers])

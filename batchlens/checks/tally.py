@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.ragged import NOWHERE
+from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.values import Array
 
-LISTED = 1000
+MAX_LISTED = 1000
 """A finding counts all its samples, and lists this many."""
 
 
@@ -25,26 +25,26 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """How many samples are at fault, and the places in the first `most` of them."""
+    """How many samples are at fault, and the places in the first `max_listed` of them."""
 
     count: int = 0
-    indices: Array = field(default_factory=lambda: NOWHERE)
+    indices: Array = field(default_factory=lambda: NO_OFFSETS)
     fields: Array = field(default_factory=lambda: np.empty(0, str))
-    positions: Array = field(default_factory=lambda: NOWHERE)
+    positions: Array = field(default_factory=lambda: NO_OFFSETS)
     """-1 for a fault of the whole field."""
     note: str = ""
     """A detail about the first sample."""
-    most: int = LISTED
+    max_listed: int = MAX_LISTED
 
     @classmethod
     def of(
-        cls, indices: Array, path: str | None, positions: Array | None, note: str, most: int
+        cls, indices: Array, path: str | None, positions: Array | None, note: str, max_listed: int
     ) -> Hits:
         """The indices must be sorted and unique."""
-        listed = indices[:most].copy()
-        at = np.full(len(listed), -1) if positions is None else positions[:most]
+        listed = indices[:max_listed].copy()
+        at = np.full(len(listed), -1) if positions is None else positions[:max_listed]
         fields = np.full(len(listed), path or "")
-        return cls(len(indices), listed, fields, at.astype(np.int64), note, most)
+        return cls(len(indices), listed, fields, at.astype(np.int64), note, max_listed)
 
     def __bool__(self) -> bool:
         return self.count > 0
@@ -54,12 +54,12 @@ class Hits:
             return self or other
         first, second = (self, other) if self.indices[0] <= other.indices[0] else (other, self)
         listed = first.indices, first.fields, first.positions
-        if len(first.indices) < self.most or second.indices[0] < first.indices[-1]:
+        if len(first.indices) < self.max_listed or second.indices[0] < first.indices[-1]:
             more = second.indices, second.fields, second.positions
             indices, fields, positions = map(np.concatenate, zip(listed, more, strict=True))
-            order = np.argsort(indices, kind="stable")[: self.most]
+            order = np.argsort(indices, kind="stable")[: self.max_listed]
             listed = indices[order], fields[order], positions[order]
-        return Hits(self.count + other.count, *listed, first.note, self.most)
+        return Hits(self.count + other.count, *listed, first.note, self.max_listed)
 
     def place(self, number: int) -> Place:
         position = int(self.positions[number])
@@ -85,10 +85,10 @@ class ByWidth:
 
     def __add__(self, other: ByWidth) -> ByWidth:
         width = max(self.width, other.width)
-        (a, b), (c, d) = self.parted(width), other.parted(width)
+        (a, b), (c, d) = self.by_width(width), other.by_width(width)
         return ByWidth(width, a + c, b + d)
 
-    def parted(self, width: int) -> tuple[Hits, Hits]:
+    def by_width(self, width: int) -> tuple[Hits, Hits]:
         """The hits in rows of this width, which no row exceeds, and the other hits."""
         if self.width == width:
             return self.widest, self.others
@@ -137,11 +137,11 @@ class Hashes:
             np.arange(where, where + len(hashes)) if isinstance(where, int) else where
             for where, hashes in self.parts
         )
-        return np.concatenate([NOWHERE, *expanded])
+        return np.concatenate([NO_OFFSETS, *expanded])
 
     def matching(self, wanted: Array) -> tuple[Array, Array]:
         """The indices and hashes of the samples whose hash is in the sorted `wanted`, by index."""
-        indices, hashes = [NOWHERE], [np.empty(0, np.uint64)]
+        indices, hashes = [NO_OFFSETS], [np.empty(0, np.uint64)]
         for where, values in self.parts if len(wanted) else ():
             order = np.argsort(values)  # A search in order stays in the processor's cache.
             near = wanted.take(np.searchsorted(wanted, values[order]), mode="clip")
@@ -163,7 +163,7 @@ class Tally(dict[str, Any]):
         else:
             self[key] += part
 
-    def absorb(self, other: Tally) -> None:
+    def merge(self, other: Tally) -> None:
         """In place. This tally takes over the parts of `other`, which must not be used again."""
         for key, part in other.items():
             self.add(key, part)
@@ -172,7 +172,7 @@ class Tally(dict[str, Any]):
     def merged(cls, tallies: Iterable[Tally]) -> Tally:
         total = cls()
         for tally in tallies:
-            total.absorb(tally)
+            total.merge(tally)
         return total
 
     def __add__(self, other: Tally) -> Tally:
@@ -197,7 +197,7 @@ class Tally(dict[str, Any]):
     def counter(self, key: str) -> Counter[Any]:
         return self.get(key) or Counter()
 
-    def under(self, prefix: str) -> dict[str, Any]:
+    def with_prefix(self, prefix: str) -> dict[str, Any]:
         """The parts whose keys have this prefix, by the rest of their key."""
         return {k.removeprefix(prefix): self[k] for k in sorted(self) if k.startswith(prefix)}
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from batchlens import __version__
 from batchlens.cli import DEFAULT_COMMAND, command_module
 from batchlens.cli.layers import SettingsLoader, key_of
-from batchlens.core.conventions.convention import NAMED, Role
+from batchlens.core.conventions.convention import NAMED_CONVENTIONS, Role
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.formats.registry import FORMATS
 from batchlens.settings import schema
@@ -169,6 +169,6 @@ def add_reading(parser: Parser, idx_help: str | None = None) -> None:
     add("tokenizer", "the tokenizer (default: the one in or beside the data)", "NAME_OR_PATH")
     add("model", "the model to check against; also the fallback tokenizer", "NAME_PATH_OR_CODE")
     add("field", f"the field that has a role, or none with ROLE=. Roles: {roles}", "ROLE=NAME")
-    add("convention", f"one of {', '.join(NAMED)} (default: detected)", "NAME")
+    add("convention", f"one of {', '.join(NAMED_CONVENTIONS)} (default: detected)", "NAME")
     add("ignore_index", "the label that the loss skips (default: -100)", "N")
     add("skip_special", "leave special tokens out of decoded text")

@@ -17,8 +17,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.files.remote.url import is_url
 from batchlens.loaders.formats.registry import RUN
 from batchlens.loaders.request import Request, RunPart
-from batchlens.runs.format.folder import RunFolder
-from batchlens.runs.search import newest_run
+from batchlens.runs.format.folder import RunFolder, newest_run
 from batchlens.settings.schema import Settings
 from batchlens.tui.launch import has_terminal
 
@@ -65,13 +64,13 @@ def _summarise(folder: RunFolder, request: Request, as_json: bool) -> None:
     from batchlens.cli import printing
     from batchlens.loaders.opening import open_dataset
     from batchlens.loaders.run.source import require_rank
-    from batchlens.runs.history import History
+    from batchlens.runs.history import RunReader
     from batchlens.scan.run_summary import summary_json, summary_lines
 
     part, dataset = request.part, None
     require_rank(folder, part.rank)
-    state = History(folder).whole(part.rank)
-    spikes = [spike for spike in state.spikes if part.covers(**vars(spike.moment))]
+    state = RunReader(folder).read_all(part.rank)
+    spikes = [spike for spike in state.spikes if part.covers(**vars(spike.step_id))]
     with suppress(BatchlensError):  # A run that has no batch yet still has a state.
         dataset = open_dataset(replace(request, part=RunPart()), None)
     dataset = dataset and dataset.with_tokenizer(dataset.wanted_tokenizer())

@@ -26,7 +26,7 @@ from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import request_from
 from batchlens.settings.schema import Settings
 from batchlens.themes import THEME_NAMES
-from batchlens.tui.keymap import USUAL
+from batchlens.tui.keymap import DEFAULT_KEYS
 from batchlens.tui.launch import has_terminal, launch
 from batchlens.tui.preferences import Preferences
 
@@ -44,7 +44,7 @@ def configure_app(parser: Parser, json_help: str = "print what `show --json` pri
     add("scan", "start the full scan at once")
     add("export_dir", "where the export key writes (default: the working directory)", "D")
     add("theme", "the theme (default: the last one chosen with Ctrl+P)", choices=THEME_NAMES)
-    add("keys", f"rebind a key, as in export=ctrl+s. Names: {', '.join(USUAL)}", "NAME=KEY")
+    add("keys", f"rebind a key, as in export=ctrl+s. Names: {', '.join(DEFAULT_KEYS)}", "NAME=KEY")
     add("json", json_help)
 
 

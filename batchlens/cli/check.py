@@ -6,8 +6,8 @@ The exit status is 1 if there is a warning or an error, which includes data that
 
 from __future__ import annotations
 
-from batchlens.checks.registry import chosen, rules_named
-from batchlens.checks.report_text import report_lines
+from batchlens.checks.registry import rules_named, select_rules
+from batchlens.checks.report import report_lines
 from batchlens.cli import printing, scanning
 from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.core.errors import BatchlensError
@@ -25,7 +25,7 @@ def configure(parser: Parser) -> None:
 
 def run(args: CommandLine) -> int:
     settings = args.settings
-    rules, ignored = chosen(settings.select, settings.ignore), rules_named(settings.ignore)
+    rules, ignored = select_rules(settings.select, settings.ignore), rules_named(settings.ignore)
     context = False if settings.no_context else settings.context or None
     with scanning.scanned(settings, rules=rules, ignored=ignored, context=context) as scan:
         report = scan.report()

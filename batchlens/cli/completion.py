@@ -19,7 +19,7 @@ import shtab
 from batchlens.checks.registry import rules
 from batchlens.cli import COMMANDS, DEFAULT_COMMAND
 from batchlens.cli.arguments import CommandLine, Parser, parser_for
-from batchlens.core.conventions.convention import NAMED, Role
+from batchlens.core.conventions.convention import NAMED_CONVENTIONS, Role
 from batchlens.loaders.formats.registry import FORMATS
 from batchlens.plugins import plugins
 
@@ -125,7 +125,7 @@ def _choices(command: str, action: argparse.Action) -> list[str]:
     if action.dest == "format":
         return ["datasets", *FORMATS, *sorted({name for name, _ in plugins("batchlens.formats")})]
     if action.dest == "convention":
-        return list(NAMED)
+        return list(NAMED_CONVENTIONS)
     if action.dest == "field":
         return [f"{role.value}=" for role in Role]
     return []

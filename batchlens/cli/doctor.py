@@ -22,7 +22,7 @@ from batchlens.core.printable import counted, visible
 from batchlens.files.cache import cache_folder
 from batchlens.loaders.database.bolt import Bolt
 from batchlens.loaders.database.clickhouse import ClickHouse
-from batchlens.loaders.database.errors import DatabaseError, LoginError, RefusedError
+from batchlens.loaders.database.connection import DatabaseError, LoginError, RefusedError
 from batchlens.loaders.pipeline.child.clients import BoltLogin, ClickHouseLogin
 from batchlens.pretrained import hub
 from batchlens.settings.databases import DatabaseSettings

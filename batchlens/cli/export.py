@@ -54,7 +54,7 @@ def run(args: CommandLine) -> int:
         written = {"path": str(path), "batch_size": len(indices), "sample_indices": list(indices)}
         printing.print_json(written)
     else:
-        step = f", from {origin.moment}" if origin and not settings.idx else ""
+        step = f", from {origin.step_id}" if origin and not settings.idx else ""
         print(visible(f"Wrote {counted(len(indices), 'sample')} to {path}{step}"), file=sys.stderr)
     return 0
 

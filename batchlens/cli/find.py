@@ -24,10 +24,10 @@ from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
 from batchlens.export import write
 from batchlens.loaders.dataset import Dataset
-from batchlens.runs.format.folder import origin_facts
-from batchlens.scan.walk import Headway
+from batchlens.runs.format.folder import origin_json
+from batchlens.scan.walk import ScanProgress
 from batchlens.search import expression
-from batchlens.search.find import Found, Match, find, ordered
+from batchlens.search.find import Match, SearchUpdate, find, sort_matches
 from batchlens.search.query import Query, ids_term, term
 from batchlens.search.validation import shadowed_fields
 from batchlens.settings.schema import Settings
@@ -37,7 +37,7 @@ def configure(parser: Parser) -> None:
     parser.start_section("what to find")
     add = parser.add_setting
     add("text", "decoded text, which may span tokens", "T")
-    add("regex", "a regular expression over the decoded text", "R", nargs="?", const="")
+    add("regex", "a regular expression over the decoded text", "R")
     add("ids", "consecutive token ids", "ID")
     add("event", "an event type", "TYPE")
     add("where", "an expression, as described above", "EXPR")
@@ -51,8 +51,6 @@ def configure(parser: Parser) -> None:
 
 
 def _query(settings: Settings) -> Query:
-    if settings.regex == "" and settings.text is not None:
-        settings = replace(settings, text=None, regex=settings.text)
     values = {"text": settings.text, "regex": settings.regex}
     conditions = [term(kind, value) for kind, value in values.items() if value is not None]
     if settings.ids:
@@ -70,19 +68,21 @@ def _query(settings: Settings) -> Query:
     return Query(test, sort, settings.ignore_case, settings.stage == "batch")
 
 
-def _search(settings: Settings, dataset: Dataset, query: Query) -> tuple[list[Match], int, Found]:
+def _search(
+    settings: Settings, dataset: Dataset, query: Query
+) -> tuple[list[Match], int, SearchUpdate]:
     """Returns the matches that were not printed, the count of all, and the search's last update.
 
     Matches are printed as they come, unless they are needed for sorting, JSON or a file.
     """
     is_streaming = not (settings.json or settings.out or query.sort is not None)
     matches: list[Match] = []
-    count, last = 0, Found((), Headway.of(dataset, 0, settings.limit))
+    count, last = 0, SearchUpdate((), ScanProgress.of(dataset, 0, settings.limit))
 
     def status() -> str:
         if last.checking:
-            return f"Checking {last.headway}"
-        return f"Searching {last.headway} · {count:,} found"
+            return f"Checking {last.progress}"
+        return f"Searching {last.progress} · {count:,} found"
 
     with progress(status), closing(find(dataset, query, scanning.options_from(settings))) as steps:
         for last in steps:
@@ -93,7 +93,7 @@ def _search(settings: Settings, dataset: Dataset, query: Query) -> tuple[list[Ma
                 clear_progress()
                 print(*(match.place.index for match in last.matches), sep="\n", flush=True)
     if query.sort is not None:
-        matches = ordered(matches, [match.key for match in matches], settings.reverse)
+        matches = sort_matches(matches, [match.key for match in matches], settings.reverse)
     return matches, count, last
 
 
@@ -113,18 +113,16 @@ def run(args: CommandLine) -> int:
             warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
         matches, count, last = _search(settings, dataset, query)
         indices = [match.place.index for match in matches]
-        is_finished = not dataset.split.reaches(last.headway.done)
+        is_finished = not dataset.split.reaches(last.progress.done)
         if out is not None and indices:
             write.export_to(dataset, indices, out, force=args.force)
-    scanned, left_out = last.headway.done, last.left_out
+    scanned, left_out = last.progress.done, last.left_out
     scanning.report_left_out(args, left_out)
     if settings.json:
         about = {"source": dataset.request.name, "split": dataset.split_name, "scanned": scanned}
         about["complete"] = is_finished and not left_out
         about["left_out"] = [each.as_json() for each in left_out]
-        places = [
-            vars(m.place) | origin_facts(dataset.split.origin(m.place.index)) for m in matches
-        ]
+        places = [vars(m.place) | origin_json(dataset.split.origin(m.place.index)) for m in matches]
         printing.print_json({**about, "count": count, "indices": indices, "matches": places})
     elif indices:
         print(*indices, sep="\n")

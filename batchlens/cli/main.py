@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 
 from batchlens.cli import COMMANDS, DEFAULT_COMMAND, command_module
 from batchlens.cli.stderr import print_error
-from batchlens.core.errors import BatchlensError, explained, reason
+from batchlens.core.errors import BatchlensError, as_batchlens_error, reason
 
 FAILED = 2
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -48,7 +48,7 @@ def _failure(error: Exception) -> BatchlensError:
         return BatchlensError(
             f"Cannot write the output: {reason(error)}.", "It is incomplete. Redirect it elsewhere."
         )
-    return explained(error)
+    return as_batchlens_error(error)
 
 
 def main(argv: Sequence[str]) -> int:

@@ -58,7 +58,7 @@ def opened(settings: Settings, default: IndexRange, empty: bool = False) -> Iter
     """
     named = (range(span.start, span.stop or span.start + 1) for span in settings.idx or [default])
     indices = [index for span in named for index in islice(span, 8)]
-    request = replace(request_from(settings), voters=indices)
+    request = replace(request_from(settings), detection_indices=indices)
     process = process_for(request)
     try:
         with progress(lambda: process and process.activity):

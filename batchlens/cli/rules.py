@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from batchlens.checks import report_text
 from batchlens.checks.registry import family_of, rule_named, rules
+from batchlens.checks.text import rule_lines, rule_list, rule_reference
 from batchlens.cli import printing
 from batchlens.cli.arguments import CommandLine, Parser
 
@@ -25,9 +25,9 @@ def run(args: CommandLine) -> int:
         ]
         printing.print_json({"rules": described})
     elif args.markdown:
-        print(report_text.rule_reference(), end="")
+        print(rule_reference(), end="")
     elif named:
-        printing.print_lines(report_text.rule_lines(named, printing.width()))
+        printing.print_lines(rule_lines(named, printing.width()))
     else:
-        printing.print_lines(report_text.rule_list(printing.width()))
+        printing.print_lines(rule_list(printing.width()))
     return 0

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from batchlens.checks.finding import NOT_CHECKED
 from batchlens.checks.registry import rules_named
-from batchlens.checks.report import NOT_CHECKED
 from batchlens.cli import arguments
 from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import opened
@@ -17,7 +17,7 @@ from batchlens.core.coverage import LeftOut
 from batchlens.core.indices import IndexRange
 from batchlens.scan.executors.local import default_workers
 from batchlens.scan.options import ENGINES, Options
-from batchlens.scan.source_scan import Scan, scan_of
+from batchlens.scan.source_scan import Scan, new_scan
 from batchlens.settings.schema import Settings
 
 
@@ -52,10 +52,10 @@ def options_from(settings: Settings) -> Options:
 def scanned(settings: Settings, **options: Any) -> Iterator[Scan]:
     """A finished scan. `options` are fields of `Options`."""
     with opened(settings, IndexRange(0, 3), empty=True) as dataset:
-        scan = scan_of(dataset, replace(options_from(settings), **options))
+        scan = new_scan(dataset, replace(options_from(settings), **options))
         if not settings.limit and any(split.on_demand for split in dataset.source.splits.values()):
             warn("An iterable may have no end. --limit N stops after N samples.")
-        with progress(lambda: f"Scanning {scan.headway} · {scan.scanned:,} samples"):
+        with progress(lambda: f"Scanning {scan.progress} · {scan.scanned:,} samples"):
             scan.finish()
         yield scan
 

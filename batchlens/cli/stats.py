@@ -17,7 +17,7 @@ def configure(parser: Parser) -> None:
 
 def run(args: CommandLine) -> int:
     settings = args.settings
-    with scanning.scanned(settings, measures=True, context=False) as scan:
+    with scanning.scanned(settings, with_stats=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.main.dataset.request.name
         left_out = scan.left_out()
     if scan.sees_no_tokens:

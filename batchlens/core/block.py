@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.ragged import NOWHERE, Layout
+from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, flattened, is_float, leaves, vector
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class BlockColumn:
     """One numeric field of every row of a block."""
 
-    layout: Layout
+    layout: RowLayout
     dtype: np.dtype[Any]
     fetch: Callable[[], Array]
     """Called only when the values are first needed."""
@@ -27,10 +27,10 @@ class Column:
     """Each row is a vector, and not a scalar or a matrix."""
 
     @classmethod
-    def of(cls, rows: Sequence[Array], is_vector: bool = True) -> Column:
+    def of(cls, rows: Sequence[Array], is_vector: bool = True) -> BlockColumn:
         filled = [row for row in rows if row.size] or rows[:1]
         values = filled[0] if len(filled) == 1 else np.concatenate(filled)
-        layout = Layout.of([row.size for row in rows])
+        layout = RowLayout.of([row.size for row in rows])
         return cls(layout, values.dtype, lambda: values, is_vector)
 
     @cached_property
@@ -40,9 +40,9 @@ class Column:
     def row(self, row: int) -> Array:
         return self.values[self.layout.span(row)]
 
-    def filter(self, keep: Array) -> Column:
+    def filter(self, keep: Array) -> BlockColumn:
         lengths = self.layout.lengths
-        layout = Layout.of(lengths[keep])
+        layout = RowLayout.of(lengths[keep])
         return replace(self, layout=layout, fetch=lambda: self.values[np.repeat(keep, lengths)])
 
 
@@ -51,15 +51,15 @@ class Block:
     """Samples whose role fields have the same types. Their indices rise, maybe with gaps."""
 
     indices: Array
-    columns: Mapping[str, Column]
+    columns: Mapping[str, BlockColumn]
     """The numeric fields that have a role, and all float fields, by dotted path."""
     fetch: Callable[[int], Sample]
     """A row as a whole sample. It is slow, so it is for the few that need a closer look."""
     cells: Callable[[str], Sequence[Any]]
     """Any field's value in each row, or None where a row lacks it."""
-    shared: bool = False
+    from_batches: bool = False
     """The rows come from saved or collated batches, so each sample has its `batch`."""
-    others: Mapping[str, Column] = field(default_factory=dict)
+    without_role: Mapping[str, BlockColumn] = field(default_factory=dict)
     """The numeric fields that have no role."""
 
     def __len__(self) -> int:
@@ -78,13 +78,13 @@ class Block:
             self,
             indices=self.indices[keep],
             columns={path: column.filter(keep) for path, column in self.columns.items()},
-            others={path: column.filter(keep) for path, column in self.others.items()},
+            without_role={path: column.filter(keep) for path, column in self.without_role.items()},
             fetch=lambda row: self.fetch(rows[row]),
             cells=lambda path: list(map(self.cells(path).__getitem__, rows)),
         )
 
 
-class Cut(NamedTuple):
+class BlockSpec(NamedTuple):
     """Which columns a block needs, and how large it may be."""
 
     paths: Collection[str]
@@ -94,7 +94,7 @@ class Cut(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class BlockRange:
     """The samples from `start` to `stop`: blocks of those that were read, and errors by index."""
 
     start: int
@@ -102,17 +102,17 @@ class Stretch:
     blocks: Sequence[Block]
     failures: Mapping[int, BatchlensError] = field(default_factory=dict)
 
-    def moved(self, by: int) -> Stretch:
+    def moved(self, by: int) -> BlockRange:
         """With `by` added to every index."""
         blocks = [replace(block, indices=block.indices + by) for block in self.blocks]
         failures = {index + by: error for index, error in self.failures.items()}
-        return Stretch(self.start + by, self.stop + by, blocks, failures)
+        return BlockRange(self.start + by, self.stop + by, blocks, failures)
 
 
 def block_of_one(sample: Sample, paths: Iterable[str]) -> Block:
     """One sample, with a column for each of these fields that is a vector."""
     vectors = {path: vector(sample.get(path)) for path in paths}
-    columns = {path: Column.of([row]) for path, row in vectors.items() if row is not None}
+    columns = {path: BlockColumn.of([row]) for path, row in vectors.items() if row is not None}
     return Block(np.array([sample.index]), columns, lambda _: sample, lambda p: [sample.get(p)])
 
 
@@ -127,7 +127,7 @@ def blocks_of(samples: Sequence[Sample], paths: Collection[str]) -> list[Block]:
         for path in paths:
             value = sample.get(path)
             if value.shape == (0,) if isinstance(value, np.ndarray) else value == []:
-                value = NOWHERE  # An empty row's dtype is arbitrary.
+                value = NO_OFFSETS  # An empty row's dtype is arbitrary.
             if (flat := flattened(value)) is not None:
                 arrays[path] = flat
                 schema.append((path, flat.dtype, vector(value) is not None))
@@ -146,7 +146,7 @@ def _block(
     samples, empty = [sample for sample, _ in members], np.empty(0)
     vectors = {path for path, _, is_vector in schema if is_vector}
     columns = {
-        path: Column.of([arrays.get(path, empty) for _, arrays in members], path in vectors)
+        path: BlockColumn.of([arrays.get(path, empty) for _, arrays in members], path in vectors)
         for path in dict.fromkeys(path for _, arrays in members for path in arrays)
     }
     return block_of_columns(
@@ -155,22 +155,22 @@ def _block(
         paths,
         samples.__getitem__,
         lambda path: [sample.get(path) for sample in samples],
-        shared=samples[0].batch is not None,
+        from_batches=samples[0].batch is not None,
     )
 
 
 def block_of_columns(
     indices: Array,
-    numeric: Mapping[str, Column],
+    numeric: Mapping[str, BlockColumn],
     paths: Collection[str],
     fetch: Callable[[int], Sample],
     cells: Callable[[str], Sequence[Any]],
-    shared: bool = False,
+    from_batches: bool = False,
 ) -> Block:
     """`paths`: those of the numeric fields that have a role."""
     columns = {path: each for path, each in numeric.items() if path in paths or is_float(each)}
-    others = {path: each for path, each in numeric.items() if path not in paths}
-    return Block(indices, columns, fetch, cells, shared, others)
+    without_role = {path: each for path, each in numeric.items() if path not in paths}
+    return Block(indices, columns, fetch, cells, from_batches, without_role)
 
 
 def stacked_block(
@@ -179,8 +179,8 @@ def stacked_block(
     """From arrays whose first axis is the rows."""
     size = len(next(iter(arrays.values())))
     columns = {
-        path: Column(
-            Layout.of([array[0].size] * size),
+        path: BlockColumn(
+            RowLayout.of([array[0].size] * size),
             array.dtype,
             np.asarray(array).ravel,
             vector(array[0, ...]) is not None,
@@ -194,7 +194,7 @@ def stacked_block(
     return block_of_columns(np.arange(start, start + size), columns, paths, fetch, cells)
 
 
-def weight(sample: Sample) -> int:
+def estimate_bytes(sample: Sample) -> int:
     """Roughly the bytes that a sample takes."""
     values = (value for _, value in leaves(sample.fields))
     return sum(

@@ -50,7 +50,7 @@ class StoreError(BatchlensError):
     """A remote store failed, and not a sample. So the failure is never cached as bad data."""
 
 
-class RefusalError(StoreError):
+class AccessDeniedError(StoreError):
     """The store refuses the credentials, or their absence."""
 
 
@@ -73,7 +73,7 @@ def reason(error: BaseException) -> str:
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
 
 
-def explained(error: Exception) -> BatchlensError:
+def as_batchlens_error(error: Exception) -> BatchlensError:
     """Any exception as a BatchlensError, so that it shows as a message and not as a crash."""
     if isinstance(error, BatchlensError):
         return error

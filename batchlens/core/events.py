@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role
-from batchlens.core.conventions.documents import role_vector
+from batchlens.core.conventions.roles import role_vector
 from batchlens.core.sample import Sample
 from batchlens.core.times import seconds_of
 from batchlens.core.values import Array

@@ -17,7 +17,7 @@ _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_se
 _SCALED_ROPE = ("linear", "dynamic", "yarn")
 
 
-class Weight(NamedTuple):
+class WeightInfo(NamedTuple):
     """A weight matrix. Only a loaded model tells the kind: input, output, embedding or linear."""
 
     name: str
@@ -30,16 +30,16 @@ class Weight(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelInfo:
     """`embedding` and `head` are numbers of rows. None stands for what is not known."""
 
     name: str
     embedding: int | None = None
     head: int | None = None
     classes: int | None = None
-    longest: int | None = None
+    max_length: int | None = None
     """The most tokens that it takes. None for relative positions, and where it does not say."""
-    longest_target: int | None = None
+    max_target_length: int | None = None
     shifts: bool | None = None
     """Whether its loss shifts the labels. Only transformers' own models tell."""
     image_token: int | None = None
@@ -49,7 +49,9 @@ class Model:
     """The bins and frames that a Whisper takes."""
 
 
-def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weight]) -> Model:
+def describe_model(
+    name: str, config: Mapping[str, Any], weights: Sequence[WeightInfo]
+) -> ModelInfo:
     """Weights win over the configuration, which may be stale after a resize."""
     text = {**config, **(config.get("text_config") or {})}
     arch = " ".join(map(str, config.get("architectures") or ()))
@@ -62,16 +64,16 @@ def describe_model(name: str, config: Mapping[str, Any], weights: Sequence[Weigh
         head = _size(text, "decoder_vocab_size") or (rows if tied else vocabulary)
     learned_positions = next((w.rows for w in weights if _POSITIONS.fullmatch(w.leaf)), None)
     causal = ("CausalLM" in arch or "LMHead" in arch) and not config.get("is_encoder_decoder")
-    longest = _max_length(text) if vocabulary else learned_positions
+    max_length = _max_length(text) if vocabulary else learned_positions
     is_whisper = config.get("model_type") == "whisper"
     bins, sources = _size(config, "num_mel_bins"), _size(config, "max_source_positions")
-    return Model(
+    return ModelInfo(
         name,
         rows,
         head,
         classes=(len(config.get("id2label") or ()) or 2) if "Classification" in arch else None,
-        longest=longest,
-        longest_target=_size(text, "max_target_positions") or longest,
+        max_length=max_length,
+        max_target_length=_size(text, "max_target_positions") or max_length,
         shifts=causal if causal or config.get("is_encoder_decoder") else None,
         image_token=_size(config, "image_token_id", "image_token_index"),
         merge=_size(config.get("vision_config") or {}, "spatial_merge_size"),
@@ -83,7 +85,7 @@ def _size(config: Mapping[str, Any], *keys: str) -> int | None:
     return next((v for key in keys if type(v := config.get(key)) is int and v > 0), None)
 
 
-def _embedding(weights: Sequence[Weight]) -> Weight | None:
+def _embedding(weights: Sequence[WeightInfo]) -> WeightInfo | None:
     tables = [w for w in weights if w.kind != "linear" and not _POSITIONS.fullmatch(w.leaf)]
     declared = [w for w in tables if w.kind == "input"]
     named = [w for w in tables if _EMBEDDING.fullmatch(w.leaf)]
@@ -91,7 +93,7 @@ def _embedding(weights: Sequence[Weight]) -> Weight | None:
     return max(declared or named or others, key=lambda weight: weight.rows, default=None)
 
 
-def _head(weights: Sequence[Weight]) -> int | None:
+def _head(weights: Sequence[WeightInfo]) -> int | None:
     if named := [w for w in weights if w.kind == "output" or _HEAD.fullmatch(w.leaf)]:
         return max(named, key=lambda weight: weight.kind == "output").rows
     # Else the last linear layer that is about as wide as the vocabulary, and not a hidden one.

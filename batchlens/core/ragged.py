@@ -13,7 +13,7 @@ import numpy as np
 
 from batchlens.core.values import Array
 
-NOWHERE: Array = np.empty(0, np.int64)
+NO_OFFSETS: Array = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Runs:
 
     starts: Array
     stops: Array
-    rows: Array = field(default_factory=lambda: NOWHERE)
+    rows: Array = field(default_factory=lambda: NO_OFFSETS)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -45,14 +45,14 @@ class Runs:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class RowLayout:
     """Where the rows lie in the flat array."""
 
     offsets: Array
     """Where each row starts, from 0, and where the last one ends."""
 
     @classmethod
-    def of(cls, lengths: Sequence[int] | Array) -> Layout:
+    def of(cls, lengths: Sequence[int] | Array) -> RowLayout:
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return cls(offsets)
@@ -116,30 +116,30 @@ class Layout:
     def first_in_each_row(self, flags: Array) -> Array:
         """The offset of the first True of each row that has one."""
         if not flags.any():
-            return NOWHERE
+            return NO_OFFSETS
         runs = self.runs(flags)
-        return np.asarray(runs.starts[leading(runs.rows)])
+        return np.asarray(runs.starts[first_of_group(runs.rows)])
 
 
 def runs(flags: Array) -> tuple[Array, Array]:
     """The starts and stops of the runs of True in a single row."""
-    found = Layout.of([len(flags)]).runs(flags)
+    found = RowLayout.of([len(flags)]).runs(flags)
     return found.starts, found.stops
 
 
-def leading(groups: Array) -> Array:
+def first_of_group(groups: Array) -> Array:
     """Which entries are the first of their group. Equal entries must be adjacent."""
     first = np.ones(len(groups), np.bool_)
     np.not_equal(groups[1:], groups[:-1], out=first[1:])
     return first
 
 
-def trailing(groups: Array) -> Array:
+def last_of_group(groups: Array) -> Array:
     """Which entries are the last of their group."""
-    return leading(groups[::-1])[::-1]
+    return first_of_group(groups[::-1])[::-1]
 
 
-def among(values: Array, wanted: Collection[int]) -> Array:
+def is_in(values: Array, wanted: Collection[int]) -> Array:
     """Like `np.isin`, but faster for a handful of wanted values."""
     flags = (values == each for each in wanted)
     return reduce(np.logical_or, flags) if wanted else np.zeros(values.shape, np.bool_)

@@ -43,7 +43,7 @@ def _seconds(value: Any) -> float:
         return math.nan
 
 
-def clock(seconds: float, date: bool = False, decimals: int = 3) -> str:
+def format_time(seconds: float, date: bool = False, decimals: int = 3) -> str:
     """In UTC. A relative time is given in seconds."""
     if math.isnan(seconds):
         return "no time"
@@ -53,7 +53,7 @@ def clock(seconds: float, date: bool = False, decimals: int = 3) -> str:
     return text[0 if date else 11 : 20 + decimals if decimals else 19]
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if math.isnan(seconds):
         return ""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):

@@ -11,7 +11,7 @@ from batchlens.core.values import Array
 
 
 @dataclass(frozen=True)
-class Specials:
+class SpecialTokens:
     """The ids of a tokenizer's special tokens."""
 
     ids: frozenset[int] = frozenset()
@@ -34,7 +34,7 @@ class Tokenizer(ABC):
 
     name: str
     """A hub name or a path: what `--tokenizer` would take."""
-    specials: Specials
+    specials: SpecialTokens
     encoder_decoder: bool = False
 
     @property

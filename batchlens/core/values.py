@@ -20,7 +20,7 @@ MAX_DEPTH = 64
 MAX_REPEATED_BYTES = 256 << 20
 _CONTAINER_BYTES, _ITEM_BYTES = 512, 64
 _SMALL_DICT = 64
-PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+PLAIN_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 # A dict with more plain entries than this is a lookup table: one value, not many fields.
 # So is one with a name like `address_to_index`.
 _MAX_NESTED_FIELDS = 32
@@ -150,7 +150,7 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
 
 def normalise(value: Any) -> Any:
     """Fetch what is deferred, and turn tensors and lists of numbers into tagged arrays."""
-    return value if type(value) in PLAIN else _Normaliser().value(value, 0)
+    return value if type(value) in PLAIN_TYPES else _Normaliser().value(value, 0)
 
 
 class _Normaliser:
@@ -162,7 +162,7 @@ class _Normaliser:
         self._bytes = self._repeated_bytes = 0
 
     def value(self, value: Any, depth: int) -> Any:
-        if type(value) in PLAIN:
+        if type(value) in PLAIN_TYPES:
             return value
         if depth > MAX_DEPTH:
             raise SampleError(f"A value is nested more than {MAX_DEPTH} deep, or contains itself.")
@@ -211,7 +211,7 @@ class _Normaliser:
 
     def _from_list(self, items: list[Any], depth: int) -> Any:
         kinds = set(map(type, items))
-        if kinds <= PLAIN:
+        if kinds <= PLAIN_TYPES:
             numbers = _numbers(items, kinds)
             return items if numbers is None else numbers.view(ListArray)
         parts = [self.value(item, depth + 1) for item in items]
@@ -223,7 +223,7 @@ class _Normaliser:
 
 
 def _is_flat(record: dict[Any, Any]) -> bool:
-    return PLAIN.issuperset(map(type, record.values()))
+    return PLAIN_TYPES.issuperset(map(type, record.values()))
 
 
 def _numbers(items: list[Any], kinds: set[type]) -> Array | None:

@@ -8,26 +8,26 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted, shortened
-from batchlens.core.times import clock, seconds_of
-from batchlens.loaders.database.comparison import Comparison, Line, Status
-from batchlens.loaders.database.context import Branch, Context
+from batchlens.core.times import format_time, seconds_of
+from batchlens.loaders.database.comparison import EventDiff, EventMatch, MatchStatus
+from batchlens.loaders.database.context import GraphBranch, SampleContext
 from batchlens.loaders.database.graph import Neighbour
-from batchlens.views.tensor_stats import Note, Tone
+from batchlens.views.note import Note, Tone
 
-_STATUSES: dict[Status, tuple[str, Tone, str]] = {
-    Status.LATE: ("✖", "error", "cached, and after the cutoff"),
-    Status.LEAKED: ("✖", "error", "from your query, and after the cutoff"),
-    Status.MISSING: ("-", "warning", "missing from the cache"),
-    Status.EXTRA: ("+", "warning", "extra in the cache"),
-    Status.MATCHED: ("=", "text", "matched"),
-    Status.UNSURE: ("?", "muted", "unsure"),
-    Status.LATER: ("·", "muted", "later in the table"),
+_STATUSES: dict[MatchStatus, tuple[str, Tone, str]] = {
+    MatchStatus.LATE: ("✖", "error", "cached, and after the cutoff"),
+    MatchStatus.LEAKED: ("✖", "error", "from your query, and after the cutoff"),
+    MatchStatus.MISSING: ("-", "warning", "missing from the cache"),
+    MatchStatus.EXTRA: ("+", "warning", "extra in the cache"),
+    MatchStatus.MATCHED: ("=", "text", "matched"),
+    MatchStatus.UNSURE: ("?", "muted", "unsure"),
+    MatchStatus.LATER: ("·", "muted", "later in the table"),
 }
-DIFFERENCES = (Status.LATE, Status.LEAKED, Status.MISSING, Status.EXTRA)
+DIFFERENCES = (MatchStatus.LATE, MatchStatus.LEAKED, MatchStatus.MISSING, MatchStatus.EXTRA)
 _MAX_PRINTED = 20
 
 
-def summary(comparison: Comparison) -> list[Note]:
+def summary(comparison: EventDiff) -> list[Note]:
     counts = comparison.counts
     notes = [
         Note(f"{counts[s.value]:,} {words}", tone)
@@ -45,7 +45,7 @@ def _format_values(values: Mapping[str, Any]) -> str:
     return "  ".join(f"{name}={shortened(str(value), 120)}" for name, value in values.items())
 
 
-def line_cells(line: Line, entity: Any) -> tuple[Note, Note, Note, Note]:
+def line_cells(line: EventMatch, entity: Any) -> tuple[Note, Note, Note, Note]:
     """The status, the time, the cached event and the table's row."""
     sign, tone, _ = _STATUSES[line.status]
     cached = "" if line.position is None else f"{line.position} {line.type}"
@@ -55,7 +55,7 @@ def line_cells(line: Line, entity: Any) -> tuple[Note, Note, Note, Note]:
         if str(value) not in (str(entity), line.type) and seconds_of([value])[0] != line.time
     }
     row = "" if line.row is None else f"{line.type or ''}  {_format_values(rest)}".strip()
-    time = clock(line.time, date=True)
+    time = format_time(line.time, date=True)
     return (
         Note(f"{sign} {line.status.value}", tone),
         Note(time, "muted"),
@@ -64,11 +64,11 @@ def line_cells(line: Line, entity: Any) -> tuple[Note, Note, Note, Note]:
     )
 
 
-def branch_notes(branch: Branch) -> list[Note]:
+def branch_notes(branch: GraphBranch) -> list[Note]:
     if not isinstance(link := branch.origin, Neighbour):
         return [Note(str(branch.value)), Note(f"  {link}", "muted")]
     arrow = {True: "→", False: "←", None: "·"}[link.outgoing]
-    since = "no time" if math.isnan(link.time) else clock(link.time, date=True, decimals=0)
+    since = "no time" if math.isnan(link.time) else format_time(link.time, date=True, decimals=0)
     return [
         Note(f"{arrow} {link.relationship} ".replace("  ", " "), "trained"),
         Note(link.name),
@@ -83,7 +83,7 @@ def branch_notes(branch: Branch) -> list[Note]:
     ]
 
 
-def branch_remark(branch: Branch) -> Note | None:
+def branch_remark(branch: GraphBranch) -> Note | None:
     """The note under an expanded branch: an error, or why neighbours are missing."""
     if (found := branch.found) is None:
         return None
@@ -95,9 +95,9 @@ def branch_remark(branch: Branch) -> Note | None:
     return Note(cut, "warning") if found.cut else None
 
 
-def context_sections(context: Context) -> Iterator[tuple[str, list[list[Note]]]]:
+def context_sections(context: SampleContext) -> Iterator[tuple[str, list[list[Note]]]]:
     """The label and the lines of each section: the table, then each root in the graph."""
-    if isinstance(table := context.table, Comparison):
+    if isinstance(table := context.table, EventDiff):
         lines = [[part for note in summary(table) for part in (Note(" · ", "muted"), note)][1:]]
         different = [line for line in table.lines if line.status in DIFFERENCES]
         for line in different[:_MAX_PRINTED]:

@@ -14,12 +14,12 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.events import raw_types, type_name
 from batchlens.core.reading.sample import read
 from batchlens.core.sample import Batch
-from batchlens.core.values import PLAIN, is_float, is_real, leaves, lookup
+from batchlens.core.values import PLAIN_TYPES, is_float, is_real, leaves, lookup
 from batchlens.files.export_format import Export, write_export
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import ExportSettings
-from batchlens.runs.format.folder import origin_facts
-from batchlens.views.summary import Digest
+from batchlens.runs.format.folder import origin_json
+from batchlens.views.summary import SampleSummary
 
 
 def dump(
@@ -44,7 +44,7 @@ def dump(
     if (tokenizer := dataset.tokenizer) is not None:
         skip = dataset.request.skip_special
         added["decoded"] = [
-            Digest(read(row, convention, tokenizer), skip).decoded() for row in rows
+            SampleSummary(read(row, convention, tokenizer), skip).decoded() for row in rows
         ]
     raw = full_batch.raw_events
     if (path := dataset.convention.roles.get(Role.EVENTS)) is not None:
@@ -67,7 +67,7 @@ def dump(
         "omitted": omitted,
     }
     if any(origins := [dataset.split.origin(sample.index) for sample in samples]):
-        about["origins"] = list(map(origin_facts, origins))
+        about["origins"] = list(map(origin_json, origins))
     return write_export(Export(batch, added, about, convention))
 
 
@@ -128,7 +128,7 @@ def _filtered(value: Any, path: str, is_omitted: Callable[[str, Any], bool]) -> 
         return value
     named = ((name, f"{path}.{name}" if path else str(name), part) for name, part in value.items())
     return {
-        name: part if type(part) in PLAIN else _filtered(part, inner, is_omitted)
+        name: part if type(part) in PLAIN_TYPES else _filtered(part, inner, is_omitted)
         for name, inner, part in named
         if not is_omitted(inner, part)
     }

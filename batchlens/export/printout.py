@@ -11,14 +11,15 @@ from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.errors import SampleError
 from batchlens.core.printable import counted, visible, visible_lines
 from batchlens.core.reading.sample import Track
-from batchlens.core.times import clock
+from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
 from batchlens.export.shown_samples import ShownSample
 from batchlens.loaders.dataset import Dataset
-from batchlens.views.event_targets import targets
-from batchlens.views.passage import Kind, Passage
-from batchlens.views.summary import Digest
-from batchlens.views.tensor_stats import Note, sample_stats
+from batchlens.views.event_detail import targets
+from batchlens.views.note import Note
+from batchlens.views.passage import Passage, PieceKind
+from batchlens.views.summary import SampleSummary
+from batchlens.views.tensor_stats import sample_stats
 
 _MAX_LISTED_LABELS = 12
 _MARGIN = 12
@@ -45,7 +46,7 @@ def _notice(dataset: Dataset, shown: Sequence[ShownSample]) -> str | None:
     if dataset.convention.task is Task.UNKNOWN and not is_collated:
         from batchlens.core.reading import raw_text
 
-        readings = (e.content.reading for e in shown if isinstance(e.content, Digest))
+        readings = (e.content.reading for e in shown if isinstance(e.content, SampleSummary))
         return raw_text.notice(*readings) or NO_TOKENS
     if dataset.tokenizer is None and dataset.convention.task not in (Task.EVENTS, Task.PARITY):
         return "Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH."
@@ -73,32 +74,35 @@ def _note(note: Note) -> Text:
     return Text(visible(note.text), _STYLES[note.tone])
 
 
-def _content_rows(digest: Digest) -> Iterator[tuple[str, Text]]:
-    reading, facts = digest.reading, digest.as_json()
+def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
+    reading, facts = summary.reading, summary.as_json()
     for problem in reading.problems:
         yield "problem", Text(visible(problem), "red")
     if (events := reading.events) is not None:
         yield "events", Text(visible(", ".join(f"{n} {c:,}" for n, c in events.counts.items())))
         count = facts["events_after_cutoff"]
         late = f", with {counted(count, 'event')} after it" if events.late.any() else ""
-        yield "cutoff", Text(clock(events.cutoff, date=True) + late, "red" if late else "")
+        yield "cutoff", Text(format_time(events.cutoff, date=True) + late, "red" if late else "")
         if rows := targets(reading):
             yield "targets", Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
     for part in facts.get("text", ()):
         yield visible(part["title"].split(" · ")[-1]) + " ", Text(visible_lines(part["text"]))
-    if digest.source is not None:
-        yield "input", _passage(digest, digest.source)
-    if digest.labels is not None:
+    if summary.source is not None:
+        yield "input", _passage(summary, summary.source)
+    if summary.labels is not None:
         target = facts["target"] or " ".join(map(str, facts.get("target_ids") or []))
         yield "target", Text(visible_lines(target), "green") if target else Text("(none)", "red")
-    if (rejected := reading.track("rejected")) is not None and rejected is not digest.source:
-        yield "rejected", _passage(digest, rejected)
+    if (rejected := reading.track("rejected")) is not None and rejected is not summary.source:
+        yield "rejected", _passage(summary, rejected)
     if reading.tracks:
         yield "lengths", Text(f"input {facts['input_length']:,}, labels {facts['label_length']:,}")
-    if digest.answer is not None:
-        yield "distinct", Text(f"{facts['unique_labels']:,} label tokens{_distinct_labels(digest)}")
+    if summary.answer is not None:
+        yield (
+            "distinct",
+            Text(f"{facts['unique_labels']:,} label tokens{_distinct_labels(summary)}"),
+        )
         yield "ignored", Text(f"{facts['ignored']:,} of {facts['label_length']:,} labels")
-        yield "identical", Text(*_identical_verdict(digest))
+        yield "identical", Text(*_identical_verdict(summary))
     lines = [
         Text.assemble(
             f"{visible(stats.path)} ",
@@ -110,20 +114,20 @@ def _content_rows(digest: Digest) -> Iterator[tuple[str, Text]]:
     yield "fields", Text("\n").join(lines)
 
 
-def _passage(digest: Digest, track: Track) -> Text:
-    passage, text = Passage(digest.reading, track, digest.skip_special), Text()
+def _passage(summary: SampleSummary, track: Track) -> Text:
+    passage, text = Passage(summary.reading, track, summary.skip_special), Text()
     pieces = (p for p in passage.pieces(0, len(passage)) if p.position < len(track.stored))
     for (kind, trained), run in groupby(pieces, lambda piece: (piece.kind, bool(piece.weight))):
-        if kind is not Kind.LABEL:
-            style = {Kind.SPECIAL: "bold", Kind.PADDING: "dim"}.get(kind, "")
+        if kind is not PieceKind.LABEL:
+            style = {PieceKind.SPECIAL: "bold", PieceKind.PADDING: "dim"}.get(kind, "")
             words = visible_lines("".join(piece.text for piece in run))
             text.append(words, f"{style} green" if trained else style)
     return text
 
 
-def _distinct_labels(digest: Digest) -> str:
-    tokenizer, convention = digest.reading.tokenizer, digest.reading.convention
-    tokens = list(dict.fromkeys([] if digest.kept is None else digest.kept.tolist()))
+def _distinct_labels(summary: SampleSummary) -> str:
+    tokenizer, convention = summary.reading.tokenizer, summary.reading.convention
+    tokens = list(dict.fromkeys([] if summary.kept is None else summary.kept.tolist()))
     if tokenizer is None or convention.task is Task.TAGGING:
         names = list(map(convention.class_name, tokens[:_MAX_LISTED_LABELS]))
     else:
@@ -132,12 +136,12 @@ def _distinct_labels(digest: Digest) -> str:
     return visible(f": {' '.join(names)}{more}") if names else ""
 
 
-def _identical_verdict(digest: Digest) -> tuple[str, str]:
+def _identical_verdict(summary: SampleSummary) -> tuple[str, str]:
     """Whether the labels equal the input, and whether that is a fault in this convention."""
-    if not digest.identical and not digest.identical_unpadded:
+    if not summary.identical and not summary.identical_unpadded:
         return "no: the labels differ from the input", ""
-    convention = digest.reading.convention
-    same = "yes" if digest.identical else "apart from padding"
+    convention = summary.reading.convention
+    same = "yes" if summary.identical else "apart from padding"
     if convention.task is Task.CAUSAL and not convention.shifted:
         return f"{same}: the labels equal the input, which is right here, since the loss shifts", ""
     return f"{same}: the labels equal the input. That is a fault here: it teaches copying", "red"

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import SampleError
 from batchlens.loaders.dataset import Dataset
-from batchlens.runs.format.folder import origin_facts
-from batchlens.views.collator_changes import Changes
-from batchlens.views.summary import Digest
+from batchlens.runs.format.folder import origin_json
+from batchlens.views.collator_changes import CollatorChanges
+from batchlens.views.summary import SampleSummary
 
 if TYPE_CHECKING:
-    from batchlens.loaders.database.context import Context
+    from batchlens.loaders.database.context import SampleContext
 
 SHOWN_BY_DEFAULT = 5
 
@@ -21,12 +21,12 @@ SHOWN_BY_DEFAULT = 5
 @dataclass(frozen=True)
 class ShownSample:
     index: int
-    content: Digest | SampleError
-    changes: Changes | None = None
+    content: SampleSummary | SampleError
+    changes: CollatorChanges | None = None
     """What the collator did to it."""
     batch_size: int = 0
     """Of the batch that it was collated in, or 0."""
-    context: Context | None = None
+    context: SampleContext | None = None
 
 
 def read_samples(
@@ -37,7 +37,7 @@ def read_samples(
         return samples
     from batchlens.loaders.database.context import contexts
 
-    readable = [entry.index for entry in samples if isinstance(entry.content, Digest)]
+    readable = [entry.index for entry in samples if isinstance(entry.content, SampleSummary)]
     by_index = dict(zip(readable, contexts(dataset, readable), strict=True))
     return [replace(entry, context=by_index.get(entry.index)) for entry in samples]
 
@@ -47,18 +47,18 @@ def _without_context(dataset: Dataset, indices: Sequence[int]) -> list[ShownSamp
     samples, skip = [], dataset.request.skip_special
     for index in indices:
         try:
-            samples.append(ShownSample(index, Digest(dataset.shown(index), skip)))
+            samples.append(ShownSample(index, SampleSummary(dataset.display_reading(index), skip)))
         except SampleError as error:
             samples.append(ShownSample(index, error))
     if not dataset.collator or dataset.request.stage == "sample":
         return samples
-    batch = [entry.index for entry in samples if isinstance(entry.content, Digest)]
+    batch = [entry.index for entry in samples if isinstance(entry.content, SampleSummary)]
     for position, entry in enumerate(samples):
         if entry.index in batch:
             try:
                 reading, changes = dataset.collated_reading(entry.index, batch)
                 samples[position] = ShownSample(
-                    entry.index, Digest(reading, skip), changes, len(batch)
+                    entry.index, SampleSummary(reading, skip), changes, len(batch)
                 )
             except SampleError as error:
                 samples[position] = ShownSample(entry.index, error)
@@ -83,5 +83,5 @@ def as_json(dataset: Dataset, shown: Iterable[ShownSample]) -> dict[str, Any]:
         "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
         "collator": dataset.collator,
         "convention": str(dataset.convention),
-        "samples": [_entry_json(e) | origin_facts(dataset.split.origin(e.index)) for e in shown],
+        "samples": [_entry_json(e) | origin_json(dataset.split.origin(e.index)) for e in shown],
     }

@@ -50,7 +50,7 @@ def _is_export(path: Path) -> bool:
 def _is_source_file(dataset: Dataset, path: Path, is_export: bool) -> bool:
     """Compares files, not names: the hub's cache, for example, links to its shards."""
     # An export in a folder of other data is skipped, so it is not source unless it was named.
-    if is_export and dataset.source.format != "export" and not dataset.request.only:
+    if is_export and dataset.source.format != "export" and not dataset.request.selected_paths:
         return False
     for file in _data_files(dataset):
         with suppress(OSError):  # A link may be broken.

@@ -26,12 +26,12 @@ def cache_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class DiskCache:
     """Files by key, in one subfolder. The oldest are deleted when it outgrows its limit."""
 
     name: str
     version: int
-    most_bytes: int = _DEFAULT_MAX_BYTES
+    max_bytes: int = _DEFAULT_MAX_BYTES
     suffix: str = ".json"
 
     def path(self, key: object) -> Path:
@@ -68,5 +68,5 @@ class Shelf:
         total = 0
         for path in self.entries():
             total += path.stat().st_size
-            if total > self.most_bytes:
+            if total > self.max_bytes:
                 path.unlink()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.core.model import Model, Weight, describe_model
+from batchlens.core.model import ModelInfo, WeightInfo, describe_model
 from batchlens.files.remote.url import is_url
 from batchlens.files.text import read_json_object
 from batchlens.pretrained import hub
@@ -17,7 +17,7 @@ _MAX_HEADER_BYTES = 32 << 20
 _HINT = "--model takes a hub name, a folder that holds config.json, or module:name."
 
 
-def read_model(name: str, download: bool = True) -> Model:
+def read_model(name: str, download: bool = True) -> ModelInfo:
     if is_url(name):
         raise BatchlensError("A model cannot be read from a URL.", _HINT)
     folder = _folder(name, download)
@@ -52,14 +52,14 @@ def _folder(name: str, download: bool) -> Path:
     return folder
 
 
-def _weights(folder: Path) -> list[Weight]:
+def _weights(folder: Path) -> list[WeightInfo]:
     weights = []
     for file in sorted(folder.glob("*.safetensors")):
         # If the weights cannot be read, the configuration alone describes the model.
         with suppress(AttributeError, OSError, TypeError, ValueError), file.open("rb") as stream:
             size = min(int.from_bytes(stream.read(8), "little"), _MAX_HEADER_BYTES)
             weights += [
-                Weight(name.removesuffix(".weight"), int(entry["shape"][0]))
+                WeightInfo(name.removesuffix(".weight"), int(entry["shape"][0]))
                 for name, entry in json.loads(stream.read(size)).items()
                 if name.endswith(".weight") and len(entry.get("shape", ())) == 2
             ]

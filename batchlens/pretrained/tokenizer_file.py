@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.core.tokenizer import Specials, Tokenizer
+from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.files.text import read_json_object, read_text
 
 CONFIG_FILES = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
@@ -175,7 +175,7 @@ def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:
         backend.add_special_tokens(missing)
 
 
-def _specials(backend: Any, config: Mapping[str, Any]) -> Specials:
+def _specials(backend: Any, config: Mapping[str, Any]) -> SpecialTokens:
     tokens = backend.get_added_tokens_decoder()
     added = {token.content: number for number, token in tokens.items()}
 
@@ -188,7 +188,7 @@ def _specials(backend: Any, config: Mapping[str, Any]) -> Specials:
             found = [added.get(text) for text in _DEFAULT_TOKENS[role]]
         return [number for number in found if isinstance(number, int) and number >= 0]
 
-    return Specials(
+    return SpecialTokens(
         ids=frozenset(number for number, token in tokens.items() if token.special),
         pad=next(iter(ids("pad")), None),
         mask=next(iter(ids("mask")), None),

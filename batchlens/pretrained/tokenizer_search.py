@@ -16,7 +16,7 @@ from pathlib import Path
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.files.atomic import replacing
-from batchlens.files.cache import Shelf
+from batchlens.files.cache import DiskCache
 from batchlens.files.remote.path import Location, RemotePath, connect
 from batchlens.files.remote.url import Url, is_url
 from batchlens.files.text import read_text
@@ -26,11 +26,11 @@ from batchlens.pretrained.tokenizer_file import CONFIG_FILES, read_tokenizer
 _FILE = "tokenizer.json"
 _SENTENCEPIECE_FILES = ("spiece.model", "tokenizer.model", "sentencepiece.bpe.model")
 _SLOW_TOKENIZER_FILES = ("vocab.json", "vocab.txt", *_SENTENCEPIECE_FILES)
-_REMEMBERED = Shelf("tokenizer-choices", version=1)
-_CONVERTED = Shelf("converted-tokenizers", version=1)
+_REMEMBERED = DiskCache("tokenizer-choices", version=1)
+_CONVERTED = DiskCache("converted-tokenizers", version=1)
 _MAX_FILE_BYTES = 256 << 20
 _KEPT_COPIES = 16
-_COPIES = Shelf("remote-tokenizers", version=1, suffix="")
+_COPIES = DiskCache("remote-tokenizers", version=1, suffix="")
 _TEMPORARY_COPIES: list[tempfile.TemporaryDirectory[str]] = []
 
 # The search for checkpoints may run on NFS, beside a job that needs the disk.
@@ -73,7 +73,7 @@ def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
     return _from_folder(name, snapshot)
 
 
-def is_at_hand(name: str) -> bool:
+def is_available_offline(name: str) -> bool:
     """Whether loading takes neither the network nor transformers."""
     folder = _cached_snapshot(name) if hub.is_hub_name(name) else None
     path = Path(name).expanduser()

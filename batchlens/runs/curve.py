@@ -16,7 +16,7 @@ _TOP_QUANTILE, _MIN_HEADROOM, _MIN_RANGE = 0.95, 0.5, 0.05
 
 
 @dataclass(frozen=True)
-class Window:
+class StepWindow:
     """The steps from `first` to `last`, spread over `cells` columns of the screen."""
 
     first: int
@@ -49,7 +49,9 @@ class Curve:
     logarithmic: bool = False
 
 
-def curve(steps: Array, values: Array, window: Window, rows: int, spikes: Collection[int]) -> Curve:
+def curve(
+    steps: Array, values: Array, window: StepWindow, rows: int, spikes: Collection[int]
+) -> Curve:
     """A dot's column covers all of its steps, so a single spike never vanishes in a bin.
 
     Spikes and a run's first steps go off the top rather than flatten the rest.
@@ -82,14 +84,14 @@ def curve(steps: Array, values: Array, window: Window, rows: int, spikes: Collec
     return Curve(lines, (np.exp(levels) if logarithmic else levels).tolist(), logarithmic)
 
 
-def lost_since(steps: Array, values: Array) -> int | None:
+def non_finite_since(steps: Array, values: Array) -> int | None:
     """The step from which every value is NaN or infinite, if that is more than one value."""
     finite = np.flatnonzero(np.isfinite(values))
     first = int(finite[-1]) + 1 if len(finite) else 0
     return int(steps[first]) if len(steps) - first > 1 else None
 
 
-def lost_cells(steps: Array, values: Array, window: Window) -> set[int]:
+def non_finite_cells(steps: Array, values: Array, window: StepWindow) -> set[int]:
     """The cells between two values that are both not finite, where there is no line to draw."""
     non_finite = ~np.isfinite(values)
     edges = np.flatnonzero(np.diff(non_finite[:-1] & non_finite[1:], prepend=False, append=False))

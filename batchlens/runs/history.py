@@ -15,9 +15,9 @@ import numpy as np
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import Array
 from batchlens.runs.format import journal
-from batchlens.runs.format.folder import Kept, Moment, RunFolder
+from batchlens.runs.format.folder import KeptBatch, RunFolder, StepId
 from batchlens.runs.format.journal import JobState, JournalReader, RankStatus, Spike, read_status
-from batchlens.runs.suspects import badness
+from batchlens.runs.ranking import loss_sort_key
 
 _WORST_FIRST: tuple[JobState, ...] = ("failed", "dead", "running", "finished")
 
@@ -35,19 +35,19 @@ class Series(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class RunState:
     rank: int = 0
     """The rank that `kept` and `metrics` belong to."""
     ranks: Sequence[int] = ()
     statuses: Mapping[int, RankStatus] = field(default_factory=dict)
     spikes: Sequence[Spike] = ()
     """The spikes of all ranks, in order."""
-    kept: Sequence[Kept] = ()
+    kept: Sequence[KeptBatch] = ()
     metrics: Mapping[str, Series] = field(default_factory=dict)
     starts: Mapping[int, int] = field(default_factory=dict)
     """By attempt, the first step that it logged."""
     attempt: int = 1
-    behind: bool = False
+    has_more: bool = False
     """The metrics have not been read to their end yet."""
     time: float = 0
 
@@ -60,19 +60,19 @@ class Standing:
         """The worst of the ranks: one dead rank ends the job, though the others may wait for it."""
         return next((state for state in _WORST_FIRST if state in self.states.values()), None)
 
-    def is_replaced(self, moment: Moment) -> bool:
+    def is_replaced(self, step_id: StepId) -> bool:
         """Whether `metrics` has a later attempt's values for its step."""
-        return any(n > moment.attempt and step <= moment.step for n, step in self.starts.items())
+        return any(n > step_id.attempt and step <= step_id.step for n, step in self.starts.items())
 
     @cached_property
-    def moments(self) -> list[Moment]:
-        return sorted({kept.moment for kept in self.kept})
+    def step_ids(self) -> list[StepId]:
+        return sorted({kept.step_id for kept in self.kept})
 
     @cached_property
-    def outbreaks(self) -> list[Spike]:
+    def first_spikes(self) -> list[Spike]:
         """The first spike of each series of consecutive steps, on the rank where it was worst."""
-        steps = groupby(self.spikes, lambda spike: (spike.moment.attempt, spike.moment.step))
-        worst = {at: max(group, key=lambda spike: badness(spike.loss)) for at, group in steps}
+        steps = groupby(self.spikes, lambda spike: (spike.step_id.attempt, spike.step_id.step))
+        worst = {at: max(group, key=lambda spike: loss_sort_key(spike.loss)) for at, group in steps}
         return [
             spike for (attempt, step), spike in worst.items() if (attempt, step - 1) not in worst
         ]
@@ -123,30 +123,30 @@ class _RankMetrics:
             self.metrics[name] = Series(steps, values)
 
 
-class History:
+class RunReader:
     """One thread at a time may poll it."""
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
         self._rank_metrics: dict[int, _RankMetrics] = {}
         self._spike_files: dict[int, JournalReader] = {}
-        self._spikes: dict[Moment, Spike] = {}
+        self._spikes: dict[StepId, Spike] = {}
 
-    def poll(self, rank: int | None = None) -> Standing:
+    def poll(self, rank: int | None = None) -> RunState:
         self.run.metadata()  # Raises unless it is a run of a version that we read.
         try:
             return self._poll(rank)
         except OSError as error:
             raise BatchlensError(f"Cannot read {self.run.path}: {reason(error)}.") from error
 
-    def whole(self, rank: int | None = None) -> Standing:
-        while (standing := self.poll(rank)).behind:
+    def read_all(self, rank: int | None = None) -> RunState:
+        while (run_state := self.poll(rank)).has_more:
             pass
-        return standing
+        return run_state
 
-    def _poll(self, rank: int | None) -> Standing:
+    def _poll(self, rank: int | None) -> RunState:
         if not (ranks := self.run.ranks()):
-            return Standing()
+            return RunState()
         rank = ranks[0] if rank is None else rank
         statuses = {each: s for each in ranks if (s := read_status(self.run, each))}
         for each in ranks:
@@ -154,12 +154,12 @@ class History:
             for line in self._spike_files.setdefault(each, JournalReader(file)).read():
                 with suppress(KeyError, OverflowError, ValueError):
                     spike = Spike.from_line(line)
-                    self._spikes.setdefault(spike.moment, spike)
+                    self._spikes.setdefault(spike.step_id, spike)
         logged = self._read_metrics(rank)
         if not logged.metrics and not logged.has_more:  # Many jobs log on their first rank only.
             logged = self._read_metrics(ranks[0])
-        spikes = [self._spikes[moment] for moment in sorted(self._spikes)]
-        return Standing(
+        spikes = [self._spikes[step_id] for step_id in sorted(self._spikes)]
+        return RunState(
             rank=rank,
             ranks=ranks,
             statuses=statuses,
@@ -168,7 +168,7 @@ class History:
             metrics=logged.metrics,
             starts=logged.starts,
             attempt=logged.attempt,
-            behind=logged.has_more,
+            has_more=logged.has_more,
             time=time.time(),
         )
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from batchlens.core.conventions.convention import Task
-from batchlens.core.conventions.roles import vector
-from batchlens.core.values import Array, is_float
+from batchlens.core.values import Array, is_float, vector
 
 if TYPE_CHECKING:
     from batchlens.core.reading.sample import Reading, Track

@@ -13,7 +13,7 @@ from batchlens.checks.registry import rules
 from batchlens.checks.rule import Rule
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Tally, counter_of
-from batchlens.core.block import Block, Stretch
+from batchlens.core.block import Block, BlockRange
 from batchlens.scan import statistics, unchecked
 from batchlens.scan.options import Options
 
@@ -33,7 +33,7 @@ class BlockScanner:
         return [
             name
             for name, rule in rules().items()
-            if (rule.after_collator or not self.setting.collator)
+            if (rule.after_collator or not self.setting.collated)
             and self.options.runs(name)
             and rule.lacks(self.setting) is None
         ]
@@ -42,24 +42,24 @@ class BlockScanner:
     def rules(self) -> list[Rule]:
         return [rules()[name] for name in self.rule_names]
 
-    def __call__(self, stretch: Stretch) -> Tally:
-        tally = unchecked.failed_rows(stretch.failures, self.options.max_listed)
+    def __call__(self, block_range: BlockRange) -> Tally:
+        tally = unchecked.failed_rows(block_range.failures, self.options.max_listed)
         with np.errstate(all="ignore"):
-            for block in stretch.blocks:
-                tally.absorb(self._scan(block))
+            for block in block_range.blocks:
+                tally.merge(self._scan(block))
         return tally
 
     def _scan(self, block: Block) -> Tally:
         max_listed = self.options.max_listed
         inspection = Inspection(block, self.setting, max_listed)
         for rule in self.rules:
-            inspection.excused = rule.unless
+            inspection.explained_by = rule.unless
             rule.look(inspection)
         tally, reading = inspection.tally, inspection.reading
         tally.update(rows=len(reading.lengths), tokens=int(reading.lengths.sum()))
         tally.add("widths", counter_of(inspection.widths))
-        tally.absorb(unchecked.unjudged_rows(reading, max_listed))
-        tally.absorb(unchecked.fields_without_role(reading, self.setting, max_listed))
-        if self.options.measures:
+        tally.merge(unchecked.unjudged_rows(reading, max_listed))
+        tally.merge(unchecked.fields_without_role(reading, self.setting, max_listed))
+        if self.options.with_stats:
             statistics.measure(inspection)
         return tally

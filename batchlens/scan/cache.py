@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from batchlens.checks.registry import rules
-from batchlens.files.cache import Shelf
+from batchlens.files.cache import DiskCache
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.discovery.source_files import files_below, source_files
 from batchlens.plugins import plugins
 
-_SCANS = Shelf("scans", version=1, most_bytes=1 << 30, suffix=".pickle")
+_SCANS = DiskCache("scans", version=1, max_bytes=1 << 30, suffix=".pickle")
 _LIBRARIES = ("numpy", "orjson", "pyarrow", "tokenizers", "xxhash")
 _QUICK_FILES = 2000
 _QUICK_BYTES = 32 << 20
@@ -50,12 +50,12 @@ def _stamp(files: Iterator[Path], max_files: int | None = None) -> str | None:
         return None
 
 
-def _data_stamp(dataset: Dataset, unasked: bool) -> object | None:
+def _data_stamp(dataset: Dataset, only_if_quick: bool) -> object | None:
     if dataset.source.remote is not None:
-        return dataset.source.remote.stamp(unasked)
+        return dataset.source.remote.stamp(only_if_quick)
     if dataset.request.path is None or dataset.source.changing:
         return None
-    return _stamp(source_files(dataset.request), _QUICK_FILES if unasked else None)
+    return _stamp(source_files(dataset.request), _QUICK_FILES if only_if_quick else None)
 
 
 def _code_files() -> Iterator[Path]:
@@ -71,19 +71,21 @@ def _code_files() -> Iterator[Path]:
             yield Path(spec.origin)
 
 
-def key_for(dataset: Dataset, settings: object, unasked: bool) -> object | None:
+def key_for(dataset: Dataset, settings: object, only_if_quick: bool) -> object | None:
     """None if the data cannot be shown to be unchanged: code, a live object, or too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
-    if (data := _data_stamp(dataset, unasked)) is None or (code := _stamp(_code_files())) is None:
+    if (data := _data_stamp(dataset, only_if_quick)) is None or (
+        code := _stamp(_code_files())
+    ) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
     arguments, fingerprint = request.code.arguments, tokenizer and tokenizer.fingerprint
     return [code, data, ascii((settings, fingerprint, reading, request.window, arguments))]
 
 
-def load(key: object, unasked: bool) -> dict[str, Any]:
+def load(key: object, only_if_quick: bool) -> dict[str, Any]:
     try:
-        if unasked and _SCANS.path(key).stat().st_size > _QUICK_BYTES:
+        if only_if_quick and _SCANS.path(key).stat().st_size > _QUICK_BYTES:
             return {}
         with _SCANS.path(key).open("rb") as stream:
             return dict(_CacheUnpickler(stream).load())

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
-from batchlens.checks.report_text import Spans
+from batchlens.checks.text import Spans
 from batchlens.core.printable import counted, percent, shortened, visible
 from batchlens.scan.statistics import SHARE_BINS, Overview
 
@@ -44,7 +44,7 @@ def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
         yield _bars("Trained share", list(zip(names, overview.shares, strict=True)), width, "share")
     if overview.tokens:
         rows = [(str(n) if text is None else f'"{text}"', c) for n, text, c in overview.tokens]
-        yield _bars("Commonest tokens", rows[:_ROWS], width, "lane-1")
+        yield _bars("Most common tokens", rows[:_ROWS], width, "lane-1")
     if overview.events:
         yield _bars("Event types", list(overview.events.items()), width, "lane-2")
     if overview.floats:
@@ -67,9 +67,9 @@ def _summary_rows(overview: Overview) -> Iterator[tuple[str, str]]:
         middle = f"median {overview.percentile(50):,}, 99% up to {overview.percentile(99):,}"
         yield "length", f"{low:,} to {high:,}, mean {overview.total / rows:,.1f}, {middle}"
         yield "padding", f"{percent(overview.padding_share)} of all positions"
-        text = f"{percent(overview.at_longest / rows)} are of the longest length"
+        text = f"{percent(overview.at_longest / rows)} are as long as the longest"
         if overview.truncated is not None:
-            text = f"{percent(overview.truncated / rows)} in a target; {text}"
+            text = f"{percent(overview.truncated / rows)} are cut in a target; {text}"
         yield "truncated", text
     if overview.trained is not None:
         share = percent(overview.trained / max(overview.trainable, 1))

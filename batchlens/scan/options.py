@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
-from batchlens.checks.tally import LISTED
+from batchlens.checks.tally import MAX_LISTED
 from batchlens.core.conventions.convention import Convention
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
@@ -27,9 +27,9 @@ class Options:
     collate: bool = True
     context: bool | None = None
     """Whether to query the databases. By default only the user's own queries are run."""
-    measures: bool = False
+    with_stats: bool = False
     """Whether to gather what `stats` draws."""
-    max_listed: int = LISTED
+    max_listed: int = MAX_LISTED
     block_rows: int = Walk.rows
     engine: str = "local"
     ignored: frozenset[str] = frozenset()

@@ -13,16 +13,16 @@ from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import RunPart
-from batchlens.loaders.run.source import not_kept
+from batchlens.loaders.run.source import not_kept_error
 from batchlens.loaders.run.split import RunSplit
-from batchlens.runs.curve import lost_since
-from batchlens.runs.format.folder import Kept, Moment, RunFolder
+from batchlens.runs.curve import non_finite_since
+from batchlens.runs.format.folder import KeptBatch, RunFolder, StepId
 from batchlens.runs.format.journal import Spike, has_logged
-from batchlens.runs.history import Standing
-from batchlens.runs.suspects import NOTABLE, Suspect, badness, ranked
+from batchlens.runs.history import RunState
+from batchlens.runs.ranking import OUTLIER_THRESHOLD, RankedRow, loss_sort_key, rank_rows
 
 if TYPE_CHECKING:
-    from batchlens.checks.report import Finding
+    from batchlens.checks.finding import Finding
 
 _BASELINE_STEPS = 16
 _BASELINE_ROWS = 128
@@ -30,41 +30,49 @@ _COMPARED_RANKS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
-    moment: Moment
+class RecordedStep:
+    step_id: StepId
     dataset: Dataset
-    kept: Sequence[Kept]
+    kept: Sequence[KeptBatch]
     """Every batch that is kept for its rank."""
 
     @classmethod
-    def to(cls, moment: Moment, template: Dataset, kept: Sequence[Kept] | None = None) -> Visit:
+    def at(
+        cls, step_id: StepId, template: Dataset, kept: Sequence[KeptBatch] | None = None
+    ) -> RecordedStep:
         """The tokenizer and the convention are `template`'s: one bad batch must not decide them."""
         assert template.request.path is not None
         run = RunFolder(template.request.path)
-        kept = run.kept(moment.rank) if kept is None else kept
-        split = RunSplit(run, [each for each in kept if each.moment == moment])
+        kept = run.kept(step_id.rank) if kept is None else kept
+        split = RunSplit(run, [each for each in kept if each.step_id == step_id])
         if not split.count():
-            raise not_kept(moment.step, (each.moment for each in kept))
-        name = f"step {moment.step}"  # As the split's name, it is in the header and in file names.
+            raise not_kept_error(step_id.step, (each.step_id for each in kept))
+        name = f"step {step_id.step}"  # As the split's name, it is in the header and in file names.
         source = replace(template.source, splits={name: split}, convention=template.convention)
-        request = replace(template.request, part=RunPart(moment.step, moment.rank, moment.attempt))
-        return cls(moment, replace(template, request=request, source=source, split_name=name), kept)
+        request = replace(
+            template.request, part=RunPart(step_id.step, step_id.rank, step_id.attempt)
+        )
+        return cls(
+            step_id, replace(template, request=request, source=source, split_name=name), kept
+        )
 
     def rows(self) -> Iterator[Reading]:
         for index in range(self.dataset.split.known):
             with suppress(SampleError):
                 yield self.dataset.reading(index)
 
-    def suspects(self, spikes: Collection[Moment]) -> list[Suspect]:
+    def suspects(self, spikes: Collection[StepId]) -> list[RankedRow]:
         """Rank the rows against those of the nearest kept steps without a spike, earlier first."""
-        others = sorted({kept.moment for kept in self.kept} - {self.moment, *spikes})
-        near = [m for m in others if m < self.moment][::-1] + [m for m in others if m > self.moment]
+        others = sorted({kept.step_id for kept in self.kept} - {self.step_id, *spikes})
+        near = [m for m in others if m < self.step_id][::-1] + [
+            m for m in others if m > self.step_id
+        ]
         baseline = chain.from_iterable(map(self._rows_of, near[:_BASELINE_STEPS]))
-        return ranked(list(self.rows()), list(islice(baseline, _BASELINE_ROWS)))
+        return rank_rows(list(self.rows()), list(islice(baseline, _BASELINE_ROWS)))
 
-    def _rows_of(self, moment: Moment) -> Iterator[Reading]:
+    def _rows_of(self, step_id: StepId) -> Iterator[Reading]:
         with suppress(BatchlensError):
-            yield from Visit.to(moment, self.dataset, self.kept).rows()
+            yield from RecordedStep.at(step_id, self.dataset, self.kept).rows()
 
     def findings(self) -> list[Finding]:
         """Errors and warnings, the worst first."""
@@ -75,40 +83,40 @@ class Visit:
         return [finding for finding in report.findings if finding.severity != "info"]
 
 
-def gravest(standing: Standing) -> Spike | None:
+def worst_spike(run_state: RunState) -> Spike | None:
     """The one that the loss never came back from, else the first NaN or inf, else the steepest."""
-    loss = standing.metrics.get("loss")
-    since = lost_since(*loss) if loss else None
+    loss = run_state.metrics.get("loss")
+    since = non_finite_since(*loss) if loss else None
 
     def severity(spike: Spike) -> tuple[bool, float, int]:
-        fatal = spike.moment.step == since and not standing.is_replaced(spike.moment)
+        fatal = spike.step_id.step == since and not run_state.is_replaced(spike.step_id)
         rise = (spike.loss - spike.baseline) / (abs(spike.baseline) or 1)
-        return fatal, rise if math.isfinite(rise) else math.inf, spike.moment.attempt
+        return fatal, rise if math.isfinite(rise) else math.inf, spike.step_id.attempt
 
     def worst_until_recovery(first: Spike) -> tuple[bool, float, int]:
         """A rise that ends in NaN two steps later is as bad as that NaN."""
-        attempt, step, worst = first.moment.attempt, first.moment.step, severity(first)
+        attempt, step, worst = first.step_id.attempt, first.step_id.step, severity(first)
         while (attempt, step := step + 1) in by_step:
             worst = max(worst, by_step[attempt, step])
         return worst
 
-    ordered = sorted(standing.spikes, key=severity)
-    by_step = {(spike.moment.attempt, spike.moment.step): severity(spike) for spike in ordered}
-    return max(standing.outbreaks, key=worst_until_recovery, default=None)
+    ordered = sorted(run_state.spikes, key=severity)
+    by_step = {(spike.step_id.attempt, spike.step_id.step): severity(spike) for spike in ordered}
+    return max(run_state.first_spikes, key=worst_until_recovery, default=None)
 
 
-def likeliest(spike: Spike, standing: Standing, like: Dataset | None) -> Moment:
+def moment_to_inspect(spike: Spike, run_state: RunState, template: Dataset | None) -> StepId:
     """The rank to look at. If all ranks logged one averaged loss, their rows are compared."""
-    if like is None or like.request.path is None:
-        return spike.moment
-    run = RunFolder(like.request.path)
-    losses = {each.moment: badness(each.loss) for each in standing.spikes}
-    on_ranks = (replace(spike.moment, rank=rank) for rank in standing.ranks)
-    tied = [m for m in on_ranks if losses.get(m) == losses[spike.moment] or not has_logged(run, m)]
+    if template is None or template.request.path is None:
+        return spike.step_id
+    run = RunFolder(template.request.path)
+    losses = {each.step_id: loss_sort_key(each.loss) for each in run_state.spikes}
+    on_ranks = (replace(spike.step_id, rank=rank) for rank in run_state.ranks)
+    tied = [m for m in on_ranks if losses.get(m) == losses[spike.step_id] or not has_logged(run, m)]
     worst = {}
-    for moment in tied[:_COMPARED_RANKS] if len(tied) > 1 else ():
+    for step_id in tied[:_COMPARED_RANKS] if len(tied) > 1 else ():
         with suppress(BatchlensError, IndexError):
-            first = Visit.to(moment, like).suspects(losses)[0]
-            if first.loss is not None or first.oddity >= NOTABLE:
-                worst[moment] = badness(first.loss or 0), first.oddity
-    return max(worst, key=worst.__getitem__, default=spike.moment)
+            first = RecordedStep.at(step_id, template).suspects(losses)[0]
+            if first.loss is not None or first.outlier_score >= OUTLIER_THRESHOLD:
+                worst[step_id] = loss_sort_key(first.loss or 0), first.outlier_score
+    return max(worst, key=worst.__getitem__, default=spike.step_id)

@@ -14,13 +14,13 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import counted, shortened, visible
 from batchlens.loaders.dataset import Dataset
-from batchlens.runs.curve import lost_since
+from batchlens.runs.curve import non_finite_since
 from batchlens.runs.format.folder import RunFolder
 from batchlens.runs.format.journal import Spike
-from batchlens.runs.history import Series, Standing
-from batchlens.runs.suspects import Suspect
-from batchlens.scan.recorded_step import Visit, gravest, likeliest
-from batchlens.views.summary import row_of
+from batchlens.runs.history import RunState, Series
+from batchlens.runs.ranking import RankedRow
+from batchlens.scan.recorded_step import RecordedStep, moment_to_inspect, worst_spike
+from batchlens.views.summary import list_entry
 
 Span: TypeAlias = tuple[str, str]
 _STALLED_SECONDS = 60
@@ -29,27 +29,27 @@ _MAX_ROWS = 3
 HOW_TO_LOG = "Call log(loss=...) on the tapped loader."
 
 
-def figure(value: float, digits: int = 4) -> str:
+def format_number(value: float, digits: int = 4) -> str:
     return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
 
 
-def _clock(moment: float, now: float) -> str:
+def _clock(timestamp: float, now: float) -> str:
     """A time of day, since "3 s ago" would keep redrawing an idle screen."""
-    is_recent = now - moment < 12 * 3600
-    return time.strftime("%H:%M:%S" if is_recent else "%b %d %H:%M", time.localtime(moment))
+    is_recent = now - timestamp < 12 * 3600
+    return time.strftime("%H:%M:%S" if is_recent else "%b %d %H:%M", time.localtime(timestamp))
 
 
-def liveness(standing: Standing) -> Span:
-    if (state := standing.state) is None:
+def status_span(run_state: RunState) -> Span:
+    if (state := run_state.state) is None:
         return "○ not started", "muted"
-    ranks = [rank for rank, its_state in standing.states.items() if its_state == state]
-    status = standing.statuses[ranks[0]]
-    which_ranks = f"rank {format_indices(ranks, 2)} " if len(ranks) < len(standing.ranks) else ""
+    ranks = [rank for rank, its_state in run_state.states.items() if its_state == state]
+    status = run_state.statuses[ranks[0]]
+    which_ranks = f"rank {format_indices(ranks, 2)} " if len(ranks) < len(run_state.ranks) else ""
     if state == "running":
-        if standing.time - status.stepped > _STALLED_SECONDS:
-            return f"● running, no step since {_clock(status.stepped, standing.time)}", "warning"
+        if run_state.time - status.stepped > _STALLED_SECONDS:
+            return f"● running, no step since {_clock(status.stepped, run_state.time)}", "warning"
         return "● running", "share"
-    when = _clock(status.time, standing.time)
+    when = _clock(status.time, run_state.time)
     if state == "finished":
         return f"■ finished {when}", "muted"
     if state == "failed":
@@ -57,33 +57,35 @@ def liveness(standing: Standing) -> Span:
     return f"✖ {which_ranks}dead since {when}", "error"
 
 
-def spike_words(spike: Spike) -> Span:
-    usual = "" if math.isnan(spike.baseline) else f", usually {figure(spike.baseline)}"
+def spike_span(spike: Spike) -> Span:
+    usual = "" if math.isnan(spike.baseline) else f", usually {format_number(spike.baseline)}"
     sign = "▲" if spike.kind == "spike" else "✖"
-    return f"{sign} loss {figure(spike.loss)}{usual}", "error"
+    return f"{sign} loss {format_number(spike.loss)}{usual}", "error"
 
 
-def lost_words(series: Series) -> str:
+def non_finite_text(series: Series) -> str:
     """Empty unless the metric has stopped being finite."""
-    since = lost_since(*series)
-    return "" if since is None else f"{figure(series.values[-1])} since step {since}"
+    since = non_finite_since(*series)
+    return "" if since is None else f"{format_number(series.values[-1])} since step {since}"
 
 
 @dataclass(frozen=True)
 class SpikeSummary:
     spike: Spike
-    rows: Sequence[tuple[Suspect, str]] = ()
+    rows: Sequence[tuple[RankedRow, str]] = ()
     """Each with the start of its text. Empty if the batch was not kept."""
     rules: Sequence[str] = ()
 
     @classmethod
-    def of(cls, spike: Spike, standing: Standing, template: Dataset | None) -> SpikeSummary:
+    def of(cls, spike: Spike, run_state: RunState, template: Dataset | None) -> SpikeSummary:
         with suppress(BatchlensError):
             if template is not None:
-                visit = Visit.to(spike.moment, template)
-                suspects = visit.suspects({each.moment for each in standing.spikes})
-                rows = [(s, row_of(visit.dataset.reading(s.index)).preview) for s in suspects]
-                return cls(spike, rows, [finding.rule for finding in visit.findings()])
+                recorded = RecordedStep.at(spike.step_id, template)
+                suspects = recorded.suspects({each.step_id for each in run_state.spikes})
+                rows = [
+                    (s, list_entry(recorded.dataset.reading(s.index)).preview) for s in suspects
+                ]
+                return cls(spike, rows, [finding.rule for finding in recorded.findings()])
         return cls(spike)
 
     @property
@@ -95,9 +97,9 @@ class SpikeSummary:
     def as_json(self) -> dict[str, Any]:
         spike = self.spike
         rows = [
-            {"row": s.index, "loss": s.loss, "oddity": round(s.oddity, 2)}
+            {"row": s.index, "loss": s.loss, "oddity": round(s.outlier_score, 2)}
             | {"reasons": list(s.reasons), "preview": preview}
-            | {"id": s.trail.field and dict([s.trail.field]), "find_ids": list(s.trail.ids)}
+            | {"id": s.locator.field and dict([s.locator.field]), "find_ids": list(s.locator.ids)}
             for s, preview in self.rows
         ]
         return {
@@ -112,92 +114,98 @@ class SpikeSummary:
     def lines(self, width: int) -> Iterator[list[Span]]:
         order = f"rows by {self.ranked_by}" if self.rows else "its batch was not kept"
         facts = "".join(f" · {fact}" for fact in (order, *self.rules))
-        yield [(f"{self.spike.moment} ", "heading"), spike_words(self.spike), (facts, "muted")]
+        yield [(f"{self.spike.step_id} ", "heading"), spike_span(self.spike), (facts, "muted")]
         for suspect, preview in self.rows[:_MAX_ROWS]:
-            loss = "" if suspect.loss is None else f"loss {figure(suspect.loss):<7}"
-            name = visible(f"({suspect.trail.name}) ") if suspect.trail.field else ""
+            loss = "" if suspect.loss is None else f"loss {format_number(suspect.loss):<7}"
+            name = visible(f"({suspect.locator.name}) ") if suspect.locator.field else ""
             lead = f"  row {suspect.index:<4}{loss}{name}"
             yield [(lead, "type"), (shortened(visible(preview), width - len(lead)), "text")]
             if suspect.reasons:
                 yield [(" " * 10 + visible("; ".join(suspect.reasons)), "warning")]
 
 
-def summary_json(run: RunFolder, standing: Standing, template: Dataset | None) -> dict[str, Any]:
+def summary_json(run: RunFolder, run_state: RunState, template: Dataset | None) -> dict[str, Any]:
     ranks = []
-    for rank in standing.ranks:
-        kept, status = run.kept(rank), standing.statuses.get(rank)
+    for rank in run_state.ranks:
+        kept, status = run.kept(rank), run_state.statuses.get(rank)
         fields = asdict(status) if status else {}
         facts = {key: fields.get(key) for key in ("time", "dropped", "error", "trouble")}
         ranks.append(
-            {"rank": rank, "state": standing.states.get(rank), **facts}
-            | {"kept": sorted({k.moment.step for k in kept})}
-            | {"pinned": sorted({k.moment.step for k in kept if k.pinned})}
+            {"rank": rank, "state": run_state.states.get(rank), **facts}
+            | {"kept": sorted({k.step_id.step for k in kept})}
+            | {"pinned": sorted({k.step_id.step for k in kept if k.pinned})}
         )
-    metrics = {n: {"steps": s.steps, "values": s.values} for n, s in standing.metrics.items()}
+    metrics = {n: {"steps": s.steps, "values": s.values} for n, s in run_state.metrics.items()}
     return {
         "run": str(run.path),
-        "state": standing.state,
-        "attempt": standing.attempt,
+        "state": run_state.state,
+        "attempt": run_state.attempt,
         "ranks": ranks,
         "spikes": [
-            SpikeSummary.of(spike, standing, template).as_json() for spike in standing.spikes
+            SpikeSummary.of(spike, run_state, template).as_json() for spike in run_state.spikes
         ],
-        "rank": standing.rank,
+        "rank": run_state.rank,
         "metrics": metrics,
     }
 
 
 def summary_lines(
-    run: RunFolder, standing: Standing, template: Dataset | None, width: int
+    run: RunFolder, run_state: RunState, template: Dataset | None, width: int
 ) -> Iterator[list[Span]]:
-    facts = [counted(len(standing.ranks), "rank")] if len(standing.ranks) > 1 else []
-    if standing.attempt > 1:
-        facts.append(f"attempt {standing.attempt}")
-    if (loss := standing.metrics.get("loss")) is not None and len(loss.steps):
-        latest = f"{figure(loss.values[-1])} at step {loss.steps[-1]}"
-        lost = lost_words(loss)
+    facts = [counted(len(run_state.ranks), "rank")] if len(run_state.ranks) > 1 else []
+    if run_state.attempt > 1:
+        facts.append(f"attempt {run_state.attempt}")
+    if (loss := run_state.metrics.get("loss")) is not None and len(loss.steps):
+        latest = f"{format_number(loss.values[-1])} at step {loss.steps[-1]}"
+        lost = non_finite_text(loss)
         facts.append(f"loss {lost}, up to {loss.steps[-1]}" if lost else f"loss {latest}")
     name = visible(str(run.path))
-    yield [(f"{name} ", "heading"), liveness(standing), ("".join(f" · {f}" for f in facts), "text")]
-    steps = sorted({moment.step for moment in standing.moments})
+    yield [
+        (f"{name} ", "heading"),
+        status_span(run_state),
+        ("".join(f" · {f}" for f in facts), "text"),
+    ]
+    steps = sorted({step_id.step for step_id in run_state.step_ids})
     yield [(f"Kept steps: {format_indices(steps, 12) or 'none'}.", "muted")]
-    for rank, status in standing.statuses.items():
+    for rank, status in run_state.statuses.items():
         if status.dropped or status.trouble:
             text = f"Rank {rank}: {status.dropped:,} dropped. {status.trouble or ''}"
             yield [(visible(text), "warning")]
-    if (worst := gravest(standing)) is None:
+    if (worst := worst_spike(run_state)) is None:
         yield []
         yield [("No spikes." if loss else f"No loss has been logged. {HOW_TO_LOG}", "text")]
         return
-    last = standing.outbreaks[-_MAX_SPIKES:]
+    last = run_state.first_spikes[-_MAX_SPIKES:]
     last = last if worst in last else [worst, *last[1:]]
     shown = [
         SpikeSummary.of(
-            replace(spike, moment=likeliest(spike, standing, template)), standing, template
+            replace(spike, step_id=moment_to_inspect(spike, run_state, template)),
+            run_state,
+            template,
         )
         for spike in last
     ]
     for summary in shown:
         yield from ([], *summary.lines(width))
     yield []
-    if more := len(standing.spikes) - len(shown):
+    if more := len(run_state.spikes) - len(shown):
         text = f"--json lists {more:,} more: earlier, just after these, or on other ranks."
         yield [(text, "muted")]
-    yield from _next_steps(shown[last.index(worst)], run, standing)
+    yield from _next_steps(shown[last.index(worst)], run, run_state)
 
 
-def _next_steps(worst: SpikeSummary, run: RunFolder, standing: Standing) -> Iterator[list[Span]]:
-    at = worst.spike.moment
-    yield [(f"The gravest is at step {at.step}.", "heading")]
+def _next_steps(worst: SpikeSummary, run: RunFolder, run_state: RunState) -> Iterator[list[Span]]:
+    at = worst.spike.step_id
+    yield [(f"The worst spike is at step {at.step}.", "heading")]
     flags = f"--step {at.step}"
-    if len(standing.ranks) > 1:
+    if len(run_state.ranks) > 1:
         flags += f" --rank {at.rank}"
-    if standing.attempt > 1:
+    if run_state.attempt > 1:
         flags += f" --attempt {at.attempt}"
     command = visible(f"batchlens export {shlex.quote(str(run.path))} {flags}")
     yield [("To write its batch to a file: ", "muted"), (command, "text")]
     for suspect, _ in worst.rows[:1]:
-        row, trail = f"Row {suspect.index} of that batch", suspect.trail
+        row, trail = f"Row {suspect.index} of that batch", suspect.locator
         if trail.field is not None:
             yield [(f"{row} has ", "muted"), (visible(trail.name), "text"), (".", "muted")]
         elif trail.ids:

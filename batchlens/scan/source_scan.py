@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from batchlens.checks.finding import hidden_cause_notes, worst_first
+from batchlens.checks.finding import NOT_CHECKED, Finding, hidden_cause_notes, worst_first
 from batchlens.checks.registry import rules
-from batchlens.checks.report import NO_LABELS, NO_TOKENS, NOT_CHECKED, Contents, Finding, Report
+from batchlens.checks.report import NO_LABELS, NO_TOKENS, Contents, Report
 from batchlens.checks.rules.model import sizes
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Tally
@@ -18,7 +18,7 @@ from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.conventions.roles import TOKEN_ROLES
 from batchlens.core.coverage import LeftOut, samples_left_out
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.core.model import Model
+from batchlens.core.model import ModelInfo
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import DEFAULT_SPLIT
 from batchlens.scan import cache
@@ -28,7 +28,7 @@ from batchlens.scan.options import Options
 from batchlens.scan.split_scan import SplitScan
 from batchlens.scan.statistics import Overview
 from batchlens.scan.unchecked import ROW_RULES, CoverageGap
-from batchlens.scan.walk import Headway
+from batchlens.scan.walk import ScanProgress
 
 if TYPE_CHECKING:
     from batchlens.loaders.database.context import Databases
@@ -55,7 +55,7 @@ def _contents(setting: Setting) -> Contents:
 
 
 class Scan:
-    def __init__(self, dataset: Dataset, options: Options, model: Model | None) -> None:
+    def __init__(self, dataset: Dataset, options: Options, model: ModelInfo | None) -> None:
         request = dataset.request
         has_queries = bool(request.databases.clickhouse.query or request.databases.neo4j.query)
         uses_databases = has_queries if options.context is None else options.context
@@ -70,12 +70,12 @@ class Scan:
             dataset.source.stage,
             dataset.tokenizer,
             model,
-            splits=len(names),
+            split_count=len(names),
             max_length=request.max_seq_len,
-            stated=request.overrides.convention is not None,
+            convention_given=request.overrides.convention is not None,
             switched_off=request.overrides.switched_off,
             databases=self._databases,
-            compares=bool(options.context),
+            compare_with_table=bool(options.context),
         )
         # A field that the user named for one split may well be missing from another.
         datasets = {name: replace(dataset, split_name=name, strict=False) for name in names}
@@ -89,43 +89,47 @@ class Scan:
 
     @property
     def finished(self) -> bool:
-        return all(split.progress.complete for split in self.splits.values())
+        return all(split.state.complete for split in self.splits.values())
 
     @property
-    def headway(self) -> Headway:
-        split = next((s for s in self.splits.values() if not s.progress.done), self.main)
-        return Headway.of(split.dataset, split.progress.reached, self._options.limit)
+    def progress(self) -> ScanProgress:
+        split = next((s for s in self.splits.values() if not s.state.done), self.main)
+        return ScanProgress.of(split.dataset, split.state.reached, self._options.limit)
 
     @property
     def _database_errors(self) -> list[BatchlensError]:
         return list(self._databases.down.values()) if self._databases else []
 
-    def recall(self, unasked: bool = False) -> bool:
+    def load_cached(self, only_if_quick: bool = False) -> bool:
         """Continue from the cache, and say whether it held the whole scan.
 
-        `unasked`: give up if there are many files to look at, or the cached entry is large.
+        `only_if_quick`: give up if there are many files to look at, or the cached entry is large.
         """
         options, splits = self._options, self.splits.values()
         is_repeatable = not self._databases and not any(split.collates for split in splits)
         if not (options.cache and self._executor.resumable and is_repeatable):
             return False
         limits = options.limit, options.max_listed, options.finds_duplicates
-        if key := cache.key_for(self.main.dataset, ([*self.splits], limits, self._model), unasked):
-            self._cache_key = [key, options.measures]
-            cached = cache.load([key, True], unasked)  # A finished `stats` serves `check` too.
-            if not options.measures and not (cached and all(s.done for s in cached.values())):
-                cached = cache.load(self._cache_key, unasked)
+        if key := cache.key_for(
+            self.main.dataset, ([*self.splits], limits, self._model), only_if_quick
+        ):
+            self._cache_key = [key, options.with_stats]
+            cached = cache.load(
+                [key, True], only_if_quick
+            )  # A finished `stats` serves `check` too.
+            if not options.with_stats and not (cached and all(s.done for s in cached.values())):
+                cached = cache.load(self._cache_key, only_if_quick)
             for name, split_state in cached.items():
-                self.splits[name].progress = split_state
-        return all(split.progress.done for split in splits)
+                self.splits[name].state = split_state
+        return all(split.state.done for split in splits)
 
     def _save(self) -> None:
         if self._cache_key and not any(split.is_merging for split in self.splits.values()):
-            cache.save(self._cache_key, {name: s.progress for name, s in self.splits.items()})
+            cache.save(self._cache_key, {name: s.state for name, s in self.splits.items()})
 
     def steps(self) -> Generator[None, None, None]:
         """Scan in short steps. However they end, the work done so far is cached."""
-        if self.recall():
+        if self.load_cached():
             return
         next_save = time.monotonic() + _SAVE_SECONDS
         try:
@@ -139,7 +143,7 @@ class Scan:
                             next_save = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
                         yield
                 for name, tally in self._executor.duplicates().items():
-                    self.splits[name].absorb({STORED: tally})
+                    self.splits[name].merge({STORED: tally})
         finally:
             if self._databases is not None:
                 self._databases.close()
@@ -153,26 +157,26 @@ class Scan:
 
     @property
     def _started(self) -> dict[str, SplitScan]:
-        return {name: s for name, s in self.splits.items() if any(s.progress.tallies.values())}
+        return {name: s for name, s in self.splits.items() if any(s.state.tallies.values())}
 
     def _findings(self) -> list[Finding]:
         findings: list[Finding] = []
         earlier: dict[str, Tally] = {}
         for name, split in self._started.items():
             findings += split.findings(earlier)
-            earlier[name] = split.progress.tallies[STORED]
+            earlier[name] = split.state.tallies[STORED]
         return findings
 
     @property
     def sees_no_tokens(self) -> bool:
         """Samples were read, and at no stage did they have ids or events."""
         tasks = {scanner.setting.convention.task for scanner in self.main.scanners}
-        return tasks == {Task.UNKNOWN} and bool(self.main.progress.tallies[STORED].number("rows"))
+        return tasks == {Task.UNKNOWN} and bool(self.main.state.tallies[STORED].number("rows"))
 
     def _notes(self, selected: Sequence[str]) -> list[str]:
         if self.sees_no_tokens:
             return [NO_TOKENS]
-        stored, rows = self.main.scanner(STORED).setting, self.main.progress.tallies[STORED]
+        stored, rows = self.main.scanner(STORED).setting, self.main.state.tallies[STORED]
         lacks_labels = stored.generates and not stored.has_loss and not self.main.dataset.collator
         return (
             [NO_LABELS] if lacks_labels and rows.number("rows") and "eos-masked" in selected else []
@@ -223,7 +227,7 @@ class Scan:
             },
             finished=self.finished,
             tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
-            collator=dataset.collator if last.collator else None,
+            collator=dataset.collator if last.collated else None,
             sizes=sizes(stored) if stored.model else None,
             notes=self._notes(selected) + hidden_cause_notes(found, checked),
             left_out=[gap.left_out for gap in gaps],
@@ -237,7 +241,7 @@ class Scan:
         return [overview for split in self._started.values() for overview in split.overviews()]
 
 
-def scan_of(dataset: Dataset, options: Options) -> Scan:
+def new_scan(dataset: Dataset, options: Options) -> Scan:
     """A collator or a model that cannot be loaded fails here, and not as a finding in each row."""
     scan = Scan(dataset, options, dataset.model())
     if dataset.request.code.collate:

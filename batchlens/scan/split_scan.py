@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from batchlens.checks.excerpt import Excerpt, excerpt
-from batchlens.checks.finding import findings_of, merge_stages
-from batchlens.checks.report import Finding
-from batchlens.checks.rule import Evidence
+from batchlens.checks.finding import Finding, findings_of, merge_stages
+from batchlens.checks.rule import SplitTallies
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Place, Tally
 from batchlens.core.conventions.convention import Convention
@@ -47,7 +46,7 @@ def _scan_step(stored: BlockScanner, collated: BlockScanner | None, step: WalkSt
 class SplitScan:
     def __init__(self, dataset: Dataset, options: Options, shared: Setting) -> None:
         """`shared` has what all splits have in common."""
-        self.dataset, self.progress = dataset, SplitState()
+        self.dataset, self.state = dataset, SplitState()
         self.viewed = 0
         """How many samples past those reached the app has added, because the user viewed them."""
         self.is_merging = False
@@ -62,18 +61,19 @@ class SplitScan:
 
     @property
     def scanned(self) -> int:
-        return self.progress.reached + self.viewed
+        return self.state.reached + self.viewed
 
     def scanner(self, collated: bool, convention: Convention | None = None) -> BlockScanner:
         """`convention` is that of the collated rows, if the caller already knows it."""
         if collated not in self._scanners:
             dataset = self.dataset
             setting = replace(self._shared, split=dataset.split_name, convention=dataset.convention)
-            setting = replace(setting, epoch_of=getattr(dataset.split, "epoch_of", None))
+            if dataset.source.changing:  # Only a recorded run has epochs.
+                setting = replace(setting, epoch_of=dataset.split.epoch_of)
             if collated:
                 convention = convention or collated_convention(dataset)
                 setting = replace(
-                    setting, convention=convention, stage="batch", collator=True, databases=None
+                    setting, convention=convention, stage="batch", collated=True, databases=None
                 )
             self._scanners[collated] = BlockScanner(setting, self._options)
         return self._scanners[collated]
@@ -81,46 +81,46 @@ class SplitScan:
     @property
     def scanners(self) -> list[BlockScanner]:
         """One for each stage that has been seen, the stored one first."""
-        return [self.scanner(collated) for collated in sorted(self.progress.tallies)]
+        return [self.scanner(collated) for collated in sorted(self.state.tallies)]
 
     def steps(self, executor: Executor) -> Iterator[None]:
         split = self.dataset.split
-        if self.progress.done:
+        if self.state.done:
             return
         if split.reaches(0):
             yield from self._scan_rest(executor)
-        self.progress.complete = not split.reaches(self.progress.reached)
-        self.progress.tallies[STORED]["no samples"] = not split.reaches(0)
-        self.progress.done = True
+        self.state.complete = not split.reaches(self.state.reached)
+        self.state.tallies[STORED]["no samples"] = not split.reaches(0)
+        self.state.done = True
 
     def _scan_rest(self, executor: Executor) -> Iterator[None]:
         stored, collated = self.scanner(STORED), self.scanner(COLLATED) if self.collates else None
         convention = collated.setting.convention if collated else None
-        walk = self._options.walk(self.dataset, self.progress.reached, convention)
+        walk = self._options.walk(self.dataset, self.state.reached, convention)
         with closing(executor.tally(partial(_scan_step, stored, collated), walk)) as results:
             for stop, tallies in results:
                 self.is_merging = True
-                self.absorb(tallies)
-                self.progress.reached, self.is_merging = stop, False
+                self.merge(tallies)
+                self.state.reached, self.is_merging = stop, False
                 if self.dataset.split.on_demand:  # An iterable cannot be read again for excerpts.
-                    for stage, tally in self.progress.tallies.items():
+                    for stage, tally in self.state.tallies.items():
                         for hits in tally.all_hits():
                             self._excerpt(hits.place(0), stage)
                 yield
 
-    def absorb(self, tallies: StageTallies) -> None:
+    def merge(self, tallies: StageTallies) -> None:
         for stage, tally in tallies.items():
-            self.progress.tallies.setdefault(stage, Tally()).absorb(tally)
+            self.state.tallies.setdefault(stage, Tally()).merge(tally)
 
-    def _to_judge(self, scanner: BlockScanner, earlier: Mapping[str, Tally]) -> Evidence:
-        tally = self.progress.tallies[scanner.setting.collator]
-        return Evidence(scanner.setting, tally, tally, earlier, self._options.max_listed)
+    def _to_judge(self, scanner: BlockScanner, earlier: Mapping[str, Tally]) -> SplitTallies:
+        tally = self.state.tallies[scanner.setting.collated]
+        return SplitTallies(scanner.setting, tally, tally, earlier, self._options.max_listed)
 
     def findings(self, earlier: Mapping[str, Tally]) -> list[Finding]:
         """`earlier` has the stored tallies of the splits before this one."""
         found, *after = (findings_of(s.rules, self._to_judge(s, earlier)) for s in self.scanners)
         if after:
-            scanner, tallies = self.scanner(COLLATED), self.progress.tallies
+            scanner, tallies = self.scanner(COLLATED), self.state.tallies
             rows = tallies[COLLATED].number("rows")
             packs = scanner.setting.convention.packed and rows < tallies[STORED].number("rows")
             saw_all = rows and not packs and not tallies[COLLATED].hits(UNREADABLE)
@@ -129,13 +129,13 @@ class SplitScan:
 
     def gaps(self) -> list[CoverageGap]:
         """A stored field that the collator does not return is no gap: it may have been used."""
-        name, tallies = self.dataset.split_name, self.progress.tallies
+        name, tallies = self.dataset.split_name, self.state.tallies
         if collated := tallies.get(COLLATED):
             gaps = [*gaps_in(read_failures(tallies[STORED]), name), *gaps_in(collated, name, True)]
         else:
             gaps = list(gaps_in(tallies[STORED], name))
-        if self.progress.done and not self.progress.complete:
-            missed = unreached(self.dataset, self.progress.reached, self._options.limit)
+        if self.state.done and not self.state.complete:
+            missed = unreached(self.dataset, self.state.reached, self._options.limit)
             gaps += map(CoverageGap, missed)
         return gaps
 
@@ -152,13 +152,13 @@ class SplitScan:
         )
 
     def _excerpt(self, place: Place, collated: bool) -> Excerpt | None:
-        dataset, excerpts, index = self.dataset, self.progress.excerpts, place.index
+        dataset, excerpts, index = self.dataset, self.state.excerpts, place.index
         if (place, collated) not in excerpts:
             excerpts[place, collated] = None
             with suppress(BatchlensError):
                 if not collated:
                     excerpts[place, collated] = excerpt(dataset.reading(index), place)
-                elif dataset.reads_freely:
+                elif dataset.can_read_ahead:
                     row, _ = dataset.collated_reading(index, dataset.batch_at(index))
                     excerpts[place, collated] = excerpt(row, place)
         return excerpts[place, collated]
@@ -168,5 +168,5 @@ class SplitScan:
         return [
             Overview.of(stage, self.scanned)
             for stage in (self._to_judge(scanner, {}) for scanner in self.scanners)
-            if "lengths" in stage.whole or (self._options.measures and not stage.rows)
+            if "lengths" in stage.whole or (self._options.with_stats and not stage.rows)
         ]

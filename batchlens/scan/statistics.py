@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Evidence
+from batchlens.checks.rule import SplitTallies
 from batchlens.checks.rules.labels import truncated_without_targets
-from batchlens.checks.rules.stops import Truncated, unclosed
+from batchlens.checks.rules.stops import Truncated, rows_without_stop
 from batchlens.checks.tally import Bins, Bounds, Tally, counter_of
 from batchlens.core.conventions.convention import Role
 from batchlens.core.values import Array, is_float
@@ -41,7 +41,7 @@ def measure(block: Inspection) -> None:
     for events in (events for events in reading.events if events is not None):
         tally.add("padding", int(np.count_nonzero(events.padding)))
         tally.add("event counts", Counter(events.counts))
-    for path, column in reading.whole.columns.items():
+    for path, column in reading.all_rows.columns.items():
         if is_float(column):
             values = column.values
             if block.convention.role_of(path) is Role.TIME:  # A time of 0 is padding.
@@ -49,7 +49,7 @@ def measure(block: Inspection) -> None:
             finite = np.isfinite(values)
             tally.add(f"not finite/{path}", len(values) - int(np.count_nonzero(finite)))
             _add_range(tally, path, values if finite.all() else values[finite])
-    for path, column in reading.whole.others.items():
+    for path, column in reading.all_rows.without_role.items():
         # A JSON score of 5 may have 0.2 in the next block. The range is shown only if one does.
         if column.dtype.kind in "iub" and not column.is_vector:
             _add_range(tally, path, column.values)
@@ -82,24 +82,24 @@ class Overview:
     """Each field's finite range, and how many of its values are not finite."""
 
     @classmethod
-    def of(cls, evidence: Evidence, scanned: int) -> Overview:
-        tally, setting = evidence.whole, evidence.setting
+    def of(cls, tallies: SplitTallies, scanned: int) -> Overview:
+        tally, setting = tallies.whole, tallies.setting
         counts = tally.get("token counts", Bins(np.empty(0, np.int64))).counts
         top_ids = [
             n for n in np.argsort(-counts, kind="stable")[:_TOP_TOKENS].tolist() if counts[n]
         ]
-        texts = [setting.spelled(n) if setting.tokenizer else None for n in top_ids]
+        texts = [setting.token_text(n) if setting.tokenizer else None for n in top_ids]
         events = sorted(tally.counter("event counts").items(), key=lambda pair: (-pair[1], pair))
         truncated = None
         if Truncated().lacks(setting) is None:
-            truncated = unclosed(evidence)[0].count + truncated_without_targets(evidence)
+            truncated = rows_without_stop(tallies)[0].count + truncated_without_targets(tallies)
         return cls(
             split=setting.split,
-            collated=setting.collator,
+            collated=setting.collated,
             convention=str(setting.convention),
             unit="event" if setting.convention.is_events else "token",
-            samples=evidence.rows,
-            unreadable=0 if setting.collator else scanned - evidence.rows,
+            samples=tallies.rows,
+            unreadable=0 if setting.collated else scanned - tallies.rows,
             lengths=dict(sorted(tally.counter("lengths").items())) if tally.get("tokens") else {},
             padding=tally.number("padding"),
             trained=tally.get("trained"),
@@ -108,7 +108,9 @@ class Overview:
             truncated=truncated,
             tokens=list(zip(top_ids, texts, counts[top_ids].tolist(), strict=True)),
             events=dict(events),
-            floats={p: (tally.get(f"range/{p}"), n) for p, n in tally.under("not finite/").items()},
+            floats={
+                p: (tally.get(f"range/{p}"), n) for p, n in tally.with_prefix("not finite/").items()
+            },
         )
 
     @property

@@ -12,9 +12,9 @@ import numpy as np
 
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits, Tally
-from batchlens.core.block import Column
+from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Role, Task
-from batchlens.core.conventions.roles import LOSES_TO_LABELS, MASK_ROLES, TOKEN_ROLES, usual_role
+from batchlens.core.conventions.roles import LABEL_SOURCE_MASKS, MASK_ROLES, TOKEN_ROLES, usual_role
 from batchlens.core.coverage import LeftOut, samples_left_out
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.reading.block import BlockReading
@@ -39,7 +39,7 @@ _WHY = {
     _BROKEN: "their ids, labels or events are missing or of another type",
     _MISMATCHED: "fields that go together differ in length",
     _NO_MASK: "their loss mask is missing or holds no numbers, so what is trained is not known",
-    _CHOICE: "multiple choice is not read",
+    _CHOICE: "multiple-choice data is not supported",
 }
 _LOSS_ROLES = (Role.LABELS, *MASK_ROLES)
 _ESSENTIAL_ROLES = (
@@ -77,12 +77,12 @@ def failed_rows(failures: Mapping[int, BatchlensError], max_listed: int) -> Tall
 
 
 def unjudged_rows(reading: BlockReading, max_listed: int) -> Tally:
-    whole, roles, tally = reading.whole, reading.convention.roles, Tally()
+    all_rows, roles, tally = reading.all_rows, reading.convention.roles, Tally()
     if (path := reading.unreadable) is not None:
         kind = _CHOICE if reading.is_multiple_choice else _BROKEN
-        _flag(tally, _ROWS + kind, whole.indices, path, max_listed)
-    elif reading.block is not whole:
-        mismatched = np.setdiff1d(whole.indices, reading.block.indices)
+        _flag(tally, _ROWS + kind, all_rows.indices, path, max_listed)
+    elif reading.block is not all_rows:
+        mismatched = np.setdiff1d(all_rows.indices, reading.block.indices)
         _flag(tally, _ROWS + _MISMATCHED, mismatched, None, max_listed)
     masks = roles.keys() & set(MASK_ROLES) if reading.convention.task is Task.CAUSAL else set()
     if masks:
@@ -109,19 +109,23 @@ def _flag(tally: Tally, key: str, indices: Array, path: str | None, max_listed: 
 
 
 def fields_without_role(reading: BlockReading, setting: Setting, max_listed: int) -> Tally:
-    tally, whole, convention = Tally(), reading.whole, setting.convention
-    unused = dict(whole.others)
+    tally, all_rows, convention = Tally(), reading.all_rows, setting.convention
+    unused = dict(all_rows.without_role)
     if convention.task is Task.CLASSIFICATION:
         masks = (convention.roles.get(role, "") for role in MASK_ROLES)
-        unused |= {path: whole.columns[path] for path in masks if path in whole.columns}
+        unused |= {path: all_rows.columns[path] for path in masks if path in all_rows.columns}
     for path, column in unused.items():
         if column.layout.total and (votes := _votes(path, column, reading, setting)) is not None:
-            _flag(tally, _FIELDS + path, whole.indices[column.layout.lengths > 0], path, max_listed)
+            _flag(
+                tally, _FIELDS + path, all_rows.indices[column.layout.lengths > 0], path, max_listed
+            )
             tally.add(_VOTES + path, Counter(vote for vote, cast in votes.items() if cast))
     return tally
 
 
-def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -> _Votes | None:
+def _votes(
+    path: str, column: BlockColumn, reading: BlockReading, setting: Setting
+) -> _Votes | None:
     """A vote is cast if any row casts it, so the result does not depend on the size of blocks."""
     convention, role, name = setting.convention, usual_role(path), path.lower()
     is_vector = column.is_vector and column.layout.lengths.max() > 1
@@ -129,7 +133,9 @@ def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -
     is_labelled = Role.LABELS in convention.roles
     if role in setting.switched_off:
         return None
-    label_sources = (*LOSES_TO_LABELS, "mask") if convention.named_pre_shifted else LOSES_TO_LABELS
+    label_sources = (
+        (*LABEL_SOURCE_MASKS, "mask") if convention.named_pre_shifted else LABEL_SOURCE_MASKS
+    )
     if convention.task is Task.CLASSIFICATION:  # With one label a sample, no mask is used.
         return {_CERTAIN: True, _BY_SAMPLE: True} if role in MASK_ROLES and is_vector else None
     if is_labelled and role is Role.LABELS:
@@ -154,12 +160,12 @@ def _votes(path: str, column: Column, reading: BlockReading, setting: Setting) -
     return _votes_by_value(column, reading)
 
 
-def _votes_on_second_labels(column: Column, reading: BlockReading) -> _Votes | None:
+def _votes_on_second_labels(column: BlockColumn, reading: BlockReading) -> _Votes | None:
     """Harmless are tags, which ignore no position, and a shifted copy, which trains as many ±1."""
-    if (labels := reading.column(Role.LABELS, reading.whole)) is None:
+    if (labels := reading.column(Role.LABELS, reading.all_rows)) is None:
         return None
 
-    def trained(each: Column) -> Array:
+    def trained(each: BlockColumn) -> Array:
         return each.layout.count(np.flatnonzero(each.values != reading.convention.ignore))
 
     counts = trained(column)
@@ -167,12 +173,12 @@ def _votes_on_second_labels(column: Column, reading: BlockReading) -> _Votes | N
     return {_CERTAIN: differs.any()}
 
 
-def _votes_by_value(column: Column, reading: BlockReading) -> _Votes:
+def _votes_by_value(column: BlockColumn, reading: BlockReading) -> _Votes:
     """A mask is zeros and ones, one for each token or one fewer. Labels hold the ignore value."""
     lengths, values = column.layout.lengths, column.values
     fits = lengths == 0
     for role in (*TOKEN_ROLES, Role.LABELS):
-        if (ids := reading.column(role, reading.whole)) is not None:
+        if (ids := reading.column(role, reading.all_rows)) is not None:
             fits |= np.isin(ids.layout.lengths - lengths, (0, 1))
     fitting = values if fits.all() else values[np.repeat(fits, lengths)]
     return {
@@ -184,11 +190,11 @@ def _votes_by_value(column: Column, reading: BlockReading) -> _Votes:
 
 def gaps_in(tally: Tally, split: str, collated: bool = False) -> Iterator[CoverageGap]:
     after = ", after the collator" if collated else ""
-    for kind, hits in tally.under(_ROWS).items():
+    for kind, hits in tally.with_prefix(_ROWS).items():
         hint = f"`batchlens show --idx {hits.indices[0]}` shows the first."
         left_out = samples_left_out(split, hits.count, _WHY[kind] + after, hint, was_scanned=True)
         yield CoverageGap(left_out, hits, has_rule=kind not in (_CHOICE, _NO_MASK))
-    for path, hits in tally.under(_FIELDS).items():
+    for path, hits in tally.with_prefix(_FIELDS).items():
         votes = tally.counter(_VOTES + path)
         if votes[_CERTAIN] or (votes[_FOR] and not votes[_AGAINST]):
             why, hint, role = _explain_field(path, int(hits.indices[0]), votes)

@@ -11,10 +11,10 @@ from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from batchlens.core.block import Cut, Stretch, blocks_of
+from batchlens.core.block import BlockRange, BlockSpec, blocks_of
 from batchlens.core.conventions.convention import Convention
-from batchlens.core.conventions.detect import is_undecided
 from batchlens.core.coverage import LeftOut, samples_left_out
+from batchlens.core.detect import is_undecided
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.sample import Sample
 from batchlens.loaders.dataset import Dataset
@@ -31,18 +31,18 @@ _TOLERATED_CRASHES = 10
 
 
 class WalkStep(NamedTuple):
-    stored: Stretch
-    collated: Stretch | None = None
+    stored: BlockRange
+    collated: BlockRange | None = None
 
 
-class Headway(NamedTuple):
+class ScanProgress(NamedTuple):
     split: str
     done: int
     total: int | None
     """None while the samples have not all been counted."""
 
     @classmethod
-    def of(cls, dataset: Dataset, done: int, limit: int | None) -> Headway:
+    def of(cls, dataset: Dataset, done: int, limit: int | None) -> ScanProgress:
         split, stop = dataset.split, limit or sys.maxsize
         is_counted = split.complete or split.known >= stop
         return cls(dataset.split_name, done, min(split.known, stop) if is_counted else None)
@@ -63,7 +63,7 @@ class Walk:
     dataset: Dataset
     start: int = 0
     stop: int = sys.maxsize
-    rows: int = Cut([]).rows
+    rows: int = BlockSpec([]).rows
     """The most samples in one step."""
     collated: Convention | None = None
     """The convention of the collator's rows, or None if the samples are not to be collated."""
@@ -71,15 +71,15 @@ class Walk:
     def __iter__(self) -> Iterator[WalkStep]:
         """It ends early if the user's code keeps crashing, since each crash costs a restart."""
         dataset, start, process = self.dataset, self.start, self.dataset.process
-        cut = Cut(set(dataset.convention.roles.values()), self.rows)
+        spec = BlockSpec(set(dataset.convention.roles.values()), self.rows)
         crashes = process.crashes if process else 0
         while start < self.stop and dataset.split.reaches(start):
             if process is not None and process.crashes - crashes > _TOLERATED_CRASHES:
                 return
             if self.collated is None:
-                step = WalkStep(dataset.split.stretch(start, self.stop, cut))
+                step = WalkStep(dataset.split.read_range(start, self.stop, spec))
             else:
-                step = _collated_step(dataset, start, self.stop, cut, self.collated)
+                step = _collated_step(dataset, start, self.stop, spec, self.collated)
             yield step
             start = step.stored.stop
 
@@ -105,7 +105,7 @@ class Walk:
         while start < self.stop:
             stop = start + rows
             if stop < self.stop:
-                stop = self.dataset.split.seam(stop, 8 * rows)
+                stop = self.dataset.split.boundary_near(stop, 8 * rows)
             yield start, min(stop, self.stop)
             start = stop
 
@@ -114,7 +114,7 @@ def collated_convention(dataset: Dataset) -> Convention:
     """Detected from the first batch that settles it."""
     convention = Convention()
     for start in range(0, _DETECTION_BATCHES * dataset.batch_size, dataset.batch_size):
-        if dataset.reads_freely and dataset.split.reaches(start):
+        if dataset.can_read_ahead and dataset.split.reaches(start):
             with suppress(BatchlensError):
                 if rows := dataset.collated_rows(dataset.batch_at(start)):
                     convention = rows[0].convention
@@ -133,19 +133,19 @@ def unreached(dataset: Dataset, reached: int, limit: int | None) -> list[LeftOut
 
 
 def _collated_step(
-    dataset: Dataset, start: int, stop: int, cut: Cut, convention: Convention
+    dataset: Dataset, start: int, stop: int, spec: BlockSpec, convention: Convention
 ) -> WalkStep:
     stored: list[Sample] = []
     rows: list[Sample] = []
     read_errors: dict[int, BatchlensError] = {}
     collate_errors: dict[int, BatchlensError] = {}
     index, deadline = start, time.monotonic() + _STEP_SECONDS
-    while index < start + min(cut.rows, _STEP_ROWS):
+    while index < start + min(spec.rows, _STEP_ROWS):
         window = range(index, min(index + dataset.batch_size, stop))
         if not (window := window[: sum(map(dataset.split.reaches, window))]):
             break
         samples = []
-        dataset.split.expect(index, stop)
+        dataset.split.prefetch(index, stop)
         for number in window:
             try:
                 samples.append(dataset.split.sample(number))
@@ -157,8 +157,8 @@ def _collated_step(
         if time.monotonic() > deadline:
             break
     return WalkStep(
-        Stretch(start, index, blocks_of(stored, cut.paths), read_errors),
-        Stretch(start, index, blocks_of(rows, set(convention.roles.values())), collate_errors),
+        BlockRange(start, index, blocks_of(stored, spec.paths), read_errors),
+        BlockRange(start, index, blocks_of(rows, set(convention.roles.values())), collate_errors),
     )
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.checks.report import NOT_CHECKED, Finding
+from batchlens.checks.finding import NOT_CHECKED, Finding
 from batchlens.checks.tally import Place
-from batchlens.core.block import Column
+from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Role
-from batchlens.core.ragged import leading
+from batchlens.core.ragged import first_of_group
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.sample import read
 from batchlens.core.reading.spelling import Speller
@@ -70,7 +70,7 @@ class SearchedRows:
             column = np.full(len(self), np.nan)
             column[np.searchsorted(self.indices, reading.block.indices)] = measure
             return column
-        return np.fromiter(map(_cell, reading.whole.cells(name)), object, len(self))
+        return np.fromiter(map(_cell, reading.all_rows.cells(name)), object, len(self))
 
     def unread(self, part: Name | Search) -> Array:
         """The rows that are too broken to evaluate that part of the expression."""
@@ -83,7 +83,7 @@ class SearchedRows:
         if is_known or (reading := self._reading) is None:
             return np.full(len(self), not is_known)
         if isinstance(part, Search):
-            is_missing = reading.unreadable is not None and not reading.whole.columns
+            is_missing = reading.unreadable is not None and not reading.all_rows.columns
         else:
             is_missing = needs_roles and part.name.startswith("trained") and not reading.scored
         if is_missing:
@@ -94,9 +94,9 @@ class SearchedRows:
         """The type that a field of floats is stored in."""
         if self._reading is None:
             return None
-        block = self._reading.whole
-        stored = block.columns.get(name) or (block.shared and block.sample(0).get(name))
-        if isinstance(stored, Column | np.ndarray) and is_float(stored):
+        block = self._reading.all_rows
+        stored = block.columns.get(name) or (block.from_batches and block.sample(0).get(name))
+        if isinstance(stored, BlockColumn | np.ndarray) and is_float(stored):
             return stored.dtype
         return None
 
@@ -136,7 +136,7 @@ class SearchedRows:
         if reading.convention.is_events:
             yield from _find_in_events(reading, pattern)
         elif tokenizer is None or not reading.convention.has_tokens:
-            for sample in map(reading.whole.sample, range(len(reading.whole))):
+            for sample in map(reading.all_rows.sample, range(len(reading.all_rows))):
                 for path, value in leaves(sample.fields):
                     if _contains(value, pattern):
                         yield Place(sample.index, path)
@@ -147,8 +147,8 @@ class SearchedRows:
                     if (at := _token_matching(ids, tokenizer, pattern)) is not None:
                         at += int(track.first[row] - track.layout.starts[row])
                         yield Place(int(block.indices[row]), track.path, at)
-            for row in np.flatnonzero(~np.isin(reading.whole.indices, block.indices)).tolist():
-                sample = reading.whole.sample(row)
+            for row in np.flatnonzero(~np.isin(reading.all_rows.indices, block.indices)).tolist():
+                sample = reading.all_rows.sample(row)
                 for broken in read(sample, reading.convention, tokenizer).tracks:
                     if (at := _token_matching(broken.ids, tokenizer, pattern)) is not None:
                         yield Place(sample.index, broken.path, at)
@@ -197,7 +197,7 @@ def _find_ids(reading: BlockReading, wanted: Sequence[int]) -> Iterator[Place]:
     paths: list[str | None] = [track.path for track in reading.tracks]
     paths = paths or [roles.get(Role.INPUT), roles.get(Role.EVENT_TYPE)]
     for path in dict.fromkeys([*paths, roles.get(Role.LABELS)]):
-        column = reading.whole.columns.get(path or "")
+        column = reading.all_rows.columns.get(path or "")
         if column is None or not column.is_vector or column.dtype.kind not in "iu":
             continue
         layout, starts = column.layout, np.flatnonzero(column.values == wanted[0])
@@ -205,8 +205,10 @@ def _find_ids(reading: BlockReading, wanted: Sequence[int]) -> Iterator[Place]:
         for offset, token in enumerate(wanted):
             starts = starts[column.values[starts + offset] == token]
         rows = layout.rows_of(starts)
-        for row, start in zip(rows[leading(rows)], starts[leading(rows)], strict=True):
-            yield Place(int(reading.whole.indices[row]), path, int(start - layout.starts[row]))
+        for row, start in zip(
+            rows[first_of_group(rows)], starts[first_of_group(rows)], strict=True
+        ):
+            yield Place(int(reading.all_rows.indices[row]), path, int(start - layout.starts[row]))
 
 
 def _find_events(reading: BlockReading, wanted: str) -> Iterator[Place]:

@@ -85,7 +85,7 @@ def search(kind: str, *wanted: Any) -> Search:
         try:
             re.compile(wanted[0])
         except (re.error, OverflowError) as error:
-            raise ValueError(f"{wanted[0]!r} is no regular expression ({error})") from None
+            raise ValueError(f"{wanted[0]!r} is not a valid regular expression ({error})") from None
     return Search(kind, wanted)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchlens.checks.report import Finding
+from batchlens.checks.finding import Finding
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Place, Tally
 from batchlens.core.conventions.roles import TOKEN_ROLES
@@ -23,9 +23,9 @@ from batchlens.core.reading.block import BlockReading
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.executors import executor_for
 from batchlens.scan.options import Options
-from batchlens.scan.source_scan import scan_of
+from batchlens.scan.source_scan import new_scan
 from batchlens.scan.unchecked import fields_without_role, gaps_in
-from batchlens.scan.walk import Headway, WalkStep, collated_convention, unreached
+from batchlens.scan.walk import ScanProgress, WalkStep, collated_convention, unreached
 from batchlens.search.block_values import SearchedRows
 from batchlens.search.evaluation import Evaluation
 from batchlens.search.expression import MEASURES
@@ -48,17 +48,17 @@ class Match(NamedTuple):
     """Its value of the query's `sort`."""
 
 
-class Found(NamedTuple):
+class SearchUpdate(NamedTuple):
     matches: Sequence[Match]
     """The matches since the last update."""
-    headway: Headway
+    progress: ScanProgress
     checking: bool = False
     """The rules are still running, since the query asks about findings."""
     left_out: Sequence[LeftOut] = ()
     """What was not searched. Only the last update has it."""
 
 
-def find(dataset: Dataset, query: Query, options: Options) -> Generator[Found, None, None]:
+def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUpdate, None, None]:
     """Matches come in index order, a few at a time."""
     executor = executor_for(dataset, options)
     collated = collated_convention(dataset) if query.collated else None
@@ -74,22 +74,22 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[Found, N
         search = partial(_search_step, query, setting, findings)
         with closing(executor.map(search, options.walk(dataset, 0, collated))) as results:
             for reached, (matches, tally) in results:
-                total.absorb(tally)
+                total.merge(tally)
                 require_comparable(total.counter(_USES))
-                yield Found(matches, Headway.of(dataset, reached, options.limit))
+                yield SearchUpdate(matches, ScanProgress.of(dataset, reached, options.limit))
     if reached > total.number(_UNREAD):
         require_fields_seen(query, dataset, total.counter(_SEEN))
     left_out = _left_out(dataset, query, total) + unreached(dataset, reached, options.limit)
-    yield Found((), Headway.of(dataset, reached, options.limit), left_out=left_out)
+    yield SearchUpdate((), ScanProgress.of(dataset, reached, options.limit), left_out=left_out)
 
 
 def _search_step(
     query: Query, setting: Setting, findings: Sequence[Finding], step: WalkStep
 ) -> tuple[list[Match], Tally]:
-    stretch, tally = step.collated or step.stored, Tally()
-    readings = [BlockReading(b, setting.convention, setting.specials) for b in stretch.blocks]
-    groups: list[tuple[Any, BlockReading | None]] = [(r.whole.indices, r) for r in readings]
-    if failed := {*step.stored.failures, *stretch.failures}:
+    block_range, tally = step.collated or step.stored, Tally()
+    readings = [BlockReading(b, setting.convention, setting.specials) for b in block_range.blocks]
+    groups: list[tuple[Any, BlockReading | None]] = [(r.all_rows.indices, r) for r in readings]
+    if failed := {*step.stored.failures, *block_range.failures}:
         groups.append((np.array(sorted(failed)), None))
     matches: dict[int, Match] = {}
     for indices, reading in groups:
@@ -97,7 +97,7 @@ def _search_step(
         for match in _matches(query, rows, tally):
             matches.setdefault(match.place.index, match)  # A collator may make several rows of one.
         if reading is not None:
-            tally.absorb(fields_without_role(reading, setting, max_listed=1))
+            tally.merge(fields_without_role(reading, setting, max_listed=1))
     return [matches[index] for index in sorted(matches)], tally
 
 
@@ -122,16 +122,16 @@ def _left_out(dataset: Dataset, query: Query, tally: Tally) -> list[LeftOut]:
 
 def _findings(
     dataset: Dataset, query: Query, options: Options
-) -> Generator[Found, None, list[Finding]]:
+) -> Generator[SearchUpdate, None, list[Finding]]:
     """Scan the source, with updates, and return the findings in this split."""
     if dataset.split.on_demand:
         hint = "`check --json` lists its findings."
         raise BatchlensError("An iterable cannot be read twice.", hint)
     # The usual scan may be cached, but lists only a finding's first samples. If need be, list all.
     for max_listed in (options.max_listed, sys.maxsize):
-        scan = scan_of(dataset, replace(options, max_listed=max_listed, split=None))
+        scan = new_scan(dataset, replace(options, max_listed=max_listed, split=None))
         with closing(scan.steps()) as steps:
-            yield from (Found((), scan.headway, checking=True) for _ in steps)
+            yield from (SearchUpdate((), scan.progress, checking=True) for _ in steps)
         require_rules_ran(query, (report := scan.report()).skipped)
         findings = [f for f in report.findings if f.split == dataset.split_name]
         if all(not f.hits or f.count == len(f.hits.indices) for f in findings):
@@ -158,7 +158,9 @@ def _matches(query: Query, rows: SearchedRows, tally: Tally) -> list[Match]:
     ]
 
 
-def ordered(matches: Sequence[Match], keys: Sequence[Any], descending: bool = False) -> list[Match]:
+def sort_matches(
+    matches: Sequence[Match], keys: Sequence[Any], descending: bool = False
+) -> list[Match]:
     """Numbers, then texts, then those with no value. Ties stay in index order."""
     pairs = list(zip(keys, matches, strict=True))
     numbers = [pair for pair in pairs if _is_number(pair[0])]

@@ -57,7 +57,7 @@ def ids_term(text: str) -> Search:
     return term("ids", *ids)
 
 
-def typed_query(text: str) -> tuple[Query, str]:
+def parse_search_box(text: str) -> tuple[Query, str]:
     """The query for a line in the app's search box, and a description of how it was read."""
     kind, rest = "text", text
     if prefix := _PREFIX.fullmatch(text):

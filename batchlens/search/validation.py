@@ -30,7 +30,7 @@ def _first_values(query: Query, dataset: Dataset, wanted: set[str]) -> dict[str,
     for index in range(_SAMPLES_FOR_NAMES):
         if all(_shows_type(values.get(name)) for name in wanted):
             break
-        if dataset.reads_freely and dataset.split.reaches(index):
+        if dataset.can_read_ahead and dataset.split.reaches(index):
             with suppress(SampleError):
                 if query.collated:
                     rows = dataset.collated_rows(dataset.batch_at(index))

@@ -71,10 +71,10 @@ def _checked(section: str, values: object, kind: type) -> dict[str, Any]:
         raise BatchlensError(f"{section} must be a table.", f"Write it as [{section}].")
     known = [field.name for field in fields(kind)]
     checked = {}
-    for key, value in values.items():
-        if (name := str(key).replace("-", "_")) not in known:
+    for name, value in values.items():
+        if name not in known:
             raise BatchlensError(
-                f"[{section}] has no setting {key!r}.",
+                f"[{section}] has no setting {name!r}.",
                 f"It has {', '.join(known)}. The address and the login belong in .env.",
             )
         if name in ("label", "key"):
@@ -88,7 +88,7 @@ def _checked(section: str, values: object, kind: type) -> dict[str, Any]:
         else:
             expected, is_valid = "a string that is not empty", _is_text(value)
         if not is_valid:
-            raise BatchlensError(f"In [{section}], {key} must be {expected}.")
+            raise BatchlensError(f"In [{section}], {name} must be {expected}.")
         checked[name] = value
     return checked
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from batchlens.core.errors import BatchlensError, explained, reason
+from batchlens.core.errors import BatchlensError, as_batchlens_error, reason
 from batchlens.files.atomic import draft_folder, put_folder
 from batchlens.files.text import read_json_object
 from batchlens.speech import adapters
 from batchlens.speech.adapters import fingerprint, mismatches
-from batchlens.speech.layout import (
+from batchlens.speech.libraries import libraries, redact_token, redacted_reason
+from batchlens.speech.model_folder import (
     DECODER,
     ENCODER,
     REPORT,
@@ -21,7 +22,6 @@ from batchlens.speech.layout import (
     keep_other_files,
     require_replaceable,
 )
-from batchlens.speech.libraries import libraries, redact_token, redacted_reason
 from batchlens.speech.parity.clips import Clip, clips_in_language
 from batchlens.speech.parity.results import Parity
 from batchlens.speech.project import ExportProject
@@ -156,7 +156,7 @@ def _titled(title: str, report: Callable[[str], None]) -> Callable[[str], None]:
 
 def _redacted(error: Exception, debug: bool) -> BatchlensError:
     """The error as it is printed: explained, and without the hub token."""
-    failure = explained(error)
+    failure = as_batchlens_error(error)
     if failure is not error:  # Its message was shortened, perhaps in the middle of the token.
         cause = failure.cause.replace(reason(error), redacted_reason(error))
         failure = BatchlensError(cause, "--debug prints a traceback.")

@@ -15,7 +15,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted, visible
 from batchlens.files.atomic import replacing
 from batchlens.speech.adapters import MissingAdapterError
-from batchlens.speech.layout import REPORT, RESULTS
+from batchlens.speech.model_folder import REPORT, RESULTS
 from batchlens.speech.parity import results_file
 from batchlens.speech.parity.results import SIDES, Parity
 from batchlens.speech.project import ExportProject
@@ -166,7 +166,7 @@ def _parity_lines(parity: Parity) -> Iterator[_Spans]:
         more = f" and {count - 1:,} more" if count > 1 else ""
         yield _line(f"{first}{more}: {note}.", "muted")
     if parity.left_out:
-        yield _line(f"The WER lacks {counted(len(parity.left_out), 'clip')}:", "error")
+        yield _line(f"The WER excludes {counted(len(parity.left_out), 'clip')}:", "error")
         yield from (_line(f"  {why}") for why in parity.left_out[:_MAX_LISTED_CLIPS])
         if len(parity.left_out) > _MAX_LISTED_CLIPS:
             yield _line(f"  {RESULTS} lists the rest.")

@@ -13,7 +13,7 @@ import onnxruntime
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import Array
 from batchlens.files.text import read_json_object
-from batchlens.speech.layout import DECODER, ENCODER, cache_names
+from batchlens.speech.model_folder import DECODER, ENCODER, cache_names
 
 _EXPORT_AGAIN = "Run `batchlens onnx export` again."
 _REQUIRED_CONFIG = {"decoder_layers", "decoder_attention_heads", "d_model", "max_target_positions"}

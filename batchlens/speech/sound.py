@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role
-from batchlens.core.conventions.documents import role_vector
-from batchlens.core.conventions.roles import vector
-from batchlens.core.reading.turns import runs
+from batchlens.core.conventions.roles import role_vector
+from batchlens.core.ragged import runs
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.core.values import Array, is_float, leaves
+from batchlens.core.values import Array, is_float, leaves, vector
 
 WHISPER_BINS = (80, 128)
 WHISPER_FRAMES = 3000
@@ -106,7 +105,7 @@ def _pooled(values: Array, rows: int) -> Array:
     return np.asarray(np.add.reduceat(values, edges[:-1]) / np.maximum(np.diff(edges), 1)[:, None])
 
 
-def is_start(token: int, tokenizer: Tokenizer | None) -> bool:
+def is_start_token(token: int, tokenizer: Tokenizer | None) -> bool:
     """Whether it is the token that Whisper's decoder starts from."""
     if tokenizer is None:
         return token in (ENGLISH_START, ENGLISH_START + 1)
@@ -119,7 +118,7 @@ def features_path(convention: Convention) -> str | None:
     return None if path is None or "pixel" in path else path
 
 
-def matrix(value: Any) -> Array | None:
+def feature_matrix(value: Any) -> Array | None:
     """Features as they are stored. A processor's `[1, bins, frames]` counts."""
     if not isinstance(value, np.ndarray) or not is_float(value):
         return None
@@ -127,7 +126,7 @@ def matrix(value: Any) -> Array | None:
     return array if array.ndim == 2 and min(array.shape) > 1 else None
 
 
-def by_bin(features: Array) -> Array | None:
+def bins_by_frames(features: Array) -> Array | None:
     """Whisper stores bins by frames, and most other models the reverse. None for neither."""
     rows, columns = features.shape
     for bins in (WHISPER_BINS, _MEL_BINS):
@@ -138,8 +137,8 @@ def by_bin(features: Array) -> Array | None:
 
 def sound_of(sample: Sample, convention: Convention) -> Sound | None:
     path, mask = features_path(convention), role_vector(sample, convention, Role.ATTENTION_MASK)
-    if (stored := matrix(sample.get(path or ""))) is not None:
-        if path is None or (mel := by_bin(stored)) is None:
+    if (stored := feature_matrix(sample.get(path or ""))) is not None:
+        if path is None or (mel := bins_by_frames(stored)) is None:
             return None
         stacked = 2 if len(mel) == 160 else 1  # w2v-BERT joins its frames in pairs.
         attended = _attended(mask, mel.shape[1])
@@ -180,7 +179,7 @@ def _waveform(value: Any) -> tuple[Array | None, int | None]:
                 return pcm.reshape(-1, file.getnchannels()).mean(1) / 2**15, file.getframerate()
         except (EOFError, RuntimeError, ValueError, wave.Error):
             return None, None
-    if (channels := matrix(value)) is not None and 2 in channels.shape:
+    if (channels := feature_matrix(value)) is not None and 2 in channels.shape:
         return channels.mean(channels.shape.index(2)), None
     samples = vector(value)
     return samples if samples is not None and is_float(samples) else None, None

@@ -12,17 +12,17 @@ from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.coverage import first_names
 from batchlens.core.events import Events
 from batchlens.core.printable import counted
-from batchlens.core.ragged import NOWHERE
+from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.values import Array, is_float, leaves, real_array
-from batchlens.speech.sound import is_start
-from batchlens.views.tensor_stats import Note
+from batchlens.speech.sound import is_start_token
+from batchlens.views.note import Note
 
 _TONE_ORDER = ("error", "warning", "text", "muted")
 
 
 @dataclass(frozen=True)
-class Changes:
+class CollatorChanges:
     notes: Sequence[Note] = ()
     """The most severe first."""
     masked: Set[int] = frozenset()
@@ -33,7 +33,7 @@ class Changes:
 
 def compare(
     before: Reading, after: Reading, packed: bool = False, moved: int | None = None
-) -> Changes:
+) -> CollatorChanges:
     """`packed`: the row holds the other samples too. `moved`: its row, if the order changed."""
     notes = [*_field_changes(before, after), *_value_changes(before, after)]
     masked: set[int] = set()
@@ -55,7 +55,7 @@ def compare(
     if Role.LABELS in was.roles and (was.task, was.shifted) != (now.task, now.shifted):
         notes.append(Note(f"was {was}, and now reads as {now}", "warning"))
     notes.sort(key=lambda note: _TONE_ORDER.index(note.tone))
-    return Changes(notes or [Note("nothing changed", "muted")], masked, unmasked)
+    return CollatorChanges(notes or [Note("nothing changed", "muted")], masked, unmasked)
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -130,10 +130,10 @@ def _best_start(old: Array, new: Array, room: range, candidates: Iterable[int]) 
     return max(candidates, key=matches)
 
 
-def _track_changes(old: Track, new: Track, after: Reading, packed: bool) -> Changes:
+def _track_changes(old: Track, new: Track, after: Reading, packed: bool) -> CollatorChanges:
     """Line the old tokens up with the new ones, and then compare the two."""
     if old.padding.all() or new.padding.all():
-        return Changes(() if old.padding.all() else [Note("dropped every token", "error")])
+        return CollatorChanges(() if old.padding.all() else [Note("dropped every token", "error")])
     was, notes = np.arange(old.row.first[0], old.row.end[0]), []
     first, end = int(new.row.first[0]), int(new.row.end[0])
     starts = new.row.document_starts.tolist()
@@ -150,7 +150,7 @@ def _track_changes(old: Track, new: Track, after: Reading, packed: bool) -> Chan
     kept = (now >= first) & (now < (end if packed else len(new)))
     kept[kept] &= (now[kept] < end) | (new.ids[now[kept]] == old.ids[was[kept]])
     cut = np.count_nonzero(~kept)
-    if cut == 1 and not kept[0] and is_start(int(old.ids[was[0]]), after.tokenizer):
+    if cut == 1 and not kept[0] and is_start_token(int(old.ids[was[0]]), after.tokenizer):
         notes.append(Note("cut the start token, which the model adds"))
     elif cut:
         text = f"cut off {counted(cut, 'token')} at the {'end' if kept[0] else 'start'}"
@@ -172,14 +172,14 @@ def _track_changes(old: Track, new: Track, after: Reading, packed: bool) -> Chan
     if trained_padding > np.count_nonzero(old.trained & old.padding):
         notes.append(Note(f"{counted(trained_padding, 'padding token')} trained", "error"))
     if new.weights is None:
-        return Changes(notes)
+        return CollatorChanges(notes)
     labels = _label_changes(old, new, was, now, np.isin(now, [first, *starts]), after)
     return replace(labels, notes=[*notes, *labels.notes])
 
 
 def _label_changes(
     old: Track, new: Track, was: Array, now: Array, starts_document: Array, after: Reading
-) -> Changes:
+) -> CollatorChanges:
     """`was` and `now`: the old and the new position of each token that is still there."""
     tokenizer, causal, notes = after.tokenizer, after.convention.task is Task.CAUSAL, []
     # A causal sample with no labels is meant to be trained on all of it.
@@ -187,7 +187,7 @@ def _label_changes(
     trained = new.trained[now]
     # Nothing predicts a document's first token, so its label does not count.
     masked = now[intended & ~trained & ~(starts_document & causal)]
-    unmasked = NOWHERE if old.weights is None else now[~intended & trained & ~starts_document]
+    unmasked = NO_OFFSETS if old.weights is None else now[~intended & trained & ~starts_document]
     if new.targets is not None and after.convention.task is not Task.TAGGING:
         expected = (old.ids if old.targets is None else old.targets)[was]
         if changed := np.count_nonzero(intended & trained & (new.targets[now] != expected)):
@@ -202,4 +202,4 @@ def _label_changes(
     if len(unmasked):
         text = f"unmasked {counted(len(unmasked), 'label')} that the sample ignores"
         notes.append(Note(text, "error"))
-    return Changes(notes, set(masked.tolist()), set(unmasked.tolist()))
+    return CollatorChanges(notes, set(masked.tolist()), set(unmasked.tolist()))

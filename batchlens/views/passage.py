@@ -18,7 +18,7 @@ _CONTEXT_TOKENS = 12
 TIMESTAMP = re.compile(r"<\|(\d+\.\d\d)\|>")
 
 
-class Kind(Enum):
+class PieceKind(Enum):
     TEXT = auto()
     SPECIAL = auto()
     PADDING = auto()
@@ -29,7 +29,7 @@ class Kind(Enum):
 class Piece(NamedTuple):
     position: int
     text: str
-    kind: Kind
+    kind: PieceKind
     weight: float
 
 
@@ -72,16 +72,16 @@ class Passage:
             strict=True,
         ):
             if padding:
-                text, kind = self._padding_text(token, text, repeats), Kind.PADDING
+                text, kind = self._padding_text(token, text, repeats), PieceKind.PADDING
             elif token in unknown:
-                kind = Kind.UNKNOWN
+                kind = PieceKind.UNKNOWN
             elif token in special or (text[-2:] == "|>" and TIMESTAMP.fullmatch(text)):
-                kind = Kind.SPECIAL
+                kind = PieceKind.SPECIAL
             else:
-                kind = Kind.TEXT
+                kind = PieceKind.TEXT
             pieces.append(Piece(position, text, kind, weight))
             if weight and (tagged or target != token):
-                pieces.append(Piece(position, f"→{self._label(target)}", Kind.LABEL, weight))
+                pieces.append(Piece(position, f"→{self._label(target)}", PieceKind.LABEL, weight))
         return pieces
 
     def _texts(self, start: int, stop: int) -> list[str]:

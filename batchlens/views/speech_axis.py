@@ -12,11 +12,10 @@ from batchlens.core.printable import counted
 from batchlens.core.ragged import runs
 from batchlens.core.reading.sample import Reading
 from batchlens.core.values import Array
-from batchlens.speech.parity.results import SAME, SIDES, Comparison, word_diff
+from batchlens.speech.parity.results import SAME, SIDES, ClipResult, word_diff
 from batchlens.speech.sound import START, Sound, sound_of
-from batchlens.views.axis import Axis, TimeAxis, round_step
 from batchlens.views.passage import TIMESTAMP
-from batchlens.views.timeline import Lane, LaneKind
+from batchlens.views.timeline import Axis, Lane, LaneKind, TimeAxis, round_step
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ def _steps(reading: Reading, sound: Sound, stamps: dict[int, int]) -> Array:
 
 
 def _diff_axis(reading: Reading) -> Axis:
-    clip = Comparison.of(reading.sample.fields)
+    clip = ClipResult.of(reading.sample.fields)
     columns = word_diff(clip)
     in_reference = np.array([bool(column.reference) for column in columns], np.bool_)
     lanes = [Lane("reference", "track", *runs(in_reference), counted(clip.words, "word"))]

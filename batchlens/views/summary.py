@@ -24,7 +24,7 @@ _ANSWER_TRACKS = ("target", "chosen", "completion")
 
 
 @dataclass(frozen=True)
-class Digest:
+class SampleSummary:
     """The input and the labels of any convention, side by side."""
 
     reading: Reading
@@ -123,7 +123,7 @@ class Digest:
 
 
 @dataclass(frozen=True)
-class Row:
+class ListEntry:
     """A sample's line in the list."""
 
     length: int | None = None
@@ -135,22 +135,22 @@ class Row:
     broken: bool = False
 
 
-def row_of(reading: Reading) -> Row:
+def list_entry(reading: Reading) -> ListEntry:
     if (events := reading.events) is not None:
         entity = reading.sample.get(reading.convention.roles.get(Role.ENTITY, ""))
         words = [] if entity is None else [shortened(str(entity), 12)]
         words += [f"{name} {count:,}" for name, count in list(events.counts.items())[:4]]
         count, late = sum(events.counts.values()), bool(events.late.any())
-        return Row(count, preview=" · ".join(words), broken=late or not count)
+        return ListEntry(count, preview=" · ".join(words), broken=late or not count)
     if reading.convention.is_parity:
         extra, reference = reading.sample["extra_errors"], reading.sample["reference"]
         preview = f"{extra:+} {reference}" if extra else reference
-        return Row(len(reference.split()), preview=preview, broken=extra > 0)
+        return ListEntry(len(reference.split()), preview=preview, broken=extra > 0)
     broken = bool(reading.problems)
     if not reading.tracks:
         text = raw_text.preview(reading.sample)
         preview = "; ".join(reading.problems) or text or ", ".join(reading.sample.fields)
-        return Row(label=reading.label_text, preview=preview[:200], broken=broken)
+        return ListEntry(label=reading.label_text, preview=preview[:200], broken=broken)
     share, profile = None, ()
     if reading.trained is not None:
         flags = np.concatenate([t.trained[~t.padding | t.trained] for t in reading.tracks])
@@ -160,7 +160,7 @@ def row_of(reading: Reading) -> Row:
     preview = _preview(reading.tracks[0], reading)
     # A short masked-LM row may well draw no mask.
     broken |= share == 0 and reading.convention.task is not Task.MASKED_LM
-    return Row(reading.tokens, share, profile, reading.label_text, preview, broken)
+    return ListEntry(reading.tokens, share, profile, reading.label_text, preview, broken)
 
 
 def _preview(track: Track, reading: Reading) -> str:

@@ -6,7 +6,8 @@ import reprlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from os.path import commonprefix
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from batchlens.core.conventions.roles import LABEL_ROLES, TOKEN_ROLES
 from batchlens.core.events import Events
 from batchlens.core.printable import counted, percent, shortened
 from batchlens.core.reading.sample import Reading, Track
-from batchlens.core.times import clock, duration
+from batchlens.core.times import format_duration, format_time
 from batchlens.core.values import (
     Array,
     flattened,
@@ -26,20 +27,14 @@ from batchlens.core.values import (
     type_label,
 )
 from batchlens.speech.sound import unpadded
-
-Tone = Literal["text", "muted", "trained", "warning", "error"]
+from batchlens.views.note import Note
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MAX_LISTED = 8  # A field with no more values than this shows them.
+_MIN_FIELDS_TO_GROUP = 13
+_MIN_GROUP_SIZE = 3
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxstring = _SHORT_REPR.maxother = 80
-
-
-class Note(NamedTuple):
-    """A piece of text, and how to colour it."""
-
-    text: str
-    tone: Tone = "text"
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,8 +150,8 @@ def _event_notes(role: Role, rows: list[Events]) -> list[Note]:
     notes = [Note(f"{missing:,} not finite", "error")] if missing else []
     if missing < len(times):
         low, high = float(np.nanmin(times)), float(np.nanmax(times))
-        span = f"{clock(low, date=True)}…{clock(high)}"
-        notes += [Note(span), Note(duration(high - low))]
+        span = f"{format_time(low, date=True)}…{format_time(high)}"
+        notes += [Note(span), Note(format_duration(high - low))]
     return notes + padding
 
 
@@ -235,3 +230,52 @@ def _non_numeric(value: Any) -> list[Note]:
             return _value_counts(Counter(shortened(item, 40) for item in value))
         return [Note(_SHORT_REPR.repr(value), "muted")]
     return [Note(shortened(str(value), 200), "muted" if value is None else "text")]
+
+
+@dataclass(frozen=True, eq=False)
+class FieldGroup:
+    name: str
+    """A pattern, such as `*_ids` or `meta.*`."""
+    fields: Sequence[FieldStats]
+
+    @property
+    def notes(self) -> list[Note]:
+        start, _, end = self.name.partition("*")
+
+        def names(fields: Sequence[FieldStats]) -> str:
+            return ", ".join(field.path.removeprefix(start).removesuffix(end) for field in fields)
+
+        broken = [field for field in self.fields if _has_error(field)]
+        zero, notes = [field for field in self.fields if field.all_zero], []
+        if broken:
+            notes.append(Note(f"{len(broken)} not finite: {names(broken)}", "error"))
+        if zero:
+            notes.append(Note(f"{len(zero)} all zero: {names(zero)}", "warning"))
+        if all(flattened(field.value) is not None for field in self.fields):
+            return notes or [Note("none is all zero", "muted")]
+        return notes or [Note(names(self.fields), "muted")]
+
+
+def _has_error(field: FieldStats) -> bool:
+    return any(note.tone == "error" for note in field.notes)
+
+
+def grouped(stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
+    """Nested fields group by their parent, others by their last word. Groups come first."""
+    if len(stats) < _MIN_FIELDS_TO_GROUP:
+        return list(stats)
+    families: dict[str, list[FieldStats]] = {}
+    for field in stats:
+        parent, dot, _ = field.path.partition(".")
+        family = f"{parent}.*" if dot else f"*_{field.path.rpartition('_')[2]}"
+        families.setdefault("" if field.role else family, []).append(field)
+    groups = []
+    for name, fields in families.items():
+        if name and len(fields) >= _MIN_GROUP_SIZE:
+            ending = commonprefix([field.path[::-1] for field in fields])[::-1]  # noqa: RUF071
+            name = f"*{ending[ending.index('_') :]}" if name[0] == "*" and "_" in ending else name
+            order = sorted(fields, key=lambda field: (not _has_error(field), not field.all_zero))
+            groups.append(FieldGroup(name, order))
+    inside = {field.path for group in groups for field in group.fields}
+    groups.sort(key=lambda group: -sum(field.all_zero for field in group.fields))
+    return [*groups, *(field for field in stats if field.path not in inside)]

@@ -7,7 +7,7 @@ from batchlens.core.conventions.roles import LABEL_ROLES, TOKEN_ROLES
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.tokenizer import undecodable
 from batchlens.core.values import Array, is_float, leaves, vector
-from batchlens.views.tensor_stats import Note, Tone
+from batchlens.views.note import Note, Tone
 
 _SIDES = ("prompt", "completion", "chosen", "rejected")
 _HAVE_OWN_COLUMN = {*TOKEN_ROLES, *LABEL_ROLES} - {Role.DECODER_INPUT}

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from batchlens.loaders.database.connection import CONNECT_SECONDS, Connection, redacted_line
-from batchlens.loaders.database.errors import (
+from batchlens.loaders.database.connection import (
+    CONNECT_SECONDS,
+    Connection,
     DatabaseError,
     LoginError,
     RefusedError,
     UnreachableError,
+    redacted_line,
 )
 from batchlens.loaders.pipeline.child.clients import BoltLogin
 

@@ -10,12 +10,14 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from batchlens.loaders.database.connection import CONNECT_SECONDS, Connection, redacted_line
-from batchlens.loaders.database.errors import (
+from batchlens.loaders.database.connection import (
+    CONNECT_SECONDS,
+    Connection,
     DatabaseError,
     LoginError,
     RefusedError,
     UnreachableError,
+    redacted_line,
 )
 from batchlens.loaders.pipeline.child.clients import NATIVE_PORT_HINT, ClickHouseLogin
 

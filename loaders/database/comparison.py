@@ -19,7 +19,7 @@ _RESOLUTIONS = (86_400e6, 1e6, 1e3, 1.0)  # A day, a second and so on, in micros
 _FLOAT32_EXACT = 2**24
 
 
-class Status(str, Enum):
+class MatchStatus(str, Enum):
     MATCHED = "matched"
     MISSING = "missing"
     """In the table, and not in the cache."""
@@ -43,8 +43,8 @@ class TableEvent(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Line:
-    status: Status
+class EventMatch:
+    status: MatchStatus
     time: float
     type: str | None
     position: int | None = None
@@ -56,11 +56,11 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class EventDiff:
     table: str
     entity: Any
     cutoff: float
-    lines: tuple[Line, ...]
+    lines: tuple[EventMatch, ...]
     """In time order."""
     before_window: int
     """Rows older than the first cached event, which a cache of the last N need not have."""
@@ -72,12 +72,17 @@ class Comparison:
     @property
     def counts(self) -> dict[str, int]:
         found = Counter(line.status for line in self.lines)
-        counts = {status.value: found[status] for status in Status}
-        return counts | {Status.LATER.value: self.later or 0, "before_window": self.before_window}
+        counts = {status.value: found[status] for status in MatchStatus}
+        return counts | {
+            MatchStatus.LATER.value: self.later or 0,
+            "before_window": self.before_window,
+        }
 
     @property
-    def leaks(self) -> list[Line]:
-        return [line for line in self.lines if line.status in (Status.LATE, Status.LEAKED)]
+    def leaks(self) -> list[EventMatch]:
+        return [
+            line for line in self.lines if line.status in (MatchStatus.LATE, MatchStatus.LEAKED)
+        ]
 
     def as_json(self) -> dict[str, Any]:
         """For `strict_json`."""
@@ -92,7 +97,7 @@ class Comparison:
 
 
 class EventAlignment(NamedTuple):
-    lines: list[Line]
+    lines: list[EventMatch]
     before_window: int
     reaches_window: bool
     """The rows go back beyond the first cached event."""
@@ -124,19 +129,21 @@ def align(events: Events, rows: Sequence[TableEvent], complete: bool) -> EventAl
             before += 1
         else:
             unsure = math.isnan(time) or time + resolution > events.cutoff
-            status = Status.UNSURE if unsure else Status.MISSING
-            lines.append(Line(status, time, kind, None, values))
+            status = MatchStatus.UNSURE if unsure else MatchStatus.MISSING
+            lines.append(EventMatch(status, time, kind, None, values))
     oldest = -math.inf if complete else min(filter(math.isfinite, ticks), default=math.inf)
     cutoff = float(np.float32(events.cutoff)) if _is_float32(cached) else events.cutoff
     last = _micros(max(cutoff, events.cutoff))
     for position, time, tick in zip(positions.tolist(), cached.tolist(), cached_ticks, strict=True):
         if _micros(time) > last:
-            status = Status.LATE
+            status = MatchStatus.LATE
         elif position in paired:
-            status = Status.MATCHED
+            status = MatchStatus.MATCHED
         else:
-            status = Status.EXTRA if tick > oldest else Status.UNSURE
-        lines.append(Line(status, time, events.name_at(position), position, paired.get(position)))
+            status = MatchStatus.EXTRA if tick > oldest else MatchStatus.UNSURE
+        lines.append(
+            EventMatch(status, time, events.name_at(position), position, paired.get(position))
+        )
     return EventAlignment(lines, before, complete or oldest < first)
 
 
@@ -144,7 +151,7 @@ def is_after(time: float, cutoff: float) -> bool:
     return _micros(time) > _micros(cutoff)
 
 
-def in_time_order(lines: Sequence[Line]) -> tuple[Line, ...]:
+def in_time_order(lines: Sequence[EventMatch]) -> tuple[EventMatch, ...]:
     return tuple(sorted(lines, key=lambda line: -math.inf if math.isnan(line.time) else line.time))
 
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import shortened
-from batchlens.loaders.database.errors import CancelledError, DatabaseError
 from batchlens.loaders.pipeline.child.naming import UsageError
 from batchlens.loaders.pipeline.failure import without_secrets
 from batchlens.settings.databases import TIMEOUT
@@ -115,3 +115,25 @@ class Connection(ABC):
 def redacted_line(message: str) -> str:
     """The first line of a driver's or a server's message, without any password."""
     return shortened(without_secrets(message).strip().partition("\n")[0].rstrip(". "), 300)
+
+
+class DatabaseError(BatchlensError):
+    """The server or the query is at fault, and no one sample. The next try starts afresh."""
+
+
+class UnreachableError(DatabaseError):
+    """Nothing that speaks the protocol answers."""
+
+
+class RefusedError(DatabaseError):
+    """The server answers, with an error."""
+
+
+class LoginError(RefusedError):
+    """It refuses the user or the password."""
+
+
+class CancelledError(DatabaseError):
+    """Another thread called `cancel`."""
+
+    cancelled = True

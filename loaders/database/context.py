@@ -11,10 +11,10 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import Events
 from batchlens.core.reading.sample import Reading
-from batchlens.loaders.database.comparison import Comparison
-from batchlens.loaders.database.errors import DatabaseError, RefusedError
+from batchlens.loaders.database.comparison import EventDiff
+from batchlens.loaders.database.connection import DatabaseError, RefusedError
 from batchlens.loaders.database.graph import Graph, Neighbour, Neighbourhood
-from batchlens.loaders.database.history import History
+from batchlens.loaders.database.history import EventHistory
 from batchlens.loaders.dataset import Dataset
 from batchlens.settings.files import TABLE_PREFIX
 
@@ -22,18 +22,18 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Branch:
+class GraphBranch:
     """A node of the tree on screen. The graph is queried when it is first expanded."""
 
     value: Any
     origin: Neighbour | str
     """How it was reached: from its parent or, for a root, by which field."""
     found: Neighbourhood | BatchlensError | None = None
-    children: list[Branch] = field(default_factory=list)
+    children: list[GraphBranch] = field(default_factory=list)
 
     def grow(self, found: Neighbourhood | BatchlensError) -> None:
         neighbours = found.neighbours if isinstance(found, Neighbourhood) else ()
-        self.found, self.children = found, [Branch(each.name, each) for each in neighbours]
+        self.found, self.children = found, [GraphBranch(each.name, each) for each in neighbours]
 
     def as_json(self) -> dict[str, Any]:
         if not isinstance(self.found, Neighbourhood):
@@ -46,13 +46,13 @@ class Branch:
 
 
 @dataclass(eq=False)
-class Context:
-    table: Comparison | BatchlensError | None = None
-    roots: list[Branch] = field(default_factory=list)
+class SampleContext:
+    table: EventDiff | BatchlensError | None = None
+    roots: list[GraphBranch] = field(default_factory=list)
     """The entity first."""
 
     def as_json(self) -> dict[str, Any]:
-        table = self.table.as_json() if isinstance(self.table, Comparison) else _failure(self.table)
+        table = self.table.as_json() if isinstance(self.table, EventDiff) else _failure(self.table)
         trees = [root.as_json() for root in self.roots if root.found]
         also = {"also": trees[1:]} if trees[1:] else {}
         return {"table": table, "graph": trees[0] if trees else None, **also}
@@ -81,7 +81,7 @@ class Databases:
             columns: Any = {role.value: roles.get(role) for role in wanted}
             table = replace(table, table=request.source.removeprefix(TABLE_PREFIX), **columns)
         self.settings = replace(request.databases, clickhouse=table)
-        self.history = History(table, dataset.event_names)
+        self.history = EventHistory(table, dataset.event_names)
         self.graph = Graph(self.settings.neo4j)
         self.down: dict[str, BatchlensError] = {}
         """By section. A server that did not answer is not asked again for each sample."""
@@ -101,12 +101,12 @@ class Databases:
                 self.down[section] = error
             return error
 
-    def table_of(self, reading: Reading) -> Comparison | BatchlensError:
+    def table_of(self, reading: Reading) -> EventDiff | BatchlensError:
         return self.attempt(
             "clickhouse", lambda: self.history.compare(entity_of(reading), events_of(reading))
         )
 
-    def around(self, branch: Branch, reading: Reading) -> Neighbourhood | BatchlensError:
+    def around(self, branch: GraphBranch, reading: Reading) -> Neighbourhood | BatchlensError:
         def ask() -> Neighbourhood:
             if isinstance(branch.origin, Neighbour):
                 return self.graph.expand(branch.origin, events_of(reading).cutoff)
@@ -114,15 +114,15 @@ class Databases:
 
         return self.attempt("neo4j", ask)
 
-    def context(self, reading: Reading) -> Context:
+    def context(self, reading: Reading) -> SampleContext:
         """The table's comparison and the entity's neighbours, each if its database is set up."""
         events_of(reading)  # Raises for any other kind of sample.
         self.require()
-        context = Context()
+        context = SampleContext()
         if self.settings.clickhouse.gives_context:
             context.table = self.table_of(reading)
         if self.settings.neo4j.gives_context:
-            context.roots = [root := Branch(entity_of(reading), "entity")]
+            context.roots = [root := GraphBranch(entity_of(reading), "entity")]
             root.grow(self.around(root, reading))
         return context
 
@@ -135,7 +135,7 @@ class Databases:
         self.graph.server.close()
 
 
-def contexts(dataset: Dataset, indices: Iterable[int]) -> list[Context]:
+def contexts(dataset: Dataset, indices: Iterable[int]) -> list[SampleContext]:
     """Uses the stored samples, since a collator may have dropped their entity or some events."""
     with closing(Databases(dataset)) as databases:
         return [databases.context(dataset.reading(index)) for index in indices]

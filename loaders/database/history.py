@@ -15,9 +15,9 @@ from batchlens.core.events import UNKNOWN, Events, type_name
 from batchlens.core.times import seconds_of
 from batchlens.loaders.database.clickhouse import ClickHouse, ResultRows, SqlParameters
 from batchlens.loaders.database.comparison import (
-    Comparison,
-    Line,
-    Status,
+    EventDiff,
+    EventMatch,
+    MatchStatus,
     TableEvent,
     align,
     in_time_order,
@@ -44,7 +44,7 @@ class _EventColumns:
     type: TableColumn | None
 
 
-class History:
+class EventHistory:
     """`event_names` are for a table that holds the ids of types."""
 
     def __init__(
@@ -53,14 +53,14 @@ class History:
         self.server = ClickHouse(settings.timeout)
         self._settings, self._names = settings, event_names or {}
 
-    def compare(self, entity: Any, events: Events) -> Comparison:
+    def compare(self, entity: Any, events: Events) -> EventDiff:
         return next(self._compare([(entity, events)], LATER_SHOWN))
 
-    def compare_many(self, samples: Iterable[EntityEvents]) -> Iterator[Comparison]:
+    def compare_many(self, samples: Iterable[EntityEvents]) -> Iterator[EventDiff]:
         """In order, and without the later rows. Queries are batched, except a configured one."""
         return self._compare(samples, 0)
 
-    def _compare(self, samples: Iterable[EntityEvents], later: int) -> Iterator[Comparison]:
+    def _compare(self, samples: Iterable[EntityEvents], later: int) -> Iterator[EventDiff]:
         settings = self._settings
         samples = ((bindable_entity(entity), events) for entity, events in samples)
         if settings.query is not None:
@@ -86,7 +86,7 @@ class History:
         column: TableColumn,
         samples: Sequence[EntityEvents],
         shown: int,
-    ) -> Iterator[Comparison]:
+    ) -> Iterator[EventDiff]:
         table, parameters = columns.table, SqlParameters()
         is_entity = [
             f"{column.sql} = {column.literal(entity, parameters)}" for entity, _ in samples
@@ -121,8 +121,8 @@ class History:
             older = max(counts[number] - len(rows), 0)
             lines, before, reached = align(events, rows, complete=not older)
             for row in self._rows(columns, following[number], events):
-                lines.append(Line(Status.LATER, row.time, row.type, None, row.values))
-            yield Comparison(
+                lines.append(EventMatch(MatchStatus.LATER, row.time, row.type, None, row.values))
+            yield EventDiff(
                 table.name,
                 entity,
                 events.cutoff,
@@ -132,7 +132,7 @@ class History:
                 cut=not reached,
             )
 
-    def _by_query(self, query: str, samples: Iterable[EntityEvents]) -> Iterator[Comparison]:
+    def _by_query(self, query: str, samples: Iterable[EntityEvents]) -> Iterator[EventDiff]:
         query, columns = read_only_sql(query), None
         # A % that starts no parameter is the user's own, as in LIKE 'a%'.
         query = re.sub(r"(%\(\w+\)s)|%%?", lambda found: found[1] or "%%", query)
@@ -158,8 +158,10 @@ class History:
             lines, before, _ = align(events, known, complete=not cut)
             for row in rows:
                 if is_after(row.time, events.cutoff):
-                    lines.append(Line(Status.LEAKED, row.time, row.type, None, row.values))
-            yield Comparison(
+                    lines.append(
+                        EventMatch(MatchStatus.LEAKED, row.time, row.type, None, row.values)
+                    )
+            yield EventDiff(
                 table.name, entity, events.cutoff, in_time_order(lines), before, None, cut
             )
 

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 from cachetools import LRUCache
 
 from batchlens.loaders.database.clickhouse import ClickHouse, SqlParameters
+from batchlens.loaders.database.connection import DatabaseError
 from batchlens.loaders.database.cutoff import Cutoff
-from batchlens.loaders.database.errors import DatabaseError
 from batchlens.loaders.database.table import TableColumn, TableSchema
 
 FIRST_PAGE = 32

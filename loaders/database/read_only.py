@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 
-from batchlens.loaders.database.errors import DatabaseError
+from batchlens.loaders.database.connection import DatabaseError
 
 _STRINGS = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # Strings, quoted names and comments, in which a keyword means nothing.

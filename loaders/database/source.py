@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from batchlens.core.block import Cut, Stretch, blocks_of
+from batchlens.core.block import BlockRange, BlockSpec, blocks_of
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.sample import Sample
 from batchlens.loaders.database.clickhouse import ClickHouse, SqlParameters
+from batchlens.loaders.database.connection import DatabaseError
 from batchlens.loaders.database.cutoff import Cutoff, nanos_per_unit
-from batchlens.loaders.database.errors import DatabaseError
 from batchlens.loaders.database.keys import KeyIndex, TableSelection, changed_error
 from batchlens.loaders.database.table import TableColumn, TableSchema
 from batchlens.loaders.request import Request
@@ -52,7 +52,7 @@ class TableSplit(Split):
     def cancel(self) -> None:
         self.server.cancel()
 
-    def expect(self, start: int, stop: int) -> None:
+    def prefetch(self, start: int, stop: int) -> None:
         if start not in self._prefetched and start not in self._cache and self.reaches(start):
             self._prefetched = {s.index: s for s in self._block(start, min(stop, self.known))}
 
@@ -64,9 +64,9 @@ class TableSplit(Split):
             self._cache.update({s.index: s for s in self.samples(start, start + self._per_read)})
         return self._cache[index]
 
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
-        samples = self._block(start, min(stop, self.known, start + cut.rows))
-        return Stretch(start, start + len(samples), blocks_of(samples, cut.paths))
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
+        samples = self._block(start, min(stop, self.known, start + spec.rows))
+        return BlockRange(start, start + len(samples), blocks_of(samples, spec.paths))
 
     def sample(self, index: int) -> Sample:
         if not self.reaches(index):

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.conventions.convention import Role
-from batchlens.core.conventions.roles import NAMES
+from batchlens.core.conventions.roles import ROLE_NAMES
 from batchlens.core.errors import BatchlensError
 from batchlens.core.values import ListArray, normalise, stack
 from batchlens.loaders.database.clickhouse import ClickHouse, ResultRows, SqlParameters, identifier
@@ -33,7 +33,7 @@ _AS_TEXT = re.compile(r"\b(JSON|Object|Dynamic|Variant|BFloat16|Time|Time64)\b(?
 _LAST_DATE = dt.date(2105, 12, 31)
 _PART = r"(`[^`]+`|[^.`]+)"
 _USUAL_NAMES = {
-    Role.ENTITY: NAMES[Role.ENTITY],
+    Role.ENTITY: ROLE_NAMES[Role.ENTITY],
     Role.TIME: ("timestamp", "time", "ts", "event_time"),
     Role.EVENT_TYPE: ("event_type", "type"),
 }

@@ -22,7 +22,7 @@ from batchlens.loaders.discovery.saved_dataset import (
     is_datasets_folder,
 )
 from batchlens.loaders.file import data_file
-from batchlens.loaders.formats.registry import FORMATS, Window, format_by_suffix
+from batchlens.loaders.formats.registry import FORMATS, TokenWindow, format_by_suffix
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
 from batchlens.loaders.splits import ConcatSplit
@@ -43,13 +43,13 @@ class FolderListing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Files:
+class FolderReader:
     """Opens files by their names under `root`. No file is touched before it is needed."""
 
     root: Location
     format: str | None = None
     stage: Stage | None = None
-    window: Window | None = None
+    window: TokenWindow | None = None
     read: set[str] = field(default_factory=set)
     """The files whose samples are in the source that was opened."""
 
@@ -75,7 +75,7 @@ class Files:
                     f"Cannot list {self.root}: {reason(error)}.", "Check its permissions."
                 ) from error
             source = self.saved.open_several(saved) if saved else self.open_files(names)
-        return source.leaving_out(partial(self.left_out, source.format))
+        return source.with_left_out(partial(self.left_out, source.format))
 
     def children(self, folder: str) -> Iterator[str]:
         """The names in a folder, except hidden ones. A subfolder's name ends in a slash."""

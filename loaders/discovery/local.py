@@ -13,9 +13,9 @@ from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.loaders.discovery.file_names import name_split_after
-from batchlens.loaders.discovery.folder import Files
+from batchlens.loaders.discovery.folder import FolderReader
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
-from batchlens.loaders.formats.registry import Window, format_named
+from batchlens.loaders.formats.registry import TokenWindow, format_named
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
 
@@ -37,7 +37,7 @@ def open_path(
     format: str | None = None,
     stage: Stage | None = None,
     only: Sequence[str] = (),
-    window: Window | None = None,
+    window: TokenWindow | None = None,
 ) -> Source:
     """`only` picks entries of a folder, as a glob would."""
     require_format(format)
@@ -46,7 +46,9 @@ def open_path(
             raise BatchlensError(
                 f"{path} is not a folder that save_to_disk wrote.", "Leave out --format."
             )
-        files = Files(folder_of(path), None if format == "datasets" else format, stage, window)
+        files = FolderReader(
+            folder_of(path), None if format == "datasets" else format, stage, window
+        )
         if path.is_dir():
             return open_entries(only, files) if only else files.open_folder()
         if path.exists():
@@ -58,7 +60,7 @@ def open_path(
         ) from error
 
 
-def _open_glob(path: Path, files: Files) -> Source:
+def _open_glob(path: Path, files: FolderReader) -> Source:
     if not glob.has_magic(str(path)):
         raise BatchlensError(f"{path} does not exist.", _suggestion(path))
     pattern = str(path.relative_to(root := folder_of(path)))
@@ -68,14 +70,14 @@ def _open_glob(path: Path, files: Files) -> Source:
     return open_entries(matches, files)
 
 
-def open_entries(entries: Sequence[str], files: Files) -> Source:
+def open_entries(entries: Sequence[str], files: FolderReader) -> Source:
     names = [name for name in entries if not Path(name).name.startswith("_")]
     folders = [name for name in names if not Path(name).suffix and (files.root / name).is_dir()]
     if saved := [name for name in folders if is_datasets_folder(files.root / name)]:
         source = files.saved.open_several(saved)
     else:
         source = files.open_files(set(names).difference(folders))
-    return source.leaving_out(partial(files.left_out, source.format, set(entries)))
+    return source.with_left_out(partial(files.left_out, source.format, set(entries)))
 
 
 def _suggestion(path: Path) -> str:

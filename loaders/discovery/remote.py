@@ -9,20 +9,20 @@ from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from batchlens.core.coverage import LeftOut
-from batchlens.core.errors import BatchlensError, RefusalError, StoreError
+from batchlens.core.errors import AccessDeniedError, BatchlensError, StoreError
 from batchlens.files.remote.path import RemoteFiles, RemotePath, connect
 from batchlens.files.remote.url import Url
 from batchlens.loaders.discovery.file_names import name_split_after
-from batchlens.loaders.discovery.folder import MAX_DEPTH, Files
+from batchlens.loaders.discovery.folder import MAX_DEPTH, FolderReader
 from batchlens.loaders.discovery.local import open_entries, require_format
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
-from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
 
 
 @dataclass(frozen=True)
-class _RemoteFolder(Files):
+class _RemoteFolder(FolderReader):
     root: RemotePath
     tracked: list[RemotePath] = field(default_factory=list)
 
@@ -33,7 +33,7 @@ class _RemoteFolder(Files):
         try:
             return super().left_out(format, entries)
         except BatchlensError as error:
-            is_outage = isinstance(error, StoreError) and not isinstance(error, RefusalError)
+            is_outage = isinstance(error, StoreError) and not isinstance(error, AccessDeniedError)
             if is_outage or format != "datasets":
                 raise
             # A saved dataset lists its own shards, so it opens even if listing is forbidden.
@@ -47,14 +47,14 @@ def open_url(
     address: Url,
     format: str | None = None,
     stage: Stage | None = None,
-    window: Window | None = None,
+    window: TokenWindow | None = None,
 ) -> Source:
     require_format(format)
     url = connect(address)
     files = _RemoteFolder(url, None if format == "datasets" else format, stage, window)
     try:
         info, refusal = url.store.info(url), None
-    except RefusalError as error:  # A folder's files may be readable when the folder is not.
+    except AccessDeniedError as error:  # A folder's files may be readable when the folder is not.
         info, refusal = None, error
     if info is not None and not info.is_dir and format != "datasets":
         source = name_split_after(open_file(url, format, stage, window), url.name)

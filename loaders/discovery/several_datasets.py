@@ -58,7 +58,7 @@ def _holds_data(folder: Path, depth: int = _DEPTH) -> bool:
     return bool(files) or (depth > 0 and any(_holds_data(folder / f, depth - 1) for f in folders))
 
 
-def require_one(folder: Path, split: str | None) -> None:
+def require_one_dataset(folder: Path, split: str | None) -> None:
     """Subfolders with data are datasets of their own, unless their names make them parts of one.
 
     `save_to_disk` folders are splits if one has the name of a split, or `split` picks one.

@@ -28,7 +28,7 @@ def source_files(request: Request) -> Iterator[Path]:
     if (path := request.path) is None:
         return
     if path.exists():
-        named = [path.absolute() / name for name in request.only or [""]]
+        named = [path.absolute() / name for name in request.selected_paths or [""]]
     else:
         named = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     for each in named:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.block import Cut, Stretch
+from batchlens.core.block import BlockRange, BlockSpec
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
@@ -44,16 +44,18 @@ class _MegatronSplit(Split):
     def read(self, index: int) -> Sample:
         return Sample(index, {FIELD: self.sequence(index).load()})
 
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
-        stop = min(stop, self.known, start + cut.rows)
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
+        stop = min(stop, self.known, start + spec.rows)
         try:
-            lengths = self._contiguous_lengths(start, stop, cut.bytes // 4)
+            lengths = self._contiguous_lengths(start, stop, spec.bytes // 4)
             ids = self._values(int(self._offsets[start].load()), int(lengths.sum())).load()
         except BatchlensError:
             lengths = np.empty(0)
         if not len(lengths):
-            return super().stretch(start, stop, cut)
-        return Stretch(start, start + len(lengths), [token_block(start, lengths, ids, self.read)])
+            return super().read_range(start, stop, spec)
+        return BlockRange(
+            start, start + len(lengths), [token_block(start, lengths, ids, self.read)]
+        )
 
     def _contiguous_lengths(self, start: int, stop: int, tokens: int) -> Array:
         """The lengths of about `tokens` worth of sequences. Empty unless they are contiguous."""

@@ -11,11 +11,11 @@ import numpy as np
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.loaders.file import ByteStream, DataFile, Read, part_of
 from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, only_int_vector
-from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.formats.token_stream import stream_source
-from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.splits import RecordSplit
+from batchlens.loaders.structure import source_of
 
 _MAX_HEADER_BYTES = 1 << 14
 
@@ -44,7 +44,7 @@ def read_npy(read: Read, size: int) -> Any:
     return FileArray(read, start, dtype, shape).validated(size)
 
 
-def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
+def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Source:
     array = read_npy(file.read, file.size)
     end = array.offset + array.nbytes if isinstance(array, FileArray) else file.size
     if end < file.size and file.read(end, end + 6) == np.lib.format.MAGIC_PREFIX:

@@ -9,7 +9,7 @@ from typing import Any
 from batchlens.loaders.file import ByteStream, DataFile, Read, part_of
 from batchlens.loaders.formats.compressed import DecodedFile, Inflater
 from batchlens.loaders.formats.npy import read_npy
-from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.formats.token_stream import arrays_source
 from batchlens.loaders.source import Source, Stage
 
@@ -42,5 +42,5 @@ def _array(file: DataFile, read: Read, size: int, member: zipfile.ZipInfo) -> An
     return read_npy(unpacked.read, min(member.file_size, largest))
 
 
-def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
+def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Source:
     return arrays_source("npz", read_npz(file, file.read, file.size), stage, window)

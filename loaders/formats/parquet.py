@@ -51,7 +51,7 @@ class _ParquetSplit(RecordBatchSplit):
         rows = next((rows for rows in self._cache if index in rows), None) or self._decode(index)
         return self._cache[rows], index - rows.start
 
-    def seam(self, index: int, slack: int) -> int:
+    def boundary_near(self, index: int, slack: int) -> int:
         return next((first for first in self._group_starts if 0 <= first - index <= slack), index)
 
     def _decode(self, index: int) -> range:
@@ -87,4 +87,4 @@ def open_file(file: DataFile, stage: Stage | None) -> Source:
     if split.missing_rows <= 0:
         return source
     why = f"its footer counts {split.missing_rows:,} more rows than its row groups hold"
-    return source.leaving_out(lambda: [LeftOut("file", f"part of {file.path.name}", why, 1)])
+    return source.with_left_out(lambda: [LeftOut("file", f"part of {file.path.name}", why, 1)])

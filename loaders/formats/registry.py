@@ -36,11 +36,11 @@ class Format:
     single_sample: bool = False
     """A file may hold just one sample. A folder of such files is counted without opening each."""
     windowed: bool = False
-    """It may hold a flat token stream, so its `open_file` also takes a `Window`."""
+    """It may hold a flat token stream, so its `open_file` also takes a `TokenWindow`."""
 
 
 @dataclass(frozen=True)
-class Window:
+class TokenWindow:
     """`--seq-len` and `--dtype`: how a flat token stream is cut into samples."""
 
     length: int | None = None

@@ -6,7 +6,7 @@ from batchlens.core.values import TensorArray, dtype_named
 from batchlens.files import strict_json
 from batchlens.loaders.file import DataFile, Read
 from batchlens.loaders.formats.file_array import FileArray
-from batchlens.loaders.formats.registry import Window
+from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.formats.token_stream import arrays_source
 from batchlens.loaders.source import Source, Stage
 
@@ -41,5 +41,5 @@ def read_safetensors(read: Read, size: int) -> dict[str, FileArray]:
     return tensors
 
 
-def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
+def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Source:
     return arrays_source("safetensors", read_safetensors(file.read, file.size), stage, window)

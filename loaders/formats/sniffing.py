@@ -13,7 +13,7 @@ from batchlens.loaders.formats.compressed import as_utf8, decompressed
 from batchlens.loaders.formats.registry import (
     FORMATS,
     PICKLE_MAGIC,
-    Window,
+    TokenWindow,
     format_by_suffix,
     format_named,
     format_names,
@@ -36,7 +36,7 @@ def open_file(
     path: Location,
     format: str | None = None,
     stage: Stage | None = None,
-    window: Window | None = None,
+    window: TokenWindow | None = None,
 ) -> Source:
     stored = data_file(path)
     file = stored if format == "tokens" else decompressed(stored)
@@ -45,7 +45,7 @@ def open_file(
     if file is not stored and not kind.compressible:
         raise BatchlensError(f"{path} is compressed {name}, which needs random access.", _UNPACK)
     loader = import_module(kind.module, "batchlens.loaders.formats")
-    options = (stage, window or Window()) if kind.windowed else (stage,)
+    options = (stage, window or TokenWindow()) if kind.windowed else (stage,)
     try:
         source: Source = loader.open_file(as_utf8(file) if kind.text else file, *options)
     except NoSamplesError as error:
@@ -93,7 +93,7 @@ def detect_format(file: DataFile) -> str:
             return "csv"
     if by_suffix is None:
         raise BatchlensError(
-            f"{file.path} is in no format that batchlens knows.",
+            f"{file.path} is not in a format that batchlens knows.",
             f"--format names one: {format_names()}.",
         )
     return "json" if by_suffix == "jsonl" else by_suffix  # The JSON loader tells the two apart.

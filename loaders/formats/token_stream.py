@@ -8,16 +8,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from batchlens.core.block import Block, Column, Cut, Stretch
+from batchlens.core.block import Block, BlockColumn, BlockRange, BlockSpec
 from batchlens.core.errors import BatchlensError
-from batchlens.core.ragged import Layout
+from batchlens.core.ragged import RowLayout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, normalise
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, only_int_vector
-from batchlens.loaders.formats.registry import Window
-from batchlens.loaders.samples.structure import source_of
+from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
+from batchlens.loaders.structure import source_of
 
 FIELD = "input_ids"
 DEFAULT_LENGTH = 1024
@@ -29,7 +29,7 @@ _MAX_SAMPLE_TOKENS = 1 << 17
 
 def token_block(start: int, lengths: Array, ids: Array, fetch: Callable[[int], Sample]) -> Block:
     """A block of samples that are one row of ids each, back to back. `fetch` takes an index."""
-    column, rows = Column(Layout.of(lengths), ids.dtype, lambda: ids), range(len(lengths))
+    column, rows = BlockColumn(RowLayout.of(lengths), ids.dtype, lambda: ids), range(len(lengths))
     return Block(
         np.arange(start, start + len(rows)),
         {FIELD: column},
@@ -51,18 +51,20 @@ class _WindowSplit(Split):
     def read(self, index: int) -> Sample:
         return Sample(index, {FIELD: self._tokens(index, index + 1)})
 
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
-        rows = min(cut.rows, cut.bytes // (4 * self._length) + 1)
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
+        rows = min(spec.rows, spec.bytes // (4 * self._length) + 1)
         stop = min(stop, self.known, start + rows)
         try:
             ids = self._tokens(start, stop)
         except BatchlensError:
-            return super().stretch(start, stop, cut)
+            return super().read_range(start, stop, spec)
         lengths = np.minimum(len(ids) - np.arange(stop - start) * self._length, self._length)
-        return Stretch(start, stop, [token_block(start, lengths, ids, self.read)])
+        return BlockRange(start, stop, [token_block(start, lengths, ids, self.read)])
 
 
-def stream_source(format: str, ids: FileArray, window: Window, guessed: bool = False) -> Source:
+def stream_source(
+    format: str, ids: FileArray, window: TokenWindow, guessed: bool = False
+) -> Source:
     length = window.length or DEFAULT_LENGTH
     guesses = []
     if guessed:
@@ -74,7 +76,7 @@ def stream_source(format: str, ids: FileArray, window: Window, guessed: bool = F
 
 
 def arrays_source(
-    format: str, arrays: Mapping[str, Any], stage: Stage | None, window: Window
+    format: str, arrays: Mapping[str, Any], stage: Stage | None, window: TokenWindow
 ) -> Source:
     """Named arrays are columns. A lone vector that is too long for a sample is a stream."""
     ids = only_int_vector(arrays)
@@ -119,7 +121,7 @@ def _integer_dtype(dtype: str) -> np.dtype[Any]:
     raise BatchlensError(f"{dtype!r} is not an integer dtype.", "--dtype takes uint16, uint32, …")
 
 
-def open_file(file: DataFile, stage: Stage | None, window: Window) -> Source:
+def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Source:
     magic, _, count = struct.unpack("<iiI", file.read(0, 12).ljust(12, b"\0"))
     if magic in _LLM_C:
         ids = FileArray(file.read, _LLM_C_HEADER_BYTES, np.dtype(_LLM_C[magic]), (count,))

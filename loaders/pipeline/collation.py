@@ -15,14 +15,14 @@ from batchlens.core.reading.sample import Reading, read
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import container_of
-from batchlens.loaders.pipeline import live_code
+from batchlens.loaders.pipeline import in_process
 from batchlens.loaders.pipeline.child.wire import to_wire
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.pipeline.process import Process
 from batchlens.loaders.pipeline.splits import CodeSplit
 from batchlens.loaders.samples.batches import batch_of
 from batchlens.loaders.source import Split
-from batchlens.views.collator_changes import Changes, compare
+from batchlens.views.collator_changes import CollatorChanges, compare
 
 _SAME_ROW_SIMILARITY = 0.99
 
@@ -74,7 +74,7 @@ class Collated:
         rows = map(self.batch.row, range(self.batch.size))
         return [read(row, self.convention, self.tokenizer) for row in rows]
 
-    def outcome(self, position: int) -> tuple[Reading, Changes]:
+    def outcome(self, position: int) -> tuple[Reading, CollatorChanges]:
         """The row that the sample at this place became, and how it differs."""
         before, size = self.before[position], self.batch.size
         if (row := self.rows[position]) is None:
@@ -93,8 +93,8 @@ def collate(
     code: Code, process: Process | None, split: Split, name: str, samples: Sequence[Sample]
 ) -> Batch:
     live = code.collate if callable(code.collate) else None
-    if live is not None or (code.collate is None and isinstance(split, live_code.LiveSplit)):
-        content = live_code.collated(live, split, samples)
+    if live is not None or (code.collate is None and isinstance(split, in_process.LiveSplit)):
+        content = in_process.collated(live, split, samples)
     else:
         assert process is not None
         records = None  # The samples of a CodeSplit are in the child already, in their own types.

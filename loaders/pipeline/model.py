@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.model import Model, Weight, describe_model
+from batchlens.core.model import ModelInfo, WeightInfo, describe_model
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.pipeline.child.model import model_sizes
 from batchlens.loaders.pipeline.code import is_code
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from batchlens.loaders.pipeline.process import Process
 
 
-def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -> Model:
+def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -> ModelInfo:
     """From code, a hub name, a folder or a live `nn.Module`."""
     if process is not None and is_code(named):
         reply = process.ask("Building the model", "model", tokenizer.size if tokenizer else None)
@@ -28,4 +28,4 @@ def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -
         raise BatchlensError(
             f"A {type(named).__name__} is not a model.", "Pass an nn.Module or a name."
         )
-    return describe_model(named, reply["config"], [Weight(*w) for w in reply["weights"]])
+    return describe_model(named, reply["config"], [WeightInfo(*w) for w in reply["weights"]])

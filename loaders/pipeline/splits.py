@@ -13,8 +13,8 @@ from batchlens.core.sample import Sample
 from batchlens.loaders.pipeline.failure import StoppedError
 from batchlens.loaders.pipeline.process import Process
 from batchlens.loaders.samples.record import sample_of
-from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import Source, Split, Stage
+from batchlens.loaders.structure import source_of
 from batchlens.pretrained.tokenizer_file import tokenizer_from_json
 
 _CACHED_SAMPLES = 16

@@ -14,15 +14,15 @@ from batchlens.core.coverage import LeftOut, first_names
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.indices import format_indices
 from batchlens.loaders.discovery.file_names import is_side_file
-from batchlens.loaders.discovery.folder import Files
+from batchlens.loaders.discovery.folder import FolderReader
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.discovery.skipped_files import first_record, holds_samples
 from batchlens.loaders.formats.registry import format_by_suffix
 from batchlens.loaders.request import Request, RunPart
 from batchlens.loaders.run.split import RunSplit
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
-from batchlens.pretrained.tokenizer_search import is_at_hand
-from batchlens.runs.format.folder import MARKER, Kept, Moment, RunFolder
+from batchlens.pretrained.tokenizer_search import is_available_offline
+from batchlens.runs.format.folder import MARKER, KeptBatch, RunFolder, StepId
 from batchlens.runs.format.journal import read_status
 
 _MIN_RECORDS = 4
@@ -38,17 +38,17 @@ def open_run(request: Request) -> Source:
         )
     metadata = run.metadata()
     try:
-        kept, notes = chosen(run, request.part)
+        kept, notes = select_batches(run, request.part)
         tokenizer, names = metadata.get("tokenizer"), metadata.get("event_names")
         if isinstance(tokenizer, str) and (run.path / tokenizer).exists():
             tokenizer = str((run.path / tokenizer).absolute())
-        elif isinstance(tokenizer, str) and not is_at_hand(tokenizer):
+        elif isinstance(tokenizer, str) and not is_available_offline(tokenizer):
             notes.append(
                 f"The run's tokenizer is not on this machine. Try --tokenizer {tokenizer}."
             )
     except OSError as error:
         raise BatchlensError(f"Cannot read {run.path}: {reason(error)}.") from error
-    status = read_status(run, kept[0].moment.rank)
+    status = read_status(run, kept[0].step_id.rank)
     live = status is not None and status.state_at(time.time()) == "running"
     return Source(
         "run",
@@ -68,36 +68,38 @@ def require_rank(run: RunFolder, rank: int | None) -> None:
         )
 
 
-def chosen(run: RunFolder, part: RunPart) -> tuple[list[Kept], list[str]]:
+def select_batches(run: RunFolder, part: RunPart) -> tuple[list[KeptBatch], list[str]]:
     """The batches that --step, --rank and --attempt select, and notes on any ambiguity."""
     require_rank(run, part.rank)
     notes: list[str] = []
     every = [k for rank in run.ranks() if part.rank in (None, rank) for k in run.kept(rank)]
-    if not (kept := [k for k in every if part.attempt in (None, k.moment.attempt)]):
+    if not (kept := [k for k in every if part.attempt in (None, k.step_id.attempt)]):
         of = f" of attempt {part.attempt}" if every else " yet"
         raise BatchlensError(f"{run.path} holds no batch{of}.", "`batchlens attach` shows the job.")
     if part.step is None:
         return kept, notes
-    if not (found := [k for k in kept if k.moment.step == part.step]):
-        raise not_kept(part.step, [k.moment for k in kept])
+    if not (found := [k for k in kept if k.step_id.step == part.step]):
+        raise not_kept_error(part.step, [k.step_id for k in kept])
     # A resumed job may have repeated the step. Prefer the pinned attempt: it holds the spike.
-    attempt = max((k.pinned, k.moment.attempt) for k in found)[1]
-    if len(attempts := sorted({k.moment.attempt for k in found})) > 1:
+    attempt = max((k.pinned, k.step_id.attempt) for k in found)[1]
+    if len(attempts := sorted({k.step_id.attempt for k in found})) > 1:
         notes.append(
             f"Attempts {format_indices(attempts)} have step {part.step}. "
             f"This is attempt {attempt}; --attempt picks another."
         )
-    found = [k for k in found if k.moment.attempt == attempt]
-    if len(ranks := sorted({k.moment.rank for k in found})) > 1:
+    found = [k for k in found if k.step_id.attempt == attempt]
+    if len(ranks := sorted({k.step_id.rank for k in found})) > 1:
         notes.append(f"Ranks {format_indices(ranks)} have step {part.step}; --rank picks one.")
     return found, notes
 
 
-def not_kept(step: int, kept: Iterable[Moment]) -> BatchlensError:
-    steps = sorted({moment.step for moment in kept})
+def not_kept_error(step: int, kept: Iterable[StepId]) -> BatchlensError:
+    steps = sorted({step_id.step for step_id in kept})
     place = bisect_right(steps, step)
     near = [*[s for s in steps[:place] if s != step][-1:], *steps[place : place + 1]]
-    nearest = f"The nearest kept {'are' if near[1:] else 'is'} {' and '.join(map(str, near))}."
+    nearest = (
+        f"The nearest kept {'steps are' if near[1:] else 'step is'} {' and '.join(map(str, near))}."
+    )
     return BatchlensError(f"Step {step} was not kept.", nearest if near else "")
 
 
@@ -112,7 +114,7 @@ class DataInRun(NamedTuple):
 def data_in_run(folder: Path) -> DataInRun | None:
     """None if its other files are only what training leaves behind, such as logs and weights."""
     with suppress(OSError):
-        listing = Files(folder).listing()
+        listing = FolderReader(folder).listing()
         if listing.saved or is_datasets_folder(folder):
             return _data_in(folder, None, None)
         formats = {format_by_suffix(name) for name in listing.files if not is_side_file(name)}
@@ -125,7 +127,7 @@ def data_in_run(folder: Path) -> DataInRun | None:
 def _data_in(folder: Path, format: str | None, listed: list[str] | None) -> DataInRun | None:
     """`listed` is None for a dataset that `save_to_disk` wrote, which names its own files."""
     with suppress(BatchlensError):
-        files = Files(folder, format)
+        files = FolderReader(folder, format)
         source = files.open_folder() if listed is None else files.open_files(listed)
         names = sorted(name for name in files.read if not name.startswith(_TRL_LOG))
         if names and (holds_samples(source) or _is_a_table(source)):

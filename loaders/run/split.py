@@ -17,7 +17,7 @@ from batchlens.core.sample import Batch, Sample
 from batchlens.loaders.samples.batches import arrays_of, recorded_batch
 from batchlens.loaders.source import Split
 from batchlens.runs.format.batch_file import read_batch
-from batchlens.runs.format.folder import LOSSES, Kept, Origin, RunFolder
+from batchlens.runs.format.folder import LOSSES, KeptBatch, Origin, RunFolder
 from batchlens.runs.format.journal import epoch_starts
 from batchlens.runs.losses import SAMPLE_LOSS
 
@@ -36,7 +36,7 @@ class _RecordedRow(Sample):
 
 @dataclass(frozen=True)
 class _MicroBatch:
-    kept: Kept
+    kept: KeptBatch
     first: int
     number: int
     step: range
@@ -45,14 +45,14 @@ class _MicroBatch:
 class RunSplit(Split):
     """Rows are counted a step at a time, from the first line of each file."""
 
-    def __init__(self, run: RunFolder, kept: Sequence[Kept], live: bool = True) -> None:
+    def __init__(self, run: RunFolder, kept: Sequence[KeptBatch], live: bool = True) -> None:
         """A `live` job may delete batches, so they are cached as they are counted, if they fit."""
         self._run, self._live = run, live
-        steps = [list(group) for _, group in groupby(sorted(kept), lambda k: k.moment)]
+        steps = [list(group) for _, group in groupby(sorted(kept), lambda k: k.step_id)]
         self._uncounted = steps[::-1]
         self._micro_batches: list[_MicroBatch] = []
         # Each batch with its size. One that is larger than the cache is kept alone.
-        self._cache: LRUCache[Kept, tuple[Batch, int]] = LRUCache(
+        self._cache: LRUCache[KeptBatch, tuple[Batch, int]] = LRUCache(
             _CACHE_BYTES, getsizeof=lambda entry: min(entry[1], _CACHE_BYTES)
         )
         self._epoch_starts = cache(partial(epoch_starts, run))
@@ -87,13 +87,13 @@ class RunSplit(Split):
         if not 0 <= index < self.known:
             return None
         micro = self._micro_batch(index)
-        return Origin(micro.kept.moment, micro.number, index - micro.step.start)
+        return Origin(micro.kept.step_id, micro.number, index - micro.step.start)
 
     def epoch_of(self, index: int) -> tuple[int, int]:
         """The attempt, and the pass over the loader within it."""
         kept = self._micro_batch(index).kept
-        starts = self._epoch_starts(kept.moment.rank, kept.moment.attempt)
-        return kept.moment.attempt, bisect_right(starts, kept.serial)
+        starts = self._epoch_starts(kept.step_id.rank, kept.step_id.attempt)
+        return kept.step_id.attempt, bisect_right(starts, kept.serial)
 
     def read(self, index: int) -> Sample:
         micro = self._micro_batch(index)
@@ -101,12 +101,12 @@ class RunSplit(Split):
             row = self._batch(micro.kept).row(index - micro.first, index)
         except FileNotFoundError:
             raise BatchlensError(
-                f"The job has moved on, and {micro.kept.moment} is no longer kept.",
+                f"The job has moved on, and {micro.kept.step_id} is no longer kept.",
                 "Open the run again (r in the app), or give the tap a larger keep.",
             ) from None
         return _RecordedRow(index, row.fields, row.batch, row.row, step=micro.step)
 
-    def _batch(self, kept: Kept) -> Batch:
+    def _batch(self, kept: KeptBatch) -> Batch:
         if kept not in self._cache:
             content, now = self._read(kept)
             batch, size = recorded_batch(content), sum(array.nbytes for array in arrays_of(content))
@@ -115,12 +115,12 @@ class RunSplit(Split):
             self._cache[kept] = batch, size
         return self._cache[kept][0]
 
-    def _read(self, kept: Kept, shapes_only: bool = False) -> tuple[Any, Kept]:
+    def _read(self, kept: KeptBatch, shapes_only: bool = False) -> tuple[Any, KeptBatch]:
         """Since the listing, the job may have moved the file, to pin it or to correct its step."""
         with suppress(FileNotFoundError):
             return read_batch(self._run.file(kept), shapes_only), kept
-        for now in self._run.kept(kept.moment.rank):
-            if (now.moment.attempt, now.serial) == (kept.moment.attempt, kept.serial):
+        for now in self._run.kept(kept.step_id.rank):
+            if (now.step_id.attempt, now.serial) == (kept.step_id.attempt, kept.serial):
                 return read_batch(self._run.file(now), shapes_only), now
         raise FileNotFoundError
 

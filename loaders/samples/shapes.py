@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.conventions.convention import Role
-from batchlens.core.conventions.roles import NAMES, TOKEN_ROLES
-from batchlens.core.values import PLAIN, DeferredRows, Opaque, as_mapping
+from batchlens.core.conventions.roles import ROLE_NAMES, TOKEN_ROLES
+from batchlens.core.values import PLAIN_TYPES, DeferredRows, Opaque, as_mapping
 from batchlens.loaders.source import NoSamplesError
 
 MAX_REPEATED_ENTRIES = 1 << 20
 
 # For well-known fields: the dimensions in one sample. More mean a stack of samples.
 _SAMPLE_NDIM = {
-    **{name: 1 for role in (Role.INPUT, *TOKEN_ROLES, Role.EVENT_TYPE) for name in NAMES[role]},
+    **{
+        name: 1 for role in (Role.INPUT, *TOKEN_ROLES, Role.EVENT_TYPE) for name in ROLE_NAMES[role]
+    },
     "input_features": 2,
     "input_values": 1,
     "pixel_values": 3,
 }
-_LIST_FIELDS = (*NAMES[Role.EVENTS], "messages", "conversations")
+_LIST_FIELDS = (*ROLE_NAMES[Role.EVENTS], "messages", "conversations")
 BATCH_LEVEL_FIELD = re.compile(r"cu_seq_?lens.*|max_(length|seqlen)_[qk]|.*_encoder_inputs|.*_pool")
 
 
@@ -73,7 +75,7 @@ def nested_mappings(fields: Mapping[Any, Any]) -> Iterator[Mapping[Any, Any]]:
     stack: list[Any] = [fields]
     repeats = 0
     while stack:
-        if type(value := stack.pop()) not in PLAIN and (parts := as_mapping(value)):
+        if type(value := stack.pop()) not in PLAIN_TYPES and (parts := as_mapping(value)):
             repeats += len(parts) if id(value) in seen else 0
             if repeats > MAX_REPEATED_ENTRIES:
                 raise NoSamplesError(

@@ -72,7 +72,7 @@ def test_a_fault_that_the_collator_mends_is_a_note():
     options = {"collate": "lens.py:padding", "arguments": {"pad": 50256, "append": True}}
     report = report_on(rows, GPT2, **options)
     assert summary(report) == [("eos-missing", "info", False, 24)]
-    assert "The collator mends it" in report.findings[0].message
+    assert "The collator fixes it" in report.findings[0].message
     assert not report_on(rows, GPT2, stage="sample", **options).ok
 
 

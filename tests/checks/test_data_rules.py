@@ -276,7 +276,7 @@ def test_multiple_choice_is_noted_as_unchecked_and_not_as_broken():
     report = report_on(rows)
     assert [(f.rule, f.severity) for f in report.findings] == [("not-checked", "warning")]
     assert [(each.count, each.why) for each in report.left_out] == [
-        (9, "multiple choice is not read")
+        (9, "multiple-choice data is not supported")
     ]
     assert report.convention == "classification"
 

@@ -90,7 +90,7 @@ def test_a_long_report_tells_each_fix_once_and_ends_with_the_rules(cli):
     splits = {"train": rows[:20], "validation": rows[20:40], "test": rows[40:]}
     out = cli("check", save_dataset("data", splits, tokenizer=GPT2)).out
     assert (out.count("✖ eos-masked"), out.count("The pad token is probably")) == (3, 1)
-    assert "To mend: eos-masked.\n" in out
+    assert "To fix: eos-masked.\n" in out
     assert "mel-shape" not in out
 
 

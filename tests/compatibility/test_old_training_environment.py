@@ -13,7 +13,7 @@ import pytest
 import batchlens
 from tests.support.data import SENTENCES, SMOL, T5, hf, write_code
 from tests.support.event_project import PROJECT
-from tests.support.runs import curve, kept, standing
+from tests.support.runs import curve, kept, run_state
 
 PYTHON = os.environ.get("TEST_TRAINING_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="`make test-training` runs these")
@@ -98,7 +98,7 @@ def test_the_tap_in_a_plain_loop(cli):
             loader.log(loss=by_row, lr=numpy.float32(0.5))
         result = None
     """)
-    assert (kept(), standing().state) == ([29, 30, 38, 39], "finished")
+    assert (kept(), run_state().state) == ([29, 30, 38, 39], "finished")
     assert set(curve(name="lr").values()) == {0.5}
     (spike,) = cli("attach", "run", "--json").json["spikes"]
     assert (spike["step"], spike["rows"][0]["row"]) == (30, 1)

@@ -10,7 +10,7 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling as SftCollat
 import batchlens
 from batchlens.core.conventions.convention import Overrides, Role, Task
 from batchlens.core.errors import BatchlensError
-from batchlens.views.summary import Digest
+from batchlens.views.summary import SampleSummary
 from tests.support.data import BERT, GPT2, SENTENCES, SMOL, T5, chat_rows, hf, readings
 
 
@@ -77,7 +77,7 @@ def test_classification(label):
     assert first.convention.task is Task.CLASSIFICATION
     assert first.trained is None
     expected = ", ".join(map(str, label)) if isinstance(label, list) else str(label)
-    assert Digest(first).decoded()["target"] == expected
+    assert SampleSummary(first).decoded()["target"] == expected
 
 
 def test_classification_batch():
@@ -139,7 +139,7 @@ def pairs(suffix="ids"):
 
 @pytest.mark.parametrize("suffix", ["ids", "input_ids"])
 def test_preference_pairs(suffix):
-    assert Digest(readings(pairs(suffix), SMOL)[1]).decoded() == {
+    assert SampleSummary(readings(pairs(suffix), SMOL)[1]).decoded() == {
         "input": "Question 1?",
         "target": " Yes, 1.",
         "rejected": " No way, not 1 at all.",
@@ -154,7 +154,7 @@ def test_a_row_of_a_preference_batch_finds_its_partner():
             " Yes, 1.",
             " No way, not 1 at all.",
         ]
-    assert Digest(rows[4]).decoded()["target"] == " No way, not 1 at all."
+    assert SampleSummary(rows[4]).decoded()["target"] == " No way, not 1 at all."
 
 
 def test_kto():
@@ -215,7 +215,7 @@ def test_megatron():
     assert str(first.convention) == "causal, labels pre-shifted"
     assert first.tracks[0].ids.tolist() == ids[0].tolist()
     assert first.tracks[0].weights.tolist() == [0, 0, 0, 0.5, *[1] * 8]
-    facts = Digest(first).as_json()
+    facts = SampleSummary(first).as_json()
     assert (facts["input_length"], facts["ignored"], facts["trained"]) == (11, 2, 9)
 
 

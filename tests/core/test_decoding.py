@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchlens.pretrained.tokenizer_file import adopt_tokenizer
-from batchlens.views.passage import Kind, Passage
+from batchlens.views.passage import Passage, PieceKind
 from tests.support.data import BERT, GPT2, SMOL, T5, WHISPER, hf, ours, readings
 
 NAMES = [T5, GPT2, BERT, SMOL]
@@ -103,4 +103,4 @@ def test_a_label_that_is_not_its_token_is_spelled_out():
     ids[2] = hf(BERT).mask_token_id
     pieces = shown({"input_ids": ids, "labels": labels}, BERT)
     assert "".join(piece.text for piece in pieces) == "[CLS] the [MASK]→cat sat down [SEP]"
-    assert [piece.kind for piece in pieces if piece.weight] == [Kind.SPECIAL, Kind.LABEL]
+    assert [piece.kind for piece in pieces if piece.weight] == [PieceKind.SPECIAL, PieceKind.LABEL]

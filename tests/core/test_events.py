@@ -8,10 +8,9 @@ import batchlens
 from batchlens.core.conventions.convention import Overrides
 from batchlens.core.reading.sample import read
 from batchlens.core.times import seconds_of
-from batchlens.views.axis import by_position, by_time
-from batchlens.views.event_detail import EventDetails
-from batchlens.views.event_targets import targets
-from batchlens.views.tensor_stats import Note
+from batchlens.views.event_detail import EventDetails, targets
+from batchlens.views.note import Note
+from batchlens.views.timeline import by_position, by_time
 from tests.support.data import readings
 
 T = 1_760_000_000

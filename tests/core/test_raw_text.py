@@ -16,7 +16,7 @@ CHAT = [{"role": "user", "content": "Why 日本語?"}, {"role": "assistant", "co
 
 
 def shown_ids(source, tokenizer):
-    reading = batchlens.open(source, tokenizer=tokenizer)._dataset.shown(0)
+    reading = batchlens.open(source, tokenizer=tokenizer)._dataset.display_reading(0)
     return [track.ids.tolist() for track in reading.tracks]
 
 

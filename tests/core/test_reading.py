@@ -10,10 +10,10 @@ from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.sample import read
 from batchlens.core.sample import Sample
-from batchlens.core.tokenizer import Specials
+from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import normalise
 from batchlens.views.passage import Passage
-from batchlens.views.summary import Digest, row_of
+from batchlens.views.summary import SampleSummary, list_entry
 from tests.support.data import readings
 from tests.support.rules import faults
 from tests.support.trainers import HEALTHY, healthy
@@ -31,7 +31,7 @@ ROW = {"input_ids": [5, 6, 7, 8], "attention_mask": [1, 1, 1, 0], "labels": [-10
 def assert_read_alike_in_one_block(rows):
     convention, tokenizer = rows[0].convention, rows[0].tokenizer
     (block,) = blocks_of([row.sample for row in rows], set(convention.roles.values()))
-    reading = BlockReading(block, convention, tokenizer.specials if tokenizer else Specials())
+    reading = BlockReading(block, convention, tokenizer.specials if tokenizer else SpecialTokens())
     for number, row in enumerate(rows):
         own = [track for track in row.tracks if track.path]
         for alone, together in zip(own, reading.tracks, strict=True):
@@ -44,7 +44,7 @@ def assert_read_alike_in_one_block(rows):
             owners, starts = together.layout.locate(together.boundaries)
             assert starts[owners == number].tolist() == alone.documents[1:].tolist()
         if len(own) == len(row.tracks):
-            share = row_of(row).share
+            share = list_entry(row).share
             assert reading.lengths[number] == row.tokens
             assert share is None or reading.shares[number] == pytest.approx(share)
 
@@ -126,14 +126,14 @@ def test_a_row_that_check_sets_aside_is_shown_with_its_problem(change, problem, 
     assert list(faults(rows, ignore=["duplicate-samples"]).values()) == [[8]]
     reading = readings(rows)[8]
     assert reading.problems == (problem,)
-    assert row_of(reading).broken
+    assert list_entry(reading).broken
     (track,) = reading.tracks
     assert (track.padding.tolist(), track.trained.tolist()) == (padding, trained)
     assert {piece.position for piece in Passage(reading, track).pieces(0, 4)} == {0, 1, 2, 3}
 
 
 def test_labels_past_the_end_of_a_broken_row_are_still_its_target():
-    facts = Digest(readings(after_healthy_rows({"labels": [-100, 6, 7, 8, 9]}))[8]).as_json()
+    facts = SampleSummary(readings(after_healthy_rows({"labels": [-100, 6, 7, 8, 9]}))[8]).as_json()
     assert (facts["target_ids"], facts["ignored"], facts["trained"]) == ([6, 7, 8, 9], 1, 3)
 
 

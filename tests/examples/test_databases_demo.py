@@ -12,7 +12,7 @@ import pytest
 from batchlens.core.conventions.convention import Role
 from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.graph import Graph
-from batchlens.loaders.database.history import History
+from batchlens.loaders.database.history import EventHistory
 from batchlens.loaders.database.source import open_table
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
@@ -64,7 +64,9 @@ def test_the_context_finds_the_faults_that_the_demo_names(project):
     dataset = open_with_tokenizer(Request("data/cache"))
     readings = [dataset.reading(index) for index in range(4)]
     cases = [(r.sample[r.convention.roles[Role.ENTITY]], r.events) for r in readings]
-    found = [comparison.counts for comparison in History(project.clickhouse).compare_many(cases)]
+    found = [
+        comparison.counts for comparison in EventHistory(project.clickhouse).compare_many(cases)
+    ]
     assert [[c[name] for name in ("missing", "extra", "late", "later")] for c in found] == [
         [0, 0, 0, 4],
         [3, 0, 0, 4],

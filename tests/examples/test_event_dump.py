@@ -94,7 +94,7 @@ async def test_finding_the_one_rare_event_of_a_batch(project, cache):
         lanes = ui.pane("timeline").splitlines()[1:]
         row = next(n for n, line in enumerate(lanes) if "PoolCreated" in line)
         await ui.press(*"j" * row, ".", "z")
-        assert ui.session.position == at
+        assert ui.navigator.position == at
         assert f"PoolCreated #{at}" in ui.pane("events")
         assert "pool_created_numerical_features [0]" in ui.pane("events")
         assert f"→ {pool['wallet_address']}"[:20] in ui.pane("events")

@@ -36,7 +36,10 @@ def test_its_rule_finds_a_fault_in_its_format(site):
     run(site, "batchlens_frames", "answers.frames")
     assert findings(site, "answers.frames") == {"short-answer": [7]}
     assert "failed extraction" in run(site, "batchlens", "rules", "short-answer").stdout
-    assert "no format that batchlens knows" in run("", "batchlens", "show", "answers.frames").stderr
+    assert (
+        "not in a format that batchlens knows"
+        in run("", "batchlens", "show", "answers.frames").stderr
+    )
 
 
 def test_a_cut_file_under_another_name_loses_only_its_last_frame(site):

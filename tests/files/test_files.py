@@ -41,18 +41,18 @@ def test_a_pipe_is_written_to_and_not_replaced():
 
 
 def test_the_cache_is_bounded():
-    disk = cache.Shelf("things", 1, most_bytes=250)
+    disk = cache.DiskCache("things", 1, max_bytes=250)
     for key in range(5):
         disk.put(key, "x" * 100)
         os.utime(disk.path(key), (key, key))
     assert [key for key in range(5) if disk.get(key)] == [3, 4]
-    assert cache.Shelf("things", 2).get(4) is None
+    assert cache.DiskCache("things", 2).get(4) is None
 
 
 def test_an_unwritable_cache_is_no_error():
     Path("file").touch()
     os.environ["BATCHLENS_CACHE_DIR"] = "file/cache"
-    disk = cache.Shelf("things", 1)
+    disk = cache.DiskCache("things", 1)
     assert (disk.put("key", 1), disk.get("key")) == (False, None)
 
 
@@ -60,6 +60,6 @@ def test_the_cache_prunes_only_its_own_files(monkeypatch):
     monkeypatch.setenv("BATCHLENS_CACHE_DIR", "data")
     Path("data/scans").mkdir(parents=True)
     Path("data/scans/chest.json").write_text("x" * 100)
-    disk = cache.Shelf("scans", 1, most_bytes=10)
+    disk = cache.DiskCache("scans", 1, max_bytes=10)
     disk.put("a", "x" * 20)
     assert [path.name for path in Path("data/scans").iterdir()] == ["chest.json"]

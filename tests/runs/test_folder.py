@@ -12,7 +12,7 @@ from batchlens.runs.format.folder import RunFolder
 from batchlens.runs.format.journal import RankStatus, write_status
 from tests.support.data import GPT2, SMOL, hf, save_dataset, save_lines
 from tests.support.rules import documents, faults
-from tests.support.runs import batch, curve, job, record, standing, start, status
+from tests.support.runs import batch, curve, job, record, run_state, start, status
 
 
 def contents(folder):
@@ -102,7 +102,7 @@ def test_a_second_live_job_gets_a_run_of_its_own(caplog, monkeypatch, rank):
         record(losses=dict.fromkeys(range(30), 9.0), rank=rank)
         first.communicate("\n")
     assert "Another job is recording" in caplog.text and "attach" in caplog.text
-    assert (standing().spikes, standing().attempt, standing().ranks) == ([], 1, [0])
+    assert (run_state().spikes, run_state().attempt, run_state().ranks) == ([], 1, [0])
     assert len(curve()) == 40 and max(curve().values()) < 3
     assert curve("run/job-2") == dict.fromkeys(range(30), 9.0)
 
@@ -114,7 +114,7 @@ def test_a_job_that_was_killed_on_another_machine_is_restarted_in_place(monkeypa
         RunFolder(Path("run")), 0, RankStatus(**status() | {"state": "running", "host": "b"})
     )
     record(steps=3)
-    assert (standing().attempt, Path("run/job-2").exists()) == (2, False)
+    assert (run_state().attempt, Path("run/job-2").exists()) == (2, False)
 
 
 def test_the_readmes_loop_ends_in_silence():

@@ -25,7 +25,7 @@ from tests.support.runs import (
     kept,
     pinned,
     record,
-    standing,
+    run_state,
     start,
     status,
 )
@@ -256,7 +256,7 @@ def test_however_the_loop_ends_nothing_is_lost(ending, call, error):
     _, _, err = job(LOOP.format(ending) + f"    {call}\n", "-W", "ignore")
     assert bool(err) == bool(error)
     assert (list(curve()), kept()) == (list(range(300)), list(range(236, 300)))
-    assert (standing().state, status()["error"]) == ("failed" if error else "finished", error)
+    assert (run_state().state, status()["error"]) == ("failed" if error else "finished", error)
 
 
 def test_a_tap_inside_a_loaders_worker_records_nothing():
@@ -280,7 +280,7 @@ def test_after_kill_9_everything_opens_and_a_restart_pins_the_last_batch(cli):
     with start(script) as process:
         try:
             process.stdout.readline()
-            assert standing().state == "running"
+            assert run_state().state == "running"
             while max(kept(), default=0) < 60:  # The writer is never idle now.
                 assert process.poll() is None
         finally:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import curve, job, standing
+from tests.support.runs import curve, job, run_state
 
 SCRIPT = """
     import torch, transformers
@@ -73,4 +73,4 @@ def test_two_ranks_with_uneven_answers():
     logged = json.loads(Path("own-0.json").read_text())["logged"]
     assert [sum(pair) / 2 for pair in own] == pytest.approx(logged, rel=1e-4)
     for name in ("scaled", "own"):
-        assert [(s.moment.step, s.moment.rank) for s in standing(name).spikes] == [(15, 1)]
+        assert [(s.step_id.step, s.step_id.rank) for s in run_state(name).spikes] == [(15, 1)]

@@ -26,7 +26,7 @@ from tests.support.runs import (
     kept,
     pinned,
     record,
-    standing,
+    run_state,
     status,
 )
 
@@ -143,7 +143,7 @@ def test_it_keeps_the_whole_history_the_last_steps_and_those_before_trouble():
     assert pinned() == [*range(17, 21), *range(47, 51), *range(67, 71)]
     assert kept(pinned=[False]) == list(range(95, 100))
     assert list(curve()) == list(range(100))
-    assert [(s.moment.step, s.kind) for s in standing().spikes] == [
+    assert [(s.step_id.step, s.kind) for s in run_state().spikes] == [
         *[(20, "spike"), (50, "non-finite"), (70, "non-finite")]
     ]
     assert first_ids(step=20) == [20] * 4
@@ -152,7 +152,7 @@ def test_it_keeps_the_whole_history_the_last_steps_and_those_before_trouble():
 def test_a_loss_that_stays_nan_pins_only_where_it_began():
     record(steps=60, losses=dict.fromkeys(range(20, 60), math.nan), keep=5)
     assert pinned() == list(range(17, 24))
-    assert [spike.moment.step for spike in standing().outbreaks] == [20]
+    assert [spike.step_id.step for spike in run_state().first_spikes] == [20]
 
 
 @pytest.mark.parametrize("noise", [0.005, 0.05, 0.2])
@@ -219,7 +219,7 @@ def test_the_cap_holds_and_pins_leave_room_for_the_ring_and_for_a_nan(caplog):
             assert disk_use() <= 20 * size
     assert pinned() == [*range(7, 11), *range(17, 21), 29, 30, *range(87, 91)]
     assert kept(pinned=[False]) == list(range(94, 100))
-    assert len(standing().spikes) == 9
+    assert len(run_state().spikes) == 9
     assert len(caplog.records) == 1
 
 
@@ -243,7 +243,7 @@ def test_a_job_resumed_from_a_checkpoint_overwrites_nothing_that_was_pinned(cli)
     record(steps=range(15, 25), make=lambda step, _: batch(step + 500), keep=8, numbered=True)
     assert before == {file: file.read_bytes() for file in Path("run/rank-0/pinned").iterdir()}
     assert curve() == {step: calm(step) for step in range(25)}
-    assert standing().is_replaced(standing().spikes[0].moment)
+    assert run_state().is_replaced(run_state().spikes[0].step_id)
     assert (first_ids(step=20)[0], first_ids(step=20, attempt=2)[0]) == (20, 520)
     assert "--attempt picks another" in cli("show", "run", "--step", 20).err
 

@@ -11,7 +11,7 @@ import transformers
 
 import batchlens
 from tests.support.data import SENTENCES, SMOL, hf
-from tests.support.runs import batch, curve, first_ids, job, kept, pinned, standing
+from tests.support.runs import batch, curve, first_ids, job, kept, pinned, run_state
 
 ROWS = [{name: ids[0].tolist() for name, ids in batch(n).items()} for n in range(22)]
 QUIET = {"report_to": [], "use_cpu": True, "disable_tqdm": True, "output_dir": "out"}
@@ -62,8 +62,8 @@ def test_a_trainer_is_recorded_by_its_own_steps_and_trains_as_before(caplog):
     assert kept() == [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8]
     assert {step: first_ids(step=step) for step in range(1, 9)} == seen
     assert curve(name="grad_norm") == logged(tapped, "grad_norm")
-    assert not [name for name in standing().metrics if name.startswith(("eval", "train"))]
-    assert (standing().state, Path("old").exists()) == ("finished", False)
+    assert not [name for name in run_state().metrics if name.startswith(("eval", "train"))]
+    assert (run_state().state, Path("old").exists()) == ("finished", False)
 
     resumed = batchlens.tap(trainer_for(logging_steps=4), "run")
     resumed.train(resume_from_checkpoint="out/checkpoint-6")
@@ -144,7 +144,7 @@ def test_lightning_is_recorded_by_its_loggers_steps_and_trains_as_before(caplog)
     assert curve() == curve("other") == pytest.approx(dict(zip(steps, means, strict=True)))
     assert {step: first_ids(step=step) for step in steps} == module.seen
     assert [row["sample_loss"] for row in batchlens.open("run", step=3)] == [1, 2, 1, 2]
-    assert (set(standing().metrics), standing().state) == ({"loss", "n"}, "finished")
+    assert (set(run_state().metrics), run_state().state) == ({"loss", "n"}, "finished")
     assert "batchlens:" not in caplog.text
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import batchlens
-from batchlens.runs.suspects import ranked
+from batchlens.runs.ranking import rank_rows
 from tests.support.data import GPT2, readings, save_dataset
 from tests.support.runs import batch, record
 
@@ -75,8 +75,8 @@ def test_the_printed_command_singles_out_a_long_padded_row_behind_a_shared_promp
 
 def test_the_ids_leave_out_what_a_collator_did():
     added = {"input_ids": [50256, 11, 12, 13, 50256], "labels": [50256, 11, 12, 13, 50256]}
-    assert ranked(readings([added], GPT2), [])[0].trail.ids == (11, 12, 13)
+    assert rank_rows(readings([added], GPT2), [])[0].locator.ids == (11, 12, 13)
     masked = {"input_ids": [11, 103, 13, 14, 103, 16], "labels": [-100, 12, -100, -100, 15, -100]}
-    assert ranked(readings([masked]), [])[0].trail.ids == (11, 12, 13, 14, 15, 16)
+    assert rank_rows(readings([masked]), [])[0].locator.ids == (11, 12, 13, 14, 15, 16)
     packed = {"input_ids": [11, 12, 21, 22, 23], "position_ids": [0, 1, 0, 1, 2]}
-    assert ranked(readings([packed]), [])[0].trail.ids == (21, 22, 23)
+    assert rank_rows(readings([packed]), [])[0].locator.ids == (21, 22, 23)

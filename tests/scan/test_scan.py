@@ -22,7 +22,7 @@ from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from batchlens.scan.block_scan import BlockScanner
 from batchlens.scan.options import Options
-from batchlens.scan.source_scan import scan_of
+from batchlens.scan.source_scan import new_scan
 from tests.support.data import GPT2, hf, ours, save_dataset, save_lines
 from tests.support.events import batch, samples
 from tests.support.rules import EOS, causal, documents, faults, padded, report_on
@@ -81,14 +81,14 @@ def test_counts_are_exact_past_the_listed_thousand():
 
 @pytest.fixture
 def scanned_starts(monkeypatch):
-    """The first index of each stretch that the rules were given."""
+    """The first index of each range that the rules were given."""
     starts, real = [], BlockScanner.__call__
 
-    def scan_stretch(scanner, stretch):
-        starts.append(stretch.start)
-        return real(scanner, stretch)
+    def scan_range(scanner, block_range):
+        starts.append(block_range.start)
+        return real(scanner, block_range)
 
-    monkeypatch.setattr(BlockScanner, "__call__", scan_stretch)
+    monkeypatch.setattr(BlockScanner, "__call__", scan_range)
     return starts
 
 
@@ -179,7 +179,7 @@ def test_workers_end_with_a_scan_that_is_killed():
         "import time\nfrom batchlens.scan.source_scan import *\n"
         "from batchlens.loaders.opening import *\n"
         "dataset = open_with_tokenizer(Request('a.arrow'))\n"
-        "for n, _ in enumerate(scan_of(dataset, Options(workers=2, block_rows=10)).steps()):\n"
+        "for n, _ in enumerate(new_scan(dataset, Options(workers=2, block_rows=10)).steps()):\n"
         "    if n == 20: print(flush=True); time.sleep(100)"
     )
     big("a.arrow", 2000)
@@ -269,7 +269,7 @@ def test_no_corrupt_field_in_any_convention_breaks_a_rule(name, data):
                     row[key] = corrupt(np.asarray(row[key])) if is_array else None
     dataset = open_with_tokenizer(Request(rows, tokenizer=tokenizer))
     whole, single = (
-        scan_of(dataset, Options(measures=True, block_rows=size)).finish() for size in (99, 1)
+        new_scan(dataset, Options(with_stats=True, block_rows=size)).finish() for size in (99, 1)
     )
     assert whole.report().as_json() == single.report().as_json()
     assert [o.as_json() for o in whole.overviews()] == [o.as_json() for o in single.overviews()]

@@ -12,7 +12,7 @@ from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from batchlens.scan.options import Options
 from batchlens.search.find import find
-from batchlens.search.query import Query, term, typed_query
+from batchlens.search.query import Query, parse_search_box, term
 from tests.support.data import BERT, GPT2, SMOL, T5, hf, ours, save_dataset, save_lines
 from tests.support.events import samples
 from tests.support.rules import EOS, causal, documents, padded, planted, put, texts
@@ -67,7 +67,6 @@ def test_any_piece_of_the_decoded_text_is_found_exactly_where_it_is(name, data):
         (["--text", "LIGHTHOUSE", "-i"], [0, 8]),
         (["--text", "."], list(range(12))),
         (["--regex", r"^1\d\."], [10, 11]),
-        (["--text", r"^1\d\.", "--regex"], [10, 11]),
         (["--text", "<|endoftext|><|endoftext|>"], []),
         (["--ids", "940", "13"], [10]),
         (["--ids", "940,13", "--text", "Bread"], [10]),
@@ -114,7 +113,7 @@ def test_queries(cli, data, words, expected):
         ("not attention_mask", "holds many values"),
         ("trained > 50", "trained_tokens is the count"),
         ("has('eos-maskd')", "Did you mean eos-masked?"),
-        ("regex('(')", "no regular expression"),
+        ("regex('(')", "not a valid regular expression"),
         ("event('Trade')", "hold no events"),
         ("", "Cannot read the expression"),
     ],
@@ -192,12 +191,12 @@ def test_events(cli):
     ],
 )
 def test_what_the_search_box_takes_a_line_for(typed, kind):
-    assert typed_query(typed)[1] == kind
+    assert parse_search_box(typed)[1] == kind
 
 
 def test_a_measure_is_not_compared_with_text():
     with pytest.raises(BatchlensError, match="length is a number"):
-        typed_query('length > "a"')
+        parse_search_box('length > "a"')
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

@@ -24,7 +24,7 @@ def test_version_1_opens_worst_clip_first(cli, parity):
         "bambara",
         4,
     )
-    assert "The WER lacks 1 clip: gone.wav (line 4) cannot be opened" in result.err
+    assert "The WER excludes 1 clip: gone.wav (line 4) cannot be opened" in result.err
     assert [clip.name.split(".")[0] for clip in parity.clips] == [
         "ferry",
         "pause",

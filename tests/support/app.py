@@ -17,11 +17,6 @@ from batchlens.tui.keymap import Keymap, binding_keys
 from batchlens.tui.screens.browser import Browser
 from batchlens.tui.state.session import Session
 
-# For the tests outside tests/tui that still use the session's former names.
-Session.position = property(lambda self: self.navigator.position)
-Session.selection = property(lambda self: self.navigator.selection)
-Session.exported = property(lambda self: self.exporter.paths)
-
 
 def key_event(key):
     """A key is its character, or Textual's name for it."""

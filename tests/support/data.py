@@ -7,9 +7,9 @@ from textwrap import dedent
 
 import numpy as np
 
-from batchlens.core.conventions.detect import detect
+from batchlens.core.detect import detect
 from batchlens.core.reading.sample import read
-from batchlens.loaders.pipeline.live_object import open_object
+from batchlens.loaders.pipeline.in_process import open_object
 from batchlens.pretrained.tokenizer_search import load_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

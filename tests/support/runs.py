@@ -11,7 +11,7 @@ import numpy as np
 
 import batchlens
 from batchlens.runs.format.folder import RunFolder
-from batchlens.runs.history import History
+from batchlens.runs.history import RunReader
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
@@ -40,19 +40,19 @@ def record(folder="run", steps=30, losses=None, make=batch, numbered=False, **op
 
 def kept(folder="run", rank=0, pinned=(False, True)):
     found = RunFolder(Path(folder)).kept(rank)
-    return [each.moment.step for each in found if each.pinned in pinned]
+    return [each.step_id.step for each in found if each.pinned in pinned]
 
 
 def pinned(folder="run", rank=0):
     return kept(folder, rank, (True,))
 
 
-def standing(folder="run", rank=None):
-    return History(RunFolder(Path(folder))).whole(rank)
+def run_state(folder="run", rank=None):
+    return RunReader(RunFolder(Path(folder))).read_all(rank)
 
 
 def curve(folder="run", name="loss", rank=None):
-    series = standing(folder, rank).metrics[name]
+    series = run_state(folder, rank).metrics[name]
     return dict(zip(series.steps.tolist(), series.values.tolist(), strict=True))
 
 

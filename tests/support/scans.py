@@ -3,7 +3,7 @@
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from batchlens.scan.options import Options
-from batchlens.scan.source_scan import scan_of
+from batchlens.scan.source_scan import new_scan
 from tests.support.data import GPT2, ours
 from tests.support.rules import EOS, causal, cut, documents, padded, planted, put
 
@@ -31,7 +31,7 @@ CHANGES = {
 
 def scan(source, **options):
     dataset = open_with_tokenizer(Request(source, tokenizer=ours(GPT2)))
-    return scan_of(dataset, Options(**{"cache": False, "measures": True, **options}))
+    return new_scan(dataset, Options(**{"cache": False, "with_stats": True, **options}))
 
 
 def result(source, **options):

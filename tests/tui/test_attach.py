@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import batchlens
-from batchlens.runs.curve import Window, curve, lost_cells
+from batchlens.runs.curve import StepWindow, curve, non_finite_cells
 from batchlens.themes.palette import palette
 from batchlens.tui.attach import browser as attach
 from tests.support.app import attached
@@ -80,7 +80,7 @@ async def test_moving_through_steps_spikes_and_ranks(two_ranks):
         await ui.press("@")
         await ui.enter("30")
         assert "step 21, rank 1" in title(ui)
-        assert "Step 30 was not kept. The nearest kept are 21 and 54." in ui.notices
+        assert "Step 30 was not kept. The nearest kept steps are 21 and 54." in ui.notices
         await ui.pilot.click(
             offset=(lane_of(ui).index("✖"), len(ui.pane("curve").splitlines()) - 1)
         )
@@ -172,9 +172,9 @@ async def test_a_loss_that_stays_nan_is_drawn_and_said_and_its_start_is_one_key_
 def test_only_steps_that_are_not_finite_in_a_row_are_drawn_as_lost():
     steps, values = np.arange(0, 100, 10), np.ones(10)
     values[[1, 4, 5, 6]] = math.nan
-    assert lost_cells(steps, values, Window(0, 99, 100)) == set(range(40, 61))
-    assert lost_cells(steps, values, Window(50, 69, 20)) == set(range(11))
-    assert lost_cells(steps, values, Window(70, 89, 20)) == set()
+    assert non_finite_cells(steps, values, StepWindow(0, 99, 100)) == set(range(40, 61))
+    assert non_finite_cells(steps, values, StepWindow(50, 69, 20)) == set(range(11))
+    assert non_finite_cells(steps, values, StepWindow(70, 89, 20)) == set()
 
 
 async def test_a_short_screen_has_room_for_the_reasons_and_the_tokens():
@@ -234,7 +234,7 @@ async def test_the_curve_zooms_in_on_the_step_and_fills_the_screen():
 
 @pytest.mark.parametrize("steps", [5, 30, 100_000])
 def test_one_spike_among_any_number_of_steps_reaches_the_top(steps):
-    values, window = np.ones(steps), Window(0, steps - 1, 40)
+    values, window = np.ones(steps), StepWindow(0, steps - 1, 40)
     values[steps // 2], values[-1] = 50, math.nan
     lines = curve(np.arange(steps), values, window, 4, {steps // 2}).lines
     assert lines[0][window.cell(steps // 2)] != " " == lines[0][0] != lines[-1][0]

@@ -14,7 +14,7 @@ import pytest
 from batchlens.demo import demo_folder
 from batchlens.demo.speech import write_tokenizer
 from batchlens.loaders.pipeline.code import Code
-from batchlens.tui.keymap import FIXED_KEYS, USUAL
+from batchlens.tui.keymap import DEFAULT_KEYS, FIXED_KEYS
 from batchlens.tui.screens.export import ExportDialog
 from batchlens.tui.screens.pickers import TokenizerDialog
 from tests.support.app import DEMO, attached, running
@@ -27,7 +27,7 @@ SIZES = [(80, 24), (160, 45), (100, 30), (40, 12), (12, 4)]
 LEFT_OUT = {"q", "ctrl+c", "ctrl+z", "ctrl+p"}
 COSTLY = ["r", "F"]
 KEYS = [
-    *sorted({*USUAL.values(), *FIXED_KEYS} - LEFT_OUT - {*COSTLY}),
+    *sorted({*DEFAULT_KEYS.values(), *FIXED_KEYS} - LEFT_OUT - {*COSTLY}),
     *["escape", "enter"] * 4,
     "é",
 ]

@@ -9,7 +9,7 @@ import pytest
 
 import batchlens.tui
 from batchlens.core.errors import BatchlensError
-from batchlens.tui.keymap import FIXED_KEYS, USUAL, Keymap, binding_keys
+from batchlens.tui.keymap import DEFAULT_KEYS, FIXED_KEYS, Keymap, binding_keys
 from batchlens.tui.preferences import Preferences
 from tests.support.app import running
 from tests.support.data import numbered_rows
@@ -32,9 +32,11 @@ def test_every_bound_key_has_a_name_in_the_guide_or_is_fixed():
     ours = (vars(c).get("BINDINGS", []) for c in classes if c.__module__.startswith("batchlens"))
     bound = {(b.id, b.key) for bindings in ours for b in bindings}
     bound -= {(None, key) for key in FIXED_KEYS} | {("=", "="), ("ctrl+q", "ctrl+q")}
-    assert bound == {(name, binding_keys(key)) for name, key in USUAL.items()}
+    assert bound == {(name, binding_keys(key)) for name, key in DEFAULT_KEYS.items()}
     guide = Path(__file__).parents[2].joinpath("docs/guide.md").read_text()
-    assert {n for n in USUAL if not n.startswith("pane-")} <= set(re.findall(r"`(.+?)`", guide))
+    assert {n for n in DEFAULT_KEYS if not n.startswith("pane-")} <= set(
+        re.findall(r"`(.+?)`", guide)
+    )
 
 
 async def test_moved_keys_act_and_are_shown_and_the_old_ones_do_nothing():

@@ -225,7 +225,7 @@ async def test_a_search_of_data_in_memory_and_ones_that_fail():
         await find(ui, "lenght > 3")
         assert "Did you mean length?" in ui.notices[-1]
         await find(ui, "/[b](/")
-        assert "no regular expression" in ui.text
+        assert "not a valid regular expression" in ui.text
 
 
 @pytest.mark.parametrize("size", [(160, 45), (80, 24)])
@@ -236,7 +236,7 @@ async def test_the_overview(demo, size):
         assert all(title in ui.text for title in ("Length in tokens", "Trained share"))
         await ui.press("F", "end")
         assert "Overview · all 3,200 samples" in ui.text
-        assert "Commonest tokens" in ui.text
+        assert "Most common tokens" in ui.text
         await ui.press("escape")
         assert "Input / Target" in ui.text
 

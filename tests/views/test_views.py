@@ -15,7 +15,7 @@ from batchlens.core.reading.sample import read
 from batchlens.core.values import normalise
 from batchlens.views.collator_changes import compare
 from batchlens.views.grid import grid_of, outline
-from batchlens.views.summary import row_of
+from batchlens.views.summary import list_entry
 from batchlens.views.tensor_stats import batch_stats, sample_stats
 from batchlens.views.timeline import Lane, cell_edges, lanes
 from batchlens.views.token_table import TokenTable
@@ -76,7 +76,7 @@ def test_lanes_of_a_chat():
     user = row["input_ids"][found["user"].starts[0] : found["user"].stops[0]]
     assert hf(SMOL).decode(user) == "<|im_start|>user\nQuestion 0?<|im_end|>\n"
     assert found["trained"].count == sum(label != -100 for label in row["labels"])
-    assert row_of(reading).preview == "Question 0?"
+    assert list_entry(reading).preview == "Question 0?"
 
 
 def test_chat_markers_spelled_in_ordinary_pieces():
@@ -158,7 +158,9 @@ def test_indices():
 def test_a_masked_row_keeps_its_masks_in_the_preview_and_may_draw_none():
     ids = hf(BERT)("the cat sat")["input_ids"]
     masked = {"input_ids": [*ids[:2], 103, *ids[3:]], "labels": [-100, -100, ids[2], -100, -100]}
-    first, second = map(row_of, readings([masked, {"input_ids": ids, "labels": [-100] * 5}], BERT))
+    first, second = map(
+        list_entry, readings([masked, {"input_ids": ids, "labels": [-100] * 5}], BERT)
+    )
     assert (first.preview, second.share, second.broken) == ("the [MASK] sat", 0, False)
 
 

@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import visible
-from batchlens.runs.trail import Trail
+from batchlens.runs.ranking import RowLocator
 from batchlens.tui.attach.curve import CurvePane
 from batchlens.tui.attach.run_navigator import RunNavigator
 from batchlens.tui.clipboard import copy
@@ -29,7 +29,7 @@ class RowOriginDialog(Dialog[str]):
 
     BINDINGS = [*bind("<enter>", "copy")]
 
-    def __init__(self, index: int, locator: Trail) -> None:
+    def __init__(self, index: int, locator: RowLocator) -> None:
         super().__init__()
         self._index, self._locator = index, locator
 
@@ -128,7 +128,7 @@ class RunBrowser(Browser):
         self.curve.next_metric()
 
     def action_row_origin(self) -> None:
-        def show(index: int, locator: Trail) -> None:
+        def show(index: int, locator: RowLocator) -> None:
             if self.is_current:
                 dialog = RowOriginDialog(index, locator)
                 dialog.ask(self.app, lambda text: copy(self.app, self.session, text))
@@ -136,6 +136,6 @@ class RunBrowser(Browser):
         self.run.find_origin(show)
 
     def action_go_to_step(self) -> None:
-        kept = format_indices(sorted({moment.step for moment in self.run.state.moments}), 8)
+        kept = format_indices(sorted({step_id.step for step_id in self.run.state.step_ids}), 8)
         dialog = NumberDialog("Go to step", "a step", f"Batches were kept for: {kept or 'none'}")
         dialog.ask(self.app, self.run.go_to_step)

@@ -8,10 +8,16 @@ from textual import events
 
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import counted, visible
-from batchlens.runs.curve import Curve, Window, curve, lost_cells
+from batchlens.runs.curve import Curve, StepWindow, curve, non_finite_cells
 from batchlens.runs.format.journal import Spike
-from batchlens.runs.history import Series, Standing
-from batchlens.scan.run_summary import HOW_TO_LOG, figure, liveness, lost_words, spike_words
+from batchlens.runs.history import RunState, Series
+from batchlens.scan.run_summary import (
+    HOW_TO_LOG,
+    format_number,
+    non_finite_text,
+    spike_span,
+    status_span,
+)
 from batchlens.tui.attach.run_navigator import RunNavigator
 from batchlens.tui.layout.lines import ScreenLine, Span, joined, width_of
 from batchlens.tui.layout.scrolling import clamp
@@ -47,7 +53,7 @@ class CurvePane(Pane):
         self.run = run
         self._metric = "loss"
         self._zoomed_steps: int | None = None
-        self._window = Window(0, 1, 1)
+        self._window = StepWindow(0, 1, 1)
         self._plotted: tuple[Series, object, _MetricPlot] | None = None
 
     def next_metric(self) -> None:
@@ -62,7 +68,7 @@ class CurvePane(Pane):
         if (failure := self.run.poll_failure) is not None:
             return message(f"✖ {failure.cause}", "error", width, "Retrying every second.")
         series, subtitle = state.metrics.get(self._metric), self._subtitle(width)
-        steps = [moment.step for moment in (*state.moments, *(s.moment for s in state.spikes))]
+        steps = [step_id.step for step_id in (*state.step_ids, *(s.step_id for s in state.spikes))]
         steps += [*series.steps[:1], *series.steps[-1:]] if series else []
         if not steps:
             return PaneBody(message("Waiting for the first step.", "muted", width).lines, subtitle)
@@ -92,25 +98,25 @@ class CurvePane(Pane):
             last = first + steps
         else:
             self._zoomed_steps = None
-        self._window = Window(first, max(last, first + 1), width)
+        self._window = StepWindow(first, max(last, first + 1), width)
 
     def _plot(self, series: Series, rows: int) -> _MetricPlot:
-        window, spikes = self._window, {spike.moment.step for spike in self.run.state.spikes}
+        window, spikes = self._window, {spike.step_id.step for spike in self.run.state.spikes}
         inputs = window, rows, spikes
         if self._plotted is None or self._plotted[0] is not series or self._plotted[1] != inputs:
-            drawn, gaps = curve(*series, window, rows, spikes), lost_cells(*series, window)
-            self._plotted = series, inputs, _MetricPlot(drawn, gaps, lost_words(series))
+            drawn, gaps = curve(*series, window, rows, spikes), non_finite_cells(*series, window)
+            self._plotted = series, inputs, _MetricPlot(drawn, gaps, non_finite_text(series))
         return self._plotted[2]
 
     def _marks(self) -> dict[int, Span]:
         """By cell. Where several share one, the last that is added here wins."""
         state = self.run.state
-        marks: list[tuple[int, Span]] = [(m.step, ("━", "muted")) for m in state.moments]
+        marks: list[tuple[int, Span]] = [(m.step, ("━", "muted")) for m in state.step_ids]
         for severity in ("warning", "error"):
             found = (m for m, worst in self.run.checker.worst.items() if worst == severity)
             marks += [(m.step, ("!", severity)) for m in found if m.rank == state.rank]
         for spike in sorted(state.spikes, key=lambda spike: spike.kind != "spike"):
-            marks.append((spike.moment.step, (_sign(spike), "error")))
+            marks.append((spike.step_id.step, (_sign(spike), "error")))
         return {cell: mark for step, mark in marks if (cell := self._window.cell(step)) is not None}
 
     def _ruler(self) -> list[Span]:
@@ -129,7 +135,7 @@ class CurvePane(Pane):
             job.append((f"{dropped:,} not recorded", "warning"))
         if state.state == "running":
             job.append(("following", "accent") if self.run.following else ("paused", "focus"))
-        job.append(liveness(state))
+        job.append(status_span(state))
 
         def room() -> int:
             used = width_of(joined(facts)) + width_of(joined(job))
@@ -153,17 +159,17 @@ class CurvePane(Pane):
         place += f", rank {step_id.rank}" if len(state.ranks) > 1 else ""
         place += f", attempt {step_id.attempt}" if state.attempt > 1 else ""
         values = {
-            name: (visible(f"{name} {figure(value)}"), "text")
+            name: (visible(f"{name} {format_number(value)}"), "text")
             for name, series in state.metrics.items()
             if not state.is_replaced(step_id) and (value := series.at(step_id.step)) is not None
         }
-        if spike := next((spike for spike in state.spikes if spike.moment == step_id), None):
-            short = f"{_sign(spike)} loss {figure(spike.loss)}", "error"
-            values["loss"] = short if brief else spike_words(spike)
+        if spike := next((spike for spike in state.spikes if spike.step_id == step_id), None):
+            short = f"{_sign(spike)} loss {format_number(spike.loss)}", "error"
+            values["loss"] = short if brief else spike_span(spike)
         facts = [(place, "heading")]
         if self._metric in values:
             facts.append(values.pop(self._metric))
-        starts = [(spike.moment.attempt, spike.moment.step) for spike in state.outbreaks]
+        starts = [(spike.step_id.attempt, spike.step_id.step) for spike in state.first_spikes]
         if (here := (step_id.attempt, step_id.step)) in starts:
             facts.append((f"spike {starts.index(here) + 1} of {len(starts)}", "muted"))
         elif starts:
@@ -177,7 +183,7 @@ class CurvePane(Pane):
         self.run.next_spike(direction)
 
     def action_edge(self, direction: int) -> None:
-        if steps := self.run.state.moments:
+        if steps := self.run.state.step_ids:
             self.run.pause_at(lambda _: steps[-1 if direction > 0 else 0])
 
     def action_magnify(self, factor: float) -> None:
@@ -189,8 +195,8 @@ class CurvePane(Pane):
         """A cell covers many steps. If one of them is a spike, that is the one to open."""
         if y == 0:  # The legend.
             return
-        window, cell, spikes = self._window, x - _GUTTER, self.run.state.outbreaks
-        if spike := next((s for s in spikes if window.cell(s.moment.step) == cell), None):
+        window, cell, spikes = self._window, x - _GUTTER, self.run.state.first_spikes
+        if spike := next((s for s in spikes if window.cell(s.step_id.step) == cell), None):
             self.run.go_to_spike(spike)
         else:
             self.run.go_to_step(window.step(cell), warn_if_missing=False)
@@ -200,9 +206,9 @@ def _sign(spike: Spike) -> str:
     return "▲" if spike.kind == "spike" else "✖"
 
 
-def _brief_job_state(state: Standing) -> Span:
+def _brief_job_state(state: RunState) -> Span:
     """Without times and reasons."""
-    text, role = liveness(state)
+    text, role = status_span(state)
     ranks = [rank for rank, own in state.states.items() if own == state.state]
     some_failed = role == "error" and len(ranks) < len(state.ranks)
     who = f"rank {format_indices(ranks, 2)} " if some_failed else ""
@@ -226,7 +232,7 @@ def _axis_label(drawn: Curve, y: int) -> Span:
     last = len(drawn.levels) - 1
     if last < 0 or not (y in (0, last) or (y % 3 == 0 and last - y > 1)):
         return "│".rjust(_GUTTER), "border"
-    text = figure(drawn.levels[y], 3)
+    text = format_number(drawn.levels[y], 3)
     return f"{text if len(text) < _GUTTER else f'{drawn.levels[y]:.0e}'}┤".rjust(_GUTTER), "muted"
 
 

@@ -13,23 +13,22 @@ from batchlens.checks.tally import Place
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import RunPart
-from batchlens.loaders.run.source import chosen, not_kept, require_rank
-from batchlens.runs.format.folder import Moment, RunFolder
+from batchlens.loaders.run.source import not_kept_error, require_rank, select_batches
+from batchlens.runs.format.folder import RunFolder, StepId
 from batchlens.runs.format.journal import Spike
-from batchlens.runs.history import History, Standing
-from batchlens.runs.suspects import NOTABLE, Suspect
-from batchlens.runs.trail import Trail
-from batchlens.scan.recorded_step import Visit, gravest, likeliest
-from batchlens.scan.run_summary import figure
+from batchlens.runs.history import RunReader, RunState
+from batchlens.runs.ranking import OUTLIER_THRESHOLD, RankedRow, RowLocator
+from batchlens.scan.recorded_step import RecordedStep, moment_to_inspect, worst_spike
+from batchlens.scan.run_summary import format_number
 from batchlens.search.find import Match
 from batchlens.tui.state.matches import Matches
 from batchlens.tui.state.opening import OpenedData, open_for_screen
 from batchlens.tui.state.samples import read_rows
 from batchlens.tui.state.session import Session
 from batchlens.tui.state.worker import Slot, Worker
-from batchlens.views.summary import Row
+from batchlens.views.summary import ListEntry
 
-ChooseStep = Callable[[Standing], Moment | None]
+ChooseStep = Callable[[RunState], StepId | None]
 
 _MAX_CHECKED_STEPS = 256
 _CHECK_SECONDS_PER_POLL = 0.1  # While the job runs, since it needs the cores.
@@ -37,18 +36,18 @@ _CHECK_SECONDS_PER_POLL = 0.1  # While the job runs, since it needs the cores.
 
 @dataclass(frozen=True)
 class _OpenedStep:
-    state: Standing
-    step_id: Moment | None = None
+    state: RunState
+    step_id: StepId | None = None
     dataset: Dataset | BatchlensError | None = None
     opened_run: OpenedData | None = None
     """Set if the run itself had to be opened first."""
-    ranked_rows: Sequence[Suspect] = ()
-    rows: Mapping[int, Row] = field(default_factory=dict)
+    ranked_rows: Sequence[RankedRow] = ()
+    rows: Mapping[int, ListEntry] = field(default_factory=dict)
 
 
-def _newest(state: Standing) -> Moment | None:
+def _newest(state: RunState) -> StepId | None:
     """While the job runs, the newest step that has its loss: the one after it is under way."""
-    last, loss = state.moments[-2:], state.metrics.get("loss")
+    last, loss = state.step_ids[-2:], state.metrics.get("loss")
     if state.state == "running" and loss and last and loss.at(last[-1].step) is None:
         return last[0] if loss.at(last[0].step) is not None else last[-1]
     return last[-1] if last else None
@@ -58,19 +57,19 @@ class StepChecker:
     """Runs the rules over the kept steps: the pinned first, then from the newest back."""
 
     def __init__(self, worker: Worker) -> None:
-        self.worst: dict[Moment, Severity | None] = {}
+        self.worst: dict[StepId, Severity | None] = {}
         """By step, the severity of its worst finding. It stays after the batch is deleted."""
         self._worker = worker
-        self._queue: list[tuple[Moment, Callable[[], Visit]]] = []
+        self._queue: list[tuple[StepId, Callable[[], RecordedStep]]] = []
         self._deadline = 0.0
 
-    def check(self, state: Standing, template: Dataset) -> None:
+    def check(self, state: RunState, template: Dataset) -> None:
         kept, running = state.kept, state.state == "running"
         self._deadline = time.monotonic() + (_CHECK_SECONDS_PER_POLL if running else math.inf)
         self._queue = [
-            (step, partial(Visit.to, step, template, kept))
-            for _, step in sorted({(k.pinned, k.moment) for k in kept})[-_MAX_CHECKED_STEPS:]
-            if not (running and step == kept[-1].moment)  # It may have more batches to come.
+            (step, partial(RecordedStep.at, step, template, kept))
+            for _, step in sorted({(k.pinned, k.step_id) for k in kept})[-_MAX_CHECKED_STEPS:]
+            if not (running and step == kept[-1].step_id)  # It may have more batches to come.
         ]
         self._check_next()
 
@@ -96,15 +95,15 @@ class RunNavigator:
     def __init__(self, session: Session) -> None:
         assert session.request.path is not None
         self.session, session.steps = session, self
-        self.state = Standing()
-        self.step_id: Moment | None = None
+        self.state = RunState()
+        self.step_id: StepId | None = None
         self.following = session.request.part.step is None
         self.checker = StepChecker(session.worker)
         self.poll_failure: BatchlensError | None = None
-        self._history = History(RunFolder(session.request.path))
+        self._history = RunReader(RunFolder(session.request.path))
         self._rank = session.request.part.rank
         self._last_opened: Dataset | None = None
-        self._ranked_rows: dict[int, Suspect] = {}
+        self._ranked_rows: dict[int, RankedRow] = {}
         self._pending_move: object = None
         self._warnings_shown: set[str] = set()
 
@@ -121,19 +120,19 @@ class RunNavigator:
         if (row := self._ranked_rows.get(index)) is None:
             return []
         hint = f"Press {self.session.keys['trail']} to find it in your data."
-        remarks = [(row.trail.name or hint, "accent" if row.trail.field else "muted")]
+        remarks = [(row.locator.name or hint, "accent" if row.locator.field else "muted")]
         if row.reasons:
             remarks.append((" · ".join(row.reasons), "warning"))
         return remarks
 
-    def find_origin(self, then: Callable[[int, Trail], None]) -> None:
+    def find_origin(self, then: Callable[[int, RowLocator], None]) -> None:
         """Of the row in view. This pauses, since rows are compared with others only then."""
         index, step = self.session.navigator.index, self.step_id
 
         def report() -> None:
             if self.step_id == step and (row := self._ranked_rows.get(index)):
                 self.session.navigator.go_to(index)
-                then(index, row.trail)
+                then(index, row.locator)
             else:
                 self.session.notices.warn("There is no row to find.")
 
@@ -148,7 +147,7 @@ class RunNavigator:
         """`stay`: do not follow to a newer step for now, as when a dialog is about this one."""
         session, navigator = self.session, self.session.navigator
 
-        def done(state: Standing) -> None:
+        def done(state: RunState) -> None:
             self.poll_failure = None
             if self._pending_move is not None or self._rank not in (None, state.rank):
                 return
@@ -171,7 +170,7 @@ class RunNavigator:
         if new := warnings - self._warnings_shown:
             self.session.notices.warn(f"The recorder warned: {min(new)}")
             self._warnings_shown |= new
-        if self.state.behind:
+        if self.state.has_more:
             self.poll()
         if self.session.painted:
             self.check_steps()
@@ -189,7 +188,7 @@ class RunNavigator:
         if self.following:
             self._move(_newest)
         else:
-            self._move(lambda _: step or chosen(run, part)[0][0].moment)
+            self._move(lambda _: step or select_batches(run, part)[0][0].step_id)
 
     def toggle_following(self) -> None:
         """Pausing ranks the rows that are on screen."""
@@ -204,39 +203,41 @@ class RunNavigator:
 
     def next_spike(self, direction: int) -> None:
         """It wraps around. From following, the first step back may be onto the step in view."""
-        spikes = self.state.outbreaks
+        spikes = self.state.first_spikes
         if self.step_id is not None and not self.following:
             here = self.step_id.attempt, self.step_id.step
-            later = [s for s in spikes if (s.moment.attempt, s.moment.step) > here]
-            earlier = [s for s in spikes if (s.moment.attempt, s.moment.step) < here]
+            later = [s for s in spikes if (s.step_id.attempt, s.step_id.step) > here]
+            earlier = [s for s in spikes if (s.step_id.attempt, s.step_id.step) < here]
             spikes = (later if direction > 0 else earlier) or spikes
         self.go_to_spike(spikes[0 if direction > 0 else -1] if spikes else None)
 
     def go_to_worst_spike(self) -> None:
-        self.go_to_spike(gravest(self.state))
+        self.go_to_spike(worst_spike(self.state))
 
     def go_to_spike(self, spike: Spike | None) -> None:
         if spike is None:
             self.session.notices.inform("There is no spike.")
         else:
-            self.pause_at(partial(likeliest, spike, like=self._template))
+            self.pause_at(partial(moment_to_inspect, spike, template=self._template))
 
     def next_step(self, direction: int) -> None:
         if (here := self.step_id) is None:
             return
         if direction > 0:
-            self.pause_at(lambda state: min((m for m in state.moments if m > here), default=here))
+            self.pause_at(lambda state: min((m for m in state.step_ids if m > here), default=here))
         else:
-            self.pause_at(lambda state: max((m for m in state.moments if m < here), default=here))
+            self.pause_at(lambda state: max((m for m in state.step_ids if m < here), default=here))
 
     def go_to_step(self, step: int, warn_if_missing: bool = True) -> None:
         """Or to the nearest one that was kept."""
         if not (kept := self.state.kept):
             return
-        near = min(kept, key=lambda k: (abs(k.moment.step - step), not k.pinned, -k.moment.attempt))
-        if warn_if_missing and near.moment.step != step:
-            self.session.notices.warn(str(not_kept(step, self.state.moments)))
-        self.pause_at(lambda _: near.moment)
+        near = min(
+            kept, key=lambda k: (abs(k.step_id.step - step), not k.pinned, -k.step_id.attempt)
+        )
+        if warn_if_missing and near.step_id.step != step:
+            self.session.notices.warn(str(not_kept_error(step, self.state.step_ids)))
+        self.pause_at(lambda _: near.step_id)
 
     def next_rank(self) -> None:
         ranks, here = list(self.state.ranks), self.step_id
@@ -282,10 +283,10 @@ class RunNavigator:
                 request = replace(self.session.request, part=RunPart(rank=step.rank))
                 opened_run = open_for_screen(request, self.session.process)
                 template = opened_run.dataset
-            visit = Visit.to(step, template, state.kept)
+            visit = RecordedStep.at(step, template, state.kept)
         except BatchlensError as error:
             return _OpenedStep(state, step, error)
-        ranked = visit.suspects({s.moment for s in state.spikes}) if rank_rows else []
+        ranked = visit.suspects({s.step_id for s in state.spikes}) if rank_rows else []
         # Read now, or the list would be blank for a frame at every step that is followed.
         rows = read_rows(visit.dataset, range(visit.dataset.split.known))
         return _OpenedStep(state, step, visit.dataset, opened_run, ranked, rows)
@@ -314,13 +315,16 @@ class RunNavigator:
         self._after_update()
 
 
-def _as_matches(rows: Sequence[Suspect]) -> Matches:
+def _as_matches(rows: Sequence[RankedRow]) -> Matches:
     if rows[0].loss is None:
         matches = Matches("by outlier score", score_heading="score")
     else:
         matches = Matches("by loss", score_heading="loss")
     matches.extend([Match(Place(row.index, *row.peak), math.nan, math.nan) for row in rows])
     for row in rows:
-        text = f"{row.oddity:.1f}" if row.loss is None else figure(row.loss, 3)
-        matches.scores[row.index] = text, "warning" if row.oddity >= NOTABLE else "type"
+        text = f"{row.outlier_score:.1f}" if row.loss is None else format_number(row.loss, 3)
+        matches.scores[row.index] = (
+            text,
+            "warning" if row.outlier_score >= OUTLIER_THRESHOLD else "type",
+        )
     return matches

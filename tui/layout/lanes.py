@@ -9,8 +9,7 @@ import numpy as np
 from batchlens.core.values import Array
 from batchlens.themes.colours import LANE_COLOURS
 from batchlens.tui.layout.lines import Span
-from batchlens.views.axis import Axis
-from batchlens.views.timeline import Lane
+from batchlens.views.timeline import Axis, Lane
 
 _TICK_CELLS = 12
 _DENSITY = "▂▃▄▅▆"

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from rich.cells import cell_len, set_cell_size
 
 from batchlens.core.printable import visible
-from batchlens.views.tensor_stats import Note
+from batchlens.views.note import Note
 
 Span: TypeAlias = tuple[str, str]
 """Text, and its role in the palette. Never markup."""

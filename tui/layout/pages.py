@@ -16,16 +16,16 @@ from batchlens.runs.losses import shade, token_losses
 from batchlens.tui.layout.lines import padded
 from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.wrap import Word, wrap
-from batchlens.views.passage import Kind, Passage, Piece
+from batchlens.views.passage import Passage, Piece, PieceKind
 from batchlens.views.token_table import TokenTable
 
 _PLAIN_TEXT_CHARACTERS = 20_000
-_UNTRAINED = {Kind.SPECIAL: "special", Kind.PADDING: "muted", Kind.UNKNOWN: "error"}
+_UNTRAINED = {PieceKind.SPECIAL: "special", PieceKind.PADDING: "muted", PieceKind.UNKNOWN: "error"}
 _TRAINED = {
-    Kind.SPECIAL: "trained-special",
-    Kind.PADDING: "trained-padding",
-    Kind.UNKNOWN: "trained-padding",
-    Kind.LABEL: "label",
+    PieceKind.SPECIAL: "trained-special",
+    PieceKind.PADDING: "trained-padding",
+    PieceKind.UNKNOWN: "trained-padding",
+    PieceKind.LABEL: "label",
 }
 
 RowAddress: TypeAlias = tuple[int, int]
@@ -145,7 +145,7 @@ class SamplePage:
         from batchlens.core.reading import raw_text
 
         rows = []
-        for path, value in raw_text.passages(self.reading.sample):
+        for path, value in raw_text.titled_texts(self.reading.sample):
             text = Word(shortened(value, _PLAIN_TEXT_CHARACTERS), "text")
             rows += [self.divider(Word(path, "heading")), *map(PageRow, wrap([text], self.width))]
         return rows
@@ -154,7 +154,7 @@ class SamplePage:
 def _role_of(piece: Piece, full_weight: float) -> str:
     if not piece.weight:
         return _UNTRAINED.get(piece.kind, "text")
-    if piece.kind is not Kind.TEXT:
+    if piece.kind is not PieceKind.TEXT:
         return _TRAINED[piece.kind]
     share = abs(piece.weight) / full_weight
     return "trained-low" if share < 1 / 3 else "trained-mid" if share < 2 / 3 else "trained"

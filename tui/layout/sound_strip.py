@@ -11,9 +11,8 @@ from batchlens.speech.sound import Sound
 from batchlens.themes.colours import SPECTROGRAM_LEVELS
 from batchlens.tui.layout.lanes import cell_of, ruler
 from batchlens.tui.layout.lines import ScreenLine, Span
-from batchlens.views.axis import Axis
 from batchlens.views.speech_axis import SoundAxis
-from batchlens.views.timeline import cell_edges
+from batchlens.views.timeline import Axis, cell_edges
 
 _SHADES = " ░▒▓█"
 _HALVES = " ▀▄█"

@@ -11,9 +11,9 @@ from batchlens.speech.parity.results import (
     INSERTED,
     SAME,
     SIDES,
-    Column,
-    Comparison,
-    Heard,
+    AlignedWord,
+    ClipResult,
+    WordDiffColumn,
     word_diff,
 )
 from batchlens.tui.layout.lines import Span, clipped, padded
@@ -28,7 +28,7 @@ LIST_LEGEND = (
 )
 
 
-def _word(word: Heard | None, other: Heard | None, column: Column) -> Word:
+def _word(word: AlignedWord | None, other: AlignedWord | None, column: WordDiffColumn) -> Word:
     """Signs mark the errors, so that they show without colour. Unshared errors stand out."""
     if word is None or word.edit == SAME:
         return Word(word.text if word else "", "text")
@@ -38,7 +38,7 @@ def _word(word: Heard | None, other: Heard | None, column: Column) -> Word:
 
 class DiffPage(SamplePage):
     def __init__(self, reading: Reading, run: str, width: int) -> None:
-        self.clip = Comparison.of(reading.sample.fields)
+        self.clip = ClipResult.of(reading.sample.fields)
         titles = [Word(run, "muted"), Word(self.clip.name, "accent")]
         super().__init__(reading, [], titles, width)
 
@@ -88,5 +88,5 @@ def _name(name: str) -> Word:
 
 
 def transcripts(reading: Reading) -> str:
-    clip = Comparison.of(reading.sample.fields)
+    clip = ClipResult.of(reading.sample.fields)
     return "\n".join([clip.name, clip.text, clip.pytorch.text, clip.onnx.text])

@@ -13,7 +13,7 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.events import Events
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
-from batchlens.core.times import clock, duration
+from batchlens.core.times import format_duration, format_time
 from batchlens.tui.layout.lanes import colour_of
 from batchlens.tui.layout.lines import ScreenLine, Span, fitted, note_span, padded
 from batchlens.tui.layout.scrolling import extent_of, scrolled
@@ -23,10 +23,9 @@ from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody
-from batchlens.views.axis import next_after
-from batchlens.views.event_detail import EventDetails
-from batchlens.views.event_targets import targets
-from batchlens.views.tensor_stats import Note
+from batchlens.views.event_detail import EventDetails, targets
+from batchlens.views.note import Note
+from batchlens.views.timeline import next_after
 
 _SIDE_BY_SIDE_FROM_CELLS = 88
 _GAP_COLUMN_FROM_CELLS = 70
@@ -95,7 +94,7 @@ class EventsPane(MainPane):
             facts += f" · {shortened(str(entity), 48)}"
         status = self.loading_status(shown)
         if not status and not math.isnan(events.cutoff):
-            status = [(f"cutoff {clock(events.cutoff, date=True)}", "muted")]
+            status = [(f"cutoff {format_time(events.cutoff, date=True)}", "muted")]
         subtitle = [*self.index_label(shown), (facts, "muted")]
         return PaneBody(lines, subtitle, status, extent_of(in_view, len(events)))
 
@@ -147,10 +146,10 @@ class EventsPane(MainPane):
                 ("▸" if current else " ", "key"),
                 (f"{at:>{digits}}  ", "muted"),
                 (
-                    padded("" if is_padding else clock(time), 12),
+                    padded("" if is_padding else format_time(time), 12),
                     "error" if events.late[at] else "text",
                 ),
-                (f"{duration(gap):>{gaps}.{gaps}}  ", "error" if gap < 0 else "muted"),
+                (f"{format_duration(gap):>{gaps}.{gaps}}  ", "error" if gap < 0 else "muted"),
                 (padded(name, names) + "  ", "muted" if is_padding else colour_of(name)),
                 (_payload_preview(payload, with_keys), "muted"),
             ]
@@ -163,9 +162,14 @@ class EventsPane(MainPane):
         if not len(events):
             return []
         name, time = events.name_at(at), float(events.times[at])
-        title = [Word(name, colour_of(name)), Word(f" #{at} · {clock(time, date=True)}", "muted")]
+        title = [
+            Word(name, colour_of(name)),
+            Word(f" #{at} · {format_time(time, date=True)}", "muted"),
+        ]
         if events.late[at]:
-            title.append(Word(f" · {duration(time - events.cutoff)} after the cutoff", "error"))
+            title.append(
+                Word(f" · {format_duration(time - events.cutoff)} after the cutoff", "error")
+            )
         sections = {
             "pointers": details.pointers(at),
             "features": details.features(at),

@@ -13,7 +13,7 @@ from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.pane import Pane, PaneBody, message
 
 if TYPE_CHECKING:
-    from batchlens.checks.report import Finding
+    from batchlens.checks.finding import Finding
 
 
 class SamplePane(Pane):

@@ -13,7 +13,7 @@ from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.state.reader import END
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.pane import Pane, PaneBody, message
-from batchlens.views.summary import PROFILE_CELLS, Row
+from batchlens.views.summary import PROFILE_CELLS, ListEntry
 
 _PROFILE_FROM_CELLS = 44
 _LABEL_CELLS = 8
@@ -89,7 +89,7 @@ class SamplesPane(Pane):
     def _status(self) -> list[Span]:
         navigator = self.navigator
         if (failure := navigator.counter.failure) is not None:
-            return [(f"✖ {self.keys['reload']} counts on. {failure.cause}", "error")]
+            return [(f"✖ {self.keys['reload']} resumes counting. {failure.cause}", "error")]
         if (move := navigator.pending_move) is not None:
             target = "the end" if move.target == END else f"#{move.target}"
             return [(f"counting up to {target}…", "warning")]
@@ -137,7 +137,7 @@ def _profile_cell(share: float) -> Span:
 class _ListColumns:
     """A column that is empty for every row in view gives its room to the preview."""
 
-    def __init__(self, rows: list[Row], index_cells: int, width: int) -> None:
+    def __init__(self, rows: list[ListEntry], index_cells: int, width: int) -> None:
         self._index_cells = index_cells
         lengths = [len(str(row.length)) for row in rows if row.length is not None]
         self._length_cells = max(3, *lengths) if lengths else 0
@@ -153,7 +153,7 @@ class _ListColumns:
             text += " trained" if self._has_profile else "trained"
         return [(f"{text} label" if self._has_label else text, "muted")]
 
-    def spans(self, row: Row, sign: Span | None) -> list[Span]:
+    def spans(self, row: ListEntry, sign: Span | None) -> list[Span]:
         spans = []
         if self._length_cells:
             length = "" if row.length is None else row.length

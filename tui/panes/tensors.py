@@ -18,8 +18,7 @@ from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody, message
-from batchlens.views.field_groups import FieldGroup, grouped
-from batchlens.views.tensor_stats import FieldStats
+from batchlens.views.tensor_stats import FieldGroup, FieldStats, grouped
 
 _SHORT_DTYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 _FULL_DTYPES_FROM_CELLS = 70

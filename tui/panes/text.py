@@ -23,7 +23,7 @@ from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody
 from batchlens.views.speech_axis import SoundAxis
-from batchlens.views.summary import Digest
+from batchlens.views.summary import SampleSummary
 
 _GUTTER = 2
 
@@ -207,7 +207,7 @@ class TextPane(MainPane):
             return transcripts(reading)
         if reading.tokenizer is None:
             return "\n".join(str(track.stored.tolist()) for track in reading.tracks)
-        texts = Digest(reading, self.session.request.skip_special).decoded()
+        texts = SampleSummary(reading, self.session.request.skip_special).decoded()
         if len(reading.tracks) == 1:
             return texts["input"] or texts["target"] or ""
         return "\n\n".join(filter(None, texts.values()))

@@ -18,8 +18,7 @@ from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody, message
-from batchlens.views.axis import Axis, by_time, next_after
-from batchlens.views.timeline import Lane, cell_edges
+from batchlens.views.timeline import Axis, Lane, by_time, cell_edges, next_after
 
 _NAME_CELLS = 10
 _MIN_STEPS = 8

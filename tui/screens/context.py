@@ -8,12 +8,17 @@ from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.reading.sample import Reading
-from batchlens.core.times import clock
+from batchlens.core.times import format_time
 from batchlens.core.values import leaves
 from batchlens.export import context as context_text
-from batchlens.loaders.database.comparison import Comparison
-from batchlens.loaders.database.comparison import Line as Pairing
-from batchlens.loaders.database.context import Branch, Context, Databases, entity_of, events_of
+from batchlens.loaders.database.comparison import EventDiff, EventMatch
+from batchlens.loaders.database.context import (
+    Databases,
+    GraphBranch,
+    SampleContext,
+    entity_of,
+    events_of,
+)
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.layout.lines import ScreenLine, Span, joined, note_span, padded
 from batchlens.tui.layout.scrolling import extent_of
@@ -25,7 +30,7 @@ from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.header import HeaderBar
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import ListPane, PaneBody, message
-from batchlens.views.tensor_stats import Note
+from batchlens.views.note import Note
 
 _CACHED_CELLS = 24
 _DATES_FROM_CELLS = 110
@@ -47,20 +52,20 @@ class TablePane(ListPane):
         *bind("<enter>", "open", label="Go to the event"),
     ]
 
-    def __init__(self, context: Context, go_to: Callable[[int], None]) -> None:
+    def __init__(self, context: SampleContext, go_to: Callable[[int], None]) -> None:
         super().__init__("table", 1)
         self.context, self._go_to = context, go_to
 
     @property
-    def lines(self) -> Sequence[Pairing]:
-        return self.context.table.lines if isinstance(self.context.table, Comparison) else ()
+    def lines(self) -> Sequence[EventMatch]:
+        return self.context.table.lines if isinstance(self.context.table, EventDiff) else ()
 
     @property
     def count(self) -> int:
         return len(self.lines)
 
     def body(self, width: int, height: int) -> PaneBody:
-        if not isinstance(table := self.context.table, Comparison):
+        if not isinstance(table := self.context.table, EventDiff):
             return _no_result(self, table, "ClickHouse", width)
         summary = [Word(*span) for span in joined(map(note_span, context_text.summary(table)))]
         rows = wrap(summary, width - 2)
@@ -75,7 +80,10 @@ class TablePane(ListPane):
             spans = [(f" {status[0]:<10} ", status[1]), (f"{time[0][-times:]:>{times}}  ", time[1])]
             spans += [(padded(cached[0], _CACHED_CELLS) + " ", cached[1]), stored]
             lines.append(ScreenLine(spans, "row" if row == self.row else None))
-        subtitle = [(table.table, "text"), (f" · as of {clock(table.cutoff, date=True)}", "muted")]
+        subtitle = [
+            (table.table, "text"),
+            (f" · as of {format_time(table.cutoff, date=True)}", "muted"),
+        ]
         return PaneBody(lines, subtitle, extent=extent_of(in_view, self.count))
 
     def _differences(self) -> list[int]:
@@ -98,7 +106,7 @@ class TablePane(ListPane):
 
 
 class _TreeRow(NamedTuple):
-    branch: Branch
+    branch: GraphBranch
     depth: int
     remark: Span | None = None
 
@@ -111,12 +119,12 @@ class GraphPane(ListPane):
         *bind("<left> left", "set_open(False)"),
     ]
 
-    def __init__(self, context: Context, fetch: Callable[[Branch], None]) -> None:
+    def __init__(self, context: SampleContext, fetch: Callable[[GraphBranch], None]) -> None:
         super().__init__("graph", 2)
         self.context, self._fetch = context, fetch
-        self.opened: set[Branch] = set()
+        self.opened: set[GraphBranch] = set()
 
-    def _rows(self, branches: Sequence[Branch], depth: int = 0) -> Iterator[_TreeRow]:
+    def _rows(self, branches: Sequence[GraphBranch], depth: int = 0) -> Iterator[_TreeRow]:
         for branch in branches:
             yield _TreeRow(branch, depth)
             if branch in self.opened:
@@ -147,7 +155,7 @@ class GraphPane(ListPane):
             current = number == self.row and self.active
             indent = (" " + "  " * depth, "text")
             lines.append(ScreenLine([indent, *spans], "row" if current else None))
-        subtitle = [(f"as of {clock(found.cutoff, date=True)}", "muted")]
+        subtitle = [(f"as of {format_time(found.cutoff, date=True)}", "muted")]
         return PaneBody(lines, subtitle, extent=extent_of(in_view, len(rows)))
 
     def action_open(self) -> None:
@@ -164,15 +172,15 @@ class GraphPane(ListPane):
         self.redraw()
 
 
-def _roots(reading: Reading, position: int) -> list[Branch]:
+def _roots(reading: Reading, position: int) -> list[GraphBranch]:
     """Where the graph starts: the entity, and each string in the event under the cursor."""
     entity, events = entity_of(reading), events_of(reading)
     payload = events.payloads[position] if events.payloads and position < len(events) else None
     names = {v: key for key, v in leaves(payload or {}) if isinstance(v, str) and v}
     others = [v for v in names if v not in (str(entity), events.name_at(position))]
     return [
-        Branch(entity, "entity"),
-        *(Branch(v, f"{names[v]} of event {position}") for v in others),
+        GraphBranch(entity, "entity"),
+        *(GraphBranch(v, f"{names[v]} of event {position}") for v in others),
     ]
 
 
@@ -188,7 +196,7 @@ class ContextScreen(PaneScreen):
     ]
 
     def __init__(self, session: Session, dataset: Dataset, reading: Reading) -> None:
-        self._fetched = Context(roots=_roots(reading, session.navigator.position))
+        self._fetched = SampleContext(roots=_roots(reading, session.navigator.position))
         self._table = TablePane(self._fetched, self._go_to)
         self._graph = GraphPane(self._fetched, self._fetch_neighbours)
         super().__init__(HeaderBar(session), self._table, self._graph)
@@ -217,14 +225,14 @@ class ContextScreen(PaneScreen):
         self._databases.down.clear()
         self._session.worker.spawn(work, finished, finished)
 
-    def _fetch_neighbours(self, branch: Branch) -> None:
+    def _fetch_neighbours(self, branch: GraphBranch) -> None:
         branch.found = None
         self._fetch(partial(self._databases.around, branch, self._reading), branch.grow)
 
     def action_reconnect(self) -> None:
         fetched, position = self._fetched, self._session.navigator.position
 
-        def show_table(table: Comparison | BatchlensError) -> None:
+        def show_table(table: EventDiff | BatchlensError) -> None:
             fetched.table = table
             self._table.show_first_difference(position)
 

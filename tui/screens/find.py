@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.widgets import Input, Static
 
 from batchlens.core.errors import BatchlensError
-from batchlens.search.query import Query, typed_query
+from batchlens.search.query import Query, parse_search_box
 from batchlens.themes.palette import palette
 from batchlens.tui.screens.dialog import Dialog
 
@@ -37,7 +37,7 @@ class FindDialog(Dialog[tuple[str, Query]]):
 
     def _parsed(self, text: str) -> Query | None:
         try:
-            query, kind = typed_query(text)
+            query, kind = parse_search_box(text)
         except BatchlensError as error:
             hint = 'To find it as text, put it in "quotes".'
             self.set_note(f"{error.cause} {hint}", is_problem=True)

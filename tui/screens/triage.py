@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from batchlens.checks import report_text
+from batchlens.checks.finding import Finding
 from batchlens.checks.registry import rules
-from batchlens.checks.report import Finding, Report
+from batchlens.checks.report import Report, coverage_lines, finding_title, sizes_line, summary_line
+from batchlens.checks.text import Spans, finding_lines, labelled
 from batchlens.core.printable import counted
 from batchlens.scan.charts import overview_lines
 from batchlens.tui.layout.lines import ScreenLine, Span, width_of
@@ -90,7 +91,7 @@ class FindingsPane(ListPane):
         subtitle = _coverage(triage, report.scanned, triage.is_complete, self.keys["scan"])
         if not findings:
             return PaneBody(self._no_findings(report, width).lines, subtitle)
-        titles = [report_text.finding_title(finding, report) for finding in findings]
+        titles = [finding_title(finding, report) for finding in findings]
         names, facts = (max(width_of([title[n]]) for title in titles) for n in (0, 1))
         in_view, lines = self.in_view(height), []
         for row in in_view:
@@ -105,7 +106,7 @@ class FindingsPane(ListPane):
         if (dataset := self._session.dataset) and dataset.convention.is_parity:
             return message(dataset.source.origin, "heading", width, LIST_LEGEND)
         if self._triage.is_complete:
-            spans = report_text.verdict_line(report)
+            spans = summary_line(report)
             return message("".join(text for text, _ in spans), spans[0][1], width)
         text = f"Nothing found in the {counted(report.scanned, 'sample')} checked so far."
         is_scanning = self._triage.full_progress is not None
@@ -135,13 +136,13 @@ class DetailPane(_ReportPane):
         if self._triage.result is None:
             return PaneBody()
         report = self._triage.result.report
-        rows: list[report_text.Spans] = []
+        rows: list[Spans] = []
         if (finding := self._findings.current) is not None:
-            rows += report_text.finding_lines(finding, width - 2)
-            rows += [*report_text.labelled("why", rules()[finding.rule].help.why, width - 2), []]
+            rows += finding_lines(finding, width - 2)
+            rows += [*labelled("why", rules()[finding.rule].help.why, width - 2), []]
         if report.sizes:
-            rows += [report_text.sizes_line(report), []]
-        rows += report_text.coverage_lines(report, width - 2, verbose=True)
+            rows += [sizes_line(report), []]
+        rows += coverage_lines(report, width - 2, verbose=True)
         return self.scrolling(rows, height, [(finding.rule, "text")] if finding else [])
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batchlens.search.find import Found, Match
+    from batchlens.search.find import Match, SearchUpdate
     from batchlens.tui.state.streaming_job import StreamingJob
 
 # The label, the attribute of a match to sort by, and whether to descend.
@@ -25,7 +25,7 @@ class Matches:
     title: str
     status: str = ""
     """While a search runs, its progress. After it, why the list is incomplete."""
-    search: StreamingJob[Found] | None = None
+    search: StreamingJob[SearchUpdate] | None = None
     items: list[Match] = field(default_factory=list)
     rows: dict[int, int] = field(default_factory=dict)
     """By dataset index, the place in `items`."""
@@ -54,12 +54,12 @@ class Matches:
         self.sort()
 
     def sort(self) -> None:
-        from batchlens.search.find import ordered
+        from batchlens.search.find import sort_matches
 
         _, name, descending = _ORDERS[self._order]
         items = sorted(self.items, key=lambda match: match.place.index)
         if name is not None:
-            items = ordered(items, [getattr(match, name) for match in items], descending)
+            items = sort_matches(items, [getattr(match, name) for match in items], descending)
         self.items, self.rows = [], {}
         self.extend(items)
 

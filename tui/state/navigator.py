@@ -170,7 +170,7 @@ class Navigator:
             position = reading.position_of(place.field, place.position) if reading else 0
         self.shown = snapshot
         self.move_cursor(position)
-        if dataset.reads_freely:
+        if dataset.can_read_ahead:
             self._prefetch(dataset, wanted)
 
     def _prefetch(self, dataset: Dataset, wanted: SampleKey) -> None:

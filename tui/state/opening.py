@@ -19,7 +19,7 @@ from batchlens.tui.state.reader import DatasetReader
 from batchlens.tui.state.worker import OnError, Worker
 
 if TYPE_CHECKING:
-    from batchlens.core.model import Model
+    from batchlens.core.model import ModelInfo
     from batchlens.loaders.pipeline.process import Process
     from batchlens.tui.state.triage import Triage
 
@@ -34,7 +34,7 @@ class OpenedData(NamedTuple):
 def open_for_screen(request: Request, process: Process | None) -> OpenedData:
     dataset = open_dataset(request, process)
     wanted = dataset.wanted_tokenizer()
-    if isinstance(wanted, str) and not tokenizer_search.is_at_hand(wanted):
+    if isinstance(wanted, str) and not tokenizer_search.is_available_offline(wanted):
         return OpenedData(with_convention(dataset), wanted)
     try:
         dataset = dataset.with_tokenizer(wanted)
@@ -93,11 +93,11 @@ class TriageLoader:
         if (dataset := self._reader.dataset) is None:
             return
 
-        def work() -> Model | None:
+        def work() -> ModelInfo | None:
             import_module("batchlens.tui.state.triage")  # Slow, so not on the app's thread.
             return dataset.model()
 
-        def done(model: Model | None) -> None:
+        def done(model: ModelInfo | None) -> None:
             from batchlens.tui.state.triage import Triage
 
             if self._reader.dataset is dataset and self.triage is None:

@@ -9,17 +9,17 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from batchlens.core.errors import BatchlensError, explained
+from batchlens.core.errors import BatchlensError, as_batchlens_error
 from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.state.reader import SLICE_SECONDS, DatasetReader
 from batchlens.tui.state.worker import Slot
-from batchlens.views.axis import Axis, by_position
-from batchlens.views.collator_changes import Changes
+from batchlens.views.collator_changes import CollatorChanges
 from batchlens.views.passage import Passage
 from batchlens.views.speech_axis import speech_axis
-from batchlens.views.summary import Row, row_of
+from batchlens.views.summary import ListEntry, list_entry
 from batchlens.views.tensor_stats import FieldStats, batch_stats, sample_stats
+from batchlens.views.timeline import Axis, by_position
 
 CACHED_SNAPSHOTS = 5
 CACHED_ROWS = 4096
@@ -42,7 +42,7 @@ class Snapshot:
     passages: Sequence[Passage] = ()
     axis: Axis | None = None
     stats: Sequence[FieldStats] = ()
-    changes: Changes | None = None
+    changes: CollatorChanges | None = None
     error: BatchlensError | None = None
 
     @property
@@ -62,7 +62,7 @@ class SampleCache:
 
     def __init__(self, reader: DatasetReader) -> None:
         self.snapshots: LRUCache[SampleKey, Snapshot] = LRUCache(CACHED_SNAPSHOTS)
-        self.rows: LRUCache[int, Row] = LRUCache(CACHED_ROWS)
+        self.rows: LRUCache[int, ListEntry] = LRUCache(CACHED_ROWS)
         self._stats: tuple[object, list[FieldStats] | BatchlensError] = (None, [])
         self._reader = reader
 
@@ -80,7 +80,7 @@ class SampleCache:
 
     def load_rows(self, in_view: Sequence[int], near: Sequence[int]) -> None:
         """`near`: those just out of view, so that the list scrolls with no blank row."""
-        if self._reader.dataset is None or not self._reader.dataset.reads_freely:
+        if self._reader.dataset is None or not self._reader.dataset.can_read_ahead:
             return
         for slot, indices in ((Slot.ROWS, in_view), (Slot.PREFETCH_ROWS, near)):
             if missing := [index for index in indices if index not in self.rows]:
@@ -109,23 +109,23 @@ def _read_snapshot(dataset: Dataset, key: SampleKey) -> Snapshot:
             batch = key.selection or dataset.batch_at(key.index)
             reading, changes = dataset.collated_reading(key.index, batch)
         else:
-            reading, changes = dataset.shown(key.index), None
+            reading, changes = dataset.display_reading(key.index), None
         passages = [Passage(reading, t, dataset.request.skip_special) for t in reading.tracks]
         axis = speech_axis(reading) or by_position(reading)
         return Snapshot(key, reading, passages, axis, sample_stats(reading), changes)
     except Exception as error:
-        return Snapshot(key, error=explained(error))
+        return Snapshot(key, error=as_batchlens_error(error))
 
 
-def read_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, Row]:
+def read_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, ListEntry]:
     """As many of these rows as one slice of time allows."""
     rows, deadline = {}, time.monotonic() + SLICE_SECONDS
     for index in indices:
         try:
-            rows[index] = row_of(dataset.reading(index))
+            rows[index] = list_entry(dataset.reading(index))
         except Exception:  # The sample's own panes give the reason.
-            rows[index] = Row(preview="cannot be read", broken=not dataset.split.is_down)
-        if time.monotonic() > deadline or not dataset.reads_freely:
+            rows[index] = ListEntry(preview="cannot be read", broken=not dataset.split.is_down)
+        if time.monotonic() > deadline or not dataset.can_read_ahead:
             break
     return rows
 

@@ -6,11 +6,11 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from batchlens.checks.report import Finding
+from batchlens.checks.finding import Finding
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
-from batchlens.search.find import Found, Match, find
+from batchlens.search.find import Match, SearchUpdate, find
 from batchlens.search.query import Query
 from batchlens.tui.state.matches import Matches
 from batchlens.tui.state.session import Session
@@ -28,11 +28,11 @@ def start_search(session: Session, title: str, query: Query) -> None:
     navigator.set_matches(matches)
     left_out: list[LeftOut] = []
 
-    def on_update(update: Found) -> None:
+    def on_update(update: SearchUpdate) -> None:
         is_first = not matches.items
         matches.extend(update.matches)
         left_out[:] = update.left_out
-        matches.status = f"{'checking' if update.checking else 'searching'} {update.headway.brief}"
+        matches.status = f"{'checking' if update.checking else 'searching'} {update.progress.brief}"
         if is_first and matches.items:
             navigator.move_to_match(0)
         if len(matches.items) >= _MAX_MATCHES:

@@ -170,7 +170,7 @@ class Session:
         self.cancel()
         move = self.navigator.pending_move
         first = move.target if move and move.target != END else self.navigator.index
-        request = replace(self.request, voters=(0, 1, first))
+        request = replace(self.request, detection_indices=(0, 1, first))
         work = partial(open_for_screen, request, self.process)
         self.worker.submit(Slot.OPEN, work, self.show_opened, self.show_failure)
 
@@ -251,7 +251,7 @@ class Session:
     def choose_tokenizer(self, name: str) -> None:
         def done(tokenizer: Tokenizer) -> None:
             self.request = replace(self.request, tokenizer=tokenizer)
-            if (path := self.request.key) is not None:
+            if (path := self.request.cache_key) is not None:
                 tokenizer_search.remember_tokenizer(path, tokenizer.name)
             if self.process is not None:  # The user's code may take it as an argument.
                 self.load()

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
-from batchlens.scan.executors.background import Background, Work, can_move
+from batchlens.scan.background import BackgroundJob, Work, can_run_in_background
 from batchlens.scan.executors.local import default_workers
 from batchlens.scan.options import Options
 from batchlens.tui.state.worker import Slot, Worker
@@ -19,9 +19,9 @@ _ROWS_BETWEEN_KEYS = 128
 
 
 def options_for(dataset: Dataset) -> Options:
-    if can_move(dataset):
-        return Options(workers=default_workers(), measures=True)
-    return Options(measures=True, block_rows=_ROWS_BETWEEN_KEYS)
+    if can_run_in_background(dataset):
+        return Options(workers=default_workers(), with_stats=True)
+    return Options(with_stats=True, block_rows=_ROWS_BETWEEN_KEYS)
 
 
 class StreamingJob(Generic[T]):
@@ -38,7 +38,11 @@ class StreamingJob(Generic[T]):
         in_process: bool = False,
     ) -> None:
         self.running = True
-        self._child = Background(dataset, work) if can_move(dataset) and not in_process else None
+        self._child = (
+            BackgroundJob(dataset, work)
+            if can_run_in_background(dataset) and not in_process
+            else None
+        )
         self._updates = self._child or work(dataset)
         self._submit = worker.spawn if self._child else partial(worker.submit, slot)
         self._on_update, self._on_end = on_update, on_end

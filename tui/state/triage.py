@@ -15,21 +15,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 from cachetools import LRUCache
 
-from batchlens.checks.report import SIGNS, Contents, Finding
-from batchlens.checks.report_text import severity_counts
+from batchlens.checks.finding import SIGNS, Finding
+from batchlens.checks.report import Contents, severity_counts
 from batchlens.checks.rule import SEVERITIES, Severity
 from batchlens.checks.rules.databases import FETCHED, leak_in
-from batchlens.checks.tally import LISTED, Hits, Tally
-from batchlens.core.block import weight
+from batchlens.checks.tally import MAX_LISTED, Hits, Tally
+from batchlens.core.block import estimate_bytes
 from batchlens.core.errors import BatchlensError
-from batchlens.core.model import Model
+from batchlens.core.model import ModelInfo
 from batchlens.core.printable import visible
 from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.options import Options
-from batchlens.scan.snapshot import Glance, Outcome, scanning, severities_of
+from batchlens.scan.snapshot import SampleCheck, ScanResult, scan_with_updates, severities_of
 from batchlens.scan.source_scan import Scan
-from batchlens.scan.walk import Headway
+from batchlens.scan.walk import ScanProgress
 from batchlens.tui.state.notices import NoticeQueue
 from batchlens.tui.state.reader import DatasetReader
 from batchlens.tui.state.samples import CACHED_ROWS, CACHED_SNAPSHOTS, Snapshot
@@ -37,7 +37,7 @@ from batchlens.tui.state.streaming_job import StreamingJob, options_for
 from batchlens.tui.state.worker import Slot
 
 if TYPE_CHECKING:
-    from batchlens.loaders.database.context import Context
+    from batchlens.loaders.database.context import SampleContext
 
 _QUICK_SAMPLES = 1000
 _QUICK_BYTES = 64 << 20
@@ -54,27 +54,29 @@ def _quick_scan_limit(dataset: Dataset) -> int:
     if not dataset.split.is_stored or not dataset.split.reaches(0):
         return 0
     with suppress(BatchlensError):
-        return min(_QUICK_BYTES // (weight(dataset.split.sample(0)) + 1) + 1, _QUICK_SAMPLES)
+        return min(
+            _QUICK_BYTES // (estimate_bytes(dataset.split.sample(0)) + 1) + 1, _QUICK_SAMPLES
+        )
     return _QUICK_SAMPLES // 100
 
 
 class Triage:
     def __init__(
-        self, reader: DatasetReader, notices: NoticeQueue, dataset: Dataset, model: Model | None
+        self, reader: DatasetReader, notices: NoticeQueue, dataset: Dataset, model: ModelInfo | None
     ) -> None:
-        self.full_progress: Headway | None = None
+        self.full_progress: ScanProgress | None = None
         """None unless the full scan is running."""
         self._reader, self._notices, self._model = reader, notices, model
-        self._full: Outcome | None = None
-        self._full_job: StreamingJob[Outcome | Headway] | None = None
+        self._full: ScanResult | None = None
+        self._full_job: StreamingJob[ScanResult | ScanProgress] | None = None
         self._start_quick_scan(dataset)
 
     @property
-    def result(self) -> Outcome | None:
+    def result(self) -> ScanResult | None:
         return self._full or self._quick
 
     @property
-    def result_with_stats(self) -> Outcome | None:
+    def result_with_stats(self) -> ScanResult | None:
         """A full scan that `check` left in the cache has no statistics."""
         return next((o for o in (self._full, self._quick) if o and o.overviews), None)
 
@@ -99,19 +101,23 @@ class Triage:
 
     def _start_quick_scan(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._quick: Outcome | None = None
+        self._quick: ScanResult | None = None
         self._quick_scan: Scan | None = None
         self._viewed: set[tuple[int, bool]] = set()
         self._leaks: set[int] = set()
-        self._sample_checks: LRUCache[Snapshot, Glance] = LRUCache(CACHED_SNAPSHOTS)
+        self._sample_checks: LRUCache[Snapshot, SampleCheck] = LRUCache(CACHED_SNAPSHOTS)
         self._sample_findings: LRUCache[Snapshot, tuple[object, list[Finding]]] = LRUCache(2)
         self._row_severities: LRUCache[int, set[Severity]] = LRUCache(CACHED_ROWS)
         self._any_row_is_faulty = False
 
-        def on_update(update: Outcome | Headway) -> None:
-            if isinstance(update, Outcome) and self._quick is not None and update.report.finished:
+        def on_update(update: ScanResult | ScanProgress) -> None:
+            if (
+                isinstance(update, ScanResult)
+                and self._quick is not None
+                and update.report.finished
+            ):
                 self._full = self._full or update
-            elif isinstance(update, Outcome):
+            elif isinstance(update, ScanResult):
                 self._quick = update
 
         worker, work = self._reader.worker, self._run_quick_scan
@@ -119,7 +125,7 @@ class Triage:
             worker, Slot.QUICK_SCAN, dataset, work, on_update, self._report_error, in_process=True
         )
 
-    def _run_quick_scan(self, dataset: Dataset) -> Generator[Outcome | Headway, None, None]:
+    def _run_quick_scan(self, dataset: Dataset) -> Generator[ScanResult | ScanProgress, None, None]:
         """Its last update is the full scan of an earlier visit, if the cache has one."""
         limit = _quick_scan_limit(dataset)
         options = Options(
@@ -128,17 +134,19 @@ class Triage:
             cache=False,
             collate=False,
             context=False,
-            measures=True,
+            with_stats=True,
         )
         scan = Scan(dataset, replace(options, block_rows=limit // _QUICK_STEPS + 1), self._model)
         if dataset is self._dataset:
             self._quick_scan = scan
-        yield scan.headway
+        yield scan.progress
         for _ in scan.steps() if limit else ():
-            yield scan.headway
-        yield Outcome.of(scan)
-        if (earlier := Scan(dataset, Options(context=False), self._model)).recall(unasked=True):
-            yield Outcome.of(earlier)
+            yield scan.progress
+        yield ScanResult.of(scan)
+        if (earlier := Scan(dataset, Options(context=False), self._model)).load_cached(
+            only_if_quick=True
+        ):
+            yield ScanResult.of(earlier)
 
     def _report_error(self, error: BatchlensError | None) -> None:
         if error is not None:
@@ -148,8 +156,8 @@ class Triage:
         if self.full_progress is not None:
             return
 
-        def on_update(update: Outcome | Headway) -> None:
-            if isinstance(update, Headway):
+        def on_update(update: ScanResult | ScanProgress) -> None:
+            if isinstance(update, ScanProgress):
                 self.full_progress = update
             elif self.result is None or update.report.scanned >= self.result.report.scanned:
                 self._full = update
@@ -159,8 +167,8 @@ class Triage:
             self._report_error(error)
 
         dataset, worker = self._dataset, self._reader.worker
-        self.full_progress = Headway(dataset.split_name, 0, None)
-        work = partial(scanning, options=options_for(dataset))
+        self.full_progress = ScanProgress(dataset.split_name, 0, None)
+        work = partial(scan_with_updates, options=options_for(dataset))
         self._full_job = StreamingJob(worker, Slot.FULL_SCAN, dataset, work, on_update, on_end)
         worker.wake()
 
@@ -190,46 +198,46 @@ class Triage:
             self._add_to_quick_scan(scan, shown)
 
     def _check_sample(self, scan: Scan, snapshot: Snapshot) -> None:
-        def work(_: Dataset) -> Glance:
+        def work(_: Dataset) -> SampleCheck:
             sample = snapshot.reading or snapshot.error
             assert sample is not None
-            return Glance.at(scan.main, snapshot.index, snapshot.key.collated, sample)
+            return SampleCheck.of(scan.main, snapshot.index, snapshot.key.collated, sample)
 
-        def done(check: Glance) -> None:
+        def done(check: SampleCheck) -> None:
             self._sample_checks[snapshot] = check
 
         self._reader.submit(Slot.CHECK_SAMPLE, snapshot, work, done)
 
     def _add_to_quick_scan(self, scan: Scan, shown: Snapshot) -> None:
         check, key = self._sample_checks[shown], (shown.index, shown.key.collated)
-        collated = check.looker.setting.collator
+        collated = check.scanner.setting.collated
 
-        def work(_: Dataset) -> Outcome | None:
+        def work(_: Dataset) -> ScanResult | None:
             if key in self._viewed:
                 return None
             self._viewed.add(key)
-            if not collated and shown.index < scan.main.progress.reached:
+            if not collated and shown.index < scan.main.state.reached:
                 return None
-            scan.main.absorb({collated: deepcopy(check.found)})
+            scan.main.merge({collated: deepcopy(check.found)})
             scan.main.viewed += not collated
-            return Outcome.of(scan)
+            return ScanResult.of(scan)
 
         self._reader.submit(Slot.CHECK_SAMPLE, key, work, self._update_quick)
 
-    def _update_quick(self, result: Outcome | None) -> None:
+    def _update_quick(self, result: ScanResult | None) -> None:
         self._quick = result or self._quick
 
-    def record_leak(self, reading: Reading, context: Context) -> None:
+    def record_leak(self, reading: Reading, context: SampleContext) -> None:
         """A leak in what the context screen has fetched counts as a finding."""
         index, scan = reading.sample.index, self._quick_scan
         if scan is None or index in self._leaks or not (note := leak_in(context)):
             return
         self._leaks.add(index)
 
-        def work(_: Dataset) -> Outcome:
-            hits = Hits.of(np.array([index]), None, None, note, LISTED)
-            scan.main.absorb({False: Tally({FETCHED: hits})})
-            return Outcome.of(scan)
+        def work(_: Dataset) -> ScanResult:
+            hits = Hits.of(np.array([index]), None, None, note, MAX_LISTED)
+            scan.main.merge({False: Tally({FETCHED: hits})})
+            return ScanResult.of(scan)
 
         self._reader.submit(Slot.RECORD_LEAK, index, work, self._update_quick)
 

@@ -11,7 +11,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from batchlens.core.errors import BatchlensError, explained
+from batchlens.core.errors import BatchlensError, as_batchlens_error
 
 T = TypeVar("T")
 OnError = Callable[[BatchlensError], None]
@@ -147,5 +147,5 @@ class Worker:
         try:
             self._callbacks.put(partial(item.done, item.work()))
         except Exception as error:
-            self._callbacks.put(partial(item.failed, explained(error)))
+            self._callbacks.put(partial(item.failed, as_batchlens_error(error)))
         self.wake()

@@ -9,7 +9,7 @@ from textual import events
 from textual.binding import Binding
 from textual.dom import DOMNode
 
-from batchlens.tui.keymap import USUAL, binding_keys
+from batchlens.tui.keymap import DEFAULT_KEYS, binding_keys
 from batchlens.tui.layout.lines import ScreenLine, Span, fitted, width_of
 from batchlens.tui.widgets.canvas import Canvas
 
@@ -28,7 +28,7 @@ def bind(keys: str, action: str, description: str = "", label: str = "") -> list
     bindings: list[Binding] = []
     for word in keys.split():
         name = word.strip("<>()")
-        key = binding_keys(USUAL[name] if word == name else name)
+        key = binding_keys(DEFAULT_KEYS[name] if word == name else name)
         binding_id = None if word.startswith("<") else name
         text = "" if word.startswith("(") else description or label
         shown = bool(label) and not bindings

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Evidence, Rule, Verdict
-from batchlens.core.block import Column
+from batchlens.checks.rule import Rule, SplitTallies, Violation
+from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.reading.sample import read
 from batchlens.core.reading.track import BlockTrack
@@ -64,10 +64,10 @@ class EmptyData(Rule):
             rows = [n for n, sample in enumerate(reading.block.samples()) if not sample.fields]
             block.flag_rows(self.name, rows)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if evidence.found.number("no samples"):
-            yield Verdict("The split holds no samples.")
-        yield from super().judge(evidence)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if tallies.found.number("no samples"):
+            yield Violation("The split holds no samples.")
+        yield from super().judge(tallies)
 
 
 class NonFinite(Rule):
@@ -84,18 +84,18 @@ class NonFinite(Rule):
     name = "non-finite"
     severity = "error"
     message = "A value is not finite."
-    mendable = True
+    collator_can_fix = True
 
     def look(self, block: Inspection) -> None:
-        whole, suspects = block.reading.whole, set()
-        for column in filter(is_float, whole.columns.values()):
+        all_rows, suspects = block.reading.all_rows, set()
+        for column in filter(is_float, all_rows.columns.values()):
             if not (finite := np.isfinite(column.values)).all():
                 suspects.update(column.layout.runs(~finite).rows.tolist())
-        if whole.shared:  # A field of a whole batch is reported at its first row.
-            suspects.update(n for n, sample in enumerate(whole.samples()) if not sample.row)
+        if all_rows.from_batches:  # A field of a whole batch is reported at its first row.
+            suspects.update(n for n, sample in enumerate(all_rows.samples()) if not sample.row)
         if Role.EVENTS in block.convention.roles:
-            suspects.update(range(len(whole)))
-        for sample in map(whole.sample, sorted(suspects)):
+            suspects.update(range(len(all_rows)))
+        for sample in map(all_rows.sample, sorted(suspects)):
             if found := next(_non_finite(sample, block.convention), None):
                 path, at, value = found
                 note = f"{path}{list(at) if at else ''} is {value}"
@@ -167,22 +167,22 @@ class UnreadableSample(Rule):
         reading = block.reading
 
         def problem(row: int) -> str:
-            return "; ".join(read(reading.whole.sample(row), block.convention).problems[:1])
+            return "; ".join(read(reading.all_rows.sample(row), block.convention).problems[:1])
 
         path, is_length_mismatch = reading.unreadable, block.cached(_batch_size_conflicts)
         if path is not None and not (is_length_mismatch or reading.is_multiple_choice):
-            block.flag_samples(self.name, reading.whole.indices, path, note=problem)
+            block.flag_samples(self.name, reading.all_rows.indices, path, note=problem)
         missing = [row for row, events in enumerate(reading.events) if events is None]
         block.flag_rows(self.name, missing, note="its events are missing")
 
 
 def _batch_size_conflicts(block: Inspection) -> list[tuple[int, str, str]]:
     """Rows of batches whose labels or mask have another number of rows than their ids."""
-    whole, roles, found = block.reading.whole, block.convention.roles, []
+    all_rows, roles, found = block.reading.all_rows, block.convention.roles, []
     paths = [roles[role] for role in (Role.LABELS, Role.ATTENTION_MASK) if role in roles]
-    if not (whole.shared and paths and block.setting.has_tokens):
+    if not (all_rows.from_batches and paths and block.setting.has_tokens):
         return []
-    for sample in whole.samples():
+    for sample in all_rows.samples():
         if (batch := sample.batch) is None or batch.size < 2:
             continue
         for path in paths:
@@ -208,14 +208,14 @@ class LengthMismatch(Rule):
     name = "length-mismatch"
     severity = "error"
     message = "Fields that go together differ in length."
-    mendable = True
+    collator_can_fix = True
 
     def look(self, block: Inspection) -> None:
-        reading, columns = block.reading, block.reading.whole.columns
+        reading, columns = block.reading, block.reading.all_rows.columns
         for rows, path, reference in () if reading.unreadable else reading.length_conflicts:
             own, other = (columns[name].layout.lengths[rows[0]] for name in (path, reference))
             note = f"{path} has {own:,} values, and {reference} {other:,}"
-            block.flag_samples(self.name, reading.whole.indices[rows], path, note=note)
+            block.flag_samples(self.name, reading.all_rows.indices[rows], path, note=note)
         for index, path, note in block.cached(_batch_size_conflicts):
             block.flag_samples(self.name, [index], path, note=note)
         if (lengths := reading.column(Role.DOC_LENGTHS)) is not None and reading.tracks:
@@ -227,7 +227,7 @@ class LengthMismatch(Rule):
             note = f"{model.name} is a causal model, whose labels have the input's length"
             block.flag_rows(self.name, rows, target.path, note=note)
 
-    def _check_doc_lengths(self, block: Inspection, lengths: Column, text: BlockTrack) -> None:
+    def _check_doc_lengths(self, block: Inspection, lengths: BlockColumn, text: BlockTrack) -> None:
         sums = np.diff(np.append(0, np.cumsum(lengths.values))[lengths.layout.offsets])
         room = text.layout.lengths - text.overhang + text.shift
         rows = np.flatnonzero((sums > room) | (sums < text.tokens))

@@ -8,17 +8,17 @@ from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Rule
+from batchlens.checks.rule import NeedsOption, Rule
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import Events
 from batchlens.core.printable import counted
-from batchlens.core.times import duration
+from batchlens.core.times import format_duration
 
 if TYPE_CHECKING:
-    from batchlens.loaders.database.comparison import Comparison
-    from batchlens.loaders.database.context import Context
+    from batchlens.loaders.database.comparison import EventDiff
+    from batchlens.loaders.database.context import SampleContext
 
 FETCHED = "future-event/fetched"
 
@@ -30,7 +30,7 @@ def _entity_rows(block: Inspection) -> dict[int, tuple[Any, Events]]:
     return {row: (e, events) for row, (e, events) in pairs if e is not None and events is not None}
 
 
-def _comparisons(block: Inspection) -> dict[int, Comparison]:
+def _comparisons(block: Inspection) -> dict[int, EventDiff]:
     databases, cases = block.setting.databases, block.cached(_entity_rows)
     assert databases is not None
     found = databases.attempt(
@@ -44,10 +44,10 @@ def _comparisons(block: Inspection) -> dict[int, Comparison]:
 
 def _leak_note(found: object) -> str:
     """Describe the rows after the cutoff that the user's own query returned. Ours return none."""
-    from batchlens.loaders.database.comparison import Comparison
+    from batchlens.loaders.database.comparison import EventDiff
     from batchlens.loaders.database.graph import Neighbourhood
 
-    if isinstance(found, Comparison):  # A line with a position is an event of the sample itself.
+    if isinstance(found, EventDiff):  # A line with a position is an event of the sample itself.
         section, times = "clickhouse", [line.time for line in found.leaks if line.position is None]
     elif isinstance(found, Neighbourhood):
         section, times = "neo4j", [neighbour.time for neighbour in found.leaks]
@@ -55,11 +55,11 @@ def _leak_note(found: object) -> str:
         return ""
     if not times:
         return ""
-    ahead = duration(max(times) - found.cutoff)
+    ahead = format_duration(max(times) - found.cutoff)
     return f"the query in [{section}] gives {counted(len(times), 'row')}, up to {ahead} after it"
 
 
-def leak_in(context: Context) -> str:
+def leak_in(context: SampleContext) -> str:
     results = (context.table, *(root.found for root in context.roots))
     return next(filter(None, map(_leak_note, results)), "")
 
@@ -99,8 +99,10 @@ class CacheMismatch(Rule):
         if not setting.convention.is_events or Role.ENTITY not in setting.convention.roles:
             return "needs events with an entity"
         databases = setting.databases
-        asked = setting.compares and databases and databases.settings.clickhouse.gives_context
-        return None if asked else "needs --context, and a table in batchlens.toml"
+        asked = (
+            setting.compare_with_table and databases and databases.settings.clickhouse.gives_context
+        )
+        return None if asked else NeedsOption("needs --context, and a table in batchlens.toml")
 
     def look(self, block: Inspection) -> None:
         path = block.convention.events_path

@@ -10,13 +10,13 @@ from xxhash import xxh3_64_intdigest
 
 from batchlens.checks.content import content_of
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.checks.rule import Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hashes, Hits, Tally
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.events import Events
 from batchlens.core.printable import percent
-from batchlens.core.ragged import leading
+from batchlens.core.ragged import first_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
@@ -145,7 +145,7 @@ class _DuplicateRule(Rule):
         if block.convention.task is Task.PREFERENCE and len(reading.scored) == 1:
             countable[:] = False  # Half of a pair may well be in another pair too.
         _store(block, np.where(labelled, combined, inputs) & ~_INPUT_ONLY, countable)
-        if block.setting.splits > 1 and labelled.any():
+        if block.setting.split_count > 1 and labelled.any():
             _store(block, inputs | _INPUT_ONLY, countable & labelled)
 
 
@@ -163,7 +163,7 @@ def _repeats(own: Hashes, most: int) -> Hits:
     (values := own.values()).sort()
     repeated = values[1:][values[1:] == values[:-1]]
     repeated = repeated[repeated & _INPUT_ONLY == 0]
-    indices, hashes = own.matching(repeated[leading(repeated)])
+    indices, hashes = own.matching(repeated[first_of_group(repeated)])
     if not len(indices):
         return Hits()
     copies = np.delete(np.arange(len(indices)), np.unique(hashes, return_index=True)[1])
@@ -182,10 +182,10 @@ def _overlap(own: Hashes, earlier: Hashes, most: int) -> Hits:
     if not len(indices):
         return Hits()
     first = shared[0][np.isin(shared[1], _counterparts(hashes[indices == indices[0]])).argmax()]
-    return Hits.of(indices[leading(indices)], None, None, f"it is #{first} there", most)
+    return Hits.of(indices[first_of_group(indices)], None, None, f"it is #{first} there", most)
 
 
-def compared(splits: Mapping[str, Hashes], most: int) -> dict[str, Tally]:
+def compare_splits(splits: Mapping[str, Hashes], most: int) -> dict[str, Tally]:
     """Each split's repeats and overlaps, which the rules accept in place of its hashes."""
     tallies: dict[str, Tally] = {}
     for name, own in splits.items():
@@ -210,12 +210,12 @@ class DuplicateSamples(_DuplicateRule):
     name = "duplicate-samples"
     severity = "warning"
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        found = evidence.found
-        if hits := found.hits(_REPEATS) or _repeats(_hashes_in(found), evidence.most):
-            share = hits.count / evidence.rows
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        found = tallies.found
+        if hits := found.hits(_REPEATS) or _repeats(_hashes_in(found), tallies.max_listed):
+            share = hits.count / tallies.rows
             message = f"{percent(share)} of the samples repeat an earlier one."
-            yield Verdict(message, hits, "info" if share < _MIN_WARNING_SHARE else None)
+            yield Violation(message, hits, "info" if share < _MIN_WARNING_SHARE else None)
 
 
 class SplitOverlap(_DuplicateRule):
@@ -233,11 +233,11 @@ class SplitOverlap(_DuplicateRule):
     severity = "error"
 
     def lacks(self, setting: Setting) -> str | None:
-        return None if setting.splits > 1 else "needs two splits"
+        return None if setting.split_count > 1 else "needs two splits"
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        own = _hashes_in(evidence.found)
-        for name, tally in evidence.earlier.items():
-            known = evidence.found.hits(_ALSO_IN + name)
-            if hits := known or _overlap(own, _hashes_in(tally), evidence.most):
-                yield Verdict(f"The sample is also in {name}.", hits)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        own = _hashes_in(tallies.found)
+        for name, tally in tallies.earlier.items():
+            known = tallies.found.hits(_ALSO_IN + name)
+            if hits := known or _overlap(own, _hashes_in(tally), tallies.max_listed):
+                yield Violation(f"The sample is also in {name}.", hits)

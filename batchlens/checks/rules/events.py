@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.checks.rule import NeedsOption, Rule, SplitTallies, Violation
 from batchlens.checks.rules.databases import FETCHED, fetched_leaks
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role
 from batchlens.core.events import UNKNOWN, Events, raw_times, raw_types
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
-from batchlens.core.times import EPOCH_FROM, duration, seconds_of
+from batchlens.core.times import EPOCH_FROM, format_duration, seconds_of
 from batchlens.core.values import is_float
 from batchlens.views.event_detail import EventDetails, kind_of_features, plain_name
 
@@ -49,7 +49,7 @@ def _time_resolution(block: Inspection, row: int, role: Role) -> float:
 
 
 class _EventRule(Rule):
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         return None if setting.convention.is_events else "needs events"
@@ -87,7 +87,7 @@ class FutureEvent(_EventRule):
                 step = max(_time_resolution(block, row, role) for role in (Role.TIME, Role.CUTOFF))
                 late = np.flatnonzero(events.late & (events.times > events.cutoff + step / 2))
                 if len(late):
-                    ahead = duration(events.times[late].max() - events.cutoff)
+                    ahead = format_duration(events.times[late].max() - events.cutoff)
                     note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
                     block.flag_rows(self.name, [row], _times_path(block), late[:1], note)
         for row, note in fetched_leaks(block):
@@ -104,15 +104,15 @@ class FutureEvent(_EventRule):
             note = f"it has {counted(len(untimed), 'event')} with no time that can be read"
             block.flag_rows(self.untimed, [row], _times_path(block), untimed[:1], note)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        yield from super().judge(evidence)
-        if hits := evidence.found.hits(FETCHED):
-            yield Verdict("A fetched row is after the cutoff.", hits)
-        if hits := evidence.found.hits(self.unread):
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        yield from super().judge(tallies)
+        if hits := tallies.found.hits(FETCHED):
+            yield Violation("A fetched row is after the cutoff.", hits)
+        if hits := tallies.found.hits(self.unread):
             message = "The cutoff is neither an epoch nor ISO 8601, so a leak would not be seen."
-            yield Verdict(message, hits, "warning")
-        if hits := evidence.found.hits(self.untimed):
-            yield Verdict("A time is missing, so a leak there would not be seen.", hits, "info")
+            yield Violation(message, hits, "warning")
+        if hits := tallies.found.hits(self.untimed):
+            yield Violation("A time is missing, so a leak there would not be seen.", hits, "info")
 
 
 class TimeBackwards(_EventRule):
@@ -134,7 +134,7 @@ class TimeBackwards(_EventRule):
             timed = np.flatnonzero(~np.isnan(events.times) & ~events.padding)
             gaps = np.diff(events.times[timed])
             if len(back := np.flatnonzero(gaps < 0)[:1]):
-                note = f"it steps back by {duration(-gaps[back[0]])}"
+                note = f"it steps back by {format_duration(-gaps[back[0]])}"
                 block.flag_rows(self.name, [row], _times_path(block), timed[back + 1], note)
 
 
@@ -177,7 +177,7 @@ class UnknownEventType(_EventRule):
     name = "unknown-event-type"
     severity = "warning"
     message = "An event has no known type."
-    mendable = False
+    collator_can_fix = False
 
     def look(self, block: Inspection) -> None:
         named = block.convention.event_names
@@ -210,7 +210,7 @@ class EventsDropped(_CollatedEventRule):
 
     def lacks(self, setting: Setting) -> str | None:
         named = setting.convention.event_names
-        return super().lacks(setting) or (None if named else "needs --event-names")
+        return super().lacks(setting) or (None if named else NeedsOption("needs --event-names"))
 
     def look(self, block: Inspection) -> None:
         path = block.convention.events_path
@@ -235,21 +235,21 @@ class EventsDropped(_CollatedEventRule):
                 key = self.truncated if lost_others else self.at_the_edge
                 block.flag_rows(key, [row], path, note=note, widths=np.array([length]))
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        longest, shorter = evidence.parted(self.at_the_edge)
-        truncated = evidence.found.hits(self.truncated)
-        dropped = evidence.found.hits(self.name) + shorter
-        full_rows = evidence.whole.counter("widths")[evidence.longest]
-        has_limit = full_rows > 1 or evidence.is_limit(evidence.longest)
-        in_short_rows = evidence.parted(self.at_the_edge, whole=True)[1]
-        if has_limit and not in_short_rows and not evidence.whole.hits(self.name):
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        longest, shorter = tallies.by_width(self.at_the_edge)
+        truncated = tallies.found.hits(self.truncated)
+        dropped = tallies.found.hits(self.name) + shorter
+        full_rows = tallies.whole.counter("widths")[tallies.longest]
+        has_limit = full_rows > 1 or tallies.is_limit(tallies.longest)
+        in_short_rows = tallies.by_width(self.at_the_edge, whole=True)[1]
+        if has_limit and not in_short_rows and not tallies.whole.hits(self.name):
             truncated += longest
         else:
             dropped += longest
         if dropped:
-            yield Verdict("The collator drops every event of a type.", dropped)
+            yield Violation("The collator drops every event of a type.", dropped)
         if truncated:
-            yield Verdict("Truncation leaves no event of a type.", truncated, "info")
+            yield Violation("Truncation leaves no event of a type.", truncated, "info")
 
 
 class DeadFeature(_CollatedEventRule):
@@ -281,16 +281,18 @@ class DeadFeature(_CollatedEventRule):
                         note += f", with the keys {keys}"
                     block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         unused = []
-        for path in (path for path, rows in evidence.whole.under("alive/").items() if not rows):
-            if hits := evidence.found.hits(f"{self.name}/{path}"):
-                yield Verdict(f"{path} is all zero, although its events occur.", hits)
-            elif not evidence.whole.hits(f"{self.name}/{path}"):
+        for path in (
+            path for path, rows in tallies.whole.with_prefix("alive/").items() if not rows
+        ):
+            if hits := tallies.found.hits(f"{self.name}/{path}"):
+                yield Violation(f"{path} is all zero, although its events occur.", hits)
+            elif not tallies.whole.hits(f"{self.name}/{path}"):
                 unused.append(path)
         if unused:
             message = f"All zero, with no event of their kind: {', '.join(unused)}."
-            yield Verdict(message, severity="info")
+            yield Violation(message, severity="info")
 
 
 class PointerOutOfRange(_CollatedEventRule):

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_LOSS, Evidence, Rule, Verdict
+from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
 from batchlens.checks.rules.model import IdOutOfRange, sizes, unknown_to
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.printable import counted
-from batchlens.core.ragged import NOWHERE, among, leading
+from batchlens.core.ragged import NO_OFFSETS, first_of_group, is_in
 from batchlens.core.reading.sample import read
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
@@ -37,7 +37,7 @@ class BadLabel(Rule):
     name = "bad-label"
     severity = "error"
     unless = _BROKEN_IDS
-    mendable = True
+    collator_can_fix = True
     past_tokenizer = f"{name}/tokenizer"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -96,16 +96,18 @@ class BadLabel(Rule):
             lambda n: f"the label is {labels[offsets[n]]}{limit}",
         )
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        setting = evidence.setting
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        setting = tallies.setting
         classified = setting.convention.task is Task.CLASSIFICATION
-        withheld = classified and "test" in setting.split and evidence.share(self.name) == 1
-        if (hits := evidence.found.hits(self.name)) and withheld:
-            yield Verdict("No label is valid, as in a test set that withholds them.", hits, "info")
+        withheld = classified and "test" in setting.split and tallies.share(self.name) == 1
+        if (hits := tallies.found.hits(self.name)) and withheld:
+            yield Violation(
+                "No label is valid, as in a test set that withholds them.", hits, "info"
+            )
         elif hits:
-            yield Verdict("A label is neither valid nor the ignore value.", hits)
-        if hits := evidence.found.hits(self.past_tokenizer):
-            yield Verdict("A label is outside the tokenizer's vocabulary.", hits, "warning")
+            yield Violation("A label is neither valid nor the ignore value.", hits)
+        if hits := tallies.found.hits(self.past_tokenizer):
+            yield Violation("A label is outside the tokenizer's vocabulary.", hits, "warning")
 
 
 class NoTargets(Rule):
@@ -122,7 +124,7 @@ class NoTargets(Rule):
     name = "no-targets"
     severity = "error"
     unless = ("empty-data",)
-    mendable = True
+    collator_can_fix = True
     no_stop = f"{name}/open"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -161,33 +163,33 @@ class NoTargets(Rule):
             has_stop = np.searchsorted(stops, ends) > np.searchsorted(stops, last_two)
             block.flag_rows(self.no_stop, rows[~has_stop], path)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        never_masked = evidence.share(self.name) == 1 and evidence.rows >= 32
-        if evidence.setting.convention.task is Task.MASKED_LM and not never_masked:
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        never_masked = tallies.share(self.name) == 1 and tallies.rows >= 32
+        if tallies.setting.convention.task is Task.MASKED_LM and not never_masked:
             return
-        if hits := evidence.found.hits(self.name):
-            yield Verdict(f"Nothing is trained. {self._cause(evidence, hits.count)}", hits)
+        if hits := tallies.found.hits(self.name):
+            yield Violation(f"Nothing is trained. {self._cause(tallies, hits.count)}", hits)
 
-    def _cause(self, evidence: Evidence, count: int) -> str:
-        truncated, length = truncated_without_targets(evidence), f"{evidence.longest:,} tokens"
+    def _cause(self, tallies: SplitTallies, count: int) -> str:
+        truncated, length = truncated_without_targets(tallies), f"{tallies.longest:,} tokens"
         if truncated == count:
             return f"The row looks truncated: it ends at the longest length, {length}."
         if truncated:
             return f"{counted(truncated, 'row')} of these look truncated, at {length}."
-        others_stop = evidence.whole.number("closed") > evidence.rows / 2
-        if others_stop and evidence.found.hits(self.no_stop).count == count:
+        others_stop = tallies.whole.number("closed") > tallies.rows / 2
+        if others_stop and tallies.found.hits(self.no_stop).count == count:
             return "The row looks truncated: unlike the others, it ends without a stop token."
         return "No length limit seems to be the cause, so look at the masking."
 
 
-def truncated_without_targets(evidence: Evidence) -> int:
+def truncated_without_targets(tallies: SplitTallies) -> int:
     """How many rows have nothing trained because they were cut off."""
-    longest = evidence.longest
-    at_longest, shorter = (hits.count for hits in evidence.parted(NoTargets.name, whole=True))
-    lengths_differ = evidence.whole.counter("widths")[longest] < evidence.rows
+    longest = tallies.longest
+    at_longest, shorter = (hits.count for hits in tallies.by_width(NoTargets.name, whole=True))
+    lengths_differ = tallies.whole.counter("widths")[longest] < tallies.rows
     piled_up = at_longest >= max(shorter, 2) and lengths_differ
-    is_truncation = longest > 0 and (evidence.is_limit(longest) or piled_up)
-    return evidence.parted(NoTargets.name)[0].count if is_truncation else 0
+    is_truncation = longest > 0 and (tallies.is_limit(longest) or piled_up)
+    return tallies.by_width(NoTargets.name)[0].count if is_truncation else 0
 
 
 class CopyTask(Rule):
@@ -204,7 +206,7 @@ class CopyTask(Rule):
     name = "copy-task"
     severity = "warning"
     message = "The target is the input itself."
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         by_token = setting.convention.task in (Task.CAUSAL, Task.SEQ2SEQ, Task.MASKED_LM)
@@ -218,7 +220,7 @@ class CopyTask(Rule):
         convention, setting = block.convention, block.setting
         text, target = block.reading.tracks[0], block.reading.tracks[-1]
         if convention.task is Task.SEQ2SEQ:
-            return NOWHERE if text is target else _equal_rows(text, target)
+            return NO_OFFSETS if text is target else _equal_rows(text, target)
         mismatches = text.label_mismatches
         counts = text.layout.count(mismatches)
         if convention.shifted:
@@ -227,14 +229,14 @@ class CopyTask(Rule):
         if convention.task is Task.MASKED_LM:
             all_trained = (text.trained_tokens >= text.tokens - 2) & (text.trained_tokens > 3)
             return np.flatnonzero(all_trained & (counts == 0))
-        if convention.named_pre_shifted and not (setting.stated or setting.model_shifts):
+        if convention.named_pre_shifted and not (setting.convention_given or setting.model_shifts):
             return np.flatnonzero((counts == 0) & (text.trained_tokens > 0))
-        return NOWHERE
+        return NO_OFFSETS
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         # A sentence that needs no correction, or a name that translates to itself, is ordinary.
-        rare = evidence.setting.convention.task is Task.SEQ2SEQ and evidence.share(self.name) < 0.01
-        for verdict in super().judge(evidence):
+        rare = tallies.setting.convention.task is Task.SEQ2SEQ and tallies.share(self.name) < 0.01
+        for verdict in super().judge(tallies):
             yield verdict._replace(severity="info" if rare else None)
 
 
@@ -260,7 +262,7 @@ class LabelShift(Rule):
     name = "label-shift"
     severity = "error"
     unless = (*_BROKEN_IDS, "bad-label", BadLabel.past_tokenizer, "copy-task")
-    mendable = True
+    collator_can_fix = True
     twice, stray = f"{name}/twice", f"{name}/stray"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -272,14 +274,14 @@ class LabelShift(Rule):
             offsets = track.label_mismatches[~track.padding[track.label_mismatches]]
             if track.shift:  # A document's last label was made before the next one was packed in.
                 offsets = np.setdiff1d(offsets, track.boundaries)
-                offsets = offsets[~among(track.targets_at(offsets), block.setting.stops)]
+                offsets = offsets[~is_in(track.targets_at(offsets), block.setting.stops)]
             many_are_wrong = 5 * track.layout.count(offsets) > track.trained_tokens
-            firsts = offsets[leading(track.layout.rows_of(offsets))]
+            firsts = offsets[first_of_group(track.layout.rows_of(offsets))]
             is_shift = many_are_wrong[track.layout.rows_of(firsts)]
             self._flag(block, self.name, track, firsts[is_shift])
             self._flag(block, self.stray, track, firsts[~is_shift])
             if track.shift and self._model_shifts_again(block):
-                firsts = track.trained_runs.starts[leading(track.trained_runs.rows)]
+                firsts = track.trained_runs.starts[first_of_group(track.trained_runs.rows)]
                 block.skip_flagged(self.name)
                 block.flag_tokens(self.twice, track, firsts, label=True)
 
@@ -289,28 +291,30 @@ class LabelShift(Rule):
         if labels != "labels" or not roles[Role.INPUT].endswith("input_ids"):
             return False
         is_tuple = block.reading.block.sample(0).form == "tuple"  # Then batchlens gave the names.
-        return setting.model_shifts or not (is_tuple or setting.stated)
+        return setting.model_shifts or not (is_tuple or setting.convention_given)
 
     def _flag(self, block: Inspection, key: str, track: BlockTrack, offsets: Array) -> None:
         def note(number: int) -> str:
             token, next_token = track.ids_at(offsets[number] + np.arange(2)).tolist()
-            label, spell = int(track.targets_at(offsets)[number]), block.setting.spelled
+            label, spell = int(track.targets_at(offsets)[number]), block.setting.token_text
             text = f'"{spell(token)}" has the label "{spell(label)}"'
             return f"{text}, the next token" if label == next_token else text
 
         block.flag_tokens(key, track, offsets, note, label=True)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        found, model = evidence.found, evidence.setting.model
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        found, model = tallies.found, tallies.setting.model
         if hits := found.hits(self.name):
-            yield Verdict("The labels are not the tokens that they stand for.", hits)
+            yield Violation("The labels are not the tokens that they stand for.", hits)
         if (hits := found.hits(self.twice)) and model and model.shifts:
-            yield Verdict(f"The labels are pre-shifted, and {model.name} shifts them again.", hits)
+            yield Violation(
+                f"The labels are pre-shifted, and {model.name} shifts them again.", hits
+            )
         elif hits:
             message = "The labels are pre-shifted, under names for which transformers shifts again."
-            yield Verdict(message, hits, "warning")
+            yield Violation(message, hits, "warning")
         if hits := found.hits(self.stray):
-            yield Verdict("A few labels are not the tokens that they stand for.", hits, "warning")
+            yield Violation("A few labels are not the tokens that they stand for.", hits, "warning")
 
 
 class PairWithoutSignal(Rule):
@@ -360,5 +364,5 @@ def _no_signal(answers: list[Array], stops: frozenset[int], within: str = "") ->
     if np.array_equal(chosen, rejected) and len(chosen):
         return f"chosen equals rejected{within}"
     sides = {"chosen": chosen, "rejected": rejected}
-    empty = [name for name, ids in sides.items() if len(ids) < 2 and among(ids, stops).all()]
+    empty = [name for name, ids in sides.items() if len(ids) < 2 and is_in(ids, stops).all()]
     return f"{' and '.join(empty)} {'are' if empty[1:] else 'is'} empty{within}" if empty else ""

@@ -11,15 +11,16 @@ from batchlens.checks.rule import (
     NEEDS_MODEL,
     NEEDS_TOKENIZER,
     NEEDS_TOKENS,
-    Evidence,
+    NeedsOption,
     Rule,
-    Verdict,
+    SplitTallies,
+    Violation,
 )
 from batchlens.checks.setting import Setting
-from batchlens.core.block import Column
+from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import TOKEN_ROLES
-from batchlens.core.ragged import NOWHERE
+from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 from batchlens.speech.sound import START
@@ -53,7 +54,7 @@ def unknown_to(tokenizer: Tokenizer, ids: Array) -> Array:
     return past
 
 
-def _id_columns(block: Inspection, roles: Iterable[Role]) -> Iterator[tuple[str, Column]]:
+def _id_columns(block: Inspection, roles: Iterable[Role]) -> Iterator[tuple[str, BlockColumn]]:
     for role in roles:
         if (column := block.reading.column(role)) is not None and column.dtype.kind in "iu":
             yield block.convention.roles[role], column
@@ -78,12 +79,12 @@ class VocabMismatch(Rule):
     def lacks(self, setting: Setting) -> str | None:
         if setting.model is None:
             return NEEDS_MODEL
-        return None if setting.model.embedding else "found no embedding in the model"
+        return None if setting.model.embedding else NeedsOption("found no embedding in the model")
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if evidence.earlier:  # Report it once, and not for each split.
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if tallies.earlier:  # Report it once, and not for each split.
             return
-        parts = sizes(evidence.setting)
+        parts = sizes(tallies.setting)
         tokens, embedding, head = parts.values()
         assert embedding is not None
         listed = ", ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in parts.items())
@@ -93,9 +94,11 @@ class VocabMismatch(Rule):
         if head not in (None, embedding):
             faults.append("the embedding and the head differ in size")
         if faults:
-            yield Verdict(f"{', and '.join(faults).capitalize()}: {listed}.")
+            yield Violation(f"{', and '.join(faults).capitalize()}: {listed}.")
         elif tokens and tokens < embedding:
-            yield Verdict(f"The embedding has rows that no token uses: {listed}.", severity="info")
+            yield Violation(
+                f"The embedding has rows that no token uses: {listed}.", severity="info"
+            )
 
 
 class DtypeTooNarrow(Rule):
@@ -138,7 +141,7 @@ class IdOutOfRange(Rule):
     name = "id-out-of-range"
     severity = "error"
     unless = ("dtype-too-narrow",)
-    mendable = True
+    collator_can_fix = True
     past_tokenizer = f"{name}/tokenizer"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -161,17 +164,23 @@ class IdOutOfRange(Rule):
                 self._flag(block, self.past_tokenizer, path, column, outside, limit)
 
     def _flag(
-        self, block: Inspection, key: str, path: str, column: Column, outside: Array, limit: str
+        self,
+        block: Inspection,
+        key: str,
+        path: str,
+        column: BlockColumn,
+        outside: Array,
+        limit: str,
     ) -> None:
         offsets = column.layout.first_in_each_row(outside)
         ids = column.values[offsets]
         block.flag_values(key, path, column.layout, offsets, lambda n: f"the id is {ids[n]}{limit}")
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if hits := evidence.found.hits(self.name):
-            yield Verdict("An input id is outside the embedding.", hits)
-        if hits := evidence.found.hits(self.past_tokenizer):
-            yield Verdict("An input id is outside the tokenizer's vocabulary.", hits, "warning")
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if hits := tallies.found.hits(self.name):
+            yield Violation("An input id is outside the embedding.", hits)
+        if hits := tallies.found.hits(self.past_tokenizer):
+            yield Violation("An input id is outside the tokenizer's vocabulary.", hits, "warning")
 
 
 class TooLong(Rule):
@@ -187,12 +196,12 @@ class TooLong(Rule):
     name = "too-long"
     severity = "error"
     message = "The row is longer than the model takes."
-    mendable = True
+    collator_can_fix = True
 
     def _limits(self, setting: Setting) -> tuple[int | None, int | None]:
         """For the input and for the target."""
         if (model := setting.model) is not None:
-            return model.longest, model.longest_target
+            return model.max_length, model.max_target_length
         return None, _WHISPER_MAX_TARGET if START in setting.specials.added else None
 
     def lacks(self, setting: Setting) -> str | None:
@@ -245,7 +254,9 @@ class ImageTokensMismatch(Rule):
         if not setting.convention.roles.keys() >= {Role.IMAGE_GRID, Role.INPUT}:
             return "needs image_grid_thw"
         known = self._placeholder(setting) is not None
-        return None if known else "needs a tokenizer or --model that has an image token"
+        return (
+            None if known else NeedsOption("needs a tokenizer or --model that has an image token")
+        )
 
     def look(self, block: Inspection) -> None:
         token, model = self._placeholder(block.setting), block.setting.model
@@ -258,7 +269,7 @@ class ImageTokensMismatch(Rule):
             owners = rows[:1] if batch and roles[Role.IMAGE_GRID] in batch.shared else rows
             grids = [each.get(roles[Role.IMAGE_GRID]) for each in owners]
             arrays = [grid for grid in grids if isinstance(grid, np.ndarray)]
-            flat = np.concatenate([NOWHERE, *arrays], axis=None)
+            flat = np.concatenate([NO_OFFSETS, *arrays], axis=None)
             images = flat[: len(flat) // 3 * 3].reshape(-1, 3)
             needed = int(images.prod(axis=1).sum()) // merge**2
             is_placeholder = [np.ravel(each[roles[Role.INPUT]]) == token for each in rows]

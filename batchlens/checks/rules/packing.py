@@ -40,7 +40,7 @@ class PositionsNotReset(Rule):
     severity = "warning"
     message = "The positions keep counting across documents."
     unless = ("length-mismatch",)
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         roles = setting.convention.roles
@@ -73,7 +73,7 @@ class MaskCancelsPacking(Rule):
     name = "mask-cancels-packing"
     severity = "error"
     message = "An attention mask of 0s and 1s undoes the packing."
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         both = setting.convention.roles.keys() >= {Role.POSITIONS, Role.ATTENTION_MASK}

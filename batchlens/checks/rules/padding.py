@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_LOSS, Evidence, Rule, Verdict
+from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role
-from batchlens.core.ragged import among, trailing
+from batchlens.core.ragged import is_in, last_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
@@ -32,7 +32,7 @@ class AttentionHole(Rule):
     name = "attention-hole"
     severity = "warning"
     message = "The attention mask hides a token inside the text."
-    mendable = True
+    collator_can_fix = True
 
     def _paths(self, setting: Setting) -> list[str]:
         roles = setting.convention.roles
@@ -48,7 +48,7 @@ class AttentionHole(Rule):
             if (mask := block.reading.block.columns.get(path)) is not None and mask.is_vector:
                 track = tracks.get(path)
                 runs = track.unpadded_runs if track else mask.layout.runs(mask.values != 0)
-                holes = runs.stops[~trailing(runs.rows)]
+                holes = runs.stops[~last_of_group(runs.rows)]
                 block.flag_values(self.name, path, mask.layout, holes)
 
 
@@ -65,7 +65,7 @@ class PaddingSupervised(Rule):
     name = "padding-supervised"
     severity = "error"
     message = "Padding is trained."
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         return None if setting.has_loss else NEEDS_LOSS
@@ -75,7 +75,7 @@ class PaddingSupervised(Rule):
             runs = track.trained_padding
             starts, labels = runs.starts, track.targets_at(runs.starts)
             is_one_after_text = (starts == track.end[runs.rows]) & (runs.stops - starts == 1)
-            is_stop = among(labels, block.setting.stops)
+            is_stop = is_in(labels, block.setting.stops)
             if track.shift:  # The last real token's label lands on the first padding token.
                 starts = starts + ~track.padding[starts - 1]
                 bad = runs.stops > starts
@@ -89,11 +89,11 @@ class PaddingSupervised(Rule):
             if block.setting.generates:
                 block.flag_tokens(self.name, track, _unmasked_padding(block, track), label=True)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         # With no mask, one EOS too many is padding only if other rows have more of it.
-        hits = evidence.found.hits(self.name) + evidence.found.hits(DOUBLED_EOS)
-        if hits and evidence.whole.hits(self.name):
-            yield Verdict(self.message, hits)
+        hits = tallies.found.hits(self.name) + tallies.found.hits(DOUBLED_EOS)
+        if hits and tallies.whole.hits(self.name):
+            yield Violation(self.message, hits)
 
 
 def _unmasked_padding(block: Inspection, track: BlockTrack) -> Array:
@@ -107,7 +107,7 @@ def _unmasked_padding(block: Inspection, track: BlockTrack) -> Array:
     if block.setting.tokenizer is None:  # Then only a target's padding can be recognised.
         padded = is_run & (track.name == "target")
     else:
-        padded = np.where(among(token, stops), is_run, token == specials.pad)
+        padded = np.where(is_in(token, stops), is_run, token == specials.pad)
     offsets = []
     for row in rows[padded & track.is_trained[last] & (track.targets_at(last) >= 0)].tolist():
         ids = track.ids[track.first[row] : track.end[row]]

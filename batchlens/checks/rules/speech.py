@@ -9,7 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Evidence, Rule, Verdict
+from batchlens.checks.rule import NeedsOption, Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits
 from batchlens.core.conventions.convention import Role
@@ -19,10 +19,10 @@ from batchlens.speech.sound import (
     START,
     WHISPER_BINS,
     WHISPER_FRAMES,
-    by_bin,
+    bins_by_frames,
+    feature_matrix,
     features_path,
-    is_start,
-    matrix,
+    is_start_token,
 )
 from batchlens.views.passage import TIMESTAMP
 
@@ -46,7 +46,7 @@ def _rows(block: Inspection, role: Role) -> list[Array]:
 
 def _bins(features: Array) -> int | None:
     """The number of mel bins. None if either axis could be the bins."""
-    mel = by_bin(features)
+    mel = bins_by_frames(features)
     return None if mel is None or mel.shape[1] in WHISPER_BINS else len(mel)
 
 
@@ -72,14 +72,16 @@ class DoubleStart(Rule):
             return _NEEDS_TRANSCRIPTS
         if setting.tokenizer and START not in setting.specials.added:
             return _NEEDS_WHISPER
-        return None if setting.stage == "batch" else "needs a collator, or a saved batch"
+        return (
+            None if setting.stage == "batch" else NeedsOption("needs a collator, or a saved batch")
+        )
 
     def look(self, block: Inspection) -> None:
         decoder_inputs = _rows(block, Role.DECODER_INPUT)
         rows = [
             row
             for row, labels in enumerate(_rows(block, Role.LABELS))
-            if len(labels) > 1 and is_start(int(labels[0]), block.setting.tokenizer)
+            if len(labels) > 1 and is_start_token(int(labels[0]), block.setting.tokenizer)
             if not decoder_inputs or decoder_inputs[row][0] == decoder_inputs[row][1] == labels[0]
         ]
         block.flag_rows(self.name, rows, block.convention.roles[Role.LABELS], [0] * len(rows))
@@ -100,7 +102,7 @@ class PrefixMissing(Rule):
     severity = "warning"
     message = "The labels lack Whisper's language or task token."
     unless = ("no-targets",)
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         if not _has_transcripts(setting):
@@ -148,7 +150,7 @@ class MelShape(Rule):
     name = "mel-shape"
     severity = "error"
     message = "The features have a shape that the model does not take."
-    mendable = True
+    collator_can_fix = True
     bins = f"{name}/bins"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -161,7 +163,7 @@ class MelShape(Rule):
         bins, frames = (mel[:1], mel[1]) if mel else (WHISPER_BINS, WHISPER_FRAMES)
         wanted = " or ".join(f"[{count},{frames}]" for count in bins)
         for row, sample in enumerate(block.reading.block.samples()):
-            features = matrix(value := sample.get(path))
+            features = feature_matrix(value := sample.get(path))
             note = f"{path} is {type_label(value)}"
             if features is None:  # A waveform, unless the model is known to want features.
                 wrong = is_whisper and value is not None and path.endswith("features")
@@ -175,12 +177,12 @@ class MelShape(Rule):
                 block.tally.add(self.bins, Counter([count]))
                 block.flag_rows(f"{self.bins}/{count}", [row], path, note=note)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        yield from super().judge(evidence)
-        counts = evidence.whole.counter(self.bins)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        yield from super().judge(tallies)
+        counts = tallies.whole.counter(self.bins)
         usual, *others = sorted(counts, key=lambda bins: (-counts[bins], bins)) or [0]
-        if hits := sum((evidence.found.hits(f"{self.bins}/{bins}") for bins in others), Hits()):
-            yield Verdict(f"The number of mel bins is mixed. Most samples have {usual}.", hits)
+        if hits := sum((tallies.found.hits(f"{self.bins}/{bins}") for bins in others), Hits()):
+            yield Violation(f"The number of mel bins is mixed. Most samples have {usual}.", hits)
 
 
 class SilentAudio(Rule):

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Evidence, Rule, Verdict
+from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Rule, SplitTallies, Violation
 from batchlens.checks.rules.padding import DOUBLED_EOS
 from batchlens.checks.rules.tokens import SPELLED_STOP, specials_are_spelled_out, spells_exactly
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds, Hits, counter_of
 from batchlens.core.conventions.convention import Task
 from batchlens.core.printable import percent
-from batchlens.core.ragged import among, trailing
+from batchlens.core.ragged import is_in, last_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.reading.turns import HEADERS
 from batchlens.core.values import Array
@@ -41,20 +41,20 @@ def _span_ends(block: Inspection, track: BlockTrack) -> tuple[Array, Array]:
     ends, stops = track.trained_runs.stops, block.setting.stops
     if len(track.boundaries):
         ends = np.union1d(ends, track.boundaries[track.is_trained[track.boundaries - 1]])
-    has_stop = among(track.targets_at(ends - 1), stops)
+    has_stop = is_in(track.targets_at(ends - 1), stops)
     for back in (2, 3):  # Templates put a line break or a space after the stop.
         stop = ends - back
-        near = np.flatnonzero(~has_stop & among(track.targets_at(stop), stops))
+        near = np.flatnonzero(~has_stop & is_in(track.targets_at(stop), stops))
         near = near[track.layout.rows_of(stop[near]) == track.layout.rows_of(ends[near] - 1)]
         from_stop = stop[near, None] + np.arange(back)
         tokens = track.targets_at(from_stop[:, 1:])
-        blank = among(tokens, list(filter(block.setting.is_blank, set(tokens.ravel().tolist()))))
+        blank = is_in(tokens, list(filter(block.setting.is_blank, set(tokens.ravel().tolist()))))
         has_stop[near] = blank.all(axis=1) & track.is_trained[from_stop].all(axis=1)
     return ends, has_stop
 
 
 class _StopRule(Rule):
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         return _lacks_stops(setting) or (None if setting.has_loss else NEEDS_LOSS)
@@ -80,7 +80,7 @@ class EosMasked(_StopRule):
         for track in block.reading.scored:
             ends, has_stop = block.cached(_span_ends, track)
             ends = ends[~has_stop & (ends < track.end[track.layout.rows_of(ends - 1)])]
-            ends = ends[among(track.ids[ends], block.setting.stops) & ~track.padding[ends]]
+            ends = ends[is_in(track.ids[ends], block.setting.stops) & ~track.padding[ends]]
             block.flag_tokens(self.name, track, np.setdiff1d(ends, track.boundaries), label=True)
 
 
@@ -106,7 +106,7 @@ class EosMissing(_StopRule):
 
     def _flag_last_spans(self, block: Inspection, track: BlockTrack) -> None:
         ends, has_stop = block.cached(_span_ends, track)
-        is_last = trailing(track.document_of(ends - 1))
+        is_last = last_of_group(track.document_of(ends - 1))
         block.tally.add("closed", np.count_nonzero(is_last & has_stop))
         ends = _without_spelled_stops(block, track, ends[is_last & ~has_stop])
         rows = track.layout.rows_of(ends - 1)
@@ -116,7 +116,7 @@ class EosMissing(_StopRule):
             ends, rows = ends[has_next], rows[has_next]
         ends_row = ends >= track.end[rows]
         # With pad = EOS, an EOS that was never added looks just like one that was masked by its id.
-        stop_follows = among(track.ids_at(ends), block.setting.stops)
+        stop_follows = is_in(track.ids_at(ends), block.setting.stops)
         stop_follows &= ends_row & (ends < track.layout.stops[rows])
 
         def note(number: int) -> str:
@@ -127,9 +127,9 @@ class EosMissing(_StopRule):
         widths = np.where(ends_row, block.widths[rows], 0)
         block.flag_tokens(_UNCLOSED, track, ends - 1, note, label=True, widths=widths)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if hits := unclosed(evidence)[1]:
-            yield Verdict("The last trained span has no stop token.", hits)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if hits := rows_without_stop(tallies)[1]:
+            yield Violation("The last trained span has no stop token.", hits)
 
 
 def _without_spelled_stops(block: Inspection, track: BlockTrack, ends: Array) -> Array:
@@ -149,15 +149,15 @@ def _without_spelled_stops(block: Inspection, track: BlockTrack, ends: Array) ->
 
 
 def _count_row_shapes(block: Inspection, track: BlockTrack) -> None:
-    """Count how rows begin and end. `unclosed` tells truncated samples from a stream by that."""
+    """Count how rows begin and end. That tells truncated samples from chunks of a stream."""
     if not len(rows := np.flatnonzero(track.end - track.first > 2)):
         return
     firsts, added, trained = track.first[rows], block.setting.specials.added, track.is_trained
     first_tokens = track.ids[firsts]
     headers = frozenset(added[text] for text in HEADERS if text in added)
-    has_prompt = among(first_tokens, headers) | (~trained[firsts + 1] & ~trained[firsts + 2])
+    has_prompt = is_in(first_tokens, headers) | (~trained[firsts + 1] & ~trained[firsts + 2])
     last_two = track.ids[track.end[rows, None] - [1, 2]]
-    lacks_stop = ~among(last_two, block.setting.stops).any(axis=1)
+    lacks_stop = ~is_in(last_two, block.setting.stops).any(axis=1)
     ends_in_prompt = lacks_stop & ~trained[track.end[rows] - 1]
     block.tally.add("first token", Bounds(int(first_tokens.min()), int(first_tokens.max())))
     block.tally.add("prompted", np.count_nonzero(has_prompt))
@@ -175,10 +175,10 @@ def _count_packs(block: Inspection, track: BlockTrack, rows: Array, headers: fro
     firsts, tokens = track.first[owners], track.ids[offsets]
     again = np.isin(owners, rows) & (offsets > firsts + 1) & (tokens == track.ids[firsts])
     # Each turn has a header, so only that of a system turn says that another chat starts.
-    is_header, speakers = among(tokens, headers), track.ids_at(offsets + 1)
+    is_header, speakers = is_in(tokens, headers), track.ids_at(offsets + 1)
     candidates = np.unique(speakers[is_header & again]).tolist()
     system = [token for token in candidates if block.tokenizer.decode([token]) == "system"]
-    return len(np.unique(owners[again & (~is_header | among(speakers, system))]))
+    return len(np.unique(owners[again & (~is_header | is_in(speakers, system))]))
 
 
 class Truncated(_StopRule):
@@ -195,20 +195,20 @@ class Truncated(_StopRule):
     name = "truncated"
     severity = "warning"
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if hits := unclosed(evidence)[0]:
-            share = percent(evidence.parted(_UNCLOSED, whole=True)[0].count / evidence.rows)
-            where = f"{share} of the rows are cut at {evidence.longest:,} tokens"
-            yield Verdict(f"The target is truncated, and loses its stop token: {where}.", hits)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if hits := rows_without_stop(tallies)[0]:
+            share = percent(tallies.by_width(_UNCLOSED, whole=True)[0].count / tallies.rows)
+            where = f"{share} of the rows are cut at {tallies.longest:,} tokens"
+            yield Violation(f"The target is truncated, and loses its stop token: {where}.", hits)
 
 
-def unclosed(evidence: Evidence) -> tuple[Hits, Hits]:
+def rows_without_stop(tallies: SplitTallies) -> tuple[Hits, Hits]:
     """The rows without a stop token: those that were truncated, and those that never had one."""
-    whole, rows = evidence.whole, evidence.rows
-    longest, shorter = evidence.parted(_UNCLOSED)
-    open_full, open_short = (hits.count for hits in evidence.parted(_UNCLOSED, whole=True))
-    full = whole.counter("widths")[evidence.longest]  # The rows of the longest length.
-    in_prompt = whole.counter(_ENDS_IN_PROMPT)[evidence.longest]
+    whole, rows = tallies.whole, tallies.rows
+    longest, shorter = tallies.by_width(_UNCLOSED)
+    open_full, open_short = (hits.count for hits in tallies.by_width(_UNCLOSED, whole=True))
+    full = whole.counter("widths")[tallies.longest]  # The rows of the longest length.
+    in_prompt = whole.counter(_ENDS_IN_PROMPT)[tallies.longest]
     mostly_open = 2 * (open_full + in_prompt) > full
     # A chunk of a stream may start inside a prompt too, but with any token, and it holds stops.
     first_token = whole.get("first token", Bounds(0, 1))
@@ -218,11 +218,11 @@ def unclosed(evidence: Evidence) -> tuple[Hits, Hits]:
         and 2 * whole.number("packs") <= open_full + in_prompt
     )
     one_length = rows == 1 or (full > 1 and rows - full <= max(rows // 10, 1))
-    is_causal = evidence.setting.convention.task is Task.CAUSAL
+    is_causal = tallies.setting.convention.task is Task.CAUSAL
     if is_causal and one_length and mostly_open and not are_samples:
         return Hits(), Hits()  # Chunks of a stream.
     piled_up = mostly_open and full > 1 and (full < rows or in_prompt > 0)
-    if 2 * open_short <= rows - full and (piled_up or evidence.is_limit(evidence.longest)):
+    if 2 * open_short <= rows - full and (piled_up or tallies.is_limit(tallies.longest)):
         return longest, shorter
     return Hits(), longest + shorter
 
@@ -241,7 +241,7 @@ class RepeatedStop(Rule):
     severity = "warning"
     message = "A stop token is repeated."
     unless = ("padding-supervised",)
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         return _lacks_stops(setting)
@@ -264,12 +264,12 @@ class RepeatedStop(Rule):
             fine |= np.isin(offsets, track.document_starts) | np.isin(offsets - 1, track.first)
             block.flag_tokens(self.name, track, offsets[~fine])
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        hits = evidence.found.hits(self.name)
-        if not evidence.whole.hits("padding-supervised"):
-            hits = hits or evidence.found.hits(DOUBLED_EOS)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        hits = tallies.found.hits(self.name)
+        if not tallies.whole.hits("padding-supervised"):
+            hits = hits or tallies.found.hits(DOUBLED_EOS)
         if hits:
-            yield Verdict(self.message, hits)
+            yield Violation(self.message, hits)
 
 
 class NoSeparators(Rule):
@@ -284,7 +284,7 @@ class NoSeparators(Rule):
 
     name = "no-separators"
     severity = "warning"
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         is_causal = setting.convention.task is Task.CAUSAL
@@ -298,9 +298,9 @@ class NoSeparators(Rule):
                 count = len(block.find_tokens(track, frozenset([bos])))
             block.tally.add("separators", count)
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        tokens = evidence.whole.number("tokens")
-        is_stream = tokens >= _MIN_STREAM_TOKENS and not any(unclosed(evidence))
-        has_separators = evidence.whole.number("separators") or specials_are_spelled_out(evidence)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        tokens = tallies.whole.number("tokens")
+        is_stream = tokens >= _MIN_STREAM_TOKENS and not any(rows_without_stop(tallies))
+        has_separators = tallies.whole.number("separators") or specials_are_spelled_out(tallies)
         if is_stream and not has_separators:
-            yield Verdict(f"There is no BOS or EOS in {tokens:,} tokens.")
+            yield Violation(f"There is no BOS or EOS in {tokens:,} tokens.")

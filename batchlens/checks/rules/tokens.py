@@ -8,11 +8,11 @@ from functools import reduce
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_TOKENS, Evidence, Rule, Verdict
+from batchlens.checks.rule import NEEDS_TOKENS, Rule, SplitTallies, Violation
 from batchlens.checks.rules.model import lacks_tokenizer
 from batchlens.checks.setting import Setting
 from batchlens.core.printable import percent
-from batchlens.core.ragged import leading
+from batchlens.core.ragged import first_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
@@ -39,7 +39,7 @@ class DoubleBos(Rule):
     name = "double-bos"
     severity = "warning"
     message = "The BOS token is there twice."
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         has_bos = setting.specials.bos is not None
@@ -56,9 +56,9 @@ class DoubleBos(Rule):
             if track.mask_path is None and specials.bos in (specials.pad, *specials.stops):
                 block.tally.add("padded with BOS", np.count_nonzero(twice & is_bos[2]))
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if not evidence.whole.number("padded with BOS"):
-            yield from super().judge(evidence)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if not tallies.whole.number("padded with BOS"):
+            yield from super().judge(tallies)
 
 
 class SpecialTokenAsText(Rule):
@@ -93,16 +93,18 @@ class SpecialTokenAsText(Rule):
                 row_end = int(track.layout.stops[track.layout.rows_of(np.array(start))])
         block.flag_tokens(self.name, track, np.array(offsets), lambda n: f"it spells {words[n]}")
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        if hits := evidence.found.hits(self.name):
-            is_quotation = not specials_are_spelled_out(evidence)
-            yield Verdict("A special token is spelled out.", hits, "info" if is_quotation else None)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if hits := tallies.found.hits(self.name):
+            is_quotation = not specials_are_spelled_out(tallies)
+            yield Violation(
+                "A special token is spelled out.", hits, "info" if is_quotation else None
+            )
 
 
-def specials_are_spelled_out(evidence: Evidence) -> bool:
+def specials_are_spelled_out(tallies: SplitTallies) -> bool:
     """Their text stands where their ids belong, and is not just quoted."""
-    is_common = evidence.share(SpecialTokenAsText.name) >= _MAX_QUOTING_ROWS
-    return is_common or bool(evidence.whole.number(SPELLED_STOP))
+    is_common = tallies.share(SpecialTokenAsText.name) >= _MAX_QUOTING_ROWS
+    return is_common or bool(tallies.whole.number(SPELLED_STOP))
 
 
 def spells_exactly(block: Inspection, ids: Array, word: str) -> bool:
@@ -128,7 +130,7 @@ class UnknownTokens(Rule):
 
     name = "unknown-tokens"
     severity = "warning"
-    mendable = True
+    collator_can_fix = True
     in_input, mostly = f"{name}/input", f"{name}/mostly"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -147,20 +149,20 @@ class UnknownTokens(Rule):
                 block.flag_tokens(self.name, track, offsets[track.is_trained[offsets]])
             counts, rows = track.layout.count(offsets), track.layout.rows_of(offsets)
             mostly = (counts >= _MAX_UNKNOWN_IN_ROW * track.tokens) & (counts > 2)
-            firsts, rows = offsets[leading(rows)], rows[leading(rows)]
+            firsts, rows = offsets[first_of_group(rows)], rows[first_of_group(rows)]
             block.flag_tokens(self.mostly, track, firsts[mostly[rows]])
             block.flag_tokens(self.in_input, track, firsts)
             block.tally.add("unknown tokens", len(offsets))
 
-    def judge(self, evidence: Evidence) -> Iterator[Verdict]:
-        found, count = evidence.found, evidence.whole.number("unknown tokens")
-        share = count / max(evidence.whole.number("tokens"), 1)
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        found, count = tallies.found, tallies.whole.number("unknown tokens")
+        share = count / max(tallies.whole.number("tokens"), 1)
         if hits := found.hits(self.name):
-            yield Verdict("A target holds the unknown token.", hits)
+            yield Violation("A target holds the unknown token.", hits)
         if (hits := found.hits(self.in_input)) and share >= _MAX_UNKNOWN_IN_SPLIT and count > 4:
-            yield Verdict(f"{percent(share)} of all tokens are the unknown token.", hits)
+            yield Violation(f"{percent(share)} of all tokens are the unknown token.", hits)
         elif hits := found.hits(self.mostly):
-            yield Verdict("Much of the input is the unknown token.", hits)
+            yield Violation("Much of the input is the unknown token.", hits)
 
 
 class Repetition(Rule):

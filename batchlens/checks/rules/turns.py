@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Rule
+from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, NeedsOption, Rule
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Task
 from batchlens.core.reading.sample import Reading, read
@@ -33,7 +33,7 @@ class PromptSupervised(Rule):
     severity = "warning"
     message = "A user or system turn is trained, although other turns are masked."
     unless = ("bad-label", "label-shift")
-    mendable = True
+    collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
         if setting.convention.task is not Task.CAUSAL:
@@ -74,8 +74,8 @@ class PromptMaskLost(Rule):
     def lacks(self, setting: Setting) -> str | None:
         if not setting.generates:
             return "needs data for a model that generates"
-        if not setting.collator:
-            return "needs a collator"
+        if not setting.collated:
+            return NeedsOption("needs a collator")
         return None if setting.has_loss else NEEDS_LOSS
 
     def look(self, block: Inspection) -> None:

@@ -134,7 +134,7 @@ _TITLES = {
 }
 
 # What each name of `--convention` settles. The rest is still detected.
-NAMED: dict[str, dict[str, Any]] = {
+NAMED_CONVENTIONS: dict[str, dict[str, Any]] = {
     "causal": {"task": Task.CAUSAL},
     "aligned": {"task": Task.CAUSAL, "shifted": False},
     "pre-shifted": {"task": Task.CAUSAL, "shifted": True},
@@ -174,8 +174,9 @@ class Overrides:
             except ValueError:
                 known = ", ".join(role.value for role in Role)
                 raise BatchlensError(f"There is no role {role!r}.", f"Roles: {known}.") from None
-        if convention is not None and convention not in NAMED:
+        if convention is not None and convention not in NAMED_CONVENTIONS:
             raise BatchlensError(
-                f"There is no convention {convention!r}.", f"Conventions: {', '.join(NAMED)}."
+                f"There is no convention {convention!r}.",
+                f"Conventions: {', '.join(NAMED_CONVENTIONS)}.",
             )
         return cls(roles, convention, ignore)

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.conventions.convention import Role
+from batchlens.core.conventions.convention import Convention, Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
-from batchlens.core.values import Array, is_integer, leaves
-from batchlens.core.values import vector as vector
+from batchlens.core.values import Array, is_integer, leaves, vector
 
 
 def _under(prefix: str, *names: str) -> tuple[str, ...]:
@@ -21,7 +20,7 @@ def _under(prefix: str, *names: str) -> tuple[str, ...]:
 
 
 # For each role, its names in order of preference. A dotted path matches by its end.
-NAMES: dict[Role, tuple[str, ...]] = {
+ROLE_NAMES: dict[Role, tuple[str, ...]] = {
     Role.CHOSEN: (*_under("chosen", "ids", "input_ids"), "input_ids_chosen", "chosen"),
     Role.CHOSEN_MASK: (*_under("chosen", "attention_mask", "mask"), "attention_mask_chosen"),
     Role.CHOSEN_LABELS: _under("chosen", "labels"),
@@ -71,7 +70,7 @@ TOKEN_ROLES = (
 LABEL_ROLES = (Role.LABELS, Role.CHOSEN_LABELS, Role.REJECTED_LABELS)
 _ANY_TYPE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
 # The collators that read these masks build the labels from them, so stored labels win.
-LOSES_TO_LABELS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
+LABEL_SOURCE_MASKS = ("completion_mask", "assistant_masks", "assistant_mask", "label_mask")
 MASK_ROLES = (Role.LOSS_MASK, Role.ASSISTANT_MASK)
 # Four or more, since a class may be named `[18, 25]`.
 _PRINTED_ROW = re.compile(r"(\w+\()?[\[(\s]*((-?[\d.]+|true|false)[,\s]+){3}[-\dtf]", re.I)
@@ -110,11 +109,11 @@ def assign_roles(
         if role not in given and (path := next(found, None)):
             roles[role] = path
 
-    for role, names in NAMES.items():
+    for role, names in ROLE_NAMES.items():
         if role is Role.LOSS_MASK and Role.COMPLETION in roles:
             claim(Role.COMPLETION_MASK, _under("completion", "mask", "attention_mask"))
         elif Role.LABELS in roles:
-            names = tuple(name for name in names if name not in LOSES_TO_LABELS)
+            names = tuple(name for name in names if name not in LABEL_SOURCE_MASKS)
         claim(role, names)
     if roles.get(Role.INPUT) == "tokens":  # torchtune, whose mask is True where nothing trains.
         if Role.LABELS not in roles:
@@ -151,7 +150,7 @@ def _existing(
 @lru_cache(1024)
 def usual_role(path: str) -> Role | None:
     """The role that a field of this name has in the usual libraries."""
-    named = (role for role, names in NAMES.items() if any(_is_named(path, n) for n in names))
+    named = (role for role, names in ROLE_NAMES.items() if any(_is_named(path, n) for n in names))
     return next(named, None)
 
 
@@ -185,3 +184,8 @@ def _can_play(role: Role, value: Any) -> bool:
 def _looks_like_tokens(value: Any) -> bool:
     ids = token_vector(value)
     return ids is not None and len(ids) > 2 and bool(ids.min() >= 0 and ids.max() > 1)
+
+
+def role_vector(sample: Sample, convention: Convention, role: Role) -> Array | None:
+    path = convention.roles.get(role)
+    return None if path is None else vector(sample.get(path))

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchlens.core.block import Block, Column
+from batchlens.core.block import Block, BlockColumn
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.conventions.roles import is_choice
 from batchlens.core.events import Events, read_events
 from batchlens.core.reading.loss import LOSS_MASKS, PAIR_SIDES, TrackReader
 from batchlens.core.reading.track import BlockTrack
-from batchlens.core.tokenizer import Specials
+from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array
 
 
@@ -32,12 +32,12 @@ class LengthConflict(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BlockReading:
-    whole: Block
+    all_rows: Block
     """Every row, broken ones too. `block` has the others."""
     convention: Convention
-    specials: Specials
+    specials: SpecialTokens
 
-    def column(self, role: Role, block: Block | None = None) -> Column | None:
+    def column(self, role: Role, block: Block | None = None) -> BlockColumn | None:
         """A role's field, if it holds one number for each position."""
         return self._reader(self.block if block is None else block).column(role)
 
@@ -47,7 +47,7 @@ class BlockReading:
     @cached_property
     def unreadable_fields(self) -> list[str]:
         """Those that must hold ids, and are missing or hold something else."""
-        reader, roles = self._reader(self.whole), self.convention.roles
+        reader, roles = self._reader(self.all_rows), self.convention.roles
         needed = (role for role in _id_roles(self.convention) if role in roles)
         return [roles[role] for role in needed if reader.id_column(role) is None]
 
@@ -58,12 +58,12 @@ class BlockReading:
     @cached_property
     def is_multiple_choice(self) -> bool:
         """The `unreadable` field holds a row of ids for each answer."""
-        first, labels = self.whole.sample(0), self.convention.roles.get(Role.LABELS, "")
+        first, labels = self.all_rows.sample(0), self.convention.roles.get(Role.LABELS, "")
         return is_choice(first.get(self.unreadable or ""), first.get(labels))
 
     @cached_property
     def length_conflicts(self) -> list[LengthConflict]:
-        conflicts, roles, reader = [], self.convention.roles, self._reader(self.whole)
+        conflicts, roles, reader = [], self.convention.roles, self._reader(self.all_rows)
         for role, reference in _same_length_roles(self.convention):
             if role in roles and (own := reader.column(role)) and (ids := reader.column(reference)):
                 excess = own.layout.lengths - ids.layout.lengths
@@ -75,10 +75,10 @@ class BlockReading:
     @cached_property
     def block(self) -> Block:
         """The rows that are not broken. Everything below is about these."""
-        readable = np.full(len(self.whole), self.unreadable is None)
+        readable = np.full(len(self.all_rows), self.unreadable is None)
         for conflict in self.length_conflicts:
             readable[conflict.rows] = False
-        return self.whole if readable.all() else self.whole.filter(readable)
+        return self.all_rows if readable.all() else self.all_rows.filter(readable)
 
     @cached_property
     def events(self) -> list[Events | None]:

@@ -12,12 +12,12 @@ from functools import partial
 
 import numpy as np
 
-from batchlens.core.block import Block, Column
+from batchlens.core.block import Block, BlockColumn
 from batchlens.core.conventions.convention import Convention, Role, Task
-from batchlens.core.ragged import NOWHERE, Layout
+from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.padding import guess_padding
 from batchlens.core.reading.track import BlockTrack
-from batchlens.core.tokenizer import Specials
+from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array
 
 LOSS_MASKS = (Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK)
@@ -31,14 +31,14 @@ PAIR_SIDES = {
 class TrackReader:
     block: Block
     convention: Convention
-    specials: Specials
+    specials: SpecialTokens
 
-    def column(self, role: Role) -> Column | None:
+    def column(self, role: Role) -> BlockColumn | None:
         """A role's field, if it holds one number for each position."""
         column = self.block.columns.get(self.convention.roles.get(role, ""))
         return column if column is not None and column.is_vector else None
 
-    def id_column(self, role: Role) -> Column | None:
+    def id_column(self, role: Role) -> BlockColumn | None:
         """A role's field, if it holds integers or is empty."""
         column = self.column(role)
         return column if column and (column.dtype.kind in "iu" or not column.layout.total) else None
@@ -79,13 +79,13 @@ class TrackReader:
             return replace(track, boundaries=starts[is_inside])
         return track
 
-    def _per_token(self, role: Role, layout: Layout) -> Array | None:
+    def _per_token(self, role: Role, layout: RowLayout) -> Array | None:
         """A role's values, only if every row has exactly one for each token."""
         column = self.column(role)
         fits = column is not None and np.array_equal(column.layout.offsets, layout.offsets)
         return column.values if column and fits else None
 
-    def _recorded_boundaries(self, layout: Layout) -> Array:
+    def _recorded_boundaries(self, layout: RowLayout) -> Array:
         """The offsets at which the packer says that a document starts."""
         if (lengths := self.column(Role.DOC_LENGTHS)) is not None:
             rows = np.repeat(np.arange(len(layout)), lengths.layout.lengths)
@@ -101,7 +101,7 @@ class TrackReader:
         inside = (positions > 0) & (positions < layout.lengths[rows])
         return np.unique((layout.starts[rows] + positions)[inside])
 
-    def _document_changes(self, layout: Layout) -> Array:
+    def _document_changes(self, layout: RowLayout) -> Array:
         """Between which neighbouring tokens the document changes."""
         if (numbers := self._per_token(Role.DOC_IDS, layout)) is not None:
             return np.asarray(numbers[1:] != numbers[:-1])
@@ -110,7 +110,7 @@ class TrackReader:
         mask = self._per_token(Role.ATTENTION_MASK, layout) if self.convention.packed else None
         if mask is not None:  # Some packers number the documents in the attention mask.
             return np.asarray((mask[1:] != mask[:-1]) & (mask[:-1] != 0))
-        return NOWHERE
+        return NO_OFFSETS
 
     def _with_loss_masks(self, track: BlockTrack, kept: Array) -> BlockTrack:
         """The track, trained where `kept` is set and no loss mask is 0."""
@@ -184,14 +184,16 @@ def _signed_if_wide(values: Array) -> Array:
     return values if values.dtype.kind in "iu" else values.astype(np.int64)
 
 
-def _resized(values: Array, old: Layout, new: Layout, fill: int, on_left: bool = False) -> Array:
+def _resized(
+    values: Array, old: RowLayout, new: RowLayout, fill: int, on_left: bool = False
+) -> Array:
     """Cut or fill each row to its new length."""
     if np.array_equal(old.offsets, new.offsets):
         return values
     if (old.lengths > new.lengths).any():
         rows, positions = old.locate(np.arange(old.total))
         values = values[positions < new.lengths[rows]]
-        old = Layout.of(np.minimum(old.lengths, new.lengths))
+        old = RowLayout.of(np.minimum(old.lengths, new.lengths))
     gaps = np.repeat(old.starts if on_left else old.stops, new.lengths - old.lengths)
     return np.insert(values, gaps, fill)
 
@@ -202,7 +204,7 @@ def _unshifted(track: BlockTrack, labels: Array, kept: Array, ignore: int) -> Bl
     has_tokens = old.lengths > 0
     overhang = np.zeros(len(old), np.bool_)
     overhang[has_tokens] = kept[old.stops[has_tokens] - 1]
-    layout, appended = Layout.of(old.lengths + overhang), old.stops[overhang]
+    layout, appended = RowLayout.of(old.lengths + overhang), old.stops[overhang]
 
     def moved_right(values: Array, first: int) -> Array:
         moved = np.roll(np.insert(values, appended, 0), 1)

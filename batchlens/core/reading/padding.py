@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from batchlens.core.ragged import Layout, among
-from batchlens.core.tokenizer import Specials
+from batchlens.core.ragged import RowLayout, is_in
+from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array
 
 
-def guess_padding(ids: Array, layout: Layout, positions: Array | None, specials: Specials) -> Array:
+def guess_padding(
+    ids: Array, layout: RowLayout, positions: Array | None, specials: SpecialTokens
+) -> Array:
     padding = np.zeros(len(ids), np.bool_)
     for row in _rows_that_may_be_padded(ids, layout, positions, specials).tolist():
         span = layout.span(row)
@@ -24,7 +26,7 @@ def guess_padding(ids: Array, layout: Layout, positions: Array | None, specials:
 
 
 def _rows_that_may_be_padded(
-    ids: Array, layout: Layout, positions: Array | None, specials: Specials
+    ids: Array, layout: RowLayout, positions: Array | None, specials: SpecialTokens
 ) -> Array:
     """A quick test on the ends of all rows, so that few need the slow one."""
     rows = np.flatnonzero(layout.lengths)
@@ -34,7 +36,7 @@ def _rows_that_may_be_padded(
         head, tail = ids[first] == specials.pad, ids[last] == specials.pad
         if specials.pad in specials.stops:
             before = ids.take(last[:, None] - [1, 2], mode="clip")
-            tail &= among(before, specials.stops).any(axis=1) | (first == last)
+            tail &= is_in(before, specials.stops).any(axis=1) | (first == last)
             head &= (ids.take(first + 1, mode="clip") == specials.pad) | (first == last)
         possible = head | tail
     if positions is not None:
@@ -50,7 +52,7 @@ def _padding_by_positions(ids: Array, positions: Array, pad: int | None) -> int:
     return length if length > 1 or ids[-1] == pad else 0
 
 
-def _padding_by_token(ids: Array, specials: Specials) -> tuple[int, int]:
+def _padding_by_token(ids: Array, specials: SpecialTokens) -> tuple[int, int]:
     """How many pad tokens the row has on the left and on the right."""
     is_pad = ids == specials.pad
     head, tail = _count_leading(is_pad), _count_leading(is_pad[::-1])

@@ -32,7 +32,7 @@ _MAX_CHARACTERS = 1 << 20
 
 
 @runtime_checkable
-class Encoder(Protocol):
+class TextEncoder(Protocol):
     def encode(self, text: str, add_special: bool) -> list[int]: ...
 
     def chat_text(self, messages: Chat, tools: Any) -> str | None:
@@ -69,7 +69,7 @@ def _message_text(message: dict[str, Any]) -> str:
     return "\n".join(words + rest)
 
 
-def passages(sample: Sample) -> Iterator[tuple[str, str]]:
+def titled_texts(sample: Sample) -> Iterator[tuple[str, str]]:
     """Every text of a sample under its title: a field's path, or who speaks in a chat."""
     for path, value in leaves(sample.fields):
         if isinstance(value, str):
@@ -81,7 +81,7 @@ def passages(sample: Sample) -> Iterator[tuple[str, str]]:
 def preview(sample: Sample) -> str | None:
     """The text that best tells rows apart, so not an id or a system prompt."""
     names = sequence_fields(sample)
-    texts = [(title.split(" · "), text) for title, text in passages(sample)]
+    texts = [(title.split(" · "), text) for title, text in titled_texts(sample)]
     main = (text for title, text in texts if title[0] in names and title[1:] != ["system"])
     return next(main, texts[0][1] if texts else None)
 
@@ -106,14 +106,14 @@ def facts(reading: Reading) -> dict[str, Any]:
     """What `show --json` adds for such a sample."""
     if isinstance(reading, Rendering):
         return {"tokenized_by": "batchlens"}
-    texts = [{"title": title, "text": text} for title, text in passages(reading.sample)]
+    texts = [{"title": title, "text": text} for title, text in titled_texts(reading.sample)]
     return {"text": texts} if sequence_fields(reading.sample) else {}
 
 
 def rendered(reading: Reading) -> Reading:
     """The reading with its text tokenized, if it has a tokenizer and no ids of its own."""
     sample, encoder = reading.sample, reading.tokenizer
-    if reading.length or reading.tracks or reading.problems or not isinstance(encoder, Encoder):
+    if reading.length or reading.tracks or reading.problems or not isinstance(encoder, TextEncoder):
         return reading
     if not (names := sequence_fields(sample)):
         return reading
@@ -127,7 +127,7 @@ def rendered(reading: Reading) -> Reading:
     return Rendering(sample, reading.convention, reading.tokenizer, tracks)
 
 
-def _track(name: str, sample: Sample, paths: tuple[str, ...], encoder: Encoder) -> Track:
+def _track(name: str, sample: Sample, paths: tuple[str, ...], encoder: TextEncoder) -> Track:
     values = [sample[path] for path in paths]
     chats = [chat for chat in map(chat_of, values) if chat]
     templated = None

@@ -14,12 +14,12 @@ from batchlens.core.block import block_of_one
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.conventions.roles import MASK_ROLES
 from batchlens.core.events import Events, read_events
-from batchlens.core.ragged import NOWHERE, Layout
+from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.loss import TrackReader
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Sample
-from batchlens.core.tokenizer import Specials, Tokenizer
+from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.core.values import Array, type_label
 
 _TRACK_OF = {
@@ -51,7 +51,7 @@ class Track:
     @classmethod
     def of_ids(cls, name: str, path: str, ids: Array) -> Track:
         """Bare ids, with no padding and no labels."""
-        row = BlockTrack(name, path, Layout.of([len(ids)]), ids, np.zeros(len(ids), np.bool_))
+        row = BlockTrack(name, path, RowLayout.of([len(ids)]), ids, np.zeros(len(ids), np.bool_))
         return cls(row, name, path, ids, row.padding, kept=ids)
 
     def __len__(self) -> int:
@@ -73,7 +73,7 @@ class Track:
     @property
     def documents(self) -> Array:
         """The first position of each document, if the data is packed."""
-        return self.row.document_starts if self.packed else NOWHERE
+        return self.row.document_starts if self.packed else NO_OFFSETS
 
     @cached_property
     def full_weight(self) -> float:
@@ -150,7 +150,7 @@ _Result = tuple[list[Track], list[str]]  # With what is wrong with the row.
 
 
 def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = None) -> Reading:
-    specials = tokenizer.specials if tokenizer else Specials()
+    specials = tokenizer.specials if tokenizer else SpecialTokens()
     if convention.task is Task.PREFERENCE and Role.CHOSEN not in convention.roles:
         tracks, problems = _read_with_partner(sample, convention, specials)
     else:
@@ -162,14 +162,14 @@ def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = N
     return Reading(sample, convention, tokenizer, tuple(tracks), unique_problems, events)
 
 
-def _read_row(sample: Sample, convention: Convention, specials: Specials) -> _Result:
+def _read_row(sample: Sample, convention: Convention, specials: SpecialTokens) -> _Result:
     block = block_of_one(sample, convention.roles.values())
     reader = TrackReader(block, convention, specials)
     problems = _problems(sample, BlockReading(block, convention, specials))
     return [_view(row, reader) for row in reader.tracks()], list(problems)
 
 
-def _read_with_partner(sample: Sample, convention: Convention, specials: Specials) -> _Result:
+def _read_with_partner(sample: Sample, convention: Convention, specials: SpecialTokens) -> _Result:
     """A row of a `[2B, L]` preference batch beside its partner. Chosen rows come first."""
     batch = sample.batch
     if batch is None or batch.size % 2:
@@ -185,7 +185,7 @@ def _read_with_partner(sample: Sample, convention: Convention, specials: Special
 
 
 def _problems(sample: Sample, reading: BlockReading) -> Iterator[str]:
-    columns, convention = reading.whole.columns, reading.convention
+    columns, convention = reading.all_rows.columns, reading.convention
     for path in reading.unreadable_fields:
         if (value := sample.get(path)) is None:
             yield f"{path} is missing"

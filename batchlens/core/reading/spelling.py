@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchlens.core.ragged import NOWHERE, Layout
+from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 
@@ -72,9 +72,9 @@ class Speller:
         self._can_be_second = np.full(tokenizer.size + 1, _UNTESTED, np.int8)
         self._can_be_second[-1] = True
 
-    def find(self, ids: Array, layout: Layout) -> Spelled:
+    def find(self, ids: Array, layout: RowLayout) -> Spelled:
         starts, states = self._first_states(ids, self._candidates(ids))
-        limits, found = layout.stops[layout.rows_of(starts)], [(NOWHERE, NOWHERE, NOWHERE)]
+        limits, found = layout.stops[layout.rows_of(starts)], [(NO_OFFSETS, NO_OFFSETS, NO_OFFSETS)]
         for size in range(1, _MAX_TOKENS):
             done = (states != _NO_MATCH) & (states < len(self.words))
             found.append((starts[done], starts[done] + size, states[done]))

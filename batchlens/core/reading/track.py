@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from batchlens.core.ragged import NOWHERE, Layout, Runs, among, leading, trailing
+from batchlens.core.ragged import NO_OFFSETS, RowLayout, Runs, first_of_group, is_in, last_of_group
 from batchlens.core.values import Array
 
 
@@ -19,12 +19,12 @@ class BlockTrack:
     name: str
     path: str
     """The field that holds the ids."""
-    layout: Layout
+    layout: RowLayout
     ids: Array
     padding: Array
     mask_path: str | None = None
     """The attention mask that marks the padding. None if the padding was guessed."""
-    boundaries: Array = field(default_factory=lambda: NOWHERE)
+    boundaries: Array = field(default_factory=lambda: NO_OFFSETS)
     """The offsets at which a packed document starts, except the first of each row."""
     trained: Array | None = None
     """Whether the model is trained to predict the token. None if the data does not say."""
@@ -71,7 +71,7 @@ class BlockTrack:
     def first(self) -> Array:
         """For each row, the offset of its first token that is not padding."""
         first, runs = self.layout.starts.copy(), self.unpadded_runs
-        runs = runs[leading(runs.rows)]
+        runs = runs[first_of_group(runs.rows)]
         first[runs.rows] = runs.starts
         return first
 
@@ -79,7 +79,7 @@ class BlockTrack:
     def end(self) -> Array:
         """For each row, the offset after its last token that is not padding, or else `first`."""
         end, runs = self.layout.starts.copy(), self.unpadded_runs
-        runs = runs[trailing(runs.rows)]
+        runs = runs[last_of_group(runs.rows)]
         end[runs.rows] = runs.stops
         return end
 
@@ -101,7 +101,7 @@ class BlockTrack:
     def trained_padding(self) -> Runs:
         if self.is_padded and (both := self.is_trained & self.padding).any():
             return self.layout.runs(both)
-        return Runs(NOWHERE, NOWHERE)
+        return Runs(NO_OFFSETS, NO_OFFSETS)
 
     @cached_property
     def document_starts(self) -> Array:
@@ -112,10 +112,10 @@ class BlockTrack:
     def label_mismatches(self) -> Array:
         """The offsets at which a trained label is not the token itself."""
         if self.targets is None:
-            return NOWHERE
+            return NO_OFFSETS
         unequal = np.not_equal(self.targets, self.ids)
         unequal &= self.is_trained
-        return np.flatnonzero(unequal) if unequal.any() else NOWHERE
+        return np.flatnonzero(unequal) if unequal.any() else NO_OFFSETS
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -126,8 +126,8 @@ class BlockTrack:
         """The offsets of these tokens, outside the padding."""
         low, high = self.bounds
         if not (possible := [token for token in tokens if low <= token <= high]):
-            return NOWHERE
-        found = among(self.ids, possible)
+            return NO_OFFSETS
+        found = is_in(self.ids, possible)
         return np.flatnonzero(found > self.padding if self.is_padded else found)
 
     def document_of(self, offsets: Array) -> Array:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchlens.core.ragged import NOWHERE, leading
-from batchlens.core.ragged import runs as runs
+from batchlens.core.ragged import NO_OFFSETS, first_of_group
 from batchlens.core.reading.spelling import Spelled, Speller
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
@@ -72,7 +71,7 @@ def find_turns(
     is_chat = sum(counts, np.zeros(len(track.layout), np.int64)) > 0
     if spelled is not None and not is_chat.all():
         groups += _spelled_markers(track, spelled(), ~is_chat)
-    names, starts_of, bodies_of = zip(("", NOWHERE, NOWHERE), *groups, strict=True)
+    names, starts_of, bodies_of = zip(("", NO_OFFSETS, NO_OFFSETS), *groups, strict=True)
     starts, order = np.unique(np.concatenate(starts_of), return_index=True)
     speakers = np.repeat(np.arange(len(names)), list(map(len, starts_of)))[order]
     stops = np.minimum(np.append(starts, track.layout.total)[1:], _row_ends(track, starts))
@@ -130,7 +129,7 @@ def _name_headers(
     else:
         following = np.where(after < row_ends, track.ids_at(after).astype(np.int64), -1)
         values = np.sort(following)  # Faster than `np.unique` for a few distinct tokens.
-        for token in values[leading(values)].tolist():
+        for token in values[first_of_group(values)].tolist():
             own = np.flatnonzero(following == token)
             yield from _name_headers(track, tokenizer, starts[own], row_ends[own], [*tokens, token])
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.values import PLAIN, Array, ListArray, is_real
+from batchlens.core.values import PLAIN_TYPES, Array, ListArray, is_real
 from batchlens.export.subset.rows import LossyValueError, read_row, unsupported_type, writing_field
 from batchlens.loaders.formats.pt.unpickler import STORAGE_DTYPES
 from batchlens.loaders.source import Split
@@ -85,7 +85,7 @@ class _TorchPickler:
             return _list(self._value(item, True) for item in value)
         if isinstance(value, tuple):  # Only a key is still a tuple.
             return _tuple(*map(self._value, value))
-        if type(value) not in PLAIN:
+        if type(value) not in PLAIN_TYPES:
             raise unsupported_type(value)
         if type(value) is int and value.bit_length() >= _MAX_INTEGER_BITS:
             raise LossyValueError(f"it loads no integer of {_MAX_INTEGER_BITS:,} bits")

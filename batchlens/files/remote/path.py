@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from batchlens.core.errors import BatchlensError, RefusalError
+from batchlens.core.errors import AccessDeniedError, BatchlensError
 from batchlens.files.remote.url import Url
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class RemotePath(Url):
     def _info(self) -> ObjectInfo | None:
         try:
             return self.store.info(self)
-        except RefusalError:  # A store that forbids listing answers 403 for a missing object.
+        except AccessDeniedError:  # A store that forbids listing answers 403 for a missing object.
             self.store.failure = None
             return None
 

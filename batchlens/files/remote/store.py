@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from cachetools import LRUCache
 
-from batchlens.core.errors import RefusalError, StoreError, reason
+from batchlens.core.errors import AccessDeniedError, StoreError, reason
 from batchlens.files.remote.backends import Backend, ObjectInfo, backend_for, changed_error
 from batchlens.files.remote.url import Url, without_secrets
 
@@ -187,7 +187,7 @@ def _permanent_error(url: Url, error: BaseException) -> StoreError | None:
     lacks_login = "Credential" in type(error).__name__
     if isinstance(error, PermissionError) or status in (401, 403) or lacks_login:
         hint = "Its signature may have expired." if url.query else "Check your credentials."
-        return RefusalError(
+        return AccessDeniedError(
             f"Access to {url} is refused: {_describe(url, error)}.",
             _LOGIN_HINTS.get(url.scheme, hint),
         )

@@ -24,7 +24,7 @@ import numpy as np
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import (
     CONTAINERS,
-    PLAIN,
+    PLAIN_TYPES,
     Array,
     Opaque,
     dtype_named,
@@ -33,7 +33,7 @@ from batchlens.core.values import (
 )
 
 _MAGIC = b"batchlens batch 1\n"
-_IN_JSON = PLAIN - {bytes}
+_IN_JSON = PLAIN_TYPES - {bytes}
 _ALIGNMENT = 16
 # A datetime is a date too, so it comes first.
 _AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {

@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +26,13 @@ OWN_FILE = re.compile(
 )
 """The path of a file that the tap writes, other than the tokenizer's."""
 _BATCH_NAME = re.compile(r"step(-?\d+)-attempt(\d+)-(\d+)\.batch")
+_SEARCH_DEPTH = 4
+_MAX_FOLDERS = 2000
+_SKIPPED = ("node_modules", "site-packages", "__pycache__", "wandb", "venv")
 
 
 @dataclass(frozen=True, order=True)
-class Moment:
+class StepId:
     """A step of one rank. A restarted job may go through a step again, in its next attempt."""
 
     attempt: int
@@ -39,10 +45,10 @@ class Moment:
 
 
 @dataclass(frozen=True, order=True)
-class Kept:
+class KeptBatch:
     """One batch on disk. Its path holds all these fields, so listing the folder finds them."""
 
-    moment: Moment
+    step_id: StepId
     serial: int
     """Counts the batches of an attempt."""
     pinned: bool = False
@@ -52,18 +58,18 @@ class Kept:
 class Origin:
     """Where a row was recorded. `row` counts across all micro-batches of the step."""
 
-    moment: Moment
+    step_id: StepId
     micro_batch: int
     row: int
 
     def __str__(self) -> str:
-        return f"{self.moment}, row {self.row}"
+        return f"{self.step_id}, row {self.row}"
 
 
-def origin_facts(origin: Origin | None) -> dict[str, int]:
+def origin_json(origin: Origin | None) -> dict[str, int]:
     if origin is None:
         return {}
-    return {**vars(origin.moment), "micro_batch": origin.micro_batch, "row": origin.row}
+    return {**vars(origin.step_id), "micro_batch": origin.micro_batch, "row": origin.row}
 
 
 @dataclass(frozen=True)
@@ -106,19 +112,19 @@ class RunFolder:
     def batch_folder(self, rank: int, pinned: bool) -> Path:
         return self.rank_folder(rank) / ("pinned" if pinned else "recent")
 
-    def file(self, kept: Kept, suffix: str = BATCH) -> Path:
-        moment = kept.moment
-        name = f"step{moment.step}-attempt{moment.attempt}-{kept.serial}{suffix}"
-        return self.batch_folder(moment.rank, kept.pinned) / name
+    def file(self, kept: KeptBatch, suffix: str = BATCH) -> Path:
+        step_id = kept.step_id
+        name = f"step{step_id.step}-attempt{step_id.attempt}-{kept.serial}{suffix}"
+        return self.batch_folder(step_id.rank, kept.pinned) / name
 
-    def kept(self, rank: int) -> list[Kept]:
+    def kept(self, rank: int) -> list[KeptBatch]:
         """Oldest first. `recent` is listed first, so a batch moving to `pinned` is not missed."""
         found = {}
         for pinned in (False, True):
             names = list_folder(self.batch_folder(rank, pinned))
             for match in filter(None, map(_BATCH_NAME.fullmatch, names)):
                 step, attempt, serial = map(int, match.groups())
-                found[attempt, serial] = Kept(Moment(attempt, step, rank), serial, pinned)
+                found[attempt, serial] = KeptBatch(StepId(attempt, step, rank), serial, pinned)
         return [found[key] for key in sorted(found)]
 
 
@@ -137,3 +143,28 @@ def numbers_in_names(folder: Path, pattern: str) -> list[int]:
 def write_json(path: Path, content: object) -> None:
     with replacing(path) as stream:
         stream.write(json.dumps(content).encode() + b"\n")
+
+
+def newest_run(root: Path) -> RunFolder | None:
+    """The run in or below a folder that was written to last."""
+
+    def last_write(run: RunFolder) -> float:
+        with suppress(OSError):
+            return max(p.stat().st_mtime for p in (run.path / MARKER, *run.path.glob("rank-*")))
+        return 0
+
+    return max(_runs_below(root), key=last_write, default=None)
+
+
+def _runs_below(root: Path) -> Iterator[RunFolder]:
+    queue, budget = deque([(root, 0)]), _MAX_FOLDERS  # It may be a large tree on NFS.
+    while queue and (budget := budget - 1):
+        folder, depth = queue.popleft()
+        if (run := RunFolder(folder)).exists:
+            yield run
+        elif depth < _SEARCH_DEPTH:
+            with suppress(OSError), os.scandir(folder) as entries:
+                inner = sorted(e.name for e in islice(entries, _MAX_FOLDERS) if e.is_dir())
+                queue += (
+                    (folder / n, depth + 1) for n in inner if n[0] != "." and n not in _SKIPPED
+                )

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from batchlens.runs.format.folder import Moment, RunFolder, numbers_in_names, write_json
+from batchlens.runs.format.folder import RunFolder, StepId, numbers_in_names, write_json
 
 TIME = "_time"
 _TAIL_BYTES = 1 << 16
@@ -28,7 +28,7 @@ _DEAD_AFTER_SECONDS = 90.0
 class Spike:
     """A loss far above its baseline, or one that is not finite."""
 
-    moment: Moment
+    step_id: StepId
     loss: float
     baseline: float
     """NaN if no finite loss came before it."""
@@ -38,12 +38,12 @@ class Spike:
         return "spike" if math.isfinite(self.loss) else "non-finite"
 
     def as_line(self) -> dict[str, float]:
-        return {**vars(self.moment), "loss": self.loss, "baseline": self.baseline}
+        return {**vars(self.step_id), "loss": self.loss, "baseline": self.baseline}
 
     @classmethod
     def from_line(cls, line: Mapping[str, float]) -> Spike:
-        moment = Moment(int(line["attempt"]), int(line["step"]), int(line["rank"]))
-        return cls(moment, line["loss"], line["baseline"])
+        step_id = StepId(int(line["attempt"]), int(line["step"]), int(line["rank"]))
+        return cls(step_id, line["loss"], line["baseline"])
 
 
 def metrics_file(run: RunFolder, rank: int, attempt: int) -> Path:
@@ -70,10 +70,10 @@ def attempts(run: RunFolder, rank: int) -> list[int]:
     return numbers_in_names(run.rank_folder(rank), r"metrics-(\d+)\.jsonl")
 
 
-def has_logged(run: RunFolder, moment: Moment) -> bool:
+def has_logged(run: RunFolder, step_id: StepId) -> bool:
     """Whether its rank logged anything in its attempt."""
     with suppress(OSError):
-        return metrics_file(run, moment.rank, moment.attempt).stat().st_size > 0
+        return metrics_file(run, step_id.rank, step_id.attempt).stat().st_size > 0
     return False
 
 

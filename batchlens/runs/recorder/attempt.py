@@ -17,7 +17,7 @@ from typing import Any
 
 from batchlens.runs.format import journal
 from batchlens.runs.format.batch_file import encode_batch
-from batchlens.runs.format.folder import Kept, Moment, list_folder
+from batchlens.runs.format.folder import KeptBatch, StepId, list_folder
 from batchlens.runs.format.journal import read_status
 from batchlens.runs.recorder.folder_lock import lock_folder
 from batchlens.runs.recorder.metrics import LoggedMetrics, LossBaseline
@@ -79,11 +79,11 @@ class AttemptWriter:
         if self._attempt == 1:
             return -1
         rank = self.run.ranks()[0]
-        kept = [k.moment.step for k in self.run.kept(rank) if k.moment.attempt < self._attempt]
+        kept = [k.step_id.step for k in self.run.kept(rank) if k.step_id.attempt < self._attempt]
         return max([-1, *kept[-1:], *(line["step"] for line in self._earlier_lines(rank)[-1:])])
 
-    def _moment(self, step: int) -> Moment:
-        return Moment(self._attempt, step, self._rank)
+    def _step_id(self, step: int) -> StepId:
+        return StepId(self._attempt, step, self._rank)
 
     def batch(self, serial: int, step: int | None, batch: Any) -> None:
         if step is not None:
@@ -92,7 +92,7 @@ class AttemptWriter:
         if is_due or serial - self._polled_serial > self._settings.keep // 4:
             self._polled_serial = serial
             self.poll_pin_requests()
-        kept = Kept(self._moment(self._steps.step_of(serial)), serial)
+        kept = KeptBatch(self._step_id(self._steps.step_of(serial)), serial)
         self.ring.add(kept, encode_batch(batch))
         self._pin()
 
@@ -126,7 +126,7 @@ class AttemptWriter:
             for line in self._earlier_lines(self._rank):
                 if line["step"] < step and "loss" in line:
                     self._baseline.add(line["loss"])
-        spike = journal.Spike(self._moment(step), loss, self._baseline.level)
+        spike = journal.Spike(self._step_id(step), loss, self._baseline.level)
         is_spike, finite = self._baseline.is_spike(loss), math.isfinite(loss)
         self._baseline.add(loss)
         self._non_finite = 0 if finite else self._non_finite + 1
@@ -142,7 +142,7 @@ class AttemptWriter:
             return
         for step in [step for step in self._to_pin if step <= newest.step]:
             share = self._to_pin[step] if step == newest.step else self._to_pin.pop(step)
-            if not self.ring.pin(self._moment(step), share):
+            if not self.ring.pin(self._step_id(step), share):
                 self._warn(
                     "pins",
                     f"Pinned batches fill their share of max_bytes in {self.run.path}, "

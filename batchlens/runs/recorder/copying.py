@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchlens.core.values import MAX_DEPTH, PLAIN, Opaque, as_mapping
+from batchlens.core.values import MAX_DEPTH, PLAIN_TYPES, Opaque, as_mapping
 from batchlens.runs.format.batch_file import SCALARS
 
 Spares: TypeAlias = dict[str, tuple[Any, Any, Any, int]]
@@ -71,7 +71,7 @@ class BatchCopy:
         kind = type(value)
         if self._torch is not None and isinstance(value, self._torch.Tensor):
             return self._tensor(value)
-        if kind in PLAIN:
+        if kind in PLAIN_TYPES:
             self.bytes += len(value) if kind is str or kind is bytes else _ITEM_BYTES
             return value
         if depth > MAX_DEPTH:

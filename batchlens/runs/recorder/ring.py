@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 from batchlens.core.errors import BatchlensError
 from batchlens.files.atomic import DRAFTS, replacing
-from batchlens.runs.format.folder import BATCH, LOSSES, Kept, Moment, RunFolder
+from batchlens.runs.format.folder import BATCH, LOSSES, KeptBatch, RunFolder, StepId
 
 STEPS_BEFORE = 3
 
 
 @dataclass
 class _RingEntry:
-    kept: Kept
+    kept: KeptBatch
     sizes: dict[str, int]
     """The sizes of its files, by suffix."""
 
@@ -29,7 +29,7 @@ class BatchRing:
 
     def __init__(self, run: RunFolder, rank: int, keep: int, max_bytes: int) -> None:
         self._run, self._keep, self._max_bytes = run, keep, max_bytes
-        self._steps: dict[Moment, list[_RingEntry]] = {}
+        self._steps: dict[StepId, list[_RingEntry]] = {}
         self._bytes = self._pinned_bytes = 0
         for pinned in (False, True):
             run.batch_folder(rank, pinned).mkdir(exist_ok=True)
@@ -38,23 +38,23 @@ class BatchRing:
         for kept in run.kept(rank):
             files = {suffix: run.file(kept, suffix) for suffix in (BATCH, LOSSES)}
             entry = _RingEntry(kept, {s: f.stat().st_size for s, f in files.items() if f.exists()})
-            self._steps.setdefault(kept.moment, []).append(entry)
+            self._steps.setdefault(kept.step_id, []).append(entry)
             self._bytes += entry.bytes
             self._pinned_bytes += entry.bytes if kept.pinned else 0
 
     @property
-    def newest(self) -> Moment | None:
+    def newest(self) -> StepId | None:
         return next(reversed(self._steps), None)
 
-    def add(self, kept: Kept, pieces: Sequence[bytes | memoryview]) -> None:
+    def add(self, kept: KeptBatch, pieces: Sequence[bytes | memoryview]) -> None:
         entry = _RingEntry(kept, {})
         self._write(entry, BATCH, pieces)
-        self._steps.setdefault(kept.moment, []).append(entry)
+        self._steps.setdefault(kept.step_id, []).append(entry)
 
     def add_losses(self, attempt: int, serial: int, pieces: Sequence[bytes | memoryview]) -> None:
         """Store them with the newest batch. They are ignored if their own batch was dropped."""
         entry = self._steps[self.newest][-1] if self.newest else None
-        if entry is not None and (entry.kept.moment.attempt, entry.kept.serial) == (
+        if entry is not None and (entry.kept.step_id.attempt, entry.kept.serial) == (
             attempt,
             serial,
         ):
@@ -69,7 +69,7 @@ class BatchRing:
         # Room is made first: the limit is never exceeded, and a full disk gets space back.
         while self._bytes + growth > self._max_bytes and self._drop_oldest(spare=entry):
             pass
-        while entry.kept.moment not in self._steps and len(self._steps) >= self._keep:
+        while entry.kept.step_id not in self._steps and len(self._steps) >= self._keep:
             self._drop_oldest()
         with replacing(self._run.file(entry.kept, suffix)) as stream:
             stream.writelines(pieces)
@@ -85,9 +85,9 @@ class BatchRing:
                 self._drop_oldest()
 
     def _drop_oldest(self, spare: _RingEntry | None = None) -> bool:
-        if (moment := next(iter(self._steps), None)) is None:
+        if (step_id := next(iter(self._steps), None)) is None:
             return False
-        if (entry := (batches := self._steps[moment])[0]) is spare:
+        if (entry := (batches := self._steps[step_id])[0]) is spare:
             return False
         if not entry.kept.pinned:
             for suffix in reversed(entry.sizes):
@@ -95,27 +95,27 @@ class BatchRing:
             self._bytes -= entry.bytes
         del batches[0]
         if not batches:
-            del self._steps[moment]
+            del self._steps[step_id]
         return True
 
     def renumber(self, attempt: int, after: int, step_of: Callable[[int], int]) -> None:
         """Rename the batches after a serial number, now that their real steps are known."""
         renumbered: list[_RingEntry] = []
-        while (moment := self.newest) and moment.attempt == attempt:
-            if (batches := self._steps[moment])[-1].kept.serial <= after:
+        while (step_id := self.newest) and step_id.attempt == attempt:
+            if (batches := self._steps[step_id])[-1].kept.serial <= after:
                 break
             renumbered.append(batches.pop())
             if not batches:
-                del self._steps[moment]
+                del self._steps[step_id]
         for entry in reversed(renumbered):
-            moment = replace(entry.kept.moment, step=step_of(entry.kept.serial))
-            self._steps.setdefault(moment, []).append(entry)
-            self._move(entry, replace(entry.kept, moment=moment))
+            step_id = replace(entry.kept.step_id, step=step_of(entry.kept.serial))
+            self._steps.setdefault(step_id, []).append(entry)
+            self._move(entry, replace(entry.kept, step_id=step_id))
 
-    def pin(self, moment: Moment, share: float, before: int = STEPS_BEFORE) -> bool:
+    def pin(self, step_id: StepId, share: float, before: int = STEPS_BEFORE) -> bool:
         """Pin a step, then those before it. False if pins have used their share of the space."""
-        earlier = [m for m in self._steps if m.attempt == moment.attempt and m.step < moment.step]
-        for each in [moment, *sorted(earlier, reverse=True)[:before]]:
+        earlier = [m for m in self._steps if m.attempt == step_id.attempt and m.step < step_id.step]
+        for each in [step_id, *sorted(earlier, reverse=True)[:before]]:
             for entry in self._steps.get(each, ()):
                 if not entry.kept.pinned:
                     if self._pinned_bytes + entry.bytes > share * self._max_bytes:
@@ -124,7 +124,7 @@ class BatchRing:
                     self._pinned_bytes += entry.bytes
         return True
 
-    def _move(self, entry: _RingEntry, to: Kept) -> None:
+    def _move(self, entry: _RingEntry, to: KeptBatch) -> None:
         for suffix in reversed(entry.sizes) if to != entry.kept else ():
             with suppress(FileNotFoundError):  # The user may have deleted it.
                 self._run.file(entry.kept, suffix).rename(self._run.file(to, suffix))

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from batchlens.speech.layout import cache_names
+from batchlens.speech.model_folder import cache_names
 
 INLINE_BYTES = 1900 << 20  # A protobuf file cannot exceed 2 GB.
 _HEAD = "head"

@@ -13,7 +13,7 @@ import onnx
 from batchlens.core.errors import BatchlensError
 from batchlens.core.values import Array
 from batchlens.speech.export import assembly, graphs
-from batchlens.speech.layout import DECODER, ENCODER
+from batchlens.speech.model_folder import DECODER, ENCODER
 from batchlens.speech.runtime import OnnxWhisper
 from batchlens.speech.whisper import TorchWhisper
 

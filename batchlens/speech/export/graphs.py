@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from batchlens.speech.layout import cache_names
+from batchlens.speech.model_folder import cache_names
 
 OPSET = 18
 # The sizes of the example inputs. None is 1, because tracing would fix that axis at 1.

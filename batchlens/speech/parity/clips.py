@@ -19,7 +19,7 @@ from batchlens.core.errors import SampleError, reason
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_real, type_label
-from batchlens.speech.parity.manifest import Entry, read_manifest
+from batchlens.speech.parity.manifest import ManifestEntry, read_manifest
 
 _LANGUAGE_ALIASES = {
     **dict.fromkeys(("bm", "bam", "bamanankan"), "bambara"),
@@ -64,7 +64,7 @@ def manifest_clips(path: Path) -> list[Clip]:
     ]
 
 
-def _from_file(manifest: Path, entry: Entry, processor: Any) -> LoadedClip:
+def _from_file(manifest: Path, entry: ManifestEntry, processor: Any) -> LoadedClip:
     if entry.problem:
         raise SampleError(entry.problem)
     named = Path(entry.audio).expanduser()

@@ -28,7 +28,7 @@ _Rows = Iterator[tuple[int, Mapping[Any, Any] | str]]  # A line's fields, or wha
 
 
 @dataclass(frozen=True)
-class Entry:
+class ManifestEntry:
     line: int
     audio: str = ""
     text: str = ""
@@ -45,7 +45,7 @@ def is_manifest(path: Path) -> bool:
     return True  # `read_manifest` reports the error.
 
 
-def read_manifest(path: Path) -> list[Entry]:
+def read_manifest(path: Path) -> list[ManifestEntry]:
     """A bad line becomes an entry with a `problem`, so that it is reported and not dropped."""
     try:
         text = read_text(path)
@@ -62,9 +62,9 @@ def read_manifest(path: Path) -> list[Entry]:
     return entries
 
 
-def _entry(line: int, row: Mapping[Any, Any] | str) -> Entry:
+def _entry(line: int, row: Mapping[Any, Any] | str) -> ManifestEntry:
     if isinstance(row, str):
-        return Entry(line, problem=row)
+        return ManifestEntry(line, problem=row)
     fields = {str(name).strip().lower(): value for name, value in row.items()}
     audio, text, language = (
         next((fields[name] for name in names if name in fields), None)
@@ -73,10 +73,10 @@ def _entry(line: int, row: Mapping[Any, Any] | str) -> Entry:
     audio = audio.get("path") if isinstance(audio, dict) else audio  # As `datasets` writes it.
     language = str(language or "").strip('" ')
     if not isinstance(audio, str) or not audio.strip():
-        return Entry(line, language=language, problem="has no audio path")
+        return ManifestEntry(line, language=language, problem="has no audio path")
     if text is None or isinstance(text, list | dict):
-        return Entry(line, audio, language=language, problem="has no text")
-    return Entry(line, audio.strip('" '), str(text).strip(), language)
+        return ManifestEntry(line, audio, language=language, problem="has no text")
+    return ManifestEntry(line, audio.strip('" '), str(text).strip(), language)
 
 
 def _json_rows(text: str) -> _Rows:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.speech.parity.clips import Clip, LoadedClip, transcript
-from batchlens.speech.parity.results import Comparison, Hypothesis
+from batchlens.speech.parity.results import ClipResult, Hypothesis
 from batchlens.speech.parity.scoring import normalised, scored
 from batchlens.speech.runtime import Decoded, OnnxWhisper
 from batchlens.speech.whisper import TorchWhisper
@@ -15,7 +15,7 @@ from batchlens.speech.whisper import TorchWhisper
 
 def compare_clips(
     pytorch: TorchWhisper, onnx: OnnxWhisper, clips: Sequence[Clip], report: Callable[[str], None]
-) -> tuple[list[Comparison], list[str]]:
+) -> tuple[list[ClipResult], list[str]]:
     """Returns the comparisons, and a message for each clip that could not be read."""
     comparisons, left_out = [], []
     for number, clip in enumerate(clips, 1):
@@ -33,7 +33,7 @@ def compare_clips(
     return comparisons, left_out
 
 
-def _compare(pytorch: TorchWhisper, onnx: OnnxWhisper, name: str, clip: LoadedClip) -> Comparison:
+def _compare(pytorch: TorchWhisper, onnx: OnnxWhisper, name: str, clip: LoadedClip) -> ClipResult:
     tokenizer, reference = pytorch.processor.tokenizer, normalised(clip.text)
     prompt = pytorch.prompt(clip.features[0])
 
@@ -47,7 +47,7 @@ def _compare(pytorch: TorchWhisper, onnx: OnnxWhisper, name: str, clip: LoadedCl
     (expected, pytorch_parts), (actual, onnx_parts) = transcribe(pytorch), transcribe(onnx)
     pairs = list(zip(pytorch_parts, onnx_parts, strict=True))
     notes = [] if reference else ["empty transcript, so each word heard is an error"]
-    return Comparison(
+    return ClipResult(
         name,
         clip.text,
         reference,

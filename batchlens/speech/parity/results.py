@@ -28,7 +28,7 @@ class Hypothesis:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ClipResult:
     """Both models' transcripts of one clip. The field names are keys of the results file."""
 
     name: str
@@ -44,7 +44,7 @@ class Comparison:
     """How the audio was converted, such as by resampling."""
 
     @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> Comparison:
+    def of(cls, fields: Mapping[str, Any]) -> ClipResult:
         """The reverse of `asdict`. Other fields are ignored."""
         parts = {name: fields[name] for name in cls.__dataclass_fields__}
         parts |= {side: Hypothesis(**parts[side]) for side in SIDES}
@@ -77,7 +77,7 @@ class Parity:
     tolerance: float
     """In WER points."""
     sizes: Mapping[Side, int]
-    clips: Sequence[Comparison]
+    clips: Sequence[ClipResult]
     left_out: Sequence[str] = ()
     """A message for each clip that could not be measured."""
     mismatches: Sequence[str] = ()
@@ -123,27 +123,27 @@ class Parity:
         return "incomplete" if self.left_out or self.mismatches else "passed"
 
 
-class Heard(NamedTuple):
+class AlignedWord(NamedTuple):
     """One word of a model's transcript, and its edit. A deleted word has no text."""
 
     text: str
     edit: str
 
 
-class Column(NamedTuple):
+class WordDiffColumn(NamedTuple):
     """One position of the word diff. A side is None where only the other inserted a word."""
 
     reference: str
-    pytorch: Heard | None
-    onnx: Heard | None
+    pytorch: AlignedWord | None
+    onnx: AlignedWord | None
 
 
-def _slots(hypothesis: Hypothesis) -> Iterator[list[Heard]]:
+def _slots(hypothesis: Hypothesis) -> Iterator[list[AlignedWord]]:
     """Alternates between the words inserted before a reference word, and that word's match."""
     words = iter(hypothesis.words.split())
-    inserted: list[Heard] = []
+    inserted: list[AlignedWord] = []
     for edit in hypothesis.edits:
-        word = Heard("" if edit == DELETED else next(words, ""), edit)
+        word = AlignedWord("" if edit == DELETED else next(words, ""), edit)
         if edit == INSERTED:
             inserted.append(word)
         else:
@@ -152,11 +152,11 @@ def _slots(hypothesis: Hypothesis) -> Iterator[list[Heard]]:
     yield inserted
 
 
-def word_diff(clip: Comparison) -> list[Column]:
+def word_diff(clip: ClipResult) -> list[WordDiffColumn]:
     """All three texts, aligned by the edits that the WER counted."""
     slots = [*(slot for word in clip.reference.split() for slot in ("", word)), ""]
     return [
-        Column(word, *(side[n] if n < len(side) else None for side in sides))
+        WordDiffColumn(word, *(side[n] if n < len(side) else None for side in sides))
         for word, *sides in zip(slots, _slots(clip.pytorch), _slots(clip.onnx), strict=True)
         for n in range(max(map(len, sides)))
     ]

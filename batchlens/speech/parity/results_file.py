@@ -7,7 +7,7 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.files import strict_json
-from batchlens.speech.parity.results import SIDES, Comparison, Parity, word_diff
+from batchlens.speech.parity.results import SIDES, ClipResult, Parity, word_diff
 
 KEY = "_batchlens_parity"
 VERSION = 1
@@ -51,7 +51,7 @@ def read_parity(content: dict[str, Any], name: str) -> Parity:
             "Upgrade batchlens.",
         )
     try:
-        clips = [Comparison.of(fields) for fields in content["clips"]]
+        clips = [ClipResult.of(fields) for fields in content["clips"]]
         mismatches = tuple(map(str, header.get("mismatches", ())))
         parity = Parity(
             **{part: header[part] for part in _RUN_FIELDS}, clips=clips, mismatches=mismatches

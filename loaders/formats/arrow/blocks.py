@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from batchlens.core.block import Block, Column, block_of_columns
-from batchlens.core.ragged import Layout
+from batchlens.core.block import Block, BlockColumn, block_of_columns
+from batchlens.core.ragged import RowLayout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
 from batchlens.loaders.formats.arrow.values import (
@@ -65,7 +65,7 @@ def _leaves(columns: Any, prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
             yield prefix + name, array
 
 
-def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> Column | None:
+def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> BlockColumn | None:
     offsets, nulls, widths = np.arange(len(array) + 1), 0, []
     while True:
         array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
@@ -90,8 +90,8 @@ def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> Column | None:
     values = partial(fetch, array)
     if array.null_count:  # A missing number is left out.
         valid = numbers(array.is_valid())
-        offsets, values = Layout.of(valid).offsets[offsets], partial(_valid, array, valid)
-    return Column(Layout(offsets), dtype_of(array.type), values, is_vector)
+        offsets, values = RowLayout.of(valid).offsets[offsets], partial(_valid, array, valid)
+    return BlockColumn(RowLayout(offsets), dtype_of(array.type), values, is_vector)
 
 
 def _valid(array: pa.Array, valid: Array) -> Array:

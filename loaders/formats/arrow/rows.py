@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from batchlens.core.block import Block, Cut, Stretch
+from batchlens.core.block import Block, BlockRange, BlockSpec
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
@@ -43,7 +43,7 @@ class RecordBatchSplit(Split):
 
     _file: DataFile
     _enough = 1.0
-    """A stretch takes no further batch once it has this share of its byte budget."""
+    """A range takes no further batch once it has this share of its byte budget."""
 
     def set_schema(self, schema: pa.Schema) -> None:
         self.class_names = class_names(schema)
@@ -73,20 +73,20 @@ class RecordBatchSplit(Split):
         batch, row = self.batch_at(index)
         return batch.slice(row, 1)
 
-    def stretch(self, start: int, stop: int, cut: Cut) -> Stretch:
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         self._file.check()
         parts, index, size = [], start, 0
-        stop = min(stop, start + cut.rows)
+        stop = min(stop, start + spec.rows)
         with suppress(BatchlensError, pa.ArrowException, OSError):  # Reading that row reports it.
-            while index < stop and size < cut.bytes * self._enough and self.reaches(index):
+            while index < stop and size < spec.bytes * self._enough and self.reaches(index):
                 batch, row = self.batch_at(index)
                 row_bytes = batch.get_total_buffer_size() // batch.num_rows + 1
-                part = batch.slice(row, min(stop - index, (cut.bytes - size) // row_bytes + 1))
+                part = batch.slice(row, min(stop - index, (spec.bytes - size) // row_bytes + 1))
                 parts.append(part)
                 index, size = index + part.num_rows, size + part.num_rows * row_bytes
-        if (block := self._block(start, parts, cut.paths)) is None:
-            return super().stretch(start, index if parts else stop, cut)
-        return Stretch(start, index, [block])
+        if (block := self._block(start, parts, spec.paths)) is None:
+            return super().read_range(start, index if parts else stop, spec)
+        return BlockRange(start, index, [block])
 
     def _block(self, start: int, parts: Sequence[Any], paths: Collection[str]) -> Block | None:
         """None if the rows must be read one by one, so that only the bad ones fail.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from batchlens.core.conventions.roles import NAMES, TOKEN_ROLES
+from batchlens.core.conventions.roles import ROLE_NAMES, TOKEN_ROLES
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import shortened
 from batchlens.files import strict_json
@@ -24,7 +24,10 @@ _WRAPPED = re.compile(r"(?:array|tensor)\((\[.*\])(?:,\s*\w+=[\w.:']+)*\)", re.D
 _OPENERS = ("[", "{", "(", "array(", "tensor(")
 _BARE_IDS = re.compile(r"-?\d+([ ,]+-?\d+)*")
 _NUMPY_PRINTED = re.compile(r"\[[][\d\s.,+eE-]*\]|\[([][\s,]|True|False)*\]")
-_ID_NAMES = {name for role in TOKEN_ROLES for name in NAMES[role]} | {"labels", "attention_mask"}
+_ID_NAMES = {name for role in TOKEN_ROLES for name in ROLE_NAMES[role]} | {
+    "labels",
+    "attention_mask",
+}
 _MAX_LITERAL_CHARACTERS = 1 << 20
 
 

@@ -26,9 +26,9 @@ from batchlens.loaders.formats.json.lines import (
 from batchlens.loaders.formats.json.parity import parity_source
 from batchlens.loaders.formats.registry import format_by_suffix
 from batchlens.loaders.samples.shapes import has_token_rows
-from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
 from batchlens.loaders.splits import Chunk, ColumnSplit
+from batchlens.loaders.structure import source_of
 from batchlens.speech.parity import results_file
 
 MAX_EAGER_BYTES = 4 << 20

@@ -11,7 +11,7 @@ from typing import Any
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.files import strict_json
-from batchlens.files.cache import Shelf
+from batchlens.files.cache import DiskCache
 from batchlens.files.text import without_bom
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.samples.record import sample_of
@@ -20,7 +20,7 @@ from batchlens.loaders.splits import Chunk, ChunkedSplit
 
 MAX_RECORD_BYTES = 256 << 20
 _CACHED_FROM_BYTES = 32 << 20
-_INDEXES = Shelf("indexes", version=2)
+_INDEXES = DiskCache("indexes", version=2)
 WINDOW = 1 << 20
 _MAX_BLANK_BYTES = 64 << 20
 

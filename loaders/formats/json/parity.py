@@ -19,7 +19,7 @@ def parity_source(parity: Parity) -> Source:
     rates = f"WER {parity.wer('pytorch'):.1f}% in PyTorch, {parity.wer('onnx'):.1f}% in ONNX"
     origin, notes = f"{parity.language}, {parity.verdict}: {rates}", tuple(parity.mismatches)
     if skipped := parity.left_out:
-        warning = f"The WER lacks {counted(len(skipped), 'clip')}"
+        warning = f"The WER excludes {counted(len(skipped), 'clip')}"
         names = " ".join(skipped[:_MAX_NAMED]) + (" …" if len(skipped) > _MAX_NAMED else "")
         origin, notes = f"{origin}. {warning}.", (*notes, f"{warning}: {names}")
     splits = {parity.language: RecordSplit(records)}

@@ -9,9 +9,9 @@ from typing import Any
 
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.pt.layouts import load
-from batchlens.loaders.samples.structure import source_of
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
 from batchlens.loaders.splits import Chunk, ChunkedSplit, RecordSplit
+from batchlens.loaders.structure import source_of
 
 
 class _PickledListSplit(ChunkedSplit):

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import IO, Any, NoReturn
 
-from batchlens.core.values import PLAIN, Opaque
+from batchlens.core.values import PLAIN_TYPES, Opaque
 
 MAX_KEY_PARTS = 256
 MAX_KEY_DEPTH = 8
@@ -74,7 +74,7 @@ def guard_tuple(value: tuple[Any, ...] | frozenset[Any]) -> tuple[Any, ...]:
     value = level = tuple(value)
     if len(value) <= MAX_KEY_PARTS and _NESTING.isdisjoint(map(type, value)):
         return value
-    if len(value) <= MAX_FLAT_KEY_PARTS and PLAIN.issuperset(map(type, value)):
+    if len(value) <= MAX_FLAT_KEY_PARTS and PLAIN_TYPES.issuperset(map(type, value)):
         return HashOnceTuple(value)
     parts = 0
     for _ in range(MAX_KEY_DEPTH):

@@ -14,12 +14,12 @@ import pytest
 
 from batchlens.loaders.database.bolt import Bolt
 from batchlens.loaders.database.clickhouse import ClickHouse
-from batchlens.loaders.database.connection import redacted_line
-from batchlens.loaders.database.errors import (
+from batchlens.loaders.database.connection import (
     CancelledError,
     DatabaseError,
     LoginError,
     UnreachableError,
+    redacted_line,
 )
 from batchlens.loaders.pipeline.child.clients import BoltLogin, ClickHouseLogin
 from batchlens.loaders.pipeline.child.naming import UsageError

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from batchlens.files import strict_json
-from batchlens.loaders.database.errors import DatabaseError
+from batchlens.loaders.database.connection import DatabaseError
 from batchlens.loaders.database.graph import Graph
 from batchlens.loaders.database.read_only import read_only_cypher
 from batchlens.settings.databases import GraphSettings

@@ -9,8 +9,8 @@ import pytest
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import Events
 from batchlens.files import strict_json
-from batchlens.loaders.database.errors import DatabaseError
-from batchlens.loaders.database.history import History
+from batchlens.loaders.database.connection import DatabaseError
+from batchlens.loaders.database.history import EventHistory
 from batchlens.settings.databases import DatabaseSettings, TableSettings
 from tests.support.databases import create
 
@@ -30,7 +30,7 @@ def cached(events, cutoff, dtype=np.float64):
 
 
 def history(**changes):
-    return History(TableSettings.parse({**NAMED, **changes}))
+    return EventHistory(TableSettings.parse({**NAMED, **changes}))
 
 
 def counts(comparison):
@@ -96,7 +96,7 @@ def test_float32_times_match_and_are_not_late(table, shift):
 def test_ids_milliseconds_and_nulls(clickhouse):
     rows = [(7, T * 1000 + 250, 3), (7, T * 1000 + 251, 3), (7, None, 3)]
     create(clickhouse, "who UInt64, at Nullable(Int64), what UInt8", rows)
-    named = History(TableSettings(**NAMED), {3: "Post"})
+    named = EventHistory(TableSettings(**NAMED), {3: "Post"})
     comparison = named.compare(np.array(7), cached([(0.25, "Post")], cutoff=0.25))
     assert counts(comparison) == {"matched": 1, "later": 1}
     endless = history().compare("7", cached([(0.25, "3")], cutoff=math.nan))
@@ -157,11 +157,11 @@ def test_a_configured_query_cannot_write(table, query):
 )
 def test_what_is_lacking_is_named(table, settings, message):
     with pytest.raises(BatchlensError, match=message):
-        History(TableSettings.parse(settings)).compare(WHO, cached([], cutoff=0))
+        EventHistory(TableSettings.parse(settings)).compare(WHO, cached([], cutoff=0))
 
 
 def test_settings_are_plain_values():
-    config = {"clickhouse": {"event-type": "what"}, "neo4j": {"label": "A", "key": ["a", "b"]}}
+    config = {"clickhouse": {"event_type": "what"}, "neo4j": {"label": "A", "key": ["a", "b"]}}
     settings = DatabaseSettings.parse(config)
     assert (settings.clickhouse.event_type, settings.neo4j.label) == ("what", ("A",))
     assert pickle.loads(pickle.dumps(settings)) == settings

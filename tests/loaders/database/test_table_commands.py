@@ -205,11 +205,11 @@ async def test_the_context_screen(cached):
         assert "far  peer of event 0" in ui.text
         await ui.press("tab", "j", "enter", "e")
         assert "→ OWES far" in ui.text
-        (context,) = json.loads(ui.session.exported[0].read_text())["context"]
+        (context,) = json.loads(ui.exported[0].read_text())["context"]
         expanded = context["graph"]["neighbours"][0]["expanded"]["neighbours"]
         assert {neighbour["name"] for neighbour in expanded} == {WHO, "far"}
         await ui.press("tab", "n", "enter")
-        assert (ui.session.position, "Timeline" in ui.text) == (2, True)
+        assert (ui.navigator.position, "Timeline" in ui.text) == (2, True)
 
 
 async def test_a_leak_on_the_context_screen_becomes_a_finding(cached):

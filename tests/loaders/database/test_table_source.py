@@ -9,15 +9,15 @@ import pytest
 from clickhouse_driver import Client
 
 from batchlens.core.conventions.convention import Overrides, Role
-from batchlens.core.conventions.detect import detect
+from batchlens.core.detect import detect
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.events import read_events
 from batchlens.core.values import container_of
 from batchlens.files import strict_json
 from batchlens.loaders.database import keys, source
 from batchlens.loaders.database.clickhouse import ClickHouse
+from batchlens.loaders.database.connection import DatabaseError
 from batchlens.loaders.database.cutoff import Cutoff
-from batchlens.loaders.database.errors import DatabaseError
 from batchlens.loaders.database.source import open_table
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.pipeline.child.clients import clickhouse_client

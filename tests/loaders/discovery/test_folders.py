@@ -107,7 +107,7 @@ def test_many_shards_keep_few_files_open():
         ("a.json", b"{}", "a.json is empty: it holds no samples"),
         ("a.json", b'{"input_ids": []}', "a.json is empty: it holds no samples"),
         ("a.json", b"42", "a.json holds an object of type int, not samples"),
-        ("a.dat", b"\x01\x02\x03", "a.dat is in no format that batchlens knows"),
+        ("a.dat", b"\x01\x02\x03", "a.dat is not in a format that batchlens knows"),
         ("a.parquet", b"hello", "a.parquet is cut short or damaged"),
         ("a.pt", b"hello", "a.pt is cut short or damaged"),
         ("a.arrow", b"hello", "a.arrow is cut short or damaged"),

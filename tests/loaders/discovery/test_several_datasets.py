@@ -47,7 +47,7 @@ async def test_the_app_opens_a_picker_and_comes_back_to_it():
         await ui.press("space", "D", "j", "enter")
         assert "d/code" in ui.text
         assert "800 5 6 7" in ui.pane("text")
-        assert not ui.session.selection
+        assert not ui.navigator.selection
 
 
 def test_a_package_adds_a_format(cli, monkeypatch):

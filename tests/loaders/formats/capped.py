@@ -13,7 +13,7 @@ SPARE_BYTES = 400 << 20
 
 def first_error(name):
     """After reading all of it, by index and as a scan does. Others than ours are raised."""
-    from batchlens.core.block import Cut
+    from batchlens.core.block import BlockSpec
     from batchlens.core.errors import BatchlensError
     from batchlens.loaders.opening import open_dataset
     from batchlens.loaders.request import Request
@@ -29,10 +29,10 @@ def first_error(name):
                 errors.append(error)
         while split.reaches(start):
             assert split.known < 1 << 20, "It believes a count that its bytes cannot hold."
-            stretch = split.stretch(start, sys.maxsize, Cut({"input_ids"}))
-            for block in stretch.blocks:
+            block_range = split.read_range(start, sys.maxsize, BlockSpec({"input_ids"}))
+            for block in block_range.blocks:
                 read_whole(block)
-            start = stretch.stop
+            start = block_range.stop
     except BatchlensError as error:
         errors.append(error)
     for error in errors:

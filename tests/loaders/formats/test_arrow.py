@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import batchlens
-from batchlens.core.block import Cut
+from batchlens.core.block import BlockSpec
 from batchlens.loaders.discovery.local import open_path
 from tests.support.data import assert_same, numbered_rows, plain, save_dataset
 
@@ -99,7 +99,7 @@ def test_only_an_unnamed_index_of_pandas_is_left_out(cli, name):
     frame = pd.DataFrame(rows, index=[[4, 9, 11, 7], pd.Index(list("wxyz"), name="doc")])
     getattr(frame, f"to_{name[2:]}")(name)
     split = open_path(Path(name)).splits["train"]
-    (block,) = split.stretch(0, 4, Cut({"input_ids"})).blocks
+    (block,) = split.read_range(0, 4, BlockSpec({"input_ids"})).blocks
     assert plain(split.sample(1)) == plain(block.sample(1)) == rows[1] | {"doc": "x"}
     assert "index is left out: __index_level_0__" in cli("show", name).err
 

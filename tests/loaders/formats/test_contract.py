@@ -9,7 +9,7 @@ import pytest
 
 import batchlens
 from batchlens import BatchlensError
-from batchlens.core.block import Cut
+from batchlens.core.block import BlockSpec
 from batchlens.loaders.formats.registry import FORMATS, format_by_suffix
 from tests.support import stores
 from tests.support.data import numbered_rows, plain, save_dataset
@@ -61,14 +61,14 @@ def test_every_row_in_any_order(file):
 def test_a_scan_sees_the_same_rows(file):
     split, start, seen = file.open()._dataset.split, 3, []
     while split.reaches(start):
-        stretch = split.stretch(start, 1000, Cut({"input_ids"}, rows=64))
-        for block in stretch.blocks:
+        block_range = split.read_range(start, 1000, BlockSpec({"input_ids"}, rows=64))
+        for block in block_range.blocks:
             for row, index in enumerate(block.indices):
                 ids = block.columns["input_ids"].row(row).tolist()
                 assert np.array_equal(block.cells("input_ids")[row], ids)
                 assert fields(block.sample(row)) == file.rows[index]
                 seen.append(ids)
-        start = stretch.stop
+        start = block_range.stop
     assert seen == [row["input_ids"] for row in file.rows[3:]]
 
 

@@ -93,7 +93,7 @@ async def test_the_app_reads_little_and_recovers_with_r(http):
         assert http.relay.sent < Path("a.jsonl").stat().st_size / 5
         http.relay.drops = FOREVER
         await ui.press("end")
-        assert "r counts on" in ui.text and "cannot be read" not in ui.text
+        assert "r resumes counting" in ui.text and "cannot be read" not in ui.text
         await ui.press("r")
         assert "Cannot reach" in ui.pane("text") and "r tries again" in ui.pane("text")
         http.relay.drops = 0

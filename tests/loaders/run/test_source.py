@@ -14,11 +14,11 @@ import pytest
 import batchlens
 from batchlens.demo import run as demo
 from batchlens.runs.format.folder import RunFolder
-from batchlens.runs.history import History
+from batchlens.runs.history import RunReader
 from batchlens.runs.losses import token_losses
-from batchlens.runs.suspects import ranked
+from batchlens.runs.ranking import rank_rows
 from tests.support.data import readings
-from tests.support.runs import ROOT, batch, calm, record, standing, status
+from tests.support.runs import ROOT, batch, calm, record, run_state, status
 
 VERSION_1 = Path(__file__).with_name("version_1")  # Never rewritten: users have runs like it.
 
@@ -98,8 +98,8 @@ def test_an_export_has_every_micro_batch_of_the_step(cli):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("export run --step 23", "Step 23 was not kept. The nearest kept are 20 and 26."),
-        ("export run --step 99", "The nearest kept is 29."),
+        ("export run --step 23", "Step 23 was not kept. The nearest kept steps are 20 and 26."),
+        ("export run --step 99", "The nearest kept step is 29."),
         ("export run --rank 5", "no rank 5. Its ranks are 0-1."),
         ("attach run --rank 5", "no rank 5."),
         ("export run --attempt 2", "no batch of attempt 2"),
@@ -141,7 +141,7 @@ def test_a_damaged_batch_is_one_finding(cut):
 
 
 def test_a_line_that_is_still_being_written_waits_for_the_next_poll():
-    history, file = History(RunFolder(record(steps=3))), Path("run/rank-0/metrics-1.jsonl")
+    history, file = RunReader(RunFolder(record(steps=3))), Path("run/rank-0/metrics-1.jsonl")
     for more, steps in (('\0\0torn\n{"step":3,"lo', [0, 1, 2]), ('ss":1}\n', [0, 1, 2, 3])):
         file.write_text(file.read_text() + more)
         assert history.poll().metrics["loss"].steps.tolist() == steps
@@ -152,7 +152,7 @@ def test_a_job_on_another_machine_is_alive_while_its_heart_beats():
     for age, state in ((0, "running"), (3600, "dead")):
         beat = status() | {"state": "running", "host": "elsewhere", "pid": 2**22 + 1}
         Path("run/rank-0/status.json").write_text(json.dumps(beat | {"time": beat["time"] - age}))
-        assert standing().state == state
+        assert run_state().state == state
 
 
 def test_attach_takes_the_newest_run_nearby_and_not_the_projects_dataset(cli):
@@ -177,7 +177,7 @@ def test_the_example_leads_to_its_poisoned_row(cli):
     threads, example = torch.get_num_threads(), runpy.run_path(ROOT / "examples/training/train.py")
     example["main"]("run", steps=120, pause=0)
     torch.set_num_threads(threads)
-    while standing().state != "finished":  # It never closes its tap, and nobody has to.
+    while run_state().state != "finished":  # It never closes its tap, and nobody has to.
         pass
     (spike,) = cli("attach", "--json").json["spikes"]
     assert (spike["step"], spike["ranked_by"], spike["rows"][0]["row"]) == (80, "loss", 3)
@@ -201,7 +201,7 @@ def test_without_losses_the_row_that_differs_comes_first_and_says_how(reason, al
     rows = [{"input_ids": ids} for ids in USUAL]
     rows[5] |= ODD[reason]
     rows = readings([{"labels": row["input_ids"]} | row for row in rows])
-    first, *rest = ranked(rows, []) if alone else ranked(rows[:8], rows[8:])
+    first, *rest = rank_rows(rows, []) if alone else rank_rows(rows[:8], rows[8:])
     assert (first.index, first.reasons) == (5, (reason,))
     assert not any(suspect.reasons for suspect in rest)
 

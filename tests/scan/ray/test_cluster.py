@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[3]
 
 
 def before_each_step(monkeypatch, before):
-    """Workers call `before` on each stretch."""
+    """Workers call `before` on each range."""
     real = executor._tasks
 
     def tasks(cluster, function, walk):
@@ -39,8 +39,8 @@ def stalling(monkeypatch, index):
     """The first worker to reach the sample writes its id in the file, and stays there."""
     file = Path("stalled").absolute()
 
-    def stall(stretch):
-        if stretch.start <= index < stretch.stop and not file.exists():
+    def stall(block_range):
+        if block_range.start <= index < block_range.stop and not file.exists():
             file.with_suffix(".new").write_text(str(os.getpid()))
             file.with_suffix(".new").rename(file)
             for _ in range(2000):
@@ -102,8 +102,8 @@ def test_progress_is_shown_and_ctrl_c_ends_the_scan(ray, monkeypatch):
     file, running = stalling(monkeypatch, 100), scan(shards(), **ON_RAY)
 
     def interrupt():
-        wait_until(lambda: file.exists() and running.headway.done)
-        seen = running.headway
+        wait_until(lambda: file.exists() and running.progress.done)
+        seen = running.progress
         os.kill(os.getpid(), signal.SIGINT)
         return seen
 

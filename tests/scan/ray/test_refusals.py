@@ -9,7 +9,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request
 from batchlens.scan.options import Options
-from batchlens.scan.source_scan import scan_of
+from batchlens.scan.source_scan import new_scan
 from tests.support.data import save_lines, write_code
 from tests.support.rules import documents
 
@@ -43,6 +43,6 @@ def test_objects_tables_runs_and_unknown_engines_are_refused(no_ray):
     run = replace(live, request=Request("run"), source=replace(live.source, changing=True))
     for dataset, why in ((live, "an object"), (table, "a database table"), (run, "recorded run")):
         with pytest.raises(BatchlensError, match=why):
-            scan_of(dataset, Options(engine="ray"))
+            new_scan(dataset, Options(engine="ray"))
     with pytest.raises(BatchlensError, match="no engine 'spark'"):
         Options(engine="spark")

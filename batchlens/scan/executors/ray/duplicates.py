@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchlens.checks.rules.duplicates import compared
+from batchlens.checks.rules.duplicates import compare_splits
 from batchlens.checks.tally import Hashes, Tally
 from batchlens.scan.executors.ray.cluster import Cluster, Ref
 
@@ -53,7 +53,7 @@ def find_duplicates(
     found = {name: Tally() for name in hashes}
     for (tallies,) in cluster.map(_compare, comparisons):
         for name, tally in tallies.items():
-            found[name].absorb(tally)
+            found[name].merge(tally)
     return found
 
 
@@ -74,4 +74,4 @@ def _compare(names: Sequence[str], max_listed: int, *pieces: PaddedHashes) -> di
         split: _joined(piece for name, piece in zip(names, pieces, strict=True) if name == split)
         for split in dict.fromkeys(names)
     }
-    return compared(splits, max_listed)
+    return compare_splits(splits, max_listed)

@@ -12,7 +12,7 @@ from typing import Any
 from batchlens.checks.tally import Tally
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.shards import Shards
+from batchlens.loaders.splits import Shards
 from batchlens.scan.block_scan import STORED, StageTallies
 from batchlens.scan.executors.base import Executor
 from batchlens.scan.executors.ray import worker

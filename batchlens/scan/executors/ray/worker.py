@@ -23,7 +23,7 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.discovery.local import folder_of
 from batchlens.loaders.opening import open_dataset
 from batchlens.loaders.request import Request
-from batchlens.loaders.shards import Shards
+from batchlens.loaders.splits import Shards
 from batchlens.scan.block_scan import STORED
 from batchlens.scan.executors.ray.duplicates import PaddedHashes
 from batchlens.scan.walk import Results, Walk, WalkStep

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from batchlens.core.printable import percent
-from batchlens.core.reading.sample import Reading
+from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.printable import percent, shortened
+from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.values import Array, is_float, leaves
 from batchlens.runs.losses import SAMPLE_LOSS, SHADES, TOKEN_LOSS, row_loss, token_losses
-from batchlens.runs.trail import Trail, trail
 
-NOTABLE = 4.0
+OUTLIER_THRESHOLD = 4.0
 """From this outlier score on, a difference is given as a reason."""
 _MIN_REFERENCE_ROWS = 4
 _PEAK_TOKENS = 12
@@ -24,21 +25,29 @@ _MAD_TO_DEVIATION = 1.4826
 _MIN_DEVIATIONS = np.array([0.1, 0.04, 0.04, 0.04])
 _ONLY_IF_HIGH = np.array([False, False, True, True])
 _SHARES = ("trained", "repeated", "rare tokens")
+_MAX_IDS = 32
+_NAME_CHARACTERS = 64
+# Not any `*_id`: that of a task or a label is shared by many samples.
+_ID_FIELD = re.compile(
+    r"((sample|example|row|doc|document|record|data|dataset|item|orig|original|global)_)?"
+    r"(ids?|idxs?|index|indices|uu?id|guid)|__key__|__index_level_0__",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
-class Suspect:
+class RankedRow:
     index: int
     loss: float | None
-    oddity: float
+    outlier_score: float
     """The largest robust z-score among its features."""
     reasons: tuple[str, ...]
     peak: tuple[str | None, int | None]
     """The field and the position where its tokens' loss is highest, if that is high."""
-    trail: Trail
+    locator: RowLocator
 
 
-def ranked(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Suspect]:
+def rank_rows(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[RankedRow]:
     """By loss if every row has one, else by distance from `reference`, or from one another."""
     if not rows:
         return []
@@ -51,7 +60,7 @@ def ranked(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Suspec
     deviation = _MAD_TO_DEVIATION * np.median(np.abs(normal - median), axis=0)
     spread = np.maximum(deviation, _MIN_DEVIATIONS)
     losses = [row_loss(row.sample) for row in rows]
-    suspects = []
+    ranked = []
     for row, loss in zip(rows, losses, strict=True):
         features = _features(row, row_counts, is_reference=self_reference)
         z_scores = (features - median) / spread
@@ -59,14 +68,14 @@ def ranked(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Suspec
         texts = _describe(row, features, median)
         scored = [*zip(z_scores.tolist(), texts, strict=True), *_non_finite(row)]
         scored.sort(reverse=True)
-        reasons = tuple(text for score, text in scored if score >= NOTABLE)
+        reasons = tuple(text for score, text in scored if score >= OUTLIER_THRESHOLD)
         loss, peak = None if None in losses else loss, _peak(row)
-        locator = trail(row, row_counts, peak)
-        suspects.append(Suspect(row.sample.index, loss, scored[0][0], reasons, peak, locator))
-    return sorted(suspects, key=lambda s: (badness(s.loss or 0), s.oddity), reverse=True)
+        locator = locate_row(row, row_counts, peak)
+        ranked.append(RankedRow(row.sample.index, loss, scored[0][0], reasons, peak, locator))
+    return sorted(ranked, key=lambda s: (loss_sort_key(s.loss or 0), s.outlier_score), reverse=True)
 
 
-def badness(loss: float) -> float:
+def loss_sort_key(loss: float) -> float:
     """A sort key that puts NaN above every number."""
     return loss if math.isfinite(loss) else math.inf
 
@@ -114,3 +123,78 @@ def _non_finite(row: Reading) -> Iterator[tuple[float, str]]:
         is_data = path not in (SAMPLE_LOSS, TOKEN_LOSS) and isinstance(value, np.ndarray)
         if is_data and is_float(value) and not np.isfinite(value).all():
             yield _NON_FINITE, f"{path} is not finite"
+
+
+@dataclass(frozen=True)
+class RowLocator:
+    """How to find a recorded row in the user's dataset: by its id, or else by its tokens."""
+
+    field: tuple[str, int | str] | None = None
+    """The path and the value of the row's own id or index."""
+    ids: tuple[int, ...] = ()
+    """Consecutive tokens of the stored sample that other samples are least likely to have."""
+
+    @property
+    def name(self) -> str:
+        if self.field is None:
+            return ""
+        return f"{self.field[0]} {shortened(str(self.field[1]), _NAME_CHARACTERS)}"
+
+    @property
+    def command(self) -> str:
+        return f"batchlens find DATA --ids {' '.join(map(str, self.ids))}" if self.ids else ""
+
+
+def locate_row(
+    row: Reading, row_counts: tuple[Array, Array], peak: tuple[str | None, int | None]
+) -> RowLocator:
+    """`row_counts` says how many nearby rows hold each token. `peak` is the highest loss."""
+    tracks = [track for track in row.tracks if track.path]
+    windows = []
+    for track in tracks:
+        documents = _documents(row, track, peak[1] if track.path == peak[0] else None)
+        windows += [_rarest_window(ids, row_counts) for ids in documents if len(ids)]
+    return RowLocator(_id_field(row), max(windows, default=(0, ()))[1])
+
+
+def _id_field(row: Reading) -> tuple[str, int | str] | None:
+    entity = row.convention.roles.get(Role.ENTITY)
+    found = []
+    for path, value in leaves(row.sample.fields):
+        if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+            value = value.item()
+        is_id = not row.convention.role_of(path) and _ID_FIELD.fullmatch(path.rpartition(".")[2])
+        if (is_id or path == entity) and type(value) in (int, str):
+            found.append((path, value))
+    return min(found, key=lambda field: field[0] == entity, default=None)
+
+
+def _documents(row: Reading, track: Track, peak: int | None) -> list[Array]:
+    """Undoes what a collator does: masking, packing, padding, and special tokens at the ends."""
+    ids = track.stored
+    if row.convention.task is Task.MASKED_LM and track.targets is not None:
+        ids = np.where(track.trained, track.targets, ids)
+    parts = np.split(np.arange(len(ids)), track.documents)
+    parts = [part for part in parts if peak is not None and peak in part] or parts
+    specials = list(row.tokenizer.specials.ids) if row.tokenizer else []
+    documents = []
+    for part in parts:
+        unpadded = ids[part[~track.padding[part]]]
+        ordinary = np.flatnonzero(~np.isin(unpadded, specials))
+        documents.append(unpadded[ordinary[0] : ordinary[-1] + 1] if len(ordinary) else unpadded)
+    return documents
+
+
+def _rarest_window(ids: Array, row_counts: tuple[Array, Array]) -> tuple[float, tuple[int, ...]]:
+    """The rarity and the ids of the window with the rarest tokens: not a shared prompt or loop."""
+    tokens, firsts = np.unique(ids.astype(np.int64), return_index=True)
+    rows = np.zeros(len(tokens))
+    known, counts = row_counts
+    _, in_tokens, in_known = np.intersect1d(tokens, known, assume_unique=True, return_indices=True)
+    rows[in_tokens] = counts[in_known]
+    rarity = np.zeros(len(ids))
+    rarity[firsts] = 1 / (1 + rows)
+    span = min(_MAX_IDS, len(ids))
+    sums = np.convolve(rarity, np.ones(span), "valid")
+    start = int(sums.argmax())
+    return float(sums[start]), tuple(ids[start : start + span].tolist())

@@ -1,4 +1,4 @@
-"""A DataLoader or a collator that was passed from Python, and so runs in the caller's process."""
+"""Datasets, DataLoaders and collators passed from Python, which run in the caller's process."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from batchlens.core.block import BlockRange, BlockSpec
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.values import container_of
@@ -14,11 +15,12 @@ from batchlens.loaders.pipeline import failure
 from batchlens.loaders.pipeline.child import runtime, wire
 from batchlens.loaders.pipeline.child.dataset import UserDataset, collator_name, copy_sample
 from batchlens.loaders.pipeline.child.naming import UsageError
-from batchlens.loaders.pipeline.live_object import open_object
+from batchlens.loaders.pipeline.child.wire import is_instance
 from batchlens.loaders.pipeline.process import BUILDERS
 from batchlens.loaders.pipeline.splits import UserSplit
 from batchlens.loaders.samples.record import sample_of
-from batchlens.loaders.source import Source, Split, Stage
+from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
+from batchlens.loaders.structure import source_of
 from batchlens.pretrained.tokenizer_file import adopt_tokenizer
 
 Collator: TypeAlias = Callable[[list[Any]], Any]
@@ -121,3 +123,48 @@ def _user_code() -> Iterator[None]:
         frames = [f for f in runtime.frames_of(error) if f.filename != __file__]
         places = [(f.filename, f.lineno or 0, f.name, f.line) for f in frames]
         raise failure.raised(None, type(error).__name__, str(error), places) from error
+
+
+class _HuggingFaceSplit(Split):
+    """A `datasets.Dataset`, read as Arrow: its other formats cast floats."""
+
+    def __init__(self, dataset: Any) -> None:
+        from batchlens.loaders.formats.arrow.values import class_names
+
+        self._dataset = dataset.with_format("arrow")
+        self.known = len(dataset)
+        self._schema = dataset.features.arrow_schema
+        self.class_names = class_names(self._schema)
+
+    def read(self, index: int) -> Sample:
+        from batchlens.loaders.formats.arrow.values import row_fields
+
+        return Sample(index, row_fields(self._dataset[index].to_batches()[0], 0))
+
+    def original(self, index: int) -> Any:
+        return self._dataset[index].to_batches()[0].replace_schema_metadata(self._schema.metadata)
+
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
+        from batchlens.loaders.formats.arrow.blocks import arrow_block
+
+        rows = min(spec.rows, spec.bytes // (self._dataset[start].nbytes + 1) + 1)
+        stop = min(stop, start + rows, self.known)
+        block = arrow_block(start, self._dataset[start:stop].to_batches(), spec.paths)
+        return (
+            super().read_range(start, stop, spec)
+            if block is None
+            else BlockRange(start, stop, [block])
+        )
+
+
+def open_object(content: Any, stage: Stage | None = None) -> Source:
+    def adapted(value: Any) -> Any:
+        stored = is_instance(value, "datasets", "Dataset")
+        return _HuggingFaceSplit(value) if stored and value.format["type"] != "custom" else value
+
+    if isinstance(content, dict):
+        content = {name: adapted(value) for name, value in content.items()}
+    try:
+        return source_of(adapted(content), "memory", stage)
+    except NoSamplesError as error:
+        raise BatchlensError(f"The argument {error.cause}", error.hint) from None

@@ -75,7 +75,7 @@ def _source_of_splits(
     why = f"the samples are read from {', '.join(map(str, keys))}"
     hint = "Save each to its own file."
     left_out = LeftOut("key", first_names(unread), why, len(unread), hint=hint)
-    return source.leaving_out(lambda: [left_out])
+    return source.with_left_out(lambda: [left_out])
 
 
 def _unwrap_torch_dataset(content: Any) -> Any:

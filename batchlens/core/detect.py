@@ -9,14 +9,25 @@ from dataclasses import replace
 import numpy as np
 
 from batchlens.core.block import block_of_one
-from batchlens.core.conventions.convention import NAMED, Convention, Overrides, Role, Task
-from batchlens.core.conventions.documents import role_vector
-from batchlens.core.conventions.roles import assign_roles, is_choice, is_printed_row, token_vector
+from batchlens.core.conventions.convention import (
+    NAMED_CONVENTIONS,
+    Convention,
+    Overrides,
+    Role,
+    Task,
+)
+from batchlens.core.conventions.roles import (
+    assign_roles,
+    is_choice,
+    is_printed_row,
+    role_vector,
+    token_vector,
+)
 from batchlens.core.errors import BatchlensError
-from batchlens.core.ragged import NOWHERE
+from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.reading.loss import TrackReader
 from batchlens.core.sample import Sample
-from batchlens.core.tokenizer import Specials, Tokenizer
+from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.core.values import Array, dtype_and_shape, vector
 
 _Guess = tuple[Task, bool]  # The task, and whether labels are pre-shifted.
@@ -52,7 +63,7 @@ def detect(
     )
     if overrides.convention is None:
         return guess
-    chosen = replace(guess, **NAMED[overrides.convention])
+    chosen = replace(guess, **NAMED_CONVENTIONS[overrides.convention])
     if not (missing := _missing_roles(chosen)):
         return chosen
     if samples and strict:
@@ -135,7 +146,7 @@ def _is_encoder(tokenizer: Tokenizer | None) -> bool:
 
 def _labels(sample: Sample, guess: Convention) -> Array:
     labels = token_vector(sample.get(guess.roles[Role.LABELS]))
-    return NOWHERE if labels is None else labels
+    return NO_OFFSETS if labels is None else labels
 
 
 def _is_per_token(sample: Sample, guess: Convention) -> bool:
@@ -220,5 +231,5 @@ def _is_paired(sample: Sample, guess: Convention) -> bool:
 def _is_packed(samples: Sequence[Sample], guess: Convention) -> bool:
     input_only = replace(guess, task=Task.CLASSIFICATION, packed=True)  # It reads no labels.
     blocks = (block_of_one(sample, guess.roles.values()) for sample in samples)
-    readers = (TrackReader(block, input_only, Specials()) for block in blocks)
+    readers = (TrackReader(block, input_only, SpecialTokens()) for block in blocks)
     return any(len(track.boundaries) for reader in readers for track in reader.tracks())

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from batchlens.core.errors import BatchlensError, explained
+from batchlens.core.errors import BatchlensError, as_batchlens_error
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.opening import open_dataset, process_for
 from batchlens.scan.executors.local import NICENESS
@@ -24,15 +24,15 @@ Work = Callable[[Dataset], Generator[T, None, None]]
 _GRACE_SECONDS = 0.5
 
 
-def can_move(dataset: Dataset) -> bool:
+def can_run_in_background(dataset: Dataset) -> bool:
     """Whether another process can open the same data. A live object cannot be sent to it."""
     if dataset.source.changing or dataset.request.code.is_live:
         return False
     request = dataset.request
-    return request.key is not None and isinstance(request.model, str | os.PathLike | None)
+    return request.cache_key is not None and isinstance(request.model, str | os.PathLike | None)
 
 
-class Background(Generic[T]):
+class BackgroundJob(Generic[T]):
     """Yields what `work` yields for the dataset, which the child opens for itself."""
 
     def __init__(self, dataset: Dataset, work: Work[T]) -> None:
@@ -49,7 +49,7 @@ class Background(Generic[T]):
             env={"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", **os.environ},
         )
 
-    def __iter__(self) -> Background[T]:
+    def __iter__(self) -> BackgroundJob[T]:
         return self
 
     def __next__(self) -> T:
@@ -110,7 +110,7 @@ def serve() -> None:
                 send(update)
         send(StopIteration())
     except Exception as error:
-        failure = explained(error)
+        failure = as_batchlens_error(error)
         send(BatchlensError(failure.cause, failure.hint, failure.detail))
     finally:
         if process is not None:
