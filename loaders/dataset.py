@@ -84,7 +84,7 @@ class Dataset:
         if recorded is not None and overrides.agrees_with(recorded):
             return self._with_event_settings(recorded)
         if recorded is not None and self.request.is_table:  # Its columns have no usual names.
-            overrides = replace(overrides, fields={**recorded.roles, **overrides.fields})
+            overrides = overrides._replace(fields={**recorded.roles, **overrides.fields})
         # The user's code gets one round. A file gets up to eight, to get past uninformative rows.
         size = _DETECTION_SAMPLES
         rounds = [range(first, first + size) for first in range(0, 8 * size, size)]

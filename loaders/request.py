@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchlens.core.conventions.convention import Overrides
 from batchlens.files.remote.url import Url, is_url
@@ -18,26 +18,23 @@ from batchlens.settings.databases import DatabaseSettings
 from batchlens.settings.schema import Settings
 
 
-@dataclass(frozen=True)
-class EventSettings:
+class EventSettings(NamedTuple):
     names: str | Mapping[Any, Any] | None = None
     """A JSON file, code, or the mapping itself."""
     horizons: Sequence[float] = ()
     quantiles: Sequence[float] = ()
-    pointers: Mapping[str, str] = field(default_factory=dict)
+    pointers: Mapping[str, str] = {}
     """The table that a field points into, for fields whose name does not show it."""
 
 
-@dataclass(frozen=True)
-class ExportSettings:
+class ExportSettings(NamedTuple):
     omit: Sequence[str] = ()
     """Patterns of dotted paths."""
-    copy: Mapping[str, str] = field(default_factory=dict)
+    copy: Mapping[str, str] = {}
     """From a new path to the old one."""
 
 
-@dataclass(frozen=True)
-class RunPart:
+class RunPart(NamedTuple):
     """Which batches of a recorded run to read. None means any."""
 
     step: int | None = None

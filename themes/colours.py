@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Colours:
+class Colours(NamedTuple):
     background: str
     raised: str
     highlight: str
@@ -70,8 +69,7 @@ LIGHT = Colours(
     trained_background="#d7ffd7",
 )
 # Blue against orange and yellow, which stay apart in all three kinds of colour blindness.
-COLOUR_BLIND = replace(
-    DARK,
+COLOUR_BLIND = DARK._replace(
     accent="#ffffff",
     trained=("#5fd7ff", "#5fafd7", "#5f87af"),
     special="#d7afd7",

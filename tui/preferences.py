@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError
 from batchlens.files.cache import DiskCache
@@ -16,10 +16,9 @@ from batchlens.tui.keymap import Keymap
 _CHOICES = DiskCache("app-choices", version=1)
 
 
-@dataclass(frozen=True)
-class Preferences:
+class Preferences(NamedTuple):
     theme: str = THEME_NAMES[0]
-    keys: Keymap = field(default_factory=Keymap)
+    keys: Keymap = Keymap()
 
     @classmethod
     def load(cls, theme: str | None = None, keys: Mapping[str, str] | None = None) -> Preferences:

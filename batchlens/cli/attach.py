@@ -70,7 +70,7 @@ def _summarise(folder: RunFolder, request: Request, as_json: bool) -> None:
     part, dataset = request.part, None
     require_rank(folder, part.rank)
     state = RunReader(folder).read_all(part.rank)
-    spikes = [spike for spike in state.spikes if part.covers(**vars(spike.step_id))]
+    spikes = [spike for spike in state.spikes if part.covers(**spike.step_id._asdict())]
     with suppress(BatchlensError):  # A run that has no batch yet still has a state.
         dataset = open_dataset(replace(request, part=RunPart()), None)
     dataset = dataset and dataset.with_tokenizer(dataset.wanted_tokenizer())

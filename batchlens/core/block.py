@@ -93,14 +93,13 @@ class BlockSpec(NamedTuple):
     bytes: int = 8 << 20
 
 
-@dataclass(frozen=True, eq=False)
-class BlockRange:
+class BlockRange(NamedTuple):
     """The samples from `start` to `stop`: blocks of those that were read, and errors by index."""
 
     start: int
     stop: int
     blocks: Sequence[Block]
-    failures: Mapping[int, BatchlensError] = field(default_factory=dict)
+    failures: Mapping[int, BatchlensError] = {}
 
     def moved(self, by: int) -> BlockRange:
         """With `by` added to every index."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError
 
@@ -12,8 +12,7 @@ _RANGE = re.compile(r"(\d[\d_]*)?:(\d[\d_]*)?")
 _INDEX = re.compile(r"-?\d[\d_]*")
 
 
-@dataclass(frozen=True)
-class IndexRange:
+class IndexRange(NamedTuple):
     """Half-open. Without a stop it runs to the end of the split."""
 
     start: int

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from batchlens.core.values import Array
 
 
-@dataclass(frozen=True)
-class SpecialTokens:
+class SpecialTokens(NamedTuple):
     """The ids of a tokenizer's special tokens."""
 
     ids: frozenset[int] = frozenset()
@@ -19,7 +18,7 @@ class SpecialTokens:
     mask: int | None = None
     stops: frozenset[int] = frozenset()
     """The EOS, and whatever ends a chat turn."""
-    added: Mapping[str, int] = field(default_factory=dict)
+    added: Mapping[str, int] = {}
     """Every added token by its text, special or not."""
     bos: int | None = None
     unk: int | None = None

@@ -7,9 +7,8 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from batchlens.files.atomic import replacing
 
@@ -25,8 +24,7 @@ def cache_folder() -> Path:
     return user_cache_path("batchlens")
 
 
-@dataclass(frozen=True)
-class DiskCache:
+class DiskCache(NamedTuple):
     """Files by key, in one subfolder. The oldest are deleted when it outgrows its limit."""
 
     name: str

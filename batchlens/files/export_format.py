@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.errors import BatchlensError, reason
@@ -24,8 +23,7 @@ def starts_an_export(head: bytes) -> bool:
     return _START.match(head) is not None
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(NamedTuple):
     batch: Batch
     added: Mapping[str, Any]
     """Keys that describe the batch, such as `decoded`. A field of the same name wins."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer
-from batchlens.files.text import read_json_object, read_text
+from batchlens.files.text import decode, read_json_object, read_text
 
 CONFIG_FILES = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 _ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
@@ -109,7 +109,7 @@ class FastTokenizer(Tokenizer):
 def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     """Load `file`, with the special tokens that the configuration in `folder` names."""
     try:
-        backend = _parse(read_text(file))
+        backend = _parse(decode(file.read_bytes()))
     except Exception as error:
         raise BatchlensError(
             f"{file} is not a readable tokenizer: {reason(error)}.",

@@ -9,9 +9,9 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Tokenizer
@@ -40,8 +40,7 @@ _MAX_FOLDER_ENTRIES = 2000
 _SKIPPED = {"node_modules", "site-packages", "__pycache__", "wandb", "venv", "conda-meta"}
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     name: str
     origin: str
 

@@ -111,7 +111,7 @@ def moment_to_inspect(spike: Spike, run_state: RunState, template: Dataset | Non
         return spike.step_id
     run = RunFolder(template.request.path)
     losses = {each.step_id: loss_sort_key(each.loss) for each in run_state.spikes}
-    on_ranks = (replace(spike.step_id, rank=rank) for rank in run_state.ranks)
+    on_ranks = (spike.step_id._replace(rank=rank) for rank in run_state.ranks)
     tied = [m for m in on_ranks if losses.get(m) == losses[spike.step_id] or not has_logged(run, m)]
     worst = {}
     for step_id in tied[:_COMPARED_RANKS] if len(tied) > 1 else ():

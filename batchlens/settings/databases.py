@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError
 
@@ -12,8 +11,7 @@ TIMEOUT = 10.0
 _MAX_TIMEOUT = 86_400
 
 
-@dataclass(frozen=True)
-class TableSettings:
+class TableSettings(NamedTuple):
     table: str | None = None
     entity: str | None = None
     time: str | None = None
@@ -26,15 +24,14 @@ class TableSettings:
 
     @classmethod
     def parse(cls, values: object) -> TableSettings:
-        return cls(**_checked("clickhouse", values, cls))
+        return cls(**_checked("clickhouse", values, cls._fields))
 
     @property
     def gives_context(self) -> bool:
         return bool(self.table or self.query)
 
 
-@dataclass(frozen=True)
-class GraphSettings:
+class GraphSettings(NamedTuple):
     label: tuple[str, ...] = ()
     """The labels of the nodes to search. With none, every node is searched."""
     key: tuple[str, ...] = ()
@@ -47,15 +44,14 @@ class GraphSettings:
 
     @classmethod
     def parse(cls, values: object) -> GraphSettings:
-        return cls(**_checked("neo4j", values, cls))
+        return cls(**_checked("neo4j", values, cls._fields))
 
     @property
     def gives_context(self) -> bool:
         return bool(self.key or self.query)
 
 
-@dataclass(frozen=True)
-class DatabaseSettings:
+class DatabaseSettings(NamedTuple):
     clickhouse: TableSettings = TableSettings()
     neo4j: GraphSettings = GraphSettings()
 
@@ -66,10 +62,9 @@ class DatabaseSettings:
         return cls(TableSettings.parse(table), GraphSettings.parse(graph))
 
 
-def _checked(section: str, values: object, kind: type) -> dict[str, Any]:
+def _checked(section: str, values: object, known: Sequence[str]) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         raise BatchlensError(f"{section} must be a table.", f"Write it as [{section}].")
-    known = [field.name for field in fields(kind)]
     checked = {}
     for name, value in values.items():
         if name not in known:

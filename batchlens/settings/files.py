@@ -6,9 +6,9 @@ import io
 import os
 import re
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.files.text import read_text
@@ -36,10 +36,9 @@ _SECRET_NAME = re.compile("PASSW|SECRET|TOKEN$|_KEY")
 _MIN_SECRET_LENGTH = 8  # A shorter value may be part of a setting by chance.
 
 
-@dataclass(frozen=True)
-class ConfigFile:
+class ConfigFile(NamedTuple):
     path: Path | None = None
-    values: dict[str, Any] = field(default_factory=dict)
+    values: Mapping[str, Any] = {}
 
 
 def _parse_toml(text: str) -> dict[str, Any]:

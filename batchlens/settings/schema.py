@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from batchlens.core.indices import IndexRange, parse_indices
 from batchlens.settings.databases import DatabaseSettings
@@ -20,8 +20,7 @@ from batchlens.settings.files import toml_value
 _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 
 
-@dataclass(frozen=True)
-class ValueType:
+class ValueType(NamedTuple):
     shape: Literal["single", "switch", "list", "table"]
     parse: Callable[[Any], Any]
     """Takes the text of a flag or variable, or a TOML value. Raises ValueError with the reason."""

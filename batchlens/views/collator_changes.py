@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from batchlens.views.note import Note
 _TONE_ORDER = ("error", "warning", "text", "muted")
 
 
-@dataclass(frozen=True)
-class CollatorChanges:
+class CollatorChanges(NamedTuple):
     notes: Sequence[Note] = ()
     """The most severe first."""
     masked: Set[int] = frozenset()
@@ -174,7 +173,7 @@ def _track_changes(old: Track, new: Track, after: Reading, packed: bool) -> Coll
     if new.weights is None:
         return CollatorChanges(notes)
     labels = _label_changes(old, new, was, now, np.isin(now, [first, *starts]), after)
-    return replace(labels, notes=[*notes, *labels.notes])
+    return labels._replace(notes=[*notes, *labels.notes])
 
 
 def _label_changes(

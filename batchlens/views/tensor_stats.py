@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -232,8 +232,7 @@ def _non_numeric(value: Any) -> list[Note]:
     return [Note(shortened(str(value), 200), "muted" if value is None else "text")]
 
 
-@dataclass(frozen=True, eq=False)
-class FieldGroup:
+class FieldGroup(NamedTuple):
     name: str
     """A pattern, such as `*_ids` or `meta.*`."""
     fields: Sequence[FieldStats]

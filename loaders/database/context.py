@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from batchlens.core.conventions.convention import Role
@@ -79,8 +79,8 @@ class Databases:
         if request.is_table and not table.gives_context and dataset.convention.is_events:
             wanted = (Role.ENTITY, Role.TIME, Role.EVENT_TYPE)
             columns: Any = {role.value: roles.get(role) for role in wanted}
-            table = replace(table, table=request.source.removeprefix(TABLE_PREFIX), **columns)
-        self.settings = replace(request.databases, clickhouse=table)
+            table = table._replace(table=request.source.removeprefix(TABLE_PREFIX), **columns)
+        self.settings = request.databases._replace(clickhouse=table)
         self.history = EventHistory(table, dataset.event_names)
         self.graph = Graph(self.settings.neo4j)
         self.down: dict[str, BatchlensError] = {}

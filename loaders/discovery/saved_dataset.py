@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +25,7 @@ def is_datasets_folder(folder: Location) -> bool:
     return (folder / DICT_FILE).is_file() or "_data_files" in read_json_object(folder / STATE_FILE)
 
 
-@dataclass(frozen=True)
-class SavedDatasets:
+class SavedDatasets(NamedTuple):
     """All names are relative to `root`."""
 
     root: Location

@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from importlib import import_module
+from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.plugins import plugins
@@ -39,8 +40,7 @@ class Format:
     """It may hold a flat token stream, so its `open_file` also takes a `TokenWindow`."""
 
 
-@dataclass(frozen=True)
-class TokenWindow:
+class TokenWindow(NamedTuple):
     """`--seq-len` and `--dtype`: how a flat token stream is cut into samples."""
 
     length: int | None = None

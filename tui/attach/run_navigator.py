@@ -246,7 +246,7 @@ class RunNavigator:
             return
         self._rank = rank = next((r for r in ranks if r > self.state.rank), ranks[0])
         self._move(
-            _newest if self.following or here is None else lambda _: replace(here, rank=rank)
+            _newest if self.following or here is None else lambda _: here._replace(rank=rank)
         )
 
     def _move(self, choose: ChooseStep, then: Callable[[], None] = lambda: None) -> None:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len, set_cell_size
 
@@ -20,8 +19,7 @@ DOT: Span = (" · ", "muted")
 _TEXT, _ROLE = itemgetter(0), itemgetter(1)
 
 
-@dataclass(frozen=True)
-class ScreenLine:
+class ScreenLine(NamedTuple):
     spans: Sequence[Span] = ()
     overlay: str | None = None
     """A role laid over the line: the highlight of the current row, or a bar's background."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,7 @@ def _plain(glyphs: str, row: list[int], role: str) -> list[Span]:
     return [("".join(glyphs[level] for level in row), role)]
 
 
-@dataclass(frozen=True)
-class SoundStrip:
+class SoundStrip(NamedTuple):
     axis: SoundAxis
     width: int
     height: int

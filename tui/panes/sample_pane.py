@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from batchlens.core.reading.sample import Reading
@@ -77,7 +76,7 @@ class MainPane(SamplePane):
         ][: max(height // 2, 1)]
         self.banner_rows = len(banner)
         body = super().body(width, max(height - len(banner), 1))
-        return replace(body, lines=[*banner, *body.lines])
+        return body._replace(lines=[*banner, *body.lines])
 
     def click_scroll_bar(self, fraction: float) -> None:
         if (reading := self.session.reading) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from textual import events
 from textual.message import Message
@@ -17,8 +18,7 @@ from batchlens.tui.widgets.key_bar import bind
 _WHEEL_LINES = 3
 
 
-@dataclass(frozen=True)
-class PaneBody:
+class PaneBody(NamedTuple):
     lines: Sequence[ScreenLine] = ()
     subtitle: Sequence[Span] = ()
     status: Sequence[Span] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError
 
@@ -147,11 +147,10 @@ NAMED_CONVENTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class Overrides:
+class Overrides(NamedTuple):
     """The user's flags, which replace guesses. A role whose field is "" is switched off."""
 
-    fields: Mapping[Role, str] = field(default_factory=dict)
+    fields: Mapping[Role, str] = {}
     convention: str | None = None
     ignore: int | None = None
 

@@ -7,8 +7,9 @@ mask or labels of the wrong length are read as far as they go.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,7 @@ PAIR_SIDES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class TrackReader:
+class TrackReader(NamedTuple):
     block: Block
     convention: Convention
     specials: SpecialTokens

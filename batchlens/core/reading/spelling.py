@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _NO_MATCH = -1
 _UNTESTED = -1
 
 
-@dataclass(frozen=True, eq=False)
-class Spelled:
+class Spelled(NamedTuple):
     """The matches, in order."""
 
     starts: Array

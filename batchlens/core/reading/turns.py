@@ -140,6 +140,6 @@ def _spelled_markers(track: BlockTrack, found: Spelled, searched_rows: Array) ->
     is_marker &= searched_rows[rows] & ~track.padding[found.starts]
     # One marker alone is a quotation, not a chat.
     is_marker &= np.bincount(rows[is_marker], minlength=len(track.layout))[rows] > 1
-    for number in np.unique(found.numbers[is_marker]).tolist():
+    for number in sorted(set(found.numbers[is_marker].tolist())):
         own = is_marker & (found.numbers == number)
         yield SPEAKER_OF[found.words[number]], found.starts[own], found.stops[own]

@@ -8,7 +8,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from batchlens.core.errors import AccessDeniedError, BatchlensError
 from batchlens.files.remote.url import Url
@@ -77,8 +77,7 @@ def connect(url: Url) -> RemotePath:
     return RemotePath(url.scheme, url.place, url.login, url.query, store=Store(url))
 
 
-@dataclass(frozen=True)
-class RemoteFiles:
+class RemoteFiles(NamedTuple):
     """The folder of a remote source, and the files that the source is made of."""
 
     folder: RemotePath

@@ -8,10 +8,9 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.files.atomic import replacing
@@ -31,8 +30,7 @@ _MAX_FOLDERS = 2000
 _SKIPPED = ("node_modules", "site-packages", "__pycache__", "wandb", "venv")
 
 
-@dataclass(frozen=True, order=True)
-class StepId:
+class StepId(NamedTuple):
     """A step of one rank. A restarted job may go through a step again, in its next attempt."""
 
     attempt: int
@@ -44,8 +42,7 @@ class StepId:
         return f"{text}, attempt {self.attempt}" if self.attempt > 1 else text
 
 
-@dataclass(frozen=True, order=True)
-class KeptBatch:
+class KeptBatch(NamedTuple):
     """One batch on disk. Its path holds all these fields, so listing the folder finds them."""
 
     step_id: StepId
@@ -54,8 +51,7 @@ class KeptBatch:
     pinned: bool = False
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """Where a row was recorded. `row` counts across all micro-batches of the step."""
 
     step_id: StepId
@@ -69,11 +65,10 @@ class Origin:
 def origin_json(origin: Origin | None) -> dict[str, int]:
     if origin is None:
         return {}
-    return {**vars(origin.step_id), "micro_batch": origin.micro_batch, "row": origin.row}
+    return {**origin.step_id._asdict(), "micro_batch": origin.micro_batch, "row": origin.row}
 
 
-@dataclass(frozen=True)
-class RunFolder:
+class RunFolder(NamedTuple):
     path: Path
 
     @property

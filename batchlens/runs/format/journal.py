@@ -38,7 +38,7 @@ class Spike:
         return "spike" if math.isfinite(self.loss) else "non-finite"
 
     def as_line(self) -> dict[str, float]:
-        return {**vars(self.step_id), "loss": self.loss, "baseline": self.baseline}
+        return {**self.step_id._asdict(), "loss": self.loss, "baseline": self.baseline}
 
     @classmethod
     def from_line(cls, line: Mapping[str, float]) -> Spike:

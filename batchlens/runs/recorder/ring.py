@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from batchlens.core.errors import BatchlensError
 from batchlens.files.atomic import DRAFTS, replacing
@@ -108,9 +108,9 @@ class BatchRing:
             if not batches:
                 del self._steps[step_id]
         for entry in reversed(renumbered):
-            step_id = replace(entry.kept.step_id, step=step_of(entry.kept.serial))
+            step_id = entry.kept.step_id._replace(step=step_of(entry.kept.serial))
             self._steps.setdefault(step_id, []).append(entry)
-            self._move(entry, replace(entry.kept, step_id=step_id))
+            self._move(entry, entry.kept._replace(step_id=step_id))
 
     def pin(self, step_id: StepId, share: float, before: int = STEPS_BEFORE) -> bool:
         """Pin a step, then those before it. False if pins have used their share of the space."""
@@ -120,7 +120,7 @@ class BatchRing:
                 if not entry.kept.pinned:
                     if self._pinned_bytes + entry.bytes > share * self._max_bytes:
                         return False
-                    self._move(entry, replace(entry.kept, pinned=True))
+                    self._move(entry, entry.kept._replace(pinned=True))
                     self._pinned_bytes += entry.bytes
         return True
 

@@ -66,7 +66,7 @@ class SplitJob:
             split=dataset.split_name,
             tokenizer=None,
             model=None,
-            events=replace(request.events, names=None),
+            events=request.events._replace(names=None),
         )
         is_relative = path is not None and not path.is_absolute() and folder_of(path).exists()
         folder = Path.cwd() if is_relative else None
