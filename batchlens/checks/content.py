@@ -23,7 +23,6 @@ _BOOKKEEPING_NAME = re.compile(
     r"|timestamp|at|license|no|row)"
 )
 _MEDIA_FILE = re.compile(r"\.(jpe?g|png|gif|webp|wav|flac|mp3|ogg|mp4|webm)($|\?)", re.IGNORECASE)
-_METADATA = ("meta", "metadata")
 
 
 def content_of(sample: Sample, excluded: Collection[str | None]) -> dict[str, Any]:
@@ -40,17 +39,15 @@ def content_of(sample: Sample, excluded: Collection[str | None]) -> dict[str, An
         or sequence[-1:] in (("chosen",), ("completion",))
         or (sequence in (("text",), ("content",)) and not is_labelled)
     )
-    rest = ((name, value) for name, value in fields.items() if name not in sequence)
-    kept = {
-        name: value for name, value in rest if _is_content(name, value, fields, is_self_contained)
-    }
+    rest = {name: value for name, value in fields.items() if name not in sequence}
+    kept = {k: v for k, v in rest.items() if _is_content(k, v, fields, is_self_contained)}
     return {**kept, "": texts}
 
 
 def _is_content(name: str, value: Any, fields: Collection[str], is_self_contained: bool) -> bool:
     """True when in doubt, since a false duplicate would get a good row dropped."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    if name in _METADATA:
+    if name in ("meta", "metadata"):
         return False
     is_array = isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 0)
     if is_array or _is_prose(value) or _CONTENT_NAME.fullmatch(name):

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from batchlens.checks.tally import Place
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import format_time
 
 _TOKENS_BEFORE, _TOKENS_AFTER = 14, 6
-_EVENTS = 2
+_EVENTS_AROUND = 2
 
 
 class Excerpt(NamedTuple):
@@ -28,8 +26,8 @@ def excerpt(reading: Reading, place: Place) -> Excerpt | None:
     if (events := reading.events) is not None:
         if (at := place.position) is None or at >= len(events):
             return None
-        before = [events.name_at(n) for n in range(max(at - _EVENTS, 0), at)]
-        after = [events.name_at(n) for n in range(at + 1, min(at + 1 + _EVENTS, len(events)))]
+        before = map(events.name_at, range(at)[-_EVENTS_AROUND:])
+        after = map(events.name_at, range(at + 1, len(events))[:_EVENTS_AROUND])
         marked = f"{events.name_at(at)} {format_time(events.times[at], date=True)}"
         return Excerpt(" ".join([*before, ""]), marked, " ".join(["", *after]))
     if not reading.length or (place.field and reading.convention.role_of(place.field) is None):
@@ -37,8 +35,7 @@ def excerpt(reading: Reading, place: Place) -> Excerpt | None:
     position = min(reading.position_of(place.field, place.position), reading.length - 1)
     number, at = reading.locate(position)
     track, tokenizer = reading.tracks[number], reading.tokenizer
-    real = np.flatnonzero(~track.padding)
-    first, end = (int(real[0]), int(real[-1]) + 1) if len(real) else (0, len(track))
+    first, end = int(track.row.first[0]), int(track.row.end[0]) or len(track)
     if place.position is None:
         at = max(end - _TOKENS_AFTER, first) if place.field else min(first + _TOKENS_BEFORE, end)
     start = max(at - _TOKENS_BEFORE, min(first, at))

@@ -20,8 +20,6 @@ SIGNS: dict[Severity, tuple[str, str]] = {
     "warning": ("!", "warning"),
     "info": ("i", "type"),
 }
-# Which of these two rules flags a row depends on the other rows, so it may differ by stage.
-_SAME_FAULT = {"truncated": "eos-missing"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +99,8 @@ def merge_stages(
 
     `rechecked` names the rules that saw every sample again after the collator, in a row of its own.
     """
-    remaining = {_fault(finding) for finding in collated if finding.severity != "info"}
-    fixed = {
-        n
-        for n in rechecked
-        if rules()[n].collator_can_fix and _SAME_FAULT.get(n, n) not in remaining
-    }
+    remaining = {_fault(finding.rule) for finding in collated if finding.severity != "info"}
+    fixed = {n for n in rechecked if rules()[n].collator_can_fix and _fault(n) not in remaining}
     noted = [
         replace(finding, severity="info", summary=f"{finding.summary} The collator fixes it.")
         if finding.rule in fixed and finding.severity != "info" and _is_in_a_field(finding)
@@ -121,13 +115,14 @@ def _is_in_a_field(finding: Finding) -> bool:
     return finding.hits is None or bool(finding.hits.fields[0])
 
 
-def _fault(finding: Finding) -> str:
-    return _SAME_FAULT.get(finding.rule, finding.rule)
+def _fault(rule: str) -> str:
+    """Which of these two rules flags a row depends on the other rows, so it may differ by stage."""
+    return "eos-missing" if rule == "truncated" else rule
 
 
 def _covers(stored: Finding, collated: Finding, packs: bool) -> bool:
     is_worse = SEVERITIES.index(collated.severity) < SEVERITIES.index(stored.severity)
-    if _fault(stored) != _fault(collated) or is_worse:
+    if _fault(stored.rule) != _fault(collated.rule) or is_worse:
         return False
     if packs or stored.hits is None or collated.hits is None:
         return packs or stored.hits is collated.hits

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from batchlens.checks.setting import Setting
+from batchlens.checks.setting import Setting, speller
 from batchlens.checks.tally import MAX_LISTED, ByWidth, Hits, Tally
 from batchlens.core.block import Block, BlockColumn
 from batchlens.core.conventions.convention import Role
@@ -43,7 +43,7 @@ class Inspection:
         """The `unless` of the running rule: it cannot flag what these rules have flagged."""
         self.find_tokens = cache(BlockTrack.find)
         """`find_tokens(track, ids)`: the offsets of these tokens, outside the padding."""
-        self.find_spelled = cache(lambda track: setting.speller.find(track.ids, track.layout))
+        self.find_spelled = cache(lambda t: speller(setting.tokenizer).find(t.ids, t.layout))
         """`find_spelled(track)`: special tokens and chat markers written in ordinary pieces."""
         self._max_listed = most
         self._flagged: dict[str, Array] = {}
@@ -57,7 +57,8 @@ class Inspection:
 
     def field(self, role: Role) -> BlockColumn | None:
         """A role's numeric field of any shape. `reading.column` gives only vectors."""
-        return self.reading.block.columns.get(self.convention.roles.get(role, ""))
+        path = self.convention.roles.get(role)
+        return None if path is None else self.reading.block.columns.get(path)
 
     @cached_property
     def widths(self) -> Array:

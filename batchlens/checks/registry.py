@@ -19,13 +19,6 @@ from batchlens.plugins import plugins
 _ORDER = "data model padding labels stops turns tokens packing duplicates events databases speech"
 
 
-def _built_in_modules() -> list[str]:
-    position = {name: number for number, name in enumerate(_ORDER.split())}
-    names = [module.name for module in iter_modules(built_in.__path__)]
-    names.sort(key=lambda name: position.get(name, len(position)))
-    return [f"{built_in.__name__}.{name}" for name in names]
-
-
 def _defined_in(module: ModuleType) -> Iterator[type[Rule]]:
     for value in vars(module).values():
         is_rule = isinstance(value, type) and issubclass(value, Rule) and "name" in vars(value)
@@ -35,7 +28,8 @@ def _defined_in(module: ModuleType) -> Iterator[type[Rule]]:
 
 @cache
 def rules() -> Mapping[str, Rule]:
-    modules = list(map(import_module, _built_in_modules()))
+    names = dict.fromkeys([*_ORDER.split(), *(m.name for m in iter_modules(built_in.__path__))])
+    modules = [import_module(f"{built_in.__name__}.{name}") for name in names]
     for _, module in plugins("batchlens.rules"):
         try:
             modules.append(import_module(module))

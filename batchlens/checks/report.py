@@ -71,11 +71,6 @@ class Report:
         return self.finished and not self.left_out
 
     @property
-    def unread_samples(self) -> int:
-        """How many of the scanned samples no rule could judge."""
-        return sum(each.count for each in self.left_out if each.was_scanned)
-
-    @property
     def most_read(self) -> Contents:
         return next((each for each in Contents if each in self.contents.values()), Contents.VALUES)
 
@@ -153,9 +148,8 @@ def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[
     yield []
     yield summary_line(report)
     if len(report.findings) > _FINDINGS_PER_SCREEN and to_fix:
-        yield from (
-            [(row, "text")] for row in wrapped(f"To fix: {', '.join(to_fix)}.", width, "  ")
-        )
+        for row in wrapped(f"To fix: {', '.join(to_fix)}.", width, "  "):
+            yield [(row, "text")]
     yield from coverage_lines(report, width, verbose)
 
 
@@ -173,7 +167,7 @@ def summary_line(report: Report) -> Spans:
 
 def _checked_samples(report: Report) -> str:
     samples = counted(report.scanned, "sample")
-    if unread := report.unread_samples:
+    if unread := sum(each.count for each in report.left_out if each.was_scanned):
         samples = f"{max(report.scanned - unread, 0):,} of {samples}"
     elif not report.finished:
         samples = f"the first {samples}"
@@ -193,16 +187,12 @@ def _caveats(report: Report) -> Iterator[str]:
         yield f"not checked: {', '.join(unchecked)}"
 
 
-def _skipped_by_reason(report: Report) -> dict[str, list[str]]:
+def _skipped_by_reason(report: Report) -> list[tuple[str, list[str]]]:
     """First the rules that an option would turn on, then all others in one group."""
     groups: dict[str, list[str]] = {}
-    others = []
     for name, why in report.skipped.items():
-        if isinstance(why, NeedsOption):
-            groups.setdefault(why, []).append(name)
-        else:
-            others.append(name)
-    return groups | {_NOT_APPLICABLE: others} if others else groups
+        groups.setdefault(why if isinstance(why, NeedsOption) else _NOT_APPLICABLE, []).append(name)
+    return sorted(groups.items(), key=lambda group: group[0] == _NOT_APPLICABLE)
 
 
 def coverage_lines(report: Report, width: int, verbose: bool) -> Iterator[Spans]:
@@ -213,7 +203,7 @@ def coverage_lines(report: Report, width: int, verbose: bool) -> Iterator[Spans]
     if not report.checked:
         notes.append("No rule could run, so nothing was checked.")
     yield from ([(row, "warning")] for note in notes for row in wrapped(visible(note), width))
-    skipped = _skipped_by_reason(report).items()
+    skipped = _skipped_by_reason(report)
     if verbose:
         texts = [f"Checked: {', '.join(report.checked) or 'nothing'}."]
         texts += (f"Skipped ({why}): {', '.join(names)}." for why, names in skipped)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.conventions.convention import LOSS_MASKS, Convention, Role, Task
 from batchlens.core.model import ModelInfo
 from batchlens.core.reading.spelling import Speller
 from batchlens.core.reading.turns import SPEAKER_OF
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _GENERATIVE = (Task.CAUSAL, Task.SEQ2SEQ, Task.PREFERENCE, Task.COMPLETION)
-_LOSSES = {Role.LABELS, Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,7 @@ class Setting:
         if task in (Task.PREFERENCE, Task.COMPLETION):
             return task is Task.PREFERENCE or Role.COMPLETION in roles
         by_token = self.has_tokens and task is not Task.CLASSIFICATION
-        return by_token and not _LOSSES.isdisjoint(roles)
+        return by_token and not roles.keys().isdisjoint((Role.LABELS, *LOSS_MASKS))
 
     @property
     def model_shifts(self) -> bool:
@@ -77,12 +76,6 @@ class Setting:
         ends = {added[text] for text in _ENDS_OF_TEXT if text in added} - {self.specials.pad}
         return self.specials.stops | ends
 
-    @property
-    def speller(self) -> Speller:
-        """Finds special tokens and chat markers that were tokenized as ordinary text."""
-        assert self.tokenizer is not None
-        return _speller(self.tokenizer)
-
     @cached_property
     def _blank_tokens(self) -> dict[int, bool]:
         return {}
@@ -98,7 +91,8 @@ class Setting:
 
 
 @lru_cache(2)
-def _speller(tokenizer: Tokenizer) -> Speller:
+def speller(tokenizer: Tokenizer) -> Speller:
+    """Finds special tokens and chat markers that were tokenized as ordinary text."""
     specials = tokenizer.specials
     # A special token that is a plain word or a single sign would be found in any text.
     marked = [t for t, n in specials.added.items() if n in specials.ids and t[:1] in "<[" and t[2:]]

@@ -52,9 +52,8 @@ def finding_lines(finding: Finding, width: int, fix: bool = True) -> Iterator[Sp
             listed += f" · the first in {at}" if finding.count > 1 else f" · in {at}"
         yield from labelled("where", listed, width)
     if origins := list(map(str, finding.origins.values())):
-        yield from labelled(
-            "run", "; ".join(origins[:4]) + (" …" if finding.count > 4 else ""), width
-        )
+        more = " …" if finding.count > 4 else ""
+        yield from labelled("run", "; ".join(origins[:4]) + more, width)
     if finding.excerpt is not None:
         yield [(" " * _MARGIN, "text"), *excerpt_spans(finding.excerpt, width - _MARGIN)]
     if fix and finding.severity != "info":

@@ -125,8 +125,8 @@ def blocks_of(samples: Sequence[Sample], paths: Collection[str]) -> list[Block]:
         arrays, schema = {}, []
         for path in paths:
             value = sample.get(path)
-            if value.shape == (0,) if isinstance(value, np.ndarray) else value == []:
-                value = NO_OFFSETS  # An empty row's dtype is arbitrary.
+            is_empty = value.shape == (0,) if isinstance(value, np.ndarray) else value == []
+            value = NO_OFFSETS if is_empty else value  # An empty row's dtype is arbitrary.
             if (flat := flattened(value)) is not None:
                 arrays[path] = flat
                 schema.append((path, flat.dtype, vector(value) is not None))
@@ -177,26 +177,20 @@ def stacked_block(
 ) -> Block:
     """From arrays whose first axis is the rows."""
     size = len(next(iter(arrays.values())))
-    columns = {
-        path: BlockColumn(
-            RowLayout.of([array[0].size] * size),
-            array.dtype,
-            np.asarray(array).ravel,
-            vector(array[0, ...]) is not None,
-        )
-        for path, array in arrays.items()
-    }
+
+    def column(array: Array) -> BlockColumn:
+        layout, is_vector = RowLayout.of([array[0].size] * size), vector(array[0, ...]) is not None
+        return BlockColumn(layout, array.dtype, np.asarray(array).ravel, is_vector)
 
     def cells(path: str) -> list[Any]:
         return list(arrays[path]) if path in arrays else [None] * size
 
+    columns = {path: column(array) for path, array in arrays.items()}
     return block_of_columns(np.arange(start, start + size), columns, paths, fetch, cells)
 
 
 def estimate_bytes(sample: Sample) -> int:
-    """Roughly the bytes that a sample takes."""
-    values = (value for _, value in leaves(sample.fields))
     return sum(
         v.nbytes if isinstance(v, np.ndarray) else 256 * len(v) if isinstance(v, list) else 64
-        for v in values
+        for _, v in leaves(sample.fields)
     )

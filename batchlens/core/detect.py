@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Final, Literal
 
 import numpy as np
 
@@ -30,9 +31,8 @@ from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.core.values import Array, dtype_and_shape, vector
 
-_Guess = tuple[Task, bool]  # The task, and whether labels are pre-shifted.
-_ALIGNED: _Guess = (Task.CAUSAL, False)
-_SHIFTED: _Guess = (Task.CAUSAL, True)
+_Guess = Task | Literal["pre-shifted"]  # Task.CAUSAL has aligned labels.
+_SHIFTED: Final = "pre-shifted"
 _MAX_CLASSES = 128
 
 
@@ -51,13 +51,13 @@ def detect(
     roles = assign_roles(samples, overrides.fields, strict)
     classes = tuple((class_names or {}).get(roles.get(Role.LABELS, ""), ()))
     guess = Convention(roles=roles, classes=classes)
-    task, shifted = _task(samples, guess, tokenizer)
+    task = _task(samples, guess, tokenizer)
     is_nanogpt = (roles.get(Role.INPUT), roles.get(Role.LABELS)) == ("x", "y")
     ignore = -1 if is_nanogpt and not any(-100 in _labels(s, guess) for s in samples) else -100
     guess = replace(
         guess,
-        task=task,
-        shifted=shifted,
+        task=Task.CAUSAL if task == _SHIFTED else task,
+        shifted=task == _SHIFTED,
         ignore=ignore if overrides.ignore is None else overrides.ignore,
         packed=Role.DOC_LENGTHS in roles or _is_packed(samples, guess),
     )
@@ -98,50 +98,50 @@ def _task(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | N
     """From the roles alone, where they decide it."""
     roles = guess.roles
     if Role.INPUT not in roles and roles.keys() & {Role.EVENTS, Role.EVENT_TYPE}:
-        return Task.EVENTS, False
-    if Role.CHOSEN in roles and Role.REJECTED in roles:
-        return Task.PREFERENCE, False
+        return Task.EVENTS
+    if roles.keys() >= {Role.CHOSEN, Role.REJECTED}:
+        return Task.PREFERENCE
     if Role.COMPLETION in roles:
-        return Task.COMPLETION, False
+        return Task.COMPLETION
     if Role.INPUT not in roles:
         if Role.FEATURES in roles and Role.LABELS in roles:
             is_transcript = any(len(_labels(sample, guess)) > 1 for sample in samples)
-            return Task.SEQ2SEQ if is_transcript else Task.CLASSIFICATION, False
-        return (Task.COMPLETION if Role.PROMPT in roles else Task.UNKNOWN), False
+            return Task.SEQ2SEQ if is_transcript else Task.CLASSIFICATION
+        return Task.COMPLETION if Role.PROMPT in roles else Task.UNKNOWN
     if Role.LABELS not in roles:
         if samples and _is_paired(samples[0], guess):
-            return Task.PREFERENCE, False
-        return (Task.MASKED_LM, False) if _is_encoder(tokenizer) else _ALIGNED
+            return Task.PREFERENCE
+        return Task.MASKED_LM if _is_encoder(tokenizer) else Task.CAUSAL
     if Role.DECODER_INPUT in roles:
-        return Task.SEQ2SEQ, False
+        return Task.SEQ2SEQ
     return _elect(samples, guess, tokenizer)
 
 
 def _elect(samples: Sequence[Sample], guess: Convention, tokenizer: Tokenizer | None) -> _Guess:
     """From how each sample's labels relate to its input, and from the kind of model."""
-    votes = Counter(filter(None, (_vote(sample, guess) for sample in samples)))
-    by_name = _SHIFTED if guess.named_pre_shifted else _ALIGNED
+    votes: Counter[_Guess] = Counter(filter(None, (_vote(sample, guess) for sample in samples)))
+    by_name: _Guess = _SHIFTED if guess.named_pre_shifted else Task.CAUSAL
     winner = votes.most_common(1)[0][0] if votes else by_name
     # A short masked row can draw only tokens that were left unchanged, and so look causal.
-    if winner == _ALIGNED and 4 * votes[Task.MASKED_LM, False] >= votes.total() > 0:
-        return Task.MASKED_LM, False
+    if winner is Task.CAUSAL and 4 * votes[Task.MASKED_LM] >= votes.total() > 0:
+        return Task.MASKED_LM
     # With a decoder's tokenizer, "targets" that all have their input's length are broken labels.
     decoder = tokenizer is not None and not tokenizer.encoder_decoder and len(samples) > 1
-    if winner[0] is Task.SEQ2SEQ and decoder and all(_is_per_token(s, guess) for s in samples):
+    if winner is Task.SEQ2SEQ and decoder and all(_is_per_token(s, guess) for s in samples):
         return by_name
-    if winner == _ALIGNED and tokenizer is not None:
+    if winner is Task.CAUSAL and tokenizer is not None:
         # Labels that equal the input are right for a causal model only.
         masks_prompt = any((_labels(sample, guess)[:1] < 0).any() for sample in samples)
         if tokenizer.encoder_decoder and not masks_prompt:
-            return Task.SEQ2SEQ, False
+            return Task.SEQ2SEQ
         if _is_encoder(tokenizer):
-            return Task.MASKED_LM, False
+            return Task.MASKED_LM
     return winner
 
 
 def _is_encoder(tokenizer: Tokenizer | None) -> bool:
-    specials = tokenizer.specials if tokenizer else None
-    return specials is not None and specials.mask is not None and not specials.stops
+    specials = tokenizer.specials if tokenizer else SpecialTokens()
+    return specials.mask is not None and not specials.stops
 
 
 def _labels(sample: Sample, guess: Convention) -> Array:
@@ -160,24 +160,21 @@ def _is_per_token(sample: Sample, guess: Convention) -> bool:
 
 
 def _vote(sample: Sample, guess: Convention) -> _Guess | None:
-    ids = token_vector(sample.get(guess.roles[Role.INPUT]))
-    stored = sample.get(guess.roles[Role.LABELS])
+    inputs, stored = sample.get(guess.roles[Role.INPUT]), sample.get(guess.roles[Role.LABELS])
+    ids, labels = token_vector(inputs), token_vector(stored)
     if ids is None or stored is None:
-        choice = is_choice(sample.get(guess.roles[Role.INPUT]), stored)
-        return (Task.CLASSIFICATION, False) if choice else None
-    labels = token_vector(stored)
+        return Task.CLASSIFICATION if is_choice(inputs, stored) else None
     if labels is None:  # A label for each token, with a null or a NaN, is a broken row.
         per_token = len(ids) in dtype_and_shape(stored)[1] or is_printed_row(stored)
-        return None if per_token else (Task.CLASSIFICATION, False)
+        return None if per_token else Task.CLASSIFICATION
     if not len(labels):
         return None
     if len(labels) != len(ids):
-        classes = len(labels) == 1 or bool(guess.classes) or set(labels.tolist()) <= {0, 1}
-        if classes:
-            return Task.CLASSIFICATION, False
+        if len(labels) == 1 or guess.classes or set(labels.tolist()) <= {0, 1}:
+            return Task.CLASSIFICATION
         # A masked prompt, or the input without its first token: causal labels of the wrong length.
         is_causal = labels[0] < 0 or (len(labels) > 4 and np.array_equal(labels, ids[1:]))
-        return _ALIGNED if is_causal else (Task.SEQ2SEQ, False)
+        return Task.CAUSAL if is_causal else Task.SEQ2SEQ
     scored = labels >= 0
     mask = role_vector(sample, guess, Role.ATTENTION_MASK)
     if mask is not None and len(mask) == len(ids):
@@ -189,19 +186,19 @@ def _vote_by_values(ids: Array, labels: Array, scored: Array, has_classes: bool)
     """What labels of the input's length are, going by how they relate to it."""
     differs = scored & (labels != ids)
     if not differs.any():
-        return _ALIGNED
+        return Task.CAUSAL
     # Inside a run of one token, such as padding, every reading agrees: that is no evidence.
     informative = scored[:-1] & (ids[:-1] != ids[1:])
     if informative.any() and (labels[:-1] == ids[1:])[informative].mean() > 0.8:
         return _SHIFTED
     if len(ids) > 8 and any((np.roll(ids, by) == labels)[differs].mean() > 0.7 for by in (-2, 1)):
-        return _ALIGNED  # Shifted twice, or the wrong way.
+        return Task.CAUSAL  # Shifted twice, or the wrong way.
     if has_classes or (labels.max() < _MAX_CLASSES and ids.max() > 4 * _MAX_CLASSES):
-        return Task.TAGGING, False
+        return Task.TAGGING
     if _looks_like_masked_lm(ids, labels, scored, differs):
-        return Task.MASKED_LM, False
+        return Task.MASKED_LM
     # A seq2seq target has no masked prompt. With one, these are broken causal labels.
-    return (Task.SEQ2SEQ, False) if labels[0] >= 0 else _ALIGNED
+    return Task.SEQ2SEQ if labels[0] >= 0 else Task.CAUSAL
 
 
 def _looks_like_masked_lm(ids: Array, labels: Array, scored: Array, differs: Array) -> bool:

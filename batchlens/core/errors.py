@@ -13,10 +13,10 @@ class BatchlensError(Exception):
 
     def __init__(self, cause: str, hint: str = "", detail: str = "") -> None:
         super().__init__(cause, hint, detail)
-        self.detail = detail
-        """Lines that locate the cause, such as the frames of the user's code."""
         self.cause = cause
         self.hint = hint
+        self.detail = detail
+        """Lines that locate the cause, such as the frames of the user's code."""
 
     def __str__(self) -> str:
         return f"{self.cause} {self.hint}".strip()

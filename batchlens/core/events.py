@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role
-from batchlens.core.conventions.roles import role_vector
+from batchlens.core.conventions.roles import role_value, role_vector
 from batchlens.core.sample import Sample
 from batchlens.core.times import seconds_of
 from batchlens.core.values import Array
@@ -55,7 +55,7 @@ class Events:
     @cached_property
     def late(self) -> Array:
         """After the cutoff. An event exactly at it is not."""
-        return np.asarray((self.times > self.cutoff) & ~self.padding)
+        return (self.times > self.cutoff) & ~self.padding
 
     def positions_of(self, name: str) -> Array:
         kind = self.names.index(name) if name in self.names else -1
@@ -95,9 +95,9 @@ def raw_times(records: Sequence[Any], convention: Convention) -> Array:
 
 
 def read_events(sample: Sample, convention: Convention) -> Events | None:
-    cutoff = float(seconds_of([sample.get(convention.roles.get(Role.CUTOFF, ""))])[0])
+    cutoff = float(seconds_of([role_value(sample, convention, Role.CUTOFF)])[0])
     ids = role_vector(sample, convention, Role.EVENT_TYPE)
-    records = sample.get(convention.roles.get(Role.EVENTS, ""))
+    records = role_value(sample, convention, Role.EVENTS)
     if ids is not None:
         batch = sample.batch
         raw = batch.raw_events[sample.row] if batch and batch.raw_events else records
@@ -131,12 +131,12 @@ def _from_arrays(
     if not isinstance(raw, list):
         return Events(names, kinds, times, padding, cutoff)
     types = raw_types(raw, convention)
-    named, seconds = bool(convention.event_names), raw_times(raw, convention)
+    seconds = raw_times(raw, convention)
     if stored is not None and stored.dtype == np.float32:  # Round them as the collator did.
         seconds = seconds.astype(np.float32).astype(np.float64)
     matches = _match_raw_events(types, seconds, [names[k] for k in kinds.tolist()], times, padding)
     payloads = [raw[at] if at >= 0 and isinstance(raw[at], dict) else None for at in matches]
-    counts = Counter(types) if named else None
+    counts = Counter(types) if convention.event_names else None
     return Events(names, kinds, times, padding, cutoff, payloads, counts, raw)
 
 
@@ -154,7 +154,7 @@ def _match_raw_events(
         for start in starts
         if all(a == b or b not in known for a, b in zip(types[start:], kept_names, strict=False))
     ]
-    same_times = [f for f in same_types if np.array_equal(seconds[f:][: len(real)], times[real])]
+    same_times = [at for at in same_types if np.array_equal(seconds[at:][: len(real)], times[real])]
     # If the times were changed or left out, the types alone decide, when they can.
     by_type = len(same_types) == 1 and not np.isin(times[real], seconds).any()
     if same_times or (by_type and (len(real) == len(types) or not known.isdisjoint(kept_names))):

@@ -109,9 +109,9 @@ def _head(weights: Sequence[WeightInfo]) -> int | None:
 
 
 def _max_length(config: Mapping[str, Any]) -> int | None:
-    if "relative_attention_num_buckets" in config or config.get("alibi"):
-        return None
-    if config.get("position_biased_input") is False or not (limit := _size(config, *_LENGTH_KEYS)):
+    is_relative = "relative_attention_num_buckets" in config or config.get("alibi")
+    limit = _size(config, *_LENGTH_KEYS)
+    if is_relative or config.get("position_biased_input") is False or not limit:
         return None
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if rope.get("rope_type", rope.get("type")) in _SCALED_ROPE:

@@ -41,7 +41,7 @@ class Runs:
             excess = np.maximum(np.append(0, self.stops)[begun] - limits, 0)
             return np.asarray(totals[begun] - excess)
 
-        return np.asarray(count_below(stops) - count_below(starts))
+        return count_below(stops) - count_below(starts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class RowLayout:
 
     @cached_property
     def lengths(self) -> Array:
-        return np.asarray(self.stops - self.starts)
+        return self.stops - self.starts
 
     def span(self, row: int) -> slice:
         return slice(self.offsets[row], self.offsets[row + 1])
@@ -118,7 +118,7 @@ class RowLayout:
         if not flags.any():
             return NO_OFFSETS
         runs = self.runs(flags)
-        return np.asarray(runs.starts[first_of_group(runs.rows)])
+        return runs.starts[first_of_group(runs.rows)]
 
 
 def runs(flags: Array) -> tuple[Array, Array]:

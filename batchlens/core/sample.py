@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 
@@ -68,13 +68,6 @@ class Sample(Mapping[str, Any]):
         return range(first, first + self.batch.size)
 
 
-class CollatorInput(Protocol):
-    """What a batch remembers of a sample that went into it. In practice it is a `Reading`."""
-
-    @property
-    def sample(self) -> Sample: ...
-
-
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Columns whose first axis is the batch, and `shared` ones that belong to all of it.
@@ -88,8 +81,8 @@ class Batch:
     collated: bool = True
     raw_events: Sequence[Any] | None = None
     """For each row, the events that the collator made it from."""
-    sources: Mapping[int, Sequence[CollatorInput]] = field(default_factory=dict)
-    """By row, the samples that the collator made it from."""
+    sources: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    """By row, a `Reading` of each sample that the collator made it from."""
     form: Literal["dict", "tuple"] = "dict"
     """The `Sample.form` of its rows."""
 
@@ -108,10 +101,8 @@ class Batch:
         return {name: normalise(v) for name, v in self.columns.items() if name in self.shared}
 
     def row(self, row: int, index: int | None = None) -> Sample:
-        cells = (
-            (name, _cell(v, row)) for name, v in self.columns.items() if name not in self.shared
-        )
-        fields = {name: cell for name, cell in cells if cell is not ABSENT}
+        cells = {name: _cell(v, row) for name, v in self.columns.items() if name not in self.shared}
+        fields = {name: cell for name, cell in cells.items() if cell is not ABSENT}
         return Sample(row if index is None else index, fields, self, row, self.form)
 
     def take(self, rows: Sequence[int]) -> Batch:

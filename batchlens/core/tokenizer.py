@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from batchlens.core.values import Array
@@ -65,8 +66,8 @@ class Tokenizer(ABC):
 
     def decode(self, ids: Array | Sequence[int], skip_special: bool = False) -> str:
         return "".join(
-            self._decode(run, skip_special) if known else undecodable(run[0])
-            for run, known in self._runs(ids)
+            "".join(map(undecodable, run)) if is_unknown else self._decode(list(run), skip_special)
+            for is_unknown, run in self._runs(ids)
         )
 
     @cached_property
@@ -91,11 +92,11 @@ class Tokenizer(ABC):
         A character that takes several tokens goes to the last of them, and the others get "".
         """
         texts: list[str] = []
-        for run, known in self._runs(ids):
-            texts += self._split_text(run, skip_special) if known else [undecodable(run[0])]
+        for is_unknown, run in self._runs(ids):
+            texts += map(undecodable, run) if is_unknown else self._split(list(run), skip_special)
         return texts
 
-    def _split_text(self, run: list[int], skip_special: bool) -> list[str]:
+    def _split(self, run: list[int], skip_special: bool) -> list[str]:
         full_text = self._decode(run, skip_special)
         parts = list(map(self._stream(skip_special), run))
         if "".join(parts) == full_text:
@@ -110,15 +111,7 @@ class Tokenizer(ABC):
         parts[-1] += full_text[done:]
         return parts
 
-    def _runs(self, ids: Array | Sequence[int]) -> Iterator[tuple[list[int], bool]]:
-        """Each run of known ids with True, and each unknown id by itself with False."""
-        tokens: list[int] = list(ids) if isinstance(ids, Sequence) else ids.tolist()
-        unknown = self.unknown(tokens)
-        start = 0
-        for position in [i for i, t in enumerate(tokens) if t in unknown] if unknown else ():
-            if start < position:
-                yield tokens[start:position], True
-            yield [tokens[position]], False
-            start = position + 1
-        if start < len(tokens):
-            yield tokens[start:], True
+    def _runs(self, ids: Array | Sequence[int]) -> Iterator[tuple[bool, Iterator[int]]]:
+        """The runs of known and of unknown ids, each after whether its ids are unknown."""
+        tokens = ids if isinstance(ids, Sequence) else ids.tolist()
+        return groupby(tokens, self.unknown(tokens).__contains__)

@@ -103,7 +103,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
         return np.dtype(kind)
 
 
-def is_float(array: Array | HasDtype) -> bool:
+def is_float(array: HasDtype) -> bool:
     return array.dtype.kind == "f" or (array.dtype.kind == "V" and "float" in array.dtype.name)
 
 
@@ -125,9 +125,8 @@ def vector(value: Any) -> Array | None:
     """A field as one number for each position. A tokenizer's `[1, L]` and a `[L, 1]` count."""
     if not isinstance(value, np.ndarray) or not is_real(value):
         return None
-    if value.ndim == 1 or (value.ndim == 2 and 1 in value.shape):
-        return np.asarray(value).reshape(-1)
-    return None
+    is_row = value.ndim == 1 or (value.ndim == 2 and 1 in value.shape)
+    return np.asarray(value).reshape(-1) if is_row else None
 
 
 def is_torch_tensor(value: Any) -> bool:
@@ -217,8 +216,7 @@ class _Normaliser:
         parts = [self.value(item, depth + 1) for item in items]
         if all(issubclass(kind, np.generic) or kind is list or kind is ListArray for kind in kinds):
             stacked = stack(parts)
-            if stacked is not None:
-                return stacked.view(ListArray)
+            return parts if stacked is None else stacked.view(ListArray)
         return parts
 
 
@@ -228,16 +226,14 @@ def _is_flat(record: dict[Any, Any]) -> bool:
 
 def _numbers(items: list[Any], kinds: set[type]) -> Array | None:
     """The list as an array, if that changes none of its values."""
-    if kinds == {bool}:
-        return np.array(items, np.bool_)
+    if kinds == {bool} or kinds == {float}:
+        return np.array(items, type(items[0]))
     if kinds <= {int}:
         try:  # In a third of the time that `np.array` takes.
             return np.frombuffer(struct.pack(f"{len(items)}q", *items), np.int64).copy()
         except struct.error:
             return None
-    if kinds == {float} or (
-        kinds == {int, float} and all(abs(item) <= 2**53 for item in items if type(item) is int)
-    ):
+    if kinds == {int, float} and all(abs(item) <= 2**53 for item in items if type(item) is int):
         return np.array(items, np.float64)
     return None
 

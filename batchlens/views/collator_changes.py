@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from batchlens.speech.sound import is_start_token
 from batchlens.views.note import Note
 
 _TONE_ORDER = ("error", "warning", "text", "muted")
+_listed = partial(first_names, most=4)
 
 
 class CollatorChanges(NamedTuple):
@@ -55,10 +57,6 @@ def compare(
         notes.append(Note(f"was {was}, and now reads as {now}", "warning"))
     notes.sort(key=lambda note: _TONE_ORDER.index(note.tone))
     return CollatorChanges(notes or [Note("nothing changed", "muted")], masked, unmasked)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return first_names(names, most=4)
 
 
 def _field_changes(before: Reading, after: Reading) -> Iterator[Note]:

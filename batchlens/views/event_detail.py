@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.conventions.convention import Role
+from batchlens.core.conventions.roles import role_value
 from batchlens.core.events import Events, record_keys
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import format_duration
@@ -64,9 +65,7 @@ class EventDetails:
         """The raw event's keys and values. The type and the time are left out, unless `whole`."""
         record = self.events.payloads[position] if self.events.payloads else None
         hidden = () if whole else self._type_and_time_keys
-        return [
-            (key, value_text(value)) for key, value in leaves(record or {}) if key not in hidden
-        ]
+        return [(key, _text(value)) for key, value in leaves(record or {}) if key not in hidden]
 
     def features(self, position: int) -> list[tuple[str, Note]]:
         """The nonzero values at this event, after a warning if those of its type are all zero."""
@@ -95,8 +94,7 @@ class EventDetails:
         ]
 
     def _resolve(self, path: str, pointer: int, position: int) -> Note:
-        table = self.reading.convention.pointers.get(path) or self._table_named_like(path)
-        if table in self._tables:
+        if (table := self._table_of(path)) in self._tables:
             if name := self._tables[table].get(pointer):
                 return Note(f"{pointer} → {name}")
             return Note(f"{pointer}, which {table} lacks", "error")
@@ -106,13 +104,14 @@ class EventDetails:
         name = next((name for name in names if name in payload_values), None)
         return Note(f"{pointer} → {name}" if name else str(pointer))
 
-    def _table_named_like(self, path: str) -> str:
-        return next((table for table in self._tables if _is_named_like(table, path)), "")
+    def _table_of(self, path: str) -> str:
+        named_alike = (table for table in self._tables if _is_named_like(table, path))
+        return self.reading.convention.pointers.get(path) or next(named_alike, "")
 
     def last_pointer(self, path: str) -> tuple[int, str] | None:
         """The highest valid pointer of a field, and its table. None if the table is not known."""
         given, batch = self.reading.convention.pointers.get(path), self.reading.sample.batch
-        if (table := given or self._table_named_like(path)) in self._tables:
+        if (table := self._table_of(path)) in self._tables:
             return max(self._tables[table]), table
         fields: dict[str, Any] = {given: self.reading.sample.get(given)} if given else {}
         fields = fields or dict(leaves(batch.shared_fields) if batch else ())
@@ -146,7 +145,7 @@ def _is_placeholder(name: Any) -> bool:
     return bool(_PLACEHOLDER.fullmatch(str(name)))
 
 
-def value_text(value: Any) -> str:
+def _text(value: Any) -> str:
     return str(value.tolist() if isinstance(value, np.ndarray) and value.ndim else value)
 
 
@@ -157,8 +156,8 @@ def targets(reading: Reading) -> list[list[Note]]:
         return []
     value = sample.get(path)
     if (array := real_array(value)) is None:
-        return [[Note("none" if value is None else value_text(value), "muted")]]
-    values, mask = array.ravel(), real_array(sample.get(convention.roles.get(Role.LOSS_MASK, "")))
+        return [[Note("none" if value is None else _text(value), "muted")]]
+    values, mask = array.ravel(), real_array(role_value(sample, convention, Role.LOSS_MASK))
     if mask is None or not mask.size or len(values) % mask.size:
         mask = np.ones(1)
     trained = np.repeat(mask != 0, len(values) // mask.size)  # One flag may cover a horizon.

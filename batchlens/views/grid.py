@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -19,11 +20,11 @@ class Grid:
     A ragged value has several arrays, each with its address in the nested lists.
     """
 
-    def __init__(self, arrays: Sequence[tuple[tuple[int, ...], Array]], fold: int = 10) -> None:
+    def __init__(self, arrays: Sequence[tuple[tuple[int, ...], Array]]) -> None:
         self.is_vector = len(arrays) == 1 and not arrays[0][0] and arrays[0][1].ndim <= 1
-        self.fold = fold
-        self._arrays = [(at, np.atleast_1d(array)) for at, array in arrays]
-        sizes = [int(np.prod(array.shape[:-1])) for _, array in self._arrays]
+        self.fold = 10
+        self._arrays = [(at, np.atleast_1d(np.asarray(array))) for at, array in arrays]
+        sizes = [math.prod(array.shape[:-1]) for _, array in self._arrays]
         self._starts = np.cumsum([0, *sizes])
 
     @property
@@ -55,7 +56,7 @@ class Grid:
         """The row and the column at which an entry of the first axis begins."""
         if self.is_vector:
             return divmod(first, self.fold)
-        return first * int(np.prod(self._arrays[0][1].shape[1:-1])), 0
+        return first * math.prod(self._arrays[0][1].shape[1:-1]), 0
 
     def row_name(self, row: int) -> str:
         address = self.address(row, 0)
@@ -82,11 +83,9 @@ class Grid:
 
 def grid_of(value: Any) -> Grid | None:
     """None for a value that is not all numbers."""
-    arrays = []
-    for at, array in ragged_arrays(value):
-        if not isinstance(array, np.ndarray) or not is_real(array):
-            return None
-        arrays.append((at, np.asarray(array)))
+    arrays = list(ragged_arrays(value))
+    if not all(isinstance(array, np.ndarray) and is_real(array) for _, array in arrays):
+        return None
     return Grid(arrays) if any(array.size for _, array in arrays) else None
 
 

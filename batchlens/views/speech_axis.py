@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from batchlens.core.printable import counted
 from batchlens.core.ragged import runs
 from batchlens.core.reading.sample import Reading
 from batchlens.core.values import Array
-from batchlens.speech.parity.results import SAME, SIDES, ClipResult, word_diff
 from batchlens.speech.sound import START, Sound, sound_of
 from batchlens.views.passage import TIMESTAMP
 from batchlens.views.timeline import Axis, Lane, LaneKind, TimeAxis, round_step
@@ -22,7 +21,6 @@ from batchlens.views.timeline import Axis, Lane, LaneKind, TimeAxis, round_step
 class SoundAxis(TimeAxis):
     """A step is a frame. Only timestamps have a time: the other tokens are spread between them."""
 
-    _: KW_ONLY
     sound: Sound
 
     def step_of(self, position: int) -> int:
@@ -56,12 +54,14 @@ def speech_axis(reading: Reading) -> Axis | None:
 
     lanes = [lane("sound", "track", sound.audible), lane("silence", "speaker", ~sound.audible)]
     stamps = _timestamps(reading, sound)
-    if segments := _segments(stamps, sound):
+    # Timestamps come in pairs. A last one alone opens a segment that the clip cuts off.
+    frames = [*stamps.values(), sound.end]
+    if segments := sorted((a, b) for a, b in zip(frames[::2], frames[1::2], strict=False) if a < b):
         lanes.append(Lane("segments", "documents", *np.array(segments).T))
     if sound.end < sound.frames:
         lanes.append(lane("padding", "padding", np.arange(sound.frames) >= sound.end))
     steps = _steps(reading, sound, stamps)
-    return SoundAxis(reading, sound.frames, lanes, None, 0, sound.frame_seconds, steps, sound=sound)
+    return SoundAxis(reading, sound.frames, lanes, None, 0, sound.frame_seconds, steps, sound)
 
 
 def _timestamps(reading: Reading, sound: Sound) -> dict[int, int]:
@@ -76,12 +76,6 @@ def _timestamps(reading: Reading, sound: Sound) -> dict[int, int]:
     return stamps
 
 
-def _segments(stamps: dict[int, int], sound: Sound) -> list[tuple[int, int]]:
-    """Timestamps come in pairs. A last one alone opens a segment that the clip cuts off."""
-    frames = [*stamps.values(), sound.end]
-    return sorted((a, b) for a, b in zip(frames[::2], frames[1::2], strict=False) if a < b)
-
-
 def _steps(reading: Reading, sound: Sound, stamps: dict[int, int]) -> Array:
     if not reading.length:
         return np.zeros(1, np.int64)
@@ -93,6 +87,8 @@ def _steps(reading: Reading, sound: Sound, stamps: dict[int, int]) -> Array:
 
 
 def _diff_axis(reading: Reading) -> Axis:
+    from batchlens.speech.parity.results import SAME, SIDES, ClipResult, word_diff
+
     clip = ClipResult.of(reading.sample.fields)
     columns = word_diff(clip)
     in_reference = np.array([bool(column.reference) for column in columns], np.bool_)
@@ -101,4 +97,4 @@ def _diff_axis(reading: Reading) -> Axis:
         words = (getattr(column, side) for column in columns)
         wrong = np.array([word is not None and word.edit != SAME for word in words], np.bool_)
         lanes.append(Lane(name, "speaker", *runs(wrong), counted(wrong.sum(), "error")))
-    return Axis(reading, len(columns), lanes)
+    return Axis(reading, len(columns), lanes, cutoff=None)

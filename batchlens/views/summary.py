@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.conventions.roles import role_value
 from batchlens.core.printable import shortened
 from batchlens.core.ragged import runs
 from batchlens.core.reading import raw_text
@@ -33,8 +34,7 @@ class SampleSummary:
     @cached_property
     def source(self) -> Track | None:
         """The input. For a pair that has no separate prompt, that is its first side."""
-        tracks = [track for track in self.reading.tracks if track.path]
-        return next((track for track in tracks if track.name != "target"), None)
+        return next((t for t in self.reading.tracks if t.path and t.name != "target"), None)
 
     @cached_property
     def answer(self) -> Track | None:
@@ -63,7 +63,7 @@ class SampleSummary:
     def identical(self) -> bool:
         if self.source is None or self.answer is None or self.answer.labels is None:
             return False
-        return bool(np.array_equal(self.source.stored, self.answer.labels))
+        return np.array_equal(self.source.stored, self.answer.labels)
 
     @property
     def identical_unpadded(self) -> bool:
@@ -136,7 +136,7 @@ class ListEntry(NamedTuple):
 
 def list_entry(reading: Reading) -> ListEntry:
     if (events := reading.events) is not None:
-        entity = reading.sample.get(reading.convention.roles.get(Role.ENTITY, ""))
+        entity = role_value(reading.sample, reading.convention, Role.ENTITY)
         words = [] if entity is None else [shortened(str(entity), 12)]
         words += [f"{name} {count:,}" for name, count in list(events.counts.items())[:4]]
         count, late = sum(events.counts.values()), bool(events.late.any())
@@ -169,8 +169,7 @@ def _preview(track: Track, reading: Reading) -> str:
     if tokenizer is None:
         return " ".join(map(str, ids[:_PREVIEW_TOKENS].tolist()))
     opening = turns(Track.of_ids("", "", ids).row, tokenizer)
-    question = next((turn for turn in opening if turn.speaker == "user"), None)
-    if question is not None:
+    if question := next((turn for turn in opening if turn.speaker == "user"), None):
         ids = ids[question.start : question.stop]
     hidden = tokenizer.specials.ids - {tokenizer.specials.mask}
     words = [token for token in ids[:_PREVIEW_TOKENS].tolist() if token not in hidden]

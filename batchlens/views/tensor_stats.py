@@ -33,6 +33,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _MAX_LISTED = 8  # A field with no more values than this shows them.
 _MIN_FIELDS_TO_GROUP = 13
 _MIN_GROUP_SIZE = 3
+_ALL_ZERO = Note("all zero", "warning")
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxstring = _SHORT_REPR.maxother = 80
 
@@ -50,8 +51,9 @@ class FieldStats:
     def all_zero(self) -> bool:
         return _ALL_ZERO in self.notes
 
-
-_ALL_ZERO = Note("all zero", "warning")
+    @property
+    def has_error(self) -> bool:
+        return any(note.tone == "error" for note in self.notes)
 
 
 def sample_stats(reading: Reading) -> list[FieldStats]:
@@ -244,7 +246,7 @@ class FieldGroup(NamedTuple):
         def names(fields: Sequence[FieldStats]) -> str:
             return ", ".join(field.path.removeprefix(start).removesuffix(end) for field in fields)
 
-        broken = [field for field in self.fields if _has_error(field)]
+        broken = [field for field in self.fields if field.has_error]
         zero, notes = [field for field in self.fields if field.all_zero], []
         if broken:
             notes.append(Note(f"{len(broken)} not finite: {names(broken)}", "error"))
@@ -253,10 +255,6 @@ class FieldGroup(NamedTuple):
         if all(flattened(field.value) is not None for field in self.fields):
             return notes or [Note("none is all zero", "muted")]
         return notes or [Note(names(self.fields), "muted")]
-
-
-def _has_error(field: FieldStats) -> bool:
-    return any(note.tone == "error" for note in field.notes)
 
 
 def grouped(stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
@@ -273,7 +271,7 @@ def grouped(stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
         if name and len(fields) >= _MIN_GROUP_SIZE:
             ending = commonprefix([field.path[::-1] for field in fields])[::-1]  # noqa: RUF071
             name = f"*{ending[ending.index('_') :]}" if name[0] == "*" and "_" in ending else name
-            order = sorted(fields, key=lambda field: (not _has_error(field), not field.all_zero))
+            order = sorted(fields, key=lambda field: (not field.has_error, not field.all_zero))
             groups.append(FieldGroup(name, order))
     inside = {field.path for group in groups for field in group.fields}
     groups.sort(key=lambda group: -sum(field.all_zero for field in group.fields))

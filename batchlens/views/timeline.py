@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
@@ -53,29 +53,27 @@ def cell_edges(start: int, span: int, cells: int) -> Array:
 
 
 def lanes(reading: Reading) -> list[Lane]:
-    tracks = list(zip(reading.tracks, reading.offsets, strict=False))
-    if not tracks:
+    if not (tracks := reading.tracks):
         return []
     by_speaker: dict[str, list[tuple[int, int]]] = {}
     documents: list[tuple[int, int]] = []
     found = []
-    for track, offset in tracks:
+    for track, offset in zip(tracks, reading.offsets, strict=False):
         for speaker, start, stop in turns(track.row, reading.tokenizer):
             by_speaker.setdefault(speaker, []).append((offset + start, offset + stop))
         starts, stops = runs(~track.padding)
         found.append(Lane(track.name, "track", starts + offset, stops + offset))
         if len(track.documents):
-            edges = (np.append(track.documents, stops[-1]) + offset).tolist()
-            documents += pairwise(edges)
+            documents += pairwise(np.append(track.documents, stops[-1]) + offset)
     if len(tracks) == 1 and (by_speaker or documents):
         found.clear()
     found += [Lane(name, "speaker", *np.array(spans).T) for name, spans in by_speaker.items()]
     if reading.trained is not None:
-        trained = np.concatenate([track.trained for track in reading.tracks])
+        trained = np.concatenate([track.trained for track in tracks])
         found.append(Lane("trained", "trained", *runs(trained)))
     if documents:
         found.append(Lane("documents", "documents", *np.array(documents).T))
-    padding = np.concatenate([track.padding for track, _ in tracks])
+    padding = np.concatenate([track.padding for track in tracks])
     if padding.any():
         found.append(Lane("padding", "padding", *runs(padding)))
     return found
@@ -94,7 +92,7 @@ class Axis:
     reading: Reading
     length: int
     lanes: Sequence[Lane]
-    cutoff: int | None = None
+    cutoff: int | None
     """The first step that lies after the cutoff."""
 
     def step_of(self, position: int) -> int:
@@ -123,9 +121,9 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class TimeAxis(Axis):
-    origin: float = 0
-    step_seconds: float = 1
-    steps: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    origin: float
+    step_seconds: float
+    steps: Array
     """The step of each position. An event without a time takes that of the event before it."""
 
     def step_of(self, position: int) -> int:
@@ -165,7 +163,7 @@ def _event_lanes(events: Events, steps: Array) -> list[Lane]:
 
 def by_position(reading: Reading) -> Axis:
     if (events := reading.events) is None:
-        return Axis(reading, reading.length, lanes(reading))
+        return Axis(reading, reading.length, lanes(reading), cutoff=None)
     real, late = np.flatnonzero(~events.padding), np.flatnonzero(events.late)
     end = int(real[-1]) + 1 if len(real) else 0
     cutoff = None if math.isnan(events.cutoff) else int(late.min(initial=end))

@@ -1,4 +1,4 @@
-"""With a collator both stages are checked, and one cause is told once."""
+"""With a collator both stages are checked, and one cause is reported once."""
 
 import pytest
 
@@ -67,7 +67,7 @@ def test_a_fault_that_the_collator_passes_on_is_one_finding():
     ]
 
 
-def test_a_fault_that_the_collator_mends_is_a_note():
+def test_a_fault_that_the_collator_fixes_is_a_note():
     rows = [cut(row, -1) for row in documents()]
     options = {"collate": "lens.py:padding", "arguments": {"pad": 50256, "append": True}}
     report = report_on(rows, GPT2, **options)
@@ -81,9 +81,8 @@ def test_the_sample_that_makes_the_collator_raise_is_named():
     (found,) = report_on(rows, SMOL, collate="lens.py:padding").findings
     assert [place.index for place in found.where] == [10]
     assert "ValueError: unlucky (lens.py:8 in padding)" in found.message
-    assert faults(documents(10), collate="lens.py:stacking")["unreadable-sample"][:8] == list(
-        range(8)
-    )
+    ragged = faults(documents(10), collate="lens.py:stacking")
+    assert ragged["unreadable-sample"][:8] == list(range(8))
 
 
 def test_a_dataset_that_raises_and_crashes_is_scanned_to_its_end():

@@ -71,14 +71,10 @@ def test_unreadable_samples_keep_their_indices():
 
 @pytest.mark.parametrize("field", ["labels", "attention_mask", "position_ids", "token_type_ids"])
 def test_length_mismatch(field):
-    rows = [
-        {
-            **r,
-            "position_ids": list(range(len(r["labels"]))),
-            "token_type_ids": [0] * len(r["labels"]),
-        }
-        for r in chats()
-    ]
+    rows = chats()
+    for row in rows:
+        size = len(row["labels"])
+        row.update(position_ids=list(range(size)), token_type_ids=[0] * size)
     rows = planted(rows, lambda row: {**row, field: row[field][:-3]}, 2, 20)
     assert faults(rows, SMOL) == {"length-mismatch": [2, 20]}
     assert places(finding("length-mismatch", rows)) == [(2, field, None), (20, field, None)]
@@ -132,7 +128,7 @@ def test_a_padded_embedding_is_a_note_with_all_three_sizes():
     assert "tokenizer 32,100, embedding 32,128, head 32,128" in report.findings[0].message
 
 
-def test_a_tokenizer_longer_than_the_embedding_is_told_once():
+def test_a_tokenizer_longer_than_the_embedding_is_reported_once():
     tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2, pad_token="[PAD]")
     splits = {"train": documents()[:12], "test": documents()[12:]}
     assert faults(splits, tokenizer, model=GPT2) == {"vocab-mismatch": []}

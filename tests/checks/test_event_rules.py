@@ -53,11 +53,8 @@ def test_unknown_event_types():
 def test_dead_feature():
     dead = batch(pool_created_numerical_features=(..., 0))
     found = finding("dead-feature", dead, event_names=NAMES)
-    assert (found.severity, places(found)[1]) == (
-        "warning",
-        (1, "pool_created_numerical_features", 0),
-    )
-    assert found.count == 2
+    assert (found.severity, found.count) == ("warning", 2)
+    assert places(found)[1] == (1, "pool_created_numerical_features", 0)
     unused = {**batch(), "mint_numerical_features": np.zeros((3, 4, 2))}
     assert faults(unused, event_names=NAMES) == {}
     assert faults(unused, event_names=NAMES, notes=True) == {"dead-feature": []}
@@ -68,9 +65,8 @@ def test_dead_feature():
     ("field", "value"), [("wallet_indices", 3), ("wallet_indices", -1), ("ohlc_indices", 2)]
 )
 def test_pointer_out_of_range(field, value):
-    assert places(finding("pointer-out-of-range", batch(**{field: ((1, 2), value)}))) == [
-        (1, field, 2)
-    ]
+    found = finding("pointer-out-of-range", batch(**{field: ((1, 2), value)}))
+    assert places(found) == [(1, field, 2)]
 
 
 def test_non_finite_payloads_and_targets():
@@ -80,9 +76,8 @@ def test_non_finite_payloads_and_targets():
 
 
 def test_samples_with_no_events_or_no_targets():
-    assert faults(planted(samples(), lambda s: s["event_sequence"].clear(), 1)) == {
-        "empty-data": [1]
-    }
+    rows = planted(samples(), lambda s: s["event_sequence"].clear(), 1)
+    assert faults(rows) == {"empty-data": [1]}
     assert faults(batch(labels_mask=(2, 0))) == {"no-targets": [2]}
 
 

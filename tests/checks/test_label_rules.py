@@ -99,10 +99,8 @@ def test_bad_labels():
     assert places(finding("bad-label", rows)) == [(6, "labels", 2)]
     past = planted(translations(), put(1, 40000, "labels"), 4)
     assert faults(past, T5) == faults(past, model=T5) == {"bad-label": [4]}
-    assert [finding("bad-label", past, T5, model=m).severity for m in (None, T5)] == [
-        "warning",
-        "error",
-    ]
+    assert finding("bad-label", past, T5).severity == "warning"
+    assert finding("bad-label", past, T5, model=T5).severity == "error"
 
 
 def test_minus_one_throughout_raises_one_rule_unless_it_is_the_ignore_value():
@@ -184,7 +182,7 @@ def test_seq2seq_labels_padded_with_the_pad_id(tokenizer):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_padding_that_no_mask_owns_up_to(masked):
+def test_padding_that_no_mask_marks(masked):
     rows = [causal((row["input_ids"] + [IM_END] * 99)[:99]) for row in chats()]
     rows = [{k: v for k, v in row.items() if masked or k != "attention_mask"} for row in rows]
     assert faults(rows, SMOL) == {"padding-supervised": ALL}

@@ -116,10 +116,8 @@ def test_mel_shape(rows):
     ]
     assert faults(wide) == faults(wide, WHISPER) == {}
     assert faults(wide, model=WHISPER) == {"mel-shape": [0, 1, 2, 3, 4]}
-    assert (
-        f"float32[128,3000], and {WHISPER} takes [80,3000]"
-        in finding("mel-shape", wide, model=WHISPER).message
-    )
+    message = finding("mel-shape", wide, model=WHISPER).message
+    assert f"float32[128,3000], and {WHISPER} takes [80,3000]" in message
     WhisperConfig.from_pretrained(WHISPER, num_mel_bins=128).save_pretrained("v3")
     assert faults(wide, WHISPER, model="v3") == {}
     rows[3] = wide[3]

@@ -192,10 +192,8 @@ def test_duplicate_look_alikes():
     assert faults([{**same, "labels": [n + 5, 1]} for n in range(4)], T5) == {}
     assert faults([{**encoded()[0], "label": n} for n in range(4)], BERT) == {}
     assert faults([causal(documents()[0]["input_ids"], n) for n in (2, 4)], GPT2) == {}
-    assert (
-        faults([{**documents()[0], "pixel_values": np.full((3, 2, 2), n / 2)} for n in range(3)])
-        == {}
-    )
+    pictured = [{**documents()[0], "pixel_values": np.full((3, 2, 2), n / 2)} for n in range(3)]
+    assert faults(pictured) == {}
 
 
 def test_untokenized_text_has_duplicates_too():

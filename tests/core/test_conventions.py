@@ -150,10 +150,8 @@ def test_a_row_of_a_preference_batch_finds_its_partner():
     rows = readings(DataCollatorForPreference(pad_token_id=2)(pairs()), SMOL)
     assert rows[0].convention.task is Task.PREFERENCE
     for row in (rows[1], rows[4]):
-        assert [trained_text(row, side) for side in (0, 1)] == [
-            " Yes, 1.",
-            " No way, not 1 at all.",
-        ]
+        texts = trained_text(row, 0), trained_text(row, 1)
+        assert texts == (" Yes, 1.", " No way, not 1 at all.")
     assert SampleSummary(rows[4]).decoded()["target"] == " No way, not 1 at all."
 
 
@@ -305,9 +303,8 @@ def test_rows_that_say_nothing_do_not_decide():
     shifted = [{"input_ids": ids[:-1], "labels": ids[1:]} for ids in streams()]
     assert batchlens.open(silent + shifted).convention.shifted
     for hole in (None, float("nan")):
-        assert readings([{"input_ids": [5, 6], "labels": [5, hole]}, *shifted[:1]])[
-            0
-        ].convention.shifted
+        broken = {"input_ids": [5, 6], "labels": [5, hole]}
+        assert readings([broken, shifted[0]])[0].convention.shifted
 
 
 def test_input_ids_that_are_no_ids_say_why():

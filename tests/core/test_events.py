@@ -21,29 +21,28 @@ RAW = [{"event_type": kind, "timestamp": T + n // 2, "n": n} for n, kind in enum
 @pytest.mark.parametrize(
     "moment",
     [
-        *(
-            T,
-            float(T),
-            T * 10**3,
-            T * 10**9,
-            str(T),
-            np.asarray(T),
-            np.asarray(np.datetime64(T, "s")),
-        ),
+        *(T, float(T), T * 10**3, T * 10**9, str(T)),
+        *(np.asarray(T), np.asarray(np.datetime64(T, "s"))),
         *("2025-10-09T08:53:20Z", dt.datetime(2025, 10, 9, 8, 53, 20)),
         dt.datetime(2025, 10, 9, 17, 53, 20, tzinfo=dt.timezone(dt.timedelta(hours=9))),
     ],
 )
 def test_a_moment_in_any_form(moment):
-    assert seconds_of([moment, None, "soon"]) == pytest.approx(
-        [T, np.nan, np.nan], abs=1e-6, nan_ok=True
-    )
+    expected = pytest.approx([T, np.nan, np.nan], abs=1e-6, nan_ok=True)
+    assert seconds_of([moment, None, "soon"]) == expected
 
 
 def test_raw_events_and_the_cutoff():
     events = readings([{"event_sequence": [*RAW, {"timestamp": T}], "t_cutoff": T + 1}])[0].events
     assert events.counts == {"A": 4, "B": 2, "UNKNOWN": 1}
     assert np.flatnonzero(events.late).tolist() == [4, 5]
+
+
+def test_a_field_without_a_name_does_not_stand_in_for_a_missing_role():
+    (reading,) = readings([{"": 0, "event_sequence": RAW}])
+    assert np.isnan(reading.events.cutoff)
+    assert batchlens.check([{"": 0.5, "text": "a"}, {"": 1.5, "text": "b"}]).ok
+    assert batchlens.check([{"": [0.5, 0.0, 2.5, 0.0], "input_ids": [5, 6, 7, 8]}]).ok
 
 
 def test_other_names_for_the_type_and_the_time():
@@ -75,10 +74,8 @@ def test_payloads_are_found_through_coarse_times_and_without_names():
 
 
 def test_a_dropped_type_keeps_an_empty_lane():
-    assert [(lane.name, lane.count) for lane in by_position(collated([1, 3])).lanes] == [
-        ("B", 2),
-        ("A", 0),
-    ]
+    lanes = by_position(collated([1, 3])).lanes
+    assert [(lane.name, lane.count) for lane in lanes] == [("B", 2), ("A", 0)]
 
 
 def test_features_and_pointers():
@@ -115,10 +112,8 @@ def test_the_clock_axis():
     assert axis.step_of(3) / axis.length == pytest.approx(0.9)
     assert axis.cutoff == axis.length
     assert (axis.position_at(axis.length // 4), axis.position_at(axis.length // 4, 1)) == (2, 3)
-    assert [label for _, label in axis.ticks(0, axis.length, axis.length / 4)][:2] == [
-        "08:55:00",
-        "09:00:00",
-    ]
+    ticks = axis.ticks(0, axis.length, axis.length / 4)
+    assert [label for _, label in ticks][:2] == ["08:55:00", "09:00:00"]
 
 
 @pytest.mark.parametrize("content", ['{"1": "A"}', '{"A": 1}', '["__PAD__", "A"]'])

@@ -91,44 +91,25 @@ def after_healthy_rows(row, **more):
 
 
 @pytest.mark.parametrize(
-    ("change", "problem", "padding", "trained"),
+    ("field", "value", "problem", "padding", "trained"),
     [
-        ({"labels": [-100, 6]}, "labels has 2 values for 4 tokens", [0, 0, 0, 1], [0, 1, 0, 0]),
-        (
-            {"labels": [-100, 6, 7, 8, 9]},
-            "labels has 5 values for 4 tokens",
-            [0, 0, 0, 1],
-            [0, 1, 1, 1],
-        ),
-        (
-            {"labels": np.uint16([5, 6])},
-            "labels has 2 values for 4 tokens",
-            [0, 0, 0, 1],
-            [0, 1, 0, 0],
-        ),
-        ({"labels": None}, "labels is missing", [0, 0, 0, 1], [0, 0, 0, 0]),
-        (
-            {"attention_mask": [0, 1]},
-            "attention_mask has 2 values for 4 tokens",
-            [1, 0, 0, 0],
-            [0, 1, 1, 0],
-        ),
-        (
-            {"token_type_ids": [0]},
-            "token_type_ids has 1 values for 4 tokens",
-            [0, 0, 0, 1],
-            [0, 1, 1, 0],
-        ),
+        ("labels", [-100, 6], "has 2 values for 4 tokens", [3], [1]),
+        ("labels", [-100, 6, 7, 8, 9], "has 5 values for 4 tokens", [3], [1, 2, 3]),
+        ("labels", np.uint16([5, 6]), "has 2 values for 4 tokens", [3], [1]),
+        ("labels", None, "is missing", [3], []),
+        ("attention_mask", [0, 1], "has 2 values for 4 tokens", [0], [1, 2]),
+        ("token_type_ids", [0], "has 1 values for 4 tokens", [3], [1, 2]),
     ],
 )
-def test_a_row_that_check_sets_aside_is_shown_with_its_problem(change, problem, padding, trained):
-    rows = after_healthy_rows(change, token_type_ids=[0] * 4)
+def test_a_row_that_check_sets_aside_shows_its_problem(field, value, problem, padding, trained):
+    rows = after_healthy_rows({field: value}, token_type_ids=[0] * 4)
     assert list(faults(rows, ignore=["duplicate-samples"]).values()) == [[8]]
     reading = readings(rows)[8]
-    assert reading.problems == (problem,)
+    assert reading.problems == (f"{field} {problem}",)
     assert list_entry(reading).broken
     (track,) = reading.tracks
-    assert (track.padding.tolist(), track.trained.tolist()) == (padding, trained)
+    assert track.padding.tolist() == [at in padding for at in range(4)]
+    assert track.trained.tolist() == [at in trained for at in range(4)]
     assert {piece.position for piece in Passage(reading, track).pieces(0, 4)} == {0, 1, 2, 3}
 
 

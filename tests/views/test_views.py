@@ -1,4 +1,3 @@
-import unicodedata
 from dataclasses import replace
 
 import ml_dtypes
@@ -7,12 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchlens.core.errors import BatchlensError
-from batchlens.core.indices import IndexRange, format_indices, parse_indices
-from batchlens.core.printable import percent, visible
+from batchlens.core.printable import percent
 from batchlens.core.ragged import runs
 from batchlens.core.reading.sample import read
-from batchlens.core.values import normalise
 from batchlens.views.collator_changes import compare
 from batchlens.views.grid import grid_of, outline
 from batchlens.views.summary import list_entry
@@ -105,19 +101,10 @@ def test_token_table_of_pre_shifted_labels():
     table = TokenTable(readings([row], GPT2)[0])
     assert table.columns == ["pos", "id", "piece", "label", "label piece", "loss_mask"]
     rows = table.rows(0, 0, 10)
-    assert [note.text for note in rows[1]] == [
-        "1",
-        str(ids[1]),
-        "Ġtwo",
-        str(ids[2]),
-        "Ġthree",
-        "1.0",
-    ]
-    assert [(row[2].tone, row[3].tone) for row in rows[:3]] == [
-        ("text", "muted"),
-        ("text", "trained"),
-        ("trained", "trained"),
-    ]
+    second = [note.text for note in rows[1]]
+    assert second == ["1", str(ids[1]), "Ġtwo", str(ids[2]), "Ġthree", "1.0"]
+    tones = [(row[2].tone, row[3].tone) for row in rows[:3]]
+    assert tones == [("text", "muted"), ("text", "trained"), ("trained", "trained")]
 
 
 def test_grid_addresses():
@@ -129,30 +116,6 @@ def test_grid_addresses():
     assert (vector.rows, vector.row(2).tolist()) == (3, [20, 21, 22, 23, 24])
     assert grid_of(["a"]) is None
     assert outline([{"a": np.arange(2000)}]) == [f"0: {{'a': {list(range(2000))}}}"]
-
-
-@pytest.mark.parametrize("value", [[1, True], [2**70, 1], [2**53 + 1, 0.5], [1, None], [1, "a"]])
-def test_a_list_that_an_array_would_change_stays_a_list(value):
-    assert repr(normalise(value)) == repr(value)
-
-
-@given(st.text(st.characters(codec=None)))
-def test_no_control_character_survives(text):
-    assert not any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in visible(text))
-
-
-def test_control_characters_are_named_and_emoji_left_whole():
-    assert visible("a\x1b[0m\r\n\x9b\u202e👨‍👩‍👧") == "a⟨ESC⟩[0m⟨CR⟩↵⟨U+009B⟩⟨U+202E⟩👨‍👩‍👧"
-
-
-def test_indices():
-    assert parse_indices(["3,9", "20:28", "5:"]) == [
-        IndexRange(*ends) for ends in [(3, 4), (9, 10), (20, 28), (5, None)]
-    ]
-    assert format_indices([3, 9, 10, 11, 5]) == "3, 9-11, 5"
-    for word in ("x", "3:3", "1.5", "1:2:3"):
-        with pytest.raises(BatchlensError):
-            parse_indices([word])
 
 
 def test_a_masked_row_keeps_its_masks_in_the_preview_and_may_draw_none():

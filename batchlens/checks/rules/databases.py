@@ -98,10 +98,8 @@ class CacheMismatch(Rule):
     def lacks(self, setting: Setting) -> str | None:
         if not setting.convention.is_events or Role.ENTITY not in setting.convention.roles:
             return "needs events with an entity"
-        databases = setting.databases
-        asked = (
-            setting.compare_with_table and databases and databases.settings.clickhouse.gives_context
-        )
+        databases = setting.databases if setting.compare_with_table else None
+        asked = databases and databases.settings.clickhouse.gives_context
         return None if asked else NeedsOption("needs --context, and a table in batchlens.toml")
 
     def look(self, block: Inspection) -> None:

@@ -156,11 +156,12 @@ def _store(block: Inspection, hashes: Array, rows: Array) -> None:
 
 
 def _hashes_in(tally: Tally) -> Hashes:
-    return tally.get(HASHES, Hashes([]))  # type: ignore[no-any-return]
+    return tally.get(HASHES) or Hashes([])
 
 
 def _repeats(own: Hashes, most: int) -> Hits:
-    (values := own.values()).sort()
+    values = own.values()
+    values.sort()
     repeated = values[1:][values[1:] == values[:-1]]
     repeated = repeated[repeated & _INPUT_ONLY == 0]
     indices, hashes = own.matching(repeated[first_of_group(repeated)])

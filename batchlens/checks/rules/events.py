@@ -20,10 +20,6 @@ from batchlens.core.values import is_float
 from batchlens.views.event_detail import EventDetails, kind_of_features, plain_name
 
 
-def _event_rows(block: Inspection) -> Iterator[tuple[int, Events]]:
-    return ((row, events) for row, events in enumerate(block.reading.events) if events is not None)
-
-
 def _details(block: Inspection, row: int, events: Events) -> EventDetails:
     reading = Reading(block.reading.block.sample(row), block.convention, None, (), events=events)
     return EventDetails(reading, events)
@@ -31,10 +27,8 @@ def _details(block: Inspection, row: int, events: Events) -> EventDetails:
 
 def _times_path(block: Inspection) -> str | None:
     """Raw events hold their own times, and collated ones have them in a field."""
-    convention = block.convention
-    if convention.roles.keys() >= {Role.EVENT_TYPE, Role.TIME}:
-        return convention.roles[Role.TIME]
-    return convention.events_path
+    roles = block.convention.roles
+    return (Role.EVENT_TYPE in roles and roles.get(Role.TIME)) or block.convention.events_path
 
 
 def _time_resolution(block: Inspection, row: int, role: Role) -> float:
@@ -53,6 +47,14 @@ class _EventRule(Rule):
 
     def lacks(self, setting: Setting) -> str | None:
         return None if setting.convention.is_events else "needs events"
+
+    def look(self, block: Inspection) -> None:
+        for row, events in enumerate(block.reading.events):
+            if events is not None:
+                self.look_at_row(block, row, events)
+
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
+        raise NotImplementedError
 
 
 class _CollatedEventRule(_EventRule):
@@ -74,31 +76,33 @@ class FutureEvent(_EventRule):
     name = "future-event"
     severity = "error"
     message = "An event is after the cutoff."
-    unread, untimed = f"{name}/unread", f"{name}/untimed"
+    bad_cutoff, untimed = f"{name}/unread", f"{name}/untimed"
 
     def lacks(self, setting: Setting) -> str | None:
         known = Role.CUTOFF in setting.convention.roles
         return super().lacks(setting) or (None if known else "needs a cutoff")
 
     def look(self, block: Inspection) -> None:
-        for row, events in _event_rows(block):
-            self._flag_missing_times(block, row, events)
-            if events.late.any():
-                step = max(_time_resolution(block, row, role) for role in (Role.TIME, Role.CUTOFF))
-                late = np.flatnonzero(events.late & (events.times > events.cutoff + step / 2))
-                if len(late):
-                    ahead = format_duration(events.times[late].max() - events.cutoff)
-                    note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
-                    block.flag_rows(self.name, [row], _times_path(block), late[:1], note)
+        super().look(block)
         for row, note in fetched_leaks(block):
             block.flag_rows(FETCHED, [row], note=note)
+
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
+        self._flag_missing_times(block, row, events)
+        if events.late.any():
+            step = max(_time_resolution(block, row, role) for role in (Role.TIME, Role.CUTOFF))
+            late = np.flatnonzero(events.late & (events.times > events.cutoff + step / 2))
+            if len(late):
+                ahead = format_duration(events.times[late].max() - events.cutoff)
+                note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
+                block.flag_rows(self.name, [row], _times_path(block), late[:1], note)
 
     def _flag_missing_times(self, block: Inspection, row: int, events: Events) -> None:
         """A row whose times cannot be compared must not pass as checked."""
         path = block.convention.roles[Role.CUTOFF]
         if np.isnan(events.cutoff):
             stored = block.reading.block.sample(row).get(path)
-            key = self.untimed if stored is None else self.unread
+            key = self.untimed if stored is None else self.bad_cutoff
             block.flag_rows(key, [row], path, note=f"its cutoff is {str(stored)[:40]}")
         elif len(untimed := np.flatnonzero(np.isnan(events.times) & ~events.padding)):
             note = f"it has {counted(len(untimed), 'event')} with no time that can be read"
@@ -108,7 +112,7 @@ class FutureEvent(_EventRule):
         yield from super().judge(tallies)
         if hits := tallies.found.hits(FETCHED):
             yield Violation("A fetched row is after the cutoff.", hits)
-        if hits := tallies.found.hits(self.unread):
+        if hits := tallies.found.hits(self.bad_cutoff):
             message = "The cutoff is neither an epoch nor ISO 8601, so a leak would not be seen."
             yield Violation(message, hits, "warning")
         if hits := tallies.found.hits(self.untimed):
@@ -129,13 +133,12 @@ class TimeBackwards(_EventRule):
     severity = "warning"
     message = "Time goes backwards."
 
-    def look(self, block: Inspection) -> None:
-        for row, events in _event_rows(block):
-            timed = np.flatnonzero(~np.isnan(events.times) & ~events.padding)
-            gaps = np.diff(events.times[timed])
-            if len(back := np.flatnonzero(gaps < 0)[:1]):
-                note = f"it steps back by {format_duration(-gaps[back[0]])}"
-                block.flag_rows(self.name, [row], _times_path(block), timed[back + 1], note)
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
+        timed = np.flatnonzero(~np.isnan(events.times) & ~events.padding)
+        gaps = np.diff(events.times[timed])
+        if len(back := np.flatnonzero(gaps < 0)[:1]):
+            note = f"it steps back by {format_duration(-gaps[back[0]])}"
+            block.flag_rows(self.name, [row], _times_path(block), timed[back + 1], note)
 
 
 class TimePrecision(_CollatedEventRule):
@@ -152,16 +155,15 @@ class TimePrecision(_CollatedEventRule):
     severity = "warning"
     message = "The times are too coarse for their gaps."
 
-    def look(self, block: Inspection) -> None:
-        for row, events in _event_rows(block):
-            if (step := _time_resolution(block, row, Role.TIME)) and len(events) > 1:
-                gaps = np.abs(np.diff(events.times[~events.padding]))
-                spaced = gaps.any() and gaps[gaps > 0].min(initial=np.inf) >= 64 * step
-                if len(gaps) and (gaps <= 4 * step).mean() >= 0.1 and not spaced:
-                    path = block.convention.roles[Role.TIME]
-                    dtype = block.reading.block.columns[path].dtype
-                    note = f"{path} is {dtype}, which steps by {step:,.0f} s there"
-                    block.flag_rows(self.name, [row], path, note=note)
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
+        if (step := _time_resolution(block, row, Role.TIME)) and len(events) > 1:
+            gaps = np.abs(np.diff(events.times[~events.padding]))
+            spaced = gaps.any() and gaps[gaps > 0].min(initial=np.inf) >= 64 * step
+            if len(gaps) and (gaps <= 4 * step).mean() >= 0.1 and not spaced:
+                path = block.convention.roles[Role.TIME]
+                dtype = block.reading.block.columns[path].dtype
+                note = f"{path} is {dtype}, which steps by {step:,.0f} s there"
+                block.flag_rows(self.name, [row], path, note=note)
 
 
 class UnknownEventType(_EventRule):
@@ -179,19 +181,18 @@ class UnknownEventType(_EventRule):
     message = "An event has no known type."
     collator_can_fix = False
 
-    def look(self, block: Inspection) -> None:
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
         named = block.convention.event_names
-        for row, events in _event_rows(block):
-            unknown = [
-                kind
-                for kind, name in enumerate(events.names)
-                if name not in named.values()
-                and (name == UNKNOWN or (named and re.fullmatch(r"UNK_-?\d+", name)))
-            ]
-            if len(first := np.flatnonzero(np.isin(events.kinds, unknown) & ~events.padding)[:1]):
-                name = events.name_at(first[0])
-                note = "it has none" if name == UNKNOWN else f"the id {name[4:]} has no name"
-                block.flag_rows(self.name, [row], block.convention.events_path, first, note)
+        unknown = [
+            kind
+            for kind, name in enumerate(events.names)
+            if name not in named.values()
+            and (name == UNKNOWN or (named and re.fullmatch(r"UNK_-?\d+", name)))
+        ]
+        if len(first := np.flatnonzero(np.isin(events.kinds, unknown) & ~events.padding)[:1]):
+            name = events.name_at(first[0])
+            note = "it has none" if name == UNKNOWN else f"the id {name[4:]} has no name"
+            block.flag_rows(self.name, [row], block.convention.events_path, first, note)
 
 
 class EventsDropped(_CollatedEventRule):
@@ -212,28 +213,25 @@ class EventsDropped(_CollatedEventRule):
         named = setting.convention.event_names
         return super().lacks(setting) or (None if named else NeedsOption("needs --event-names"))
 
-    def look(self, block: Inspection) -> None:
-        path = block.convention.events_path
-        for row, events in _event_rows(block):
-            dropped = [
-                n for n in events.raw_counts or () if n not in events.counts and n != UNKNOWN
-            ]
-            if not dropped or events.raw is None:
-                continue
-            types = np.array(raw_types(events.raw, block.convention))
-            times = raw_times(events.raw, block.convention)
-            kept, length = events.times[~events.padding], block.reading.lengths[row]
-            step = _time_resolution(block, row, Role.TIME)
-            first, last = kept.min(initial=np.inf) + step, kept.max(initial=-np.inf) - step
-            # Truncation cannot remove an event from between those that were kept.
-            lost = [n for n in dropped if ((types == n) & (times > first) & (times < last)).any()]
-            note = f"it loses {', '.join(lost or dropped)}"
-            if lost or not length:
-                block.flag_rows(self.name, [row], path, note=note)
-            else:  # Only a row of the longest length can have been truncated.
-                lost_others = np.count_nonzero(~np.isin(types, dropped)) > length
-                key = self.truncated if lost_others else self.at_the_edge
-                block.flag_rows(key, [row], path, note=note, widths=np.array([length]))
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
+        present = {*events.counts, UNKNOWN}
+        dropped = [name for name in events.raw_counts or () if name not in present]
+        if not dropped or events.raw is None:
+            return
+        types = np.array(raw_types(events.raw, block.convention))
+        times = raw_times(events.raw, block.convention)
+        kept, length = events.times[~events.padding], block.reading.lengths[row]
+        step = _time_resolution(block, row, Role.TIME)
+        first, last = kept.min(initial=np.inf) + step, kept.max(initial=-np.inf) - step
+        # Truncation cannot remove an event from between those that were kept.
+        lost = [n for n in dropped if ((types == n) & (times > first) & (times < last)).any()]
+        path, note = block.convention.events_path, f"it loses {', '.join(lost or dropped)}"
+        if lost or not length:
+            block.flag_rows(self.name, [row], path, note=note)
+        else:  # Only a row of the longest length can have been truncated.
+            lost_others = np.count_nonzero(~np.isin(types, dropped)) > length
+            key = self.truncated if lost_others else self.at_the_edge
+            block.flag_rows(key, [row], path, note=note, widths=np.array([length]))
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         longest, shorter = tallies.by_width(self.at_the_edge)
@@ -265,27 +263,25 @@ class DeadFeature(_CollatedEventRule):
     name = "dead-feature"
     severity = "warning"
 
-    def look(self, block: Inspection) -> None:
-        for row, events in _event_rows(block):
-            kinds = {plain_name(name): name for name in events.counts}
-            details = block.cached(_details, row, events)
-            for path, values in details.columns.items():
-                if (named := kind_of_features(path)) is None:
-                    continue
-                alive = bool(values.any()) and bool(values[~events.padding].any())
-                block.tally.add(f"alive/{path}", int(alive))
-                if not alive and (kind := kinds.get(named)):
-                    first = events.positions_of(kind)[:1]
-                    note = f"it has {kind} events"
-                    if keys := ", ".join(key for key, _ in details.payload(int(first[0]))):
-                        note += f", with the keys {keys}"
-                    block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
+        kinds = {plain_name(name): name for name in events.counts}
+        details = block.cached(_details, row, events)
+        for path, values in details.columns.items():
+            if (named := kind_of_features(path)) is None:
+                continue
+            alive = bool(values.any()) and bool(values[~events.padding].any())
+            block.tally.add(f"alive/{path}", int(alive))
+            if not alive and (kind := kinds.get(named)):
+                first = events.positions_of(kind)[:1]
+                note = f"it has {kind} events"
+                if keys := ", ".join(key for key, _ in details.payload(int(first[0]))):
+                    note += f", with the keys {keys}"
+                block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         unused = []
-        for path in (
-            path for path, rows in tallies.whole.with_prefix("alive/").items() if not rows
-        ):
+        dead = [path for path, rows in tallies.whole.with_prefix("alive/").items() if not rows]
+        for path in dead:
             if hits := tallies.found.hits(f"{self.name}/{path}"):
                 yield Violation(f"{path} is all zero, although its events occur.", hits)
             elif not tallies.whole.hits(f"{self.name}/{path}"):
@@ -310,14 +306,13 @@ class PointerOutOfRange(_CollatedEventRule):
     severity = "error"
     message = "A pointer is outside its table."
 
-    def look(self, block: Inspection) -> None:
-        for row, events in _event_rows(block):
-            details = block.cached(_details, row, events)
-            for path, column in details.pointer_columns.items():
-                pointers = np.ravel(column)
-                if pointers.any() and (table := details.last_pointer(path)) is not None:
-                    last, name = table
-                    outside = ((pointers < 0) | (pointers > last)) & ~events.padding
-                    if len(first := np.flatnonzero(outside)[:1]):
-                        note = f"it is {pointers[first[0]]}, and {name} ends at {last:,}"
-                        block.flag_rows(self.name, [row], path, first, note)
+    def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
+        details = block.cached(_details, row, events)
+        for path, column in details.pointer_columns.items():
+            pointers = np.ravel(column)
+            if pointers.any() and (table := details.last_pointer(path)) is not None:
+                last, name = table
+                outside = ((pointers < 0) | (pointers > last)) & ~events.padding
+                if len(first := np.flatnonzero(outside)[:1]):
+                    note = f"it is {pointers[first[0]]}, and {name} ends at {last:,}"
+                    block.flag_rows(self.name, [row], path, first, note)

@@ -88,22 +88,17 @@ class BadLabel(Rule):
             bad, limit = bad | (labels >= classes), f", and there are {classes:,} classes"
         offsets = column.layout.first_in_each_row(bad)
         rows, positions = column.layout.locate(offsets)
-        block.flag_rows(
-            self.name,
-            rows,
-            convention.roles[Role.LABELS],
-            positions if column.is_vector else None,
-            lambda n: f"the label is {labels[offsets[n]]}{limit}",
-        )
+        path, at = convention.roles[Role.LABELS], positions if column.is_vector else None
+        values = labels[offsets]
+        block.flag_rows(self.name, rows, path, at, lambda n: f"the label is {values[n]}{limit}")
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         setting = tallies.setting
         classified = setting.convention.task is Task.CLASSIFICATION
         withheld = classified and "test" in setting.split and tallies.share(self.name) == 1
         if (hits := tallies.found.hits(self.name)) and withheld:
-            yield Violation(
-                "No label is valid, as in a test set that withholds them.", hits, "info"
-            )
+            message = "No label is valid, as in a test set that withholds them."
+            yield Violation(message, hits, "info")
         elif hits:
             yield Violation("A label is neither valid nor the ignore value.", hits)
         if hits := tallies.found.hits(self.past_tokenizer):
@@ -236,15 +231,15 @@ class CopyTask(Rule):
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         # A sentence that needs no correction, or a name that translates to itself, is ordinary.
         rare = tallies.setting.convention.task is Task.SEQ2SEQ and tallies.share(self.name) < 0.01
-        for verdict in super().judge(tallies):
-            yield verdict._replace(severity="info" if rare else None)
+        if hits := tallies.found.hits(self.name):
+            yield Violation(self.message, hits, "info" if rare else None)
 
 
 def _equal_rows(one: BlockTrack, other: BlockTrack) -> Array:
     same_start = one.ids_at(one.first) == other.ids_at(other.first)
     rows = np.flatnonzero((one.tokens == other.tokens) & (one.tokens > 1) & same_start)
     equal = [np.array_equal(one.unpadded_ids(n), other.unpadded_ids(n)) for n in rows.tolist()]
-    return np.asarray(rows[np.array(equal, np.bool_)])
+    return rows.compress(equal)
 
 
 class LabelShift(Rule):
@@ -307,9 +302,8 @@ class LabelShift(Rule):
         if hits := found.hits(self.name):
             yield Violation("The labels are not the tokens that they stand for.", hits)
         if (hits := found.hits(self.twice)) and model and model.shifts:
-            yield Violation(
-                f"The labels are pre-shifted, and {model.name} shifts them again.", hits
-            )
+            message = f"The labels are pre-shifted, and {model.name} shifts them again."
+            yield Violation(message, hits)
         elif hits:
             message = "The labels are pre-shifted, under names for which transformers shifts again."
             yield Violation(message, hits, "warning")

@@ -96,9 +96,8 @@ class VocabMismatch(Rule):
         if faults:
             yield Violation(f"{', and '.join(faults).capitalize()}: {listed}.")
         elif tokens and tokens < embedding:
-            yield Violation(
-                f"The embedding has rows that no token uses: {listed}.", severity="info"
-            )
+            message = f"The embedding has rows that no token uses: {listed}."
+            yield Violation(message, severity="info")
 
 
 class DtypeTooNarrow(Rule):
@@ -157,30 +156,23 @@ class IdOutOfRange(Rule):
             if low < 0 or (embedding and high >= embedding):
                 outside = (ids < 0) | (ids >= embedding) if embedding else ids < 0
                 limit = f", and the embedding has {embedding:,} rows" if embedding else ""
-                self._flag(block, self.name, path, column, outside, limit)
+                _flag_ids(block, self.name, path, outside, limit)
             if tokenizer and high >= tokenizer.size:
-                outside = unknown_to(tokenizer, ids)
                 limit = f", and the tokenizer has {tokenizer.size:,} tokens"
-                self._flag(block, self.past_tokenizer, path, column, outside, limit)
-
-    def _flag(
-        self,
-        block: Inspection,
-        key: str,
-        path: str,
-        column: BlockColumn,
-        outside: Array,
-        limit: str,
-    ) -> None:
-        offsets = column.layout.first_in_each_row(outside)
-        ids = column.values[offsets]
-        block.flag_values(key, path, column.layout, offsets, lambda n: f"the id is {ids[n]}{limit}")
+                _flag_ids(block, self.past_tokenizer, path, unknown_to(tokenizer, ids), limit)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         if hits := tallies.found.hits(self.name):
             yield Violation("An input id is outside the embedding.", hits)
         if hits := tallies.found.hits(self.past_tokenizer):
             yield Violation("An input id is outside the tokenizer's vocabulary.", hits, "warning")
+
+
+def _flag_ids(block: Inspection, key: str, path: str, outside: Array, limit: str) -> None:
+    column = block.reading.block.columns[path]
+    offsets = column.layout.first_in_each_row(outside)
+    ids = column.values[offsets]
+    block.flag_values(key, path, column.layout, offsets, lambda n: f"the id is {ids[n]}{limit}")
 
 
 class TooLong(Rule):
@@ -253,10 +245,9 @@ class ImageTokensMismatch(Rule):
     def lacks(self, setting: Setting) -> str | None:
         if not setting.convention.roles.keys() >= {Role.IMAGE_GRID, Role.INPUT}:
             return "needs image_grid_thw"
-        known = self._placeholder(setting) is not None
-        return (
-            None if known else NeedsOption("needs a tokenizer or --model that has an image token")
-        )
+        if self._placeholder(setting) is None:
+            return NeedsOption("needs a tokenizer or --model that has an image token")
+        return None
 
     def look(self, block: Inspection) -> None:
         token, model = self._placeholder(block.setting), block.setting.model

@@ -29,7 +29,6 @@ from batchlens.views.passage import TIMESTAMP
 _TASKS = ("<|transcribe|>", "<|translate|>")
 _NO_SPEECH = ("<|nospeech|>", "<|nocaptions|>")
 _NOT_LANGUAGES = (START, *_TASKS, "<|notimestamps|>", "<|endoftext|>")
-_NEEDS_AUDIO = "needs audio features"
 _NEEDS_TRANSCRIPTS = "needs audio features and labels"
 _NEEDS_WHISPER = "needs Whisper's tokenizer"
 
@@ -72,9 +71,8 @@ class DoubleStart(Rule):
             return _NEEDS_TRANSCRIPTS
         if setting.tokenizer and START not in setting.specials.added:
             return _NEEDS_WHISPER
-        return (
-            None if setting.stage == "batch" else NeedsOption("needs a collator, or a saved batch")
-        )
+        is_batch = setting.stage == "batch"
+        return None if is_batch else NeedsOption("needs a collator, or a saved batch")
 
     def look(self, block: Inspection) -> None:
         decoder_inputs = _rows(block, Role.DECODER_INPUT)
@@ -154,7 +152,7 @@ class MelShape(Rule):
     bins = f"{name}/bins"
 
     def lacks(self, setting: Setting) -> str | None:
-        return None if features_path(setting.convention) else _NEEDS_AUDIO
+        return None if features_path(setting.convention) else "needs audio features"
 
     def look(self, block: Inspection) -> None:
         path, model = block.convention.roles[Role.FEATURES], block.setting.model

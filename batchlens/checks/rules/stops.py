@@ -118,11 +118,10 @@ class EosMissing(_StopRule):
         # With pad = EOS, an EOS that was never added looks just like one that was masked by its id.
         stop_follows = is_in(track.ids_at(ends), block.setting.stops)
         stop_follows &= ends_row & (ends < track.layout.stops[rows])
+        masked = "a stop token follows as padding, so it may have been masked by its id"
 
         def note(number: int) -> str:
-            if stop_follows[number]:
-                return "a stop token follows as padding, so it may have been masked by its id"
-            return ""
+            return masked if stop_follows[number] else ""
 
         widths = np.where(ends_row, block.widths[rows], 0)
         block.flag_tokens(_UNCLOSED, track, ends - 1, note, label=True, widths=widths)

@@ -74,6 +74,7 @@ class SpecialTokenAsText(Rule):
 
     name = "special-token-as-text"
     severity = "warning"
+    message = "A special token is spelled out."
 
     def lacks(self, setting: Setting) -> str | None:
         return lacks_tokenizer(setting)
@@ -96,9 +97,7 @@ class SpecialTokenAsText(Rule):
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         if hits := tallies.found.hits(self.name):
             is_quotation = not specials_are_spelled_out(tallies)
-            yield Violation(
-                "A special token is spelled out.", hits, "info" if is_quotation else None
-            )
+            yield Violation(self.message, hits, "info" if is_quotation else None)
 
 
 def specials_are_spelled_out(tallies: SplitTallies) -> bool:
@@ -135,9 +134,9 @@ class UnknownTokens(Rule):
 
     def lacks(self, setting: Setting) -> str | None:
         specials = setting.specials
-        if specials.unk in (None, specials.pad, specials.bos, *setting.stops):
-            return lacks_tokenizer(setting) or "the tokenizer has no unknown token"
-        return lacks_tokenizer(setting)
+        has_unk = specials.unk not in (None, specials.pad, specials.bos, *setting.stops)
+        why = None if has_unk else "the tokenizer has no unknown token"
+        return lacks_tokenizer(setting) or why
 
     def look(self, block: Inspection) -> None:
         unknown = frozenset([block.setting.specials.unk or 0])

@@ -84,7 +84,6 @@ class PromptMaskLost(Rule):
                 continue
             after = read(sample, block.convention, block.setting.tokenizer)
             for before in sources:
-                assert isinstance(before, Reading)
                 if unmasked := _unmasked(before, after, packed=len(sources) > 1):
                     number, position = after.locate(min(unmasked))
                     path = block.reading.scored[0].labels_path or after.tracks[number].path

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
@@ -40,6 +40,9 @@ class Role(str, Enum):
     TIME = "time"
     EVENT_TYPE = "event_type"
     CUTOFF = "cutoff"
+
+
+LOSS_MASKS = (Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK)
 
 
 class Task(str, Enum):
@@ -113,12 +116,10 @@ class Convention:
             words = ["encoder", "no labels"]
         if self.packed:
             words.append("packed")
-        if self.task is Task.CAUSAL:
-            if Role.LABELS in self.roles:
-                words.append("labels pre-shifted" if self.shifted else "labels aligned")
-            else:
-                masks = self.roles.keys() & {Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK}
-                words.append("loss mask" if masks else "no labels")
+        if self.task is Task.CAUSAL and Role.LABELS in self.roles:
+            words.append("labels pre-shifted" if self.shifted else "labels aligned")
+        elif self.task is Task.CAUSAL:
+            words.append("loss mask" if self.roles.keys() & LOSS_MASKS else "no labels")
         if self.ignore != -100:
             words.append(f"ignore {self.ignore}")
         return ", ".join(words)
@@ -166,16 +167,13 @@ class Overrides(NamedTuple):
     def parse(
         cls, fields: Mapping[str, str], convention: str | None = None, ignore: int | None = None
     ) -> Overrides:
-        roles = {}
-        for role, name in fields.items():
-            try:
-                roles[Role(role)] = name
-            except ValueError:
-                known = ", ".join(role.value for role in Role)
-                raise BatchlensError(f"There is no role {role!r}.", f"Roles: {known}.") from None
-        if convention is not None and convention not in NAMED_CONVENTIONS:
-            raise BatchlensError(
-                f"There is no convention {convention!r}.",
-                f"Conventions: {', '.join(NAMED_CONVENTIONS)}.",
-            )
-        return cls(roles, convention, ignore)
+        _check_names("role", fields, [role.value for role in Role])
+        _check_names("convention", [] if convention is None else [convention], NAMED_CONVENTIONS)
+        return cls({Role(role): name for role, name in fields.items()}, convention, ignore)
+
+
+def _check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = f"{kind.capitalize()}s: {', '.join(known)}."
+            raise BatchlensError(f"There is no {kind} {name!r}.", hint)

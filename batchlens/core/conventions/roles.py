@@ -96,7 +96,8 @@ def assign_roles(
         for path, value in leaves(sample.everything):
             if values.get(path) is None:
                 values[path] = value
-            if "mask" in path and _is_additive_mask(value):
+            mask = vector(value) if "mask" in path else None
+            if mask is not None and (mask.astype(np.float64) <= -1000).any():
                 additive.add(path)
     given = _existing(given, samples, values, strict)
     roles = {role: path for role, path in given.items() if path}
@@ -154,11 +155,6 @@ def usual_role(path: str) -> Role | None:
     return next(named, None)
 
 
-def _is_additive_mask(mask: Any) -> bool:
-    values = vector(mask)
-    return values is not None and bool((values.astype(np.float64) <= -1000).any())
-
-
 def is_choice(ids: Any, label: Any) -> bool:
     """A multiple-choice sample: one row of ids for each answer, and the number of the right one."""
     rows = ids if isinstance(ids, list) or (isinstance(ids, np.ndarray) and ids.ndim == 2) else ()
@@ -186,6 +182,9 @@ def _looks_like_tokens(value: Any) -> bool:
     return ids is not None and len(ids) > 2 and bool(ids.min() >= 0 and ids.max() > 1)
 
 
+def role_value(sample: Sample, convention: Convention, role: Role) -> Any:
+    return sample.get(convention.roles[role]) if role in convention.roles else None
+
+
 def role_vector(sample: Sample, convention: Convention, role: Role) -> Array | None:
-    path = convention.roles.get(role)
-    return None if path is None else vector(sample.get(path))
+    return vector(role_value(sample, convention, role))

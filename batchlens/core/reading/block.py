@@ -8,26 +8,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from batchlens.core.block import Block, BlockColumn
-from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.conventions.convention import LOSS_MASKS, Convention, Role, Task
 from batchlens.core.conventions.roles import is_choice
 from batchlens.core.events import Events, read_events
-from batchlens.core.reading.loss import LOSS_MASKS, PAIR_SIDES, TrackReader
+from batchlens.core.reading.loss import PAIR_SIDES, TrackReader
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array
-
-
-class LengthConflict(NamedTuple):
-    """Rows in which the field `path` is not as long as the field `reference`."""
-
-    rows: Array
-    path: str
-    reference: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,28 +53,29 @@ class BlockReading:
         return is_choice(first.get(self.unreadable or ""), first.get(labels))
 
     @cached_property
-    def length_conflicts(self) -> list[LengthConflict]:
+    def length_conflicts(self) -> list[tuple[Array, str, str]]:
+        """Rows, a field, and the field whose length it should have in those rows."""
         conflicts, roles, reader = [], self.convention.roles, self._reader(self.all_rows)
         for role, reference in _same_length_roles(self.convention):
             if role in roles and (own := reader.column(role)) and (ids := reader.column(reference)):
                 excess = own.layout.lengths - ids.layout.lengths
                 wrong = excess > 0 if self.convention.covers_response(role) else excess != 0
                 if len(rows := np.flatnonzero(wrong)):
-                    conflicts.append(LengthConflict(rows, roles[role], roles[reference]))
+                    conflicts.append((rows, roles[role], roles[reference]))
         return conflicts
 
     @cached_property
     def block(self) -> Block:
         """The rows that are not broken. Everything below is about these."""
         readable = np.full(len(self.all_rows), self.unreadable is None)
-        for conflict in self.length_conflicts:
-            readable[conflict.rows] = False
+        for rows, _, _ in self.length_conflicts:
+            readable[rows] = False
         return self.all_rows if readable.all() else self.all_rows.filter(readable)
 
     @cached_property
     def events(self) -> list[Events | None]:
-        rows = range(len(self.block)) if self.convention.is_events else ()
-        return [read_events(self.block.sample(row), self.convention) for row in rows]
+        samples = self.block.samples() if self.convention.is_events else ()
+        return [read_events(sample, self.convention) for sample in samples]
 
     @cached_property
     def tracks(self) -> list[BlockTrack]:
@@ -110,14 +102,14 @@ class BlockReading:
     def trainable(self) -> Array:
         """For each row, the denominator of `shares`. Trained padding counts too."""
         extra = (t.overhang + t.layout.count_in_runs(t.trained_padding) for t in self.scored)
-        return np.asarray(self.lengths + sum(extra))
+        return self.lengths + sum(extra)
 
     @cached_property
     def shares(self) -> Array:
         """The trained share of each row, as the sample list shows it. NaN without labels."""
         if not self.scored:
             return np.full(len(self.block), np.nan)
-        return np.asarray(self.trained_tokens / np.maximum(self.trainable, 1))
+        return self.trained_tokens / np.maximum(self.trainable, 1)
 
 
 def _id_roles(convention: Convention) -> list[Role]:

@@ -14,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from batchlens.core.block import Block, BlockColumn
-from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.conventions.convention import LOSS_MASKS, Convention, Role, Task
 from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.padding import guess_padding
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array
 
-LOSS_MASKS = (Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK)
 PAIR_SIDES = {
     "chosen": (Role.CHOSEN, Role.CHOSEN_MASK, Role.CHOSEN_LABELS),
     "rejected": (Role.REJECTED, Role.REJECTED_MASK, Role.REJECTED_LABELS),
@@ -35,7 +34,8 @@ class TrackReader(NamedTuple):
 
     def column(self, role: Role) -> BlockColumn | None:
         """A role's field, if it holds one number for each position."""
-        column = self.block.columns.get(self.convention.roles.get(role, ""))
+        path = self.convention.roles.get(role)
+        column = None if path is None else self.block.columns.get(path)
         return column if column is not None and column.is_vector else None
 
     def id_column(self, role: Role) -> BlockColumn | None:

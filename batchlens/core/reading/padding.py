@@ -41,7 +41,7 @@ def _rows_that_may_be_padded(
         possible = head | tail
     if positions is not None:
         possible |= positions[last] < last - first
-    return np.asarray(rows[possible])
+    return rows[possible]
 
 
 def _padding_by_positions(ids: Array, positions: Array, pad: int | None) -> int:

@@ -6,7 +6,7 @@ A rendering is only for display. Rules, collators and exports get the stored sam
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -39,7 +39,6 @@ class TextEncoder(Protocol):
         """None without a chat template."""
 
 
-@dataclass(frozen=True, eq=False)
 class Rendering(Reading):
     """A reading whose tracks batchlens tokenized. Its sample is still the stored one."""
 

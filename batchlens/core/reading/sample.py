@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 
 from batchlens.core.block import block_of_one
 from batchlens.core.conventions.convention import Convention, Role, Task
-from batchlens.core.conventions.roles import MASK_ROLES
+from batchlens.core.conventions.roles import MASK_ROLES, role_value
 from batchlens.core.events import Events, read_events
 from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.block import BlockReading
@@ -64,7 +65,7 @@ class Track:
 
     @property
     def unpadded(self) -> Array:
-        return np.asarray(self.stored[~self.padding[: len(self.stored)]])
+        return self.stored[~self.padding[: len(self.stored)]]
 
     @property
     def trained(self) -> Array:
@@ -117,7 +118,7 @@ class Reading:
         """A label of the whole sample: its class, or KTO's desirable flag."""
         if self.convention.task not in (Task.CLASSIFICATION, Task.COMPLETION):
             return None
-        value: Any = self.sample.get(self.convention.roles.get(Role.LABELS, ""))
+        value = role_value(self.sample, self.convention, Role.LABELS)
         per_token = self.convention.task is Task.COMPLETION and np.size(value) > 1
         return None if per_token else value
 
@@ -142,11 +143,11 @@ class Reading:
 
     def locate(self, position: int) -> tuple[int, int]:
         """The number of the track that holds a cursor position, and the position within it."""
-        number = int(np.searchsorted(self.offsets[1:-1], position, side="right"))
+        number = bisect_right(self.offsets[1:-1], position)
         return number, position - self.offsets[number]
 
 
-_Result = tuple[list[Track], list[str]]  # With what is wrong with the row.
+_Result = tuple[list[Track], list[str]]  # The tracks, and what is wrong with the row.
 
 
 def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = None) -> Reading:
@@ -187,10 +188,9 @@ def _read_with_partner(sample: Sample, convention: Convention, specials: Special
 def _problems(sample: Sample, reading: BlockReading) -> Iterator[str]:
     columns, convention = reading.all_rows.columns, reading.convention
     for path in reading.unreadable_fields:
-        if (value := sample.get(path)) is None:
-            yield f"{path} is missing"
-        else:
-            yield f"{path} is {type_label(value)}, not a row of integers"
+        value = sample.get(path)
+        fault = "missing" if value is None else f"{type_label(value)}, not a row of integers"
+        yield f"{path} is {fault}"
     for _, path, reference in reading.length_conflicts:
         values, expected = columns[path].layout.total, columns[reference].layout.total
         unit = "events" if convention.is_events else "tokens"

@@ -101,7 +101,7 @@ class Speller:
             starts = starts[self._can_start.take(tokens, mode="clip")]
         starts = starts[ids[starts] >= 0]
         is_whole = self._is_whole_word.take(ids[starts], mode="clip")
-        return np.asarray(starts[is_whole | self._may_be_second(ids.take(starts + 1, mode="clip"))])
+        return starts[is_whole | self._may_be_second(ids.take(starts + 1, mode="clip"))]
 
     def _first_states(self, ids: Array, starts: Array) -> tuple[Array, Array]:
         """Each start with each state that its token leads to."""
@@ -153,4 +153,4 @@ class Speller:
             text = _normalized(self._tokenizer.piece(token) or "")
             ends_word = any(text[:size] in self._suffixes for size in range(len(text)))
             self._can_be_second[token] = ends_word or text in self._infixes
-        return np.asarray(self._can_be_second.take(tokens, mode="clip") > 0)
+        return self._can_be_second.take(tokens, mode="clip") > 0

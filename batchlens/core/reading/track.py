@@ -36,7 +36,7 @@ class BlockTrack:
     overhang: Array | int = 0
     """For each row, 1 if `ids` ends with its last pre-shifted label, which the input lacks."""
     kept: Array | None = None
-    """Which labels, as stored, are neither ignored nor masked. The first is kept, if untrained."""
+    """Which stored labels are neither ignored nor masked. A first one counts, though untrained."""
     loss_masks: tuple[Callable[[], Array], ...] = ()
     """Their product is the loss weight. They are not shifted, and lazy since scans need none."""
 
@@ -86,7 +86,7 @@ class BlockTrack:
     @cached_property
     def tokens(self) -> Array:
         """For each row, how many stored tokens are not padding."""
-        return np.asarray(self.layout.count_in_runs(self.unpadded_runs) - self.overhang)
+        return self.layout.count_in_runs(self.unpadded_runs) - self.overhang
 
     @cached_property
     def trained_runs(self) -> Runs:
@@ -94,7 +94,6 @@ class BlockTrack:
 
     @cached_property
     def trained_tokens(self) -> Array:
-        """For each row, how many tokens are trained."""
         return self.layout.count_in_runs(self.trained_runs)
 
     @cached_property
@@ -147,4 +146,4 @@ class BlockTrack:
 
     def unpadded_ids(self, row: int) -> Array:
         span = slice(self.first[row], self.end[row])
-        return np.asarray(self.ids[span][~self.padding[span]])
+        return self.ids[span][~self.padding[span]]
