@@ -194,6 +194,10 @@ HEALTHY = {
         GPT2,
     ),
     "seq2seq": (translations, T5),
+    "seq2seq with short targets": (
+        lambda: [dict(hf(T5)(" ".join([text] * 12), text_target="yes")) for text in texts()],
+        T5,
+    ),
     "seq2seq batch": (lambda: transformers.DataCollatorForSeq2Seq(hf(T5))(translations()), T5),
     "seq2seq with decoder inputs": (with_decoder_inputs, T5),
     "masked LM": (masked_lm, BERT),
