@@ -20,7 +20,7 @@ __all__ += ["lightning_callback", "tap"]
 _MODULES = {
     "BatchlensError": "core.errors",
     "Data": "api",
-    "Finding": "checks.report",
+    "Finding": "checks.finding",
     "Report": "checks.report",
     "Sample": "core.sample",
     "browse": "api",

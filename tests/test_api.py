@@ -52,10 +52,8 @@ def test_keywords_apply_to_data_that_is_already_open():
     report = batchlens.check(data, fields={"labels": "b"}, ignore_index=-1, select=["no-targets"])
     assert [(finding.rule, finding.count) for finding in report.findings] == [("no-targets", 9)]
     again = batchlens.open(data, event_names={1: "Trade"})
-    assert (again.convention.event_names, again.convention.roles) == (
-        {1: "Trade"},
-        data.convention.roles,
-    )
+    assert again.convention.event_names == {1: "Trade"}
+    assert again.convention.roles == data.convention.roles
     for keyword in ("step", "rank", "attempt"):
         with pytest.raises(batchlens.BatchlensError, match="not a recorded run"):
             batchlens.check(data, **{keyword: 1})

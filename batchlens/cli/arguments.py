@@ -14,7 +14,6 @@ from batchlens.cli.layers import SettingsLoader, key_of
 from batchlens.core.conventions.convention import NAMED_CONVENTIONS, Role
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.formats.registry import FORMATS
-from batchlens.settings import schema
 from batchlens.settings.schema import VALUE_TYPES, Settings
 
 FORCE_HELP = "let --out replace a file that is not a JSON export (never a file of the source)"
@@ -32,7 +31,7 @@ class CommandLine(argparse.Namespace):
     settings: Settings
     """Only for a command that calls `add_setting`."""
     status = 0
-    """The exit status if the output pipe closes before `run` returns."""
+    """The exit status. Set it before printing, since a closed pipe ends `run` early."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -75,7 +74,9 @@ class Parser(argparse.ArgumentParser):
             flags = {name: vars(args).pop(name) for name in self.loader.choices}
             if "source" in flags:
                 flags["source"] = flags["source"] or _recover_source(flags)
-            args.settings = self.loader.load(flags, args.config, args.debug)
+            args.settings = self.loader.load(
+                flags | {"config": args.config, "debug": args.debug or None}
+            )
             args.debug = args.settings.debug
         return args
 
@@ -109,14 +110,6 @@ def _recover_source(flags: dict[str, Any]) -> list[str] | None:
         if is_source:
             return [words.pop()]
     return None
-
-
-def positive(text: str) -> int:
-    """A `type` for `add_argument`."""
-    try:
-        return schema.positive(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_run_part(parser: Parser) -> None:

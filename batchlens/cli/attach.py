@@ -33,9 +33,8 @@ def configure(parser: Parser) -> None:
     parser.loader.config_names = ("tokenizer", "theme", "keys", "export_dir")
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     attach(args.run, args.settings)
-    return 0
 
 
 def attach(name: str | None, settings: Settings) -> None:

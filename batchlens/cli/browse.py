@@ -48,9 +48,8 @@ def configure_app(parser: Parser, json_help: str = "print what `show --json` pri
     add("json", json_help)
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     browse(args.settings)
-    return 0
 
 
 def browse(settings: Settings) -> None:

@@ -23,7 +23,7 @@ def configure(parser: Parser) -> None:
     add("no_context", "run no database query, not even those in batchlens.toml")
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     settings = args.settings
     rules, ignored = select_rules(settings.select, settings.ignore), rules_named(settings.ignore)
     context = False if settings.no_context else settings.context or None
@@ -40,4 +40,3 @@ def run(args: CommandLine) -> int:
         printing.print_json(report.as_json())
     else:
         printing.print_lines(report_lines(report, printing.width(), settings.verbose))
-    return args.status

@@ -68,7 +68,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("shell", choices=["bash", "zsh", "fish"])
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     root = _parser(DEFAULT_COMMAND, args.shell)
     commands = root.add_subparsers(prog="batchlens")
     for name in COMMANDS:
@@ -81,7 +81,6 @@ def run(args: CommandLine) -> int:
     else:
         ending = _BASH_ENDING if args.shell == "bash" else _FISH_ENDING
         print(shtab.complete(root, args.shell) + ending, end="")
-    return 0
 
 
 def _parser(command: str, shell: str) -> Parser:

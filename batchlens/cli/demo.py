@@ -23,7 +23,7 @@ def configure(parser: Parser) -> None:
     parser.loader.config_names = ()  # A project's settings describe its own data, not the demo.
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     settings = replace(args.settings, title="demo", scan=args.kind != "run")
     if args.kind == "text":
         with demo_folder() as folder:
@@ -41,7 +41,6 @@ def run(args: CommandLine) -> int:
             write_tokenizer(tokenizer := Path(scratch, "tiny-speech"))
             settings = replace(settings, tokenizer=str(tokenizer))
             _browse_pipeline(settings, f"{_SPEECH}:Clips", f"{_SPEECH}:collate")
-    return 0
 
 
 def _browse_pipeline(settings: Settings, source: str, collate: str) -> None:

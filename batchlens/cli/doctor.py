@@ -8,11 +8,11 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
 from importlib import metadata
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from batchlens import __version__
 from batchlens.cli import printing
@@ -28,21 +28,20 @@ from batchlens.pretrained import hub
 from batchlens.settings.databases import DatabaseSettings
 from batchlens.settings.files import CONFIG_NAME, find_dotenv, load_dotenv, read_config
 
+_State = Literal["ok", "off", "problem"]
 _MARKS = {"ok": "ok", "off": "--", "problem": "!!"}
 _LIBRARIES = ("textual", "numpy", "pyarrow", "tokenizers", "clickhouse-driver", "neo4j")
 _TORCH_EXTRA = ("torch", "transformers")
-_MIN_SIZE = (80, 24)
+_EXTRA_HINT = "Your code runs in your own environment. To run it here, install the torch extra."
 _TIMEOUT_SECONDS = 6
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    name: str
-    state: Literal["ok", "off", "problem"]
+class Diagnosis(NamedTuple):
+    state: _State
     summary: str
-    hint: str = ""
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Any]
     """Further keys for `--json`."""
+    hint: str = ""
 
     def as_json(self) -> dict[str, Any]:
         return {"state": self.state, "summary": self.summary, "hint": self.hint, **self.facts}
@@ -52,73 +51,59 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print strict JSON")
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     results = diagnose(args.config)
     if args.json:
-        printing.print_json({result.name: result.as_json() for result in results})
-        return 0
-    for result in results:
-        print(f"{_MARKS[result.state]} {result.name:<12}{visible(result.summary)}")
+        printing.print_json({name: result.as_json() for name, result in results.items()})
+        return
+    for name, result in results.items():
+        print(f"{_MARKS[result.state]} {name:<12}{visible(result.summary)}")
         if result.hint:
             print(f"{'':<15}{visible(result.hint)}")
-    return 0
 
 
-def diagnose(config: str | None) -> list[Diagnosis]:
-    settings = [_dotenv(), _config(config)]  # First: .env sets variables that the rest read.
+def diagnose(config: str | None) -> dict[str, Diagnosis]:
+    env = _dotenv()  # First: .env sets variables that the rest read.
+    table, graph = ClickHouse(_TIMEOUT_SECONDS), Bolt(_TIMEOUT_SECONDS)
     with ThreadPoolExecutor(2) as pool:
-        databases = [
-            pool.submit(
-                _database, ClickHouse(_TIMEOUT_SECONDS), ClickHouseLogin, "CLICKHOUSE_HOST"
-            ),
-            pool.submit(_database, Bolt(_TIMEOUT_SECONDS), BoltLogin, "NEO4J_URI"),
-        ]
-        local = [_versions(), *settings, _terminal(), _extras(), _tokenizers(), _cache()]
-        return local + [probe.result() for probe in databases]
+        clickhouse = pool.submit(_database, table, ClickHouseLogin, "CLICKHOUSE_HOST")
+        neo4j = pool.submit(_database, graph, BoltLogin, "NEO4J_URI")
+    own = {"batchlens": __version__, "python": platform.python_version()}
+    return {
+        "versions": _versions(own, _LIBRARIES, "problem", "Install batchlens again."),
+        "env": env,
+        "config": _config(config),
+        "terminal": _terminal(),
+        "extras": _versions({}, _TORCH_EXTRA, "off", _EXTRA_HINT),
+        "tokenizers": _tokenizers(),
+        "cache": _cache(),
+        "clickhouse": clickhouse.result(),
+        "neo4j": neo4j.result(),
+    }
 
 
-def _installed_versions(names: tuple[str, ...]) -> dict[str, str | None]:
-    def version(name: str) -> str | None:
-        try:
-            return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            return None
-
-    return {name: version(name) for name in names}
-
-
-def _format_versions(versions: Mapping[str, str | None]) -> str:
-    return ", ".join(f"{name} {version or 'missing'}" for name, version in versions.items())
-
-
-def _versions() -> Diagnosis:
-    found = {"batchlens": __version__, "python": platform.python_version()} | _installed_versions(
-        _LIBRARIES
-    )
+def _versions(
+    known: dict[str, str], packages: Sequence[str], if_missing: _State, hint: str
+) -> Diagnosis:
+    found = known | dict.fromkeys(packages)
+    for name in packages:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    summary = ", ".join(f"{name} {version or 'missing'}" for name, version in found.items())
     if all(found.values()):
-        return Diagnosis("versions", "ok", _format_versions(found), facts=found)
-    return Diagnosis(
-        "versions", "problem", _format_versions(found), "Install batchlens again.", found
-    )
-
-
-def _extras() -> Diagnosis:
-    found = _installed_versions(_TORCH_EXTRA)
-    if all(found.values()):
-        return Diagnosis("extras", "ok", _format_versions(found), facts=found)
-    hint = "Your code runs in your own environment. To run it here, install the torch extra."
-    return Diagnosis("extras", "off", _format_versions(found), hint, found)
+        return Diagnosis("ok", summary, found)
+    return Diagnosis(if_missing, summary, found, hint)
 
 
 def _dotenv() -> Diagnosis:
     if (path := find_dotenv()) is None:
-        return Diagnosis("env", "off", "No .env was found.", facts={"path": None})
+        return Diagnosis("off", "No .env was found.", {"path": None})
     facts = {"path": str(path)}
     try:
         load_dotenv()
     except BatchlensError as error:
-        return Diagnosis("env", "problem", error.cause, error.hint, facts)
-    return Diagnosis("env", "ok", f"Read {path}.", facts=facts)
+        return Diagnosis("problem", error.cause, facts, error.hint)
+    return Diagnosis("ok", f"Read {path}.", facts)
 
 
 def _config(named: str | None) -> Diagnosis:
@@ -126,13 +111,11 @@ def _config(named: str | None) -> Diagnosis:
         config = read_config(named)
         DatabaseSettings.parse(config.values)
     except BatchlensError as error:
-        return Diagnosis(
-            "config", "problem", error.cause, error.hint, {"path": named or CONFIG_NAME}
-        )
+        return Diagnosis("problem", error.cause, {"path": named or CONFIG_NAME}, error.hint)
     if config.path is None:
-        return Diagnosis("config", "off", f"No {CONFIG_NAME} was found.", facts={"path": None})
+        return Diagnosis("off", f"No {CONFIG_NAME} was found.", {"path": None})
     path = config.path.absolute()
-    return Diagnosis("config", "ok", f"Read {path}.", facts={"path": str(path)})
+    return Diagnosis("ok", f"Read {path}.", {"path": str(path)})
 
 
 def _terminal() -> Diagnosis:
@@ -151,14 +134,14 @@ def _terminal() -> Diagnosis:
     if facts["tmux"]:
         summary += ", in tmux"
     if not facts["is_terminal"]:
-        return Diagnosis("terminal", "off", "The output is not a terminal.", facts=facts)
+        return Diagnosis("off", "The output is not a terminal.", facts)
     fixes = {
-        "Make the window at least 80x24.": size.columns < _MIN_SIZE[0] or size.lines < _MIN_SIZE[1],
+        "Make the window at least 80x24.": size.columns < 80 or size.lines < 24,
         "Set LANG=C.UTF-8.": not facts["utf8"],
         f"Set TERM={'tmux' if facts['tmux'] else 'xterm'}-256color.": colours == 16,
     }
     hint = " ".join(advice for advice, applies in fixes.items() if applies)
-    return Diagnosis("terminal", "problem" if hint else "ok", summary, hint, facts)
+    return Diagnosis("problem" if hint else "ok", summary, facts, hint)
 
 
 def _tokenizers() -> Diagnosis:
@@ -168,9 +151,7 @@ def _tokenizers() -> Diagnosis:
         summary += ", offline"
     hint = "--tokenizer takes a folder, or a hub name to download. HF_HOME moves the cache."
     facts = {"path": str(folder), "models": models, "offline": offline}
-    return Diagnosis(
-        "tokenizers", "ok" if models else "off", summary, "" if models else hint, facts
-    )
+    return Diagnosis("ok", summary, facts) if models else Diagnosis("off", summary, facts, hint)
 
 
 def _cache() -> Diagnosis:
@@ -179,26 +160,25 @@ def _cache() -> Diagnosis:
     writable = os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()
     facts = {"path": str(folder), "writable": writable}
     if writable:
-        return Diagnosis("cache", "ok", str(folder), facts=facts)
+        return Diagnosis("ok", str(folder), facts)
     hint = "batchlens works without it, but more slowly. BATCHLENS_CACHE_DIR moves it."
-    return Diagnosis("cache", "problem", f"{folder} cannot be written.", hint, facts)
+    return Diagnosis("problem", f"{folder} cannot be written.", facts, hint)
 
 
 def _database(
     server: ClickHouse | Bolt, login: type[ClickHouseLogin | BoltLogin], variable: str
 ) -> Diagnosis:
-    name = server.section
     facts: dict[str, Any] = {"set_up": login.is_set_up(), "reachable": None, "login": None}
     if not facts["set_up"]:  # Do not contact whatever listens on the default port.
         hint = f"To use it, set {variable} and the login, in the environment or in .env."
-        return Diagnosis(name, "off", "Not set up.", hint, facts)
+        return Diagnosis("off", "Not set up.", facts, hint)
     try:
         version = server.version()
     except DatabaseError as error:
         accepted = False if isinstance(error, LoginError) else None
         facts |= {"reachable": isinstance(error, RefusedError), "login": accepted}
-        return Diagnosis(name, "problem", error.cause, error.hint, facts)
+        return Diagnosis("problem", error.cause, facts, error.hint)
     finally:
         server.close()
     summary = f"{version} at {login.from_environment().address} accepts the login."
-    return Diagnosis(name, "ok", summary, facts=facts | {"reachable": True, "login": True})
+    return Diagnosis("ok", summary, facts | {"reachable": True, "login": True})

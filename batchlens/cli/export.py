@@ -31,7 +31,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--force", action="store_true", help=arguments.FORCE_HELP)
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     settings = args.settings
     path = Path(settings.out or write.DEFAULT_NAME).expanduser()
     with opened(settings, IndexRange(0, 1)) as dataset:
@@ -44,10 +44,9 @@ def run(args: CommandLine) -> int:
             warn(each)
         contexts = _contexts(dataset, indices) if settings.context else None
         if settings.out == "-":
-            printing.print_bytes(
-                write.render(dataset, indices, ".json", settings.all, contexts).rstrip()
-            )
-            return 0
+            content = write.render(dataset, indices, ".json", settings.all, contexts)
+            printing.print_bytes(content.rstrip())
+            return
         write.export_to(dataset, indices, path, settings.all, contexts, args.force)
         origin = dataset.split.origin(indices[0])
     if settings.json:
@@ -56,7 +55,6 @@ def run(args: CommandLine) -> int:
     else:
         step = f", from {origin.step_id}" if origin and not settings.idx else ""
         print(visible(f"Wrote {counted(len(indices), 'sample')} to {path}{step}"), file=sys.stderr)
-    return 0
 
 
 def _contexts(dataset: Dataset, indices: Sequence[int]) -> dict[int, Any]:

@@ -97,7 +97,7 @@ def _search(
     return matches, count, last
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     settings = args.settings
     query = _query(settings)
     with opened(settings, IndexRange(0, 3)) as dataset:
@@ -133,4 +133,3 @@ def run(args: CommandLine) -> int:
         if settings.out:
             summary += f", written to {settings.out}" if count else ", so nothing was written"
         print(visible(f"{summary}."), file=sys.stderr)
-    return args.status

@@ -24,7 +24,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--force", action="store_true", help=f"replace {LENS} and {CONFIG_NAME}")
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     taken = [name for name in (LENS, CONFIG_NAME) if os.path.lexists(name)]
     if taken and not args.force:
         raise BatchlensError(
@@ -35,13 +35,12 @@ def run(args: CommandLine) -> int:
     scaffold = render(project)
     try:
         with atomic.replacing(Path(LENS)) as lens, atomic.replacing(Path(CONFIG_NAME)) as config:
-            lens.write(scaffold.files[LENS].encode())
-            config.write(scaffold.files[CONFIG_NAME].encode())
+            lens.write(scaffold.lens.encode())
+            config.write(scaffold.config.encode())
     except OSError as error:
         raise BatchlensError(f"Cannot write {LENS} and {CONFIG_NAME}: {reason(error)}.") from None
     for line in _report(project, scaffold):
         print(visible(line))
-    return 0
 
 
 def _report(project: ProjectSymbols, scaffold: Scaffold) -> Iterator[str]:

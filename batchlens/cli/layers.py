@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from batchlens.cli.stderr import warn
@@ -30,24 +29,22 @@ _DATABASE_TABLES = ("clickhouse", "neo4j")
 _TRUE = ("1", "true", "yes", "on")
 
 
-@dataclass
 class SettingsLoader:
     """Loads one command's settings. Those of other commands are skipped without a warning."""
 
-    hint: str
-    """Follows the message about a bad value."""
-    choices: dict[str, Collection[str]] = field(default_factory=dict)
-    """Each setting that the command takes, with its allowed values if they are limited."""
-    config_names: Collection[str] | None = None
-    """The settings to take from `batchlens.toml`, if not all."""
+    def __init__(self, hint: str) -> None:
+        self.hint = hint
+        """Follows the message about a bad value."""
+        self.choices: dict[str, Collection[str]] = {}
+        """Each setting that the command takes, with its allowed values if they are limited."""
+        self.config_names: Collection[str] | None = None
+        """The settings to take from `batchlens.toml`, if not all."""
 
-    def load(self, flags: Layer, config: str | None, debug: bool) -> Settings:
-        typed = self._parsed(
-            {**flags, "config": config, "debug": debug or None}, "The command line"
-        )
+    def load(self, flags: Layer) -> Settings:
+        typed = self._parsed(flags, "The command line")
         for warning in load_dotenv():  # The environment keeps its own values, so it wins.
             warn(warning)
-        environment = self._parsed(self._environment(), "The environment")
+        environment = self._parsed(_environment(), "The environment")
         config_layer = self._config_layer(Settings().merged(environment).merged(typed))
         return Settings().merged(config_layer).merged(environment).merged(typed)
 
@@ -65,14 +62,6 @@ class SettingsLoader:
                 raise BatchlensError(cause, self.hint) from None
         return layer
 
-    def _environment(self) -> Layer:
-        values: Layer = {}
-        for name, value_type in VALUE_TYPES.items():
-            # BATCHLENS_CACHE_DIR moves our own cache, and has nothing to do with --cache-dir.
-            if name != "cache_dir" and (text := os.environ.get(f"BATCHLENS_{name.upper()}")):
-                values[name] = text.lower() in _TRUE if value_type.shape == "switch" else text
-        return values
-
     def _config_layer(self, above: Settings) -> Layer:
         """`above` is what the flags and the environment say."""
         if self.config_names == ():
@@ -84,6 +73,15 @@ class SettingsLoader:
         databases = DatabaseSettings.parse(config.values)
         layer = self._parsed(_by_name(config), str(config.path))
         return {**_without_untrusted_code(layer, above, config), "databases": databases}
+
+
+def _environment() -> Layer:
+    values: Layer = {}
+    for name, value_type in VALUE_TYPES.items():
+        # BATCHLENS_CACHE_DIR moves our own cache, and has nothing to do with --cache-dir.
+        if name != "cache_dir" and (text := os.environ.get(f"BATCHLENS_{name.upper()}")):
+            values[name] = text.lower() in _TRUE if value_type.shape == "switch" else text
+    return values
 
 
 def _by_name(config: ConfigFile) -> Layer:

@@ -63,7 +63,7 @@ def main(argv: Sequence[str]) -> int:
             args = parser_for(name).parse_command_line(words)
             debug = args.debug
             with _stopping_cleanly():
-                status: int = command_module(name).run(args)
+                command_module(name).run(args)
         finally:
             sys.stdout.flush()  # Also after --help, which ends in SystemExit.
     except BrokenPipeError:  # The reader stopped early, as `head` does.
@@ -79,7 +79,7 @@ def main(argv: Sequence[str]) -> int:
                 traceback.print_exc()
             print_error(_failure(error))
         return FAILED
-    return status
+    return args.status
 
 
 def run() -> None:

@@ -29,6 +29,7 @@ from batchlens.cli.stderr import clear_progress, progress, warn
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import visible
 from batchlens.settings.files import load_dotenv
+from batchlens.settings.schema import positive
 from batchlens.speech.libraries import require_speech_extra
 
 if TYPE_CHECKING:
@@ -42,6 +43,13 @@ def _points(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of WER points, such as 2")
     return float(text)
+
+
+def _threads(text: str) -> int:
+    try:
+        return positive(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _token(text: str) -> tuple[str, str]:
@@ -71,7 +79,7 @@ def configure(parser: arguments.Parser) -> None:
     )
     add("--int8", action="store_true", help="export an int8 decoder, a quarter of the size")
     add("--force", action="store_true", help="write over a model that batchlens did not export")
-    add("--threads", type=arguments.positive, metavar="N", help=f"default: up to {_THREADS}")
+    add("--threads", type=_threads, metavar="N", help=f"default: up to {_THREADS}")
     add = parser.add_argument_group("parity").add_argument
     add("--data", metavar="MANIFEST", help="audio and text, or a source; default: parity.data")
     add("--split", metavar="NAME", help="of a source; default: train, else the first")
@@ -79,7 +87,7 @@ def configure(parser: arguments.Parser) -> None:
     add("--json", action="store_true", help="print strict JSON")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     require_speech_extra()
     from batchlens.speech.jobs import LanguageJob, run_languages
     from batchlens.speech.project import ExportFlags, read_project
@@ -90,6 +98,7 @@ def run(args: argparse.Namespace) -> int:
     exporting = args.action == "export"
     if args.int8 and not exporting:
         raise BatchlensError("--int8 is for export.", "Parity measures what was exported.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     flags = ExportFlags(
         config=args.config,
         model=args.model,
@@ -99,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
         data=args.data,
         tolerance=args.tolerance,
         int8=args.int8,
-        threads=args.threads or min(_cores(), _THREADS),
+        threads=args.threads or min(cores or 1, _THREADS),
         force=args.force,
     )
     project = read_project(flags, needs_data=not exporting)
@@ -124,11 +133,6 @@ def run(args: argparse.Namespace) -> int:
         )
     if failed := [result.language for result in done if result.exit_status == 2]:
         raise BatchlensError(f"Could not finish {', '.join(failed)}.")
-    return int(args.status)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _open_clips(data: str, split_name: str | None, cleanup: ExitStack) -> list[Clip]:

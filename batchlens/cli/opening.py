@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import os
 import sys
 import time
@@ -75,17 +76,13 @@ def opened(settings: Settings, default: IndexRange, empty: bool = False) -> Iter
                 print(*map(visible, process.output.splitlines()), sep="\n", file=sys.stderr)
 
 
-def count_up_to(split: Split, stop: int | None, seconds: float = float("inf")) -> None:
+def count_up_to(split: Split, stop: int | None, seconds: float = math.inf) -> None:
     """Count `stop` samples or all of them. An iterable may have no end, so it needs a `stop`."""
     if split.on_demand and stop is None:
         return
-    deadline = time.monotonic() + seconds
+    wanted, deadline = math.inf if stop is None else stop, time.monotonic() + seconds
     with progress(lambda: f"Counting samples: {split.known:,}"):
-        while (
-            not split.complete
-            and (stop is None or split.known < stop)
-            and time.monotonic() < deadline
-        ):
+        while not split.complete and split.known < wanted and time.monotonic() < deadline:
             split.advance()
 
 

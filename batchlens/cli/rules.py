@@ -9,14 +9,13 @@ from batchlens.cli.arguments import CommandLine, Parser
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="the rule to explain")
-    parser.add_argument("--json", action="store_true", help="print strict JSON")
-    parser.add_argument(
-        "--markdown", action="store_true", help="print every rule's help as Markdown"
-    )
+    add = parser.add_argument
+    add("name", nargs="?", metavar="NAME", help="the rule to explain")
+    add("--json", action="store_true", help="print strict JSON")
+    add("--markdown", action="store_true", help="print every rule's help as Markdown")
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     named = rule_named(args.name) if args.name else None
     if args.json:
         described = [
@@ -30,4 +29,3 @@ def run(args: CommandLine) -> int:
         printing.print_lines(rule_lines(named, printing.width()))
     else:
         printing.print_lines(rule_list(printing.width()))
-    return 0

@@ -28,9 +28,8 @@ def configure(parser: Parser) -> None:
     parser.add_setting("json", "print strict JSON")
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     show(args.settings)
-    return 0
 
 
 def show(settings: Settings) -> None:
@@ -38,9 +37,8 @@ def show(settings: Settings) -> None:
     with opened(settings, first) as dataset:
         indices = chosen_indices(dataset, settings.idx or [first])
         _require_readable(dataset.split, indices)
-        if not dataset.source.remote or (
-            settings.json and dataset.source.format in _COUNTED_CHEAPLY
-        ):
+        is_cheap = dataset.source.format in _COUNTED_CHEAPLY
+        if not dataset.source.remote or (settings.json and is_cheap):
             count_up_to(dataset.split, None, float("inf") if settings.json else _COUNTING_SECONDS)
         for each in dataset.source.left_out_of([dataset.split_name]):
             warn(each)

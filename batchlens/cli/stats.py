@@ -15,7 +15,7 @@ def configure(parser: Parser) -> None:
     scanning.add_ignore(parser)
 
 
-def run(args: CommandLine) -> int:
+def run(args: CommandLine) -> None:
     settings = args.settings
     with scanning.scanned(settings, with_stats=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.main.dataset.request.name
@@ -34,4 +34,3 @@ def run(args: CommandLine) -> int:
         for overview in overviews:
             lines += [[], *overview_lines(overview, printing.width())]
         printing.print_lines(lines)
-    return args.status

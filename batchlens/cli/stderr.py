@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import textwrap
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,10 +29,8 @@ def print_error(error: BatchlensError) -> None:
 
 def _print(line: str) -> None:
     """Wrapped between words on a terminal. In a log it stays one line, for grep."""
-    import textwrap  # Rich would break a long path in two, and it could then not be copied.
-
     rows = [visible(line)]
-    if width := _columns():
+    if width := _columns():  # Rich would break a long path in two, and it could not be copied.
         rows = textwrap.wrap(
             rows[0], width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
         )

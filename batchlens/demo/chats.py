@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from random import Random
 
 Exchange = tuple[str, str]
@@ -22,6 +21,7 @@ _CITIES = (
     ("Norway", "Oslo", "at the head of a long fjord"),
     ("Vietnam", "Hanoi", "in the delta of the Red River"),
 )
+_LANGUAGES = ("Japanese", "French", "Spanish")
 _PHRASES = (
     ("Good morning", "おはようございます", "Bonjour", "Buenos días"),
     ("Thank you very much", "どうもありがとうございます", "Merci beaucoup", "Muchas gracias"),
@@ -79,9 +79,7 @@ def _geography(random: Random) -> Exchange:
 
 def _translation(random: Random) -> Exchange:
     english, *others = random.choice(_PHRASES)
-    language, text = random.choice(
-        list(zip(("Japanese", "French", "Spanish"), others, strict=True))
-    )
+    language, text = random.choice(list(zip(_LANGUAGES, others, strict=True)))
     return f'Translate "{english}" into {language}.', f"In {language} you would say: {text}"
 
 
@@ -118,16 +116,12 @@ def _explanation(random: Random) -> Exchange:
     return ask.format(topic), answer
 
 
-_KINDS: tuple[Callable[[Random], Exchange], ...] = (
-    *(_geography, _translation, _arithmetic),
-    *(_temperature, _code, _explanation),
-)
+_KINDS = (_geography, _translation, _arithmetic, _temperature, _code, _explanation)
 
 
 def conversation(random: Random) -> list[tuple[str, str]]:
     """Turns, each a speaker and a text."""
     turns = [("system", random.choice(_SYSTEM))] if random.random() < 0.6 else []
-    kinds = random.sample(_KINDS, random.choice((2, 2, 3, 3, 4)))
-    for kind in kinds:
+    for kind in random.sample(_KINDS, random.choice((2, 2, 3, 3, 4))):
         turns += zip(("user", "assistant"), kind(random), strict=True)
     return turns

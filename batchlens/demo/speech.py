@@ -73,10 +73,7 @@ class Clips:
             pieces += [start, *words, stop] if timed else words
         if FAULTS.get(index) == "silent-audio":
             power = np.zeros_like(power)
-        return {
-            "input_features": features(power),
-            "labels": [_IDS[piece] for piece in (*pieces, _END)],
-        }
+        return {"input_features": features(power), "labels": [_IDS[p] for p in (*pieces, _END)]}
 
 
 def collate(samples: Sequence[dict[str, Any]]) -> dict[str, Array]:

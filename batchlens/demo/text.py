@@ -42,18 +42,14 @@ def write_dataset(folder: Path) -> None:
     tokenizer = train_tokenizer(random)
     tokenizer.save(str(folder / "tokenizer.json"))
     config = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "<|im_end|>"}
-    _write_json(folder / "tokenizer_config.json", config)
-    _write_json(folder / "dataset_dict.json", {"splits": list(SIZES)})
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (folder / "dataset_dict.json").write_text(json.dumps({"splits": list(SIZES)}))
     chats = _distinct_chats(random)
     encode = cache(lambda text: tokenizer.encode(text).ids)
     for split, size in SIZES.items():
         faults = FAULTS if split == "train" else {}
         rows = [chat_row(encode, next(chats), faults.get(index)) for index in range(size)]
         _write_split(folder / split, rows)
-
-
-def _write_json(path: Path, content: object) -> None:
-    path.write_text(json.dumps(content))
 
 
 def _distinct_chats(random: Random) -> Iterator[list[tuple[str, str]]]:
@@ -117,13 +113,12 @@ def _write_split(folder: Path, rows: list[_Row]) -> None:
     shard = "data-00000-of-00001.arrow"
     with (folder / shard).open("wb") as sink, pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    state = {"_data_files": [{"filename": shard}], "_fingerprint": f"demo-{folder.name}"}
-    plain = dict.fromkeys(("_format_columns", "_format_type", "_split"))
-    _write_json(
-        folder / "state.json",
-        {**state, **plain, "_format_kwargs": {}, "_output_all_columns": False},
-    )
-    _write_json(folder / "dataset_info.json", {})
+    state: dict[str, Any] = {"_data_files": [{"filename": shard}]}
+    state["_fingerprint"] = f"demo-{folder.name}"
+    state |= dict.fromkeys(("_format_columns", "_format_type", "_split"))
+    state |= {"_format_kwargs": {}, "_output_all_columns": False}
+    (folder / "state.json").write_text(json.dumps(state))
+    (folder / "dataset_info.json").write_text("{}")
 
 
 def _array(values: list[int], dtype: str) -> pa.Array:

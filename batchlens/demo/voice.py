@@ -58,7 +58,6 @@ def speak(sentences: Sequence[str], seed: int) -> tuple[Array, list[tuple[int, i
 
 def features(power: Array) -> Array:
     """Padded and scaled as Whisper's are."""
-    level = np.log10(
-        np.maximum(np.pad(power, ((0, 0), (0, WHISPER_FRAMES - power.shape[1]))), 1e-10)
-    )
+    padded = np.pad(power, ((0, 0), (0, WHISPER_FRAMES - power.shape[1])))
+    level = np.log10(np.maximum(padded, 1e-10))
     return np.asarray((np.maximum(level, level.max() - 8) + 4) / 4, np.float32)

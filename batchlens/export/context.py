@@ -55,13 +55,8 @@ def line_cells(line: EventMatch, entity: Any) -> tuple[Note, Note, Note, Note]:
         if str(value) not in (str(entity), line.type) and seconds_of([value])[0] != line.time
     }
     row = "" if line.row is None else f"{line.type or ''}  {_format_values(rest)}".strip()
-    time = format_time(line.time, date=True)
-    return (
-        Note(f"{sign} {line.status.value}", tone),
-        Note(time, "muted"),
-        Note(cached, tone),
-        Note(row, tone),
-    )
+    time = Note(format_time(line.time, date=True), "muted")
+    return Note(f"{sign} {line.status.value}", tone), time, Note(cached, tone), Note(row, tone)
 
 
 def branch_notes(branch: GraphBranch) -> list[Note]:
@@ -69,17 +64,14 @@ def branch_notes(branch: GraphBranch) -> list[Note]:
         return [Note(str(branch.value)), Note(f"  {link}", "muted")]
     arrow = {True: "→", False: "←", None: "·"}[link.outgoing]
     since = "no time" if math.isnan(link.time) else format_time(link.time, date=True, decimals=0)
+    leak = Note(f"  ✖ {since}, after the cutoff", "error")
+    properties = {name: value for name, value in link.properties.items() if value != link.key}
     return [
         Note(f"{arrow} {link.relationship} ".replace("  ", " "), "trained"),
         Note(link.name),
         Note("".join(f" :{label}" for label in link.labels), "muted"),
-        Note(f"  ✖ {since}, after the cutoff", "error")
-        if link.leaked
-        else Note(f"  {since}", "muted"),
-        Note(
-            f"  {_format_values({k: v for k, v in link.properties.items() if v != link.key})}",
-            "muted",
-        ),
+        leak if link.leaked else Note(f"  {since}", "muted"),
+        Note(f"  {_format_values(properties)}", "muted"),
     ]
 
 

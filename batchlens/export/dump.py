@@ -26,7 +26,7 @@ def dump(
     dataset: Dataset,
     indices: Sequence[int],
     keep_embeddings: bool,
-    contexts: Mapping[int, Any] | None = None,
+    contexts: Mapping[int, Any] | None,
 ) -> bytes:
     """The samples go through the collator, if there is one. `contexts` are by index."""
     if dataset.collator:
@@ -37,10 +37,8 @@ def dump(
         rows = samples = [dataset.split.sample(index) for index in indices]
         full_batch, convention = Batch.of(samples), dataset.convention
     batch, omitted = _copy_and_omit(full_batch, dataset.request.export, keep_embeddings)
-    added: dict[str, Any] = {
-        "batch_size": len(samples),
-        "sample_indices": [s.index for s in samples],
-    }
+    order = [sample.index for sample in samples]
+    added: dict[str, Any] = {"batch_size": len(order), "sample_indices": order}
     if (tokenizer := dataset.tokenizer) is not None:
         skip = dataset.request.skip_special
         added["decoded"] = [
@@ -58,7 +56,7 @@ def dump(
         ]
     added["nonzero_summary"] = _nonzero_summary(batch)
     if contexts is not None:
-        added["context"] = [contexts[sample.index] for sample in samples]
+        added["context"] = [contexts[index] for index in order]
     about: dict[str, Any] = {
         "source": dataset.request.name,
         "split": dataset.split_name,
@@ -66,7 +64,7 @@ def dump(
         "collator": dataset.collator,
         "omitted": omitted,
     }
-    if any(origins := [dataset.split.origin(sample.index) for sample in samples]):
+    if any(origins := [dataset.split.origin(index) for index in order]):
         about["origins"] = list(map(origin_json, origins))
     return write_export(Export(batch, added, about, convention))
 

@@ -97,20 +97,14 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
     if reading.tracks:
         yield "lengths", Text(f"input {facts['input_length']:,}, labels {facts['label_length']:,}")
     if summary.answer is not None:
-        yield (
-            "distinct",
-            Text(f"{facts['unique_labels']:,} label tokens{_distinct_labels(summary)}"),
-        )
+        listed = _distinct_labels(summary)
+        yield "distinct", Text(f"{facts['unique_labels']:,} label tokens{listed}")
         yield "ignored", Text(f"{facts['ignored']:,} of {facts['label_length']:,} labels")
         yield "identical", Text(*_identical_verdict(summary))
-    lines = [
-        Text.assemble(
-            f"{visible(stats.path)} ",
-            (f"{stats.kind}  ", "cyan"),
-            Text(" · ").join(map(_note, stats.notes)),
-        )
-        for stats in sample_stats(reading)
-    ]
+    lines = []
+    for stats in sample_stats(reading):
+        notes = Text(" · ").join(map(_note, stats.notes))
+        lines.append(Text.assemble(f"{visible(stats.path)} ", (f"{stats.kind}  ", "cyan"), notes))
     yield "fields", Text("\n").join(lines)
 
 

@@ -57,9 +57,8 @@ def _without_context(dataset: Dataset, indices: Sequence[int]) -> list[ShownSamp
         if entry.index in batch:
             try:
                 reading, changes = dataset.collated_reading(entry.index, batch)
-                samples[position] = ShownSample(
-                    entry.index, SampleSummary(reading, skip), changes, len(batch)
-                )
+                summary = SampleSummary(reading, skip)
+                samples[position] = ShownSample(entry.index, summary, changes, len(batch))
             except SampleError as error:
                 samples[position] = ShownSample(entry.index, error)
     return samples

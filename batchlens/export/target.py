@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
@@ -32,7 +32,8 @@ def require_replaceable(dataset: Dataset, path: Path, force: bool) -> None:
     """Raise unless `path` is new, empty or an export. `force` allows any but a source file."""
     if not path.is_file():
         return
-    is_export = _is_export(path)
+    with path.open("rb") as stream:
+        is_export = path.suffix.lower() == ".json" and starts_an_export(stream.read(HEAD_BYTES))
     if _is_source_file(dataset, path, is_export):
         raise BatchlensError(f"{path} is part of the data being read.", "Name another file.")
     if not (force or is_export or path.stat().st_size == 0):
@@ -42,24 +43,14 @@ def require_replaceable(dataset: Dataset, path: Path, force: bool) -> None:
         )
 
 
-def _is_export(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return path.suffix.lower() == ".json" and starts_an_export(stream.read(HEAD_BYTES))
-
-
 def _is_source_file(dataset: Dataset, path: Path, is_export: bool) -> bool:
     """Compares files, not names: the hub's cache, for example, links to its shards."""
     # An export in a folder of other data is skipped, so it is not source unless it was named.
     if is_export and dataset.source.format != "export" and not dataset.request.selected_paths:
         return False
-    for file in _data_files(dataset):
+    folder = dataset.folder if dataset.request.is_code else None
+    for file in chain(source_files(dataset.request), files_below(folder) if folder else ()):
         with suppress(OSError):  # A link may be broken.
             if file.samefile(path):
                 return True
     return False
-
-
-def _data_files(dataset: Dataset) -> Iterator[Path]:
-    yield from source_files(dataset.request)
-    if dataset.request.is_code and dataset.folder is not None:
-        yield from files_below(dataset.folder)

@@ -15,6 +15,7 @@ from batchlens.files.atomic import replacing, write_new
 from batchlens.loaders.dataset import Dataset
 
 DEFAULT_NAME = "collator_dump.json"
+_Contexts = Mapping[int, Any] | None  # By index, what the databases held.
 
 
 def default_indices(dataset: Dataset) -> Sequence[int]:
@@ -23,15 +24,12 @@ def default_indices(dataset: Dataset) -> Sequence[int]:
 
 
 def render(
-    dataset: Dataset,
-    indices: Sequence[int],
-    suffix: str,
-    keep_all: bool = False,
-    contexts: Mapping[int, Any] | None = None,
+    dataset: Dataset, indices: Sequence[int], suffix: str, keep_all: bool, contexts: _Contexts
 ) -> bytes:
     # Imported late, because the app imports this module before its first frame.
     from batchlens.export.dump import dump
-    from batchlens.export.subset import subset
+    from batchlens.export.subset.json_lines import json_lines
+    from batchlens.export.subset.torch_file import torch_file
 
     if not indices:
         raise BatchlensError("There is nothing to export.", "Name at least one index.")
@@ -42,7 +40,11 @@ def render(
         raise BatchlensError(
             f"A {suffix} file cannot hold the context.", "Export to .json instead."
         )
-    return subset(dataset.split, indices, suffix)
+    if suffix == ".parquet":
+        from batchlens.export.subset.parquet import parquet  # Only this one needs pyarrow.
+
+        return parquet(dataset.split, indices)
+    return (json_lines if suffix == ".jsonl" else torch_file)(dataset.split, indices)
 
 
 def require_target(dataset: Dataset, path: Path, force: bool) -> str:
@@ -58,7 +60,7 @@ def export_to(
     indices: Sequence[int],
     path: Path,
     keep_all: bool = False,
-    contexts: Mapping[int, Any] | None = None,
+    contexts: _Contexts = None,
     force: bool = False,
 ) -> Path:
     """Write to `path`. It may replace an earlier export or, with `force`, another file."""
@@ -70,11 +72,7 @@ def export_to(
 
 
 def export_new(
-    dataset: Dataset,
-    indices: Sequence[int],
-    path: Path,
-    keep_all: bool = False,
-    contexts: Mapping[int, Any] | None = None,
+    dataset: Dataset, indices: Sequence[int], path: Path, keep_all: bool, contexts: _Contexts
 ) -> Path:
     """Write to `path`, or beside it under a free name. No file is ever replaced."""
     content = render(dataset, indices, format_of(path), keep_all, contexts)

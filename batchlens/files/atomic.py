@@ -29,6 +29,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(content)
+
+
 def write_new(path: Path, content: bytes) -> Path:
     """Write to `path`, or to `name-2.ext` and so on if that is taken. Returns the path used."""
     with _draft(path) as (draft, stream):

@@ -12,7 +12,6 @@ from typing import Any, BinaryIO, NamedTuple
 
 from batchlens.files.atomic import replacing
 
-_DEFAULT_MAX_BYTES = 128 << 20
 _DIGEST_CHARACTERS = 32
 
 
@@ -29,7 +28,7 @@ class DiskCache(NamedTuple):
 
     name: str
     version: int
-    max_bytes: int = _DEFAULT_MAX_BYTES
+    max_bytes: int = 128 << 20
     suffix: str = ".json"
 
     def path(self, key: object) -> Path:
@@ -54,17 +53,14 @@ class DiskCache(NamedTuple):
         except OSError:
             return False
         with suppress(OSError):
-            self._prune()
+            total = 0
+            for entry in self.entries():
+                total += entry.stat().st_size
+                if total > self.max_bytes:
+                    entry.unlink()
         return True
 
     def entries(self) -> list[Path]:
         """The newest first. BATCHLENS_CACHE_DIR may name a folder that holds other files too."""
         paths = (cache_folder() / self.name).glob("[0-9a-f]" * _DIGEST_CHARACTERS + self.suffix)
         return sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
-
-    def _prune(self) -> None:
-        total = 0
-        for path in self.entries():
-            total += path.stat().st_size
-            if total > self.max_bytes:
-                path.unlink()

@@ -35,7 +35,7 @@ from batchlens.core.values import (
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # In UTF-8: DEL, the C1 controls, the line separators and the bidi controls.
-_CONTROL = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+_CONTROL = rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]"
 _DIGITS_TO_ZERO = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
 
 
@@ -88,7 +88,7 @@ def serialise(encoded: Any) -> bytes:
     raw = orjson.dumps(encoded, option=orjson.OPT_SERIALIZE_NUMPY)
     if raw.isascii() and b"\x7f" not in raw:
         return raw
-    return _CONTROL.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), raw)
+    return re.sub(_CONTROL, lambda found: b"\\u%04x" % ord(found[0].decode()), raw)
 
 
 def encode(value: Any) -> tuple[Any, Any]:
@@ -98,7 +98,7 @@ def encode(value: Any) -> tuple[Any, Any]:
         has_surrogate = not value.isascii() and _SURROGATE.search(value)
         return orjson.Fragment(json.dumps(value)) if has_surrogate else value, None
     if kind is float:
-        return (value, None) if math.isfinite(value) else (_non_finite(value), "float")
+        return (value, None) if math.isfinite(value) else (json.dumps(value), "float")
     if kind is int:
         return value if -(2**63) <= value < 2**64 else orjson.Fragment(str(value)), None
     if value is None or kind is bool:
@@ -114,7 +114,8 @@ def encode(value: Any) -> tuple[Any, Any]:
         return None, "absent"
     if (parts := _object_with_arrays(value)) is not None:
         return _encode_dict(parts)
-    return encode(_as_text(value))[0], kind.__name__ if kind.__name__ in _DECODERS else None
+    text = value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
+    return encode(text)[0], kind.__name__ if kind.__name__ in _DECODERS else None
 
 
 def _object_with_arrays(value: Any) -> dict[str, Any] | None:
@@ -125,9 +126,8 @@ def _object_with_arrays(value: Any) -> dict[str, Any] | None:
         return None
     else:
         name = f"{type(value).__module__}.{type(value).__qualname__}"
-        data = (
-            np.asarray(value) if hasattr(value, "__array__") else getattr(value, "__dict__", None)
-        )
+        is_array = hasattr(value, "__array__")
+        data = np.asarray(value) if is_array else getattr(value, "__dict__", None)
         try:
             state = normalise(data)
         except SampleError:  # It contains itself.
@@ -141,14 +141,6 @@ def _holds_array(value: Any) -> bool:
     if isinstance(value, Mapping | list):
         return any(map(_holds_array, value.values() if isinstance(value, Mapping) else value))
     return isinstance(value, np.ndarray)
-
-
-def _as_text(value: Any) -> str:
-    return value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
-
-
-def _non_finite(value: float) -> str:
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 def _encode_array(array: Array) -> Any:
@@ -190,9 +182,10 @@ def _key_name(key: Any, siblings: Mapping[Any, Any]) -> str:
 def _encode_list(value: list[Any]) -> tuple[Any, Any]:
     pairs = [encode(item) for item in value]
     encoded, layouts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    if not layouts or layouts.count(layouts[0]) == len(layouts):
-        return encoded, {"each": layouts[0]} if layouts and layouts[0] is not None else None
-    return encoded, {"items": layouts}
+    if not any(layouts):
+        return encoded, None
+    is_uniform = layouts.count(layouts[0]) == len(layouts)
+    return encoded, {"each": layouts[0]} if is_uniform else {"items": layouts}
 
 
 def decode(value: Any, layout: Any) -> Any:

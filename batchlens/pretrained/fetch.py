@@ -62,9 +62,6 @@ def convert(folder: str, target: str) -> None:
 
 if __name__ == "__main__":
     try:
-        if sys.argv[1] == "download":
-            download(sys.argv[2], sys.argv[3])
-        else:
-            convert(sys.argv[2], sys.argv[3])
+        {"download": download, "convert": convert}[sys.argv[1]](*sys.argv[2:])
     except Exception as failure:
         _fail(f"{type(failure).__name__}: {' '.join(str(failure).split())[:200]}")

@@ -35,6 +35,8 @@ def hub_cache() -> Path:
 
 def snapshots(name: str) -> list[Path]:
     """The cached snapshots of a model, that of the main branch first."""
+    if not is_hub_name(name):
+        return []
     names = [name] if "/" in name else [name, *(f"{owner}/{name}" for owner in _LEGACY_OWNERS)]
     found: list[Path] = []
     for full_name in names:
@@ -74,6 +76,5 @@ def fetch(*arguments: str) -> None:
             child.kill()
             atexit.unregister(child.kill)
     if child.returncode:
-        raise BatchlensError(
-            output.rpartition("\n")[2] or f"it ended with status {child.returncode}"
-        )
+        last_line = output.rpartition("\n")[2]
+        raise BatchlensError(last_line or f"it ended with status {child.returncode}")

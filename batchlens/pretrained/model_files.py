@@ -35,7 +35,7 @@ def _folder(name: str, download: bool) -> Path:
     path = path.parent if path.is_file() else path
 
     def find() -> Path | None:
-        folders = [path, *(hub.snapshots(name) if hub.is_hub_name(name) else ())]
+        folders = [path, *hub.snapshots(name)]
         usable = (f for f in folders if (f / _CONFIG).is_file() or (f / _ADAPTER).is_file())
         return next(usable, None)
 

@@ -170,8 +170,7 @@ def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:
         extra = config.get(key) or []
         named += extra.values() if isinstance(extra, dict) else extra
     special = {t.content for t in backend.get_added_tokens_decoder().values() if t.special}
-    missing = [text for text in map(_token_text, named) if text and text not in special]
-    if missing:
+    if missing := [text for text in map(_token_text, named) if text and text not in special]:
         backend.add_special_tokens(missing)
 
 

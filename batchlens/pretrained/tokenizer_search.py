@@ -6,17 +6,16 @@ import os
 import shutil
 import tempfile
 import time
-from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.files.atomic import replacing
+from batchlens.files.atomic import write_bytes
 from batchlens.files.cache import DiskCache
+from batchlens.files.nearby import nearby_folders
 from batchlens.files.remote.path import Location, RemotePath, connect
 from batchlens.files.remote.url import Url, is_url
 from batchlens.files.text import read_text
@@ -33,11 +32,7 @@ _KEPT_COPIES = 16
 _COPIES = DiskCache("remote-tokenizers", version=1, suffix="")
 _TEMPORARY_COPIES: list[tempfile.TemporaryDirectory[str]] = []
 
-# The search for checkpoints may run on NFS, beside a job that needs the disk.
-_SEARCH_DEPTH = 4
 _SEARCH_SECONDS = 2.0
-_MAX_FOLDER_ENTRIES = 2000
-_SKIPPED = {"node_modules", "site-packages", "__pycache__", "wandb", "venv", "conda-meta"}
 
 
 class Candidate(NamedTuple):
@@ -74,8 +69,7 @@ def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
 
 def is_available_offline(name: str) -> bool:
     """Whether loading takes neither the network nor transformers."""
-    folder = _cached_snapshot(name) if hub.is_hub_name(name) else None
-    path = Path(name).expanduser()
+    path, folder = Path(name).expanduser(), _cached_snapshot(name)
     return any(map(_is_file, [path, path / _FILE, *([folder / _FILE] if folder else [])]))
 
 
@@ -84,7 +78,7 @@ def local_name(name: str) -> str:
     if is_url(name):
         return str(_local_copy(name))
     path = Path(name).expanduser()
-    folders = (path, path / "tokenizer", *(hub.snapshots(name) if hub.is_hub_name(name) else ()))
+    folders = (path, path / "tokenizer", *hub.snapshots(name))
     found = path if _is_file(path) else next(filter(holds_tokenizer, folders), None)
     return name if found is None else str(found.absolute())
 
@@ -134,11 +128,8 @@ def tokenizer_beside(folder: Location) -> str | None:
         return remote.address if remote else None  # It may hold secrets.
     folder = folder.absolute()
     folder = folder.resolve() if ".." in folder.parts else folder
-    for place in (folder, folder.parent):
-        for candidate in (place, place / "tokenizer"):
-            if holds_tokenizer(candidate):
-                return str(candidate)
-    return None
+    places = (folder, folder / "tokenizer", folder.parent, folder.parent / "tokenizer")
+    return next(map(str, filter(holds_tokenizer, places)), None)
 
 
 def remembered_tokenizer(source: Path) -> str | None:
@@ -154,30 +145,15 @@ def candidates(folder: Path | None) -> list[Candidate]:
     """Folders near the data and the working directory, then the models of the hub cache."""
     here = Path.cwd()
     roots = [here] if folder is None else [folder.absolute(), folder.absolute().parent, here]
+    hub_cache, deadline = hub.hub_cache(), time.monotonic() + _SEARCH_SECONDS
+    folders = nearby_folders(roots, is_leaf=lambda place: place == hub_cache)
     nearby = [
         Candidate(str(f.relative_to(here) if f.is_relative_to(here) else f), "nearby")
-        for f in _folders_near(roots)
+        for f in takewhile(lambda _: time.monotonic() < deadline, folders)
         if holds_tokenizer(f)
     ]
     cached = filter(_cached_snapshot, hub.cached_models())
     return nearby + [Candidate(name, "hub cache") for name in cached]
-
-
-def _folders_near(roots: list[Path]) -> Iterator[Path]:
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    queue = deque((root, 0) for root in roots)
-    seen = {hub.hub_cache()}
-    while queue and time.monotonic() < deadline:
-        folder, depth = queue.popleft()
-        if folder in seen:
-            continue
-        seen.add(folder)
-        yield folder
-        if depth < _SEARCH_DEPTH:
-            with suppress(OSError), os.scandir(folder) as entries:
-                first = islice(entries, _MAX_FOLDER_ENTRIES)
-                names = sorted(e.name for e in first if e.is_dir() and not e.name.startswith("."))
-                queue.extend((folder / name, depth + 1) for name in names if name not in _SKIPPED)
 
 
 def _remote_folder(*folders: RemotePath) -> RemotePath | None:
@@ -217,6 +193,5 @@ def _local_copy(address: str) -> Path:
 
 def _write(folder: Path, contents: dict[str, bytes]) -> Path:
     for name, content in contents.items():
-        with replacing(folder / name) as stream:
-            stream.write(content)
+        write_bytes(folder / name, content)
     return folder

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ _LOG_SCALE_RATIO = 4
 _TOP_QUANTILE, _MIN_HEADROOM, _MIN_RANGE = 0.95, 0.5, 0.05
 
 
-@dataclass(frozen=True)
-class StepWindow:
+class StepWindow(NamedTuple):
     """The steps from `first` to `last`, spread over `cells` columns of the screen."""
 
     first: int
@@ -41,8 +40,7 @@ class StepWindow:
         return list(range(-(-self.first // size) * size, self.last + 1, size))
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(NamedTuple):
     lines: list[str]
     levels: list[float]
     """The value at each line: the top of the first, the bottom of the last."""

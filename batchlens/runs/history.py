@@ -73,9 +73,7 @@ class RunState:
         """The first spike of each series of consecutive steps, on the rank where it was worst."""
         steps = groupby(self.spikes, lambda spike: (spike.step_id.attempt, spike.step_id.step))
         worst = {at: max(group, key=lambda spike: loss_sort_key(spike.loss)) for at, group in steps}
-        return [
-            spike for (attempt, step), spike in worst.items() if (attempt, step - 1) not in worst
-        ]
+        return [worst[attempt, step] for attempt, step in worst if (attempt, step - 1) not in worst]
 
 
 class _RankMetrics:
@@ -104,9 +102,8 @@ class _RankMetrics:
     def _add(self, lines: Sequence[Mapping[str, Any]]) -> None:
         if not lines:
             return
-        changed = {
-            name: None for line in lines for name in line if name not in ("step", journal.TIME)
-        }
+        names = (name for line in lines for name in line if name not in ("step", journal.TIME))
+        changed = dict.fromkeys(names)
         if self.attempt not in self.starts:
             self.starts = self.starts | {self.attempt: lines[0]["step"]}
             self._logged = {n: p[p[:, 0] < lines[0]["step"]] for n, p in self._logged.items()}
@@ -158,12 +155,11 @@ class RunReader:
         logged = self._read_metrics(rank)
         if not logged.metrics and not logged.has_more:  # Many jobs log on their first rank only.
             logged = self._read_metrics(ranks[0])
-        spikes = [self._spikes[step_id] for step_id in sorted(self._spikes)]
         return RunState(
             rank=rank,
             ranks=ranks,
             statuses=statuses,
-            spikes=spikes,
+            spikes=sorted(self._spikes.values()),
             kept=self.run.kept(rank),
             metrics=logged.metrics,
             starts=logged.starts,

@@ -44,11 +44,8 @@ def token_losses(reading: Reading, track: Track) -> Array | None:
     if reading.convention.task is not Task.CAUSAL:
         return in_place
     # A job may log a token's loss at that token or one position earlier. The zeros tell which.
-    options = (
-        [shifted, in_place]
-        if reading.convention.shifted or logged[:1].any()
-        else [in_place, shifted]
-    )
+    prefers_shifted = reading.convention.shifted or logged[:1].any()
+    options = [shifted, in_place] if prefers_shifted else [in_place, shifted]
     return min(options, key=lambda option: np.count_nonzero((option != 0) != track.trained))
 
 

@@ -35,6 +35,12 @@ _ID_FIELD = re.compile(
 )
 
 
+_RowCounts = tuple[Array, Array]
+"""Each token of the reference rows, and how many of those rows hold it."""
+_Peak = tuple[str | None, int | None]
+"""The field and the position where a row's token loss is highest, if that is high."""
+
+
 @dataclass(frozen=True)
 class RankedRow:
     index: int
@@ -42,8 +48,7 @@ class RankedRow:
     outlier_score: float
     """The largest robust z-score among its features."""
     reasons: tuple[str, ...]
-    peak: tuple[str | None, int | None]
-    """The field and the position where its tokens' loss is highest, if that is high."""
+    peak: _Peak
     locator: RowLocator
 
 
@@ -70,7 +75,7 @@ def rank_rows(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Ran
         scored.sort(reverse=True)
         reasons = tuple(text for score, text in scored if score >= OUTLIER_THRESHOLD)
         loss, peak = None if None in losses else loss, _peak(row)
-        locator = locate_row(row, row_counts, peak)
+        locator = _locate(row, row_counts, peak)
         ranked.append(RankedRow(row.sample.index, loss, scored[0][0], reasons, peak, locator))
     return sorted(ranked, key=lambda s: (loss_sort_key(s.loss or 0), s.outlier_score), reverse=True)
 
@@ -80,7 +85,7 @@ def loss_sort_key(loss: float) -> float:
     return loss if math.isfinite(loss) else math.inf
 
 
-def _peak(row: Reading) -> tuple[str | None, int | None]:
+def _peak(row: Reading) -> _Peak:
     for track in row.tracks:
         if (losses := token_losses(row, track)) is not None and len(losses):
             span = min(_PEAK_TOKENS, len(losses))
@@ -96,11 +101,8 @@ def _ids(row: Reading) -> Array:
     return np.concatenate([np.empty(0, np.int64), *tracks])
 
 
-def _features(row: Reading, row_counts: tuple[Array, Array], is_reference: bool) -> Array:
-    """The log of the length, and the shares of tokens that are trained, repeated and rare.
-
-    `row_counts` has each token of the reference rows, and how many of those rows hold it.
-    """
+def _features(row: Reading, row_counts: _RowCounts, is_reference: bool) -> Array:
+    """The log of the length, and the shares of tokens that are trained, repeated and rare."""
     ids = _ids(row)
     length = len(ids) if row.events is None else sum(row.events.counts.values())
     triples = (ids[:-2] * 1_000_003 + ids[1:-1]) * 1_000_003 + ids[2:]
@@ -129,9 +131,9 @@ def _non_finite(row: Reading) -> Iterator[tuple[float, str]]:
 class RowLocator:
     """How to find a recorded row in the user's dataset: by its id, or else by its tokens."""
 
-    field: tuple[str, int | str] | None = None
+    field: tuple[str, int | str] | None
     """The path and the value of the row's own id or index."""
-    ids: tuple[int, ...] = ()
+    ids: tuple[int, ...]
     """Consecutive tokens of the stored sample that other samples are least likely to have."""
 
     @property
@@ -145,13 +147,9 @@ class RowLocator:
         return f"batchlens find DATA --ids {' '.join(map(str, self.ids))}" if self.ids else ""
 
 
-def locate_row(
-    row: Reading, row_counts: tuple[Array, Array], peak: tuple[str | None, int | None]
-) -> RowLocator:
-    """`row_counts` says how many nearby rows hold each token. `peak` is the highest loss."""
-    tracks = [track for track in row.tracks if track.path]
+def _locate(row: Reading, row_counts: _RowCounts, peak: _Peak) -> RowLocator:
     windows = []
-    for track in tracks:
+    for track in (track for track in row.tracks if track.path):
         documents = _documents(row, track, peak[1] if track.path == peak[0] else None)
         windows += [_rarest_window(ids, row_counts) for ids in documents if len(ids)]
     return RowLocator(_id_field(row), max(windows, default=(0, ()))[1])
@@ -185,7 +183,7 @@ def _documents(row: Reading, track: Track, peak: int | None) -> list[Array]:
     return documents
 
 
-def _rarest_window(ids: Array, row_counts: tuple[Array, Array]) -> tuple[float, tuple[int, ...]]:
+def _rarest_window(ids: Array, row_counts: _RowCounts) -> tuple[float, tuple[int, ...]]:
     """The rarity and the ids of the window with the rarest tokens: not a shared prompt or loop."""
     tokens, firsts = np.unique(ids.astype(np.int64), return_index=True)
     rows = np.zeros(len(tokens))

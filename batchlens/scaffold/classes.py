@@ -6,14 +6,13 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from batchlens.scaffold.modules import ParsedModule, last_name
 from batchlens.scaffold.project import Parameter, module_path, shared_depth
 
 
-@dataclass(frozen=True)
-class ClassDefinition:
+class ClassDefinition(NamedTuple):
     module: ParsedModule
     node: ast.ClassDef
 
@@ -26,10 +25,8 @@ class ClassHierarchy:
             for node in module.body
             if isinstance(node, ast.ClassDef)
         ]
-        self._project_packages = {
-            "",
-            *(part for m in modules for part in module_path(m.path).parts),
-        }
+        parts = {part for module in modules for part in module_path(module.path).parts}
+        self._project_packages = {"", *parts}  # A relative import starts with "".
         self._by_name: dict[str, list[ClassDefinition]] = defaultdict(list)
         for cls in self.classes:
             self._by_name[cls.node.name].append(cls)
@@ -76,12 +73,8 @@ def methods_of(mro: list[ClassDefinition]) -> dict[str, ast.FunctionDef]:
 
 def is_abstract(methods: dict[str, ast.FunctionDef]) -> bool:
     decorators = (last_name(mark) for method in methods.values() for mark in method.decorator_list)
-    last_statements = (
-        methods[name].body[-1] for name in methods.keys() & {"__getitem__", "__call__"}
-    )
-    raised = (
-        last_name(end.exc) for end in last_statements if isinstance(end, ast.Raise) and end.exc
-    )
+    ends = (methods[name].body[-1] for name in methods.keys() & {"__getitem__", "__call__"})
+    raised = (last_name(end.exc) for end in ends if isinstance(end, ast.Raise) and end.exc)
     return "abstractmethod" in decorators or "NotImplementedError" in raised
 
 
@@ -148,8 +141,6 @@ def _parameter(
 ) -> Parameter:
     if isinstance(default, ast.Name):
         default = module.constants.get(default.id, default)
-    literal = None
-    if isinstance(default, ast.Constant):
-        literal = repr(default.value)
+    literal = repr(default.value) if isinstance(default, ast.Constant) else None
     hint = ast.unparse(annotation).strip("'") if annotation else ""
     return Parameter(name, hint, default is None, literal, positional_only)

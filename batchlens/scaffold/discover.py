@@ -15,7 +15,7 @@ from batchlens.scaffold.classes import (
     methods_of,
     parameters_of,
 )
-from batchlens.scaffold.modules import ParsedModule, import_roots, read_modules
+from batchlens.scaffold.modules import ParsedModule, import_roots, imported_packages, read_modules
 from batchlens.scaffold.project import (
     Parameter,
     ProjectSymbols,
@@ -79,11 +79,7 @@ def discover(folder: Path) -> ProjectSymbols:
         classes=tuple(classes),
         constants=tuple(constants),
         event_names=_event_names(nearest_first(constants, chosen)),
-        uses_torch=any(
-            origin.partition(".")[0] == "torch"
-            for module in modules
-            for origin in module.imports.values()
-        ),
+        uses_torch="torch" in imported_packages(modules),
     )
 
 

@@ -82,11 +82,14 @@ def _parse(path: Path) -> ast.Module | None:
         return None
 
 
+def imported_packages(modules: list[ParsedModule]) -> set[str]:
+    return {origin.partition(".")[0] for module in modules for origin in module.imports.values()}
+
+
 def import_roots(modules: list[ParsedModule]) -> set[Path]:
     """The folders that the project's own imports start from."""
     by_path = {module_path(module.path): module for module in modules}
-    origins = {origin for module in modules for origin in module.imports.values()}
-    src_is_imported = any(origin.partition(".")[0] == "src" for origin in origins)
+    src_is_imported = "src" in imported_packages(modules)
     roots = {Path()}
     for module in modules:
         for folder in module.path.parents[:-1]:

@@ -5,28 +5,26 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     name: str
-    annotation: str = ""
-    required: bool = True
-    literal: str | None = None  # The default as source, if it needs no imports.
-    positional_only: bool = False
+    annotation: str
+    required: bool
+    literal: str | None  # The default as source, if it needs no imports.
+    positional_only: bool
 
 
-@dataclass(frozen=True)
-class Symbol:
+class Symbol(NamedTuple):
     """A top-level name, importable from `module` once `root` is on the path."""
 
     name: str
     path: Path
     root: Path
-    parameters: tuple[Parameter, ...] = ()
-    takes_samples: bool = False  # True for a collate function, false for a factory of one.
+    parameters: tuple[Parameter, ...]
+    takes_samples: bool  # True for a collate function, false for a factory of one.
 
     @property
     def module(self) -> str:
@@ -36,8 +34,7 @@ class Symbol:
         return f"{self.path.as_posix()}:{self.name}"
 
 
-@dataclass(frozen=True)
-class ProjectSymbols:
+class ProjectSymbols(NamedTuple):
     """Datasets and collators come likeliest first."""
 
     datasets: tuple[Symbol, ...]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from batchlens.core.printable import visible
 from batchlens.scaffold.imports import LENS, Imports, quoted
@@ -24,9 +24,9 @@ _PLACEHOLDER = [
 ]
 
 
-@dataclass(frozen=True)
-class Scaffold:
-    files: dict[str, str]
+class Scaffold(NamedTuple):
+    lens: str
+    config: str
     needs_set: dict[str, str]  # Arguments for `--set`, each with the class that needs it.
     needs_flag: tuple[str, ...]  # Arguments that batchlens supplies only if given their flag.
 
@@ -51,14 +51,16 @@ def render(project: ProjectSymbols) -> Scaffold:
     definitions = [pipeline.function("pipeline")]
 
     if collator and not (dataset and project.uses_torch):
-        if _needs_wrapper(project, collator):
+        trial = FunctionBuilder(project, Imports())
+        trial.build("_", collator)
+        if _needs_wrapper(project, collator, trial):
             wrapper.build("self.collate", collator)
             call = "def __call__(self, samples):\n    return self.collate(samples)"
             methods = f"{wrapper.function('__init__', 'self')}\n\n{call}"
             definitions.append("class Collator:\n" + re.sub(r"(?m)^(?=.)", "    ", methods))
             settings["collate"] = f"{Path(LENS).stem}:Collator"
         else:
-            FunctionBuilder(project, Imports(), wrapper.arguments).build("_", collator)
+            wrapper = trial  # It is not written, but its arguments are still required.
             settings["collate"] = imports.reference(collator)
     if project.event_names:
         settings["event-names"] = imports.reference(project.event_names)
@@ -68,15 +70,13 @@ def render(project: ProjectSymbols) -> Scaffold:
     top = "\n\n".join(filter(None, [_HEADING, *imports.blocks(), _alternatives(project)]))
     lens = "\n\n\n".join([top, *definitions]) + "\n"
     needs_flag = tuple(name for name in SUPPLIED[:3] if name in required)
-    return Scaffold({LENS: lens, CONFIG_NAME: _config(settings, needs_set)}, needs_set, needs_flag)
+    return Scaffold(lens, _config(settings, needs_set), needs_set, needs_flag)
 
 
-def _needs_wrapper(project: ProjectSymbols, collator: Symbol) -> bool:
+def _needs_wrapper(project: ProjectSymbols, collator: Symbol, trial: FunctionBuilder) -> bool:
     """batchlens can call a plain collate function, and build a class from its arguments' names."""
     if collator.takes_samples:
         return any(p.required or p.name in SUPPLIED for p in collator.parameters)
-    trial = FunctionBuilder(project, Imports())
-    trial.build("_", collator)
     return collator not in project.classes or trial.builds_values
 
 

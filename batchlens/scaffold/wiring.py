@@ -11,17 +11,14 @@ from batchlens.scaffold.project import Parameter, ProjectSymbols, Symbol, name_w
 SUPPLIED = ("cache_dir", "max_seq_len", "tokenizer", "clickhouse_client", "neo4j_driver")
 """The arguments that batchlens passes to the user's code by name."""
 _WIDTH = 100
-_Arguments = dict[str, list[tuple[Symbol, Parameter]]]
 
 
 class FunctionBuilder:
     """One generated function: the calls in its body, and the parameters that those need."""
 
-    def __init__(
-        self, project: ProjectSymbols, imports: Imports, arguments: _Arguments | None = None
-    ) -> None:
+    def __init__(self, project: ProjectSymbols, imports: Imports) -> None:
         self.body: list[str] = []
-        self.arguments: _Arguments = defaultdict(list) if arguments is None else arguments
+        self.arguments: dict[str, list[tuple[Symbol, Parameter]]] = defaultdict(list)
         self.builds_values = False  # Whether any value is more than an argument passed on.
         self._project = project
         self._imports = imports
@@ -81,7 +78,8 @@ class FunctionBuilder:
                 return None
             if name in self._built:
                 return name
-            if annotation == "torch.dtype" or (name == "dtype" and self._is_torch(annotation)):
+            is_bare_dtype = name == "dtype" and not annotation
+            if annotation == "torch.dtype" or (is_bare_dtype and self._project.uses_torch):
                 return self._torch("float32")
             if constant := self._constant(name, owner):
                 return self._imports.name(constant, avoiding=name)
@@ -94,9 +92,6 @@ class FunctionBuilder:
             self._imports.standard.add("from pathlib import Path")
             return f"Path({name})"
         return name
-
-    def _is_torch(self, annotation: str) -> bool:
-        return not annotation and self._project.uses_torch
 
     def _torch(self, attribute: str) -> str:
         self._imports.libraries.add("import torch")

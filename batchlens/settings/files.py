@@ -25,7 +25,7 @@ _ENV_SETTINGS = (
     *("OUT", "EXPORT_DIR", "OMIT", "COPY", "ALL", "JSON", "VERBOSE", "DEBUG"),
     *("THEME", "KEYS", "WATCH", "SCAN"),
 )
-_ENV_NAMES = re.compile(
+_ENV_NAMES = (  # Compiled only if there is a `.env`, since that takes a millisecond.
     rf"BATCHLENS_({'|'.join(_ENV_SETTINGS)})|HF_HOME|HF_TOKEN|(HF_HUB|CLICKHOUSE|NEO4J)_\w+"
     r"|.+_ADAPTER_PATH"
 )
@@ -99,7 +99,7 @@ def load_dotenv() -> list[str]:
     ]
     warnings = []
     for name, value in values.items():
-        is_listed = _ENV_NAMES.fullmatch(name) is not None
+        is_listed = re.fullmatch(_ENV_NAMES, name) is not None
         if value is None or name in os.environ or not (is_listed or name.startswith("BATCHLENS_")):
             continue
         if not is_listed:

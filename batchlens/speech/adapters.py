@@ -53,7 +53,7 @@ def unused_defaults(mentioned_languages: Iterable[str]) -> tuple[str, ...]:
 
 def find_adapter(language: str, others: Sequence[str]) -> Path:
     """Subfolders are searched too: peft saves a named adapter in a subfolder of that name."""
-    named = os.environ.get(adapter_variable(language))
+    named = os.environ.get(variable := adapter_variable(language))
     folder = Path(named).expanduser() if named else _FOLDER / language
     folder = folder.parent if folder.name in (CONFIG, *WEIGHTS) else folder
     for candidate in (folder / language, folder):
@@ -63,12 +63,9 @@ def find_adapter(language: str, others: Sequence[str]) -> Path:
     nested = [path for path in nested if path.name not in (*others, *_DEFAULT_LANGUAGES)]
     if len(nested) > 1:
         names = ", ".join(candidate.name for candidate in nested)
-        raise BatchlensError(
-            f"{folder} holds several adapters: {names}.",
-            f"Point {adapter_variable(language)} at one.",
-        )
+        cause = f"{folder} holds several adapters: {names}."
+        raise BatchlensError(cause, f"Point {variable} at one.")
     if not nested:
-        variable = adapter_variable(language)
         origin = f"which {variable} names" if named else f"and {variable} is not set"
         raise MissingAdapterError(f"There is no adapter in {folder}, {origin}.")
     return nested[0]
@@ -85,13 +82,9 @@ def check_adapter(adapter: Path, model: str) -> list[str]:
     if _short_name(base) == _short_name(model):
         return []
     cause = f"The adapter in {adapter} was trained on {base}, not on {model}."
-    if all(map(_is_hub_model, (base, model))):
+    if all(is_hub_name(name) and "/" in name and not Path(name).exists() for name in (base, model)):
         raise BatchlensError(cause, f"Pass --model {base}.")
     return [f"{cause} A local folder can have any name, so only the shapes were checked."]
-
-
-def _is_hub_model(name: str) -> bool:
-    return is_hub_name(name) and "/" in name and not Path(name).exists()
 
 
 def fingerprint(adapter: Path) -> str | None:

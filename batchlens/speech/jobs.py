@@ -11,7 +11,6 @@ from batchlens.core.errors import BatchlensError, as_batchlens_error, reason
 from batchlens.files.atomic import draft_folder, put_folder
 from batchlens.files.text import read_json_object
 from batchlens.speech import adapters
-from batchlens.speech.adapters import fingerprint, mismatches
 from batchlens.speech.libraries import libraries, redact_token, redacted_reason
 from batchlens.speech.model_folder import (
     DECODER,
@@ -37,7 +36,11 @@ class LanguageJob:
     adapter: Path
     clips: Sequence[Clip]
     notes: tuple[str, ...]
-    report: Callable[[str], None]
+    title: str
+    show_progress: Callable[[str], None]
+
+    def report(self, step: str) -> None:
+        self.show_progress(f"{self.title}: {step}")
 
     def export(self) -> LanguageResult:
         from batchlens.speech.export.convert import export_model
@@ -51,7 +54,7 @@ class LanguageJob:
             )
         require_replaceable(folder, flags.force)
         self.report("loading the model")
-        loaded = fingerprint(self.adapter)  # First, as training may overwrite it meanwhile.
+        loaded = adapters.fingerprint(self.adapter)  # First: training may overwrite it meanwhile.
         whisper = TorchWhisper(project.model, self.adapter, project.token(self.language))
         with draft_folder(folder) as draft:
             difference = export_model(whisper, draft, flags.int8, flags.threads, self.report)
@@ -101,7 +104,7 @@ class LanguageJob:
         self.report("loading both models")
         onnx = OnnxWhisper(folder, project.flags.threads)
         token = project.token(self.language) or (result.export or {}).get("language_token")
-        differences = mismatches(result.export or {}, project.model, self.adapter)
+        differences = adapters.mismatches(result.export or {}, project.model, self.adapter)
         pytorch = TorchWhisper(project.model, self.adapter, token)
         if any(onnx.config.get(name) != value for name, value in pytorch.shape.items()):
             raise BatchlensError(
@@ -135,12 +138,12 @@ def run_languages(
     languages = project.languages or adapters.known_languages()
     unused = () if project.languages else adapters.unused_defaults(project.mentioned_languages())
     for number, language in enumerate(sorted(languages, key=unused.__contains__), 1):
-        titled = _titled(f"{language} ({number} of {len(languages) - len(unused)})", report)
+        title = f"{language} ({number} of {len(languages) - len(unused)})"
         try:
             adapter = adapters.find_adapter(language, languages)
             selected, notes = clips_in_language(clips, language)
             notes += adapters.check_adapter(adapter, project.model)
-            job = LanguageJob(project, language, adapter, selected, tuple(notes), titled)
+            job = LanguageJob(project, language, adapter, selected, tuple(notes), title, report)
             job.report("loading PyTorch")
             with libraries(project.flags.threads):
                 result = work(job)
@@ -148,10 +151,6 @@ def run_languages(
             failure = _redacted(error, debug)
             result = LanguageResult(language, error=failure, unused_default=language in unused)
         yield result
-
-
-def _titled(title: str, report: Callable[[str], None]) -> Callable[[str], None]:
-    return lambda step: report(f"{title}: {step}")
 
 
 def _redacted(error: Exception, debug: bool) -> BatchlensError:

@@ -6,9 +6,8 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -26,13 +25,12 @@ _FLAGS = {
 }
 
 
-@dataclass(frozen=True)
-class ExportFlags:
+class ExportFlags(NamedTuple):
     config: str | None = None
     model: str | None = None
     out: str | None = None
     languages: Sequence[str] = ()
-    language_tokens: Mapping[str, str] = field(default_factory=dict)
+    language_tokens: Mapping[str, str] = {}
     """By language. The key "" applies to all languages."""
     data: str | None = None
     tolerance: float | None = None
@@ -41,8 +39,7 @@ class ExportFlags:
     force: bool = False
 
 
-@dataclass(frozen=True)
-class ExportProject:
+class ExportProject(NamedTuple):
     model: str
     models: Path
     languages: Sequence[str]

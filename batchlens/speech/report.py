@@ -13,7 +13,7 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted, visible
-from batchlens.files.atomic import replacing
+from batchlens.files.atomic import write_bytes
 from batchlens.speech.adapters import MissingAdapterError
 from batchlens.speech.model_folder import REPORT, RESULTS
 from batchlens.speech.parity import results_file
@@ -64,11 +64,9 @@ class LanguageResult:
 
     def save(self, folder: Path) -> None:
         if self.parity is not None:
-            with replacing(folder / RESULTS) as stream:
-                stream.write(results_file.write_parity(self.parity))
-        with replacing(folder / REPORT) as stream:
-            report = {"version": REPORT_VERSION, **self.as_json()}
-            stream.write(json.dumps(report, indent=2).encode() + b"\n")
+            write_bytes(folder / RESULTS, results_file.write_parity(self.parity))
+        report = {"version": REPORT_VERSION, **self.as_json()}
+        write_bytes(folder / REPORT, json.dumps(report, indent=2).encode() + b"\n")
 
 
 def _line(text: str, role: str = "text") -> _Spans:
@@ -104,10 +102,8 @@ def result_lines(
 def _report(result: LanguageResult, project: ExportProject, exported: bool) -> Iterator[_Spans]:
     sign, role = _SIGNS.get(result.status, ("✖", "error"))
     folder = f" · {'wrote ' if exported else ''}{result.folder}" if result.folder else ""
-    yield [
-        (visible(f"{sign} {result.language}: {result.status}"), role),
-        (visible(folder), "muted"),
-    ]
+    title = f"{sign} {result.language}: {result.status}"
+    yield [(visible(title), role), (visible(folder), "muted")]
     if (error := result.error) is not None:
         hint = error.hint.splitlines()  # Any lines after its first are commands.
         yield from map(_line, [error.cause, *error.detail.splitlines(), *hint[:1]])

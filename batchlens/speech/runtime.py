@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -19,8 +18,7 @@ _EXPORT_AGAIN = "Run `batchlens onnx export` again."
 _REQUIRED_CONFIG = {"decoder_layers", "decoder_attention_heads", "d_model", "max_target_positions"}
 
 
-@dataclass(frozen=True, eq=False)
-class Decoded:
+class Decoded(NamedTuple):
     tokens: list[int]
     """The generated tokens: without the prompt, with the end-of-text token."""
     logits: Array

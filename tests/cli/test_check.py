@@ -102,11 +102,11 @@ def test_stats_counts_trained_padding_as_the_list_does(cli):
 
 def test_an_error_breaks_between_words_on_a_terminal(cli):
     command = [sys.executable, "-m", "batchlens", "check"]
-    said = cli("check").err
+    piped = cli("check").err
     with Terminal(command, size=(40, 24)) as terminal:
         assert terminal.wait_for_exit() == 2
-        assert terminal.text.split() == said.split()
-    assert max(map(len, said.splitlines())) > 40
+        assert terminal.text.split() == piped.split()
+    assert max(map(len, piped.splitlines())) > 40
 
 
 @pytest.mark.parametrize(

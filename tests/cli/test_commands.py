@@ -28,22 +28,18 @@ def test_show_json(cli, sft):
     assert [sample["index"] for sample in shown["samples"]] == [0, 1, 2, 3, 4]
     row = chat_rows(3)[2]
     kept = [label for label in row["labels"] if label != -100]
-    assert (
-        shown["samples"][2].items()
-        >= {
-            "input": hf(SMOL).decode(row["input_ids"]),
-            "target": hf(SMOL).decode(kept),
-            "input_length": len(row["input_ids"]),
-            "label_length": len(row["labels"]),
-            "ignored": len(row["labels"]) - len(kept),
-            "unique_labels": len(set(kept)),
-            "identical": False,
-        }.items()
-    )
-    assert shown["samples"][2]["fields"]["labels"] == {
-        "dtype": "int64",
-        "shape": [len(row["labels"])],
+    expected = {
+        "input": hf(SMOL).decode(row["input_ids"]),
+        "target": hf(SMOL).decode(kept),
+        "input_length": len(row["input_ids"]),
+        "label_length": len(row["labels"]),
+        "ignored": len(row["labels"]) - len(kept),
+        "unique_labels": len(set(kept)),
+        "identical": False,
     }
+    sample = shown["samples"][2]
+    assert sample.items() >= expected.items()
+    assert sample["fields"]["labels"] == {"dtype": "int64", "shape": [len(row["labels"])]}
 
 
 def test_show_prints_each_fact(cli):

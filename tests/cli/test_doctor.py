@@ -1,4 +1,3 @@
-import argparse
 import json
 import os
 import socket
@@ -7,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from batchlens.cli import doctor
+from batchlens.cli.main import main
 from tests.support.terminal import Terminal
 
 DATABASES = ("clickhouse", "neo4j")
@@ -16,7 +15,7 @@ DATABASES = ("clickhouse", "neo4j")
 @pytest.fixture
 def examine(capfd):
     def run(as_json=True):
-        assert doctor.run(argparse.Namespace(json=as_json, config=None)) == 0
+        assert main(["doctor", "--json"] if as_json else ["doctor"]) == 0
         out, err = capfd.readouterr()
         assert err == ""
         return json.loads(out) if as_json else out
@@ -66,7 +65,7 @@ def test_broken_settings_are_reported(examine, config):
 
 
 def test_a_poor_terminal_is_told_what_to_change():
-    script = "from batchlens.cli.doctor import diagnose; print(diagnose(None)[3].hint)"
+    script = "from batchlens.cli.doctor import diagnose; print(diagnose(None)['terminal'].hint)"
     env = {"TERM": "screen", "TMUX": "1", "PYTHONIOENCODING": "ascii"}
     with Terminal([sys.executable, "-c", script], (79, 24), env) as terminal:
         assert terminal.wait_for_exit() == 0

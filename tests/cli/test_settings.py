@@ -33,14 +33,8 @@ def test_flags_then_environment_then_dotenv_then_config(cli, splits):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_every_kind_of_flag_in_the_config(cli, encoding):
     save_lines("a.jsonl", [{"a": [5, 6], "b": [6, 7], "c": [5, 6]}] * 4)
-    lines = [
-        'idx = [3, "0:2"]',
-        "json = true",
-        "batch-size = 4",
-        "[field]",
-        'input = "a"',
-        'labels = "b"',
-    ]
+    lines = ['idx = [3, "0:2"]', "json = true", "batch-size = 4"]
+    lines += ["[field]", 'input = "a"', 'labels = "b"']
     Path("other.toml").write_bytes("\r\n".join(lines).encode(encoding))
     result = cli("show", "a.jsonl", "--config", "other.toml")
     assert [sample["index"] for sample in result.json["samples"]] == [3, 0, 1]

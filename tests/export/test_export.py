@@ -85,9 +85,8 @@ def test_the_contract(sft):
     }
     header = dump["_batchlens"]
     assert header["fields"]["attention_mask"] == {"dtype": "int8", "shape": [2, None]}
-    assert [
-        header[key] for key in ("version", "source", "split", "tokenizer", "collator", "omitted")
-    ] == [*(1, str(sft), "train", str(sft), None, [])]
+    keys = ("version", "source", "split", "tokenizer", "collator", "omitted")
+    assert [header[key] for key in keys] == [1, str(sft), "train", str(sft), None, []]
     assert batchlens.open("out.json").describe(0)["target"] == dump["decoded"][0]["target"]
 
 
@@ -145,10 +144,8 @@ def test_raw_events_and_nonzero_counts():
     dump = exported(
         [{"event_sequence": events, "labels": torch.tensor([0.0, 2.0]), "z": np.zeros(2)}]
     )
-    assert (dump["raw_events"], dump["raw_event_counts"]) == (
-        [events],
-        [{"Trade": 2, "UNKNOWN": 1}],
-    )
+    assert dump["raw_events"] == [events]
+    assert dump["raw_event_counts"] == [{"Trade": 2, "UNKNOWN": 1}]
     assert dump["nonzero_summary"] == {"labels": 1, "z": 0}
 
 

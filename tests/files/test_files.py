@@ -6,6 +6,7 @@ import pytest
 
 from batchlens.files import cache
 from batchlens.files.atomic import replacing, write_new
+from batchlens.files.nearby import nearby_folders
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else():
@@ -38,6 +39,13 @@ def test_a_pipe_is_written_to_and_not_replaced():
         stream.write(b"x")
     reader.join()
     assert (received, Path("pipe").is_fifo()) == ([b"x"], True)
+
+
+def test_a_search_of_folders_is_shallow_and_enters_no_leaf():
+    for name in ("a/b/c/d/e", "leaf/x", ".git/x", "venv/x"):
+        Path(name).mkdir(parents=True)
+    found = nearby_folders([Path(), Path()], is_leaf=lambda folder: folder.name == "leaf")
+    assert list(map(str, found)) == [".", "a", "leaf", "a/b", "a/b/c", "a/b/c/d"]
 
 
 def test_the_cache_is_bounded():

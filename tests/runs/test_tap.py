@@ -36,7 +36,7 @@ def test_it_yields_the_same_objects_and_is_still_the_loader():
     inner = DataLoader(batches, batch_size=None, collate_fn=lambda same: same)
     with batchlens.tap(inner, "run") as loader:
         for _ in range(2):
-            assert all(ours is theirs for ours, theirs in zip(loader, batches, strict=True))
+            assert all(tapped is plain for tapped, plain in zip(loader, batches, strict=True))
         assert isinstance(loader, DataLoader)
         assert (len(loader), len(iter(loader)), loader.dataset) == (3, 3, batches)
         loader.epoch = 7
@@ -143,9 +143,8 @@ def test_it_keeps_the_whole_history_the_last_steps_and_those_before_trouble():
     assert pinned() == [*range(17, 21), *range(47, 51), *range(67, 71)]
     assert kept(pinned=[False]) == list(range(95, 100))
     assert list(curve()) == list(range(100))
-    assert [(s.step_id.step, s.kind) for s in run_state().spikes] == [
-        *[(20, "spike"), (50, "non-finite"), (70, "non-finite")]
-    ]
+    spikes = [(spike.step_id.step, spike.kind) for spike in run_state().spikes]
+    assert spikes == [(20, "spike"), (50, "non-finite"), (70, "non-finite")]
     assert first_ids(step=20) == [20] * 4
 
 
@@ -163,7 +162,8 @@ def test_only_the_spikes_of_a_falling_noisy_loss_are_spikes(noise):
     losses[2000] -= 1.5
     baseline, found = LossBaseline(), []
     for step, loss in enumerate(losses.tolist()):
-        found += [step] * baseline.is_spike(loss)
+        if baseline.is_spike(loss):
+            found.append(step)
         baseline.add(loss)
     assert found == [90, 1000, 1002]
 

@@ -155,11 +155,8 @@ def test_accelerate_still_takes_a_tapped_loader_for_a_loader():
     accelerator = Accelerator(cpu=True)
     assert type(accelerator.prepare(batchlens.tap(loader, "run"))).__name__ == "DataLoaderShard"
     with batchlens.tap(accelerator.prepare(loader), "run") as tapped:
-        assert [accelerator.gradient_state.end_of_dataloader for _ in tapped] == [
-            False,
-            False,
-            True,
-        ]
+        is_last = [accelerator.gradient_state.end_of_dataloader for _ in tapped]
+    assert is_last == [False, False, True]
     assert kept() == [0, 1, 2]
 
 

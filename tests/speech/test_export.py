@@ -175,11 +175,11 @@ def quick_export(trained, monkeypatch):
 def test_a_model_that_fails_parity_goes_beside_the_good_one(
     models, quick_export, cli, report, monkeypatch
 ):
-    clip, start_decoding = recordings("cards")[0], OnnxWhisper.transcribe
+    clip, transcribe = recordings("cards")[0], OnnxWhisper.transcribe
     save_lines("clips.jsonl", [{"audio": str(clip.path), "text": TAUGHT["bambara"]}])
     other = recordings("librivox")[1].features  # So that ONNX alone hears other words.
     monkeypatch.setattr(
-        OnnxWhisper, "transcribe", lambda self, _, *rest: start_decoding(self, other, *rest)
+        OnnxWhisper, "transcribe", lambda self, _, *rest: transcribe(self, other, *rest)
     )
     before = {name: Path("models", name).readlink() for name in files("models")}
     result = cli("onnx", "export", "--languages", "bambara", "--data", "clips.jsonl")
@@ -227,7 +227,7 @@ def test_an_adapter_for_another_model_is_refused_by_its_layers(project, cli, siz
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "message"),
     [
         (["--language-token", "bm"], "Whisper has no language token <|bm|>"),
         (["--model", "gpt"], "it is a gpt2 model, not Whisper"),
@@ -235,12 +235,12 @@ def test_an_adapter_for_another_model_is_refused_by_its_layers(project, cli, siz
         (["--out", "configs/base_config.yaml"], "not a directory"),
     ],
 )
-def test_a_bad_setting_is_named(project, cli, words, said):
+def test_a_bad_setting_is_named(project, cli, words, message):
     from transformers import AutoConfig
 
     AutoConfig.from_pretrained(GPT2).save_pretrained("gpt")
     result = cli("onnx", "export", "--languages", "bambara", *words)
-    assert (result.status, said in result.out) == (2, True), result.out
+    assert (result.status, message in result.out) == (2, True), result.out
 
 
 def test_an_adapter_with_a_token_of_its_own_and_a_trained_head_merges():

@@ -59,7 +59,7 @@ def test_a_wrong_tone_or_hook_is_one_error():
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         (None, "configs/base_config.yaml does not exist"),
         ("", "has no model.id"),
@@ -76,11 +76,11 @@ def test_a_wrong_tone_or_hook_is_one_error():
         (GOOD + "parity: {data: gone.csv}", "Cannot read gone.csv"),
     ],
 )
-def test_a_broken_config_is_named(cli, text, said):
+def test_a_broken_config_is_named(cli, text, message):
     if text is not None:
         write("configs/base_config.yaml", text)
     result = cli("onnx", "export")
-    assert (result.status, said in result.err) == (2, True), result.err
+    assert (result.status, message in result.err) == (2, True), result.err
     assert "hunter22" not in result.err
 
 
@@ -113,7 +113,7 @@ def test_only_a_project_with_a_sign_of_the_usual_languages_hears_of_them(cli, si
     if sign not in (None, "flag"):
         write(sign, "FULA_ADAPTER_PATH=")
     words = ["onnx", "export", "--model", "a/b", "--out", "o"]
-    words += ["--language-token", "fula=ha"] * (sign == "flag")
+    words += ["--language-token", "fula=ha"] if sign == "flag" else []
     result = cli(*words)
     assert (result.status, "fula: skipped" in result.out) == (0, bool(sign))
     assert ("en (2 of 3)" if sign else "en (1 of 1)") in result.err
@@ -133,17 +133,17 @@ def test_an_export_is_told_from_another_adapters_and_not_from_a_copys(older_repo
     assert mismatches(export, "a/b", old) == mismatches(export, "/saved/b", copy) == ()
     assert "the base a/b, and is compared with a/c" in mismatches(export, "a/c", old)[0]
     for other in (adapter("new", "second", lora_alpha=8), adapter("scaled", lora_alpha=16)):
-        (said,) = mismatches(export, "a/b", other)
-        assert f"from the adapter old, and is compared with a different one, {other}." in said
+        (message,) = mismatches(export, "a/b", other)
+        assert f"from the adapter old, and is compared with a different one, {other}." in message
     shutil.rmtree(old)
     assert bool(mismatches(export, "a/b", copy)) == older_report
 
 
 @pytest.mark.parametrize("action", ["export", "parity"])
 def test_all_that_is_lacking_is_said_at_once(cli, action):
-    said = cli("onnx", action).err
-    assert all(part in said for part in ("--model", "model.id", "--out", "paths.models"))
-    assert ("--data" in said) == (action == "parity")
+    message = cli("onnx", action).err
+    assert all(part in message for part in ("--model", "model.id", "--out", "paths.models"))
+    assert ("--data" in message) == (action == "parity")
     assert "--model" not in cli("onnx", action, "--model", "a/b").err
 
 
@@ -212,7 +212,7 @@ def test_a_bad_line_keeps_its_place():
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ('audio,text\na.wav,"so\nb.wav,ji\n', "quotes do not pair up by line 3"),
         ('audio,text\na.wav,"so\nb.wav,ji"\n', "quotes do not pair up by line 3"),
@@ -221,8 +221,8 @@ def test_a_bad_line_keeps_its_place():
         ("audio,text\na.wav,été\n", "is not UTF-8"),
     ],
 )
-def test_a_manifest_that_would_be_misread_is_refused(text, said):
-    with pytest.raises(BatchlensError, match=said):
+def test_a_manifest_that_would_be_misread_is_refused(text, message):
+    with pytest.raises(BatchlensError, match=message):
         read_manifest(write("m.csv", text, "latin-1"))
 
 

@@ -39,11 +39,14 @@ def test_a_sound_export_passes_and_its_wer_is_jiwers(parity, report):
     result = parity(listed(recordings("librivox")[1:3]))
     assert result.status == 0
     run, clips = results()
-    said, heard = [clip["reference"] for clip in clips], [clip["onnx"]["words"] for clip in clips]
+    references = [clip["reference"] for clip in clips]
+    hypotheses = [clip["onnx"]["words"] for clip in clips]
     assert (
-        run["wer"]["onnx"] == run["wer"]["pytorch"] == pytest.approx(100 * jiwer.wer(said, heard))
+        run["wer"]["onnx"]
+        == run["wer"]["pytorch"]
+        == pytest.approx(100 * jiwer.wer(references, hypotheses))
     )
-    assert run["cer"]["onnx"] == pytest.approx(100 * jiwer.cer(said, heard))
+    assert run["cer"]["onnx"] == pytest.approx(100 * jiwer.cer(references, hypotheses))
     assert 0 < run["logit_difference"] < 1e-3
     assert "22 words. Identical tokens in 2 of 2 clips." in result.out
     assert "One word is worth 4.55 points, more than the tolerance" in result.out
@@ -55,9 +58,9 @@ def test_a_sound_export_passes_and_its_wer_is_jiwers(parity, report):
 def test_an_adapter_that_was_saved_over_since_the_export_is_named(parity):
     shutil.copy("adapters/fula/fula/adapter_model.safetensors", "adapters/bambara")
     result = parity(listed(recordings("cards")[:1]))
-    said = "The files of the adapter adapters/bambara have changed since the model was exported."
-    assert said in result.out and "batchlens onnx export --languages bambara" in result.out
-    assert said in results()[0]["mismatches"]
+    message = "The files of the adapter adapters/bambara have changed since the model was exported."
+    assert message in result.out and "batchlens onnx export --languages bambara" in result.out
+    assert message in results()[0]["mismatches"]
 
 
 def test_figures_against_another_adapter_do_not_validate_the_export(parity, report):
@@ -122,11 +125,8 @@ def test_no_clip_is_left_out_without_a_word(parity, report):
     rows += [{"audio": "mute.wav"}, {"audio": "other.wav", "text": "a", "language": "ff"}]
     result = parity(rows)
     run, _ = results()
-    assert (result.status, run["verdict"], report("bambara")["validated"]) == (
-        2,
-        "incomplete",
-        False,
-    )
+    assert (result.status, run["verdict"]) == (2, "incomplete")
+    assert report("bambara")["validated"] is False
     assert run["wer"]["onnx"] == 25  # The two words heard in the card, against the reading's eight.
     assert run["left_out"] == [
         "noise.wav (line 3) is damaged, or is not WAV, FLAC, Ogg or MP3 audio.",
@@ -161,16 +161,16 @@ def test_stored_features_and_labels_serve_as_data(parity):
 
 
 @pytest.mark.parametrize(
-    ("row", "said"),
+    ("row", "message"),
     [
         ({"text": "?"}, "Every transcript is empty"),
         ({"audio": "gone.wav"}, "No clip could be read.\n  gone.wav (line 1) cannot be opened"),
         ({"language": "wolof"}, "clips.jsonl has no clip in bambara"),
     ],
 )
-def test_data_that_gives_no_wer_is_no_pass(parity, report, row, said):
+def test_data_that_gives_no_wer_is_no_pass(parity, report, row, message):
     result = parity([listed(recordings("cards"))[0] | row])
-    assert (result.status, said in result.out) == (2, True), result.out
+    assert (result.status, message in result.out) == (2, True), result.out
     assert not report("bambara")["validated"]
 
 

@@ -19,18 +19,10 @@ def parity():
 
 def test_version_1_opens_worst_clip_first(cli, parity):
     result = cli("show", VERSION_1, "--json")
-    assert (result.json["format"], result.json["split"], result.json["count"]) == (
-        "parity",
-        "bambara",
-        4,
-    )
+    assert [result.json[key] for key in ("format", "split", "count")] == ["parity", "bambara", 4]
     assert "The WER excludes 1 clip: gone.wav (line 4) cannot be opened" in result.err
-    assert [clip.name.split(".")[0] for clip in parity.clips] == [
-        "ferry",
-        "pause",
-        "rain",
-        "greeting",
-    ]
+    names = [clip.name.split(".")[0] for clip in parity.clips]
+    assert names == ["ferry", "pause", "rain", "greeting"]
     assert (parity.words, parity.verdict, parity.relative) == (14, "failed", pytest.approx(2))
     assert parity.wer("onnx") == pytest.approx(100 * 6 / 14)
 
@@ -49,23 +41,25 @@ def test_what_is_written_reads_back_in_order(parity):
 def test_the_diff_shows_the_errors_that_were_counted(parity):
     for clip in parity.clips:
         columns = word_diff(clip)
-        heard = [column.onnx for column in columns if column.onnx]
-        assert " ".join(word.text for word in heard).split() == clip.onnx.words.split()
-        assert sum(word.edit != "=" for word in heard) == clip.onnx.errors
+        words = [column.onnx for column in columns if column.onnx]
+        assert " ".join(word.text for word in words).split() == clip.onnx.words.split()
+        assert sum(word.edit != "=" for word in words) == clip.onnx.errors
         assert " ".join(column.reference for column in columns).split() == clip.reference.split()
 
 
 @pytest.mark.parametrize(("more", "verdict"), [(-5, "passed"), (2, "passed"), (3, "failed")])
 def test_the_gate_fails_only_beyond_the_tolerance(parity, more, verdict):
-    def heard(errors):
+    def hypothesis(errors):
         return Hypothesis("", "a " * 100, "S" * errors + "=" * (100 - errors), 0)
 
-    clip = replace(parity.clips[0], reference="a " * 100, pytorch=heard(7), onnx=heard(7 + more))
+    clip = replace(
+        parity.clips[0], reference="a " * 100, pytorch=hypothesis(7), onnx=hypothesis(7 + more)
+    )
     assert replace(parity, clips=[clip], left_out=()).verdict == verdict
 
 
 @pytest.mark.parametrize(
-    ("damage", "said"),
+    ("damage", "message"),
     [
         (lambda content: content[KEY].update(version=2), "version 2, and this batchlens reads 1"),
         (lambda content: content["clips"][0].pop("onnx"), "damaged parity results"),
@@ -73,8 +67,8 @@ def test_the_gate_fails_only_beyond_the_tolerance(parity, more, verdict):
         (lambda content: content["clips"].clear(), "damaged parity results"),
     ],
 )
-def test_a_later_version_or_damage_is_named(cli, damage, said):
+def test_a_later_version_or_damage_is_named(cli, damage, message):
     damage(content := json.loads(VERSION_1.read_bytes()))
     Path("parity.json").write_text(json.dumps(content))
     result = cli("show", "parity.json")
-    assert (result.status, said in result.err) == (2, True)
+    assert (result.status, message in result.err) == (2, True)

@@ -23,11 +23,11 @@ def mel(samples, **options):
 
 
 def test_lanes_of_real_speech_with_a_pause_and_timestamps():
-    said = recordings("librivox")[1].samples
-    seconds = len(said) / 16000
+    speech = recordings("librivox")[1].samples
+    seconds = len(speech) / 16000
     text = "<|startofprev|><|9.00|> a<|startoftranscript|><|0.00|> one<|3.00|><|5.00|> two<|8.00|>"
     labels = hf(WHISPER)(text, add_special_tokens=False).input_ids
-    features = mel(np.concatenate([said, np.zeros(32000), said])).input_features
+    features = mel(np.concatenate([speech, np.zeros(32000), speech])).input_features
     axis = axis_of({"input_features": features, "labels": labels}, WHISPER)
     assert spans(axis, "padding")[0] == pytest.approx([2 * seconds + 2, 30], abs=0.05)
     assert any(a <= seconds and b >= seconds + 2 for a, b in spans(axis, "silence"))

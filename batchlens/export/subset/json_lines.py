@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.values import Array, is_float, is_real
+from batchlens.core.values import is_float, is_real
 from batchlens.export.subset.rows import (
     LossyValueError,
     read_row,
@@ -43,7 +43,13 @@ def _line(split: Split, index: int) -> bytes:
 
 def _to_json(value: Any) -> Any:
     if isinstance(value, np.ndarray) and is_real(value):
-        return _array_to_json(value)
+        if is_float(value):
+            value = value.astype(np.float64)
+            if not np.isfinite(value).all():
+                raise LossyValueError(_NOT_FINITE)
+        elif value.dtype == np.uint64 and int(value.max(initial=0)) not in _INT64:
+            raise LossyValueError(_TOO_LARGE)
+        return value.tolist()
     if isinstance(value, Mapping):
         require_text_keys(value)
         return {key: _to_json(part) for key, part in value.items()}
@@ -56,13 +62,3 @@ def _to_json(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     raise unsupported_type(value)
-
-
-def _array_to_json(array: Array) -> Any:
-    if is_float(array):
-        array = array.astype(np.float64)
-        if not np.isfinite(array).all():
-            raise LossyValueError(_NOT_FINITE)
-    elif array.dtype == np.uint64 and int(array.max(initial=0)) not in _INT64:
-        raise LossyValueError(_TOO_LARGE)
-    return array.tolist()

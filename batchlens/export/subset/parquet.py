@@ -110,14 +110,10 @@ def _has_null_type(kind: pa.DataType) -> bool:
     return pa.types.is_null(kind) or any(map(_has_null_type, inner))
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
 def _category(value: Any) -> str:
     if isinstance(value, Mapping):
         return "records"
-    if _is_list(value):
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0):
         return "lists"
     if isinstance(value, np.ndarray | np.generic) or type(value) in _NUMBERS:
         dtype = _dtype_of(value)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from batchlens.files.remote.store import Store
 
 # A URL that is signed again names the same file. Any other parameter may choose the file.
-_SIGNING = re.compile(r"[?&](x-amz-[^=]*|x-goog-[^=]*|sig|signature|expires|se|st)=[^&]*", re.I)
+_SIGNING = r"(?i)[?&](x-amz-[^=]*|x-goog-[^=]*|sig|signature|expires|se|st)=[^&]*"
 _MAX_QUICK_REQUESTS = 16
 
 
@@ -49,7 +49,7 @@ class RemotePath(Url):
         """A number that changes with the object. None if the store gives no ETag or time."""
         if not (info := self.stat()).version:
             return None
-        identity = ascii((str(self), _SIGNING.sub("", self.query), info))
+        identity = ascii((str(self), re.sub(_SIGNING, "", self.query), info))
         return int(hashlib.sha256(identity.encode()).hexdigest()[:15], 16)
 
     def _info(self) -> ObjectInfo | None:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
+from fsspec import available_protocols
 
 from batchlens.core.errors import AccessDeniedError, StoreError, reason
 from batchlens.files.remote.backends import Backend, ObjectInfo, backend_for, changed_error
@@ -140,8 +141,6 @@ class Store:
 
 
 def _connect(url: Url) -> Backend:
-    from fsspec import available_protocols
-
     if url.scheme not in available_protocols():
         raise StoreError(f"Unknown URL scheme {url.scheme}://.", "Try s3, gs, hf or https.")
     try:

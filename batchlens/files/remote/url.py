@@ -11,12 +11,13 @@ from urllib.parse import quote, unquote
 U = TypeVar("U", bound="Url")
 
 _SCHEME = re.compile(r"(?!file://)(\w+::)*[A-Za-z][\w+.-]+://")
+# The rest are compiled only when there is a URL, to keep start-up short.
 # A secret key may contain a slash. `host:80/` is a port and not a password.
 _LOGIN = r"(?:[^/:@\s\[]*:(?!\d+[/?])[^@\s]*@)?(?:[^/?\s]*@)?"
 # Outside HTTP, a question mark is a wildcard unless a parameter follows.
-_PARTS = re.compile(rf"(.+?)://({_LOGIN})(.*?)(\?.*=.*)?", re.DOTALL)
-_HTTP_PARTS = re.compile(rf"(https?)://({_LOGIN})([^?#]*)(\?[^#]*)?(?:#.*)?", re.I | re.DOTALL)
-_IN_TEXT = re.compile(rf"(?<=://){_LOGIN}([^\s?]*)(?:\?[^\s=]*=\S*)?")
+_PARTS = rf"(?s)(.+?)://({_LOGIN})(.*?)(\?.*=.*)?"
+_HTTP_PARTS = rf"(?is)(https?)://({_LOGIN})([^?#]*)(\?[^#]*)?(?:#.*)?"
+_IN_TEXT = rf"(?<=://){_LOGIN}([^\s?]*)(?:\?[^\s=]*=\S*)?"
 
 
 def is_url(name: object) -> bool:
@@ -26,7 +27,7 @@ def is_url(name: object) -> bool:
 
 def without_secrets(text: str) -> str:
     """Remove the logins and the queries from all URLs in a text."""
-    return _IN_TEXT.sub(r"\1", text)
+    return re.sub(_IN_TEXT, r"\1", text) if "://" in text else text
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Url:
 
     @classmethod
     def parse(cls, text: str) -> Url:
-        parts = _HTTP_PARTS.fullmatch(text) or _PARTS.fullmatch(text)
+        parts = re.fullmatch(_HTTP_PARTS, text) or re.fullmatch(_PARTS, text)
         assert parts is not None
         scheme, login, place, query = parts.groups("")
         return cls(scheme.lower(), place.rstrip("/"), login, query)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.files.atomic import replacing
+from batchlens.files.atomic import write_bytes
+from batchlens.files.nearby import nearby_folders
 
 MARKER = "batchlens-run.json"
 VERSION = 1
@@ -25,9 +25,7 @@ OWN_FILE = re.compile(
 )
 """The path of a file that the tap writes, other than the tokenizer's."""
 _BATCH_NAME = re.compile(r"step(-?\d+)-attempt(\d+)-(\d+)\.batch")
-_SEARCH_DEPTH = 4
 _MAX_FOLDERS = 2000
-_SKIPPED = ("node_modules", "site-packages", "__pycache__", "wandb", "venv")
 
 
 class StepId(NamedTuple):
@@ -96,7 +94,7 @@ class RunFolder(NamedTuple):
         """Keys that an earlier attempt wrote are kept, unless they are given again."""
         earlier = self.metadata() if self.exists else {}
         if (now := {**earlier, **metadata, "version": VERSION}) != earlier:
-            write_json(self.path / MARKER, now)
+            write_bytes(self.path / MARKER, json.dumps(now).encode() + b"\n")
 
     def rank_folder(self, rank: int) -> Path:
         return self.path / f"rank-{rank}"
@@ -135,11 +133,6 @@ def numbers_in_names(folder: Path, pattern: str) -> list[int]:
     return sorted(int(m[1]) for name in list_folder(folder) if (m := re.fullmatch(pattern, name)))
 
 
-def write_json(path: Path, content: object) -> None:
-    with replacing(path) as stream:
-        stream.write(json.dumps(content).encode() + b"\n")
-
-
 def newest_run(root: Path) -> RunFolder | None:
     """The run in or below a folder that was written to last."""
 
@@ -148,18 +141,6 @@ def newest_run(root: Path) -> RunFolder | None:
             return max(p.stat().st_mtime for p in (run.path / MARKER, *run.path.glob("rank-*")))
         return 0
 
-    return max(_runs_below(root), key=last_write, default=None)
-
-
-def _runs_below(root: Path) -> Iterator[RunFolder]:
-    queue, budget = deque([(root, 0)]), _MAX_FOLDERS  # It may be a large tree on NFS.
-    while queue and (budget := budget - 1):
-        folder, depth = queue.popleft()
-        if (run := RunFolder(folder)).exists:
-            yield run
-        elif depth < _SEARCH_DEPTH:
-            with suppress(OSError), os.scandir(folder) as entries:
-                inner = sorted(e.name for e in islice(entries, _MAX_FOLDERS) if e.is_dir())
-                queue += (
-                    (folder / n, depth + 1) for n in inner if n[0] != "." and n not in _SKIPPED
-                )
+    folders = nearby_folders([root], is_leaf=lambda folder: RunFolder(folder).exists)
+    runs = (run for run in map(RunFolder, islice(folders, _MAX_FOLDERS)) if run.exists)
+    return max(runs, key=last_write, default=None)

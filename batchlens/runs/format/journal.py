@@ -13,7 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from batchlens.runs.format.folder import RunFolder, StepId, numbers_in_names, write_json
+from batchlens.files.atomic import write_bytes
+from batchlens.runs.format.folder import RunFolder, StepId, numbers_in_names
 
 TIME = "_time"
 _TAIL_BYTES = 1 << 16
@@ -166,7 +167,7 @@ def _exists(pid: int) -> bool:
 
 
 def write_status(run: RunFolder, rank: int, status: RankStatus) -> None:
-    write_json(run.rank_folder(rank) / "status.json", vars(status))
+    write_bytes(run.rank_folder(rank) / "status.json", json.dumps(vars(status)).encode() + b"\n")
 
 
 def read_status(run: RunFolder, rank: int) -> RankStatus | None:

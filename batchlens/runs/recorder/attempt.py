@@ -18,7 +18,6 @@ from typing import Any
 from batchlens.runs.format import journal
 from batchlens.runs.format.batch_file import encode_batch
 from batchlens.runs.format.folder import KeptBatch, StepId, list_folder
-from batchlens.runs.format.journal import read_status
 from batchlens.runs.recorder.folder_lock import lock_folder
 from batchlens.runs.recorder.metrics import LoggedMetrics, LossBaseline
 from batchlens.runs.recorder.ring import BatchRing
@@ -46,7 +45,7 @@ class AttemptWriter:
                 f"{run.path}. Follow it with: batchlens attach {run.path}.",
             )
         self.ring = BatchRing(run, rank, settings.keep, settings.max_bytes)
-        last, status = self.ring.newest, read_status(run, rank)
+        last, status = self.ring.newest, journal.read_status(run, rank)
         if last and status and status.state != "finished":
             self.ring.pin(last, _SPIKES_SHARE, before=0)  # It may be what ended the job.
         self._attempt = self._next_attempt()

@@ -62,11 +62,6 @@ class BatchCopy:
             if type(part) is self._torch.Tensor and part.is_cpu and not part.is_inference()
         }
 
-    def _cuda_event(self, device: Any) -> Any:
-        event = self._torch.cuda.Event(blocking=True)  # The writer sleeps on it, and does not spin.
-        event.record(self._torch.cuda.current_stream(device))
-        return event
-
     def _copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if self._torch is not None and isinstance(value, self._torch.Tensor):
@@ -76,7 +71,9 @@ class BatchCopy:
             return value
         if depth > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep, or contains itself")
-        if (parts := value if kind is dict else _as_mapping(value)) is not None:
+        if kind is not dict and isinstance(value, UserDict):
+            return self._copy(value.data, depth)
+        if (parts := value if kind is dict else as_mapping(value)) is not None:
             depth += 1
             return {
                 key if type(key) is str else self._copy(key, depth): self._copy(part, depth)
@@ -103,7 +100,9 @@ class BatchCopy:
         tensor = tensor.detach() if tensor.requires_grad else tensor
         if tensor.is_cuda:  # Queued on the stream, into pinned memory: nothing waits for the GPU.
             copy = tensor.contiguous().to("cpu", non_blocking=True)
-            self._events += (self._cuda_event(tensor.device),)
+            event = self._torch.cuda.Event(blocking=True)  # So that the writer does not spin on it.
+            event.record(self._torch.cuda.current_stream(tensor.device))
+            self._events += (event,)
             return copy
         # Not through `numpy()`, after which the trainer could no longer resize its tensor.
         return tensor.clone(memory_format=self._torch.contiguous_format)
@@ -126,7 +125,3 @@ class BatchCopy:
     def _opaque(self, value: Any) -> Opaque:
         self.skipped_type = f"{type(value).__module__}.{type(value).__qualname__}"
         return Opaque(self.skipped_type)
-
-
-def _as_mapping(value: Any) -> Any:
-    return value.data if isinstance(value, UserDict) else as_mapping(value)

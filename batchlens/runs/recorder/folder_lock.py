@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from batchlens.core.errors import BatchlensError
-from batchlens.files.atomic import DRAFTS, replacing
+from batchlens.files.atomic import DRAFTS, write_bytes
 from batchlens.runs.format.folder import JOB, LOCK, OWN_FILE, RunFolder, list_folder
 from batchlens.runs.format.journal import HEARTBEAT_SECONDS, read_status
 from batchlens.runs.recorder.settings import TapSettings
@@ -90,8 +90,7 @@ def _try_lock(run: RunFolder, rank: int) -> BinaryIO | None:
     if is_held or _is_beating(run, rank):
         lock.close()
         return None
-    with replacing(run.rank_folder(rank) / JOB) as stream:
-        stream.write(_job_name())
+    write_bytes(run.rank_folder(rank) / JOB, _job_name())
     return lock
 
 
@@ -103,8 +102,7 @@ def _saved_tokenizer(run: RunFolder, folder: str, files: Mapping[str, str]) -> s
         folder = f"batchlens-tokenizers/{digest}/{Path(folder).name}"
     for name, content in contents.items():
         if not (path := run.path / folder / name).exists():
-            with replacing(path) as stream:
-                stream.write(content)
+            write_bytes(path, content)
     return folder
 
 

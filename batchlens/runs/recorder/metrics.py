@@ -8,10 +8,9 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +30,7 @@ _MIN_RISE = 0.1
 _MEDIAN_DISTANCE = 0.954
 
 
-@dataclass(frozen=True)
-class LoggedMetrics:
+class LoggedMetrics(NamedTuple):
     numbers: dict[str, float]
     losses: dict[str, Array]
     """For each sample or token of the last batch."""

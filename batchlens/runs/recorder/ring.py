@@ -53,12 +53,10 @@ class BatchRing:
 
     def add_losses(self, attempt: int, serial: int, pieces: Sequence[bytes | memoryview]) -> None:
         """Store them with the newest batch. They are ignored if their own batch was dropped."""
-        entry = self._steps[self.newest][-1] if self.newest else None
-        if entry is not None and (entry.kept.step_id.attempt, entry.kept.serial) == (
-            attempt,
-            serial,
-        ):
-            self._write(entry, LOSSES, pieces)
+        if (newest := self.newest) and newest.attempt == attempt:
+            entry = self._steps[newest][-1]
+            if entry.kept.serial == serial:
+                self._write(entry, LOSSES, pieces)
 
     def _write(self, entry: _RingEntry, suffix: str, pieces: Sequence[bytes | memoryview]) -> None:
         growth = sum(map(len, pieces)) - entry.sizes.get(suffix, 0)

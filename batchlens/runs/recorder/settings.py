@@ -32,11 +32,11 @@ def warn(text: str) -> None:
 @dataclass(frozen=True)
 class TapSettings:
     folder: Path
-    keep: int = KEEP
-    max_bytes: int = MAX_BYTES
-    rank: int | None = None
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-    files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    keep: int
+    max_bytes: int
+    rank: int | None
+    metadata: Mapping[str, Any]
+    files: Mapping[str, str] = field(repr=False)
     """The tokenizer's files, by name. `metadata["tokenizer"]` is the folder to save them in."""
 
     @classmethod
@@ -98,10 +98,8 @@ def _tokenizer(tokenizer: Any) -> tuple[str, dict[str, str]]:
         if not name:
             raise TypeError(f"a {type(tokenizer).__name__} has no tokenizer.json and no name")
         return _tokenizer(name)
-    tokens = {
-        f"{role}_token": getattr(tokenizer, f"{role}_token", None) for role in _SPECIAL_TOKENS
-    }
-    config = {role: str(token) for role, token in tokens.items() if token is not None}
+    tokens = {role: getattr(tokenizer, f"{role}_token", None) for role in _SPECIAL_TOKENS}
+    config = {f"{role}_token": str(token) for role, token in tokens.items() if token is not None}
     config["tokenizer_class"] = type(tokenizer).__name__
     folder = "tokenizers/" + (re.sub(r"[^\w.-]", "-", Path(name).name).strip(".") or "recorded")
     return folder, {"tokenizer_config.json": json.dumps(config), "tokenizer.json": backend.to_str()}

@@ -6,7 +6,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from batchlens.runs.recorder.metrics import LOSS_PARTS, LOSS_SHARES
@@ -54,11 +54,8 @@ class TrainerTap:
 
     def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         losses, self._losses = self._losses or None, []
-        values = {
-            "step": state.global_step,
-            LOSS_PARTS: losses,
-            LOSS_SHARES: self._share.pop_shares(),
-        }
+        shares = self._share.pop_shares()
+        values = {"step": state.global_step, LOSS_PARTS: losses, LOSS_SHARES: shares}
         self._recorder.log(values, whole_step=False)
 
     def on_log(
@@ -104,10 +101,7 @@ class TokenShare:
             return
         with suppress(AttributeError, KeyError, TypeError):  # Labels that are not one tensor.
             self._shares.append(self._own_tokens(inputs) * self._replicas() / all_tokens)
-        if self._is_scaled is None:
-            with self._probe(all_tokens):
-                yield
-        else:
+        with self._probe(all_tokens) if self._is_scaled is None else nullcontext():
             yield
 
     def pop_shares(self) -> list[Any] | None:

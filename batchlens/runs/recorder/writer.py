@@ -18,13 +18,8 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.errors import reason
-from batchlens.runs.format.journal import (
-    HEARTBEAT_SECONDS,
-    JobState,
-    RankStatus,
-    this_host,
-    write_status,
-)
+from batchlens.runs.format import journal
+from batchlens.runs.format.journal import HEARTBEAT_SECONDS, JobState, RankStatus, this_host
 from batchlens.runs.recorder.attempt import AttemptWriter
 from batchlens.runs.recorder.copying import BatchCopy, Spares
 from batchlens.runs.recorder.metrics import LoggedMetrics
@@ -80,35 +75,29 @@ class WriterThread:
         return not (self._ended or self._stopped)
 
     def put_batch(self, batch: Any, serial: int, step: int | None) -> None:
-        if self._bytes_in[_BATCHES] - self._bytes_out[_BATCHES] >= QUEUE_BYTES:
-            self.overflowed += 1
-            return
-        try:
-            copy = BatchCopy(batch, self.spares)
-        except Exception as error:
-            self._refuse(error)
-        else:
-            self._bytes_in[_BATCHES] += copy.bytes
+        if copy := self._copy(batch, _BATCHES, QUEUE_BYTES, self.spares):
             self._queue.put((self._write_batch, copy, serial, step))
 
     def put_log(self, values: Mapping[str, Any], serial: int, whole_step: bool) -> None:
-        if self._bytes_in[_LOGS] - self._bytes_out[_LOGS] >= _LOG_BYTES:
-            self.overflowed += 1
-            return
-        try:
-            copy = BatchCopy(values)
-        except Exception as error:
-            self._refuse(error)
-        else:
-            self._bytes_in[_LOGS] += copy.bytes
+        if copy := self._copy(values, _LOGS, _LOG_BYTES, None):
             self._queue.put((self._write_log, copy, serial, whole_step, time.time()))
 
     def put_epoch(self, serial: int) -> None:
         self._queue.put((partial(self._guarded, AttemptWriter.epoch, serial), None))
 
-    def _refuse(self, error: Exception) -> None:
-        self._refused += 1
-        self._not_written(error)
+    def _copy(self, value: Any, kind: int, budget: int, spares: Spares | None) -> BatchCopy | None:
+        """None if the queue has no room for it, or it cannot be copied."""
+        if self._bytes_in[kind] - self._bytes_out[kind] >= budget:
+            self.overflowed += 1
+            return None
+        try:
+            copy = BatchCopy(value, spares)
+        except Exception as error:
+            self._refused += 1
+            self._not_written(error)
+            return None
+        self._bytes_in[kind] += copy.bytes
+        return copy
 
     def warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned and self._warned.setdefault(kind, text) is text:
@@ -162,10 +151,8 @@ class WriterThread:
                 if self._queue.empty() and 0 <= time.time() - self._stepped < HEARTBEAT_SECONDS:
                     time.sleep(_POLL_SECONDS)
                     continue
-                try:
+                with suppress(Empty):
                     self._handle(*self._queue.get(timeout=HEARTBEAT_SECONDS))
-                except Empty:
-                    continue
             self._guarded(self._heartbeat, *self._ending)
         if self._attempt is not None:
             self._attempt.close()
@@ -242,4 +229,4 @@ class WriterThread:
         status = RankStatus(
             state, time.time(), self._stepped, this_host(), self.pid, dropped, error, trouble
         )
-        write_status(attempt.run, self._rank, status)
+        journal.write_status(attempt.run, self._rank, status)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,8 +33,7 @@ class LoadedClip(NamedTuple):
     notes: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Clip:
+class Clip(NamedTuple):
     name: str
     load: Callable[[Any], LoadedClip]
     """Takes the model's processor. A `SampleError`'s cause is printed after the clip's name."""

@@ -6,9 +6,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.files.csv_records import csv_records
@@ -27,8 +26,7 @@ _HINT = "A manifest is JSON Lines or CSV with audio, text and maybe language."
 _Rows = Iterator[tuple[int, Mapping[Any, Any] | str]]  # A line's fields, or what is wrong with it.
 
 
-@dataclass(frozen=True)
-class ManifestEntry:
+class ManifestEntry(NamedTuple):
     line: int
     audio: str = ""
     text: str = ""

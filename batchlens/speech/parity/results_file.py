@@ -53,9 +53,8 @@ def read_parity(content: dict[str, Any], name: str) -> Parity:
     try:
         clips = [ClipResult.of(fields) for fields in content["clips"]]
         mismatches = tuple(map(str, header.get("mismatches", ())))
-        parity = Parity(
-            **{part: header[part] for part in _RUN_FIELDS}, clips=clips, mismatches=mismatches
-        )
+        run = {part: header[part] for part in _RUN_FIELDS}
+        parity = Parity(**run, clips=clips, mismatches=mismatches)
         # Damage should show here, and not while a pane is drawn.
         summary(parity)
         for clip in clips:
