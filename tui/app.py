@@ -20,8 +20,8 @@ from batchlens.themes.palette import NO_COLOUR, textual_themes
 from batchlens.tui.key_queue import KeyQueue
 from batchlens.tui.preferences import remember_theme
 from batchlens.tui.screens.browser import Browser
-from batchlens.tui.screens.pane_screen import PaneScreen
 from batchlens.tui.terminal import TerminalApp
+from batchlens.tui.widgets.canvas import Canvas
 
 _NOTICE_SECONDS = {"information": 5, "warning": 8, "error": 12}
 _PROCESS_POLL_SECONDS = 0.3
@@ -100,10 +100,11 @@ class BatchlensApp(TerminalApp):
         if not self.screen_stack:  # It is shutting down.
             return
         if session.triage is not None and session.shown is not None:
-            session.triage.check_samples(session.shown, session.navigator.neighbours())
+            session.triage.samples.check(session.shown, session.navigator.neighbours())
         self.browser.redraw()
-        if isinstance(self.screen, PaneScreen):
-            self.screen.redraw()
+        if self.screen is not self.browser:
+            for canvas in self.screen.query(Canvas):
+                canvas.redraw()
         if session.worker.idle and not self.key_queue.pending:
             self.call_after_refresh(self.browser.lay_out_next_sample)
         while session.notices.pending:

@@ -139,18 +139,15 @@ class TerminalApp(CrashKeepingApp):
 
         A script that called `browse` gets its own handlers back.
         """
-        before = {
-            number: signal.getsignal(number) for number in (*_EXIT_SIGNALS, *_TEXTUAL_SIGNALS)
-        }
+        numbers = (*_EXIT_SIGNALS, *_TEXTUAL_SIGNALS)
+        before = {number: signal.getsignal(number) for number in numbers}
 
         def end(number: int, frame: object) -> None:
             self.exit_signal = signal.Signals(number)
             if number == signal.SIGHUP:  # It comes twice: from the kernel, and from the shell.
                 _discard_output()
-            else:
-                signal.signal(
-                    number, before[self.exit_signal]
-                )  # A second one takes effect at once.
+            else:  # A second one takes effect at once.
+                signal.signal(number, before[self.exit_signal])
             with suppress(RuntimeError):  # The app has not started yet, or has closed.
                 asyncio.get_running_loop().call_soon_threadsafe(self.exit)
 

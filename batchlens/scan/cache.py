@@ -74,9 +74,8 @@ def _code_files() -> Iterator[Path]:
 def key_for(dataset: Dataset, settings: object, only_if_quick: bool) -> object | None:
     """None if the data cannot be shown to be unchanged: code, a live object, or too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
-    if (data := _data_stamp(dataset, only_if_quick)) is None or (
-        code := _stamp(_code_files())
-    ) is None:
+    data = _data_stamp(dataset, only_if_quick)
+    if data is None or (code := _stamp(_code_files())) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
     arguments, fingerprint = request.code.arguments, tokenizer and tokenizer.fingerprint

@@ -27,10 +27,8 @@ def _bars(title: str, rows: Sequence[tuple[str, int]], width: int, role: str) ->
     for label, (_, count) in zip(labels, rows, strict=True):
         full, part = divmod(max(round(8 * room * count / max(largest, 1)), bool(count)), 8)
         bar = "█" * full + _EIGHTHS[part].strip()
-        indent = " " * (margin - cell_len(label) + 1)
-        lines.append(
-            [(f"{indent}{label} ", "text"), (f"{count:>{digits},} ", "muted"), (bar, role)]
-        )
+        name = f"{' ' * (margin - cell_len(label))} {label} "
+        lines.append([(name, "text"), (f"{count:>{digits},} ", "muted"), (bar, role)])
     return lines
 
 

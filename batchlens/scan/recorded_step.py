@@ -49,12 +49,10 @@ class RecordedStep:
             raise not_kept_error(step_id.step, (each.step_id for each in kept))
         name = f"step {step_id.step}"  # As the split's name, it is in the header and in file names.
         source = replace(template.source, splits={name: split}, convention=template.convention)
-        request = replace(
-            template.request, part=RunPart(step_id.step, step_id.rank, step_id.attempt)
-        )
-        return cls(
-            step_id, replace(template, request=request, source=source, split_name=name), kept
-        )
+        part = RunPart(step_id.step, step_id.rank, step_id.attempt)
+        request = replace(template.request, part=part)
+        dataset = replace(template, request=request, source=source, split_name=name)
+        return cls(step_id, dataset, kept)
 
     def rows(self) -> Iterator[Reading]:
         for index in range(self.dataset.split.known):
@@ -64,9 +62,8 @@ class RecordedStep:
     def suspects(self, spikes: Collection[StepId]) -> list[RankedRow]:
         """Rank the rows against those of the nearest kept steps without a spike, earlier first."""
         others = sorted({kept.step_id for kept in self.kept} - {self.step_id, *spikes})
-        near = [m for m in others if m < self.step_id][::-1] + [
-            m for m in others if m > self.step_id
-        ]
+        near = [s for s in others[::-1] if s < self.step_id]
+        near += [s for s in others if s > self.step_id]
         baseline = chain.from_iterable(map(self._rows_of, near[:_BASELINE_STEPS]))
         return rank_rows(list(self.rows()), list(islice(baseline, _BASELINE_ROWS)))
 
@@ -105,14 +102,14 @@ def worst_spike(run_state: RunState) -> Spike | None:
     return max(run_state.first_spikes, key=worst_until_recovery, default=None)
 
 
-def moment_to_inspect(spike: Spike, run_state: RunState, template: Dataset | None) -> StepId:
+def step_to_inspect(spike: Spike, run_state: RunState, template: Dataset | None) -> StepId:
     """The rank to look at. If all ranks logged one averaged loss, their rows are compared."""
     if template is None or template.request.path is None:
         return spike.step_id
     run = RunFolder(template.request.path)
     losses = {each.step_id: loss_sort_key(each.loss) for each in run_state.spikes}
     on_ranks = (spike.step_id._replace(rank=rank) for rank in run_state.ranks)
-    tied = [m for m in on_ranks if losses.get(m) == losses[spike.step_id] or not has_logged(run, m)]
+    tied = [s for s in on_ranks if losses.get(s) == losses[spike.step_id] or not has_logged(run, s)]
     worst = {}
     for step_id in tied[:_COMPARED_RANKS] if len(tied) > 1 else ():
         with suppress(BatchlensError, IndexError):

@@ -19,7 +19,7 @@ from batchlens.runs.format.folder import RunFolder
 from batchlens.runs.format.journal import Spike
 from batchlens.runs.history import RunState, Series
 from batchlens.runs.ranking import RankedRow
-from batchlens.scan.recorded_step import RecordedStep, moment_to_inspect, worst_spike
+from batchlens.scan.recorded_step import RecordedStep, step_to_inspect, worst_spike
 from batchlens.views.summary import list_entry
 
 Span: TypeAlias = tuple[str, str]
@@ -39,28 +39,35 @@ def _clock(timestamp: float, now: float) -> str:
     return time.strftime("%H:%M:%S" if is_recent else "%b %d %H:%M", time.localtime(timestamp))
 
 
-def status_span(run_state: RunState) -> Span:
+def status_span(run_state: RunState, brief: bool = False) -> Span:
+    """`brief` leaves out times and reasons."""
     if (state := run_state.state) is None:
         return "○ not started", "muted"
     ranks = [rank for rank, its_state in run_state.states.items() if its_state == state]
     status = run_state.statuses[ranks[0]]
-    which_ranks = f"rank {format_indices(ranks, 2)} " if len(ranks) < len(run_state.ranks) else ""
-    if state == "running":
-        if run_state.time - status.stepped > _STALLED_SECONDS:
-            return f"● running, no step since {_clock(status.stepped, run_state.time)}", "warning"
+    when = _clock(status.stepped if state == "running" else status.time, run_state.time)
+    if state == "running" and run_state.time - status.stepped <= _STALLED_SECONDS:
         return "● running", "share"
-    when = _clock(status.time, run_state.time)
-    if state == "finished":
-        return f"■ finished {when}", "muted"
-    if state == "failed":
-        return visible(f"✖ {which_ranks}failed {when} ({status.error})"), "error"
-    return f"✖ {which_ranks}dead since {when}", "error"
+    if state == "running":
+        text, detail, role = "● running", f", no step since {when}", "warning"
+    elif state == "finished":
+        text, detail, role = "■ finished", f" {when}", "muted"
+    else:
+        who = f"rank {format_indices(ranks, 2)} " if len(ranks) < len(run_state.ranks) else ""
+        text, role = f"✖ {who}{state}", "error"
+        detail = f" {when} ({status.error})" if state == "failed" else f" since {when}"
+    return text if brief else visible(text + detail), role
 
 
-def spike_span(spike: Spike) -> Span:
-    usual = "" if math.isnan(spike.baseline) else f", usually {format_number(spike.baseline)}"
-    sign = "▲" if spike.kind == "spike" else "✖"
-    return f"{sign} loss {format_number(spike.loss)}{usual}", "error"
+def spike_sign(spike: Spike) -> str:
+    return "▲" if spike.kind == "spike" else "✖"
+
+
+def spike_span(spike: Spike, brief: bool = False) -> Span:
+    text = f"{spike_sign(spike)} loss {format_number(spike.loss)}"
+    if not (brief or math.isnan(spike.baseline)):
+        text += f", usually {format_number(spike.baseline)}"
+    return text, "error"
 
 
 def non_finite_text(series: Series) -> str:
@@ -82,9 +89,8 @@ class SpikeSummary:
             if template is not None:
                 recorded = RecordedStep.at(spike.step_id, template)
                 suspects = recorded.suspects({each.step_id for each in run_state.spikes})
-                rows = [
-                    (s, list_entry(recorded.dataset.reading(s.index)).preview) for s in suspects
-                ]
+                read = recorded.dataset.reading
+                rows = [(row, list_entry(read(row.index)).preview) for row in suspects]
                 return cls(spike, rows, [finding.rule for finding in recorded.findings()])
         return cls(spike)
 
@@ -141,9 +147,7 @@ def summary_json(run: RunFolder, run_state: RunState, template: Dataset | None) 
         "state": run_state.state,
         "attempt": run_state.attempt,
         "ranks": ranks,
-        "spikes": [
-            SpikeSummary.of(spike, run_state, template).as_json() for spike in run_state.spikes
-        ],
+        "spikes": [SpikeSummary.of(s, run_state, template).as_json() for s in run_state.spikes],
         "rank": run_state.rank,
         "metrics": metrics,
     }
@@ -159,12 +163,8 @@ def summary_lines(
         latest = f"{format_number(loss.values[-1])} at step {loss.steps[-1]}"
         lost = non_finite_text(loss)
         facts.append(f"loss {lost}, up to {loss.steps[-1]}" if lost else f"loss {latest}")
-    name = visible(str(run.path))
-    yield [
-        (f"{name} ", "heading"),
-        status_span(run_state),
-        ("".join(f" · {f}" for f in facts), "text"),
-    ]
+    name, rest = visible(str(run.path)), "".join(f" · {fact}" for fact in facts)
+    yield [(f"{name} ", "heading"), status_span(run_state), (rest, "text")]
     steps = sorted({step_id.step for step_id in run_state.step_ids})
     yield [(f"Kept steps: {format_indices(steps, 12) or 'none'}.", "muted")]
     for rank, status in run_state.statuses.items():
@@ -177,14 +177,8 @@ def summary_lines(
         return
     last = run_state.first_spikes[-_MAX_SPIKES:]
     last = last if worst in last else [worst, *last[1:]]
-    shown = [
-        SpikeSummary.of(
-            replace(spike, step_id=moment_to_inspect(spike, run_state, template)),
-            run_state,
-            template,
-        )
-        for spike in last
-    ]
+    located = [replace(s, step_id=step_to_inspect(s, run_state, template)) for s in last]
+    shown = [SpikeSummary.of(spike, run_state, template) for spike in located]
     for summary in shown:
         yield from ([], *summary.lines(width))
     yield []
@@ -205,9 +199,9 @@ def _next_steps(worst: SpikeSummary, run: RunFolder, run_state: RunState) -> Ite
     command = visible(f"batchlens export {shlex.quote(str(run.path))} {flags}")
     yield [("To write its batch to a file: ", "muted"), (command, "text")]
     for suspect, _ in worst.rows[:1]:
-        row, trail = f"Row {suspect.index} of that batch", suspect.locator
-        if trail.field is not None:
-            yield [(f"{row} has ", "muted"), (visible(trail.name), "text"), (".", "muted")]
-        elif trail.ids:
+        row, locator = f"Row {suspect.index} of that batch", suspect.locator
+        if locator.field is not None:
+            yield [(f"{row} has ", "muted"), (visible(locator.name), "text"), (".", "muted")]
+        elif locator.ids:
             yield [(f"{row} has no id. For its index in DATA, the tokenized dataset:", "muted")]
-            yield [(f"  {trail.command}", "text")]
+            yield [(f"  {locator.command}", "text")]

@@ -6,7 +6,6 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from batchlens.checks.finding import NOT_CHECKED, Finding, hidden_cause_notes, worst_first
 from batchlens.checks.registry import rules
@@ -30,18 +29,7 @@ from batchlens.scan.statistics import Overview
 from batchlens.scan.unchecked import ROW_RULES, CoverageGap
 from batchlens.scan.walk import ScanProgress
 
-if TYPE_CHECKING:
-    from batchlens.loaders.database.context import Databases
-
 _SAVE_SECONDS = 2.0
-
-
-def _open_databases(dataset: Dataset) -> Databases:
-    from batchlens.loaders.database.context import Databases
-
-    databases = Databases(dataset)
-    databases.require()
-    return databases
 
 
 def _contents(setting: Setting) -> Contents:
@@ -60,7 +48,12 @@ class Scan:
         has_queries = bool(request.databases.clickhouse.query or request.databases.neo4j.query)
         uses_databases = has_queries if options.context is None else options.context
         self._executor = executor_for(dataset, options, uses_databases)
-        self._databases = _open_databases(dataset) if uses_databases else None
+        self._databases = None
+        if uses_databases:
+            from batchlens.loaders.database.context import Databases
+
+            self._databases = Databases(dataset)
+            self._databases.require()
         self._options, self._model = options, model
         self._cache_key: object = None
         names = sorted(dataset.source.splits, key=lambda name: name != DEFAULT_SPLIT)
@@ -110,13 +103,10 @@ class Scan:
         if not (options.cache and self._executor.resumable and is_repeatable):
             return False
         limits = options.limit, options.max_listed, options.finds_duplicates
-        if key := cache.key_for(
-            self.main.dataset, ([*self.splits], limits, self._model), only_if_quick
-        ):
+        settings = [*self.splits], limits, self._model
+        if key := cache.key_for(self.main.dataset, settings, only_if_quick):
             self._cache_key = [key, options.with_stats]
-            cached = cache.load(
-                [key, True], only_if_quick
-            )  # A finished `stats` serves `check` too.
+            cached = cache.load([key, True], only_if_quick)  # A finished `stats` serves `check`.
             if not options.with_stats and not (cached and all(s.done for s in cached.values())):
                 cached = cache.load(self._cache_key, only_if_quick)
             for name, split_state in cached.items():
@@ -178,9 +168,8 @@ class Scan:
             return [NO_TOKENS]
         stored, rows = self.main.scanner(STORED).setting, self.main.state.tallies[STORED]
         lacks_labels = stored.generates and not stored.has_loss and not self.main.dataset.collator
-        return (
-            [NO_LABELS] if lacks_labels and rows.number("rows") and "eos-masked" in selected else []
-        )
+        is_relevant = rows.number("rows") and "eos-masked" in selected
+        return [NO_LABELS] if lacks_labels and is_relevant else []
 
     def _gaps(self) -> list[CoverageGap]:
         gaps = list(map(CoverageGap, self.main.dataset.source.left_out_of(self.splits)))

@@ -85,12 +85,11 @@ class Overview:
     def of(cls, tallies: SplitTallies, scanned: int) -> Overview:
         tally, setting = tallies.whole, tallies.setting
         counts = tally.get("token counts", Bins(np.empty(0, np.int64))).counts
-        top_ids = [
-            n for n in np.argsort(-counts, kind="stable")[:_TOP_TOKENS].tolist() if counts[n]
-        ]
+        by_count = np.argsort(-counts, kind="stable")
+        top_ids = [n for n in by_count[:_TOP_TOKENS].tolist() if counts[n]]
         texts = [setting.token_text(n) if setting.tokenizer else None for n in top_ids]
         events = sorted(tally.counter("event counts").items(), key=lambda pair: (-pair[1], pair))
-        truncated = None
+        not_finite, truncated = tally.with_prefix("not finite/"), None
         if Truncated().lacks(setting) is None:
             truncated = rows_without_stop(tallies)[0].count + truncated_without_targets(tallies)
         return cls(
@@ -108,9 +107,7 @@ class Overview:
             truncated=truncated,
             tokens=list(zip(top_ids, texts, counts[top_ids].tolist(), strict=True)),
             events=dict(events),
-            floats={
-                p: (tally.get(f"range/{p}"), n) for p, n in tally.with_prefix("not finite/").items()
-            },
+            floats={path: (tally.get(f"range/{path}"), n) for path, n in not_finite.items()},
         )
 
     @property

@@ -116,9 +116,8 @@ def fields_without_role(reading: BlockReading, setting: Setting, max_listed: int
         unused |= {path: all_rows.columns[path] for path in masks if path in all_rows.columns}
     for path, column in unused.items():
         if column.layout.total and (votes := _votes(path, column, reading, setting)) is not None:
-            _flag(
-                tally, _FIELDS + path, all_rows.indices[column.layout.lengths > 0], path, max_listed
-            )
+            indices = all_rows.indices[column.layout.lengths > 0]
+            _flag(tally, _FIELDS + path, indices, path, max_listed)
             tally.add(_VOTES + path, Counter(vote for vote, cast in votes.items() if cast))
     return tally
 
@@ -133,14 +132,13 @@ def _votes(
     is_labelled = Role.LABELS in convention.roles
     if role in setting.switched_off:
         return None
-    label_sources = (
-        (*LABEL_SOURCE_MASKS, "mask") if convention.named_pre_shifted else LABEL_SOURCE_MASKS
-    )
     if convention.task is Task.CLASSIFICATION:  # With one label a sample, no mask is used.
         return {_CERTAIN: True, _BY_SAMPLE: True} if role in MASK_ROLES and is_vector else None
     if is_labelled and role is Role.LABELS:
         return _votes_on_second_labels(column, reading) if is_ids else None
-    if is_labelled and name.rpartition(".")[2] in label_sources:
+    last_name = name.rpartition(".")[2]
+    is_label_source = last_name == "mask" and convention.named_pre_shifted
+    if is_labelled and (is_label_source or last_name in LABEL_SOURCE_MASKS):
         return None  # The labels were made from it.
     if role in _ESSENTIAL_ROLES and role not in convention.roles:
         if role is Role.ATTENTION_MASK and is_vector:  # An additive mask needs no role.
@@ -198,9 +196,8 @@ def gaps_in(tally: Tally, split: str, collated: bool = False) -> Iterator[Covera
         votes = tally.counter(_VOTES + path)
         if votes[_CERTAIN] or (votes[_FOR] and not votes[_AGAINST]):
             why, hint, role = _explain_field(path, int(hits.indices[0]), votes)
-            yield CoverageGap(
-                LeftOut("field", path, why + after, hits.count, split, hint), hits, role
-            )
+            left_out = LeftOut("field", path, why + after, hits.count, split, hint)
+            yield CoverageGap(left_out, hits, role)
 
 
 def read_failures(tally: Tally) -> Tally:
@@ -211,11 +208,8 @@ def read_failures(tally: Tally) -> Tally:
 def _explain_field(path: str, first: int, votes: Counter[str]) -> tuple[str, str, Role]:
     if votes[_BY_SAMPLE]:
         why = "the samples are read as classification, which has no loss mask"
-        return (
-            why,
-            "If the loss uses it, --field labels= makes batchlens ignore the class label.",
-            Role.LOSS_MASK,
-        )
+        hint = "If the loss uses it, --field labels= makes batchlens ignore the class label."
+        return why, hint, Role.LOSS_MASK
     if (role := usual_role(path)) is not None and first:
         why = f"it has no role, since it first appears in sample {first}"
         return why, f"Give every sample the same fields, or pass --field {role.value}={path}.", role

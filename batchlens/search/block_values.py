@@ -205,9 +205,8 @@ def _find_ids(reading: BlockReading, wanted: Sequence[int]) -> Iterator[Place]:
         for offset, token in enumerate(wanted):
             starts = starts[column.values[starts + offset] == token]
         rows = layout.rows_of(starts)
-        for row, start in zip(
-            rows[first_of_group(rows)], starts[first_of_group(rows)], strict=True
-        ):
+        first = first_of_group(rows)
+        for row, start in zip(rows[first], starts[first], strict=True):
             yield Place(int(reading.all_rows.indices[row]), path, int(start - layout.starts[row]))
 
 

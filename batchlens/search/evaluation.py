@@ -187,7 +187,6 @@ def _compare_safely(compare: Callable[[Any, Any], Any], left: Any, right: Any) -
 def _truth(values: Array) -> Array:
     """As in Python, except that NaN is false."""
     if values.dtype == object:
-        return np.array(
-            [_compare_safely(lambda a, b: a and a == b, v, v) for v in values], np.bool_
-        )
+        truths = [_compare_safely(lambda a, b: a and a == b, value, value) for value in values]
+        return np.array(truths, np.bool_)
     return np.asarray((values != 0) & (values == values))

@@ -158,9 +158,8 @@ def misuses(node: Any, name: str, holds_numbers: bool) -> bool:
     operands = node.operands
     if node.operator in (ast.In, ast.NotIn) and is_field(operands[1]):
         part = operands[0]
-        return (
-            isinstance(part, tuple) or (holds_numbers and isinstance(part, str)) or is_field(part)
-        )
+        is_mistyped = isinstance(part, tuple) or (holds_numbers and isinstance(part, str))
+        return is_mistyped or is_field(part)
     if node.operator in (ast.Eq, ast.NotEq) and None in operands:
         return False
     return any(misuses(operand, name, holds_numbers) for operand in operands)

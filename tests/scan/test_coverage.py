@@ -109,16 +109,10 @@ def test_what_usually_lies_beside_data_is_not(kind):
         datasets.load_from_disk("d").map(dict)  # It leaves its cache there.
     hf(GPT2).save_pretrained("d")
     batchlens.open("d").export("d/look.json")
-    write("d/_SUCCESS", b""), write("d/label2id.json", b'{"no": 0, "yes": 1}')
+    write("d/_SUCCESS", b""), write("d/images/1.jpg")
+    write("d/label2id.json", b'{"no": 0, "yes": 1}')
     write("d/manifest.json", b'[{"file": "a"}, {"file": "b"}]')
-    for name in [
-        "README.md",
-        "LICENSE",
-        ".gitattributes",
-        "prepare.py",
-        "notes.txt",
-        "images/1.jpg",
-    ]:
+    for name in ("README.md", "LICENSE", ".gitattributes", "prepare.py", "notes.txt"):
         write(f"d/{name}")
     for name in ("AUTHORS", "SHA256SUMS", "Dockerfile", "train_log.txt", "job.sbatch", "a.dvc"):
         write(f"d/{name}")

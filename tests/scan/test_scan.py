@@ -176,8 +176,8 @@ def test_memory_stays_flat():
 
 def test_workers_end_with_a_scan_that_is_killed():
     script = (
-        "import time\nfrom batchlens.scan.source_scan import *\n"
-        "from batchlens.loaders.opening import *\n"
+        "import time\nfrom batchlens.scan.source_scan import Options, new_scan\n"
+        "from batchlens.loaders.opening import Request, open_with_tokenizer\n"
         "dataset = open_with_tokenizer(Request('a.arrow'))\n"
         "for n, _ in enumerate(new_scan(dataset, Options(workers=2, block_rows=10)).steps()):\n"
         "    if n == 20: print(flush=True); time.sleep(100)"

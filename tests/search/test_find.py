@@ -45,14 +45,9 @@ def test_any_piece_of_the_decoded_text_is_found_exactly_where_it_is(name, data):
     start = data.draw(st.integers(0, len(whole) - 1))
     wanted = whole[start : start + data.draw(st.integers(1, 40))]
     dataset = open_with_tokenizer(Request(rows, tokenizer=ours(name)))
-    found = [
-        m.place
-        for step in find(dataset, Query(term("text", wanted)), Options())
-        for m in step.matches
-    ]
-    assert [place.index for place in found] == [
-        n for n, text in enumerate(decoded) if wanted in text
-    ]
+    updates = find(dataset, Query(term("text", wanted)), Options())
+    found = [match.place for update in updates for match in update.matches]
+    assert [p.index for p in found] == [n for n, text in enumerate(decoded) if wanted in text]
     for place in found:
         shares = ours(name).texts(rows[place.index]["input_ids"])
         before = len("".join(shares[: place.position]))
@@ -167,11 +162,8 @@ def test_events(cli):
     expected = [{"index": 2, "field": "event_sequence", "position": 5}]
     for words in (["--event", "rug"], ["--text", "pulled"], ["--where", "'Rug' in events"]):
         assert cli("find", "a.pt", *words, "--json").json["matches"] == expected
-    assert indices(cli("find", "a.pt", "--where", "length > 9 or token_address == 'token-0'")) == [
-        0,
-        2,
-        3,
-    ]
+    where = "length > 9 or token_address == 'token-0'"
+    assert indices(cli("find", "a.pt", "--where", where)) == [0, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -184,9 +184,8 @@ async def test_a_long_sample_is_decoded_only_where_it_is_looked_at(monkeypatch):
 async def test_tensors_for_the_sample_and_the_batch_and_their_values():
     mel = torch.arange(2 * 3 * 40).reshape(2, 3, 40) / 8
     mel[1, 2, 0] = torch.nan
-    async with running(
-        {"input_ids": torch.ones(2, 4).long(), "mel": mel, "id": ["[b]", "c"]}
-    ) as ui:
+    batch = {"input_ids": torch.ones(2, 4).long(), "mel": mel, "id": ["[b]", "c"]}
+    async with running(batch) as ui:
         await ui.press("4", "j")
         assert "float32[3,40]" in ui.pane("tensors")
         await ui.press("b")
@@ -234,12 +233,8 @@ async def test_mouse(sft):
 async def test_help_and_palette(sft):
     async with running(sft, (160, 90)) as ui:
         await ui.press("?")
-        for line in (
-            "Export the current batch",
-            "Next span or event in this lane",
-            "Padding that is trained",
-        ):
-            assert line in ui.text
+        assert "Export the current batch" in ui.text and "Padding that is trained" in ui.text
+        assert "Next span or event in this lane" in ui.text
         await ui.press("escape")
         before = ui.style("You are").bgcolor
         for command in ("Theme: light", "Next split"):
@@ -373,17 +368,8 @@ async def test_random_keys_and_sizes(kind):
         "text": [{"text": sentence * 40} for sentence in SENTENCES] + ODD_ROWS,
     }[kind]
     random = Random(kind)
-    keys = [
-        *"jkhlJJJKKtzbm1234HL[]+-.,0",
-        "space",
-        "enter",
-        "escape",
-        "tab",
-        "end",
-        "home",
-        "pagedown",
-        "pageup",
-    ]
+    keys = [*"jkhlJJJKKtzbm1234HL[]+-.,0", "space", "enter", "escape", "tab"]
+    keys += ["end", "home", "pagedown", "pageup"]
     async with running(rows, (80, 24), tokenizer=SMOL, skip_special=kind == "chat") as ui:
         for step in range(200):
             if step % 40 == 39:

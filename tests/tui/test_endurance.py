@@ -122,15 +122,15 @@ async def test_a_burst_ends_on_the_screen_that_single_keys_do(sft, keys):
 async def test_memory_stays_flat_over_a_long_browse():
     rows = np.random.default_rng(0).integers(9, 40_000, (15_000, 64))
 
-    async def held_after(pages):
+    async def memory_after(pages):
         for _ in range(pages):
             await ui.press("pagedown")
         gc.collect()
         return sys.getallocatedblocks(), psutil.Process().memory_info().rss
 
     async with running({"input_ids": rows}, (100, 60), stage="sample", tokenizer=SMOL) as ui:
-        await held_after(80)  # Each cache has filled by then.
-        early, late = await held_after(1), await held_after(150)
+        await memory_after(80)  # Each cache has filled by then.
+        early, late = await memory_after(1), await memory_after(150)
         assert ui.navigator.index > 12_000
     assert late[0] - early[0] < 15_000  # Keeping every row of the list would take 40,000.
     assert late[1] - early[1] < 20 << 20

@@ -18,7 +18,7 @@ from tests.support.terminal import Terminal
 BATCHLENS = Path(sys.executable).with_name("batchlens")
 
 
-def write_own(text):
+def write_personal_file(text):
     path = Path(os.environ["XDG_CONFIG_HOME"], "batchlens/batchlens.toml")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
@@ -86,7 +86,7 @@ async def test_typed_text_is_not_remapped():
 
 
 @pytest.mark.parametrize(
-    ("keys", "said"),
+    ("keys", "message"),
     [
         ({"exprt": "u"}, "Did you mean export?"),
         ({"export": "x"}, "x is the key of both export and cancel"),
@@ -96,20 +96,20 @@ async def test_typed_text_is_not_remapped():
         ({"export": ""}, "not a key"),
     ],
 )
-def test_a_bad_key_is_refused(keys, said):
-    with pytest.raises(BatchlensError, match=re.escape(said)):
+def test_a_bad_key_is_refused(keys, message):
+    with pytest.raises(BatchlensError, match=re.escape(message)):
         Keymap.parse(keys)
 
 
 @pytest.mark.parametrize("text", ["theme = 'light'", "keys = 3", "[keys]\nexport = 'x'", "[keys"])
 def test_a_mistake_in_the_personal_file_names_it(text):
-    write_own(text)
+    write_personal_file(text)
     with pytest.raises(BatchlensError, match=r"config/batchlens/batchlens\.toml"):
         Preferences.load()
 
 
 def test_the_flag_wins_over_the_project_and_that_over_the_personal_file(sft):
-    write_own("[keys]\nexport = 'u'\nquit = ['Q', 'f10']\nhelp = 'f1'")
+    write_personal_file("[keys]\nexport = 'u'\nquit = ['Q', 'f10']\nhelp = 'f1'")
     Path("batchlens.toml").write_text("[keys]\nexport = ['ctrl+s', 'v']\nhelp = 'f2'")
     with Terminal([BATCHLENS, sft, "--keys", "help=f3"]) as terminal:
         terminal.wait_for("f3 Help  Q Quit")

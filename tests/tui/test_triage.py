@@ -98,11 +98,8 @@ async def test_a_finding_in_another_split_and_its_next_sample():
     save_dataset("data", {"train": rows[:20], "test": rows[20:]}, SMOL)
     async with running("data") as ui:
         await ui.press("F", "!", "enter")
-        assert (ui.session.dataset.split_name, ui.navigator.index, ui.navigator.position) == (
-            "test",
-            2,
-            3,
-        )
+        assert ui.session.dataset.split_name == "test"
+        assert (ui.navigator.index, ui.navigator.position) == (2, 3)
         await ui.press("n")
         assert (ui.navigator.index, ui.navigator.position) == (7, 3)
         await ui.press("escape", "j")
@@ -247,11 +244,11 @@ async def test_a_model_that_cannot_be_read_costs_a_notice(demo):
         assert "3 errors" in header(ui)
 
 
-@pytest.mark.parametrize(("size", "said"), [((160, 45), "1 file left out"), ((80, 24), "left out")])
-async def test_the_header_and_a_search_say_what_was_left_out(size, said):
+@pytest.mark.parametrize(("size", "text"), [((160, 45), "1 file left out"), ((80, 24), "left out")])
+async def test_the_header_and_a_search_say_what_was_left_out(size, text):
     save_lines("d/a.jsonl", chats()), Path("d/b.jsonl.xz").write_bytes(b"xz")
     async with running("d", size) as ui:
-        assert header(ui).endswith(said)
+        assert header(ui).endswith(text)
         await find(ui, "ids: 7 7 7")
         assert "Left out 1 file (b.jsonl.xz)" in ui.notices[-1]
         await ui.press("!")

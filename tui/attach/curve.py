@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from textual import events
 
-from batchlens.core.indices import format_indices
 from batchlens.core.printable import counted, visible
 from batchlens.runs.curve import Curve, StepWindow, curve, non_finite_cells
-from batchlens.runs.format.journal import Spike
-from batchlens.runs.history import RunState, Series
+from batchlens.runs.history import Series
 from batchlens.scan.run_summary import (
     HOW_TO_LOG,
     format_number,
     non_finite_text,
+    spike_sign,
     spike_span,
     status_span,
 )
@@ -79,9 +78,8 @@ class CurvePane(Pane):
         if here is not None:
             lane[here] = (lane[here][0], "cursor")
         if series is None:
-            lines = message(
-                f"No {self._metric} has been logged. {HOW_TO_LOG}", "muted", width
-            ).lines
+            text = f"No {self._metric} has been logged. {HOW_TO_LOG}"
+            lines = message(text, "muted", width).lines
             lines, warning, scale = [*lines, *[ScreenLine()] * rows][:rows], "", ""
         else:
             plot = self._plot(series, rows)
@@ -111,12 +109,12 @@ class CurvePane(Pane):
     def _marks(self) -> dict[int, Span]:
         """By cell. Where several share one, the last that is added here wins."""
         state = self.run.state
-        marks: list[tuple[int, Span]] = [(m.step, ("━", "muted")) for m in state.step_ids]
+        marks: list[tuple[int, Span]] = [(at.step, ("━", "muted")) for at in state.step_ids]
         for severity in ("warning", "error"):
-            found = (m for m, worst in self.run.checker.worst.items() if worst == severity)
-            marks += [(m.step, ("!", severity)) for m in found if m.rank == state.rank]
+            found = (at for at, worst in self.run.checker.worst.items() if worst == severity)
+            marks += [(at.step, ("!", severity)) for at in found if at.rank == state.rank]
         for spike in sorted(state.spikes, key=lambda spike: spike.kind != "spike"):
-            marks.append((spike.step_id.step, (_sign(spike), "error")))
+            marks.append((spike.step_id.step, (spike_sign(spike), "error")))
         return {cell: mark for step, mark in marks if (cell := self._window.cell(step)) is not None}
 
     def _ruler(self) -> list[Span]:
@@ -144,7 +142,7 @@ class CurvePane(Pane):
         while room() < 0 and len(facts) > 2:
             facts.pop()
         if room() < 0:
-            job[-1] = _brief_job_state(state)
+            job[-1] = status_span(state, brief=True)
         if room() < 0:
             facts = self._step_facts(brief=True)[:2]
         glyph, role = self.edge_style
@@ -164,8 +162,7 @@ class CurvePane(Pane):
             if not state.is_replaced(step_id) and (value := series.at(step_id.step)) is not None
         }
         if spike := next((spike for spike in state.spikes if spike.step_id == step_id), None):
-            short = f"{_sign(spike)} loss {format_number(spike.loss)}", "error"
-            values["loss"] = short if brief else spike_span(spike)
+            values["loss"] = spike_span(spike, brief)
         facts = [(place, "heading")]
         if self._metric in values:
             facts.append(values.pop(self._metric))
@@ -200,19 +197,6 @@ class CurvePane(Pane):
             self.run.go_to_spike(spike)
         else:
             self.run.go_to_step(window.step(cell), warn_if_missing=False)
-
-
-def _sign(spike: Spike) -> str:
-    return "▲" if spike.kind == "spike" else "✖"
-
-
-def _brief_job_state(state: RunState) -> Span:
-    """Without times and reasons."""
-    text, role = status_span(state)
-    ranks = [rank for rank, own in state.states.items() if own == state.state]
-    some_failed = role == "error" and len(ranks) < len(state.ranks)
-    who = f"rank {format_indices(ranks, 2)} " if some_failed else ""
-    return f"{text[0]} {who}{state.state or 'not started'}", role
 
 
 def _plot_lines(plot: _MetricPlot, marks: dict[int, Span], here: int | None) -> list[ScreenLine]:

@@ -18,7 +18,7 @@ from batchlens.runs.format.folder import RunFolder, StepId
 from batchlens.runs.format.journal import Spike
 from batchlens.runs.history import RunReader, RunState
 from batchlens.runs.ranking import OUTLIER_THRESHOLD, RankedRow, RowLocator
-from batchlens.scan.recorded_step import RecordedStep, moment_to_inspect, worst_spike
+from batchlens.scan.recorded_step import RecordedStep, step_to_inspect, worst_spike
 from batchlens.scan.run_summary import format_number
 from batchlens.search.find import Match
 from batchlens.tui.state.matches import Matches
@@ -218,15 +218,15 @@ class RunNavigator:
         if spike is None:
             self.session.notices.inform("There is no spike.")
         else:
-            self.pause_at(partial(moment_to_inspect, spike, template=self._template))
+            self.pause_at(partial(step_to_inspect, spike, template=self._template))
 
     def next_step(self, direction: int) -> None:
         if (here := self.step_id) is None:
             return
         if direction > 0:
-            self.pause_at(lambda state: min((m for m in state.step_ids if m > here), default=here))
+            self.pause_at(lambda state: min((s for s in state.step_ids if s > here), default=here))
         else:
-            self.pause_at(lambda state: max((m for m in state.step_ids if m < here), default=here))
+            self.pause_at(lambda state: max((s for s in state.step_ids if s < here), default=here))
 
     def go_to_step(self, step: int, warn_if_missing: bool = True) -> None:
         """Or to the nearest one that was kept."""
@@ -283,13 +283,13 @@ class RunNavigator:
                 request = replace(self.session.request, part=RunPart(rank=step.rank))
                 opened_run = open_for_screen(request, self.session.process)
                 template = opened_run.dataset
-            visit = RecordedStep.at(step, template, state.kept)
+            recorded = RecordedStep.at(step, template, state.kept)
         except BatchlensError as error:
             return _OpenedStep(state, step, error)
-        ranked = visit.suspects({s.step_id for s in state.spikes}) if rank_rows else []
+        ranked = recorded.suspects({s.step_id for s in state.spikes}) if rank_rows else []
         # Read now, or the list would be blank for a frame at every step that is followed.
-        rows = read_rows(visit.dataset, range(visit.dataset.split.known))
-        return _OpenedStep(state, step, visit.dataset, opened_run, ranked, rows)
+        rows = read_rows(recorded.dataset, range(recorded.dataset.split.known))
+        return _OpenedStep(state, step, recorded.dataset, opened_run, ranked, rows)
 
     def _show(self, opened: _OpenedStep) -> None:
         session, navigator = self.session, self.session.navigator
@@ -323,8 +323,6 @@ def _as_matches(rows: Sequence[RankedRow]) -> Matches:
     matches.extend([Match(Place(row.index, *row.peak), math.nan, math.nan) for row in rows])
     for row in rows:
         text = f"{row.outlier_score:.1f}" if row.loss is None else format_number(row.loss, 3)
-        matches.scores[row.index] = (
-            text,
-            "warning" if row.outlier_score >= OUTLIER_THRESHOLD else "type",
-        )
+        role = "warning" if row.outlier_score >= OUTLIER_THRESHOLD else "type"
+        matches.scores[row.index] = text, role
     return matches

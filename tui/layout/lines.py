@@ -27,6 +27,11 @@ class ScreenLine(NamedTuple):
     """The spans that the overlay covers, if not all."""
 
 
+def list_line(spans: Iterable[Span], current: bool) -> ScreenLine:
+    """The current row of a list has a pointer too, which shows without colour."""
+    return ScreenLine([("▸" if current else " ", "key"), *spans], "row" if current else None)
+
+
 def note_span(note: Note) -> Span:
     """The role "trained" is for tokens and has a background, so a note takes only its colour."""
     return note.text, "share" if note.tone == "trained" else note.tone

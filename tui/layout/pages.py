@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.runs.losses import shade, token_losses
-from batchlens.tui.layout.lines import padded
+from batchlens.tui.layout.lines import Span, padded
 from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.views.passage import Passage, Piece, PieceKind
@@ -58,6 +58,8 @@ class SamplePage:
     """Tokens in a block."""
     heading: Sequence[Word] = ()
     """Stays at the top while the rest scrolls."""
+    subtitle: Sequence[Span] = ()
+    legend: Sequence[Span] = ()
 
     def __init__(self, reading: Reading, sizes: Sequence[int], notices: Sequence[Word], width: int):
         self.reading = reading

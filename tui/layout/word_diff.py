@@ -16,13 +16,12 @@ from batchlens.speech.parity.results import (
     WordDiffColumn,
     word_diff,
 )
-from batchlens.tui.layout.lines import Span, clipped, padded
+from batchlens.tui.layout.lines import DOT, Span, clipped, padded
 from batchlens.tui.layout.pages import PageRow, SamplePage
 from batchlens.tui.layout.wrap import Word, wrap
 
 _NAMES = ("reference", *SIDES.values())
 _NAME_CELLS = 10
-LEGEND = "~changed  -missing  +added"
 LIST_LEGEND = (
     "In the list, ✖ is a clip where ONNX has more errors than PyTorch. The worst is first."
 )
@@ -41,8 +40,10 @@ class DiffPage(SamplePage):
         self.clip = ClipResult.of(reading.sample.fields)
         titles = [Word(run, "muted"), Word(self.clip.name, "accent")]
         super().__init__(reading, [], titles, width)
+        self.subtitle = [DOT, self._verdict()]
+        self.legend = [("~changed  -missing  +added", "muted")]
 
-    def verdict(self) -> Span:
+    def _verdict(self) -> Span:
         extra = self.clip.extra_errors
         if self.clip.same_tokens:
             return "identical tokens", "share"

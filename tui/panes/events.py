@@ -15,7 +15,7 @@ from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import format_duration, format_time
 from batchlens.tui.layout.lanes import colour_of
-from batchlens.tui.layout.lines import ScreenLine, Span, fitted, note_span, padded
+from batchlens.tui.layout.lines import ScreenLine, Span, fitted, list_line, note_span, padded
 from batchlens.tui.layout.scrolling import extent_of, scrolled
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.tui.panes.sample_pane import MainPane, collator_notices
@@ -141,19 +141,15 @@ class EventsPane(MainPane):
             time, name, is_padding = float(events.times[at]), events.name_at(at), events.padding[at]
             gap = time - events.times[at - 1] if at else math.nan
             payload = details.payload(at) or [(key, n.text) for key, n in details.pointers(at)]
-            current = at == self.navigator.position
+            clock = "" if is_padding else format_time(time)
             spans = [
-                ("▸" if current else " ", "key"),
                 (f"{at:>{digits}}  ", "muted"),
-                (
-                    padded("" if is_padding else format_time(time), 12),
-                    "error" if events.late[at] else "text",
-                ),
+                (padded(clock, 12), "error" if events.late[at] else "text"),
                 (f"{format_duration(gap):>{gaps}.{gaps}}  ", "error" if gap < 0 else "muted"),
                 (padded(name, names) + "  ", "muted" if is_padding else colour_of(name)),
                 (_payload_preview(payload, with_keys), "muted"),
             ]
-            lines.append(ScreenLine(spans, "row" if current else None))
+            lines.append(list_line(spans, at == self.navigator.position))
         return lines
 
     def _event(self, details: EventDetails, brief: bool = False) -> list[list[Word]]:
@@ -162,14 +158,11 @@ class EventsPane(MainPane):
         if not len(events):
             return []
         name, time = events.name_at(at), float(events.times[at])
-        title = [
-            Word(name, colour_of(name)),
-            Word(f" #{at} · {format_time(time, date=True)}", "muted"),
-        ]
+        when = format_time(time, date=True)
+        title = [Word(name, colour_of(name)), Word(f" #{at} · {when}", "muted")]
         if events.late[at]:
-            title.append(
-                Word(f" · {format_duration(time - events.cutoff)} after the cutoff", "error")
-            )
+            delay = format_duration(time - events.cutoff)
+            title.append(Word(f" · {delay} after the cutoff", "error"))
         sections = {
             "pointers": details.pointers(at),
             "features": details.features(at),
@@ -203,9 +196,9 @@ class EventsPane(MainPane):
             self.navigator.move_cursor(at if found is None else found)
 
     def action_open(self) -> None:
-        from batchlens.tui.panes.values import OutlinePane
+        from batchlens.tui.panes.values import OutlinePane, ValuesScreen
 
-        self.post_message(self.Open(OutlinePane("Event", [], self.copy_text().split("\n"))))
+        self.app.push_screen(ValuesScreen(OutlinePane("Event", [], self.copy_text().split("\n"))))
 
     def click_at(self, x: int, y: int, event: MouseDown) -> None:
         if 0 <= y - self._table_y < self._table_rows:

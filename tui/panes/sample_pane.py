@@ -55,13 +55,8 @@ class MainPane(SamplePane):
         if session.awaits_choice:
             return message(f"Press {keys['dataset']} to choose a dataset.", "accent", width)
         if (error := session.failure or (shown.error if shown else None)) is not None:
-            hint = error.hint
-            if (
-                session.failure
-                or session.process
-                or session.request.is_table
-                or session.request.url
-            ):
+            hint, request = error.hint, session.request
+            if session.failure or session.process or request.is_table or request.url:
                 hint += f" {keys['reload']} tries again."
             if session.process:
                 hint += f" {keys['output']} shows your code's output."
@@ -90,7 +85,7 @@ class MainPane(SamplePane):
         return label
 
     def findings(self, shown: Snapshot) -> list[Finding]:
-        return self.session.triage.findings_in(shown) if self.session.triage else []
+        return self.session.triage.samples.findings_in(shown) if self.session.triage else []
 
     def loading_status(self, shown: Snapshot) -> list[Span]:
         wanted = self.navigator.wanted

@@ -59,16 +59,15 @@ class SamplesPane(Pane):
             near = (*after[:_PREFETCHED_ROWS], *before[-_PREFETCHED_ROWS:])
         session.cache.load_rows(self._indices, near)
         subtitle = [(matches.title, "accent")] if matches else []
-        return PaneBody(
-            self._lines_in_view(width), subtitle, self._status(), extent_of(in_view, count)
-        )
+        lines = self._lines_in_view(width)
+        return PaneBody(lines, subtitle, self._status(), extent_of(in_view, count))
 
     def _lines_in_view(self, width: int) -> list[ScreenLine]:
         session, navigator, matches = self.session, self.navigator, self.navigator.matches
         signs = {}
         if session.triage is not None:
-            session.triage.check_rows(self._indices)
-            signs = session.triage.row_signs(self._indices, session.shown)
+            session.triage.samples.check_rows(self._indices)
+            signs = session.triage.samples.row_signs(self._indices, session.shown)
         rows = {index: session.cache.rows.get(index) for index in self._indices}
         digits = max(len(str(max(rows, default=0))), min(len(str(session.reader.count - 1)), 4))
         columns = _ListColumns(list(filter(None, rows.values())), digits, width)

@@ -11,20 +11,20 @@ from textual import events
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
 from batchlens.core.reading.sample import Reading
-from batchlens.tui.layout.lines import ScreenLine, joined, note_span, padded
-from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
+from batchlens.tui.layout.lines import ScreenLine, joined, list_line, note_span, padded
+from batchlens.tui.layout.scrolling import extent_of
 from batchlens.tui.panes.sample_pane import SamplePane
 from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
-from batchlens.tui.widgets.pane import PaneBody, message
+from batchlens.tui.widgets.pane import ListPane, PaneBody, message
 from batchlens.views.tensor_stats import FieldGroup, FieldStats, grouped
 
 _SHORT_DTYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 _FULL_DTYPES_FROM_CELLS = 70
 
 
-class TensorsPane(SamplePane):
+class TensorsPane(SamplePane, ListPane):
     TITLE = "Tensors"
     BINDINGS = [
         *bind("<enter>", "open", "Open the values, or the group", "Open"),
@@ -38,7 +38,10 @@ class TensorsPane(SamplePane):
         self._rows: list[FieldStats | FieldGroup] = []
         self._groups: tuple[object, list[FieldStats | FieldGroup]] = (None, [])
         self._expanded: set[str] = set()
-        self._row = self._top = 0
+
+    @property
+    def count(self) -> int:
+        return len(self._rows)
 
     @property
     def rows_wanted(self) -> int:
@@ -77,16 +80,13 @@ class TensorsPane(SamplePane):
             rows.append(entry)
             if isinstance(entry, FieldGroup) and entry.name in self._expanded:
                 rows += entry.fields
-        self._row = min(self._row, len(rows) - 1)
-        in_view = scrolled(self._top, self._row, height, len(rows))
-        self._top, subtitle, status = in_view.start, [(self._scope, "text")], []
+        in_view, subtitle, status = self.in_view(height), [(self._scope, "text")], []
         if (zero := sum(field.all_zero for field in stats)) > 1:
             subtitle.append((f" · {zero} of {len(stats)} all zero", "warning"))
-        if self.active and isinstance(current := rows[self._row], FieldStats) and current.role:
+        if self.active and isinstance(current := rows[self.row], FieldStats) and current.role:
             status.append((f"role: {current.role.value}", "muted"))
-        return PaneBody(
-            self._table(in_view, width), subtitle, status, extent_of(in_view, len(rows))
-        )
+        extent = extent_of(in_view, len(rows))
+        return PaneBody(self._table(in_view, width), subtitle, status, extent)
 
     def _table(self, in_view: range, width: int) -> list[ScreenLine]:
         narrow = width < _FULL_DTYPES_FROM_CELLS
@@ -94,14 +94,14 @@ class TensorsPane(SamplePane):
         widths = [min(max(cell_len(row[n]) for row in cells), width // 3) for n in (0, 1)]
         gap, lines = " " if narrow else "  ", []
         for number in in_view:
-            row, current = self._rows[number], self.active and number == self._row
+            row = self._rows[number]
             name, kind = (_cell(cells[number][n], widths[n]) + gap for n in (0, 1))
-            role = (
-                "heading" if isinstance(row, FieldGroup) else "warning" if row.all_zero else "text"
-            )
-            spans = [("▸" if current else " ", "key"), (name, role), (kind, "type")]
-            spans += joined(map(note_span, row.notes), (" · ", "border"))
-            lines.append(ScreenLine(spans, "row" if current else None))
+            role = "heading"
+            if isinstance(row, FieldStats):
+                role = "warning" if row.all_zero else "text"
+            notes = joined(map(note_span, row.notes), (" · ", "border"))
+            current = self.active and number == self.row
+            lines.append(list_line([(name, role), (kind, "type"), *notes], current))
         return lines
 
     def _name_and_type(self, row: FieldStats | FieldGroup, narrow: bool) -> tuple[str, str]:
@@ -110,33 +110,26 @@ class TensorsPane(SamplePane):
             return f"{sign} {row.name}", f"{len(row.fields)} fields"
         return row.path, _short_dtype(row.kind) if narrow else row.kind
 
-    def action_step(self, lines: int) -> None:
-        self._row = clamp(self._row + lines, 0, len(self._rows) - 1)
-        self.redraw()
-
     def action_scope(self) -> None:
         self._whole_batch = not self._whole_batch
         self.redraw()
 
     def action_open(self) -> None:
-        from batchlens.tui.panes.values import values_pane
+        from batchlens.tui.panes.values import ValuesScreen, values_pane
 
         if not self._rows or (reading := self.session.reading) is None:
             return
-        if isinstance(row := self._rows[self._row], FieldGroup):
+        if isinstance(row := self._rows[self.row], FieldGroup):
             self._expanded ^= {row.name}
-            self._top = self._row
+            self._top = self.row
             self.redraw()
             return
         per_token = isinstance(row.value, np.ndarray) and row.value.shape[:1] == (reading.length,)
         start = self.navigator.position if per_token and not self._whole_batch else 0
-        self.post_message(self.Open(values_pane(row, self._scope, start)))
-
-    def click_scroll_bar(self, fraction: float) -> None:
-        self.action_step(round(fraction * len(self._rows)) - self._row)
+        self.app.push_screen(ValuesScreen(values_pane(row, self._scope, start)))
 
     def click_at(self, x: int, y: int, event: events.MouseDown) -> None:
-        self.action_step(self._top + y - self._row)
+        self.action_step(self._top + y - self.row)
 
     def on_click(self, event: events.Click) -> None:
         if event.chain == 2:

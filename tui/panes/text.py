@@ -15,7 +15,6 @@ from batchlens.tui.layout.lines import DOT, ScreenLine, Span
 from batchlens.tui.layout.pages import PageRow, RowAddress, SamplePage, TextPage, TokenPage
 from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.sound_strip import SoundStrip
-from batchlens.tui.layout.word_diff import LEGEND, DiffPage, transcripts
 from batchlens.tui.layout.wrap import Word
 from batchlens.tui.panes.sample_pane import MainPane, collator_notices
 from batchlens.tui.state.samples import Snapshot
@@ -66,9 +65,8 @@ class TextPane(MainPane):
             status = status or [self._sound.status]
         subtitle += _token_counts(reading)
         page = self._page_of(shown, reading, width - _GUTTER - 1)
-        if isinstance(page, DiffPage):
-            subtitle += [DOT, page.verdict()]
-            status = status or [(LEGEND, "muted")]
+        subtitle += page.subtitle
+        status = status or list(page.legend)
         if page.heading:
             lines.append(self._line(PageRow(page.heading), None))
         self._height = max(height - len(lines), 1)
@@ -85,7 +83,7 @@ class TextPane(MainPane):
         return PaneBody(lines, subtitle, status, extent)
 
     def lay_out(self, snapshot: Snapshot) -> None:
-        """Wrap the start of a sample ahead of time, since it may be shown next."""
+        """Wrap the start of the sample that may be shown next, which halves the time to draw it."""
         if snapshot.reading is not None and self._page is not None:
             self._page_of(snapshot, snapshot.reading, self._page.width).rows(0)
 
@@ -96,6 +94,8 @@ class TextPane(MainPane):
             return cached[1]
         page: SamplePage
         if reading.convention.is_parity and self.session.dataset is not None:
+            from batchlens.tui.layout.word_diff import DiffPage
+
             page = DiffPage(reading, self.session.dataset.source.origin, width)
         elif self.by_token:
             page = TokenPage(reading, notices, width)
@@ -204,6 +204,8 @@ class TextPane(MainPane):
         if (reading := self.session.reading) is None:
             return ""
         if reading.convention.is_parity:
+            from batchlens.tui.layout.word_diff import transcripts
+
             return transcripts(reading)
         if reading.tokenizer is None:
             return "\n".join(str(track.stored.tolist()) for track in reading.tracks)

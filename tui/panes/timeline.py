@@ -12,19 +12,19 @@ from textual import events
 from batchlens.core.reading.sample import Reading
 from batchlens.tui.layout.lanes import cell_of, lane_cells, ruler
 from batchlens.tui.layout.lines import ScreenLine, Span, joined, padded
-from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
+from batchlens.tui.layout.scrolling import clamp, extent_of
 from batchlens.tui.panes.sample_pane import SamplePane
 from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
-from batchlens.tui.widgets.pane import PaneBody, message
+from batchlens.tui.widgets.pane import ListPane, PaneBody, message
 from batchlens.views.timeline import Axis, Lane, by_time, cell_edges, next_after
 
 _NAME_CELLS = 10
 _MIN_STEPS = 8
 
 
-class TimelinePane(SamplePane):
+class TimelinePane(SamplePane, ListPane):
     TITLE = "Timeline"
     BINDINGS = [
         *bind("<right> right", "cell(1)", "Cursor right"),
@@ -44,7 +44,6 @@ class TimelinePane(SamplePane):
         self._time_axis: tuple[Snapshot | None, Axis | None] = (None, None)
         self._scrolled_to: object = None
         self._zoom = 1.0
-        self._lane = self._top = 0
         self._lane_in_row: Sequence[int] = ()
         # The steps of the axis that are in view, and the cells that they are drawn in.
         self._first_step, self._steps = 0, 1
@@ -62,8 +61,10 @@ class TimelinePane(SamplePane):
         return (self._by_time and self._time_axis[1]) or shown.axis
 
     @property
-    def rows_wanted(self) -> int:
+    def count(self) -> int:
         return len(axis.lanes) if (axis := self._axis) else 0
+
+    rows_wanted = count  # One for each lane.
 
     def draw_inputs(self) -> object:
         return self.sample_inputs()
@@ -72,9 +73,7 @@ class TimelinePane(SamplePane):
         if (axis := self._axis) is None or not (lanes := axis.lanes):
             noun = "tokens" if reading.events is None else "events"
             return message(f"This sample has no {noun}.", "muted", width)
-        self._lane = min(self._lane, len(lanes) - 1)
-        in_view = scrolled(self._top, self._lane, height, len(lanes))
-        self._top, rows = in_view.start, self._rows(lanes, in_view)
+        rows = self._rows(lanes, in_view := self.in_view(height))
         self._lane_in_row = list(rows)
         digits = max(3, *(len(_count(lane, reading)[0]) for lane in [*lanes, *rows.values()]))
         names = min(max(_NAME_CELLS, *(cell_len(lane.name) for lane in lanes)), max(width // 4, 8))
@@ -89,7 +88,7 @@ class TimelinePane(SamplePane):
         cursor, lines = cell_of(edges, step) if self.shows_cursor else None, []
         for number, lane in rows.items():
             name, (count, role) = padded(lane.name, names), _count(lane, reading)
-            current = self.active and number == self._lane
+            current = self.active and number == self.row
             spans = [(f"▸{name} ", "key") if current else (f" {name} ", "text")]
             spans += [*lane_cells(lane, edges, cursor, axis.cutoff), (f" {count:>{digits}}", role)]
             lines.append(ScreenLine(spans))
@@ -120,10 +119,6 @@ class TimelinePane(SamplePane):
             self.session.notices.inform(f"This sample has no timestamps. {hint}")
             return
         self._by_time, self._zoom = not self._by_time, 1
-        self.redraw()
-
-    def action_step(self, lines: int) -> None:
-        self._lane = clamp(self._lane + lines, 0, self.rows_wanted - 1)
         self.redraw()
 
     def action_edge(self, direction: int) -> None:
@@ -157,7 +152,7 @@ class TimelinePane(SamplePane):
     def action_span(self, direction: int) -> None:
         if (axis := self._axis) is None or not axis.lanes:
             return
-        starts = axis.starts(axis.lanes[min(self._lane, len(axis.lanes) - 1)])
+        starts = axis.starts(axis.lanes[min(self.row, len(axis.lanes) - 1)])
         if (found := next_after(starts, self.navigator.position, direction)) is not None:
             self.navigator.move_cursor(found)
         elif len(starts):  # Wrap around, so that a lone event is one key away.
@@ -166,18 +161,15 @@ class TimelinePane(SamplePane):
     def wheel(self, lines: int) -> None:
         self.action_magnify(0.5 if lines > 0 else 2)
 
-    def click_scroll_bar(self, fraction: float) -> None:
-        self.action_step(round(fraction * self.rows_wanted) - self._lane)
-
     def click_at(self, x: int, y: int, event: events.MouseDown) -> None:
         if y < len(self._lane_in_row):
-            self._lane = self._lane_in_row[y]
-            self._top = self._lane - y
+            self.row = self._lane_in_row[y]
+            self._top = self.row - y
         axis, cell = self._axis, x - self._first_cell
         if axis is None or not axis.lanes or not 0 <= cell < self._cells:
             return
         low, high = cell_edges(self._first_step, self._steps, self._cells)[cell : cell + 2].tolist()
-        lane = axis.lanes[min(self._lane, len(axis.lanes) - 1)]
+        lane = axis.lanes[min(self.row, len(axis.lanes) - 1)]
         starts = axis.starts(lane).tolist() if lane.kind == "event" else []
         in_cell = (position for position in starts if low <= axis.step_of(position) < high)
         self.navigator.move_cursor(next(in_cell, axis.position_at(low)))

@@ -13,11 +13,16 @@ from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.layout.wrap import wrap_text
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import Pane, PaneBody
+from batchlens.tui.widgets.pane_screen import PaneScreen
 from batchlens.views.grid import Grid, grid_of, outline
 from batchlens.views.tensor_stats import FieldStats
 
 _SHADES = "··░░▒▒▓█"  # So that the map can be read without colour too.
 _FOLDS = (100, 50, 20, 10, 5, 2, 1)  # A vector is wrapped into rows of one of these lengths.
+
+
+class ValuesScreen(PaneScreen):
+    BINDINGS = [*bind("<enter>", "dismiss")]
 
 
 class GridPane(Pane):
@@ -42,9 +47,8 @@ class GridPane(Pane):
     def body(self, width: int, height: int) -> PaneBody:
         grid, height = self._grid, max(height - 1, 1)
         self._margin = len(grid.row_name(grid.rows - 1)) + 3
-        self._cell_width = (
-            1 if self._as_heat_map else max(grid.digits, len(str(grid.columns)) + 1) + 2
-        )
+        digits = max(grid.digits, len(str(grid.columns)) + 1)
+        self._cell_width = 1 if self._as_heat_map else digits + 2
         self._columns_shown = max((width - self._margin) // self._cell_width, 1)
         if grid.is_vector:
             place = self._row * grid.fold + self._column

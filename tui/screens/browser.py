@@ -16,7 +16,6 @@ from batchlens.tui.panes.samples import SamplesPane
 from batchlens.tui.panes.tensors import TensorsPane
 from batchlens.tui.panes.text import TextPane
 from batchlens.tui.panes.timeline import TimelinePane
-from batchlens.tui.screens.pane_screen import ValuesScreen
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.canvas import PaneGroup
 from batchlens.tui.widgets.header import HeaderBar
@@ -112,9 +111,6 @@ class Browser(Screen[None]):
     @on(events.Resize)
     def _redraw_on_event(self) -> None:
         self.redraw()
-
-    def on_pane_open(self, message: Pane.Open) -> None:
-        self.app.push_screen(ValuesScreen(message.pane))
 
     def lay_out_next_sample(self) -> None:
         if self._main is self.text and (neighbours := self.navigator.neighbours()):
@@ -311,7 +307,7 @@ class Browser(Screen[None]):
             dialog.ask(self.app, self.session.choose_tokenizer)
 
     def action_output(self) -> None:
-        from batchlens.tui.panes.values import OutlinePane
+        from batchlens.tui.panes.values import OutlinePane, ValuesScreen
 
         if (process := self.session.process) is not None:
             # A progress bar overwrites its line, so only its last state is kept.

@@ -23,13 +23,13 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.tui.layout.lines import ScreenLine, Span, joined, note_span, padded
 from batchlens.tui.layout.scrolling import extent_of
 from batchlens.tui.layout.wrap import Word, wrap, wrap_text
-from batchlens.tui.screens.pane_screen import PaneScreen
 from batchlens.tui.state.exporter import ExportFailure
 from batchlens.tui.state.reader import END
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.header import HeaderBar
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import ListPane, PaneBody, message
+from batchlens.tui.widgets.pane_screen import PaneScreen
 from batchlens.views.note import Note
 
 _CACHED_CELLS = 24
@@ -80,10 +80,8 @@ class TablePane(ListPane):
             spans = [(f" {status[0]:<10} ", status[1]), (f"{time[0][-times:]:>{times}}  ", time[1])]
             spans += [(padded(cached[0], _CACHED_CELLS) + " ", cached[1]), stored]
             lines.append(ScreenLine(spans, "row" if row == self.row else None))
-        subtitle = [
-            (table.table, "text"),
-            (f" · as of {format_time(table.cutoff, date=True)}", "muted"),
-        ]
+        cutoff = format_time(table.cutoff, date=True)
+        subtitle = [(table.table, "text"), (f" · as of {cutoff}", "muted")]
         return PaneBody(lines, subtitle, extent=extent_of(in_view, self.count))
 
     def _differences(self) -> list[int]:
@@ -178,10 +176,8 @@ def _roots(reading: Reading, position: int) -> list[GraphBranch]:
     payload = events.payloads[position] if events.payloads and position < len(events) else None
     names = {v: key for key, v in leaves(payload or {}) if isinstance(v, str) and v}
     others = [v for v in names if v not in (str(entity), events.name_at(position))]
-    return [
-        GraphBranch(entity, "entity"),
-        *(GraphBranch(v, f"{names[v]} of event {position}") for v in others),
-    ]
+    branches = (GraphBranch(v, f"{names[v]} of event {position}") for v in others)
+    return [GraphBranch(entity, "entity"), *branches]
 
 
 class ContextScreen(PaneScreen):
@@ -216,11 +212,12 @@ class ContextScreen(PaneScreen):
     def _fetch(self, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
         """`done` gets the result, or the error."""
         generation, loader = self._generation, self._session.triage_loader
+        reading, fetched = self._reading, self._fetched
 
         def finished(result: Any) -> None:
             if generation == self._generation:
                 done(result)
-                loader.when_loaded(lambda triage: triage.record_leak(self._reading, self._fetched))
+                loader.when_loaded(lambda triage: triage.quick.record_leak(reading, fetched))
 
         self._databases.down.clear()
         self._session.worker.spawn(work, finished, finished)

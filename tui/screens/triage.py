@@ -10,16 +10,16 @@ from batchlens.checks.report import Report, coverage_lines, finding_title, sizes
 from batchlens.checks.text import Spans, finding_lines, labelled
 from batchlens.core.printable import counted
 from batchlens.scan.charts import overview_lines
-from batchlens.tui.layout.lines import ScreenLine, Span, width_of
+from batchlens.tui.layout.lines import ScreenLine, Span, list_line, width_of
 from batchlens.tui.layout.scrolling import clamp, extent_of
 from batchlens.tui.layout.word_diff import LIST_LEGEND
-from batchlens.tui.screens.pane_screen import PaneScreen
 from batchlens.tui.state.search import show_finding
 from batchlens.tui.state.session import Session
 from batchlens.tui.state.triage import Triage
 from batchlens.tui.widgets.header import HeaderBar
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import ListPane, Pane, PaneBody, message
+from batchlens.tui.widgets.pane_screen import PaneScreen
 
 
 def _coverage(triage: Triage, scanned: int, complete: bool, key: str) -> list[Span]:
@@ -96,10 +96,9 @@ class FindingsPane(ListPane):
         in_view, lines = self.in_view(height), []
         for row in in_view:
             (name, role), (fact, _) = titles[row]
-            spans = [("▸" if row == self.row else " ", "key"), (name.ljust(names), role)]
-            spans.append((fact.replace(" · ", "  ", 1).ljust(facts + 1), "muted"))
-            spans.append((findings[row].summary, "text"))
-            lines.append(ScreenLine(spans, "row" if row == self.row else None))
+            fact = fact.replace(" · ", "  ", 1).ljust(facts + 1)
+            spans = [(name.ljust(names), role), (fact, "muted"), (findings[row].summary, "text")]
+            lines.append(list_line(spans, row == self.row))
         return PaneBody(lines, subtitle, extent=extent_of(in_view, self.count))
 
     def _no_findings(self, report: Report, width: int) -> PaneBody:

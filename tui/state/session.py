@@ -182,10 +182,8 @@ class Session:
         self.navigator.set_matches(None)
         self.triage_loader.unload()  # The model's code may have changed too.
         self.show_dataset(opened.dataset)
-        if opened.pending_tokenizer is not None:
-            self.tokenizer_loader.load(
-                opened.pending_tokenizer, self._use_tokenizer, self._tokenizer_failed
-            )
+        if (name := opened.pending_tokenizer) is not None:
+            self.tokenizer_loader.load(name, self._use_tokenizer, self._tokenizer_failed)
         if self.process is not None:  # This also loads the collator before it is needed.
             self.worker.spawn(opened.dataset.unused_settings, self._warn_each, self.notices.error)
 

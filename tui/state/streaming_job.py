@@ -38,11 +38,8 @@ class StreamingJob(Generic[T]):
         in_process: bool = False,
     ) -> None:
         self.running = True
-        self._child = (
-            BackgroundJob(dataset, work)
-            if can_run_in_background(dataset) and not in_process
-            else None
-        )
+        in_child = can_run_in_background(dataset) and not in_process
+        self._child = BackgroundJob(dataset, work) if in_child else None
         self._updates = self._child or work(dataset)
         self._submit = worker.spawn if self._child else partial(worker.submit, slot)
         self._on_update, self._on_end = on_update, on_end

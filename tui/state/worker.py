@@ -9,12 +9,14 @@ from collections.abc import Callable
 from enum import IntEnum, auto
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 from batchlens.core.errors import BatchlensError, as_batchlens_error
 
 T = TypeVar("T")
 OnError = Callable[[BatchlensError], None]
+
+_Task = Callable[[], None]
 
 _FRAME_SECONDS = 0.05
 
@@ -41,19 +43,13 @@ class Slot(IntEnum):
     CHECK_STEP = auto()
 
 
-class _WorkItem(NamedTuple):
-    work: Callable[[], Any]
-    done: Callable[[Any], None]
-    failed: OnError
-
-
 class Worker:
     """`work` runs in the background. `done` and `failed` run on the thread that calls `deliver`."""
 
     def __init__(self) -> None:
         self.on_wake: Callable[[], object] = lambda: None
-        self._waiting: dict[Slot, deque[_WorkItem]] = {slot: deque() for slot in Slot}
-        self._callbacks: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._waiting: dict[Slot, deque[_Task]] = {slot: deque() for slot in Slot}
+        self._callbacks: SimpleQueue[_Task] = SimpleQueue()
         self._change = threading.Condition()
         self._running: Slot | None = None
         self._undelivered = 0
@@ -80,15 +76,14 @@ class Worker:
             if slot is not Slot.EXPORT:
                 self._undelivered -= len(self._waiting[slot])
                 self._waiting[slot].clear()
-            self._waiting[slot].append(_WorkItem(work, done, failed))
+            self._waiting[slot].append(partial(self._run, work, done, failed))
             self._undelivered += 1
             self._change.notify_all()
 
     def spawn(self, work: Callable[[], T], done: Callable[[T], None], failed: OnError) -> None:
         """Run on a new thread. For work that may wait on a network, and reads no sample."""
         self._undelivered += 1
-        item = _WorkItem(work, done, failed)
-        threading.Thread(target=self._run, args=[item], daemon=True).start()
+        threading.Thread(target=self._run, args=(work, done, failed), daemon=True).start()
 
     def pause_for_frame(self) -> None:
         """Delay work that the next frame does not need, since it would compete for the GIL."""
@@ -126,10 +121,10 @@ class Worker:
         self.deliver()
 
     def _serve(self) -> None:
-        while item := self._next():
-            self._run(item)
+        while task := self._next():
+            task()
 
-    def _next(self) -> _WorkItem | None:
+    def _next(self) -> _Task | None:
         with self._change:
             self._running = None
             self._change.notify_all()
@@ -143,9 +138,9 @@ class Worker:
             self._running = slot
             return None if slot is None else self._waiting[slot].popleft()
 
-    def _run(self, item: _WorkItem) -> None:
+    def _run(self, work: Callable[[], T], done: Callable[[T], None], failed: OnError) -> None:
         try:
-            self._callbacks.put(partial(item.done, item.work()))
+            self._callbacks.put(partial(done, work()))
         except Exception as error:
-            self._callbacks.put(partial(item.failed, as_batchlens_error(error)))
+            self._callbacks.put(partial(failed, as_batchlens_error(error)))
         self.wake()

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from textual import events
-from textual.message import Message
 
 from batchlens.tui.layout.lines import ScreenLine, Span, clipped, fitted, width_of
 from batchlens.tui.layout.scrolling import clamp, scrolled
@@ -48,12 +46,6 @@ class Pane(Canvas, can_focus=True):
         *bind("<home> start", "edge(-1)", "To the start"),
         *bind("<end> end", "edge(1)", "To the end"),
     ]
-
-    @dataclass
-    class Open(Message):
-        """Asks the screen to show another pane on top of it."""
-
-        pane: Pane
 
     def __init__(self, id: str | None = None, number: int | None = None) -> None:
         super().__init__(id)
@@ -153,7 +145,7 @@ class Pane(Canvas, can_focus=True):
 
 
 class ListPane(Pane):
-    """Rows with a cursor. A click on the current one opens it."""
+    """Rows with a cursor. By default, a click on the current one opens it."""
 
     row = _top = _heading_rows = 0
 

@@ -27,7 +27,3 @@ class PaneScreen(ModalScreen[None]):
 
     def on_descendant_focus(self) -> None:
         self.redraw()
-
-
-class ValuesScreen(PaneScreen):
-    BINDINGS = [*bind("<enter>", "dismiss")]
