@@ -135,13 +135,8 @@ class Dataset:
 
     def _detect(self, samples: Sequence[Sample], overrides: Overrides) -> Convention:
         # With a collator, an override may be meant for the other stage.
-        found = detect(
-            samples,
-            overrides,
-            self.tokenizer,
-            self.split.class_names,
-            self.strict and not self.collator,
-        )
+        strict = self.strict and not self.collator
+        found = detect(samples, overrides, self.tokenizer, self.split.class_names, strict)
         return self._with_event_settings(found)
 
     def _with_event_settings(self, convention: Convention) -> Convention:
@@ -180,7 +175,6 @@ class Dataset:
     def wanted_tokenizer(self) -> Any:
         """The tokenizer to use, as a name or a live object. None if nothing points at one."""
         request = self.request
-        folder = self.source.remote.folder if self.source.remote else self.folder
         if request.tokenizer is not None:
             named = isinstance(request.tokenizer, os.PathLike)
             return os.fspath(request.tokenizer) if named else request.tokenizer
@@ -195,6 +189,7 @@ class Dataset:
                 return found
             if isinstance(found, str) and tokenizer_search.is_available_offline(found):
                 return found
+        folder = self.source.remote.folder if self.source.remote else self.folder
         if beside := folder and tokenizer_search.tokenizer_beside(folder):
             return beside
         if model and not Path(model).expanduser().exists() and not hub.is_hub_name(model):

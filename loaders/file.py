@@ -9,7 +9,6 @@ import stat
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -154,12 +153,11 @@ class RemoteFile(DataFile):
         return super().damaged(cause)
 
 
-@dataclass(frozen=True)
 class LazyBytes:
     """Takes the place of a memory map for a file that cannot be mapped. Slicing it reads."""
 
-    file: DataFile
-    offsets: range
+    def __init__(self, file: DataFile, offsets: range) -> None:
+        self.file, self.offsets = file, offsets
 
     def __len__(self) -> int:
         return len(self.offsets)

@@ -49,17 +49,16 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
         from batchlens.loaders.pipeline.in_process import with_tokenizer_of
 
         source = with_tokenizer_of(source, request.code.collate)
-    dataset = Dataset(request, source, DEFAULT_SPLIT, process=process)
     if process is not None:
-        process.configure(_child_setup(request, dataset.wanted_tokenizer()))
+        tokenizer = Dataset(request, source, DEFAULT_SPLIT, process=process).wanted_tokenizer()
+        process.configure(_child_setup(request, tokenizer))
         if request.is_code:
             from batchlens.loaders.pipeline.splits import open_code
 
             source = open_code(process, stage)
     names = _event_names(request.events.names or source.event_names, process)
-    return replace(
-        dataset, source=source, split_name=_choose_split(request, source, empty), event_names=names
-    )
+    split_name = _choose_split(request, source, empty)
+    return Dataset(request, source, split_name, process=process, event_names=names)
 
 
 def _open_source(request: Request, stage: Stage | None) -> Source:
@@ -151,6 +150,8 @@ def _choose_split(request: Request, source: Source, empty: bool) -> str:
 
 def _event_names(named: Any, process: Process | None) -> dict[int, str]:
     """Accepts a mapping of ids to names, one of names to ids, or a list of names."""
+    if named is None:
+        return {}
     content = named
     if process is not None and is_code(named):
         content = process.opened()["event_names"]
@@ -162,8 +163,6 @@ def _event_names(named: Any, process: Process | None) -> dict[int, str]:
                 f"Cannot read the event names in {named}: {reason(error)}.",
                 "--event-names takes a JSON file, or module:name.",
             ) from error
-    if named is None:
-        return {}
     try:
         pairs = content.items() if isinstance(content, Mapping) else enumerate(content)
         return dict(

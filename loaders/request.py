@@ -79,10 +79,7 @@ class Request:
         cls, settings: Settings, source: Any, selected_paths: tuple[str, ...] = ()
     ) -> Request:
         named = {"cache_dir": settings.cache_dir, "max_seq_len": settings.max_seq_len}
-        arguments = {
-            **settings.set,
-            **{n: value for n, value in named.items() if value is not None},
-        }
+        arguments = {**settings.set, **{name: v for name, v in named.items() if v is not None}}
         return cls(
             source,
             selected_paths=selected_paths,

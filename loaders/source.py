@@ -58,6 +58,8 @@ class Split(ABC):
     """Reading it runs no user code and asks no server, so reading ahead is harmless."""
     store: Store | None = None
     """Where its files are, if they are remote. Then any read or count may raise StoreError."""
+    server_error: type[BatchlensError] = StoreError
+    """A failure of its server, which `sample` does not blame on the sample."""
     # From the user's DataLoader or dataset, if the split is one.
     collator: str | None = None
     batch_size: int | None = None
@@ -95,7 +97,7 @@ class Split(ABC):
             raise self.out_of_range(index)
         try:
             return self.read(index)
-        except StoreError:
+        except self.server_error:
             raise
         except Exception as error:
             raise SampleError.unreadable(index, error) from error

@@ -14,7 +14,7 @@ import math
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -36,9 +36,8 @@ _SMALL_PART_ROWS = 32
 
 def _without_traceback(error: Exception) -> BatchlensError:
     """A traceback's frames would keep the file open."""
-    return BatchlensError(
-        f"{reason(error)}.", error.hint if isinstance(error, BatchlensError) else ""
-    )
+    hint = error.hint if isinstance(error, BatchlensError) else ""
+    return BatchlensError(f"{reason(error)}.", hint)
 
 
 class RecordSplit(Split):
@@ -59,8 +58,7 @@ class ColumnSplit(Split):
     """If the columns are a collated batch, each row keeps a link to that batch."""
 
     def __init__(self, columns: Batch, is_batch: bool) -> None:
-        self._columns = columns
-        self._is_batch = is_batch
+        self._columns, self._is_batch = columns, is_batch
         self.known = columns.size
 
     def read(self, index: int) -> Sample:
@@ -125,6 +123,12 @@ class ChunkedSplit(Split):
     @abstractmethod
     def load_chunk(self, chunk: Chunk) -> Any:
         """The chunk's records, as a sequence."""
+
+    def keep_first(self, chunk: Chunk, records: Any) -> Chunk:
+        """For a `find_chunk` that has parsed the records anyway: the first are about to be read."""
+        if not self.chunks:
+            self._cache[chunk] = records
+        return chunk
 
     def advance(self) -> None:
         try:
@@ -244,32 +248,30 @@ class ConcatSplit(Split):
             return super().read_range(start, stop, spec)
         block_range = part.read_range(start - first, stop - first, spec).moved(first)
         # A part's error messages count samples from 0, so read failed ones again here.
-        return (
-            super().read_range(start, block_range.stop, spec)
-            if block_range.failures and first
-            else block_range
-        )
+        if block_range.failures and first:
+            return super().read_range(start, block_range.stop, spec)
+        return block_range
 
 
-@dataclass(frozen=True)
 class Shards:
     """Counts a split's shards one by one, so that a cluster's workers can share that work."""
 
-    split: Split
+    def __init__(self, split: Split) -> None:
+        self.split = split
 
     def __len__(self) -> int:
         """0 for a split that is not made of shards."""
         return self.split.parts if isinstance(self.split, ConcatSplit) else 0
 
-    def _chain(self, is_expected: bool) -> ConcatSplit:
+    def _concatenated(self, is_expected: bool) -> ConcatSplit:
         if not is_expected or not isinstance(self.split, ConcatSplit):
             raise BatchlensError("The number of shards has changed since the split was opened.")
         return self.split
 
     def rows(self, number: int) -> int:
-        rows = self._chain(number < len(self)).part(number).count()
+        rows = self._concatenated(number < len(self)).part(number).count()
         self.split.release(0)
         return rows
 
     def assume(self, rows: Sequence[int]) -> None:
-        self._chain(len(rows) == len(self)).assume(rows)
+        self._concatenated(len(rows) == len(self)).assume(rows)

@@ -130,18 +130,17 @@ def _split_of(content: Any, stage: Stage | None) -> tuple[Split, Stage]:
         fields = dict(zip(positional_names(first_row), parts, strict=True))
         return _columns(fields, stage, "tuple" if len(parts) > 1 else "dict")
     if stacked_rows(as_mapping(content[0]) or {}) > 1:
-        batches = [partial(_batch_split, content, n, stage) for n in range(size)]
-        return ConcatSplit(batches), stage or "batch"
+
+        def batch(number: int) -> Split:
+            return _split_of(content[number], stage or "batch")[0]
+
+        return ConcatSplit([partial(batch, n) for n in range(size)]), stage or "batch"
     return RecordSplit(content), "sample"
 
 
 def _require_bounded(fields: Mapping[Any, Any]) -> None:
     """Raise for endlessly repeated dicts, before any code walks them all."""
     deque(nested_mappings(fields), maxlen=0)
-
-
-def _batch_split(batches: Any, number: int, stage: Stage | None) -> Split:
-    return _split_of(batches[number], stage or "batch")[0]
 
 
 def _columns(

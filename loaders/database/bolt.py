@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchlens.loaders.database.connection import (
     CONNECT_SECONDS,
@@ -23,11 +23,6 @@ def identifier(name: str) -> str:
     return "`{}`".format(name.replace("`", "``"))
 
 
-class _BoltDriver(NamedTuple):
-    address: str
-    driver: Any
-
-
 class Bolt(Connection):
     title, section, logger = "Neo4j", "neo4j", "neo4j"
 
@@ -36,8 +31,8 @@ class Bolt(Connection):
     ) -> list[dict[str, Any]]:
         """The first `limit` records. READ mode is only routing, so nothing is ever committed."""
 
-        def query(handle: _BoltDriver) -> list[dict[str, Any]]:
-            with handle.driver.session(default_access_mode="READ", fetch_size=limit) as session:
+        def query(driver: Any) -> list[dict[str, Any]]:
+            with driver.session(default_access_mode="READ", fetch_size=limit) as session:
                 transaction = session.begin_transaction(timeout=self.timeout + 1)
                 try:
                     records = transaction.run(cypher, dict(parameters)).fetch(limit)
@@ -48,28 +43,28 @@ class Bolt(Connection):
         return self._run(query)
 
     def version(self) -> str:
-        def query(handle: _BoltDriver) -> str:
-            with handle.driver.session(default_access_mode="READ") as session:
+        def query(driver: Any) -> str:
+            with driver.session(default_access_mode="READ") as session:
                 return str(session.run("RETURN 1").consume().server.agent)
 
         return self._run(query)
 
-    def _open(self) -> _BoltDriver:
+    def _open(self) -> Any:
         login = BoltLogin.from_environment()
-        driver = login.driver(
+        self._address = login.address
+        return login.driver(
             connection_timeout=CONNECT_SECONDS,
             connection_acquisition_timeout=CONNECT_SECONDS + 1,
             liveness_check_timeout=0,  # A server that froze or restarted is noticed at once.
         )
-        return _BoltDriver(login.address, driver)
 
-    def _disconnect(self, handle: _BoltDriver, running: bool) -> None:
-        handle.driver.close()
+    def _disconnect(self, driver: Any, running: bool) -> None:
+        driver.close()
 
-    def _explain(self, error: Exception, handle: _BoltDriver) -> DatabaseError:
+    def _explain(self, error: Exception, driver: Any) -> DatabaseError:
         from neo4j import exceptions
 
-        server, code = f"Neo4j at {handle.address}", str(getattr(error, "code", ""))
+        server, code = f"Neo4j at {self._address}", str(getattr(error, "code", ""))
         if isinstance(error, exceptions.AuthError) or "AuthenticationRateLimit" in code:
             hint = "Check NEO4J_USER and NEO4J_PASSWORD."
             return LoginError(f"{server} refused the login.", hint)
@@ -83,7 +78,7 @@ class Bolt(Connection):
         text, hint = str(error).lower(), "Check that it runs, and NEO4J_URI."
         if "looks like http" in text:
             hint = "Set NEO4J_URI to the Bolt port, usually 7687."
-            return UnreachableError(f"{handle.address} is an HTTP port.", hint)
+            return UnreachableError(f"{self._address} is an HTTP port.", hint)
         if any(words in text for words in ("timed out", "timeout", "deadline")):
             return UnreachableError(f"{server} does not answer.", hint)
         if "defunct" in text:

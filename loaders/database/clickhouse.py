@@ -100,10 +100,8 @@ class ClickHouse(Connection):
         session.connected = True
         connection.socket.settimeout(self.timeout + CONNECT_SECONDS)
         if session.read_only is None:
-            mode = session.client.execute(
-                "SELECT value FROM system.settings WHERE name = 'readonly'"
-            )
-            session.read_only = int(mode[0][0])
+            sql = "SELECT value FROM system.settings WHERE name = 'readonly'"
+            session.read_only = int(session.client.execute(sql)[0][0])
 
     def _disconnect(self, session: _ClickHouseSession, running: bool) -> None:
         session.dropped = True

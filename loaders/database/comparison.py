@@ -41,6 +41,9 @@ class TableEvent(NamedTuple):
     """None if the table has no column for it."""
     values: Mapping[str, Any]
 
+    def unmatched(self, status: MatchStatus) -> EventMatch:
+        return EventMatch(status, self.time, self.type, None, self.values)
+
 
 @dataclass(frozen=True)
 class EventMatch:
@@ -73,19 +76,14 @@ class EventDiff:
     def counts(self) -> dict[str, int]:
         found = Counter(line.status for line in self.lines)
         counts = {status.value: found[status] for status in MatchStatus}
-        return counts | {
-            MatchStatus.LATER.value: self.later or 0,
-            "before_window": self.before_window,
-        }
+        return counts | {"later": self.later or 0, "before_window": self.before_window}
 
     @property
     def leaks(self) -> list[EventMatch]:
-        return [
-            line for line in self.lines if line.status in (MatchStatus.LATE, MatchStatus.LEAKED)
-        ]
+        leaking = (MatchStatus.LATE, MatchStatus.LEAKED)
+        return [line for line in self.lines if line.status in leaking]
 
     def as_json(self) -> dict[str, Any]:
-        """For `strict_json`."""
         return {
             "table": self.table,
             "entity": self.entity,
@@ -130,33 +128,27 @@ def align(events: Events, rows: Sequence[TableEvent], complete: bool) -> EventAl
         else:
             unsure = math.isnan(time) or time + resolution > events.cutoff
             status = MatchStatus.UNSURE if unsure else MatchStatus.MISSING
-            lines.append(EventMatch(status, time, kind, None, values))
+            lines.append(rows[number].unmatched(status))
     oldest = -math.inf if complete else min(filter(math.isfinite, ticks), default=math.inf)
     cutoff = float(np.float32(events.cutoff)) if _is_float32(cached) else events.cutoff
-    last = _micros(max(cutoff, events.cutoff))
     for position, time, tick in zip(positions.tolist(), cached.tolist(), cached_ticks, strict=True):
-        if _micros(time) > last:
+        if is_after(time, max(cutoff, events.cutoff)):
             status = MatchStatus.LATE
         elif position in paired:
             status = MatchStatus.MATCHED
         else:
             status = MatchStatus.EXTRA if tick > oldest else MatchStatus.UNSURE
-        lines.append(
-            EventMatch(status, time, events.name_at(position), position, paired.get(position))
-        )
+        row = paired.get(position)
+        lines.append(EventMatch(status, time, events.name_at(position), position, row))
     return EventAlignment(lines, before, complete or oldest < first)
 
 
 def is_after(time: float, cutoff: float) -> bool:
-    return _micros(time) > _micros(cutoff)
+    return round(time * 1e6, 0) > round(cutoff * 1e6, 0)
 
 
 def in_time_order(lines: Sequence[EventMatch]) -> tuple[EventMatch, ...]:
     return tuple(sorted(lines, key=lambda line: -math.inf if math.isnan(line.time) else line.time))
-
-
-def _micros(seconds: float) -> float:
-    return round(seconds * 1e6, 0)
 
 
 def _ticks(cached: Array, stored: Array) -> tuple[list[float], list[float], list[float]]:

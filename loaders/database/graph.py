@@ -12,13 +12,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.times import seconds_of
 from batchlens.loaders.database.bolt import Bolt, identifier
 from batchlens.loaders.database.comparison import is_after
-from batchlens.loaders.database.cutoff import (
-    FAR_FUTURE,
-    FINER_UNITS,
-    SECOND,
-    Cutoff,
-    iso_time,
-)
+from batchlens.loaders.database.cutoff import FAR_FUTURE, FINER_UNITS, SECOND, Cutoff, iso_time
 from batchlens.loaders.database.history import bindable_entity
 from batchlens.loaders.database.read_only import read_only_cypher
 from batchlens.settings.databases import GraphSettings
@@ -60,7 +54,6 @@ class Neighbourhood:
         return [neighbour for neighbour in self.neighbours if neighbour.leaked]
 
     def as_json(self) -> dict[str, Any]:
-        """For `strict_json`."""
         neighbours = [neighbour.as_json() for neighbour in self.neighbours]
         return {**vars(self), "cutoff": iso_time(self.cutoff), "neighbours": neighbours}
 

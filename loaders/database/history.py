@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from batchlens.core.times import seconds_of
 from batchlens.loaders.database.clickhouse import ClickHouse, ResultRows, SqlParameters
 from batchlens.loaders.database.comparison import (
     EventDiff,
-    EventMatch,
     MatchStatus,
     TableEvent,
     align,
@@ -37,8 +35,7 @@ _EVENTS_PER_QUERY = 100_000
 _SAMPLE_NUMBER = "`batchlens case`"
 
 
-@dataclass(frozen=True)
-class _EventColumns:
+class _EventColumns(NamedTuple):
     table: TableSchema
     time: TableColumn
     type: TableColumn | None
@@ -60,7 +57,7 @@ class EventHistory:
         """In order, and without the later rows. Queries are batched, except a configured one."""
         return self._compare(samples, 0)
 
-    def _compare(self, samples: Iterable[EntityEvents], later: int) -> Iterator[EventDiff]:
+    def _compare(self, samples: Iterable[EntityEvents], shown: int) -> Iterator[EventDiff]:
         settings = self._settings
         samples = ((bindable_entity(entity), events) for entity, events in samples)
         if settings.query is not None:
@@ -74,23 +71,17 @@ class EventHistory:
         columns = self._event_columns(TableSchema.named(self.server, settings.table))
         entity = _required(columns.table, Role.ENTITY, settings.entity)
         for group in _query_groups(samples):
-            yield from self._by_table(columns, entity, group, later)
+            yield from self._by_table(columns, entity, group, shown)
 
     def _event_columns(self, table: TableSchema) -> _EventColumns:
         time = _required(table, Role.TIME, self._settings.time)
         return _EventColumns(table, time, table.column(Role.EVENT_TYPE, self._settings.event_type))
 
     def _by_table(
-        self,
-        columns: _EventColumns,
-        column: TableColumn,
-        samples: Sequence[EntityEvents],
-        shown: int,
+        self, columns: _EventColumns, key: TableColumn, samples: Sequence[EntityEvents], shown: int
     ) -> Iterator[EventDiff]:
         table, parameters = columns.table, SqlParameters()
-        is_entity = [
-            f"{column.sql} = {column.literal(entity, parameters)}" for entity, _ in samples
-        ]
+        is_entity = [f"{key.sql} = {key.literal(entity, parameters)}" for entity, _ in samples]
         times = [columns.time.up_to(Cutoff.of(events.cutoff), parameters) for _, events in samples]
         known, later = [], []
         for same, time in zip(is_entity, times, strict=True):
@@ -98,7 +89,7 @@ class EventHistory:
             later.append(f"ifNull({same} AND isNotNull({columns.time.sql}) AND NOT ({time}), 0)")
         from_where = f"FROM {table.sql} WHERE {' OR '.join(dict.fromkeys(is_entity))}"
         counting = ", ".join(f"countIf({condition})" for condition in known + later)
-        counts = next(iter(self.server.rows(f"SELECT {counting} {from_where}", parameters)))
+        counts = self.server.rows(f"SELECT {counting} {from_where}", parameters)[0]
 
         def fetch(conditions: list[str], limit: int, newest: bool) -> list[ResultRows]:
             # Samples of one entity share rows, so each row is repeated for those that want it.
@@ -121,7 +112,7 @@ class EventHistory:
             older = max(counts[number] - len(rows), 0)
             lines, before, reached = align(events, rows, complete=not older)
             for row in self._rows(columns, following[number], events):
-                lines.append(EventMatch(MatchStatus.LATER, row.time, row.type, None, row.values))
+                lines.append(row.unmatched(MatchStatus.LATER))
             yield EventDiff(
                 table.name,
                 entity,
@@ -156,11 +147,8 @@ class EventHistory:
             rows, cut = self._rows(columns, fetched[:limit][::-1], events), len(fetched) > limit
             known = [row for row in rows if not is_after(row.time, events.cutoff)]
             lines, before, _ = align(events, known, complete=not cut)
-            for row in rows:
-                if is_after(row.time, events.cutoff):
-                    lines.append(
-                        EventMatch(MatchStatus.LEAKED, row.time, row.type, None, row.values)
-                    )
+            leaked = (row for row in rows if is_after(row.time, events.cutoff))
+            lines += (row.unmatched(MatchStatus.LEAKED) for row in leaked)
             yield EventDiff(
                 table.name, entity, events.cutoff, in_time_order(lines), before, None, cut
             )

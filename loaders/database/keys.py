@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from cachetools import LRUCache
@@ -91,12 +92,10 @@ class KeyIndex:
         self.complete = bound is None and len(page.keys) < size
         if page.keys:
             self._pages[len(self.starts) - 1] = page
-            rows = page.ends[-1]
-            self.starts.append(
-                PageStart(page.keys[-1], last.keys + len(page.keys), last.rows + rows)
-            )
+            keys, rows = len(page.keys), page.ends[-1]
+            self.starts.append(PageStart(page.keys[-1], last.keys + keys, last.rows + rows))
             if self._is_sorted:
-                fitting = _ROWS_PER_PAGE * len(page.keys) // rows
+                fitting = _ROWS_PER_PAGE * keys // rows
                 self._size = min(max(fitting, FIRST_PAGE), LARGEST_PAGE)
 
     def page_of(self, unit: Literal["keys", "rows"], index: int) -> tuple[KeyPage, int]:
@@ -105,7 +104,7 @@ class KeyIndex:
             if self.complete:
                 raise changed_error(self._selection.table)
             self.advance()
-        number = bisect_right(self.starts, index, key=lambda mark: int(getattr(mark, unit))) - 1
+        number = bisect_right(self.starts, index, key=attrgetter(unit)) - 1
         start, end = self.starts[number : number + 2]
         if (page := self._pages.get(number)) is None:
             page = self._fetch(start.after, end.after, end.keys - start.keys + 1)

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from batchlens.core.block import BlockRange, BlockSpec, blocks_of
 from batchlens.core.conventions.convention import Convention, Role, Task
-from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.loaders.database.clickhouse import ClickHouse, SqlParameters
 from batchlens.loaders.database.connection import DatabaseError
@@ -38,6 +38,7 @@ class TableSplit(Split):
     """Unlike a file's, its `advance` and `sample` may raise DatabaseError, and can be retried."""
 
     is_stored = False
+    server_error = DatabaseError
 
     def __init__(self, selection: TableSelection, per_read: int, cache_size: int) -> None:
         self.server = selection.server
@@ -67,16 +68,6 @@ class TableSplit(Split):
     def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         samples = self._block(start, min(stop, self.known, start + spec.rows))
         return BlockRange(start, start + len(samples), blocks_of(samples, spec.paths))
-
-    def sample(self, index: int) -> Sample:
-        if not self.reaches(index):
-            raise self.out_of_range(index)
-        try:
-            return self.read(index)
-        except DatabaseError:
-            raise
-        except Exception as error:
-            raise SampleError.unreadable(index, error) from error
 
     def samples(self, start: int = 0, stop: int | None = None) -> Iterator[Sample]:
         """Consecutive samples, many to a query. It ends with the split, like a slice."""

@@ -66,10 +66,6 @@ class TableColumn:
         return self.declared.removeprefix("LowCardinality(").startswith("Nullable(")
 
     @property
-    def is_readable(self) -> bool:
-        return not _UNREADABLE.search(self.declared)
-
-    @property
     def is_key(self) -> bool:
         """Its values come back exactly, so a page can start after one."""
         return bool(_KEY.fullmatch(self.kind))
@@ -215,8 +211,8 @@ class TableSchema:
     @classmethod
     def _of(cls, name: str, sql: str, described: ResultRows, sorted_by: list[str]) -> TableSchema:
         columns = [TableColumn(row[0], row[1]) for row in described if row[2] != "EPHEMERAL"]
-        readable = tuple(column for column in columns if column.is_readable)
-        left_out = tuple(column.name for column in columns if not column.is_readable)
+        readable = tuple(column for column in columns if not _UNREADABLE.search(column.declared))
+        left_out = tuple(column.name for column in columns if column not in readable)
         return cls(name, sql, readable, left_out, tuple(sorted_by))
 
     def column(self, role: Role, name: str | None) -> TableColumn | None:

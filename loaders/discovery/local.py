@@ -27,9 +27,16 @@ def folder_of(path: Path) -> Path:
     return Path(*takewhile(lambda part: not glob.has_magic(part), path.parts[:-1]))
 
 
-def require_format(format: str | None) -> None:
-    if format is not None and format != "datasets":
-        format_named(format)
+def file_format(format: str | None) -> str | None:
+    """The `--format` as that of single files, which `datasets` is not. Raises if it is unknown."""
+    if format is None or format == "datasets":
+        return None
+    format_named(format)
+    return format
+
+
+def not_saved_error(path: object) -> BatchlensError:
+    return BatchlensError(f"{path} is not a folder that save_to_disk wrote.", "Leave out --format.")
 
 
 def open_path(
@@ -40,15 +47,10 @@ def open_path(
     window: TokenWindow | None = None,
 ) -> Source:
     """`only` picks entries of a folder, as a glob would."""
-    require_format(format)
     try:
+        files = FolderReader(folder_of(path), file_format(format), stage, window)
         if format == "datasets" and not (path.is_dir() and is_datasets_folder(path)):
-            raise BatchlensError(
-                f"{path} is not a folder that save_to_disk wrote.", "Leave out --format."
-            )
-        files = FolderReader(
-            folder_of(path), None if format == "datasets" else format, stage, window
-        )
+            raise not_saved_error(path)
         if path.is_dir():
             return open_entries(only, files) if only else files.open_folder()
         if path.exists():

@@ -14,7 +14,7 @@ from batchlens.files.remote.path import RemoteFiles, RemotePath, connect
 from batchlens.files.remote.url import Url
 from batchlens.loaders.discovery.file_names import name_split_after
 from batchlens.loaders.discovery.folder import MAX_DEPTH, FolderReader
-from batchlens.loaders.discovery.local import open_entries, require_format
+from batchlens.loaders.discovery.local import file_format, not_saved_error, open_entries
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.formats.sniffing import open_file
@@ -49,9 +49,8 @@ def open_url(
     stage: Stage | None = None,
     window: TokenWindow | None = None,
 ) -> Source:
-    require_format(format)
-    url = connect(address)
-    files = _RemoteFolder(url, None if format == "datasets" else format, stage, window)
+    of_files, url = file_format(format), connect(address)
+    files = _RemoteFolder(url, of_files, stage, window)
     try:
         info, refusal = url.store.info(url), None
     except AccessDeniedError as error:  # A folder's files may be readable when the folder is not.
@@ -73,9 +72,7 @@ def open_url(
     elif info is None:
         raise refusal or BatchlensError(f"{url} does not exist.", "Check the address.")
     else:
-        raise BatchlensError(
-            f"{url} is not a folder that save_to_disk wrote.", "Leave out --format."
-        )
+        raise not_saved_error(url)
     for split in source.splits.values():
         split.is_stored, split.store = False, url.store
     return replace(source, remote=RemoteFiles(files.root, files.tracked))

@@ -19,23 +19,11 @@ _MAX_ENTRIES = 500  # A folder with more entries holds shards or samples.
 _DEPTH = 3
 _MAX_NAMED = 12
 # The pieces in which the folder names of one dataset differ: `train`, `rank3`, `lang=en`, `0f`.
-_PART = re.compile(
-    rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])|=.*|^[\da-f]{{1,2}}$|[\d\W_]", re.ASCII
-)
+_PART = rf"(?a)(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])|=.*|^[\da-f]{{1,2}}$|[\d\W_]"
 
 
 class SeveralDatasetsError(BatchlensError):
     choices: Sequence[str] = ()
-
-    @classmethod
-    def of(cls, folder: Path, choices: Sequence[str]) -> SeveralDatasetsError:
-        more = f" and {len(choices) - _MAX_NAMED:,} more" if len(choices) > _MAX_NAMED else ""
-        error = cls(
-            f"{folder} holds several datasets: {', '.join(choices[:_MAX_NAMED])}{more}.",
-            f"Name one, as in {folder / choices[0]}. To read several as one, use a glob.",
-        )
-        error.choices = choices
-        return error
 
 
 def _entries(folder: Path) -> tuple[list[str], list[str]]:
@@ -72,10 +60,17 @@ def require_one_dataset(folder: Path, split: str | None) -> None:
 
     def dataset_name(name: str) -> str:
         is_own_dataset = name in saved and not any(word in name.lower() for word in SPLIT_WORDS)
-        return name if is_own_dataset else _PART.sub("", name.lower())
+        return name if is_own_dataset else re.sub(_PART, "", name.lower())
 
+    if len(set(map(dataset_name, folders))) < 2:
+        return
+    folders = [name for name in folders if name in saved or _holds_data(folder / name)]
     if len(set(map(dataset_name, folders))) > 1:
-        folders = [name for name in folders if name in saved or _holds_data(folder / name)]
-        if len(set(map(dataset_name, folders))) > 1:
-            choices = sorted(folders + without_paired_bins(files), key=natural_key)
-            raise SeveralDatasetsError.of(folder, choices)
+        choices = sorted(folders + without_paired_bins(files), key=natural_key)
+        more = f" and {len(choices) - _MAX_NAMED:,} more" if len(choices) > _MAX_NAMED else ""
+        error = SeveralDatasetsError(
+            f"{folder} holds several datasets: {', '.join(choices[:_MAX_NAMED])}{more}.",
+            f"Name one, as in {folder / choices[0]}. To read several as one, use a glob.",
+        )
+        error.choices = choices
+        raise error

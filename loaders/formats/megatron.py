@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.file_array import FileArray
 from batchlens.loaders.formats.sniffing import refuse_unsupported
-from batchlens.loaders.formats.token_stream import FIELD, token_block
+from batchlens.loaders.formats.token_stream import FIELD, token_range
 from batchlens.loaders.source import Source, Split, Stage
 
 _MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
@@ -46,16 +47,11 @@ class _MegatronSplit(Split):
 
     def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         stop = min(stop, self.known, start + spec.rows)
-        try:
-            lengths = self._contiguous_lengths(start, stop, spec.bytes // 4)
-            ids = self._values(int(self._offsets[start].load()), int(lengths.sum())).load()
-        except BatchlensError:
-            lengths = np.empty(0)
-        if not len(lengths):
-            return super().read_range(start, stop, spec)
-        return BlockRange(
-            start, start + len(lengths), [token_block(start, lengths, ids, self.read)]
-        )
+        with suppress(BatchlensError):
+            if len(lengths := self._contiguous_lengths(start, stop, spec.bytes // 4)):
+                ids = self._values(int(self._offsets[start].load()), int(lengths.sum())).load()
+                return token_range(start, lengths, ids, self)
+        return super().read_range(start, stop, spec)
 
     def _contiguous_lengths(self, start: int, stop: int, tokens: int) -> Array:
         """The lengths of about `tokens` worth of sequences. Empty unless they are contiguous."""

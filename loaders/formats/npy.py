@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,25 @@ from batchlens.loaders.structure import source_of
 _MAX_HEADER_BYTES = 1 << 14
 
 
-def read_npy(read: Read, size: int) -> Any:
-    """The array of a `.npy` of `size` bytes, left on disk where its layout allows."""
-    head = io.BytesIO(read(0, _MAX_HEADER_BYTES))
+@lru_cache(16)  # The members of a tar file repeat a few headers, which are slow to parse.
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    stream = io.BytesIO(header)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About headers that Python 2 wrote.
-            if np.lib.format.read_magic(head) == (1, 0):
-                shape, fortran, dtype = np.lib.format.read_array_header_1_0(head)
-            else:
-                shape, fortran, dtype = np.lib.format.read_array_header_2_0(head)
+            if np.lib.format.read_magic(stream) == (1, 0):
+                return np.lib.format.read_array_header_1_0(stream)
+            return np.lib.format.read_array_header_2_0(stream)
     except Exception as error:  # It is parsed as Python, which fails in many ways.
         raise ValueError(f"its header cannot be read ({reason(error)})") from error
-    start = head.tell()
+
+
+def read_npy(read: Read, size: int) -> Any:
+    """The array of a `.npy` of `size` bytes, left on disk where its layout allows."""
+    head = read(0, _MAX_HEADER_BYTES)
+    length_end = 10 if head[6:8] == b"\1\0" else 12  # Version 1.0 has a shorter length field.
+    start = length_end + int.from_bytes(head[8:length_end], "little")
+    shape, fortran, dtype = _parse_header(head[:start])
     if dtype.hasobject:
         from batchlens.loaders.formats.pt.layouts import unpickle
 

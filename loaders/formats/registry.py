@@ -1,18 +1,8 @@
-"""The file formats, built in or plugged in, and how each is recognised.
-
-To add a format:
-
-1. Write a module in this folder with `open_file(file: DataFile, stage: Stage | None) -> Source`.
-   It returns `Source.of(name, split)`, and `loaders/splits.py` says which kind of split to use.
-   `stage` is the user's `--stage`, which only a format that can hold collated batches needs.
-2. Add a line to `FORMATS`.
-3. Add a writer to `FILES` in `tests/support/writers.py`. Every shared test then runs on it.
-"""
+"""The file formats and how each is recognised. docs/architecture.md shows how to add one."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
@@ -21,14 +11,12 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.plugins import plugins
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     module: str
-    """Relative to this folder, or a plugin's full name. Imported only when a file needs it."""
+    """It has `open_file`. Relative to this folder, or a plugin's full name. Imported on demand."""
     suffixes: tuple[str, ...]
     magic: tuple[bytes, ...] = ()
     """What its files start with. Content wins over the suffix."""
-    _: KW_ONLY
     magic_at: int = 0
     text: bool = False
     """Its loader is given UTF-8, whatever the file's encoding."""

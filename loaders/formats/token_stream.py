@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -27,15 +28,16 @@ _PROBE_BYTES = 1 << 15
 _MAX_SAMPLE_TOKENS = 1 << 17
 
 
-def token_block(start: int, lengths: Array, ids: Array, fetch: Callable[[int], Sample]) -> Block:
-    """A block of samples that are one row of ids each, back to back. `fetch` takes an index."""
+def token_range(start: int, lengths: Array, ids: Array, split: Split) -> BlockRange:
+    """One block of samples that are one row of ids each, back to back."""
     column, rows = BlockColumn(RowLayout.of(lengths), ids.dtype, lambda: ids), range(len(lengths))
-    return Block(
+    block = Block(
         np.arange(start, start + len(rows)),
         {FIELD: column},
-        lambda row: fetch(start + row),
+        lambda row: split.read(start + row),
         lambda path: [column.row(row) if path == FIELD else None for row in rows],
     )
+    return BlockRange(start, start + len(rows), [block])
 
 
 class _WindowSplit(Split):
@@ -59,7 +61,7 @@ class _WindowSplit(Split):
         except BatchlensError:
             return super().read_range(start, stop, spec)
         lengths = np.minimum(len(ids) - np.arange(stop - start) * self._length, self._length)
-        return BlockRange(start, stop, [token_block(start, lengths, ids, self.read)])
+        return token_range(start, lengths, ids, self)
 
 
 def stream_source(
@@ -113,11 +115,9 @@ def _infer_dtype(file: DataFile) -> str:
 
 
 def _integer_dtype(dtype: str) -> np.dtype[Any]:
-    try:
+    with suppress(SyntaxError, TypeError, ValueError):
         if (found := np.dtype(dtype)).kind in "iu":
             return found
-    except (SyntaxError, TypeError, ValueError):
-        pass
     raise BatchlensError(f"{dtype!r} is not an integer dtype.", "--dtype takes uint16, uint32, …")
 
 

@@ -19,7 +19,6 @@ from batchlens.files.text import without_bom
 from batchlens.loaders.file import DataFile, part_of
 from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES
 from batchlens.loaders.formats.npy import read_npy
-from batchlens.loaders.formats.npz import read_npz
 from batchlens.loaders.formats.safetensors import read_safetensors
 from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Source, Stage
@@ -104,7 +103,7 @@ def _key_and_extension(member: TarMember) -> tuple[str, str]:
 
 
 def _is_data(member: TarMember) -> bool:
-    """macOS adds `._member_name` beside each file."""
+    """macOS adds `._name` beside each file."""
     hidden = member.name.rpartition("/")[2].startswith(".")
     return member.data is None or (bool(_key_and_extension(member)[1]) and not hidden)
 
@@ -124,17 +123,17 @@ class _WebDatasetSplit(ChunkedSplit):
     def find_chunk(self, start: int) -> Chunk | None:
         if start == _END:
             return None
-        starts: list[int] = []
+        samples: list[list[TarMember]] = []
         try:
             for sample in islice(self._samples(start), _CHUNK_ROWS + 1):
-                starts.append(sample[0].start)
+                samples.append(sample)
+            is_last = len(samples) <= _CHUNK_ROWS
         except BatchlensError:
-            if len(starts) < 2:  # Else return the samples before the damage first.
+            if len(samples) < 2:  # Else return the samples before the damage first.
                 raise
-            return Chunk(start, starts[-1], len(starts) - 1)
-        if len(starts) > _CHUNK_ROWS:
-            return Chunk(start, starts[-1], _CHUNK_ROWS)
-        return Chunk(start, _END, len(starts))
+            is_last = False
+        stop = _END if is_last else samples.pop()[0].start
+        return self.keep_first(Chunk(start, stop, len(samples)), samples)
 
     def load_chunk(self, chunk: Chunk) -> list[list[TarMember]]:
         return list(islice(self._samples(chunk.start), chunk.rows))
@@ -165,6 +164,8 @@ class _WebDatasetSplit(ChunkedSplit):
         if suffix == "npy":
             return read_npy(read, size)
         if suffix == "npz":
+            from batchlens.loaders.formats.npz import read_npz
+
             return read_npz(self._file, read, size)
         if suffix == "safetensors":
             return read_safetensors(read, size)

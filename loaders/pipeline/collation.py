@@ -14,9 +14,7 @@ from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading, read
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.tokenizer import Tokenizer
-from batchlens.core.values import container_of
 from batchlens.loaders.pipeline import in_process
-from batchlens.loaders.pipeline.child.wire import to_wire
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.pipeline.process import Process
 from batchlens.loaders.pipeline.splits import CodeSplit
@@ -97,9 +95,8 @@ def collate(
         content = in_process.collated(live, split, samples)
     else:
         assert process is not None
-        records = None  # The samples of a CodeSplit are in the child already, in their own types.
-        if not isinstance(split, CodeSplit):
-            records = to_wire(list(map(split.record, samples)), container_of)
+        # The samples of a CodeSplit are in the child already, in their own types.
+        records = None if isinstance(split, CodeSplit) else in_process.wire_records(split, samples)
         content = process.ask("Collating", "collate", name, [s.index for s in samples], records)
     if (batch := batch_of(content, len(samples))) is None:
         kind = "None" if content is None else f"a {type(content).__name__}"

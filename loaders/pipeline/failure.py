@@ -8,7 +8,7 @@ import re
 import signal
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import shortened
@@ -34,9 +34,6 @@ class StoppedError(CodeError):
     """The user's code crashed, exited or was cancelled, and its process is gone."""
 
 
-_Error = TypeVar("_Error", bound=CodeError)
-
-
 def without_secrets(text: str) -> str:
     named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
     for secret in sorted({*passwords(), *(v for v in named if len(v) >= 4)}, key=len, reverse=True):
@@ -47,7 +44,7 @@ def without_secrets(text: str) -> str:
     return text
 
 
-def _with_frames(error: _Error, frames: Iterable[Frame]) -> _Error:
+def _with_frames(error: CodeError, frames: Iterable[Frame]) -> CodeError:
     lines = []
     for file, number, function, line in frames:
         name = file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
@@ -76,7 +73,7 @@ def raised(python: str | None, kind: str, text: str, frames: list[Frame]) -> Cod
     return _with_frames(CodeError(cause, hint), frames)
 
 
-def stopped(status: int | None, output: str) -> StoppedError:
+def stopped(status: int | None, output: str) -> CodeError:
     """A status of None means cancelled. The frames come from faulthandler's dump in `output`."""
     if status is None:
         cause = "Your code was cancelled."

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from batchlens.core.block import BlockRange, BlockSpec
 from batchlens.core.errors import BatchlensError
@@ -23,7 +23,6 @@ from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
 from batchlens.loaders.structure import source_of
 from batchlens.pretrained.tokenizer_file import adopt_tokenizer
 
-Collator: TypeAlias = Callable[[list[Any]], Any]
 _CACHED_SAMPLES = 256
 
 
@@ -68,8 +67,8 @@ def open_live(content: Any, stage: Stage | None) -> Source:
         if is_loader(value):
             return LiveSplit(value)
         is_samples = isinstance(value, list) and bool(value) and wire.named_fields(value[0])
-        is_dataset = wire.is_instance(value, "torch.utils.data", "Dataset") or any(
-            wire.is_instance(value, "datasets", kind) for kind in ("Dataset", "IterableDataset")
+        is_dataset = is_instance(value, "torch.utils.data", "Dataset") or any(
+            is_instance(value, "datasets", kind) for kind in ("Dataset", "IterableDataset")
         )
         return LiveSplit(value) if is_samples or is_dataset else value
 
@@ -94,17 +93,19 @@ def with_tokenizer_of(source: Source, *owners: Any) -> Source:
     return source
 
 
-def collated(collator: Collator | None, split: Split, samples: Sequence[Sample]) -> Any:
+def collated(collator: Any, split: Split, samples: Sequence[Sample]) -> Any:
     """Run the collator, or else the split's own, on copies of the samples."""
     if isinstance(split, LiveSplit):
         collator = split.data.collator if collator is None else collator
         given = [copy_sample(split.original(sample.index)) for sample in samples]
     else:
-        records = wire.to_wire(list(map(split.record, samples)), container_of)
-        given = wire.loads(wire.dumps(records), wire.STORED_BUILDERS)
-    assert collator is not None
+        given = wire.loads(wire.dumps(wire_records(split, samples)), wire.STORED_BUILDERS)
     with _user_code():
         return _received(collator(given))
+
+
+def wire_records(split: Split, samples: Sequence[Sample]) -> Any:
+    return wire.to_wire(list(map(split.record, samples)), container_of)
 
 
 def _received(value: Any) -> Any:
@@ -150,11 +151,9 @@ class _HuggingFaceSplit(Split):
         rows = min(spec.rows, spec.bytes // (self._dataset[start].nbytes + 1) + 1)
         stop = min(stop, start + rows, self.known)
         block = arrow_block(start, self._dataset[start:stop].to_batches(), spec.paths)
-        return (
-            super().read_range(start, stop, spec)
-            if block is None
-            else BlockRange(start, stop, [block])
-        )
+        if block is None:
+            return super().read_range(start, stop, spec)
+        return BlockRange(start, stop, [block])
 
 
 def open_object(content: Any, stage: Stage | None = None) -> Source:

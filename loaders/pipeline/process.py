@@ -142,7 +142,7 @@ class Process:
             return self._open()
 
     def ask(self, what: str, *request: Any) -> Any:
-        """`what` is the progress text. `request` is a name from `child.serve`, and arguments."""
+        """`what` is the progress text. `request` names a `Pipeline` method, then its arguments."""
         with self._lock:
             self._open()
             return self._exchange(what, request)
@@ -209,7 +209,7 @@ class Process:
             raise EOFError
         return wire.loads(child.connection.recv_bytes(), BUILDERS)
 
-    def _stopped(self, child: _ChildProcess) -> failure.StoppedError:
+    def _stopped(self, child: _ChildProcess) -> failure.CodeError:
         with suppress(subprocess.TimeoutExpired):  # Give it time to print its stack.
             child.process.wait(0.1 if self._cancelled else 2)
         self._discard()

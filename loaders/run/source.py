@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import time
-from bisect import bisect_right
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -95,12 +94,10 @@ def select_batches(run: RunFolder, part: RunPart) -> tuple[list[KeptBatch], list
 
 def not_kept_error(step: int, kept: Iterable[StepId]) -> BatchlensError:
     steps = sorted({step_id.step for step_id in kept})
-    place = bisect_right(steps, step)
-    near = [*[s for s in steps[:place] if s != step][-1:], *steps[place : place + 1]]
-    nearest = (
-        f"The nearest kept {'steps are' if near[1:] else 'step is'} {' and '.join(map(str, near))}."
-    )
-    return BatchlensError(f"Step {step} was not kept.", nearest if near else "")
+    earlier, later = [s for s in steps if s < step], [s for s in steps if s > step]
+    near = list(map(str, earlier[-1:] + later[:1]))
+    hint = f"The nearest kept {'steps are' if near[1:] else 'step is'} {' and '.join(near)}."
+    return BatchlensError(f"Step {step} was not kept.", hint if near else "")
 
 
 class DataInRun(NamedTuple):

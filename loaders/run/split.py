@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
@@ -34,8 +34,7 @@ class _RecordedRow(Sample):
         return self.step
 
 
-@dataclass(frozen=True)
-class _MicroBatch:
+class _MicroBatch(NamedTuple):
     kept: KeptBatch
     first: int
     number: int

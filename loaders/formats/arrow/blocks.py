@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -87,12 +86,9 @@ def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> BlockColumn | None
         is_vector = any((width == 1).all() for width in widths)
         if has_role and not is_vector and any((width == 1).any() for width in widths):
             raise _NeedsRowByRow
-    values = partial(fetch, array)
-    if array.null_count:  # A missing number is left out.
-        valid = numbers(array.is_valid())
-        offsets, values = RowLayout.of(valid).offsets[offsets], partial(_valid, array, valid)
-    return BlockColumn(RowLayout(offsets), dtype_of(array.type), values, is_vector)
-
-
-def _valid(array: pa.Array, valid: Array) -> Array:
-    return np.asarray(numbers(array)[valid])
+    dtype = dtype_of(array.type)
+    if not array.null_count:
+        return BlockColumn(RowLayout(offsets), dtype, lambda: fetch(array), is_vector)
+    valid = numbers(array.is_valid())  # A missing number is left out.
+    layout = RowLayout(RowLayout.of(valid).offsets[offsets])
+    return BlockColumn(layout, dtype, lambda: numbers(array)[valid], is_vector)

@@ -96,7 +96,7 @@ def _message(file: DataFile, start: int) -> _IpcMessage | None:
 class _ArrowSplit(RecordBatchSplit, ChunkedSplit):
     """A chunk is one record batch. A local file is memory-mapped."""
 
-    _enough = 0.25  # Joining batches copies them, which a slice of one avoids.
+    _budget_share = 0.25  # Joining batches copies them, which a slice of one avoids.
 
     def __init__(self, file: DataFile) -> None:
         super().__init__()

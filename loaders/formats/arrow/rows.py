@@ -42,7 +42,7 @@ class RecordBatchSplit(Split):
     """A subclass calls `set_schema` once, and writes `batch_at`."""
 
     _file: DataFile
-    _enough = 1.0
+    _budget_share = 1.0
     """A range takes no further batch once it has this share of its byte budget."""
 
     def set_schema(self, schema: pa.Schema) -> None:
@@ -78,7 +78,7 @@ class RecordBatchSplit(Split):
         parts, index, size = [], start, 0
         stop = min(stop, start + spec.rows)
         with suppress(BatchlensError, pa.ArrowException, OSError):  # Reading that row reports it.
-            while index < stop and size < spec.bytes * self._enough and self.reaches(index):
+            while index < stop and size < spec.bytes * self._budget_share and self.reaches(index):
                 batch, row = self.batch_at(index)
                 row_bytes = batch.get_total_buffer_size() // batch.num_rows + 1
                 part = batch.slice(row, min(stop - index, (spec.bytes - size) // row_bytes + 1))

@@ -15,19 +15,16 @@ from batchlens.core.printable import shortened
 from batchlens.files import strict_json
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)", re.ASCII)
-_FLOAT = re.compile(r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
-_GROUPED = re.compile(r"-?\d[\d.]*([,\xa0\u202f][\d.]+)+")
-_DOT_GROUPED = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
+_FLOAT = re.compile(r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)")
+_GROUPED = r"-?\d[\d.]*([,\xa0\u202f][\d.]+)+"
+_DOT_GROUPED = r"-?[1-9]\d{0,2}(\.\d{3})+"
 _BOOLEANS = {"true": True, "false": False}
 _NULLS = ("", "null", "none", "na", "n/a", "#n/a", "\\n")
 _WRAPPED = re.compile(r"(?:array|tensor)\((\[.*\])(?:,\s*\w+=[\w.:']+)*\)", re.DOTALL)
 _OPENERS = ("[", "{", "(", "array(", "tensor(")
 _BARE_IDS = re.compile(r"-?\d+([ ,]+-?\d+)*")
-_NUMPY_PRINTED = re.compile(r"\[[][\d\s.,+eE-]*\]|\[([][\s,]|True|False)*\]")
-_ID_NAMES = {name for role in TOKEN_ROLES for name in ROLE_NAMES[role]} | {
-    "labels",
-    "attention_mask",
-}
+_NUMPY_PRINTED = r"\[[][\d\s.,+eE-]*\]|\[([][\s,]|True|False)*\]"
+_ID_NAMES = {"labels", "attention_mask"}.union(*(ROLE_NAMES[role] for role in TOKEN_ROLES))
 _MAX_LITERAL_CHARACTERS = 1 << 20
 
 
@@ -50,7 +47,7 @@ def _nested(cell: str, bare_ids: bool = False) -> Any:
         return cell
     with suppress(ValueError):
         return strict_json.parse(text.encode())
-    if _NUMPY_PRINTED.fullmatch(text):
+    if re.fullmatch(_NUMPY_PRINTED, text):
         if "..." in text:
             raise BatchlensError(
                 "A list was shortened to ... when it was written, so its values are lost.",
@@ -78,9 +75,8 @@ def _is_nested(cell: str) -> bool:
 def _ambiguous_number(cells: Sequence[str], delimiter: str) -> str | None:
     """One such as `1,200`, if all are. Where `;` suggests a decimal comma, `1.200` is one too."""
     others = [cell.strip() for cell in cells if not _INTEGER.fullmatch(cell.strip() or "0")]
-    patterns = (_GROUPED, _DOT_GROUPED) if delimiter == ";" else (_GROUPED,)
-    grouped = (any(pattern.fullmatch(cell) for pattern in patterns) for cell in others)
-    return others[0] if others and all(grouped) else None
+    pattern = f"{_GROUPED}|{_DOT_GROUPED}" if delimiter == ";" else _GROUPED
+    return others[0] if others and all(re.fullmatch(pattern, cell) for cell in others) else None
 
 
 def _holds_lists(name: str, cells: Sequence[str]) -> bool:
@@ -119,15 +115,13 @@ class ColumnType:
     def update(self, cells: Iterable[str]) -> None:
         """One text cell makes a column of numbers text. A column of lists takes a majority."""
         if self.kind == "scalar":
-            is_text = any(isinstance(_scalar(cell), str) for cell in set(cells))
+            if any(isinstance(_scalar(cell), str) for cell in set(cells)):
+                self.kind = "text"
         elif self.may_change:
             filled = (cell for cell in map(str.strip, cells) if cell[:8].lower() not in _NULLS)
             self._nested_lead += sum(1 if cell.startswith(_OPENERS) else -1 for cell in filled)
-            is_text = self._nested_lead < 0
-        else:
-            return
-        if is_text:
-            self.kind = "text"
+            if self._nested_lead < 0:
+                self.kind = "text"
 
     def parse(self, cell: str) -> Any:
         if self.kind == "nested":

@@ -63,18 +63,23 @@ class CsvHead:
     @classmethod
     def of(cls, file: DataFile) -> CsvHead:
         """With the delimiter that fits best, unless Excel's `sep=;` line names it."""
-        declared = _EXCEL_DELIMITER.match(decode(file.read(0, 16), "replace"))
-        heads = []
-        for delimiter in declared[1] if declared else "\t,;|":
-            records = read_records(file, 0, delimiter, _PROBED_RECORDS)[0][1 if declared else 0 :]
-            ends, rows = [end for end, _ in records], [cells or [] for _, cells in records]
-            heads.append(cls(delimiter, ends, rows))
+        if declared := _EXCEL_DELIMITER.match(decode(file.read(0, 16), "replace")):
+            return cls._split_by(declared[1], file, skip=1)
+        usual = "\t" if ".tsv" in file.path.name.lower() else ","
+        window = file.read(0, _WINDOW)
+        heads = {
+            delimiter: cls._split_by(delimiter, file)
+            for delimiter in "\t,;|"
+            if delimiter == usual or delimiter.encode() in window or b"\n" not in window
+        }
         # The commas inside `[1, 2]` can give equal widths too, so prefer a split with a header.
-        best = max(heads, key=lambda head: head.agreement + (0 if head.header is None else 0.5))
-        if best.agreement > 0.5 or declared:
-            return best
-        tabs, commas = heads[:2]
-        return tabs if ".tsv" in file.path.name.lower() else commas
+        best = max(heads.values(), key=lambda h: h.agreement + (0 if h.header is None else 0.5))
+        return best if best.agreement > 0.5 else heads[usual]
+
+    @classmethod
+    def _split_by(cls, delimiter: str, file: DataFile, skip: int = 0) -> CsvHead:
+        records = read_records(file, 0, delimiter, _PROBED_RECORDS)[0][skip:]
+        return cls(delimiter, [end for end, _ in records], [cells or [] for _, cells in records])
 
     @cached_property
     def width(self) -> int:

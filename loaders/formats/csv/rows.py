@@ -54,7 +54,7 @@ class _CsvSplit(ChunkedSplit):
         valid = [cells for cells in rows if cells and self._fits(cells)]
         for n, column in self.types.items():
             column.update(cells[n] for cells in valid)
-        return Chunk(start, stop, len(rows)) if stop > start else None
+        return self.keep_first(Chunk(start, stop, len(rows)), rows) if stop > start else None
 
     def load_chunk(self, chunk: Chunk) -> list[Cells]:
         return self._rows(chunk.start)[0]

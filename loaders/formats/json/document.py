@@ -119,16 +119,16 @@ def _from_pandas(content: Any) -> Any:
 def _is_lines(file: DataFile, start: int) -> bool:
     """Whether the file has a value on each of several lines, and not one value in all."""
     limit = start + MAX_RECORD_BYTES // 4
-    lines: list[tuple[int, int]] = []
-    while len(lines) < 3 and start < limit and file.read(start, start + 1):
-        lines.append((start, line_end(file, start, limit)))
-        start = next_content(file, lines[-1][1])[0]
-    if len(lines) < 2:
+    spans: list[tuple[int, int]] = []
+    while len(spans) < 3 and start < limit and file.read(start, start + 1):
+        spans.append((start, line_end(file, start, limit)))
+        start = next_content(file, spans[-1][1])[0]
+    if len(spans) < 2:
         return False
-    if _parses(file, *lines[0]):
+    if _parses(file, *spans[0]):
         return True
     # The first line may be the one bad record. In a document, lines end in commas or brackets.
-    return all(file.read(a, a + 1) in b"[{" and _parses(file, a, b) for a, b in lines[1:])
+    return all(file.read(a, a + 1) in b"[{" and _parses(file, a, b) for a, b in spans[1:])
 
 
 def _parses(file: DataFile, start: int, stop: int) -> bool:
@@ -202,9 +202,8 @@ def _separators(file: DataFile, start: int, stop: int) -> Iterator[tuple[Array, 
         quotes = np.cumsum(np.append(quoted, data[marks] == _QUOTE)) % 2
         depths = np.cumsum(np.append(depth, _STEP[data[marks]] * (1 - quotes[1:])))
         between = np.diff(marks, prepend=0, append=len(data))
-        commas = np.flatnonzero(
-            np.repeat((depths == 0) & (quotes == 0), between) & (data == _COMMA)
-        )
+        is_outside = np.repeat((depths == 0) & (quotes == 0), between)
+        commas = np.flatnonzero(is_outside & (data == _COMMA))
         if len(closed := np.flatnonzero(depths < 0)):
             end = int(marks[closed[0] - 1])
             yield commas[commas < end] + start, end + start

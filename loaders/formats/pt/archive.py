@@ -20,6 +20,7 @@ _ENTRY = struct.Struct("<4s6xH4xLLLHHH8xL")
 _LONGEST_COMMENT = 0xFFFF
 _IN_ZIP64_FIELD = 0xFFFFFFFF
 _PIECE_BYTES = 1 << 18  # More than any one entry.
+_ENTRIES_AT_ONCE = 512
 
 
 class ZipMember(NamedTuple):
@@ -63,8 +64,9 @@ class ZipDirectory:
         return self._found.get(name)
 
     def _read_more(self) -> list[str]:
-        raw, at, found = self._file.read(self._at, min(self._at + _PIECE_BYTES, self._stop)), 0, {}
-        while (name_start := at + _ENTRY.size) <= len(raw):
+        raw, at = self._file.read(self._at, min(self._at + _PIECE_BYTES, self._stop)), 0
+        found: dict[str, ZipMember] = {}
+        while (name_start := at + _ENTRY.size) <= len(raw) and len(found) < _ENTRIES_AT_ONCE:
             entry = _ENTRY.unpack_from(raw, at)
             signature, method, crc, packed, size, name, extra, comment, header = entry
             if signature != b"PK\1\2" or (after := name_start + name + extra + comment) > len(raw):

@@ -154,13 +154,13 @@ class LazyTensor(DeferredRows):
     def __getitem__(self, row: int | slice) -> LazyTensor:
         if isinstance(row, slice):
             rows = range(len(self))[row]
-            offset = self._offset + rows.start * self._strides[0]
-            shape = (len(rows), *self.shape[1:])
-            return LazyTensor(self._storage, self._dtype, offset, shape, self._strides, self._flags)
-        if not 0 <= row < len(self):
+            first, shape, strides = rows.start, (len(rows), *self.shape[1:]), self._strides
+        elif 0 <= row < len(self):
+            first, shape, strides = row, self._shape[1:], self._strides[1:]
+        else:
             raise IndexError(row)
-        offset, shape = self._offset + row * self._strides[0], self._shape[1:]
-        return LazyTensor(self._storage, self._dtype, offset, shape, self._strides[1:], self._flags)
+        offset = self._offset + first * self._strides[0]
+        return LazyTensor(self._storage, self._dtype, offset, shape, strides, self._flags)
 
     def load(self) -> Array | Opaque:
         try:

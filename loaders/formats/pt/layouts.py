@@ -133,15 +133,12 @@ def _load_pickles(stream: IO[bytes], content: Callable[[], memoryview | LazyByte
     keys, start = unpickler().load(), stream.tell()
     for key in keys:  # Each storage is a count of elements, then the elements.
         (count,) = struct.unpack("<q", content()[start : start + 8])
-        stop = start + 8 + count * _itemsize(main.dtypes[key])
+        dtype = main.dtypes[key]
+        stop = start + 8 + count * (2 if dtype == "bfloat16" else dtype_named(dtype).itemsize)
         if not start + 8 <= stop <= len(content()):
             raise EOFError("a storage runs past the end of the file")
         spans[key], start = slice(start + 8, stop), stop
     return value
-
-
-def _itemsize(dtype: str) -> int:
-    return 2 if dtype == "bfloat16" else dtype_named(dtype).itemsize
 
 
 def unpickle(data: bytes) -> Any:

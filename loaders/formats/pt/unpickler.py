@@ -109,15 +109,11 @@ class _StateDict(dict[Any, Any]):
         """Ignore the `_metadata` attribute of a state dict."""
 
 
-def _tensor_v2(
-    storage: TensorStorage, offset: int, shape: Any, strides: Any, *rest: Any
-) -> LazyTensor:
+def _tensor_v2(storage: Any, offset: int, shape: Any, strides: Any, *rest: Any) -> LazyTensor:
     return LazyTensor(storage, storage.dtype, offset, shape, strides, rest[2] if rest[2:] else None)
 
 
-def _tensor_v3(
-    storage: TensorStorage, offset: int, shape: Any, strides: Any, *rest: Any
-) -> LazyTensor:
+def _tensor_v3(storage: Any, offset: int, shape: Any, strides: Any, *rest: Any) -> LazyTensor:
     flags = rest[3] if rest[3:] else None
     return LazyTensor(storage, rest[2].__name__, offset, shape, strides, flags)
 
@@ -170,10 +166,6 @@ def _getattr(owner: Any, name: Any) -> Any:
     return _global("getattr")(owner, name)
 
 
-def _reconstruct(kind: Any, base: Any, state: Any) -> Any:
-    return kind() if state is None else kind(state)
-
-
 def _first(value: Any, *_: object) -> Any:
     return value
 
@@ -211,7 +203,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "builtins.bytearray": _bytes,
     "builtins.complex": complex,
     "builtins.getattr": _getattr,
-    "copyreg._reconstructor": _reconstruct,
+    "copyreg._reconstructor": lambda kind, _, state: kind() if state is None else kind(state),
     "_codecs.encode": _bytes,
     "datetime.datetime": partial(_datetime, dt.datetime),
     "datetime.time": partial(_datetime, dt.time),

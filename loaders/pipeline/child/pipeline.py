@@ -20,7 +20,7 @@ _TOKEN_ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
 
 
 class Pipeline:
-    """`setup` has the code to run (`source`, `collate`, `event_names`) and its `arguments`."""
+    """Each public method answers a request. `setup` names the code, and has its `arguments`."""
 
     def __init__(self, setup: Mapping[str, Any]) -> None:
         self._setup = setup
@@ -30,25 +30,24 @@ class Pipeline:
         }
         if setup["tokenizer"] is not None:
             factories["tokenizer"] = functools.partial(_load_tokenizer, setup["tokenizer"])
-        factories |= {
-            name: functools.partial(copy_sample, v) for name, v in setup["arguments"].items()
-        }
+        for name, value in setup["arguments"].items():
+            factories[name] = functools.partial(copy_sample, value)
         self._arguments = ArgumentInjector(factories)
         self.splits: dict[str, ChildDataset] = {}
 
-    def _build(self, spec: str) -> Any:
-        value = resolve(spec, self._arguments)
+    def _build(self, value: Any) -> Any:
         return self._arguments.call(value) if is_factory(value) else value
 
     def open(self) -> dict[str, Any]:
         runtime.seed("open")
         reply: dict[str, Any] = {}
         if (spec := self._setup["event_names"]) is not None:
-            names = _enum_items(resolve(spec, self._arguments)) or self._build(spec)
-            reply["event_names"] = to_wire(names)
+            value = resolve(spec, self._arguments)
+            enum = {name: each.value for name, each in getattr(value, "__members__", {}).items()}
+            reply["event_names"] = to_wire(enum or self._build(value))
         if (spec := self._setup["source"]) is None:
             return reply
-        content, tokenizer = self._build(spec), None
+        content, tokenizer = self._build(resolve(spec, self._arguments)), None
         if isinstance(content, tuple) and len(content) == 2 and _is_tokenizer(content[1]):
             content, tokenizer = content
         if content is None:
@@ -64,9 +63,7 @@ class Pipeline:
                 )
             reply["content"] = to_wire(content)
         self.splits = {name: ChildDataset(name, value) for name, value in (named or {}).items()}
-        owners = [
-            each for split in self.splits.values() for each in (split.collator, split.dataset)
-        ]
+        owners = (o for split in self.splits.values() for o in (split.collator, split.dataset))
         known = [tokenizer, *(getattr(owner, "tokenizer", None) for owner in owners)]
         tokenizer = next((each for each in known if each is not None and _is_tokenizer(each)), None)
         if tokenizer is not None and not isinstance(tokenizer, str):
@@ -76,7 +73,7 @@ class Pipeline:
         return reply
 
     @functools.cached_property
-    def named_collator(self) -> Any:
+    def _named_collator(self) -> Any:
         """A class is instantiated. A function is a factory if we can supply all its arguments."""
         runtime.seed("collator")
         spec = self._setup["collate"]
@@ -87,9 +84,10 @@ class Pipeline:
             raise UsageError(f"{spec} gave a {type(value).__name__}, which cannot be called.", "")
         return value
 
-    def unused_settings(self) -> list[str]:
+    def unused(self) -> list[str]:
+        """The arguments that no function has asked for."""
         if self._setup["collate"]:
-            self.named_collator  # noqa: B018 (Building it may use some of them.)
+            self._named_collator  # noqa: B018 (Building it may use some of them.)
         if self._setup["model"]:
             return []  # The model may use any of them, and is built only by `check`.
         return [name for name in self._setup["arguments"] if name not in self._arguments.used]
@@ -101,24 +99,21 @@ class Pipeline:
         spec = self._setup["model"]
         # Import before entering the meta device, so that the module's own tensors are real.
         value = resolve(spec, self._arguments)
-        return model.describe(
-            spec, lambda: self._arguments.call(value) if is_factory(value) else value
-        )
+        return model.describe(spec, lambda: self._build(value))
 
     def collate(self, split: str, indices: list[int], samples: list[Any] | None) -> Any:
-        collator: Any = (
-            self.named_collator if self._setup["collate"] else self.splits[split].collator
-        )
+        is_named = self._setup["collate"]
+        collator: Any = self._named_collator if is_named else self.splits[split].collator
         if samples is None:
             samples = [copy_sample(self.splits[split].sample(index)) for index in indices]
         runtime.seed(split, indices)
-        if self._setup["collate"] and is_factory(collator):  # It may ask for more than samples.
-            return self._arguments.call(functools.partial(collator, samples))
-        return collator(samples)
+        if is_named and is_factory(collator):  # It may ask for more than samples.
+            return to_wire(self._arguments.call(functools.partial(collator, samples)))
+        return to_wire(collator(samples))
 
-
-def _enum_items(value: Any) -> dict[str, Any]:
-    return {name: member.value for name, member in getattr(value, "__members__", {}).items()}
+    def dataset(self, split: str, method: str, index: int) -> Any:
+        """Calls `sample`, `reaches`, `arrow_row` or `release` of a split's `ChildDataset`."""
+        return to_wire(getattr(self.splits[split], method)(index))
 
 
 def _is_tokenizer(value: Any) -> bool:
@@ -143,10 +138,9 @@ def _splits(content: Any) -> dict[str, Any] | None:
     named = {name: value for name, value in given.items() if _is_dataset(value)}
     if any(name.lower().startswith(_SPLIT_WORDS) for name in named):
         return named
-    columns = [
-        v for v in named.values() if isinstance(v, list) and v and isinstance(v[0], list | str)
-    ]
-    return named if len(named) == len(given) and not columns else None
+    firsts = (value[0] for value in named.values() if isinstance(value, list) and value)
+    has_columns = any(isinstance(first, list | str) for first in firsts)
+    return named if len(named) == len(given) and not has_columns else None
 
 
 def _load_tokenizer(name: str) -> Any:

@@ -34,8 +34,10 @@ class _RequestServer:
         files = []
         try:
             name, *arguments = wire.loads(raw, wire.STORED_BUILDERS)
-            reply = getattr(self, f"on_{name}")(*arguments)
-            if name in ("open", "unused", "collate", "model"):
+            if name == "open":
+                self._open(arguments.pop())
+            reply = getattr(self._pipeline, name)(*arguments)
+            if name != "dataset":
                 files = list(runtime.user_modules(self._roots).values())
             self.send("done", reply, files)
         except BaseException as error:  # sys.exit() is a failure of that request like any other.
@@ -48,29 +50,14 @@ class _RequestServer:
                 traceback.print_exc()
                 self.send("raised", (type(error).__name__, str(error), places), files)
 
-    def on_open(self, setup: dict[str, Any]) -> Any:
+    def _open(self, setup: dict[str, Any]) -> None:
         os.chdir(self._roots[0])
         specs = filter(None, map(setup.get, ("source", "collate", "event_names", "model")))
         places = (spec.rpartition(":")[0] for spec in specs)
-        self._roots[1:] = [
-            Path(p).expanduser().absolute().parent for p in places if p.endswith(".py")
-        ]
+        files = (Path(place).expanduser() for place in places if place.endswith(".py"))
+        self._roots[1:] = [file.absolute().parent for file in files]
         runtime.unload(runtime.user_modules(self._roots))
         self._pipeline = Pipeline(setup)
-        return self._pipeline.open()
-
-    def on_unused(self) -> list[str]:
-        return self._pipeline.unused_settings()
-
-    def on_dataset(self, split: str, method: str, index: int) -> Any:
-        """Calls `sample`, `reaches`, `arrow_row` or `release` of a split's `ChildDataset`."""
-        return wire.to_wire(getattr(self._pipeline.splits[split], method)(index))
-
-    def on_model(self, vocab_size: int | None) -> dict[str, Any]:
-        return self._pipeline.model(vocab_size)
-
-    def on_collate(self, split: str, indices: list[int], samples: list[Any] | None) -> Any:
-        return wire.to_wire(self._pipeline.collate(split, indices, samples))
 
 
 def serve(descriptor: int) -> None:

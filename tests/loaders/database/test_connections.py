@@ -68,7 +68,7 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-def everything_said(error, capfd):
+def all_output(error, capfd):
     return "".join([*traceback.format_exception(error), repr(error), *capfd.readouterr()])
 
 
@@ -97,7 +97,7 @@ def test_a_wrong_password_is_refused_and_appears_nowhere(server, capfd):
         connect(server).version()
     logins = ClickHouseLogin.from_environment(), BoltLogin.from_environment()
     assert [login.password for login in logins] == [secret, secret]
-    assert "s3cr" not in everything_said(caught.value, capfd) + repr(logins)
+    assert "s3cr" not in all_output(caught.value, capfd) + repr(logins)
     assert caught.value.__context__ is None
 
 
@@ -115,7 +115,7 @@ def test_a_bad_address_is_not_echoed(kind, name, value, databases_down, capfd):
     os.environ[name] = value
     with pytest.raises(DatabaseError, match="is not") as caught:
         kind().version()
-    assert "s3cret" not in everything_said(caught.value, capfd)
+    assert "s3cret" not in all_output(caught.value, capfd)
 
 
 def test_a_short_password_is_hidden_without_being_spelled_out():

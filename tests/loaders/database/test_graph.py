@@ -77,7 +77,7 @@ def test_a_neighbour_expands_as_of_the_same_cutoff(bolt):
     assert written["neighbours"][0]["time"] == written["cutoff"] == AT.isoformat()
 
 
-def test_the_newest_are_kept_and_the_cut_is_said(bolt):
+def test_the_newest_are_kept_and_the_cut_is_reported(bolt):
     star(bolt, **{f"n{n}": MILLIS + n for n in range(-5, 5)})
     found = graph(limit=2).around(WHO, CUTOFF)
     assert (names(found), found.cut) == (["n0", "n-1"], True)

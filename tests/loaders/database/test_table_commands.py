@@ -103,9 +103,8 @@ def test_show_and_export_a_table_up_to_the_cutoff(cli, many):
     assert [event["peer"] for event in dump["raw_events"][0]] == ["75", "76", "77", "78"]
     assert "every row may be after it" in cli("show", *words, "--cutoff", T - 1).err
     fields = {"entity": "who", "time": "at"}
-    assert (
-        len(batchlens.open("clickhouse:events", fields=fields, cutoff=T)[0]["event_sequence"]) == 1
-    )
+    first = batchlens.open("clickhouse:events", fields=fields, cutoff=T)[0]
+    assert len(first["event_sequence"]) == 1
 
 
 def test_scans_stream_in_a_few_queries(cli, many, queries):
@@ -162,19 +161,15 @@ def test_check_compares_the_cache_with_the_table_only_if_asked(cli, cached, quer
 def test_a_query_that_fetches_past_the_cutoff_is_a_future_event(cli, cached, half, section):
     Path("batchlens.toml").write_text(LEAKY.split("\n\n")[half])
     (finding,) = json.loads(cli("check", "cache.pt", "--json").out)["findings"]
-    assert (finding["rule"], [place["index"] for place in finding["where"]]) == (
-        "future-event",
-        [0],
-    )
+    assert finding["rule"] == "future-event"
+    assert [place["index"] for place in finding["where"]] == [0]
     assert f"the query in [{section}] gives 1 row" in finding["message"]
     assert cli("check", "cache.pt", "--no-context").status == 0
 
 
 def test_with_the_databases_down(cli, databases_down):
-    torch.save(
-        [{"event_sequence": [{"type": "a", "ts": 1}], "entity": n, "cutoff": 2} for n in "xy"],
-        "a.pt",
-    )
+    events = [{"type": "a", "ts": 1}]
+    torch.save([{"event_sequence": events, "entity": n, "cutoff": 2} for n in "xy"], "a.pt")
     Path("batchlens.toml").write_text(LEAKY)
     results = [
         cli("show", "a.pt", "--context", "--json"),
@@ -194,14 +189,10 @@ async def test_the_context_screen(cached):
     async with running("cache.pt", databases=settings()) as ui:
         await ui.press("d")
         assert "1 missing from the cache · 1 extra in the cache · 3 matched" in ui.text
-        assert "K1  peer=friend" in next(
-            line for line in ui.text.splitlines() if "- missing" in line
-        )
-        assert ("→ PAID friend" in ui.text, "stranger" in ui.text, "OWES" in ui.text) == (
-            True,
-            False,
-            False,
-        )
+        missing = next(line for line in ui.text.splitlines() if "- missing" in line)
+        assert "K1  peer=friend" in missing
+        assert "→ PAID friend" in ui.text
+        assert "stranger" not in ui.text and "OWES" not in ui.text
         assert "far  peer of event 0" in ui.text
         await ui.press("tab", "j", "enter", "e")
         assert "→ OWES far" in ui.text

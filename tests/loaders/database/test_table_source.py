@@ -144,9 +144,8 @@ def test_hostile_names_are_only_names(clickhouse):
     split = split_of(f"{os.environ['CLICKHOUSE_DATABASE']}.{table}", fields)
     samples = [split.sample(index) for index in range(split.count())]
     assert [sample["w`ho %s"] for sample in samples] == names
-    assert [s["event_sequence"] for s in samples] == [
-        [{"a t;--": 1, "what": "x", "back\\slash": 2}]
-    ] * len(names)
+    events = [{"a t;--": 1, "what": "x", "back\\slash": 2}]
+    assert [sample["event_sequence"] for sample in samples] == [events] * len(names)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +170,7 @@ def test_entities_of_any_type_are_each_found_once(clickhouse, monkeypatch, kind,
     assert as_json(samples) == as_json(map(split.sample, range(split.known)))
 
 
-def test_obvious_columns_are_guessed_and_said(clickhouse):
+def test_obvious_columns_are_guessed_and_reported(clickhouse):
     create(clickhouse, "entity_id UInt8, seen DateTime, type String", [(1, T, "Post")])
     source = opened(fields={})
     assert "--field entity=entity_id --field time=seen --field event_type=type" in source.notes[0]
@@ -226,9 +225,8 @@ def test_rows_come_in_one_order_however_they_are_reached(clickhouse, columns, se
     create(clickhouse, columns, f"SELECT {selected} FROM ({numbers})", order)
     split = split_of(fields={})
     assert [split.sample(n)["ids"][0] for n in (299, 0, 140, 69, 70)] == [299, 0, 140, 69, 70]
-    assert [(s.index, s["ids"][0]) for s in split.samples(5, 999)] == [
-        (n, n) for n in range(5, 300)
-    ]
+    found = [(sample.index, sample["ids"][0]) for sample in split.samples(5, 999)]
+    assert found == [(n, n) for n in range(5, 300)]
 
 
 def many(clickhouse, events, order="(who, at)"):

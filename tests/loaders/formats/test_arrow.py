@@ -40,7 +40,7 @@ def test_dtypes_are_kept(kind, dtype):
 def test_nested_values_and_nulls(kind):
     columns = {
         "ragged": [[[1], [2, 3]], [[4, 5], [6, 7]], []],
-        "holes": [[1, None], None, [[3][0]]],
+        "holes": [[1, None], None, [3]],
         "deep": [[[1], None], [[]], [[2], [3]]],
         "meta": [{"id": "a", "ids": [1, 2]}, None, {"id": None, "ids": []}],
         "events": [[{"t": 1.5, "kind": "a"}], [], [{"t": None, "kind": "b"}, None]],

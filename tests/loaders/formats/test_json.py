@@ -2,6 +2,7 @@ import json
 import math
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,6 +134,4 @@ def test_a_record_over_the_limit_is_refused(tiny_windows, monkeypatch):
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "records"])
 def test_what_pandas_writes(orient):
-    import pandas as pd
-
     assert rows_of(pd.DataFrame(ROWS).to_json(orient=orient), "a.json") == ROWS

@@ -66,14 +66,13 @@ def nests(dtypes):
 
 @given(nests(OLD_DTYPES + NEW_DTYPES))
 def test_equals_torch_load(content):
-    ours = value(content)
-    assert_same(ours, normalise(torch.load("a.pt", weights_only=False)[0]["value"]))
+    assert_same(value(content), normalise(torch.load("a.pt", weights_only=False)[0]["value"]))
 
 
 @given(nests(OLD_DTYPES))
 def test_the_old_layout_equals_torch_load(content):
-    ours = value(content, _use_new_zipfile_serialization=False)
-    assert_same(ours, normalise(torch.load("a.pt", weights_only=False)[0]["value"]))
+    loaded = value(content, _use_new_zipfile_serialization=False)
+    assert_same(loaded, normalise(torch.load("a.pt", weights_only=False)[0]["value"]))
 
 
 @pytest.mark.parametrize("dtype", OLD_DTYPES + NEW_DTYPES)
@@ -212,6 +211,10 @@ ONES = torch.ones_like(IDS)
 AS_INPUT = [{"input_ids": row} for row in IDS.tolist()]
 
 
+def beside_ids(name, values):
+    return [{**row, name: value} for row, value in zip(AS_INPUT, values, strict=True)]
+
+
 @pytest.mark.parametrize(
     ("content", "stage", "expected"),
     [
@@ -226,32 +229,12 @@ AS_INPUT = [{"input_ids": row} for row in IDS.tolist()]
         ({"data": AS_INPUT, "version": 3}, "sample", AS_INPUT),
         ([{"input_ids": IDS[:2]}, {"input_ids": IDS[2:]}], "batch", AS_INPUT),
         (transformers.BatchEncoding({"input_ids": IDS}), "batch", AS_INPUT),
-        (
-            (IDS, IDS + 1),
-            "batch",
-            [{"input_ids": r.tolist(), "labels": (r + 1).tolist()} for r in IDS],
-        ),
-        (
-            [IDS, IDS[:, 0]],
-            "batch",
-            [{"input_ids": r.tolist(), "labels": r[0].item()} for r in IDS],
-        ),
-        ([(r, 1) for r in IDS], "sample", [{**row, "labels": 1} for row in AS_INPUT]),
-        (
-            TensorDataset(IDS, ONES),
-            "batch",
-            [{**row, "attention_mask": [1] * 4} for row in AS_INPUT],
-        ),
-        (
-            [Example(r, 1) for r in IDS.tolist()],
-            "sample",
-            [{**row, "label": 1} for row in AS_INPUT],
-        ),
-        (
-            [Point(r, r) for r in IDS],
-            "sample",
-            [{"input_ids": r, "labels": r} for r in IDS.tolist()],
-        ),
+        ((IDS, IDS + 1), "batch", beside_ids("labels", (IDS + 1).tolist())),
+        ([IDS, IDS[:, 0]], "batch", beside_ids("labels", IDS[:, 0].tolist())),
+        ([(r, 1) for r in IDS], "sample", beside_ids("labels", [1] * 3)),
+        (TensorDataset(IDS, ONES), "batch", beside_ids("attention_mask", ONES.tolist())),
+        ([Example(r, 1) for r in IDS.tolist()], "sample", beside_ids("label", [1] * 3)),
+        ([Point(r, r) for r in IDS], "sample", beside_ids("labels", IDS.tolist())),
     ],
 )
 def test_shapes(content, stage, expected):
@@ -347,8 +330,8 @@ def test_the_directory_equals_that_of_zipfile_also_past_4_gb(monkeypatch):
         for n in range(9000):
             written.writestr(f"é/{n}", b"x" * (n % 1500), zipfile.ZIP_DEFLATED * (n % 2))
     archive = ZipDirectory(LocalFile(Path("a.zip")))
-    with zipfile.ZipFile("a.zip") as theirs:
-        assert list(archive.names()) == theirs.namelist()
-        for name in theirs.namelist()[::97]:
+    with zipfile.ZipFile("a.zip") as reference:
+        assert list(archive.names()) == reference.namelist()
+        for name in reference.namelist()[::97]:
             with archive.open(name, archive.find(name)) as stream:
-                assert stream.read() == theirs.read(name)
+                assert stream.read() == reference.read(name)

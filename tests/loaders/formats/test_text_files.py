@@ -68,35 +68,23 @@ def test_rows_whose_keys_differ_and_nulls():
     assert rows_of("a.csv", 'input_ids,n\n"[1, 2]",\n,3\n') == expected
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        pd.DataFrame(ROWS).to_csv(),
-        pd.DataFrame(ROWS).to_csv(sep=";"),
-        pd.DataFrame(ROWS).to_csv(sep="|", quoting=1),
-        "Tokens,,Other\n" + CLEAN["csv"],
-        "sep=,\n" + CLEAN["csv"],
-        "My export\n# of Monday\n\n" + CLEAN["csv"] + ",,\n",
-        CLEAN["csv"].replace("\n", ",\n"),
-        "".join(pd.DataFrame(half).to_csv(index=False) for half in (ROWS[:3], ROWS[3:])),
-        "".join("\ufeff" + pd.DataFrame([row]).to_csv(index=False, quoting=1) for row in ROWS),
-        CLEAN["csv"].replace('","', '" , "'),
-    ],
-    ids=[
-        "index",
-        "semicolons",
-        "quoted",
-        "groups",
-        "sep",
-        "title",
-        "trailing",
-        "joined",
-        "boms",
-        "padded",
-    ],
-)
-def test_layouts_of_a_table(text):
-    assert rows_of("a.csv", text) == ROWS
+LAYOUTS = {
+    "index": pd.DataFrame(ROWS).to_csv(),
+    "semicolons": pd.DataFrame(ROWS).to_csv(sep=";"),
+    "quoted": pd.DataFrame(ROWS).to_csv(sep="|", quoting=1),
+    "groups": "Tokens,,Other\n" + CLEAN["csv"],
+    "sep": "sep=,\n" + CLEAN["csv"],
+    "title": "My export\n# of Monday\n\n" + CLEAN["csv"] + ",,\n",
+    "trailing": CLEAN["csv"].replace("\n", ",\n"),
+    "joined": "".join(pd.DataFrame(half).to_csv(index=False) for half in (ROWS[:3], ROWS[3:])),
+    "boms": "".join("\ufeff" + pd.DataFrame([row]).to_csv(index=False, quoting=1) for row in ROWS),
+    "padded": CLEAN["csv"].replace('","', '" , "'),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_of_a_table(layout):
+    assert rows_of("a.csv", LAYOUTS[layout]) == ROWS
 
 
 def test_lists_as_numpy_prints_them_and_those_that_it_shortened():
@@ -153,9 +141,8 @@ def test_random_access_past_what_is_held(monkeypatch, suffix):
     rng = random.Random(0)
     rows = [{"n": n, "text": f'😀\n"{rng.randbytes(1000).hex()}'} for n in range(3000)]
     text = pd.DataFrame(rows).to_csv() if "csv" in suffix else writers.lines(rows)
-    pack = {"gz": lambda raw: gzip.compress(raw, 1), "zst": zstandard.compress}.get(
-        suffix.split(".")[-1]
-    )
+    packers = {"gz": lambda raw: gzip.compress(raw, 1), "zst": zstandard.compress}
+    pack = packers.get(suffix.split(".")[-1])
     Path(f"a.{suffix}").write_bytes(pack(text.encode()) if pack else text.encode("utf-16"))
     data = batchlens.open(f"a.{suffix}")
     assert data._dataset.split.known < 1000

@@ -33,7 +33,7 @@ def findings(cli, *words):
     ("dtype", "vocabulary"),
     [("uint16", 50257), ("uint16", 65), ("uint16", 5), ("uint32", 250002), ("int64", 50257)],
 )
-def test_the_type_of_a_raw_stream_is_inferred_and_said(cli, dtype, vocabulary):
+def test_the_type_of_a_raw_stream_is_inferred_and_reported(cli, dtype, vocabulary):
     ids = np.random.default_rng(0).integers(vocabulary, size=2500).astype(dtype)
     ids.tofile("train.bin")
     assert ids_of("train.bin") == [ids[n : n + 1024].tolist() for n in (0, 1024, 2048)]
@@ -87,9 +87,8 @@ def test_check_on_streams(cli):
     assert findings(cli, "good.bin", "--tokenizer", GPT2) == []
     assert findings(cli, "pair.bin", "--tokenizer", GPT2) == []
     assert findings(cli, "joined.bin", "--tokenizer", GPT2) == ["no-separators"]
-    assert "dtype-too-narrow" in findings(
-        cli, "narrow.bin", "--tokenizer", GPT2, "--dtype", "uint8"
-    )
+    found = findings(cli, "narrow.bin", "--tokenizer", GPT2, "--dtype", "uint8")
+    assert "dtype-too-narrow" in found
 
 
 @pytest.mark.parametrize(
@@ -191,12 +190,7 @@ def test_a_bad_header_or_member_costs_one_sample(place):
     with Path("a.tar").open("r+b") as stream:
         os.pwrite(stream.fileno(), b"????", stream.read().index(b"00004.input_ids.npy") + place)
     data = batchlens.open("a.tar")
-    assert [data[n]["input_ids"][0] for n in range(len(data)) if n != 4] == [
-        0,
-        1,
-        2,
-        3,
-        *range(5, 10),
-    ]
+    first_ids = [data[n]["input_ids"][0] for n in range(len(data)) if n != 4]
+    assert first_ids == [0, 1, 2, 3, *range(5, 10)]
     with pytest.raises(BatchlensError, match=r"Sample 4 .*00004\.input_ids\.npy"):
         data[4]

@@ -1,4 +1,4 @@
-"""Exports equal a direct call of the real collators, and the changes are told rightly."""
+"""Exports equal a direct call of the real collators, and the changes are described correctly."""
 
 import json
 from importlib import import_module
@@ -82,19 +82,14 @@ CASES = {
         pairs,
     ),
 }
-TOLD = {
+PACKED = "causal, packed, labels aligned", "packed into one row with the others, from position 58"
+EXPECTED = {
     "seq2seq": ("seq2seq", "target: padded with"),
     "causal": ("causal, labels aligned", "masked the EOS label <|im_end|> × 3"),
     "masked": ("masked LM", "replaced"),
     "padding": ("classification", "dropped label"),
-    "flattening": (
-        "causal, packed, labels aligned",
-        "packed into one row with the others, from position 58",
-    ),
-    "sft-packed": (
-        "causal, packed, labels aligned",
-        "packed into one row with the others, from position 58",
-    ),
+    "flattening": PACKED,
+    "sft-packed": PACKED,
     "preference": ("preference", "dropped prompt_ids"),
 }
 
@@ -117,11 +112,11 @@ def test_the_export_equals_a_direct_call(case):
             assert f"torch.{dump['_batchlens']['fields'][key]['dtype']}" == str(value.dtype)
     assert (dump["sample_indices"], dump["_batchlens"]["collator"]) == (indices, spec)
     reading, changes = data._dataset.collated_reading(0, indices)
-    convention, told = TOLD[case]
+    convention, expected_note = EXPECTED[case]
     assert str(reading.convention) == str(batchlens.open("out.json").convention) == convention
-    assert any(told in note.text for note in changes.notes), changes.notes
-    grave = [note.text for note in changes.notes if note.tone in ("error", "warning")]
-    assert len(grave) == (case == "causal"), grave
+    assert any(expected_note in note.text for note in changes.notes), changes.notes
+    serious = [note.text for note in changes.notes if note.tone in ("error", "warning")]
+    assert len(serious) == (case == "causal"), serious
 
 
 def changes(cli, body, row):
@@ -186,9 +181,8 @@ def test_a_files_samples_arrive_as_its_library_would_give_them(cli):
         "plain": "dict ['list', 'int', 'str']",
         "formatted": "dict ['Tensor', 'Tensor']",
     }.items():
-        assert cli("export", source, "--collate", "lens:collate", "--out", "-").json["kinds"] == [
-            kinds
-        ]
+        dump = cli("export", source, "--collate", "lens:collate", "--out", "-").json
+        assert dump["kinds"] == [kinds]
 
 
 @pytest.mark.parametrize(
@@ -222,10 +216,8 @@ def test_a_collator_that_fails_drops_rows_or_returns_nothing(cli):
         def drops(samples): return {"input_ids": [s["input_ids"] for s in samples[1:]]}
     """)
     path = save_lines("a.jsonl", [{"input_ids": [n]} for n in range(3)])
-    assert (
-        "KeyError: 'nope'.\n  lens.py:2 in fails"
-        in cli("export", path, "--collate", "lens:fails").err
-    )
+    failed = cli("export", path, "--collate", "lens:fails")
+    assert "KeyError: 'nope'.\n  lens.py:2 in fails" in failed.err
     assert "returned None, not a batch" in cli("show", path, "--collate", "lens:nothing").err
     assert "made 2 rows from 3 samples" in cli("show", path, "--collate", "lens:drops").out
     assert "does not name a collator" in cli("show", path, "--collate", "drops").err
@@ -273,9 +265,8 @@ def test_what_a_collator_did_to_events_and_their_targets(cli):
     """)
     events = [[{"timestamp": first + n} for n in range(3)] for first in (10, 20)]
     path = save_lines("a.jsonl", [{"event_sequence": e, "labels_mask": [1, 1]} for e in events])
-    assert cli("show", path, "--collate", "lens:collate", "--json").json["samples"][0]["changes"][
-        :3
-    ] == [
+    shown = cli("show", path, "--collate", "lens:collate", "--json").json["samples"][0]
+    assert shown["changes"][:3] == [
         "changed the values of labels_mask",
         "the events are no longer in time order",
         "moved to row 1 of the batch",

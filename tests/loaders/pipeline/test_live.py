@@ -64,9 +64,8 @@ def test_loaders_by_split_and_an_endless_one(masks_the_eos):
     loaders = {name: DataLoader(part, 4, collate_fn=masks_the_eos) for name, part in parts.items()}
     assert faults(loaders)["split-overlap"] == [0]
     assert faults(parts, collate=masks_the_eos) == faults(loaders)
-    assert faults(DataLoader(Endless(), 4, collate_fn=masks_the_eos), limit=24) == {
-        "eos-masked": ALL
-    }
+    endless = DataLoader(Endless(), 4, collate_fn=masks_the_eos)
+    assert faults(endless, limit=24) == {"eos-masked": ALL}
 
 
 def test_the_export_is_the_loaders_own_batch():

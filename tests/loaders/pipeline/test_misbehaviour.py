@@ -80,10 +80,8 @@ def test_a_syntax_error_shows_its_line(cli):
 
 def test_only_the_samples_that_were_named_are_read(cli):
     write_code(UNRULY.format(action="time.sleep(600)"))
-    assert cli("export", "lens.py:Data", "--idx", 2, 0, "--out", "-").json["input_ids"] == [
-        [42],
-        [40],
-    ]
+    dump = cli("export", "lens.py:Data", "--idx", 2, 0, "--out", "-").json
+    assert dump["input_ids"] == [[42], [40]]
 
 
 def test_an_iterable_that_raises_keeps_what_it_gave(cli):
@@ -126,11 +124,8 @@ def test_the_child_sees_no_gpu_loads_cuda_files_and_has_two_threads(monkeypatch)
         ROWS = [{"x": torch.load("gpu.pt"), "facts": facts, "draw": torch.rand(1).expand(2)}]
     """)
     first, again = (batchlens.open("lens:ROWS")[0] for _ in range(2))
-    assert (first["x"].dtype.name, first["x"].tolist(), first["facts"]) == (
-        "bfloat16",
-        [1.5, 2],
-        "'' True",
-    )
+    assert (first["x"].dtype.name, first["x"].tolist()) == ("bfloat16", [1.5, 2])
+    assert first["facts"] == "'' True"
     assert first["draw"].tolist() == again["draw"].tolist()
 
 

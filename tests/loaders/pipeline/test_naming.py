@@ -45,21 +45,11 @@ KINDS = f"""
 """
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "ROWS",
-        "Indexed",
-        "instance",
-        "Stream",
-        "generator",
-        "Processor.load",
-        "Processor.static",
-        "examples",
-        "named",
-        "columns",
-    ],
-)
+OBJECTS = ["ROWS", "Indexed", "instance", "Stream", "Processor.load", "Processor.static"]
+FUNCTIONS = ["generator", "examples", "named", "columns"]
+
+
+@pytest.mark.parametrize("name", OBJECTS + FUNCTIONS)
 def test_what_may_be_named(name):
     write_code(KINDS)
     assert [plain(sample) for sample in batchlens.open(f"lens.py:{name}")] == ROWS
@@ -93,9 +83,8 @@ def test_arguments_are_filled_by_name(cli):
 @pytest.mark.parametrize("word", ["False", "True", "None"])
 def test_a_value_may_be_spelled_as_in_python(cli, word):
     write_code("def pipeline(flag=3):\n    return [{'got': repr(flag)}]")
-    assert cli("export", "lens.py:pipeline", f"--set=flag={word}", "--out", "-").json["got"] == [
-        word
-    ]
+    dump = cli("export", "lens.py:pipeline", f"--set=flag={word}", "--out", "-").json
+    assert dump["got"] == [word]
 
 
 def test_splits_with_a_tokenizer_and_a_data_loader(cli):

@@ -23,9 +23,8 @@ def test_a_scan_stops_at_an_outage_resumes_and_is_then_cached(site, cli, monkeyp
     site.relay.drops = site.relay.sent = 0
     resumed = json.loads(cli("check", url, "--json", "--workers", 2).out)
     assert site.relay.sent < size * 0.85
-    assert resumed == json.loads(cli("check", "shards", "--json", "--workers", 1).out) | {
-        "source": url
-    }
+    from_disk = json.loads(cli("check", "shards", "--json", "--workers", 1).out)
+    assert resumed == from_disk | {"source": url}
     site.relay.sent = 0
     assert json.loads(cli("check", url, "--json").out) == resumed and site.relay.sent < size / 5
     write("shards/3.parquet", IDS[:10])

@@ -29,9 +29,8 @@ def test_a_run_of_version_1_opens(cli):
     assert exported["meta"] == {"weight": [0.5, 10], "name": ["a", "b"]}
     assert (exported["cu_seqlens"], exported["day"]) == ([0, 4, 8], "2024-02-29")
     metadata = exported["_batchlens"]
-    assert [metadata["fields"][name]["dtype"] for name in ("input_ids", "meta.weight")] == [
-        *("int32", "bfloat16")
-    ]
+    dtypes = [metadata["fields"][name]["dtype"] for name in ("input_ids", "meta.weight")]
+    assert dtypes == ["int32", "bfloat16"]
     assert metadata["convention"]["event_names"] == {"0": "view", "1": "buy"}
     summary = cli("attach", VERSION_1, "--json").json
     assert [(s["step"], s["loss"]) for s in summary["spikes"]] == [(10, 9), (12, "NaN")]
@@ -96,7 +95,7 @@ def test_an_export_has_every_micro_batch_of_the_step(cli):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "message"),
     [
         ("export run --step 23", "Step 23 was not kept. The nearest kept steps are 20 and 26."),
         ("export run --step 99", "The nearest kept step is 29."),
@@ -108,10 +107,10 @@ def test_an_export_has_every_micro_batch_of_the_step(cli):
         ("attach elsewhere", "elsewhere does not exist"),
     ],
 )
-def test_what_is_not_there_is_explained(words, said, two_ranks, cli):
+def test_what_is_not_there_is_explained(words, message, two_ranks, cli):
     result = cli(*words.split())
     assert result.status == 2
-    assert said in " ".join(result.err.split())
+    assert message in " ".join(result.err.split())
 
 
 @pytest.mark.parametrize("small", [True, False])
@@ -174,7 +173,8 @@ def test_the_demo_leads_to_its_planted_rows(cli):
 def test_the_example_leads_to_its_poisoned_row(cli):
     import torch
 
-    threads, example = torch.get_num_threads(), runpy.run_path(ROOT / "examples/training/train.py")
+    threads = torch.get_num_threads()
+    example = runpy.run_path(f"{ROOT}/examples/training/train.py")  # torch needs a str `__file__`.
     example["main"]("run", steps=120, pause=0)
     torch.set_num_threads(threads)
     while run_state().state != "finished":  # It never closes its tap, and nobody has to.
