@@ -15,7 +15,6 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.files.atomic import write_bytes
 from batchlens.files.cache import DiskCache
-from batchlens.files.nearby import nearby_folders
 from batchlens.files.remote.path import Location, RemotePath, connect
 from batchlens.files.remote.url import Url, is_url
 from batchlens.files.text import read_text
@@ -143,6 +142,8 @@ def remember_tokenizer(source: Path, name: str) -> bool:
 
 def candidates(folder: Path | None) -> list[Candidate]:
     """Folders near the data and the working directory, then the models of the hub cache."""
+    from batchlens.files.nearby import nearby_folders
+
     here = Path.cwd()
     roots = [here] if folder is None else [folder.absolute(), folder.absolute().parent, here]
     hub_cache, deadline = hub.hub_cache(), time.monotonic() + _SEARCH_SECONDS

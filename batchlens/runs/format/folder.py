@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.files.atomic import write_bytes
-from batchlens.files.nearby import nearby_folders
 
 MARKER = "batchlens-run.json"
 VERSION = 1
@@ -135,6 +134,7 @@ def numbers_in_names(folder: Path, pattern: str) -> list[int]:
 
 def newest_run(root: Path) -> RunFolder | None:
     """The run in or below a folder that was written to last."""
+    from batchlens.files.nearby import nearby_folders
 
     def last_write(run: RunFolder) -> float:
         with suppress(OSError):
