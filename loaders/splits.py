@@ -118,7 +118,10 @@ class ChunkedSplit(Split):
 
     @abstractmethod
     def find_chunk(self, start: int) -> Chunk | None:
-        """The next chunk, or None at the end. `start` is the previous chunk's `stop`, or 0."""
+        """The next chunk, or None at the end. `start` is the previous chunk's `stop`, or 0.
+
+        If it raises, the earlier chunks stay readable, and one more index holds the error.
+        """
 
     @abstractmethod
     def load_chunk(self, chunk: Chunk) -> Any:

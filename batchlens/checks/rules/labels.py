@@ -268,7 +268,7 @@ class LabelShift(Rule):
         for track in block.reading.scored:
             offsets = track.label_mismatches[~track.padding[track.label_mismatches]]
             if track.shift:  # A document's last label was made before the next one was packed in.
-                offsets = np.setdiff1d(offsets, track.boundaries)
+                offsets = np.setdiff1d(offsets, track.boundaries, assume_unique=True)
                 offsets = offsets[~is_in(track.targets_at(offsets), block.setting.stops)]
             many_are_wrong = 5 * track.layout.count(offsets) > track.trained_tokens
             firsts = offsets[first_of_group(track.layout.rows_of(offsets))]

@@ -81,7 +81,8 @@ class EosMasked(_StopRule):
             ends, has_stop = block.cached(_span_ends, track)
             ends = ends[~has_stop & (ends < track.end[track.layout.rows_of(ends - 1)])]
             ends = ends[is_in(track.ids[ends], block.setting.stops) & ~track.padding[ends]]
-            block.flag_tokens(self.name, track, np.setdiff1d(ends, track.boundaries), label=True)
+            ends = np.setdiff1d(ends, track.boundaries, assume_unique=True)
+            block.flag_tokens(self.name, track, ends, label=True)
 
 
 class EosMissing(_StopRule):
