@@ -7,7 +7,7 @@ OLDEST := $(VENV)-oldest
 TRAINING := $(VENV)-training
 PARALLEL := --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo databases test test-all test-oldest test-training lint format bench docs
+.PHONY: demo databases test-setup test test-all test-oldest test-training lint format bench docs
 
 demo: $(VENV)/.base
 	$(BIN)/batchlens demo
@@ -15,12 +15,15 @@ demo: $(VENV)/.base
 databases: $(VENV)/.dev
 	$(BIN)/python -m examples.databases
 
-test: $(VENV)/.dev
+# Hundreds of tests start batchlens. Where Python writes no bytecode, each would compile it again.
+test-setup: $(VENV)/.dev
 	$(BIN)/python -m examples.databases.programs
+	$(BIN)/python -m compileall -q batchlens loaders themes tui
+
+test: test-setup
 	$(BIN)/pytest $(PARALLEL) -m 'not slow' $(ARGS)
 
-test-all: $(VENV)/.dev
-	$(BIN)/python -m examples.databases.programs
+test-all: test-setup
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 # Its -k leaves out tests that make their data with a newer torch, transformers or TRL.

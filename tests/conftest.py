@@ -26,9 +26,15 @@ _FOREIGN = ("NO_COLOR", "FORCE_COLOR", "TMUX", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 # By the start of their ids: the long runs, which `make test` leaves to `make test-all`.
 _SLOW = (
-    "tests/scan/ray/",
+    "tests/checks/test_speech_rules.py::test_double_start_after_a_collator",
     "tests/docs/test_blocks.py",
+    "tests/examples/test_databases_demo.py",
+    "tests/loaders/database/test_connections.py::test_a_frozen_server",
+    "tests/loaders/database/test_table_commands.py::test_browsing_a_table_that_freezes",
+    "tests/loaders/pipeline/test_collators.py::test_the_export_equals_a_direct_call",
     "tests/runs/test_rank_loss.py",
+    "tests/runs/test_trainers.py::test_two_ranks_under_torchrun",
+    "tests/scan/ray/",
     "tests/speech/test_export.py",
     "tests/speech/test_parity.py",
     "tests/test_package.py",
