@@ -9,6 +9,7 @@ import stat
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -149,7 +150,7 @@ class RemoteFile(DataFile):
     def damaged(self, cause: str) -> BatchlensError:
         """A library may report a failed request as a parse error. Blame the request then."""
         if (failure := self.path.store.failure) is not None:
-            return type(failure)(*failure.args)
+            return copy(failure)
         return super().damaged(cause)
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
+from copy import copy
 from functools import partial
 from typing import TypeVar
 
@@ -117,7 +118,7 @@ class Store:
 
     def _request(self, url: Url, request: Callable[[], T], seconds: float = _DEADLINE_SECONDS) -> T:
         if self.failure is not None and time.monotonic() < self._cooldown_ends:
-            raise type(self.failure)(*self.failure.args)
+            raise copy(self.failure)
         delays, timeouts = list(RETRY_DELAYS), 0
         while True:
             future = _run_with_deadline(seconds, request)
@@ -137,7 +138,7 @@ class Store:
                 break
             time.sleep(delays.pop(0))
         self.failure = failure
-        raise type(failure)(*failure.args) from None  # The backend's message may hold secrets.
+        raise copy(failure) from None  # The backend's message may hold secrets.
 
 
 def _connect(url: Url) -> Backend:
