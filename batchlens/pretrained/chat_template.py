@@ -1,73 +1,100 @@
-"""Renders a chat template. It is untrusted code, so it gets jinja2's sandbox and a time limit."""
+"""A model's chat templates: found, chosen and called as transformers does it."""
 
 from __future__ import annotations
 
-import json
-import re
-import time
-from collections.abc import Mapping
-from datetime import datetime
-from functools import lru_cache
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from jinja2 import Template, nodes, pass_context
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from batchlens.core.errors import BatchlensError
+from batchlens.files.text import read_json_object, read_text
 
-from batchlens.core.errors import BatchlensError, reason
-
-MAX_SECONDS = 2.0
-_MAX_REPEATED = 1 << 20
-_DEADLINE = "batchlens deadline"  # No template can spell this name.
-_GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+_DEFAULT_FILE, _PROCESSOR_FILE = "chat_template.jinja", "chat_template.json"
+TEMPLATE_FILES = (_DEFAULT_FILE, _PROCESSOR_FILE)
+NAMED_TEMPLATES_FOLDER = "additional_chat_templates"
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
-@pass_context
-def _check_deadline(context: Context, value: Any) -> Any:
-    if time.monotonic() > context[_DEADLINE]:
-        raise TimeoutError("it takes too long")
-    return value
+class ChatTemplates(NamedTuple):
+    sources: Mapping[str, str]
+    """The Jinja text of each template by its name, such as `default` or `tool_use`."""
+    tokens: Mapping[str, str]
+    """The text of each named special token, such as `eos_token`. Templates read them."""
+
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: list[Any] | None = None,
+        add_generation_prompt: bool = False,
+        options: Mapping[str, Any] | None = None,
+    ) -> str:
+        """What `apply_chat_template(..., tokenize=False, **options)` returns."""
+        from batchlens.pretrained import template_sandbox
+
+        values = {
+            **self.tokens,
+            "documents": None,
+            "tools": tools,
+            "add_generation_prompt": add_generation_prompt,
+            **(options or {}),
+            "messages": [_normalized(message) for message in messages],
+        }
+        source = self._choose(values.pop("chat_template", None), values["tools"] is not None)
+        return template_sandbox.render(source, values)
+
+    def _choose(self, name: Any, has_tools: bool) -> str:
+        if name is None:
+            name = "tool_use" if has_tools and "tool_use" in self.sources else "default"
+        # transformers would run an unknown name as a template, but it may have come from data.
+        if not isinstance(name, str) or name not in self.sources:
+            raise BatchlensError(
+                f"The tokenizer has no chat template named {str(name)[:40]!r}. "
+                f"It has: {', '.join(sorted(self.sources)) or 'none'}."
+            )
+        return self.sources[name]
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [len(side) if hasattr(side, "__len__") else abs(side) for side in (left, right)]
-        if operator == "**" or sizes[0] * sizes[1] > _MAX_REPEATED:
-            raise OverflowError("it builds too large a value")
-        return super().call_binop(context, operator, left, right)
-
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return super().call(context, _check_deadline(context, function), *args, **kwargs)
+def _normalized(message: Mapping[str, Any]) -> dict[str, Any]:
+    """Without null keys, and with its reasoning under both names that templates read."""
+    kept = {key: value for key, value in message.items() if value is not None}
+    if (reasoning := next((kept[key] for key in _REASONING_KEYS if key in kept), None)) is None:
+        return kept
+    return {"thinking": reasoning, **kept, "reasoning_content": reasoning}
 
 
-def _raise_exception(message: str) -> NoReturn:
-    raise ValueError(message)
+def chat_templates(config: Mapping[str, Any]) -> ChatTemplates | None:
+    """From a tokenizer's configuration. None if it has no template."""
+    stored = config.get("chat_template")
+    if isinstance(stored, list):
+        stored = {str(t.get("name")): t.get("template") for t in stored if isinstance(t, dict)}
+    named = stored if isinstance(stored, dict) else {"default": stored}
+    sources = {name: text for name, text in named.items() if isinstance(text, str)}
+    return ChatTemplates(sources, named_tokens(config)) if sources else None
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """jinja2's own `tojson` escapes HTML, which transformers does not."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, default=lambda v: v.tolist(), **options)
+def template_config(folder: Path) -> dict[str, Any]:
+    """What a folder's template files replace in its tokenizer's configuration."""
+    # Only a processor has this file, and TRL loads the processor where there is one.
+    if stored := read_json_object(folder / _PROCESSOR_FILE).get("chat_template"):
+        return {"chat_template": stored}
+    files = {file.stem: file for file in (folder / NAMED_TEMPLATES_FOLDER).glob("*.jinja")}
+    sources = {}
+    for name, file in ({"default": folder / _DEFAULT_FILE} | files).items():
+        with suppress(OSError, ValueError):
+            sources[name] = read_text(file)
+    return {"chat_template": sources} if sources else {}
 
 
-@lru_cache(4)
-def _compiled(source: str) -> Template:
-    sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-    sandbox.filters |= {"tojson": _to_json, "deadline": _check_deadline}
-    sandbox.globals["raise_exception"] = _raise_exception
-    sandbox.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
-    # transformers' {% generation %} tag marks trained text and changes nothing, so make it an `if`.
-    tree = sandbox.parse(
-        _GENERATION.sub(lambda m: m[1] + ("endif" if m[2] else "if 1") + m[3], source)
-    )
-    for loop in list(tree.find_all(nodes.For)):
-        loop.iter = nodes.Filter(loop.iter, "deadline", [], [], None, None, lineno=loop.lineno)
-    return sandbox.from_string(tree.set_environment(sandbox))  # type: ignore[arg-type]
+def named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
+    """The text of each special token that has a name, such as `eos_token` or `image_token`."""
+    entries = {name: entry for name, entry in config.items() if name.endswith("_token")}
+    for key in ("model_specific_special_tokens", "extra_special_tokens"):
+        if isinstance(extra := config.get(key), dict):
+            entries |= extra
+    return {name: text for name, entry in entries.items() if (text := token_text(entry))}
 
 
-def render(source: str, values: Mapping[str, Any]) -> str:
-    try:
-        return _compiled(source).render({**values, _DEADLINE: time.monotonic() + MAX_SECONDS})
-    except Exception as error:
-        raise BatchlensError(f"The chat template failed: {reason(error)}.") from error
+def token_text(entry: Any) -> str | None:
+    text = entry.get("content") if isinstance(entry, dict) else entry
+    return text if isinstance(text, str) else None

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer
-from batchlens.files.text import decode, read_json_object, read_text
+from batchlens.files.text import decode, read_json_object
+from batchlens.pretrained.chat_template import (
+    ChatTemplates,
+    chat_templates,
+    template_config,
+    token_text,
+)
 
 CONFIG_FILES = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 _ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
@@ -69,20 +74,15 @@ class FastTokenizer(Tokenizer):
         except Exception as error:
             raise BatchlensError(f"{self.short_name} failed: {reason(error)}.") from error
 
-    def chat_text(self, messages: list[dict[str, Any]], tools: Any) -> str | None:
-        template = self._config.get("chat_template")
-        if isinstance(template, list):
-            template = {each.get("name"): each.get("template") for each in template}
-        template = template.get("default") if isinstance(template, dict) else template
-        if not isinstance(template, str):
-            return None
-        from batchlens.pretrained.chat_template import render
+    @cached_property
+    def chat_templates(self) -> ChatTemplates | None:
+        return chat_templates(self._config)
 
-        names = (f"{role}_token" for role in _ROLES)
-        tokens = {name: text for name in names if (text := _token_text(self._config.get(name)))}
-        tools = tools if isinstance(tools, list) else None
-        chat = {"messages": messages, "tools": tools, "add_generation_prompt": False}
-        return render(template, tokens | chat)
+    @cached_property
+    def eos_text(self) -> str | None:
+        """What a trainer appends to plain text."""
+        defaults = (text for text in _DEFAULT_TOKENS["eos"] if text in self.specials.added)
+        return token_text(self._config.get("eos_token")) or next(defaults, None)
 
     def _decode(self, tokens: list[int], skip_special: bool) -> str:
         return str(self._backend.decode(tokens, skip_special_tokens=skip_special))
@@ -118,8 +118,7 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     config: dict[str, Any] = {}
     for part in CONFIG_FILES:
         config |= {k: v for k, v in read_json_object(folder / part).items() if v is not None}
-    with suppress(OSError, ValueError):
-        config["chat_template"] = read_text(folder / "chat_template.jinja")
+    config |= template_config(folder)
     _add_configured_tokens(backend, config)
     return FastTokenizer(name, backend, config)
 
@@ -138,6 +137,9 @@ def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
     """Wrap a tokenizer or processor object of transformers, or one of `tokenizers`."""
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
+    template = getattr(
+        tokenizer, "chat_template", None
+    )  # A processor's goes before its tokenizer's.
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not hasattr(backend, "id_to_token"):
@@ -145,16 +147,11 @@ def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
             f"A {type(tokenizer).__name__} cannot be used as a tokenizer.",
             "Pass a fast tokenizer, a hub name or a folder.",
         )
-    config = {f"{role}_token": getattr(tokenizer, f"{role}_token", None) for role in _ROLES}
+    config = dict(getattr(tokenizer, "special_tokens_map", {}))
     config["tokenizer_class"] = type(tokenizer).__name__
-    config["chat_template"] = getattr(tokenizer, "chat_template", None)
+    config["chat_template"] = template or getattr(tokenizer, "chat_template", None)
     name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
     return FastTokenizer(str(name), backend, config)
-
-
-def _token_text(entry: Any) -> str | None:
-    text = entry.get("content") if isinstance(entry, dict) else entry
-    return text if isinstance(text, str) else None
 
 
 def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:
@@ -163,14 +160,14 @@ def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:
 
     listed = config.get("added_tokens_decoder") or {}
     for _, entry in sorted(listed.items(), key=lambda item: (len(item[0]), item[0])):
-        if (text := _token_text(entry)) and backend.token_to_id(text) is None:
+        if (text := token_text(entry)) and backend.token_to_id(text) is None:
             backend.add_tokens([AddedToken(text, special=bool(entry.get("special")))])
     named = [config.get(f"{role}_token") for role in _ROLES]
     for key in ("additional_special_tokens", "extra_special_tokens"):
         extra = config.get(key) or []
         named += extra.values() if isinstance(extra, dict) else extra
     special = {t.content for t in backend.get_added_tokens_decoder().values() if t.special}
-    if missing := [text for text in map(_token_text, named) if text and text not in special]:
+    if missing := [text for text in map(token_text, named) if text and text not in special]:
         backend.add_special_tokens(missing)
 
 
@@ -179,7 +176,7 @@ def _specials(backend: Any, config: Mapping[str, Any]) -> SpecialTokens:
     added = {token.content: number for number, token in tokens.items()}
 
     def ids(role: str) -> list[int]:
-        if text := _token_text(config.get(f"{role}_token")):
+        if text := token_text(config.get(f"{role}_token")):
             found = [backend.token_to_id(text)]
         elif (number := config.get(f"{role}_token_id")) is not None:
             found = number if isinstance(number, list) else [number]

@@ -8,7 +8,7 @@ import pytest
 import batchlens
 from batchlens import BatchlensError
 from batchlens.core.reading.raw_text import RENDERED
-from batchlens.pretrained import chat_template
+from batchlens.pretrained import template_sandbox
 from tests.support.app import running
 from tests.support.data import BERT, SENTENCES, SMOL, hf, save_dataset, save_lines, write_code
 
@@ -84,12 +84,12 @@ async def test_in_the_app():
     ],
 )
 def test_a_template_is_held_in_the_sandbox(monkeypatch, template):
-    monkeypatch.setattr(chat_template, "MAX_SECONDS", 0.05)
+    monkeypatch.setattr(template_sandbox, "MAX_SECONDS", 0.05)
     Path("secret").write_text("x")
     with pytest.raises(BatchlensError, match="The chat template failed"):
-        chat_template.render(template, {"messages": []})
+        template_sandbox.render(template, {"messages": []})
 
 
 def test_the_tags_and_filters_of_transformers():
     template = "{%- generation %}{{ m | tojson }}{% endgeneration -%} "
-    assert chat_template.render(template, {"m": ["<é>"]}) == '["<é>"]'
+    assert template_sandbox.render(template, {"m": ["<é>"]}) == '["<é>"]'

@@ -33,10 +33,9 @@ _MAX_CHARACTERS = 1 << 20
 
 @runtime_checkable
 class TextEncoder(Protocol):
-    def encode(self, text: str, add_special: bool) -> list[int]: ...
+    chat_templates: Any
 
-    def chat_text(self, messages: Chat, tools: Any) -> str | None:
-        """None without a chat template."""
+    def encode(self, text: str, add_special: bool) -> list[int]: ...
 
 
 class Rendering(Reading):
@@ -133,7 +132,11 @@ def _track(name: str, sample: Sample, paths: tuple[str, ...], encoder: TextEncod
     if chats:
         # An answer that is a whole chat repeats its prompt.
         turns = chats[-1] if chats[-1][0]["role"] != "assistant" else [m for c in chats for m in c]
-        templated = encoder.chat_text(turns, sample.get("tools"))
+        if encoder.chat_templates:
+            tools = sample.get("tools")
+            templated = encoder.chat_templates.render(
+                turns, tools if isinstance(tools, list) else None
+            )
         text = templated or "".join(f"{m['role']}: {_message_text(m)}\n" for m in turns)
     else:  # Trainers join a prompt and its completion as they are.
         text = ("" if paths[0] == "prompt" else "\n").join(filter(None, map(str, values)))
