@@ -15,10 +15,12 @@ from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import StoreError, reason
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.arrow.rows import RecordBatchSplit, arrow_errors
+from batchlens.loaders.formats.unsupported import ENCRYPTED_PARQUET
 from batchlens.loaders.source import Source, Stage
 
 _PAGE_ROWS = 64
 _CACHE_BYTES = 64 << 20
+_SIGNATURE_BYTES = 28  # If only columns are encrypted, the footer is readable and signed.
 
 
 class _ParquetSplit(RecordBatchSplit):
@@ -32,6 +34,9 @@ class _ParquetSplit(RecordBatchSplit):
             stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
         footer = self._parquet.metadata
+        footer_bytes = int.from_bytes(file.read(file.size - 8, file.size - 4), "little")
+        if footer_bytes == footer.serialized_size + _SIGNATURE_BYTES:
+            raise ENCRYPTED_PARQUET.error(path)
         sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         if min(sizes, default=0) < 0:
             raise file.damaged(f"a row group counts {min(sizes):,} rows")
