@@ -24,6 +24,8 @@ PLAIN_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 # A dict with more plain entries than this is a lookup table: one value, not many fields.
 # So is one with a name like `address_to_index`.
 _MAX_NESTED_FIELDS = 32
+# A model reads these as text, where `[1, 2.5]` is not `[1.0, 2.5]`.
+_SPELLED_OUT = frozenset({"tools", "tool_calls", "content", "chat_template_kwargs"})
 
 
 class _Tagged(np.ndarray[Any, Any]):
@@ -159,6 +161,7 @@ class _Normaliser:
         self._seen: dict[int, tuple[Any, Any, int]] = {}
         """By `id`: the value (kept so that the id is not reused), its result, and its bytes."""
         self._bytes = self._repeated_bytes = 0
+        self._is_spelled_out = False
 
     def value(self, value: Any, depth: int) -> Any:
         if type(value) in PLAIN_TYPES:
@@ -195,10 +198,20 @@ class _Normaliser:
         if isinstance(value, Opaque):
             return Opaque(value.name, self.value(value.state, depth + 1))
         if (parts := as_mapping(value)) is not None:
-            return {key: self.value(part, depth + 1) for key, part in parts.items()}
+            return self._from_mapping(parts, depth)
         if isinstance(value, list | tuple | set | frozenset | range):
             return self._from_list(list(value), depth)
         return _from_torch(value) if is_torch_tensor(value) else value
+
+    def _from_mapping(self, parts: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+        if self._is_spelled_out or _SPELLED_OUT.isdisjoint(parts):
+            return {key: self.value(part, depth + 1) for key, part in parts.items()}
+        converted = {}
+        for key, part in parts.items():
+            self._is_spelled_out = key in _SPELLED_OUT
+            converted[key] = self.value(part, depth + 1)
+        self._is_spelled_out = False
+        return converted
 
     def _from_numpy(self, value: Array | np.generic, depth: int) -> Any:
         array = value if isinstance(value, _Tagged) else np.asarray(value)
@@ -211,7 +224,7 @@ class _Normaliser:
     def _from_list(self, items: list[Any], depth: int) -> Any:
         kinds = set(map(type, items))
         if kinds <= PLAIN_TYPES:
-            numbers = _numbers(items, kinds)
+            numbers = None if self._is_spelled_out and len(kinds) > 1 else _numbers(items, kinds)
             return items if numbers is None else numbers.view(ListArray)
         parts = [self.value(item, depth + 1) for item in items]
         if all(issubclass(kind, np.generic) or kind is list or kind is ListArray for kind in kinds):

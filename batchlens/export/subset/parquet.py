@@ -44,7 +44,7 @@ def parquet(split: Split, indices: Sequence[int]) -> bytes:
     for field in table.schema:
         with writing_field("Parquet", field.name, _OTHER_FORMATS):
             try:
-                pq.write_table(pa.schema([field]).empty_table(), pa.MockOutputStream())
+                pq.ParquetWriter(pa.MockOutputStream(), pa.schema([field])).close()
             except pa.ArrowException as error:
                 raise LossyValueError(reason(error)) from error
     sink = pa.BufferOutputStream()
@@ -145,7 +145,8 @@ def _type_of(values: Sequence[Any], in_record: bool = False) -> pa.DataType:
     if kind == "records":
         return _record_type(values)
     if kind == "lists":
-        return pa.list_(_type_of([item for value in values for item in _sample_items(value)]))
+        items = [item for value in values for item in _sample_items(value)]
+        return pa.list_(_type_of(items, in_record and any(isinstance(v, list) for v in values)))
     if isinstance(values[0], _OTHER_SCALARS):
         return pa.array(values).type
     dtypes = set(map(_dtype_of, values))

@@ -12,10 +12,12 @@ from batchlens.core.block import Block, BlockColumn, block_of_columns
 from batchlens.core.ragged import RowLayout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
+from batchlens.loaders.formats.arrow.json_feature import is_in_json
 from batchlens.loaders.formats.arrow.values import (
     dtype_of,
     is_list,
     is_number,
+    json_columns,
     numbers,
     offsets_of,
     row_fields,
@@ -32,6 +34,9 @@ def arrow_block(
     start: int, parts: Sequence[pa.RecordBatch], paths: Collection[str], fetch: Fetch = numbers
 ) -> Block | None:
     """None if the rows must be read one by one."""
+    in_json = json_columns(parts[0].schema) if parts else {}
+    if any(is_in_json(path, in_json) for path in paths):
+        return None
     try:
         for part in parts:
             part.validate(full=len(parts) > 1)
@@ -44,13 +49,17 @@ def arrow_block(
         return None
 
     def cells(path: str) -> list[Any]:
+        if is_in_json(path, in_json):
+            columns = batch.select([name for name in in_json if f"{path}.".startswith(f"{name}.")])
+            rows = range(batch.num_rows)
+            return [Sample(row, row_fields(columns, row, in_json)).get(path) for row in rows]
         return list(arrays[path].to_pylist()) if path in arrays else [None] * batch.num_rows
 
     return block_of_columns(
         np.arange(start, start + batch.num_rows),
         {path: column for path, column in found.items() if column is not None},
         paths,
-        lambda row: Sample(row, row_fields(batch, row)),
+        lambda row: Sample(row, row_fields(batch, row, in_json)),
         cells,
     )
 

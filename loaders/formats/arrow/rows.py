@@ -21,7 +21,7 @@ from batchlens.core.sample import Sample
 from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.arrow.blocks import arrow_block
-from batchlens.loaders.formats.arrow.values import class_names, numbers, row_fields
+from batchlens.loaders.formats.arrow.values import class_names, json_columns, numbers, row_fields
 from batchlens.loaders.source import Split
 
 
@@ -47,6 +47,7 @@ class RecordBatchSplit(Split):
 
     def set_schema(self, schema: pa.Schema) -> None:
         self.class_names = class_names(schema)
+        self._in_json = json_columns(schema)
         index = _unnamed_index(schema)
         kept = [number for number, name in enumerate(schema.names) if name not in index]
         self._kept_columns = kept if 0 < len(kept) < len(schema) else None
@@ -67,7 +68,7 @@ class RecordBatchSplit(Split):
         self._file.check()
         with arrow_errors(self._file):
             batch, row = self.batch_at(index)
-            return Sample(index, row_fields(self._without_index(batch), row))
+            return Sample(index, row_fields(self._without_index(batch), row, self._in_json))
 
     def original(self, index: int) -> pa.RecordBatch:
         batch, row = self.batch_at(index)

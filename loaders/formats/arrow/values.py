@@ -7,6 +7,7 @@ list's `flatten` imports `pyarrow.compute`.
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -14,32 +15,50 @@ import numpy as np
 import pyarrow as pa
 
 from batchlens.core.values import Array, ListArray, normalise
-from batchlens.files import strict_json
+from batchlens.loaders.formats.arrow.json_feature import JsonPlaces, json_places, with_json_parsed
 
 _types = pa.types
-_JSON = "arrow.json"
 
 
-def row_fields(batch: pa.RecordBatch, row: int) -> dict[str, Any]:
+def row_fields(
+    batch: pa.RecordBatch, row: int, in_json: Mapping[str, JsonPlaces] | None = None
+) -> dict[str, Any]:
+    """`in_json` saves working out `json_columns` again for each row."""
+    in_json = json_columns(batch.schema) if in_json is None else in_json
     fields = {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         cell = column.slice(row, 1)
         cell.validate(full=True)  # Damaged offsets would otherwise be followed out of the file.
         fields[name] = _cell(cell)
+        if name in in_json:
+            fields |= normalise({name: with_json_parsed(fields[name], in_json[name])})
     return fields
 
 
-def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """The names of `ClassLabel` features, which `datasets` keeps in the schema."""
+def _features(schema: pa.Schema) -> dict[str, Any]:
+    """What `datasets` keeps in the schema about each column."""
     try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        inner = {name: f.get("feature", f) for name, f in features.items() if isinstance(f, dict)}
+        return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def json_columns(schema: pa.Schema) -> dict[str, JsonPlaces]:
+    features = _features(schema)
+    found = {field.name: json_places(field, features.get(field.name)) for field in schema}
+    return {name: places for name, places in found.items() if places}
+
+
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of `ClassLabel` features."""
+    inner = {n: f.get("feature", f) for n, f in _features(schema).items() if isinstance(f, dict)}
+    try:
         return {
             name: [str(label) for label in feature["names"]]
             for name, feature in inner.items()
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
         }
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (KeyError, TypeError):
         return {}
 
 
@@ -75,7 +94,7 @@ def _cell(cell: pa.Array) -> Any:
     kind = cell.type
     if cell.null_count:
         return None
-    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name != _JSON:
+    if isinstance(kind, pa.BaseExtensionType):
         value = _cell(cell.storage)
         is_tensor = isinstance(kind, pa.FixedShapeTensorType) and isinstance(value, np.ndarray)
         return cell.to_numpy_ndarray()[0].copy().view(ListArray) if is_tensor else value
@@ -123,19 +142,4 @@ def _to_python(array: pa.Array) -> list[Any]:
     if (_types.is_timestamp(kind) or _types.is_duration(kind)) and kind.unit == "ns":
         make = np.datetime64 if _types.is_timestamp(kind) else np.timedelta64
         return [None if n is None else make(n, "ns") for n in array.view(pa.int64()).to_pylist()]
-    values = list(array.to_pylist())
-    may_hold_json = kind.num_fields or isinstance(kind, pa.BaseExtensionType)
-    if may_hold_json and _JSON in str(kind):
-        return [_with_json_parsed(value, kind) for value in values]
-    return values
-
-
-def _with_json_parsed(value: Any, kind: pa.DataType) -> Any:
-    """`datasets` stores values of mixed types as JSON text, and parses them when a row is read."""
-    if isinstance(value, str) and getattr(kind, "extension_name", None) == _JSON:
-        return strict_json.parse(value.encode())
-    if isinstance(value, dict) and _types.is_struct(kind):
-        return {field.name: _with_json_parsed(value[field.name], field.type) for field in kind}
-    if isinstance(value, list) and is_list(kind):
-        return [_with_json_parsed(item, kind.value_type) for item in value]
-    return value
+    return list(array.to_pylist())
