@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from batchlens.core.errors import BatchlensError
 from batchlens.files.text import read_json_object, read_text
 
@@ -21,6 +23,8 @@ class ChatTemplates(NamedTuple):
     """The Jinja text of each template by its name, such as `default` or `tool_use`."""
     tokens: Mapping[str, str]
     """The text of each named special token, such as `eos_token`. Templates read them."""
+    of_processor: bool = False
+    """The model has a processor, as those for pictures and sound do."""
 
     def render(
         self,
@@ -40,6 +44,7 @@ class ChatTemplates(NamedTuple):
             **(options or {}),
             "messages": [_normalized(message) for message in messages],
         }
+        values = _plain(values)
         source = self._choose(values.pop("chat_template", None), values["tools"] is not None)
         return template_sandbox.render(source, values)
 
@@ -53,6 +58,18 @@ class ChatTemplates(NamedTuple):
                 f"It has: {', '.join(sorted(self.sources)) or 'none'}."
             )
         return self.sources[name]
+
+
+def _plain(value: Any) -> Any:
+    """In JSON's types. The sandbox would let a template call an array's `tofile`."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    is_plain = value is None or isinstance(value, str | int | float)
+    return value if is_plain else f"<{type(value).__name__}>"
 
 
 def _normalized(message: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,7 +87,8 @@ def chat_templates(config: Mapping[str, Any]) -> ChatTemplates | None:
         stored = {str(t.get("name")): t.get("template") for t in stored if isinstance(t, dict)}
     named = stored if isinstance(stored, dict) else {"default": stored}
     sources = {name: text for name, text in named.items() if isinstance(text, str)}
-    return ChatTemplates(sources, named_tokens(config)) if sources else None
+    of_processor = "Processor" in str(config.get("processor_class"))
+    return ChatTemplates(sources, named_tokens(config), of_processor) if sources else None
 
 
 def template_config(folder: Path) -> dict[str, Any]:

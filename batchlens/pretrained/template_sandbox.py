@@ -48,7 +48,7 @@ def _raise_exception(message: str) -> NoReturn:
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     """jinja2's own `tojson` escapes HTML, which transformers does not."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, default=lambda v: v.tolist(), **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
 @lru_cache(4)
@@ -57,9 +57,12 @@ def _compiled(source: str) -> Template:
     sandbox.filters |= {"tojson": _to_json, "deadline": _check_deadline}
     sandbox.globals["raise_exception"] = _raise_exception
     sandbox.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
-    # transformers' {% generation %} tag marks trained text and changes nothing, so make it an `if`.
+    # transformers' {% generation %} tag marks trained text and adds none. It is a call block there.
+    sandbox.globals["generation_block"] = lambda caller: caller()
     tree = sandbox.parse(
-        _GENERATION.sub(lambda m: m[1] + ("endif" if m[2] else "if 1") + m[3], source)
+        _GENERATION.sub(
+            lambda m: m[1] + ("endcall" if m[2] else "call generation_block()") + m[3], source
+        )
     )
     for loop in list(tree.find_all(nodes.For)):
         loop.iter = nodes.Filter(loop.iter, "deadline", [], [], None, None, lineno=loop.lineno)

@@ -1,13 +1,14 @@
-"""Data that is not tokenized yet: its text, and our own rendering of that as tokens.
+"""Data that is not tokenized yet: which fields hold its text, and how they are shown.
 
 A rendering is only for display. Rules, collators and exports get the stored sample.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,60 +21,92 @@ Chat: TypeAlias = list[dict[str, Any]]
 
 NOT_TOKENIZED = "This is text that is not tokenized yet. With a tokenizer it is shown as tokens."
 RENDERED = "Tokenized by batchlens, not by your trainer, whose tokens and loss mask may differ."
+RENAMED_ROLES = "`human` and `gpt` are read as LLaMA-Factory reads them. TRL does not rename them."
 # The fields that make one sequence, in order of preference.
 _SEQUENCE_FIELDS = (
-    *(("prompt", "chosen"), ("chosen",), ("messages",), ("conversations",), ("conversation",)),
-    *(("prompt", "completion"), ("prompt", "response"), ("question", "answer")),
+    *(("prompt", "chosen"), ("conversations", "chosen"), ("messages", "chosen")),
+    *(("instruction", "input", "chosen"), ("instruction", "chosen")),
+    *(("chosen",), ("chosen_messages",), ("prompt", "completion")),
+    *(("messages",), ("conversations",), ("conversation",)),
+    *(("prompt", "response"), ("question", "answer")),
     *(("instruction", "input", "output"), ("instruction", "output")),
     *(("text",), ("content",), ("sentence",), ("prompt",)),
 )
+_REJECTED = {"chosen": "rejected", "chosen_messages": "rejected_messages"}
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
-_MAX_CHARACTERS = 1 << 20
-
-
-@runtime_checkable
-class TextEncoder(Protocol):
-    chat_templates: Any
-
-    def encode(self, text: str, add_special: bool) -> list[int]: ...
+_MEDIA = ("image", "video", "audio")
 
 
 class Rendering(Reading):
     """A reading whose tracks batchlens tokenized. Its sample is still the stored one."""
 
 
+def _is_message(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return isinstance(value.get("role"), str) or ("value" in value and "from" in value)
+
+
+def _stored_messages(value: Any) -> Chat:
+    """Empty unless it is a chat or, as an answer in LLaMA-Factory's pairs, one message."""
+    if isinstance(value, list):
+        return value if all(map(_is_message, value)) else []
+    return [value] if _is_message(value) and ("content" in value or "value" in value) else []
+
+
 def chat_of(value: Any) -> Chat | None:
-    if not isinstance(value, list) or not value or not all(isinstance(m, dict) for m in value):
-        return None
-    if all("from" in m and "value" in m for m in value):
-        return [
-            {"role": _SHAREGPT_ROLES.get(str(m["from"]), m["from"]), "content": m["value"]}
-            for m in value
-        ]
-    # Arrow gives each message the keys of all, and templates ask whether a key is there.
-    turns = [{k: v for k, v in m.items() if v is not None or k == "content"} for m in value]
-    return turns if all("role" in m for m in turns) else None
+    """Its messages with `role` and `content`, and without the null keys that Arrow gives them."""
+    chat = [{k: v for k, v in m.items() if v is not None} for m in _stored_messages(value)]
+    for message in chat:
+        if "role" not in message:
+            speaker = str(message.pop("from", None))
+            message["role"] = _SHAREGPT_ROLES.get(speaker, speaker)
+        if "value" in message and "content" not in message:
+            message["content"] = message.pop("value")
+    return chat or None
+
+
+def _as_text(value: Any) -> str:
+    def plain(part: Any) -> Any:
+        return part.tolist() if isinstance(part, np.ndarray) else str(part)
+
+    try:
+        return (
+            value
+            if isinstance(value, str)
+            else json.dumps(value, ensure_ascii=False, default=plain)
+        )
+    except TypeError:  # It has a key that JSON lacks.
+        return str(value)
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, dict):
+        return _as_text(part)
+    kind = str(part.get("type"))
+    if any(medium in kind for medium in _MEDIA):
+        return f"⟨{kind}⟩"
+    rest = {key: value for key, value in part.items() if key != "type" and value is not None}
+    text = _as_text(next(iter(rest.values())) if len(rest) == 1 else part.get("text") or rest)
+    return text if kind == "text" or part.get("type") is None else f"{kind}: {text}"
 
 
 def _message_text(message: dict[str, Any]) -> str:
-    content = message.get("content")
-    if not isinstance(content, list):
-        content = [] if content is None else [content]
-    words = [
-        str(part.get("text") or f"⟨{part.get('type')}⟩") if isinstance(part, dict) else str(part)
-        for part in content
-    ]
-    rest = [f"{key}: {value}" for key, value in message.items() if key not in ("role", "content")]
-    return "\n".join(words + rest)
+    content = message.get("content", [])
+    words = list(map(_part_text, content)) if isinstance(content, list) else [_as_text(content)]
+    rest = (f"{k}: {_as_text(v)}" for k, v in message.items() if k not in ("role", "content"))
+    return "\n".join(filter(None, [*words, *rest]))
 
 
 def titled_texts(sample: Sample) -> Iterator[tuple[str, str]]:
     """Every text of a sample under its title: a field's path, or who speaks in a chat."""
-    for path, value in leaves(sample.fields):
-        if isinstance(value, str):
-            yield path, value
-        for message in chat_of(value) or ():
-            yield f"{path} · {message['role']}", _message_text(message)
+    # In a list, a lone message is not taken apart into fields.
+    fields = {name: _stored_messages(value) or value for name, value in sample.fields.items()}
+    for path, value in leaves(fields):
+        if chat := chat_of(value):
+            yield from ((f"{path} · {m['role']}", _message_text(m)) for m in chat)
+        elif isinstance(value, str) or (path in ("tools", "history") and isinstance(value, list)):
+            yield path, _as_text(value)
 
 
 def preview(sample: Sample) -> str | None:
@@ -86,17 +119,23 @@ def preview(sample: Sample) -> str | None:
 
 def sequence_fields(sample: Sample) -> tuple[str, ...]:
     """The text fields that a trainer would join into one sequence."""
+    fields = sample.everything
+    texts = {name for name, v in fields.items() if isinstance(v, str) or _stored_messages(v)}
+    if "chosen" in texts and isinstance(fields["chosen"], list):
+        # Beside an answer that is a whole chat, these only repeat it.
+        texts -= {"conversations", "messages", "instruction"}
+    return next(filter(texts.issuperset, _SEQUENCE_FIELDS), ())
 
-    def is_text(name: str) -> bool:
-        return isinstance(value := sample.get(name), str) or chat_of(value) is not None
 
-    return next((names for names in _SEQUENCE_FIELDS if all(map(is_text, names))), ())
+def _speaks_sharegpt(sample: Sample) -> bool:
+    messages = (m for name in sequence_fields(sample) for m in _stored_messages(sample[name]))
+    return any(str(message.get("from")) in _SHAREGPT_ROLES for message in messages)
 
 
 def notice(*readings: Reading) -> str | None:
     """What to say above samples that are not tokenized."""
-    if any(isinstance(reading, Rendering) for reading in readings):
-        return RENDERED
+    if samples := [reading.sample for reading in readings if isinstance(reading, Rendering)]:
+        return f"{RENDERED} {RENAMED_ROLES}" if any(map(_speaks_sharegpt, samples)) else RENDERED
     return NOT_TOKENIZED if any(sequence_fields(each.sample) for each in readings) else None
 
 
@@ -111,36 +150,24 @@ def facts(reading: Reading) -> dict[str, Any]:
 def rendered(reading: Reading) -> Reading:
     """The reading with its text tokenized, if it has a tokenizer and no ids of its own."""
     sample, encoder = reading.sample, reading.tokenizer
-    if reading.length or reading.tracks or reading.problems or not isinstance(encoder, TextEncoder):
+    if reading.length or reading.tracks or reading.problems or encoder is None:
         return reading
-    if not (names := sequence_fields(sample)):
+    from batchlens.core.chats.encoder import TextEncoder
+    from batchlens.core.chats.preparation import RawSequence, prepared_ids
+
+    if not isinstance(encoder, TextEncoder) or not (names := sequence_fields(sample)):
         return reading
     sequences = {"input": names}
-    if names[-1] == "chosen" and type(sample.get("rejected")) is type(sample["chosen"]):
-        sequences = {"chosen": names, "rejected": (*names[:-1], "rejected")}
-    try:
-        tracks = tuple(_track(name, sample, parts, encoder) for name, parts in sequences.items())
-    except BatchlensError as error:
-        return replace(reading, problems=(f"batchlens cannot tokenize it. {error}",))
-    return Rendering(sample, reading.convention, reading.tokenizer, tracks)
-
-
-def _track(name: str, sample: Sample, paths: tuple[str, ...], encoder: TextEncoder) -> Track:
-    values = [sample[path] for path in paths]
-    chats = [chat for chat in map(chat_of, values) if chat]
-    templated = None
-    if chats:
-        # An answer that is a whole chat repeats its prompt.
-        turns = chats[-1] if chats[-1][0]["role"] != "assistant" else [m for c in chats for m in c]
-        if encoder.chat_templates:
-            tools = sample.get("tools")
-            templated = encoder.chat_templates.render(
-                turns, tools if isinstance(tools, list) else None
-            )
-        text = templated or "".join(f"{m['role']}: {_message_text(m)}\n" for m in turns)
-    else:  # Trainers join a prompt and its completion as they are.
-        text = ("" if paths[0] == "prompt" else "\n").join(filter(None, map(str, values)))
-    if len(text) > _MAX_CHARACTERS:
-        raise BatchlensError(f"It has over {_MAX_CHARACTERS:,} characters.")
-    ids = encoder.encode(text, add_special=not templated)
-    return Track.of_ids(name, paths[-1], np.array(ids, np.int64))
+    rejected = _REJECTED.get(names[-1], "")
+    if rejected and (isinstance(other := sample.get(rejected), str) or _stored_messages(other)):
+        sequences = {"chosen": names, "rejected": (*names[:-1], rejected)}
+    tracks = []
+    for name, paths in sequences.items():
+        parts = {path: chat_of(sample[path]) or sample[path] for path in paths}
+        sequence = RawSequence(sample.everything, parts, _speaks_sharegpt(sample))
+        try:
+            ids = prepared_ids(sequence, encoder, _message_text)
+        except BatchlensError as error:
+            return replace(reading, problems=(f"batchlens cannot tokenize it. {error}",))
+        tracks.append(Track.of_ids(name, paths[-1], np.array(ids, np.int64)))
+    return Rendering(sample, reading.convention, encoder, tuple(tracks))

@@ -1,0 +1,1 @@
+"""Raw chats and texts, prepared as their trainers prepare them."""

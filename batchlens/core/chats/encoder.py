@@ -1,0 +1,34 @@
+"""What preparing raw text needs of a tokenizer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from batchlens.core.tokenizer import SpecialTokens
+
+
+class ChatRenderer(Protocol):
+    @property
+    def tokens(self) -> Mapping[str, str]: ...
+
+    @property
+    def of_processor(self) -> bool: ...
+
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: list[Any] | None = None,
+        add_generation_prompt: bool = False,
+        options: Mapping[str, Any] | None = None,
+    ) -> str: ...
+
+
+@runtime_checkable
+class TextEncoder(Protocol):
+    chat_templates: ChatRenderer | None
+    eos_text: str | None
+    encoder_decoder: bool
+    specials: SpecialTokens
+
+    def encode(self, text: str, add_special: bool) -> list[int]: ...
