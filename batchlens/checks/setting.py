@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from batchlens.core.conventions.convention import LOSS_MASKS, Convention, Role, Task
 from batchlens.core.model import ModelInfo
 from batchlens.core.reading.spelling import Speller
-from batchlens.core.reading.turns import SPEAKER_OF
+from batchlens.core.reading.turns import marker_words
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.loaders.source import Stage
 
@@ -72,9 +72,11 @@ class Setting:
     @cached_property
     def stops(self) -> frozenset[int]:
         """Includes the end-of-text token, which data uses even if the tokenizer's EOS differs."""
-        added = self.specials.added
-        ends = {added[text] for text in _ENDS_OF_TEXT if text in added} - {self.specials.pad}
-        return self.specials.stops | ends
+        specials, added = self.specials, self.specials.added
+        if self.model and self.model.stops:
+            specials = specials.with_generation_stops(self.model.stops)
+        ends = {added[text] for text in _ENDS_OF_TEXT if text in added} - {specials.pad}
+        return specials.stops | ends
 
     @cached_property
     def _blank_tokens(self) -> dict[int, bool]:
@@ -96,5 +98,5 @@ def speller(tokenizer: Tokenizer) -> Speller:
     specials = tokenizer.specials
     # A special token that is a plain word or a single sign would be found in any text.
     marked = [t for t, n in specials.added.items() if n in specials.ids and t[:1] in "<[" and t[2:]]
-    markers = [m for m in SPEAKER_OF if not any(m.startswith(text) for text in marked)]
-    return Speller(tokenizer, [*marked, *markers])
+    words = [*filter(str.isascii, marked), *marker_words(tokenizer)]
+    return Speller(tokenizer, dict.fromkeys(words))

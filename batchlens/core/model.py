@@ -47,10 +47,12 @@ class ModelInfo:
     """A square of `merge` by `merge` image patches makes one token."""
     mel: tuple[int, int] | None = None
     """The bins and frames that a Whisper takes."""
+    stops: tuple[int, ...] = ()
+    """The tokens that end generation, by its generation config."""
 
 
 def describe_model(
-    name: str, config: Mapping[str, Any], weights: Sequence[WeightInfo]
+    name: str, config: Mapping[str, Any], weights: Sequence[WeightInfo], stops: tuple[int, ...] = ()
 ) -> ModelInfo:
     """Weights win over the configuration, which may be stale after a resize."""
     text = {**config, **(config.get("text_config") or {})}
@@ -78,6 +80,7 @@ def describe_model(
         image_token=_size(config, "image_token_id", "image_token_index"),
         merge=_size(config.get("vision_config") or {}, "spatial_merge_size"),
         mel=(bins, 2 * sources) if bins and sources and is_whisper else None,
+        stops=stops,
     )
 
 

@@ -6,9 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from batchlens.core.chat_format import ChatFormat
 from batchlens.core.values import Array
+
+# For a tokenizer that has neither a chat template nor a generation config.
+COMMON_TURN_ENDS = (
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>", "<|tool_response>"),
+    *("<|end|>", "<|return|>", "<|call|>"),
+)
 
 
 class SpecialTokens(NamedTuple):
@@ -18,11 +25,36 @@ class SpecialTokens(NamedTuple):
     pad: int | None = None
     mask: int | None = None
     stops: frozenset[int] = frozenset()
-    """The EOS, and whatever ends a chat turn."""
+    """All that may end a target: `eos`, `turn_ends` and `generation_stops`."""
     added: Mapping[str, int] = {}
     """Every added token by its text, special or not."""
     bos: int | None = None
     unk: int | None = None
+    eos: frozenset[int] = frozenset()
+    turn_ends: frozenset[int] = frozenset()
+    """What the chat template writes at the end of an answer or a tool call."""
+    generation_stops: frozenset[int] = frozenset()
+    """What generation stops on. Empty without a generation config."""
+
+    def with_generation_stops(self, tokens: Iterable[int]) -> SpecialTokens:
+        """Sets `stops` too."""
+        tokens = frozenset(tokens)
+        # A config may keep its class's default id, which is ordinary text in another vocabulary.
+        ends = self.turn_ends | tokens.intersection(self.added.values())
+        ends = ends or frozenset(self.added[t] for t in COMMON_TURN_ENDS if t in self.added)
+        return self._replace(generation_stops=tokens, stops=self.eos | ends)
+
+
+def token_ids(value: object) -> tuple[int, ...]:
+    """From a setting such as `eos_token_id`: one id, a list of them, or null."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return tuple(token for token in values if type(token) is int and token >= 0)
+
+
+def is_ctc(config: Mapping[str, Any]) -> bool:
+    """Whether a tokenizer's configuration, with its model's, is one for CTC labels."""
+    kind = str(config.get("tokenizer_class") or config.get("architectures"))
+    return "CTC" in kind or kind == "Wav2Vec2Tokenizer"
 
 
 def undecodable(token: int) -> str:
@@ -35,6 +67,7 @@ class Tokenizer(ABC):
     name: str
     """A hub name or a path: what `--tokenizer` would take."""
     specials: SpecialTokens
+    chat_format = ChatFormat()
     encoder_decoder: bool = False
 
     @property
@@ -45,7 +78,7 @@ class Tokenizer(ABC):
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """It differs for two tokenizers that could decode any ids differently."""
+        """It differs for two tokenizers that could decode or read any ids differently."""
 
     @abstractmethod
     def piece(self, token: int) -> str | None:

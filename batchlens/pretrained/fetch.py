@@ -11,11 +11,15 @@ import threading
 from typing import NoReturn
 
 TIMEOUT_SECONDS = 6
+_CONFIG_TIMEOUT_SECONDS = 3  # The tokenizer works without them.
 _CONFIGS = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "config.json",
+    "generation_config.json",
     "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
 ]
 _SLOW_FILES = ["vocab.json", "merges.txt", "vocab.txt", "added_tokens.json", "*.model", "*.spm"]
 
@@ -26,25 +30,46 @@ def _fail(message: str) -> NoReturn:
 
 
 def download(name: str, file: str) -> None:
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, snapshot_download
+    from huggingface_hub import snapshot_download
+
+    others = _SLOW_FILES if file == "tokenizer.json" else ["adapter_config.json"]
+    files = [file] if _exists(name, file, TIMEOUT_SECONDS) else others
+    snapshot_download(name, allow_patterns=files + _CONFIGS, max_workers=2)
+
+
+def complete(name: str, revision: str) -> None:
+    """Add the configs to a snapshot. Asking for `main` could move it away from cached weights."""
+    from huggingface_hub import snapshot_download
+
+    _exists(name, "config.json", _CONFIG_TIMEOUT_SECONDS)
+    snapshot_download(name, revision=revision, allow_patterns=_CONFIGS, max_workers=2)
+
+
+def _exists(name: str, file: str, seconds: int) -> bool:
+    """It ends the process if the hub does not serve the model."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     # The library's own time-outs cover neither name look-ups nor its retries.
-    deadline = threading.Timer(TIMEOUT_SECONDS, _fail, ["the hub did not answer"])
+    deadline = threading.Timer(seconds, _fail, ["the hub did not answer"])
     deadline.daemon = True
     deadline.start()
-    files = [file]
     try:
         get_hf_file_metadata(hf_hub_url(name, file))
     except errors.GatedRepoError:
         _fail("the model is gated, so it needs HF_TOKEN")
     except errors.EntryNotFoundError:
-        files = _SLOW_FILES if file == "tokenizer.json" else ["adapter_config.json"]
+        return False
     except errors.HfHubHTTPError as error:
-        _fail(f"the hub has no such model, or refuses it (HTTP {error.response.status_code})")
+        status = error.response.status_code
+        # A mirror's 404 does not say whether it is the file or the model that is missing.
+        if status == 404 and file != "config.json" and _exists(name, "config.json", seconds):
+            return False
+        _fail(f"the hub has no such model, or refuses it (HTTP {status})")
     except Exception:
         _fail("the hub cannot be reached")
-    deadline.cancel()
-    snapshot_download(name, allow_patterns=files + _CONFIGS, max_workers=2)
+    finally:
+        deadline.cancel()
+    return True
 
 
 def convert(folder: str, target: str) -> None:
@@ -62,6 +87,6 @@ def convert(folder: str, target: str) -> None:
 
 if __name__ == "__main__":
     try:
-        {"download": download, "convert": convert}[sys.argv[1]](*sys.argv[2:])
+        {"download": download, "complete": complete, "convert": convert}[sys.argv[1]](*sys.argv[2:])
     except Exception as failure:
         _fail(f"{type(failure).__name__}: {' '.join(str(failure).split())[:200]}")

@@ -7,13 +7,19 @@ import os
 import re
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError
+from batchlens.files.cache import DiskCache
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 # The owners of the models that are still called by a bare name, such as gpt2 and t5-small.
 _LEGACY_OWNERS = ("openai-community", "google-t5", "google-bert", "FacebookAI", "distilbert")
+# For each snapshot, the time at which to ask for its configs again.
+_NEXT_REQUESTS = DiskCache("hub-config-requests", version=1)
+_RETRY_SECONDS = 24 * 3600
 
 
 def is_hub_name(name: str) -> bool:
@@ -50,8 +56,30 @@ def snapshots(name: str) -> list[Path]:
 
 
 def cached_models() -> list[str]:
-    folders = sorted(hub_cache().glob("models--*"))
-    return [folder.name.removeprefix("models--").replace("--", "/") for folder in folders]
+    return list(map(_model_name, sorted(hub_cache().glob("models--*"))))
+
+
+def may_have(snapshot: Path, file: str) -> bool:
+    """Whether the snapshot lacks a config that the hub may have, and it is time to ask."""
+    absent = snapshot.parent.parent / ".no_exist" / snapshot.name / file  # The library's own note.
+    if (snapshot / file).exists() or absent.exists() or is_offline():
+        return False
+    due = _NEXT_REQUESTS.get(str(snapshot))
+    return not isinstance(due, int | float) or due < time.time()
+
+
+def fetch_configs(snapshot: Path) -> None:
+    """The hub is asked once. If it does not answer, it is asked again a day later."""
+    # If the request cannot be noted, every start would wait for it.
+    if not _NEXT_REQUESTS.put(str(snapshot), time.time() + _RETRY_SECONDS):
+        return
+    with suppress(BatchlensError):
+        fetch("complete", _model_name(snapshot.parent.parent), snapshot.name)
+        _NEXT_REQUESTS.put(str(snapshot), sys.maxsize)
+
+
+def _model_name(repository: Path) -> str:
+    return repository.name.removeprefix("models--").replace("--", "/")
 
 
 def fetch(*arguments: str) -> None:

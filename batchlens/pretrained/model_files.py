@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from batchlens.core.model import ModelInfo, WeightInfo, describe_model
 from batchlens.files.remote.url import is_url
 from batchlens.files.text import read_json_object
 from batchlens.pretrained import hub
+from batchlens.pretrained.generation import GENERATION_FILE, generation_stops
 
 _CONFIG, _ADAPTER = "config.json", "adapter_config.json"
+_GENERATIVE = re.compile("CausalLM|LMHead|ConditionalGeneration")
 _MAX_HEADER_BYTES = 32 << 20
 _HINT = "--model takes a hub name, a folder that holds config.json, or module:name."
 
@@ -23,11 +26,18 @@ def read_model(name: str, download: bool = True) -> ModelInfo:
     folder = _folder(name, download)
     config, weights = read_json_object(folder / _CONFIG), _weights(folder)
     base = read_json_object(folder / _ADAPTER).get("base_model_name_or_path")
+    generates = _GENERATIVE.search(str(config.get("architectures")))
+    may_fetch = download and generates and folder in hub.snapshots(name)
+    if may_fetch and hub.may_have(folder, GENERATION_FILE):
+        hub.fetch_configs(folder)
+    stops = generation_stops(folder)
     if not config and isinstance(base, str):  # A name that comes from a file is never downloaded.
-        config = read_json_object(_folder(base, download=False) / _CONFIG)
+        base_folder = _folder(base, download=False)
+        config = read_json_object(base_folder / _CONFIG)
+        stops = stops or generation_stops(base_folder)
     if not config:
         raise BatchlensError(f"{folder / _CONFIG} is not a model's configuration.", _HINT)
-    return describe_model(name, config, weights)
+    return describe_model(name, config, weights, stops)
 
 
 def _folder(name: str, download: bool) -> Path:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from batchlens.core.chat_format import ChatFormat, Header
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.core.tokenizer import SpecialTokens, Tokenizer
+from batchlens.core.tokenizer import SpecialTokens, Tokenizer, is_ctc, token_ids
+from batchlens.files.cache import DiskCache
 from batchlens.files.text import decode, read_json_object
 from batchlens.pretrained.chat_template import (
     ChatTemplates,
@@ -17,7 +20,9 @@ from batchlens.pretrained.chat_template import (
     template_config,
     token_text,
 )
+from batchlens.pretrained.generation import generation_stops, generation_stops_of
 
+VOCABULARY_FILE = "vocab.json"
 CONFIG_FILES = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 _ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
 # Older configs name no special tokens, because the tokenizer's class had defaults.
@@ -28,20 +33,32 @@ _DEFAULT_TOKENS = {
     "bos": ("<s>", "[CLS]"),
     "unk": ("[UNK]", "<unk>"),
 }
-_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>", "<|return|>")
 _ENCODER_DECODERS = (
     *("T5", "MT5", "ByT5", "UMT5", "Bart", "MBart"),
     *("Marian", "Pegasus", "Nllb", "M2M100", "Whisper"),
 )
 _MAX_EMPTY_STEPS = 16
+# Raise the version when `template_probe.py` would give another result.
+_CHAT_FORMATS = DiskCache("chat-formats", version=1)
 
 
 class FastTokenizer(Tokenizer):
     """Decodes with the `tokenizers` library, as transformers does."""
 
-    def __init__(self, name: str, backend: Any, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, backend: Any, config: Mapping[str, Any], stops: Iterable[int]
+    ) -> None:
+        """`stops`: those of the model's generation config."""
         self.name, self._backend, self._config = name, backend, config
-        self.specials = _specials(backend, config)
+        self.chat_templates = chat_templates(config)
+        self.specials = specials = _specials(backend, config)
+        if self.chat_templates is not None:
+            self.chat_format = _chat_format(self.chat_templates, list(specials.added))
+        if not is_ctc(config):  # A CTC model does not generate, and its labels have no EOS.
+            ends = (specials.added[t] for t in self.chat_format.stops if t in specials.added)
+            self.specials = specials._replace(turn_ends=frozenset(ends)).with_generation_stops(
+                stops
+            )
         self.encoder_decoder = config.get(
             "is_encoder_decoder", str(config.get("tokenizer_class")).startswith(_ENCODER_DECODERS)
         )
@@ -53,8 +70,9 @@ class FastTokenizer(Tokenizer):
     @cached_property
     def fingerprint(self) -> str:
         specials = self.specials
-        roles = specials.pad, specials.bos, specials.unk, specials.mask, sorted(specials.stops)
-        text = self._backend.to_str() + ascii((roles, self.encoder_decoder))
+        stops = specials.stops, specials.eos, specials.turn_ends, specials.generation_stops
+        roles = specials.pad, specials.bos, specials.unk, specials.mask, list(map(sorted, stops))
+        text = self._backend.to_str() + ascii((roles, self.chat_format, self.encoder_decoder))
         return hashlib.sha256(text.encode()).hexdigest()
 
     def piece(self, token: int) -> str | None:
@@ -73,10 +91,6 @@ class FastTokenizer(Tokenizer):
             return list(self._encoder.encode(text, add_special_tokens=add_special).ids)
         except Exception as error:
             raise BatchlensError(f"{self.short_name} failed: {reason(error)}.") from error
-
-    @cached_property
-    def chat_templates(self) -> ChatTemplates | None:
-        return chat_templates(self._config)
 
     @cached_property
     def eos_text(self) -> str | None:
@@ -106,52 +120,76 @@ class FastTokenizer(Tokenizer):
         return step
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    config: dict[str, Any] = {}
+    for part in CONFIG_FILES:
+        config |= {k: v for k, v in read_json_object(folder / part).items() if v is not None}
+    return config | template_config(folder)
+
+
 def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     """Load `file`, with the special tokens that the configuration in `folder` names."""
+    config = read_config(folder)
     try:
-        backend = _parse(decode(file.read_bytes()))
+        text = decode(file.read_bytes())
+        if file.name == VOCABULARY_FILE:
+            config.setdefault("tokenizer_class", "Wav2Vec2CTCTokenizer")
+        backend = _parse_ctc(text, config) if file.name == VOCABULARY_FILE else _parse(text)
     except Exception as error:
         raise BatchlensError(
             f"{file} is not a readable tokenizer: {reason(error)}.",
             "Save it again, or name another with --tokenizer.",
         ) from error
-    config: dict[str, Any] = {}
-    for part in CONFIG_FILES:
-        config |= {k: v for k, v in read_json_object(folder / part).items() if v is not None}
-    config |= template_config(folder)
     _add_configured_tokens(backend, config)
-    return FastTokenizer(name, backend, config)
+    return FastTokenizer(name, backend, config, generation_stops(folder))
 
 
-def tokenizer_from_json(name: str, json: str, config: Mapping[str, Any]) -> FastTokenizer:
-    return FastTokenizer(name, _parse(json), config)
+def tokenizer_from_json(name: str, text: str, config: Mapping[str, Any]) -> FastTokenizer:
+    """A live tokenizer of another process. A CTC tokenizer's `text` is its vocabulary."""
+    backend = _parse_ctc(text, config) if is_ctc(config) else _parse(text)
+    return FastTokenizer(name, backend, config, generation_stops_of(name))
 
 
-def _parse(json: str) -> Any:
+def _parse(text: str) -> Any:
     import tokenizers
 
-    return tokenizers.Tokenizer.from_str(json)
+    return tokenizers.Tokenizer.from_str(text)
+
+
+def _parse_ctc(text: str, config: Mapping[str, Any]) -> Any:
+    from batchlens.pretrained.ctc import ctc_json
+
+    return _parse(ctc_json(text, config))
 
 
 def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
     """Wrap a tokenizer or processor object of transformers, or one of `tokenizers`."""
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
-    template = getattr(
-        tokenizer, "chat_template", None
-    )  # A processor's goes before its tokenizer's.
-    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    from batchlens.core.live_tokenizer import LiveTokenizer
+
+    live = LiveTokenizer.of(tokenizer)
+    backend = _parse_ctc(live.to_json() or "", live.config) if is_ctc(live.config) else live.backend
     if not hasattr(backend, "id_to_token"):
         raise BatchlensError(
-            f"A {type(tokenizer).__name__} cannot be used as a tokenizer.",
+            f"A {type(backend).__name__} cannot be used as a tokenizer.",
             "Pass a fast tokenizer, a hub name or a folder.",
         )
-    config = dict(getattr(tokenizer, "special_tokens_map", {}))
-    config["tokenizer_class"] = type(tokenizer).__name__
-    config["chat_template"] = template or getattr(tokenizer, "chat_template", None)
-    name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
-    return FastTokenizer(str(name), backend, config)
+    name = live.name or live.config["tokenizer_class"]
+    return FastTokenizer(name, backend, live.config, generation_stops_of(live.name))
+
+
+def _chat_format(templates: ChatTemplates, added: list[str]) -> ChatFormat:
+    """It is cached, because importing jinja2 and compiling a template would delay every start."""
+    key = [*templates, sorted(added)]
+    with suppress(TypeError, ValueError):  # Not cached, or damaged.
+        headers, stops = _CHAT_FORMATS.get(key)
+        headers = (Header(speaker, tuple(parts), *rest) for speaker, parts, *rest in headers)
+        return ChatFormat(tuple(headers), tuple(stops))
+    from batchlens.pretrained.template_probe import probe
+
+    _CHAT_FORMATS.put(key, found := probe(templates, added))
+    return found
 
 
 def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:
@@ -175,20 +213,18 @@ def _specials(backend: Any, config: Mapping[str, Any]) -> SpecialTokens:
     tokens = backend.get_added_tokens_decoder()
     added = {token.content: number for number, token in tokens.items()}
 
-    def ids(role: str) -> list[int]:
+    def ids(role: str) -> tuple[int, ...]:
         if text := token_text(config.get(f"{role}_token")):
-            found = [backend.token_to_id(text)]
-        elif (number := config.get(f"{role}_token_id")) is not None:
-            found = number if isinstance(number, list) else [number]
-        else:
-            found = [added.get(text) for text in _DEFAULT_TOKENS[role]]
-        return [number for number in found if isinstance(number, int) and number >= 0]
+            return token_ids(backend.token_to_id(text))
+        if (number := config.get(f"{role}_token_id")) is not None:
+            return token_ids(number)
+        return token_ids([added.get(text) for text in _DEFAULT_TOKENS[role]])
 
     return SpecialTokens(
         ids=frozenset(number for number, token in tokens.items() if token.special),
         pad=next(iter(ids("pad")), None),
         mask=next(iter(ids("mask")), None),
-        stops=frozenset([*ids("eos"), *(added[text] for text in _TURN_ENDS if text in added)]),
+        eos=frozenset(ids("eos")),
         added=added,
         bos=next(iter(ids("bos")), None),
         unk=next(iter(ids("unk")), None),

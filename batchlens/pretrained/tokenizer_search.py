@@ -12,18 +12,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.core.tokenizer import Tokenizer
+from batchlens.core.tokenizer import Tokenizer, is_ctc
 from batchlens.files.atomic import write_bytes
 from batchlens.files.cache import DiskCache
 from batchlens.files.remote.path import Location, RemotePath, connect
 from batchlens.files.remote.url import Url, is_url
-from batchlens.files.text import read_text
+from batchlens.files.text import read_json_object, read_text
 from batchlens.pretrained import hub
-from batchlens.pretrained.tokenizer_file import CONFIG_FILES, read_tokenizer
+from batchlens.pretrained.chat_template import NAMED_TEMPLATES_FOLDER, TEMPLATE_FILES
+from batchlens.pretrained.generation import GENERATION_FILE
+from batchlens.pretrained.tokenizer_file import (
+    CONFIG_FILES,
+    VOCABULARY_FILE,
+    read_config,
+    read_tokenizer,
+)
 
-_FILE = "tokenizer.json"
+_FILE, _CONFIG = "tokenizer.json", "tokenizer_config.json"
+_TOOL_TEMPLATE = f"{NAMED_TEMPLATES_FOLDER}/tool_use.jinja"  # By name, since HTTP cannot list.
+_COPIED_FILES = (*CONFIG_FILES, GENERATION_FILE, *TEMPLATE_FILES, _TOOL_TEMPLATE)
 _SENTENCEPIECE_FILES = ("spiece.model", "tokenizer.model", "sentencepiece.bpe.model")
-_SLOW_TOKENIZER_FILES = ("vocab.json", "vocab.txt", *_SENTENCEPIECE_FILES)
+_SLOW_TOKENIZER_FILES = (VOCABULARY_FILE, "vocab.txt", *_SENTENCEPIECE_FILES)
 _REMEMBERED = DiskCache("tokenizer-choices", version=1)
 _CONVERTED = DiskCache("converted-tokenizers", version=1)
 _MAX_FILE_BYTES = 256 << 20
@@ -44,10 +53,10 @@ def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
     if is_url(name):
         return _from_folder(str(Url.parse(name)), _local_copy(name))
     path = Path(name).expanduser()
-    if _is_file(path) and path.name not in (*_SLOW_TOKENIZER_FILES, "tokenizer_config.json"):
+    if _is_file(path) and path.name not in (*_SLOW_TOKENIZER_FILES, _CONFIG):
         return read_tokenizer(str(path.absolute()), path, path.parent)
     for folder in (path.parent,) if _is_file(path) else (path, path / "tokenizer"):
-        if holds_tokenizer(folder):
+        if holds_tokenizer(folder) or _holds_ctc(folder):
             return _from_folder(str(folder.absolute()), folder)
     hint = "Name a folder that holds tokenizer.json, or a hub model."
     if not hub.is_hub_name(name) or (os.path.lexists(path) and not _cached_snapshot(name)):
@@ -63,13 +72,22 @@ def load_tokenizer(name: str, download: bool = True) -> Tokenizer:
             raise BatchlensError(f"{missing}, and {reason(error)}.", hint) from error
     if (snapshot := _cached_snapshot(name)) is None:
         raise BatchlensError(f"{missing}.", hint)
+    if download and hub.may_have(snapshot, _CONFIG):
+        hub.fetch_configs(snapshot)
     return _from_folder(name, snapshot)
 
 
 def is_available_offline(name: str) -> bool:
     """Whether loading takes neither the network nor transformers."""
     path, folder = Path(name).expanduser(), _cached_snapshot(name)
-    return any(map(_is_file, [path, path / _FILE, *([folder / _FILE] if folder else [])]))
+    folders = [path, folder] if folder else [path]
+    return _is_file(path) or any(_is_file(f / _FILE) or _holds_ctc(f) for f in folders)
+
+
+def is_ready(name: str) -> bool:
+    """Whether it loads at once: it is available offline, and no config is to be fetched."""
+    snapshot = None if os.path.lexists(name) else _cached_snapshot(name)
+    return is_available_offline(name) and not (snapshot and hub.may_have(snapshot, _CONFIG))
 
 
 def local_name(name: str) -> str:
@@ -89,8 +107,16 @@ def _is_file(path: Path) -> bool:
 def holds_tokenizer(folder: Path) -> bool:
     if _is_file(folder / _FILE):
         return True
-    configured = _is_file(folder / "tokenizer_config.json") or _is_file(folder / "config.json")
+    configured = _is_file(folder / _CONFIG) or _is_file(folder / "config.json")
     return configured and any(_is_file(folder / name) for name in _SLOW_TOKENIZER_FILES)
+
+
+def _holds_ctc(folder: Path) -> bool:
+    if not _is_file(folder / VOCABULARY_FILE) or _is_file(folder / "merges.txt"):
+        return False
+    if "tokenizer_class" in (config := read_config(folder)):
+        return is_ctc(config)
+    return is_ctc(config) or "|" in read_json_object(folder / VOCABULARY_FILE)
 
 
 def _cached_snapshot(name: str) -> Path | None:
@@ -100,6 +126,8 @@ def _cached_snapshot(name: str) -> Path | None:
 def _from_folder(name: str, folder: Path) -> Tokenizer:
     if _is_file(folder / _FILE):
         return read_tokenizer(name, folder / _FILE, folder)
+    if _holds_ctc(folder):
+        return read_tokenizer(name, folder / VOCABULARY_FILE, folder)
     # A slow tokenizer is converted once. Added tokens and the config are part of the cache key.
     used = (*_SLOW_TOKENIZER_FILES, "added_tokens.json", *CONFIG_FILES)
     stamps = [(n, (folder / n).stat().st_ctime_ns) for n in used if _is_file(folder / n)]
@@ -173,7 +201,9 @@ def _local_copy(address: str) -> Path:
         raise BatchlensError(
             f"Tokenizer not found: {url} holds no {_FILE} that may be read.", "Check the address."
         )
-    files |= {name: file for name in CONFIG_FILES if (file := files[_FILE].parent / name).is_file()}
+    files |= {
+        name: file for name in _COPIED_FILES if (file := files[_FILE].parent / name).is_file()
+    }
     infos = {name: file.stat() for name, file in files.items()}
     if any(info.st_size > _MAX_FILE_BYTES for info in infos.values()):
         raise BatchlensError(f"{url} is too large for a tokenizer.", "Check the address.")

@@ -88,7 +88,8 @@ def open_live(content: Any, stage: Stage | None) -> Source:
 def with_tokenizer_of(source: Source, *owners: Any) -> Source:
     """The collators of transformers, and many datasets, have a `tokenizer` attribute."""
     for owner in owners if source.tokenizer is None else ():
-        if hasattr(tokenizer := getattr(owner, "tokenizer", None), "backend_tokenizer"):
+        tokenizer = getattr(owner, "tokenizer", None)
+        if hasattr(tokenizer, "backend_tokenizer") or hasattr(tokenizer, "word_delimiter_token"):
             return replace(source, tokenizer=adopt_tokenizer(tokenizer))
     return source
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.model import ModelInfo, WeightInfo, describe_model
-from batchlens.core.tokenizer import Tokenizer
+from batchlens.core.tokenizer import Tokenizer, token_ids
 from batchlens.loaders.pipeline.child.model import model_sizes
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.pretrained.model_files import read_model
@@ -28,4 +28,5 @@ def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -
         raise BatchlensError(
             f"A {type(named).__name__} is not a model.", "Pass an nn.Module or a name."
         )
-    return describe_model(named, reply["config"], [WeightInfo(*w) for w in reply["weights"]])
+    weights = [WeightInfo(*weight) for weight in reply["weights"]]
+    return describe_model(named, reply["config"], weights, token_ids(reply["stops"]))

@@ -21,6 +21,8 @@ def turns_in(text, tokenizer):
         (SMOL, [("ipython", "<|im_start|>ipython\n4"), ("user", "<|im_start|>user")]),
         (GPT2, [("user", "<|im_start|>user\nHi\n"), ("tool", "<|im_start|>tool\n4")]),
         (GPT2, [("user", "### Instruction:\nAdd.\n"), ("assistant", "### Response:\nTwo.")]),
+        (GPT2, [("user", "<|turn>user\nHi<turn|>\n"), ("assistant", "<|turn>model\nHello")]),
+        (SMOL, [("user", "[INST] Add.\n"), ("assistant", "[/INST] Two.")]),
     ],
 )
 def test_a_turn_runs_from_its_marker_to_the_next(tokenizer, expected):

@@ -9,7 +9,12 @@ import pytest
 import batchlens
 from batchlens import BatchlensError
 from batchlens.pretrained import hub
-from batchlens.pretrained.tokenizer_search import candidates, load_tokenizer, remember_tokenizer
+from batchlens.pretrained.tokenizer_search import (
+    candidates,
+    is_ready,
+    load_tokenizer,
+    remember_tokenizer,
+)
 from tests.support.data import BERT, GPT2, SMOL, T5, hf, save_lines
 
 HELLO = [{"input_ids": [15496, 995]}]
@@ -100,6 +105,41 @@ def test_a_download_takes_only_the_tokenizer(empty_hub):
     os.environ["HF_HUB_OFFLINE"] = "1"
     with pytest.raises(BatchlensError, match="not in the hub cache, and HF_HUB_OFFLINE is set"):
         load_tokenizer(GPT2)
+
+
+@pytest.fixture
+def bare_snapshot(request):
+    """What `tokenizers.Tokenizer.from_pretrained` leaves in the hub cache."""
+    hf(SMOL)
+    full = hub.snapshots(SMOL)[0]
+    repository = request.getfixturevalue("empty_hub") / "hub" / full.parent.parent.name
+    (snapshot := repository / "snapshots" / full.name).mkdir(parents=True)
+    shutil.copy(full / "tokenizer.json", snapshot)
+    return snapshot
+
+
+@pytest.mark.slow
+def test_the_configuration_of_a_bare_snapshot_is_fetched_once(bare_snapshot, monkeypatch):
+    assert load_tokenizer(SMOL, download=False).chat_templates is None
+    assert not is_ready(SMOL)
+    tokenizer = load_tokenizer(SMOL)
+    assert tokenizer.specials.generation_stops == tokenizer.specials.turn_ends == {2}
+    assert hub.snapshots(SMOL) == [bare_snapshot]
+    monkeypatch.setattr(hub, "fetch", None)
+    assert is_ready(SMOL)
+    assert load_tokenizer(SMOL).specials.pad == hf(SMOL).pad_token_id
+
+
+@pytest.mark.slow
+def test_a_bare_snapshot_opens_without_the_hub(bare_snapshot, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        os.environ["HF_ENDPOINT"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert load_tokenizer(SMOL).decode([28120]) == "hello"
+    monkeypatch.setattr(hub, "fetch", None)
+    assert load_tokenizer(SMOL).decode([28120]) == "hello"
+    shutil.rmtree(os.environ["BATCHLENS_CACHE_DIR"])
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    assert load_tokenizer(SMOL).decode([28120]) == "hello"
 
 
 def test_a_hub_that_never_answers(empty_hub):

@@ -15,8 +15,8 @@ from batchlens.checks.tally import Bounds, Hits, counter_of
 from batchlens.core.conventions.convention import Task
 from batchlens.core.printable import percent
 from batchlens.core.ragged import is_in, last_of_group
+from batchlens.core.reading.headers import header_reader
 from batchlens.core.reading.track import BlockTrack
-from batchlens.core.reading.turns import HEADERS
 from batchlens.core.values import Array
 
 _UNCLOSED = "unclosed"
@@ -80,9 +80,23 @@ class EosMasked(_StopRule):
         for track in block.reading.scored:
             ends, has_stop = block.cached(_span_ends, track)
             ends = ends[~has_stop & (ends < track.end[track.layout.rows_of(ends - 1)])]
+            ends = _past_a_closing_token(block, track, ends)
             ends = ends[is_in(track.ids[ends], block.setting.stops) & ~track.padding[ends]]
             ends = np.setdiff1d(ends, track.boundaries, assume_unique=True)
             block.flag_tokens(self.name, track, ends, label=True)
+
+
+def _past_a_closing_token(block: Inspection, track: BlockTrack, ends: Array) -> Array:
+    """Some templates put a line break or a marker such as `<|END_RESPONSE|>` before the stop."""
+    setting, tokens, after = block.setting, track.ids[ends], ends + 1
+    near = is_in(track.ids_at(after), setting.stops) & ~is_in(tokens, setting.stops)
+    near &= after < track.end[track.layout.rows_of(ends)]
+    near[near] = ~track.is_trained[after[near]] & ~np.isin(ends[near], track.boundaries)
+    distinct = set(tokens[near].tolist())
+    closing = [
+        token for token in distinct if token in setting.specials.ids or setting.is_blank(token)
+    ]
+    return np.asarray(ends + (near & is_in(tokens, closing)))
 
 
 class EosMissing(_StopRule):
@@ -152,9 +166,9 @@ def _count_row_shapes(block: Inspection, track: BlockTrack) -> None:
     """Count how rows begin and end. That tells truncated samples from chunks of a stream."""
     if not len(rows := np.flatnonzero(track.end - track.first > 2)):
         return
-    firsts, added, trained = track.first[rows], block.setting.specials.added, track.is_trained
+    firsts, trained = track.first[rows], track.is_trained
     first_tokens = track.ids[firsts]
-    headers = frozenset(added[text] for text in HEADERS if text in added)
+    headers = header_reader(block.tokenizer).openers
     has_prompt = is_in(first_tokens, headers) | (~trained[firsts + 1] & ~trained[firsts + 2])
     last_two = track.ids[track.end[rows, None] - [1, 2]]
     lacks_stop = ~is_in(last_two, block.setting.stops).any(axis=1)

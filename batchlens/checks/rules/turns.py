@@ -14,12 +14,12 @@ from batchlens.core.reading.sample import Reading, read
 from batchlens.core.reading.turns import find_turns
 from batchlens.views.collator_changes import compare
 
-_PROMPT_SPEAKERS = ("user", "system", "human", "developer")
+_PROMPT_SPEAKERS = ("user", "system", "human", "developer", "tool")
 _CLOSING_TOKENS = 2  # A turn's stop and line break, which templates mask either way.
 
 
 class PromptSupervised(Rule):
-    """A row that masks some of its turns, and yet trains on a user or system turn.
+    """A row that masks some of its turns, and yet trains on a user, system or tool turn.
 
     Why: The model learns to write the user's side too, and goes on with it after its answer.
 
@@ -31,7 +31,7 @@ class PromptSupervised(Rule):
 
     name = "prompt-supervised"
     severity = "warning"
-    message = "A user or system turn is trained, although other turns are masked."
+    message = "A user, system or tool turn is trained, although other turns are masked."
     unless = ("bad-label", "label-shift")
     collator_can_fix = True
 
@@ -52,7 +52,7 @@ class PromptSupervised(Rule):
             sizes, trained = ends - bodies, runs.overlap(bodies, np.maximum(ends, bodies))
             documents = track.document_of(turns.starts)
             masks_a_turn = np.isin(documents, documents[(trained == 0) & (sizes > 0)])
-            is_prompt = np.isin(turns.names, _PROMPT_SPEAKERS)[turns.speakers]
+            is_prompt = turns.spoken_by(*_PROMPT_SPEAKERS)
             bodies = bodies[is_prompt & masks_a_turn & (2 * trained > sizes) & (sizes > 0)]
             run_starts = runs.starts[np.searchsorted(runs.stops, bodies, side="right")]
             block.flag_tokens(self.name, track, np.maximum(bodies, run_starts), label=True)

@@ -15,6 +15,7 @@ from batchlens.core.values import Array
 # The marks that vocabularies use for spaces and for the inside of a word.
 _SPACE_MARKS = re.compile(r"[\sĠĊĉč▁]|^##(?=\w)|</w>$")
 _BYTE_PIECE = re.compile(r"<0x([0-7][0-9A-F])>")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]|<0x[89A-F][0-9A-F]>")
 _MAX_TOKENS = 64
 _CHUNK_TOKENS = 1 << 15
 _NO_MATCH = -1
@@ -41,19 +42,26 @@ def _normalized(piece: str) -> str:
     return _SPACE_MARKS.sub("", piece).lower()
 
 
+def _normalized_ascii(piece: str) -> str:
+    return _normalized(_NOT_ASCII.sub("", piece))
+
+
 class Speller:
     """An automaton over token ids, whose transitions are worked out as the data shows them.
 
     Spaces and case are ignored, and the first and last piece of a match may hold other text too.
-    Only ASCII is spelled alike in every vocabulary, so other words are not searched for.
+    Only ASCII is spelled alike in every vocabulary, so if a word has other characters, all such
+    characters are ignored too.
     """
 
     def __init__(self, tokenizer: Tokenizer, words: Iterable[str], added: bool = False) -> None:
         """`added`: special and other added tokens count as text too."""
-        self.words = [word for word in words if word.isascii() and _normalized(word)]
+        words = list(words)
+        self._normalized = _normalized if all(map(str.isascii, words)) else _normalized_ascii
+        self.words = list(filter(self._normalized, words))
         self._tokenizer = tokenizer
         self._skipped = frozenset() if added else tokenizer.specials.ids
-        texts = [_normalized(word) for word in self.words]
+        texts = [self._normalized(word) for word in self.words]
         prefixes = {text[:size] for text in texts for size in range(1, len(text))}
         # A state is the text matched so far. The first states are the whole words.
         self._states = [*texts, *sorted(prefixes - set(texts))]
@@ -115,7 +123,11 @@ class Speller:
 
     def _states_started_by(self, token: int) -> list[int]:
         if token not in self._start_states:
-            text = "" if token in self._skipped else _normalized(self._tokenizer.piece(token) or "")
+            text = (
+                ""
+                if token in self._skipped
+                else self._normalized(self._tokenizer.piece(token) or "")
+            )
             if self._first_letters.isdisjoint(text):
                 return []
             tails = (text[at:] for at, letter in enumerate(text) if letter in self._first_letters)
@@ -142,7 +154,7 @@ class Speller:
         if key not in self._transitions:
             matched, token = self._states[key >> 32], key & 0xFFFFFFFF
             piece = None if token in self._skipped else self._tokenizer.piece(token)
-            after = _NO_MATCH if piece is None else self._advance(matched, _normalized(piece))
+            after = _NO_MATCH if piece is None else self._advance(matched, self._normalized(piece))
             self._transitions[key] = after
         return self._transitions[key]
 
@@ -150,7 +162,7 @@ class Speller:
         """Whether each could be the second piece of a word. Most cannot, which saves the search."""
         untested = self._can_be_second.take(tokens, mode="clip") == _UNTESTED
         for token in set(tokens[untested & (tokens >= 0)].tolist()):
-            text = _normalized(self._tokenizer.piece(token) or "")
+            text = self._normalized(self._tokenizer.piece(token) or "")
             ends_word = any(text[:size] in self._suffixes for size in range(len(text)))
             self._can_be_second[token] = ends_word or text in self._infixes
         return self._can_be_second.take(tokens, mode="clip") > 0

@@ -1,57 +1,44 @@
-"""Chat turns, found by their markers. The timeline and the rules share this parser."""
+"""Chat turns, found by their headers. The timeline and the rules share this parser."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from batchlens.core.ragged import NO_OFFSETS, first_of_group
+from batchlens.core.chat_format import ASSISTANT
+from batchlens.core.ragged import NO_OFFSETS, is_in
+from batchlens.core.reading.headers import header_reader
 from batchlens.core.reading.spelling import Spelled, Speller
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 
-# Tokens that are followed by the speaker's name: ChatML, Llama 3, Gemma, Granite, Harmony.
-HEADERS = (
-    "<|im_start|>",
-    "<|start_header_id|>",
-    "<start_of_turn>",
-    "<|start_of_role|>",
-    "<|start|>",
-)
-# Markers that name the speaker themselves. Some vocabularies spell them in ordinary pieces.
-_SPEAKERS = {
-    "system": ("<|system|>", "[SYSTEM_PROMPT]", "### System:"),
-    "user": ("<|user|>", "<｜User｜>", "[INST]", "### Instruction:", "### Human:", "### User:"),
-    "assistant": ("<|assistant|>", "<｜Assistant｜>", "[/INST]", "### Response:", "### Assistant:"),
-}
-SPEAKER_OF = {marker: name for name, markers in _SPEAKERS.items() for marker in markers}
-SPEAKER_OF |= {f"<|im_start|>{name}": name for name in ("system", "user", "assistant", "tool")}
-# After a header: a usual speaker, or any word that a line break or another marker ends.
-_SPEAKER_NAME = re.compile(
-    r"\s*(?:(system|developer|user|human|assistant)[^A-Za-z_]|([A-Za-z_]{1,16})(?:\s*\n|<\|))"
-)
-_UNFINISHED_NAME = re.compile(r"\s*[A-Za-z_]{0,16}\s*<?")
-_MAX_NAME_TOKENS = 8
 # Looking for spelled-out markers in a longer row would hold up the screen.
 _MAX_SPELLED_TOKENS = 8192
+_TOKENS_BEFORE_HEADER = 3  # The end of a turn, a space and a line break.
 
 
 class BlockTurns(NamedTuple):
-    """The turns of a block, in order. Each runs to the next marker or the end of its document."""
+    """The turns of a block, in order. Each runs to the next header or the end of its document."""
 
     starts: Array
     bodies: Array
-    """Where the text starts, after the marker and the speaker's name."""
+    """The first token after the header, which for the model is the generation prompt."""
     stops: Array
     speakers: Array
     """Indices into `names`."""
     names: list[str]
-    """It is "" for a header that no name follows."""
+    """The model is always "assistant". It is "" for a header that names nobody."""
+
+    def spoken_by(self, *names: str) -> Array:
+        return np.array([name in names for name in self.names], np.bool_)[self.speakers]
+
+    @property
+    def by_model(self) -> Array:
+        return self.spoken_by(ASSISTANT)
 
 
 class Turn(NamedTuple):
@@ -63,83 +50,88 @@ class Turn(NamedTuple):
 def find_turns(
     track: BlockTrack, tokenizer: Tokenizer, spelled: Callable[[], Spelled] | None
 ) -> BlockTurns:
-    """`spelled` finds the markers that are written in ordinary pieces. Only rows without marker
-    tokens need it: in the others, such text is a quotation.
-    """
-    groups = list(_marker_tokens(track, tokenizer))
-    counts = (track.layout.count(starts) for name, starts, _ in groups if name)
-    is_chat = sum(counts, np.zeros(len(track.layout), np.int64)) > 0
-    if spelled is not None and not is_chat.all():
-        groups += _spelled_markers(track, spelled(), ~is_chat)
-    names, starts_of, bodies_of = zip(("", NO_OFFSETS, NO_OFFSETS), *groups, strict=True)
-    starts, order = np.unique(np.concatenate(starts_of), return_index=True)
-    speakers = np.repeat(np.arange(len(names)), list(map(len, starts_of)))[order]
-    stops = np.minimum(np.append(starts, track.layout.total)[1:], _row_ends(track, starts))
-    if len(track.boundaries):
-        ends = np.append(track.boundaries, track.layout.total)
-        stops = np.minimum(stops, ends[np.searchsorted(ends, starts, side="right")])
-    return BlockTurns(starts, np.concatenate(bodies_of)[order], stops, speakers, list(names))
+    """`spelled` finds the markers that are written in ordinary pieces, if there is a need."""
+    reader = header_reader(tokenizer)
+    found = _turns_at(track, tokenizer, track.find(reader.markers))
+    counts = track.layout.count(found.starts[found.speakers > 0])
+    if spelled is not None and (reader.own_words or not counts.all()):
+        more = _spelled_starts(track, tokenizer, spelled(), counts)
+        found = _turns_at(track, tokenizer, np.union1d(found.starts, more)) if len(more) else found
+    # Where no header follows a tool's result, its end starts an answer, unless more results follow.
+    is_empty = found.bodies[:-1] >= found.starts[1:]
+    if is_empty.any():
+        is_empty &= found.by_model[:-1] & found.spoken_by("tool")[1:]
+        found = _turns_at(track, tokenizer, found.starts[np.append(~is_empty, True)])
+    return found
 
 
 def turns(row: BlockTrack, tokenizer: Tokenizer | None) -> list[Turn]:
     """The turns of a single row that have a speaker."""
     if tokenizer is None:
         return []
-
-    def spelled() -> Spelled:
-        return _marker_speller(tokenizer).find(row.ids, row.layout)
-
+    spelled = partial(find_spelled_markers, row, tokenizer)
     found = find_turns(row, tokenizer, spelled if row.end[0] <= _MAX_SPELLED_TOKENS else None)
     speakers = (found.names[number] for number in found.speakers.tolist())
-    every_turn = map(Turn, speakers, found.starts.tolist(), found.stops.tolist())
-    return [turn for turn in every_turn if turn.speaker]
+    edges = found.starts.tolist(), found.stops.tolist()
+    return [turn for turn in map(Turn, speakers, *edges) if turn.speaker]
+
+
+def marker_words(tokenizer: Tokenizer) -> list[str]:
+    """What the `spelled` of `find_turns` must look for."""
+    reader = header_reader(tokenizer)
+    return sorted(reader.own_words | reader.common_words)
+
+
+def find_spelled_markers(track: BlockTrack, tokenizer: Tokenizer) -> Spelled:
+    return _marker_speller(tokenizer).find(track.ids, track.layout)
 
 
 @lru_cache(2)
 def _marker_speller(tokenizer: Tokenizer) -> Speller:
-    return Speller(tokenizer, SPEAKER_OF)
+    return Speller(tokenizer, marker_words(tokenizer))
 
 
-_Markers = tuple[str, Array, Array]  # A speaker, with the starts and the bodies of their turns.
+def _turns_at(track: BlockTrack, tokenizer: Tokenizer, starts: Array) -> BlockTurns:
+    limits = np.repeat(track.end, track.layout.count(starts))
+    if len(track.boundaries):
+        ends = np.append(track.boundaries, track.layout.total)
+        limits = np.minimum(limits, ends[np.searchsorted(ends, starts, side="right")])
+    speakers, bodies, names = header_reader(tokenizer).read(track, starts, limits)
+    stops = np.minimum(np.append(starts, track.layout.total)[1:], limits)
+    return BlockTurns(starts, np.minimum(bodies, stops), stops, speakers, names)
 
 
-def _row_ends(track: BlockTrack, offsets: Array) -> Array:
-    return np.repeat(track.end, track.layout.count(offsets))
+def _spelled_starts(
+    track: BlockTrack, tokenizer: Tokenizer, found: Spelled, counts: Array
+) -> Array:
+    """The headers among the words found. `counts`: each row's turns that start with a token."""
+    reader = header_reader(tokenizer)
+
+    def starts_of(words: set[str]) -> Array:
+        is_wanted = np.array([word in words for word in found.words], np.bool_)[found.numbers]
+        starts = np.unique(found.starts[is_wanted & ~track.padding[found.starts]])
+        return starts[_turns_at(track, tokenizer, starts).speakers > 0]
+
+    if not len(found.starts):
+        return NO_OFFSETS
+    plain = {word for word in reader.own_words if word[0] not in "<["}
+    own = np.union1d(
+        starts_of(reader.own_words - plain), _after_an_end(track, tokenizer, starts_of(plain))
+    )
+    # Inside a chat, another format's markers are a quotation. So is one marker alone.
+    common = starts_of(reader.common_words - reader.own_words)
+    is_chat = (counts > 0) | (track.layout.count(own) > 1)
+    starts = np.union1d(own, common[~is_chat[track.layout.rows_of(common)]])
+    return starts[(counts + track.layout.count(starts))[track.layout.rows_of(starts)] > 1]
 
 
-def _marker_tokens(track: BlockTrack, tokenizer: Tokenizer) -> Iterator[_Markers]:
-    added = tokenizer.specials.added
-    for marker in added.keys() & {*HEADERS, *SPEAKER_OF}:
-        starts = track.find(frozenset([added[marker]]))
-        if marker in SPEAKER_OF:
-            yield SPEAKER_OF[marker], starts, starts + 1
-        elif len(starts):
-            yield from _name_headers(track, tokenizer, starts, _row_ends(track, starts), [])
-
-
-def _name_headers(
-    track: BlockTrack, tokenizer: Tokenizer, starts: Array, row_ends: Array, tokens: list[int]
-) -> Iterator[_Markers]:
-    """All these headers go on with `tokens`. Group them by the next one until the name is whole."""
-    text, after = tokenizer.decode(tokens), starts + 1 + len(tokens)
-    if match := _SPEAKER_NAME.match(text):
-        yield match[1] or match[2], starts, after
-    elif len(tokens) == _MAX_NAME_TOKENS or not _UNFINISHED_NAME.fullmatch(text):
-        yield "", starts, after
-    else:
-        following = np.where(after < row_ends, track.ids_at(after).astype(np.int64), -1)
-        values = np.sort(following)  # Faster than `np.unique` for a few distinct tokens.
-        for token in values[first_of_group(values)].tolist():
-            own = np.flatnonzero(following == token)
-            yield from _name_headers(track, tokenizer, starts[own], row_ends[own], [*tokens, token])
-
-
-def _spelled_markers(track: BlockTrack, found: Spelled, searched_rows: Array) -> Iterator[_Markers]:
-    is_marker = np.array([word in SPEAKER_OF for word in found.words], np.bool_)[found.numbers]
-    rows = track.layout.rows_of(found.starts)
-    is_marker &= searched_rows[rows] & ~track.padding[found.starts]
-    # One marker alone is a quotation, not a chat.
-    is_marker &= np.bincount(rows[is_marker], minlength=len(track.layout))[rows] > 1
-    for number in sorted(set(found.numbers[is_marker].tolist())):
-        own = is_marker & (found.numbers == number)
-        yield SPEAKER_OF[found.words[number]], found.starts[own], found.stops[own]
+def _after_an_end(track: BlockTrack, tokenizer: Tokenizer, starts: Array) -> Array:
+    """Any text may say `User:`. If turns end with a token, it is a header only after that one."""
+    specials = tokenizer.specials
+    ends = {specials.added.get(header.end) for header in tokenizer.chat_format.headers}
+    if None in ends or not len(starts):
+        return starts
+    before = starts[:, None] - np.arange(_TOKENS_BEFORE_HEADER + 1)
+    tokens = [token for token in (*ends, specials.bos) if token is not None]
+    is_edge = is_in(track.ids_at(before), tokens) | np.isin(before, track.document_starts)
+    return starts[is_edge.any(axis=1)]

@@ -8,15 +8,18 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.live_tokenizer import LiveTokenizer
+from batchlens.core.tokenizer import is_ctc, token_ids
 
 KEEP = 64
 MAX_BYTES = 2 << 30
-_SPECIAL_TOKENS = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
+_GENERATION_FILE = "generation_config.json"
 _LAUNCHERS = {
     "RANK": "WORLD_SIZE",
     "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
@@ -46,6 +49,7 @@ class TapSettings:
         keep: int = KEEP,
         *,
         tokenizer: Any = None,
+        model: Any = None,
         event_names: Any = None,
         max_bytes: int = MAX_BYTES,
         rank: int | None = None,
@@ -58,7 +62,7 @@ class TapSettings:
         files: dict[str, str] = {}
         try:
             if tokenizer is not None:
-                metadata["tokenizer"], files = _tokenizer(tokenizer)
+                metadata["tokenizer"], files = _tokenizer(tokenizer, model)
         except Exception as error:
             warn(f"The run will not remember its tokenizer: {reason(error)}.")
         try:
@@ -86,23 +90,34 @@ def _require_integer(name: str, value: object, minimum: int) -> None:
         raise BatchlensError(f"{name} is {value!r}.", f"Give a whole number from {minimum} up.")
 
 
-def _tokenizer(tokenizer: Any) -> tuple[str, dict[str, str]]:
+def _tokenizer(tokenizer: Any, model: Any) -> tuple[str, dict[str, str]]:
     """Its name, or a folder and its files. An object is saved whole: it may have added tokens."""
     if isinstance(tokenizer, str | os.PathLike):
         path = Path(tokenizer).expanduser()
         return str(path.absolute()) if path.exists() else os.fspath(tokenizer), {}
-    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    name = getattr(tokenizer, "name_or_path", "")
-    if not hasattr(backend, "to_str"):
-        if not name:
-            raise TypeError(f"a {type(tokenizer).__name__} has no tokenizer.json and no name")
-        return _tokenizer(name)
-    tokens = {role: getattr(tokenizer, f"{role}_token", None) for role in _SPECIAL_TOKENS}
-    config = {f"{role}_token": str(token) for role, token in tokens.items() if token is not None}
-    config["tokenizer_class"] = type(tokenizer).__name__
-    folder = "tokenizers/" + (re.sub(r"[^\w.-]", "-", Path(name).name).strip(".") or "recorded")
-    return folder, {"tokenizer_config.json": json.dumps(config), "tokenizer.json": backend.to_str()}
+    live = LiveTokenizer.of(tokenizer)
+    if (text := live.to_json()) is None:
+        if not live.name:
+            raise TypeError(f"a {type(live.backend).__name__} has no tokenizer.json and no name")
+        return _tokenizer(live.name, model)
+    files = {"tokenizer_config.json": json.dumps(live.config)}
+    files["vocab.json" if is_ctc(live.config) else "tokenizer.json"] = text
+    if stops := token_ids(_generation_config(model, live.name).get("eos_token_id")):
+        files[_GENERATION_FILE] = json.dumps({"eos_token_id": stops})
+    name = re.sub(r"[^\w.-]", "-", Path(live.name).name).strip(".")
+    return f"tokenizers/{name or 'recorded'}", files
+
+
+def _generation_config(model: Any, name: str) -> dict[str, Any]:
+    """The model's, or else the one in the folder or cached hub model that the tokenizer is from."""
+    with suppress(AttributeError, TypeError):
+        return dict(vars(model.generation_config))
+    with suppress(KeyError, OSError, TypeError, ValueError):
+        file = Path(name, _GENERATION_FILE).expanduser()
+        if not (name and file.is_file()):
+            file = sys.modules["huggingface_hub"].try_to_load_from_cache(name, _GENERATION_FILE)
+        return dict(json.loads(Path(file).read_bytes()))
+    return {}
 
 
 def _event_names(names: Any) -> Any:

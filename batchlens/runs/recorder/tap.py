@@ -173,7 +173,13 @@ def tap(  # type: ignore[misc]
         own = getattr(source, "processing_class", None) or vars(source).get("tokenizer")
         tokenizer = own if hasattr(own, "decode") else None  # It may be an image processor.
     settings = TapSettings.of(
-        folder, keep, tokenizer=tokenizer, event_names=event_names, max_bytes=max_bytes, rank=rank
+        folder,
+        keep,
+        tokenizer=tokenizer,
+        model=source.model if is_trainer else None,
+        event_names=event_names,
+        max_bytes=max_bytes,
+        rank=rank,
     )
     if is_trainer:
         TrainerTap(source, Recorder(settings))

@@ -29,7 +29,9 @@ def describe(spec: str, build: Callable[[], Any]) -> dict[str, Any]:
 
 
 def model_sizes(model: Any) -> dict[str, Any]:
-    return {"config": _config(model), "weights": _weights(model)}
+    stops = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    plain = json.loads(json.dumps(stops, default=lambda value: value.tolist()))
+    return {"config": _config(model), "weights": _weights(model), "stops": plain}
 
 
 def _weights(model: Any) -> list[tuple[str, int, str]]:

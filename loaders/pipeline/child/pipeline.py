@@ -16,7 +16,7 @@ from .naming import ArgumentInjector, UsageError, is_factory, resolve
 from .wire import to_wire
 
 _SPLIT_WORDS = ("train", "valid", "val", "dev", "eval", "test")
-_TOKEN_ROLES = ("bos", "eos", "pad", "unk", "mask", "sep", "cls")
+_CTC_SETTINGS = ("word_delimiter_token", "do_lower_case")
 
 
 class Pipeline:
@@ -168,14 +168,19 @@ def _pretrained(transformers: Any, name: str) -> Any:
     return kind.from_pretrained(name, **options)
 
 
-def _describe_tokenizer(tokenizer: Any) -> Any:
-    """Its `tokenizer.json` and special tokens or, if it has no such form, only its name."""
-    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+def _describe_tokenizer(given: Any) -> Any:
+    """Its `tokenizer.json` or CTC vocabulary, and its configuration. Else only its name."""
+    tokenizer = getattr(given, "tokenizer", given)
+    backend, kind = getattr(tokenizer, "backend_tokenizer", tokenizer), type(tokenizer).__name__
     name = tokenizer if isinstance(tokenizer, str) else getattr(tokenizer, "name_or_path", None)
-    if not hasattr(backend, "to_str"):
+    config = {**getattr(tokenizer, "special_tokens_map", {}), "tokenizer_class": kind}
+    if "CTC" in kind:
+        text = json.dumps(tokenizer.get_vocab())
+        config |= {key: getattr(tokenizer, key, None) for key in _CTC_SETTINGS}
+    elif hasattr(backend, "to_str"):
+        text = backend.to_str()
+    else:
         return name
-    tokens = {f"{role}_token": getattr(tokenizer, f"{role}_token", None) for role in _TOKEN_ROLES}
-    config = {**to_wire(tokens), "tokenizer_class": type(tokenizer).__name__}
-    name = str(name or type(tokenizer).__name__)
-    return {"name": name, "json": backend.to_str(), "config": config}
+    templates = (getattr(owner, "chat_template", None) for owner in (given, tokenizer))
+    config["chat_template"] = next(filter(None, templates), None)
+    return {"name": str(name or kind), "text": text, "config": to_wire(config)}
