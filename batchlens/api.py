@@ -137,6 +137,7 @@ def open(
     dtype: str | None = None,
     fields: Mapping[str, str] | None = None,
     convention: str | None = None,
+    mask_on: str | None = None,
     ignore_index: int | None = None,
     skip_special: bool | None = None,
     collate: Collator | None = None,

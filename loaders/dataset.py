@@ -6,21 +6,22 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache
 
-from batchlens.core.block import estimate_bytes
 from batchlens.core.conventions.convention import Convention, Overrides, Role, Task
-from batchlens.core.detect import detect, is_undecided
-from batchlens.core.errors import BatchlensError, OutOfRangeError, SampleError
+from batchlens.core.detection.detect import detect
+from batchlens.core.detection.labels import is_undecided
+from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading, read
-from batchlens.core.sample import Sample
+from batchlens.core.sample import Batch, Sample
 from batchlens.core.tokenizer import Tokenizer
+from batchlens.loaders.detection_samples import DETECTION_SAMPLES, DetectionSampler
 from batchlens.loaders.discovery.local import folder_of
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request
@@ -35,10 +36,7 @@ if TYPE_CHECKING:
     from batchlens.views.collator_changes import CollatorChanges
 
 BATCH_SIZE = 8
-_DETECTION_SAMPLES = 8
-_NEAR_SAMPLES = 512
-_NEAR_BYTES = 2 << 20
-_FAR_SAMPLES = 100_000
+_DETECTION_BATCHES = 8
 _CACHED_BATCHES = 3
 _TOLERATED_CRASHES = 2
 
@@ -56,6 +54,11 @@ class Dataset:
 
     @property
     def split(self) -> Split:
+        """For saved batches it detects the convention first, since two rows may be one pair."""
+        return self._paired[1] if self.source.stage == "batch" else self._stored_split
+
+    @property
+    def _stored_split(self) -> Split:
         return self.source.splits[self.split_name]
 
     @property
@@ -66,7 +69,7 @@ class Dataset:
 
     @property
     def collator(self) -> str | None:
-        return self.request.code.collator_name or self.split.collator
+        return self.request.code.collator_name or self._stored_split.collator
 
     @property
     def batch_size(self) -> int:
@@ -76,71 +79,39 @@ class Dataset:
     def can_read_ahead(self) -> bool:
         """False while reading a sample that nobody asked for would cost a restart or a time-out."""
         keeps_crashing = self.process is not None and self.process.crashes > _TOLERATED_CRASHES
-        return not keeps_crashing and not self.split.is_down
+        return not keeps_crashing and not self._stored_split.is_down
+
+    @property
+    def convention(self) -> Convention:
+        return self._paired[0]
 
     @cached_property
-    def convention(self) -> Convention:
+    def _paired(self) -> tuple[Convention, Split]:
+        if (convention := _as_pairs(self._stored_convention())).of_rows is None:
+            return convention, self._stored_split
+        from batchlens.loaders.pair_split import PairSplit
+
+        return convention, PairSplit(self._stored_split)
+
+    def _stored_convention(self) -> Convention:
         overrides, recorded = self.request.overrides, self.source.convention
-        if recorded is not None and overrides.agrees_with(recorded):
+        if recorded is not None and overrides.agrees_with(recorded := recorded.of_rows or recorded):
             return self._with_event_settings(recorded)
         if recorded is not None and self.request.is_table:  # Its columns have no usual names.
             overrides = overrides._replace(fields={**recorded.roles, **overrides.fields})
-        # The user's code gets one round. A file gets up to eight, to get past uninformative rows.
-        size = _DETECTION_SAMPLES
-        rounds = [range(first, first + size) for first in range(0, 8 * size, size)]
-        samples = self._samples_with_named_fields(overrides)
-        for indices in [self.request.detection_indices[:size]] if self.request.is_code else rounds:
-            for index in indices:
-                if self.can_read_ahead and self.split.reaches(index):
-                    with suppress(SampleError):
-                        samples.append(self.split.sample(index))
-            convention = self._detect(samples, overrides)
-            if samples and not is_undecided(samples, convention):
-                break
-        if further := self._spread_samples(samples):
-            return self._detect(samples + further, overrides)
-        return convention
-
-    def _samples_with_named_fields(self, overrides: Overrides) -> list[Sample]:
-        """For each --field that the first sample lacks, a later sample that has it."""
-        split = self.split
-        if not self.strict or self.collator or self.request.is_code or not split.is_stored:
-            return []
-        per_event = (Role.EVENT_TYPE, Role.TIME)  # These may name a key of each event.
-        wanted = {path for role, path in overrides.fields.items() if path and role not in per_event}
-        samples, index = [], 0
-        while wanted and index < _FAR_SAMPLES:
-            is_last = not split.reaches(index)
-            with suppress(SampleError, OutOfRangeError):
-                sample = split.sample(split.known - 1 if is_last else index)
-                found = {path for path in wanted if sample.get(path) is not None}
-                if found and index:
-                    samples.append(sample)
-                wanted -= found
-            if is_last:
-                break
-            index += index // 8 + 1
-        return samples
-
-    def _spread_samples(self, first: Sequence[Sample]) -> list[Sample]:
-        """More samples from the cheap start of the data: the first may all share one fault."""
-        if not first or not self.split.is_stored or self.request.is_code:
-            return []
-        near = min(self.split.known, _NEAR_SAMPLES, _NEAR_BYTES // (estimate_bytes(first[0]) + 1))
-        start, samples = first[-1].index + 1, []
-        for index in range(start, near, max((near - start) // (2 * _DETECTION_SAMPLES), 1)):
-            with suppress(SampleError):
-                samples.append(self.split.sample(index))
-        return samples
+        sampler = DetectionSampler(self._stored_split, self.request, lambda: self.can_read_ahead)
+        seeks_fields = self.strict and not self.collator
+        return sampler.convention(partial(self._detect, overrides=overrides), seeks_fields)
 
     def _detect(self, samples: Sequence[Sample], overrides: Overrides) -> Convention:
         # With a collator, an override may be meant for the other stage.
         strict = self.strict and not self.collator
-        found = detect(samples, overrides, self.tokenizer, self.split.class_names, strict)
+        found = detect(samples, overrides, self.tokenizer, self._stored_split.class_names, strict)
         return self._with_event_settings(found)
 
     def _with_event_settings(self, convention: Convention) -> Convention:
-        events, arguments, split = self.request.events, self.request.code.arguments, self.split
+        events, arguments = self.request.events, self.request.code.arguments
+        split = self._stored_split
 
         def numbers(*choices: Any) -> tuple[Any, ...]:
             return tuple(next((c for c in choices if isinstance(c, list | tuple) and c), ()))
@@ -235,15 +206,46 @@ class Dataset:
         return self._batches[key]
 
     def collate(self, samples: Sequence[Sample], convention: Convention | None = None) -> Collated:
-        """Without a convention, the batch's own rows decide it."""
-        from batchlens.loaders.pipeline.collation import Collated, collate
+        """A scan passes the convention, so that its workers need not detect it again."""
+        from batchlens.loaders.pipeline.collation import Collated
 
-        batch = collate(self.request.code, self.process, self.split, self.split_name, samples)
-        if convention is None:
-            rows = list(map(batch.row, range(min(batch.size, _DETECTION_SAMPLES))))
-            convention = self._detect(rows, self.request.overrides)
+        batch = self._run_collator(samples)
+        # Events are told by their fields alone, and reading more of them may cost queries.
+        if convention is None and not self.convention.is_events:
+            convention = self.collated_convention
+        convention = convention or self._convention_of(batch, samples)
+        if convention.of_rows is not None:
+            from batchlens.core.stacked_pairs import pair_batch
+
+            batch = pair_batch(batch)
         before, events = list(map(self.interpret, samples)), self.convention.roles.get(Role.EVENTS)
         return Collated.of(before, batch, convention, self.tokenizer, events)
+
+    def _run_collator(self, samples: Sequence[Sample]) -> Batch:
+        from batchlens.loaders.pipeline.collation import collate
+
+        return collate(self.request.code, self.process, self.split, self.split_name, samples)
+
+    @cached_property
+    def collated_convention(self) -> Convention | None:
+        """From the first batch that settles it. None if none of the first can be collated."""
+        convention = None
+        for start in range(0, _DETECTION_BATCHES * self.batch_size, self.batch_size):
+            if self.can_read_ahead and self.split.reaches(start):
+                with suppress(BatchlensError):
+                    samples = list(map(self.split.sample, self.batch_at(start)))
+                    if (batch := self._run_collator(samples)).size:
+                        convention = self._convention_of(batch, samples)
+                        if not is_undecided(_first_rows(batch), convention):
+                            break
+        return convention
+
+    def _convention_of(self, batch: Batch, samples: Sequence[Sample]) -> Convention:
+        overrides = self.request.overrides
+        were_pairs = self.convention.task is Task.PREFERENCE or "rejected" in samples[0]
+        if were_pairs and batch.size == 2 * len(samples) and overrides.convention is None:
+            overrides = overrides._replace(convention=Task.PREFERENCE.value)
+        return _as_pairs(self._detect(_first_rows(batch), overrides))
 
     def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
         return self.collated(indices).readings()
@@ -285,3 +287,15 @@ class Dataset:
             while (span.stop is None or index < span.stop) and self.split.reaches(index):
                 yield index
                 index += 1
+
+
+def _first_rows(batch: Batch) -> list[Sample]:
+    return list(map(batch.row, range(min(batch.size, DETECTION_SAMPLES))))
+
+
+def _as_pairs(convention: Convention) -> Convention:
+    if not convention.has_stacked_pairs:
+        return convention
+    from batchlens.core.stacked_pairs import pair_convention
+
+    return pair_convention(convention)

@@ -71,8 +71,8 @@ class Request:
     cutoff: Any = None
     """For a table: ISO 8601, an epoch or a datetime."""
     part: RunPart = field(default_factory=RunPart)
-    detection_indices: Sequence[int] = range(3)
-    """For a source that is code: the indices of the samples that decide the convention."""
+    wanted_indices: Sequence[int] = ()
+    """The samples to be shown. They decide the convention only if the first cannot be read."""
 
     @classmethod
     def from_settings(
@@ -90,7 +90,9 @@ class Request:
             stage=settings.stage,
             seq_len=settings.seq_len,
             dtype=settings.dtype,
-            overrides=Overrides.parse(settings.field, settings.convention, settings.ignore_index),
+            overrides=Overrides.parse(
+                settings.field, settings.convention, settings.ignore_index, settings.mask_on
+            ),
             batch_size=settings.batch_size,
             skip_special=settings.skip_special,
             title=settings.title,

@@ -12,7 +12,7 @@ from batchlens.core.conventions.roles import TEXT_FIELDS
 from batchlens.core.coverage import LeftOut, first_names
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import DeferredRows, Opaque, as_mapping, normalise
-from batchlens.loaders.samples.record import is_tokens, positional_names, with_text_keys
+from batchlens.loaders.samples.record import with_text_keys
 from batchlens.loaders.samples.shapes import (
     BATCH_LEVEL_FIELD,
     column_length,
@@ -26,6 +26,7 @@ from batchlens.loaders.samples.shapes import (
     shared_fields,
     stacked_rows,
 )
+from batchlens.loaders.samples.tuples import is_tokens, positional_names
 from batchlens.loaders.source import (
     DEFAULT_SPLIT,
     SPLIT_WORDS,
@@ -163,14 +164,26 @@ def _split_keys(named: Mapping[Any, Any]) -> list[Any]:
     """The keys of a dict that are splits, or the one that wraps the data. Else none."""
     _require_bounded(named)
     with_samples = [key for key, value in named.items() if _holds_samples(key, value)]
-    if any(str(key).lower() in SPLIT_WORDS for key in with_samples):
+    if _has_splits(named, [key for key in with_samples if str(key).lower() in SPLIT_WORDS]):
         return with_samples
+    with_samples = [key for key in with_samples if str(key).lower() not in SPLIT_WORDS]
     if any(map(is_sample_field, named)):
         return []
     if wrappers := [key for key in with_samples if key in _WRAPPER_KEYS]:
         return wrappers[:1]
     with_tokens = [key for key in with_samples if _holds_tokens(named[key])]
     return with_samples if len(with_tokens) == len(named) else []
+
+
+def _has_splits(named: Mapping[Any, Any], keys: list[Any]) -> bool:
+    """`keys` are named like splits. But a sample's field may be called `valid` or `test` too."""
+    if not keys:
+        return False
+    if any(_holds_samples(None, named[key]) for key in keys):  # Whatever its name.
+        return True
+    if any(map(is_sample_field, named)):
+        return False
+    return len(keys) > 1 or len(named) == 1 or str(keys[0]).lower().startswith("train")
 
 
 def _holds_samples(key: Any, value: Any) -> bool:

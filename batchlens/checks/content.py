@@ -15,8 +15,7 @@ from batchlens.loaders.samples.record import is_sentence
 # Fields that change what a text means, however short their values are.
 _CONTENT_NAME = re.compile(
     r"system(_prompt)?|tools|functions|history|context|input|title|choices|options"
-    r"|rejected(_messages)?|messages|conversations?|question|chat_template_kwargs"
-    r"|summary|answers?|output|target|response|completion|solution|translation|caption"
+    r"|rejected(_messages)?|chat_template_kwargs|summary|answers?|output|target|response|completion|solution|translation|caption"
     r"|(.+_)?(image|img|audio|video|speech|path|file)s?(_.+)?"
 )
 _BOOKKEEPING_NAME = re.compile(

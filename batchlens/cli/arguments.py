@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from batchlens import __version__
 from batchlens.cli import DEFAULT_COMMAND, command_module
 from batchlens.cli.layers import SettingsLoader, key_of
-from batchlens.core.conventions.convention import NAMED_CONVENTIONS, Role
+from batchlens.core.conventions.convention import NAMED_CONVENTIONS, MaskOn, Role
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.formats.registry import FORMATS
 from batchlens.settings.schema import VALUE_TYPES, Settings
@@ -163,5 +163,11 @@ def add_reading(parser: Parser, idx_help: str | None = None) -> None:
     add("model", "the model to check against; also the fallback tokenizer", "NAME_PATH_OR_CODE")
     add("field", f"the field that has a role, or none with ROLE=. Roles: {roles}", "ROLE=NAME")
     add("convention", f"one of {', '.join(NAMED_CONVENTIONS)} (default: detected)", "NAME")
+    add(
+        "mask_on",
+        "a loss mask's entry t is about token t, token t+1, or token t of the response that ends "
+        "the row (default: detected)",
+        choices=[each.value for each in MaskOn],
+    )
     add("ignore_index", "the label that the loss skips (default: -100)", "N")
     add("skip_special", "leave special tokens out of decoded text")

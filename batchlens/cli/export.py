@@ -40,7 +40,7 @@ def run(args: CommandLine) -> None:
             if suffix != ".json" and (settings.omit or settings.copy):
                 warn(f"--omit and --copy are for .json. A {suffix} file holds whole samples.")
         indices = chosen_indices(dataset, settings.idx) or write.default_indices(dataset)
-        for each in dataset.source.left_out_of([dataset.split_name]):
+        for each in (*dataset.convention.doubts, *dataset.source.left_out_of([dataset.split_name])):
             warn(each)
         contexts = _contexts(dataset, indices) if settings.context else None
         if settings.out == "-":

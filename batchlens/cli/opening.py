@@ -55,11 +55,11 @@ def _common_folder(names: Sequence[str]) -> tuple[str, tuple[str, ...]]:
 def opened(settings: Settings, default: IndexRange, empty: bool = False) -> Iterator[Dataset]:
     """The user's code runs until the block ends. `empty` allows a source with no samples.
 
-    To detect the convention, the code is asked only for samples in `--idx`, else in `default`.
+    `default` has the samples that are wanted if there is no `--idx`.
     """
     named = (range(span.start, span.stop or span.start + 1) for span in settings.idx or [default])
     indices = [index for span in named for index in islice(span, 8)]
-    request = replace(request_from(settings), detection_indices=indices)
+    request = replace(request_from(settings), wanted_indices=indices)
     process = process_for(request)
     try:
         with progress(lambda: process and process.activity):

@@ -20,6 +20,8 @@ def run(args: CommandLine) -> None:
     with scanning.scanned(settings, with_stats=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.main.dataset.request.name
         left_out = scan.left_out()
+    for doubt in scan.doubts:
+        warn(doubt)
     if scan.sees_no_tokens:
         warn(NO_TOKENS)
     scanning.report_left_out(args, left_out)

@@ -143,3 +143,9 @@ def is_in(values: Array, wanted: Collection[int]) -> Array:
     """Like `np.isin`, but faster for a handful of wanted values."""
     flags = (values == each for each in wanted)
     return reduce(np.logical_or, flags) if wanted else np.zeros(values.shape, np.bool_)
+
+
+def common_prefix(one: Array, other: Array) -> int:
+    """How many leading values two rows share."""
+    length = min(len(one), len(other))
+    return int(np.append(one[:length] != other[:length], True).argmax())

@@ -96,6 +96,11 @@ class Batch:
         columns = {name: [s.everything.get(name, ABSENT) for s in samples] for name in names}
         return cls(columns, len(samples), collated=False)
 
+    @property
+    def as_stored(self) -> Batch:
+        """With the rows that the model gets. A batch of pairs has two for each of its own."""
+        return self
+
     @cached_property
     def shared_fields(self) -> dict[str, Any]:
         return {name: normalise(v) for name, v in self.columns.items() if name in self.shared}

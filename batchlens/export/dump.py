@@ -36,7 +36,8 @@ def dump(
     else:
         rows = samples = [dataset.split.sample(index) for index in indices]
         full_batch, convention = Batch.of(samples), dataset.convention
-    batch, omitted = _copy_and_omit(full_batch, dataset.request.export, keep_embeddings)
+    stored = full_batch.as_stored
+    batch, omitted = _copy_and_omit(stored, dataset.request.export, keep_embeddings)
     order = [sample.index for sample in samples]
     added: dict[str, Any] = {"batch_size": len(order), "sample_indices": order}
     if (tokenizer := dataset.tokenizer) is not None:
@@ -66,7 +67,8 @@ def dump(
     }
     if any(origins := [dataset.split.origin(index) for index in order]):
         about["origins"] = list(map(origin_json, origins))
-    return write_export(Export(batch, added, about, convention))
+    of_rows = convention.of_rows if stored is not full_batch else None
+    return write_export(Export(batch, added, about, of_rows or convention))
 
 
 def _event_type_names(ids: Any, names: Mapping[int, str]) -> list[str]:

@@ -13,7 +13,7 @@ from batchlens.core.printable import counted, visible, visible_lines
 from batchlens.core.reading.sample import Track
 from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
-from batchlens.export.shown_samples import ShownSample
+from batchlens.export.shown_samples import ShownSample, doubts
 from batchlens.loaders.dataset import Dataset
 from batchlens.views.event_detail import targets
 from batchlens.views.note import Note
@@ -30,8 +30,8 @@ def print_samples(dataset: Dataset, shown: Sequence[ShownSample]) -> None:
     console = LiteralConsole()
     facts = visible(" · ".join(dataset.describe().values()))
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
-    if notice := _notice(dataset, shown):
-        console.print(Text(notice, "yellow"))
+    for notice in filter(None, (_notice(dataset, shown), *doubts(shown))):
+        console.print(Text(visible(notice), "yellow"))
     for entry in shown:
         collated = f", collated in a batch of {entry.batch_size}" if entry.batch_size else ""
         console.print(Text(f"\nSample {entry.index}{collated}", "bold magenta"))
@@ -92,6 +92,8 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
     if summary.labels is not None:
         target = facts["target"] or " ".join(map(str, facts.get("target_ids") or []))
         yield "target", Text(visible_lines(target), "green") if target else Text("(none)", "red")
+    if summary.answer is not None and reading.label_text is not None:
+        yield "label", Text(visible(reading.label_text))
     if (rejected := reading.track("rejected")) is not None and rejected is not summary.source:
         yield "rejected", _passage(summary, rejected)
     if reading.tracks:

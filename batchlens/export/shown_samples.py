@@ -73,7 +73,13 @@ def _entry_json(entry: ShownSample) -> dict[str, Any]:
     return content.as_json() | changes | context
 
 
-def as_json(dataset: Dataset, shown: Iterable[ShownSample]) -> dict[str, Any]:
+def doubts(shown: Iterable[ShownSample]) -> list[str]:
+    """The other readings that fit these samples."""
+    readings = (e.content.reading for e in shown if isinstance(e.content, SampleSummary))
+    return list(dict.fromkeys(doubt for each in readings for doubt in each.convention.doubts))
+
+
+def as_json(dataset: Dataset, shown: Sequence[ShownSample]) -> dict[str, Any]:
     return {
         "source": dataset.request.name,
         "split": dataset.split_name,
@@ -82,5 +88,6 @@ def as_json(dataset: Dataset, shown: Iterable[ShownSample]) -> dict[str, Any]:
         "tokenizer": dataset.tokenizer.name if dataset.tokenizer else None,
         "collator": dataset.collator,
         "convention": str(dataset.convention),
+        "notes": doubts(shown),
         "samples": [_entry_json(e) | origin_json(dataset.split.origin(e.index)) for e in shown],
     }

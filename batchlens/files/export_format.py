@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.conventions.convention import Convention, MaskOn, Role, Task
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import ABSENT, Batch
 from batchlens.core.values import dtype_and_shape, leaves
@@ -52,6 +52,9 @@ def write_export(export: Export) -> bytes:
             "ignore": convention.ignore,
             "packed": convention.packed,
             "classes": list(convention.classes),
+            "mask_on": convention.mask_on and convention.mask_on.value,
+            "skips_document_starts": convention.skips_document_starts,
+            "rollouts": convention.rollouts,
             "event_names": dict(convention.event_names),
             "horizons": list(convention.horizons),
             "quantiles": list(convention.quantiles),
@@ -102,6 +105,9 @@ def read_export(content: dict[str, Any], name: str) -> Export:
             Task(saved["task"]),
             {Role(role): path for role, path in saved["roles"].items()},
             *(saved["shifted"], saved["ignore"], saved["packed"], tuple(saved["classes"])),
+            mask_on=_mask_position(saved),
+            skips_document_starts=saved.get("skips_document_starts", False),
+            rollouts=saved.get("rollouts", False),
             event_names={int(id): name for id, name in saved.get("event_names", {}).items()},
             horizons=tuple(saved.get("horizons", ())),
             quantiles=tuple(saved.get("quantiles", ())),
@@ -113,3 +119,11 @@ def read_export(content: dict[str, Any], name: str) -> Export:
             "Export it again, or remove that key to read it as plain JSON.",
         ) from error
     return Export(batch, added, header, convention)
+
+
+def _mask_position(saved: Mapping[str, Any]) -> MaskOn | None:
+    """In an export without the key, only a mask named `response_mask` is narrower than its row."""
+    if "mask_on" in saved:
+        return None if saved["mask_on"] is None else MaskOn(saved["mask_on"])
+    is_narrow = saved["roles"].get("loss_mask", "").endswith("response_mask")
+    return MaskOn.RESPONSE if is_narrow else None

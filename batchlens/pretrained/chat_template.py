@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchlens.core.errors import BatchlensError, reason
-from batchlens.files.text import read_text
+from batchlens.core.errors import BatchlensError
+from batchlens.files.text import read_json_object, read_text
 
 _DEFAULT_FILE, _PROCESSOR_FILE = "chat_template.jinja", "chat_template.json"
 TEMPLATE_FILES = (_DEFAULT_FILE, _PROCESSOR_FILE)
@@ -25,8 +25,6 @@ class ChatTemplates(NamedTuple):
     """The text of each named special token, such as `eos_token`. Templates read them."""
     of_processor: bool = False
     """The model has a processor, as those for pictures and sound do."""
-    damage: str | None = None
-    """Why its template file could not be read."""
 
     def render(
         self,
@@ -36,8 +34,6 @@ class ChatTemplates(NamedTuple):
         options: Mapping[str, Any] | None = None,
     ) -> str:
         """What `apply_chat_template(..., tokenize=False, **options)` returns."""
-        if self.damage:
-            raise BatchlensError(self.damage)
         from batchlens.pretrained import template_sandbox
 
         values = {
@@ -87,8 +83,6 @@ def _normalized(message: Mapping[str, Any]) -> dict[str, Any]:
 def chat_templates(config: Mapping[str, Any]) -> ChatTemplates | None:
     """From a tokenizer's configuration. None if it has no template."""
     stored = config.get("chat_template")
-    if isinstance(stored, BatchlensError):
-        return ChatTemplates({}, named_tokens(config), damage=str(stored))
     if isinstance(stored, list):
         stored = {str(t.get("name")): t.get("template") for t in stored if isinstance(t, dict)}
     named = stored if isinstance(stored, dict) else {"default": stored}
@@ -98,22 +92,15 @@ def chat_templates(config: Mapping[str, Any]) -> ChatTemplates | None:
 
 
 def template_config(folder: Path) -> dict[str, Any]:
-    """What a folder's template files replace in its tokenizer's configuration.
-
-    A damaged file leaves its error there, since the tokenizer is still good for decoding.
-    """
-    file, sources = folder / _PROCESSOR_FILE, {}
-    try:
-        # Only a processor has this file, and TRL loads the processor where there is one.
-        if file.is_file():
-            return {"chat_template": json.loads(read_text(file))["chat_template"]}
-        named = {each.stem: each for each in (folder / NAMED_TEMPLATES_FOLDER).glob("*.jinja")}
-        for name, file in ({"default": folder / _DEFAULT_FILE} | named).items():
-            if file.is_file():
-                sources[name] = read_text(file)
-    except (KeyError, OSError, RecursionError, TypeError, ValueError) as error:
-        problem = f"{file} holds no readable chat template: {reason(error)}."
-        return {"chat_template": BatchlensError(problem)}
+    """What a folder's template files replace in its tokenizer's configuration."""
+    # Only a processor has this file, and TRL loads the processor where there is one.
+    if stored := read_json_object(folder / _PROCESSOR_FILE).get("chat_template"):
+        return {"chat_template": stored}
+    files = {file.stem: file for file in (folder / NAMED_TEMPLATES_FOLDER).glob("*.jinja")}
+    sources = {}
+    for name, file in ({"default": folder / _DEFAULT_FILE} | files).items():
+        with suppress(OSError, ValueError):
+            sources[name] = read_text(file)
     return {"chat_template": sources} if sources else {}
 
 

@@ -26,16 +26,21 @@ def mean_loss(losses: Array) -> float:
 
 
 def row_loss(sample: Sample) -> float | None:
-    values = (sample.fields.get(name) for name in (SAMPLE_LOSS, TOKEN_LOSS))
-    losses = next((v for v in values if isinstance(v, np.ndarray) and is_float(v)), None)
-    return None if losses is None else mean_loss(np.ravel(losses))
+    """For a pair whose sides were rows with losses of their own, the mean over both."""
+    for name in (SAMPLE_LOSS, TOKEN_LOSS):
+        values = (sample.get(f"{side}{name}") for side in ("", "chosen.", "rejected."))
+        if losses := [np.ravel(v) for v in values if isinstance(v, np.ndarray) and is_float(v)]:
+            return mean_loss(np.concatenate(losses))
+    return None
 
 
 def token_losses(reading: Reading, track: Track) -> Array | None:
     """The loss of predicting each token of a track. None if they were logged for another track."""
-    logged = vector(reading.sample.fields.get(TOKEN_LOSS))
-    scored = [t for t in reading.tracks if t.weights is not None and t.path] or reading.tracks
-    if logged is None or track not in scored[:1] or not 0 <= len(track.stored) - len(logged) <= 1:
+    scored = [t for t in reading.tracks if t.weights is not None] or reading.tracks
+    logged = vector(reading.sample.get(f"{track.name}.{TOKEN_LOSS}"))
+    if logged is None and track in scored[:1]:
+        logged = vector(reading.sample.fields.get(TOKEN_LOSS))
+    if logged is None or not 0 <= len(track.stored) - len(logged) <= 1:
         return None
     logged = logged.astype(np.float64)
     in_place, shifted = (np.pad(logged, (shift, 2))[: len(track)] for shift in (0, 1))

@@ -97,7 +97,7 @@ def _peak(row: Reading) -> _Peak:
 
 
 def _ids(row: Reading) -> Array:
-    tracks = [track.ids[~track.padding].astype(np.int64) for track in row.tracks if track.path]
+    tracks = [track.ids[~track.padding].astype(np.int64) for track in row.tracks]
     return np.concatenate([np.empty(0, np.int64), *tracks])
 
 
@@ -122,7 +122,7 @@ def _describe(row: Reading, features: Array, median: Array) -> Iterator[str]:
 
 def _non_finite(row: Reading) -> Iterator[tuple[float, str]]:
     for path, value in leaves(row.sample.fields):
-        is_data = path not in (SAMPLE_LOSS, TOKEN_LOSS) and isinstance(value, np.ndarray)
+        is_data = not path.endswith((SAMPLE_LOSS, TOKEN_LOSS)) and isinstance(value, np.ndarray)
         if is_data and is_float(value) and not np.isfinite(value).all():
             yield _NON_FINITE, f"{path} is not finite"
 
@@ -149,7 +149,7 @@ class RowLocator:
 
 def _locate(row: Reading, row_counts: _RowCounts, peak: _Peak) -> RowLocator:
     windows = []
-    for track in (track for track in row.tracks if track.path):
+    for track in row.tracks:
         documents = _documents(row, track, peak[1] if track.path == peak[0] else None)
         windows += [_rarest_window(ids, row_counts) for ids in documents if len(ids)]
     return RowLocator(_id_field(row), max(windows, default=(0, ()))[1])

@@ -52,6 +52,7 @@ class RecordedStep:
         part = RunPart(step_id.step, step_id.rank, step_id.attempt)
         request = replace(template.request, part=part)
         dataset = replace(template, request=request, source=source, split_name=name)
+        dataset.split.count()  # Pairs are counted batch by batch.
         return cls(step_id, dataset, kept)
 
     def rows(self) -> Iterator[Reading]:

@@ -218,13 +218,19 @@ class Scan:
             tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
             collator=dataset.collator if last.collated else None,
             sizes=sizes(stored) if stored.model else None,
-            notes=self._notes(selected) + hidden_cause_notes(found, checked),
+            notes=[*self.doubts, *self._notes(selected), *hidden_cause_notes(found, checked)],
             left_out=[gap.left_out for gap in gaps],
             contents={
                 n: _contents(s.scanners[-1].setting) for n, s in started.items() if s.scanned
             },
             other_splits=[name for name in dataset.source.splits if name not in self.splits],
         )
+
+    @property
+    def doubts(self) -> list[str]:
+        """The other readings that fit a scanned split."""
+        scanners = (each for split in self._started.values() for each in split.scanners)
+        return list(dict.fromkeys(d for each in scanners for d in each.setting.convention.doubts))
 
     def overviews(self) -> Sequence[Overview]:
         return [overview for split in self._started.values() for overview in split.overviews()]

@@ -20,7 +20,7 @@ from batchlens.scan.executors.base import Executor
 from batchlens.scan.options import Options
 from batchlens.scan.statistics import Overview
 from batchlens.scan.unchecked import UNREADABLE, CoverageGap, gaps_in, read_failures
-from batchlens.scan.walk import WalkStep, collated_convention, unreached
+from batchlens.scan.walk import WalkStep, unreached
 
 
 @dataclass
@@ -71,7 +71,7 @@ class SplitScan:
             if dataset.source.changing:  # Only a recorded run has epochs.
                 setting = replace(setting, epoch_of=dataset.split.epoch_of)
             if collated:
-                convention = convention or collated_convention(dataset)
+                convention = convention or dataset.collated_convention or Convention()
                 setting = replace(
                     setting, convention=convention, stage="batch", collated=True, databases=None
                 )

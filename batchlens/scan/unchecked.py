@@ -14,8 +14,15 @@ from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits, Tally
 from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Role, Task
-from batchlens.core.conventions.roles import LABEL_SOURCE_MASKS, MASK_ROLES, TOKEN_ROLES, usual_role
+from batchlens.core.conventions.roles import (
+    LABEL_SOURCE_MASKS,
+    MASK_ROLES,
+    TOKEN_ROLES,
+    other_purpose,
+    usual_role,
+)
 from batchlens.core.coverage import LeftOut, samples_left_out
+from batchlens.core.detection.layouts import loss_shifts_nothing
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.values import Array
@@ -130,14 +137,15 @@ def _votes(
     is_vector = column.is_vector and column.layout.lengths.max() > 1
     is_ids = is_vector and column.dtype.kind in "iu"
     is_labelled = Role.LABELS in convention.roles
-    if role in setting.switched_off:
+    is_refused = convention.rationale is not None and path in convention.rationale.fields
+    if role in setting.switched_off or is_refused or other_purpose(path):
         return None
     if convention.task is Task.CLASSIFICATION:  # With one label a sample, no mask is used.
         return {_CERTAIN: True, _BY_SAMPLE: True} if role in MASK_ROLES and is_vector else None
     if is_labelled and role is Role.LABELS:
         return _votes_on_second_labels(column, reading) if is_ids else None
     last_name = name.rpartition(".")[2]
-    is_label_source = last_name == "mask" and convention.named_pre_shifted
+    is_label_source = last_name == "mask" and loss_shifts_nothing(convention.roles)
     if is_labelled and (is_label_source or last_name in LABEL_SOURCE_MASKS):
         return None  # The labels were made from it.
     if role in _ESSENTIAL_ROLES and role not in convention.roles:

@@ -6,7 +6,6 @@ import math
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -14,7 +13,6 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from batchlens.core.block import BlockRange, BlockSpec, blocks_of
 from batchlens.core.conventions.convention import Convention
 from batchlens.core.coverage import LeftOut, samples_left_out
-from batchlens.core.detect import is_undecided
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.sample import Sample
 from batchlens.loaders.dataset import Dataset
@@ -24,7 +22,6 @@ Results: TypeAlias = Generator[tuple[int, R], None, None]
 """Each result comes with the index that has been reached."""
 
 _BAR_CELLS = 10
-_DETECTION_BATCHES = 8
 _STEP_SECONDS = 0.2
 _STEP_ROWS = 256
 _TOLERATED_CRASHES = 10
@@ -108,19 +105,6 @@ class Walk:
                 stop = self.dataset.split.boundary_near(stop, 8 * rows)
             yield start, min(stop, self.stop)
             start = stop
-
-
-def collated_convention(dataset: Dataset) -> Convention:
-    """Detected from the first batch that settles it."""
-    convention = Convention()
-    for start in range(0, _DETECTION_BATCHES * dataset.batch_size, dataset.batch_size):
-        if dataset.can_read_ahead and dataset.split.reaches(start):
-            with suppress(BatchlensError):
-                if rows := dataset.collated_rows(dataset.batch_at(start)):
-                    convention = rows[0].convention
-                    if not is_undecided([row.sample for row in rows], convention):
-                        break
-    return convention
 
 
 def unreached(dataset: Dataset, reached: int, limit: int | None) -> list[LeftOut]:

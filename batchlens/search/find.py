@@ -16,6 +16,7 @@ import numpy as np
 from batchlens.checks.finding import Finding
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Place, Tally
+from batchlens.core.conventions.convention import Convention
 from batchlens.core.conventions.roles import TOKEN_ROLES
 from batchlens.core.coverage import LeftOut, samples_left_out
 from batchlens.core.errors import BatchlensError
@@ -25,7 +26,7 @@ from batchlens.scan.executors import executor_for
 from batchlens.scan.options import Options
 from batchlens.scan.source_scan import new_scan
 from batchlens.scan.unchecked import fields_without_role, gaps_in
-from batchlens.scan.walk import ScanProgress, WalkStep, collated_convention, unreached
+from batchlens.scan.walk import ScanProgress, WalkStep, unreached
 from batchlens.search.block_values import SearchedRows
 from batchlens.search.evaluation import Evaluation
 from batchlens.search.expression import MEASURES
@@ -61,7 +62,7 @@ class SearchUpdate(NamedTuple):
 def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUpdate, None, None]:
     """Matches come in index order, a few at a time."""
     executor = executor_for(dataset, options)
-    collated = collated_convention(dataset) if query.collated else None
+    collated = (dataset.collated_convention or Convention()) if query.collated else None
     setting = Setting(
         collated or dataset.convention,
         tokenizer=dataset.tokenizer,

@@ -128,6 +128,7 @@ class Settings:
     model: Any = _single()
     field: Mapping[str, str] = _table()
     convention: str | None = _single()
+    mask_on: str | None = _single()
     ignore_index: int | None = _single(_integer)
     skip_special: bool = _switch()
 

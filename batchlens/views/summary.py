@@ -34,12 +34,12 @@ class SampleSummary:
     @cached_property
     def source(self) -> Track | None:
         """The input. For a pair that has no separate prompt, that is its first side."""
-        return next((t for t in self.reading.tracks if t.path and t.name != "target"), None)
+        return next((t for t in self.reading.tracks if t.name != "target"), None)
 
     @cached_property
     def answer(self) -> Track | None:
         """The track that the loss is computed on."""
-        scored = [t for t in self.reading.tracks if t.weights is not None and t.path]
+        scored = [t for t in self.reading.tracks if t.weights is not None]
         return next((t for t in scored if t.name in _ANSWER_TRACKS), scored[0] if scored else None)
 
     @cached_property

@@ -93,7 +93,7 @@ def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> F
     elif is_float(flat) and not _is_mask(path, flat):
         notes = _floats(value, flat)
     elif role in LABEL_ROLES and readings[0].trained is not None and readings[0].label is None:
-        labelled = [track for track in tracks if track.path and track.row.labels_path == path]
+        labelled = [track for track in tracks if track.row.labels_path == path]
         notes = _labels(flat, labelled, convention)
     elif role in TOKEN_ROLES:
         notes = _token_ids(flat, [track for track in tracks if track.path == path])

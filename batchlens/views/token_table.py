@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from batchlens.core.conventions.convention import Role, Task
-from batchlens.core.conventions.roles import LABEL_ROLES, TOKEN_ROLES
+from batchlens.core.conventions.convention import MaskOn, Role, Task
+from batchlens.core.conventions.roles import LABEL_ROLES, TOKEN_ROLES, role_vector
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.tokenizer import undecodable
 from batchlens.core.values import Array, is_float, leaves, vector
@@ -50,7 +50,9 @@ class TokenTable:
                 *(self._label(track, position) if self._labelled else ()),
             ]
             for name in self._extra_columns:
-                value = fields[name][position] if name in fields and stored else ""
+                values = fields.get(name, ())
+                at = position - len(track.stored) + len(values)
+                value = values[at] if 0 <= at < len(values) else ""
                 row.append(Note(str(value), "text" if value else "muted"))
             rows.append(row)
         return rows
@@ -73,11 +75,17 @@ class TokenTable:
 
 
 def _per_token_fields(reading: Reading, track: Track) -> dict[str, Array]:
-    """The fields of the track's length, except those that are named after another track."""
-    fields = {}
-    for path, value in leaves(reading.sample.fields) if track.path else ():
+    """The fields of the track's length, except those that are named after another track.
+
+    Those that are as narrow as its loss mask count too. They end with the row.
+    """
+    fields, length = {}, len(track.stored)
+    mask = role_vector(reading.sample, reading.convention, Role.LOSS_MASK)
+    is_narrow = reading.convention.mask_on in (MaskOn.PREDICTING, MaskOn.RESPONSE)
+    widths = (length, min(len(mask), length)) if is_narrow and mask is not None else (length,)
+    for path, value in leaves(reading.sample.fields):
         values, role = vector(value), reading.convention.role_of(path)
-        if values is None or len(values) != len(track.stored) or role in _HAVE_OWN_COLUMN:
+        if values is None or len(values) not in widths or role in _HAVE_OWN_COLUMN:
             continue
         side = next((s for s in _SIDES if s in path and reading.track(s) is not None), None)
         of_target = "decoder" in path or role is Role.LOSS_MASK

@@ -115,7 +115,7 @@ def match_rows(before: Sequence[Reading], after: Sequence[Reading]) -> list[int 
     if size == len(before):
         rows = [_most_similar_row(reading, after, n) for n, reading in enumerate(before)]
         return list(rows if len(set(rows)) == size else range(size))
-    if size == 2 * len(before):  # Preference pairs: use the row in the first half.
+    if size == 2 * len(before):  # Two views of each sample: use the row in the first half.
         return list(range(len(before)))
     return [0 if size == 1 else None] * len(before)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import normalise
-from batchlens.loaders.samples.record import positional_names, sample_of
+from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.samples.shapes import (
     is_tuple_of_columns,
     known_field,
@@ -17,6 +17,7 @@ from batchlens.loaders.samples.shapes import (
     shape_of,
     shared_fields,
 )
+from batchlens.loaders.samples.tuples import positional_names
 
 _MAX_COLUMNS = 8
 

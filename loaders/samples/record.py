@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from batchlens.core.sample import Sample
-from batchlens.core.values import Array, Opaque, as_mapping, is_integer, normalise
+from batchlens.core.values import Opaque, as_mapping, normalise
+from batchlens.loaders.samples.tuples import is_tokens, positional_names
 
 
 def sample_of(index: int, record: Any) -> Sample:
@@ -46,29 +45,3 @@ def with_text_keys(fields: Mapping[Any, Any]) -> dict[str, Any]:
 def is_sentence(text: str) -> bool:
     """Four words or more, and so not a label or a name."""
     return len(text.split(None, 4)) >= 4
-
-
-def is_tokens(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.ndim > 0 and is_integer(value)
-
-
-def positional_names(parts: Sequence[Any]) -> list[str]:
-    """Names for the parts of a tuple such as `(ids, mask, labels)`, from one sample's values."""
-    names: list[str] = []
-    ids: Array | None = None
-    for number, part in enumerate(parts):
-        name = f"field_{number}"
-        if ids is None:
-            if is_tokens(part):
-                ids, name = part, "input_ids"
-        elif _is_mask(part, ids):
-            name = "attention_mask" if part.any() else name
-        elif isinstance(part, np.ndarray | int | float):
-            name = "labels"
-        names.append(f"field_{number}" if name in names else name)
-    return names
-
-
-def _is_mask(part: Any, ids: Array) -> bool:
-    alike = isinstance(part, np.ndarray) and part.shape == ids.shape
-    return alike and bool(((part == 0) | (part == 1)).all())

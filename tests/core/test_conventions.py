@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from trl.trainer.dpo_trainer import DataCollatorForPreference
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling as SftCollator
 
 import batchlens
@@ -144,15 +143,6 @@ def test_preference_pairs(suffix):
         "target": " Yes, 1.",
         "rejected": " No way, not 1 at all.",
     }
-
-
-def test_a_row_of_a_preference_batch_finds_its_partner():
-    rows = readings(DataCollatorForPreference(pad_token_id=2)(pairs()), SMOL)
-    assert rows[0].convention.task is Task.PREFERENCE
-    for row in (rows[1], rows[4]):
-        texts = trained_text(row, 0), trained_text(row, 1)
-        assert texts == (" Yes, 1.", " No way, not 1 at all.")
-    assert SampleSummary(rows[4]).decoded()["target"] == " No way, not 1 at all."
 
 
 def test_kto():

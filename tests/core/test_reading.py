@@ -33,8 +33,7 @@ def assert_read_alike_in_one_block(rows):
     (block,) = blocks_of([row.sample for row in rows], set(convention.roles.values()))
     reading = BlockReading(block, convention, tokenizer.specials if tokenizer else SpecialTokens())
     for number, row in enumerate(rows):
-        own = [track for track in row.tracks if track.path]
-        for alone, together in zip(own, reading.tracks, strict=True):
+        for alone, together in zip(row.tracks, reading.tracks, strict=True):
             span = together.layout.span(number)
             for name in ("ids", "padding", "weights", "targets"):
                 expected, found = getattr(alone, name), getattr(together, name)
@@ -43,10 +42,9 @@ def assert_read_alike_in_one_block(rows):
             assert together.is_trained[span].tolist() == alone.trained.tolist()
             owners, starts = together.layout.locate(together.boundaries)
             assert starts[owners == number].tolist() == alone.documents[1:].tolist()
-        if len(own) == len(row.tracks):
-            share = list_entry(row).share
-            assert reading.lengths[number] == row.tokens
-            assert share is None or reading.shares[number] == pytest.approx(share)
+        share = list_entry(row).share
+        assert reading.lengths[number] == row.tokens
+        assert share is None or reading.shares[number] == pytest.approx(share)
 
 
 @pytest.mark.parametrize("name", HEALTHY)
@@ -74,7 +72,8 @@ def test_random_rows_are_read_as_a_plain_loop_reads_them(rows, shifted):
         (track,) = found[-1].tracks
 
         weights = [0 if label == -100 else w for label, w in zip(labels, mask, strict=True)]
-        extra = labels[-1:] if shifted and weights[-1] else []
+        has_last_label = weights[-1] or (attended[-1] and labels[-1] != -100)
+        extra = labels[-1:] if shifted and has_last_label else []
         assert track.ids.tolist() == ids + extra
         assert track.weights.tolist() == [0, *(weights if shifted else weights[1:])][: len(track)]
         assert track.kept.tolist() == [t for t, w in zip(labels, weights, strict=True) if w]
@@ -124,9 +123,10 @@ def test_a_loss_mask_that_is_text_is_a_problem():
 
 
 def test_a_packed_row_shows_its_documents_although_the_first_rows_have_none():
-    found = readings(after_healthy_rows({"position_ids": [0, 1, 0, 1]}, position_ids=[0, 1, 2, 3]))
+    rows = after_healthy_rows({"position_ids": [0, 1, 0, 1]}, position_ids=[0, 1, 2, 3])
+    found = readings(rows[:1] * 512 + rows)  # Detection looks no further.
     assert not found[0].convention.packed
-    assert [row.tracks[0].documents.tolist() for row in found[7:]] == [[], [0, 2]]
+    assert [row.tracks[0].documents.tolist() for row in found[-2:]] == [[], [0, 2]]
 
 
 def test_a_uint64_label_is_shown_as_it_is_stored_and_is_not_the_ignore_value():

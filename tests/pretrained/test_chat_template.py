@@ -48,19 +48,6 @@ def test_the_template_of_a_processor_wins():
     assert load_tokenizer("model").chat_templates.render([QUESTION]) == "the processor's"
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [("chat_template.json", b'{"chat_template'), ("chat_template.jinja", b"\xe9")],
-)
-def test_a_damaged_template_file_is_named_and_the_tokenizer_still_decodes(name, content):
-    save("another", save_jinja_files=False)
-    Path("model", name).write_bytes(content)
-    tokenizer = load_tokenizer("model")
-    assert tokenizer.decode([0]) == "?"
-    with pytest.raises(BatchlensError, match=f"{name} holds no readable chat template"):
-        tokenizer.chat_templates.render([QUESTION])
-
-
 def test_data_cannot_bring_its_own_template():
     with pytest.raises(BatchlensError, match=r"no chat template named .* It has: default"):
         render("a", chat_template="{{ 1 + 1 }}")

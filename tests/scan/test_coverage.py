@@ -212,7 +212,7 @@ def test_a_field_that_first_appears_late(store, name, cli):
 @pytest.mark.parametrize(
     ("name", "values", "is_flagged"),
     [
-        ("action_mask", [0, 1, 1, 1], True),
+        ("policy_mask", [0, 1, 1, 1], True),
         ("answer_mask", [1, 1], True),
         ("train_on", [False, False, True, True, True], True),
         ("w", [0.0, 0.0, 0.5, 1.0, 1.0], True),

@@ -1,15 +1,15 @@
 """Real tokenizers, and data written by the libraries that users write theirs with."""
 
 import json
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from textwrap import dedent
 
 import numpy as np
 
-from batchlens.core.detect import detect
-from batchlens.core.reading.sample import read
-from batchlens.loaders.pipeline.in_process import open_object
+from batchlens.loaders.opening import open_with_tokenizer
+from batchlens.loaders.request import Request
 from batchlens.pretrained.tokenizer_search import load_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -90,11 +90,9 @@ def write_code(text, name="lens.py"):
 
 
 def readings(content, tokenizer=None, overrides=None):
-    split = open_object(content).splits["train"]
-    samples = [split.sample(index) for index in range(split.count())]
-    tokenizer = ours(tokenizer) if tokenizer else None
-    convention = detect(samples[:8], overrides, tokenizer)
-    return [read(sample, convention, tokenizer) for sample in samples]
+    request = Request(content, tokenizer=tokenizer and ours(tokenizer))
+    dataset = open_with_tokenizer(replace(request, overrides=overrides or request.overrides))
+    return list(map(dataset.reading, range(dataset.split.count())))
 
 
 def plain(value):

@@ -200,9 +200,10 @@ class LengthMismatch(Rule):
 
     Why: The model raises or, if a collator pads both to one width, labels land on the wrong tokens.
 
-    Fix: Truncate, pad and add special tokens to all of these fields in the same step.
+    Fix: Truncate, pad and add special tokens to all of these fields in the same step. If a
+    loss mask is meant to be narrower than its row, say where it stands with `--mask-on`.
 
-    Quiet: Seq2seq labels, and a response mask that is as wide as the response.
+    Quiet: Seq2seq labels, and a mask that its layout makes one short or as wide as the response.
     """
 
     name = "length-mismatch"
@@ -211,9 +212,9 @@ class LengthMismatch(Rule):
     collator_can_fix = True
 
     def look(self, block: Inspection) -> None:
-        reading, columns = block.reading, block.reading.all_rows.columns
-        for rows, path, reference in () if reading.unreadable else reading.length_conflicts:
-            own, other = (columns[name].layout.lengths[rows[0]] for name in (path, reference))
+        reading = block.reading
+        conflicts = () if reading.unreadable else reading.length_conflicts
+        for rows, path, reference, own, other in conflicts:
             note = f"{path} has {own:,} values, and {reference} {other:,}"
             block.flag_samples(self.name, reading.all_rows.indices[rows], path, note=note)
         for index, path, note in block.cached(_batch_size_conflicts):

@@ -142,8 +142,6 @@ class _DuplicateRule(Rule):
         for part, present in _label_hashes(block):
             combined, labelled = _mix(combined + part), labelled | present
         countable = (reading.lengths > 0) | (block.convention.task is Task.UNKNOWN)
-        if block.convention.task is Task.PREFERENCE and len(reading.scored) == 1:
-            countable[:] = False  # Half of a pair may well be in another pair too.
         _store(block, np.where(labelled, combined, inputs) & ~_INPUT_ONLY, countable)
         if block.setting.split_count > 1 and labelled.any():
             _store(block, inputs | _INPUT_ONLY, countable & labelled)
@@ -205,11 +203,14 @@ class DuplicateSamples(_DuplicateRule):
     Fix: Drop the copies, and look at how the data was joined or sharded.
 
     Quiet: The same prompt with another answer, label or image; rows that a recorded run has again
-    in another epoch or attempt. Under 1% it is only a note.
+    in another epoch or attempt; RL rollouts. Under 1% it is only a note.
     """
 
     name = "duplicate-samples"
     severity = "warning"
+
+    def lacks(self, setting: Setting) -> str | None:
+        return "skips rollouts, which may well be equal" if setting.convention.rollouts else None
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         found = tallies.found

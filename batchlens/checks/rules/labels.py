@@ -11,6 +11,7 @@ from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
 from batchlens.checks.rules.model import IdOutOfRange, sizes, unknown_to
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.detection.layouts import loss_shifts_nothing
 from batchlens.core.printable import counted
 from batchlens.core.ragged import NO_OFFSETS, first_of_group, is_in
 from batchlens.core.reading.sample import read
@@ -113,7 +114,8 @@ class NoTargets(Rule):
     Fix: If the rows were truncated inside the prompt, raise the maximum length or drop them. If
     not, the marker that the masking looks for was not found.
 
-    Quiet: Masked-LM rows that drew no mask, and filler rows that are all padding.
+    Quiet: Masked-LM rows that drew no mask, filler rows that are all padding, and rows that a
+    flag leaves out of the loss. Among RL rollouts it is a note, unless all are untrained.
     """
 
     name = "no-targets"
@@ -149,7 +151,7 @@ class NoTargets(Rule):
         is_filler = (reading.lengths == 0) & (track.layout.lengths > 0)
         if (pad := setting.specials.pad) is not None and track.name == "input":
             is_filler |= (reading.lengths == 1) & (track.ids_at(track.first) == pad)
-        rows = np.flatnonzero((reading.trained_tokens == 0) & ~is_filler)
+        rows = np.flatnonzero((reading.trained_tokens == 0) & ~is_filler & ~reading.dropped_rows)
         path = track.labels_path or block.convention.roles.get(Role.LOSS_MASK, track.path)
         block.flag_rows(self.name, rows, path, widths=block.widths[rows])
         if len(rows) and setting.stops and block.convention.task is Task.CAUSAL:
@@ -162,7 +164,11 @@ class NoTargets(Rule):
         never_masked = tallies.share(self.name) == 1 and tallies.rows >= 32
         if tallies.setting.convention.task is Task.MASKED_LM and not never_masked:
             return
-        if hits := tallies.found.hits(self.name):
+        may_be_meant = tallies.setting.convention.rollouts and tallies.share(self.name) < 1
+        if (hits := tallies.found.hits(self.name)) and may_be_meant:
+            message = "Nothing is trained. RL trainers mask rollouts that were cut off or aborted."
+            yield Violation(message, hits, "info")
+        elif hits:
             yield Violation(f"Nothing is trained. {self._cause(tallies, hits.count)}", hits)
 
     def _cause(self, tallies: SplitTallies, count: int) -> str:
@@ -224,7 +230,8 @@ class CopyTask(Rule):
         if convention.task is Task.MASKED_LM:
             all_trained = (text.trained_tokens >= text.tokens - 2) & (text.trained_tokens > 3)
             return np.flatnonzero(all_trained & (counts == 0))
-        if convention.named_pre_shifted and not (setting.convention_given or setting.model_shifts):
+        is_settled = setting.convention_given or setting.model_shifts
+        if not is_settled and loss_shifts_nothing(convention.roles):
             return np.flatnonzero((counts == 0) & (text.trained_tokens > 0))
         return NO_OFFSETS
 
@@ -339,8 +346,7 @@ class PairWithoutSignal(Rule):
         for row in rows.tolist():
             pair = read(reading.block.sample(row), block.convention, block.setting.tokenizer)
             sides = [track for track in pair.tracks if track.weights is not None]
-            # In a batch of pairs, the pair is reported at its chosen row.
-            if len(sides) != 2 or not sides[0].path:
+            if len(sides) != 2:
                 continue
             fault = _no_signal([side.ids[side.trained] for side in sides], block.setting.stops)
             if not fault and limit is not None:

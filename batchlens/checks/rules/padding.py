@@ -9,7 +9,7 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
-from batchlens.core.conventions.convention import Role
+from batchlens.core.conventions.convention import MaskOn, Role
 from batchlens.core.ragged import is_in, last_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
@@ -76,7 +76,8 @@ class PaddingSupervised(Rule):
             starts, labels = runs.starts, track.targets_at(runs.starts)
             is_one_after_text = (starts == track.end[runs.rows]) & (runs.stops - starts == 1)
             is_stop = is_in(labels, block.setting.stops)
-            if track.shift:  # The last real token's label lands on the first padding token.
+            if track.shift or block.convention.mask_on is MaskOn.PREDICTING:
+                # The last real token's label lands on the first padding token.
                 starts = starts + ~track.padding[starts - 1]
                 bad = runs.stops > starts
             elif track.mask_path is not None:

@@ -54,8 +54,6 @@ def _plain_text(sequence: RawSequence, encoder: TextEncoder) -> str:
     eos = encoder.eos_text
     if not eos or names[-1] not in _ENDED_FIELDS or sequence.parts[names[-1]].endswith(eos):
         return text
-    if names[-1] == "completion" and "text" in sequence.row and "label" not in sequence.row:
-        return text  # SFTTrainer puts the EOS on `text`, which it then does not read.
     # TRL trains decoders. A masked LM's tokenizer closes the text by itself, as T5's does.
     is_masked_lm = encoder.specials.mask is not None and len(encoder.encode("", True)) > 1
     return text if encoder.encoder_decoder or is_masked_lm else text + eos

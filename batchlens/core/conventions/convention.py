@@ -16,7 +16,13 @@ class Role(str, Enum):
     ATTENTION_MASK = "attention_mask"
     LOSS_MASK = "loss_mask"
     ASSISTANT_MASK = "assistant_mask"
+    EXTRA_MASK = "extra_mask"
     IGNORE_MASK = "ignore_mask"
+    PROMPT_LENGTH = "prompt_length"
+    RESPONSE_LENGTH = "response_length"
+    SAMPLE_MASK = "sample_mask"
+    DROP_FLAG = "drop_flag"
+    SAMPLE_LABEL = "sample_label"
     POSITIONS = "positions"
     DOC_LENGTHS = "doc_lengths"
     DOC_OFFSETS = "doc_offsets"
@@ -31,9 +37,11 @@ class Role(str, Enum):
     CHOSEN = "chosen"
     CHOSEN_MASK = "chosen_mask"
     CHOSEN_LABELS = "chosen_labels"
+    CHOSEN_LOSS_MASK = "chosen_loss_mask"
     REJECTED = "rejected"
     REJECTED_MASK = "rejected_mask"
     REJECTED_LABELS = "rejected_labels"
+    REJECTED_LOSS_MASK = "rejected_loss_mask"
     FEATURES = "features"
     EVENTS = "events"
     ENTITY = "entity"
@@ -42,7 +50,25 @@ class Role(str, Enum):
     CUTOFF = "cutoff"
 
 
-LOSS_MASKS = (Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.IGNORE_MASK)
+LOSS_MASKS = (Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.EXTRA_MASK, Role.IGNORE_MASK)
+"""They have an entry for each token, and multiply."""
+LENGTH_ROLES = (Role.PROMPT_LENGTH, Role.RESPONSE_LENGTH)
+SUPERVISION = (Role.LABELS, *LOSS_MASKS, *LENGTH_ROLES)
+"""Any of them says which tokens of a row are trained."""
+PAIR_SIDES = {
+    "chosen": (Role.CHOSEN, Role.CHOSEN_MASK, Role.CHOSEN_LABELS, Role.CHOSEN_LOSS_MASK),
+    "rejected": (Role.REJECTED, Role.REJECTED_MASK, Role.REJECTED_LABELS, Role.REJECTED_LOSS_MASK),
+}
+
+
+class MaskOn(str, Enum):
+    """Which token an entry of a loss mask is about."""
+
+    TOKEN = "token"
+    PREDICTING = "predicting"
+    """Entry t is about token t+1. The mask may be one short of the row."""
+    RESPONSE = "response"
+    """The last entry is about the last token. The mask may be narrower than the row."""
 
 
 class Task(str, Enum):
@@ -58,6 +84,18 @@ class Task(str, Enum):
     UNKNOWN = "unknown"
 
 
+class Rationale(NamedTuple):
+    """How detection came to a convention."""
+
+    layout: str
+    summary: str
+    why: str
+    doubts: tuple[str, ...] = ()
+    """Each names another reading that fits the data, and the flag that chooses it."""
+    fields: Mapping[str, str] = {}
+    """By path, why a field has its role or has none, where its name is not the reason."""
+
+
 @dataclass(frozen=True)
 class Convention:
     """How to read the samples of a split. Nothing downstream of it looks at field names."""
@@ -70,6 +108,16 @@ class Convention:
     packed: bool = False
     classes: tuple[str, ...] = ()
     """The names of class labels, where the data gives them."""
+    mask_on: MaskOn | None = None
+    """None if the loss masks lie as the labels do or, without labels, on their tokens."""
+    skips_document_starts: bool = False
+    """The first token of a packed document is not trained, whatever its label."""
+    rollouts: bool = False
+    """The samples were generated for RL, so they may repeat and may be left untrained."""
+    of_rows: Convention | None = None
+    """For pairs that were made from a `[2B, L]` batch: the convention of its rows."""
+    rationale: Rationale | None = field(default=None, compare=False)
+    """None if the source stored its convention."""
 
     # For events, from --event-names, --pointer, --horizons and --quantiles.
     event_names: Mapping[int, str] = field(default_factory=dict)
@@ -82,6 +130,14 @@ class Convention:
         return self.task not in (Task.EVENTS, Task.PARITY, Task.UNKNOWN)
 
     @property
+    def has_loss(self) -> bool:
+        """The samples say which tokens are trained."""
+        if self.task in (Task.PREFERENCE, Task.COMPLETION):
+            return self.task is Task.PREFERENCE or Role.COMPLETION in self.roles
+        by_token = self.has_tokens and self.task is not Task.CLASSIFICATION
+        return by_token and not self.roles.keys().isdisjoint(SUPERVISION)
+
+    @property
     def is_events(self) -> bool:
         return self.task is Task.EVENTS
 
@@ -90,18 +146,18 @@ class Convention:
         return self.task is Task.PARITY
 
     @property
-    def named_pre_shifted(self) -> bool:
-        """Its fields have the names of a trainer whose loss shifts nothing."""
-        return (self.roles.get(Role.INPUT), self.roles.get(Role.LABELS)) in _PRE_SHIFTED_NAMES
+    def has_stacked_pairs(self) -> bool:
+        """Its samples are the rows of `[2B, L]` batches, which are yet to be paired."""
+        return self.task is Task.PREFERENCE and Role.CHOSEN not in self.roles
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return self.rationale.doubts if self.rationale else ()
 
     @property
     def events_path(self) -> str | None:
         """The field of event type ids or, before a collator, that of the raw events."""
         return self.roles.get(Role.EVENT_TYPE) or self.roles.get(Role.EVENTS)
-
-    def covers_response(self, role: Role) -> bool:
-        """Whether a role's mask may be as narrow as the response that ends the row."""
-        return role is Role.LOSS_MASK and self.roles[role].endswith("response_mask")
 
     def role_of(self, path: str) -> Role | None:
         return next((role for role, name in self.roles.items() if name == path), None)
@@ -119,14 +175,14 @@ class Convention:
         if self.task is Task.CAUSAL and Role.LABELS in self.roles:
             words.append("labels pre-shifted" if self.shifted else "labels aligned")
         elif self.task is Task.CAUSAL:
-            words.append("loss mask" if self.roles.keys() & LOSS_MASKS else "no labels")
+            mask = "loss mask pre-shifted" if self.mask_on is MaskOn.PREDICTING else "loss mask"
+            words.append(mask if self.roles.keys() & SUPERVISION else "no labels")
         if self.ignore != -100:
             words.append(f"ignore {self.ignore}")
         return ", ".join(words)
 
 
 NO_TOKENS = "No token ids or events were found. Name them: --field input=NAME or events=NAME."
-_PRE_SHIFTED_NAMES = {("x", "y"), ("tokens", "labels"), ("input_ids", "shift_labels")}
 _TITLES = {
     Task.MASKED_LM: "masked LM",
     Task.COMPLETION: "prompt and completion",
@@ -141,7 +197,7 @@ NAMED_CONVENTIONS: dict[str, dict[str, Any]] = {
     "pre-shifted": {"task": Task.CAUSAL, "shifted": True},
     "packed": {"task": Task.CAUSAL, "packed": True},
     **{
-        t.value: {"task": t, "shifted": False}
+        t.value: {"task": t} if t is Task.PREFERENCE else {"task": t, "shifted": False}
         for t in Task
         if t not in (Task.CAUSAL, Task.PARITY, Task.UNKNOWN)
     },
@@ -154,22 +210,30 @@ class Overrides(NamedTuple):
     fields: Mapping[Role, str] = {}
     convention: str | None = None
     ignore: int | None = None
+    mask_on: MaskOn | None = None
 
     @property
     def switched_off(self) -> frozenset[Role]:
         return frozenset(role for role, path in self.fields.items() if not path)
 
     def agrees_with(self, convention: Convention) -> bool:
-        only_fields = self.convention is None and self.ignore is None
+        only_fields = self == Overrides(self.fields)
         return only_fields and self.fields.items() <= convention.roles.items()
 
     @classmethod
     def parse(
-        cls, fields: Mapping[str, str], convention: str | None = None, ignore: int | None = None
+        cls,
+        fields: Mapping[str, str],
+        convention: str | None = None,
+        ignore: int | None = None,
+        mask_on: str | None = None,
     ) -> Overrides:
         _check_names("role", fields, [role.value for role in Role])
         _check_names("convention", [] if convention is None else [convention], NAMED_CONVENTIONS)
-        return cls({Role(role): name for role, name in fields.items()}, convention, ignore)
+        positions = [each.value for each in MaskOn]
+        _check_names("mask position", [] if mask_on is None else [mask_on], positions)
+        roles = {Role(role): name for role, name in fields.items()}
+        return cls(roles, convention, ignore, None if mask_on is None else MaskOn(mask_on))
 
 
 def _check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:

@@ -8,17 +8,37 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from batchlens.core.block import Block, BlockColumn
-from batchlens.core.conventions.convention import LOSS_MASKS, Convention, Role, Task
+from batchlens.core.conventions.convention import (
+    LOSS_MASKS,
+    PAIR_SIDES,
+    Convention,
+    MaskOn,
+    Role,
+    Task,
+)
 from batchlens.core.conventions.roles import is_choice
 from batchlens.core.events import Events, read_events
-from batchlens.core.reading.loss import PAIR_SIDES, TrackReader
+from batchlens.core.reading.loss import TrackReader
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array
+
+_LOSS_MASK_ROLES = (*LOSS_MASKS, Role.CHOSEN_LOSS_MASK, Role.REJECTED_LOSS_MASK)
+
+
+class LengthConflict(NamedTuple):
+    rows: Array
+    path: str
+    reference: str
+    """The field that has, or states, the length that `path` should have."""
+    length: int
+    expected: int
+    """Both lengths are those of the first of the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,23 +73,46 @@ class BlockReading:
         return is_choice(first.get(self.unreadable or ""), first.get(labels))
 
     @cached_property
-    def length_conflicts(self) -> list[tuple[Array, str, str]]:
-        """Rows, a field, and the field whose length it should have in those rows."""
+    def length_conflicts(self) -> list[LengthConflict]:
         conflicts, roles, reader = [], self.convention.roles, self._reader(self.all_rows)
         for role, reference in _same_length_roles(self.convention):
-            if role in roles and (own := reader.column(role)) and (ids := reader.column(reference)):
-                excess = own.layout.lengths - ids.layout.lengths
-                wrong = excess > 0 if self.convention.covers_response(role) else excess != 0
-                if len(rows := np.flatnonzero(wrong)):
-                    conflicts.append((rows, roles[role], roles[reference]))
+            if role not in roles or (own := reader.column(role)) is None:
+                continue
+            if reference is Role.RESPONSE_LENGTH:
+                expected = reader.numbers(reference)
+            else:
+                expected = ids.layout.lengths if (ids := reader.column(reference)) else None
+            if expected is None:
+                continue
+            lengths = own.layout.lengths
+            wrong = lengths != expected
+            if role in _LOSS_MASK_ROLES and wrong.any():
+                wrong &= ~self._is_other_mask_width(lengths, expected, reference)
+            if len(rows := np.flatnonzero(wrong)):
+                sizes = int(lengths[rows[0]]), int(expected[rows[0]])
+                conflicts.append(LengthConflict(rows, roles[role], roles[reference], *sizes))
         return conflicts
+
+    def _is_other_mask_width(self, widths: Array, lengths: Array, reference: Role) -> Array:
+        """Which loss masks are rightly narrower or wider than the tokens that they cover."""
+        mask_on = self.convention.mask_on
+        if reference is Role.COMPLETION:  # It may cover the prompt too.
+            prompt = self.column(Role.PROMPT, self.all_rows)
+            return np.asarray(widths == lengths + (prompt.layout.lengths if prompt else 0))
+        if reference is Role.RESPONSE_LENGTH:
+            ids = self.column(Role.INPUT, self.all_rows)
+            return np.asarray(widths == (ids.layout.lengths if ids else lengths))
+        if mask_on is MaskOn.RESPONSE:
+            return np.asarray(widths < lengths)
+        is_short = mask_on is MaskOn.PREDICTING and not self.convention.shifted
+        return np.asarray(widths == lengths - is_short)
 
     @cached_property
     def block(self) -> Block:
         """The rows that are not broken. Everything below is about these."""
         readable = np.full(len(self.all_rows), self.unreadable is None)
-        for rows, _, _ in self.length_conflicts:
-            readable[rows] = False
+        for conflict in self.length_conflicts:
+            readable[conflict.rows] = False
         return self.all_rows if readable.all() else self.all_rows.filter(readable)
 
     @cached_property
@@ -80,6 +123,10 @@ class BlockReading:
     @cached_property
     def tracks(self) -> list[BlockTrack]:
         return self._reader(self.block).tracks()
+
+    @cached_property
+    def dropped_rows(self) -> Array:
+        return self._reader(self.block).dropped_rows()
 
     @cached_property
     def scored(self) -> list[BlockTrack]:
@@ -114,9 +161,10 @@ class BlockReading:
 
 def _id_roles(convention: Convention) -> list[Role]:
     """The roles whose fields must be rows of integers."""
-    if convention.task is Task.PREFERENCE and Role.CHOSEN in convention.roles:
-        return [Role.PROMPT, Role.CHOSEN, Role.CHOSEN_LABELS, Role.REJECTED, Role.REJECTED_LABELS]
     return {
+        Task.PREFERENCE: [
+            *(Role.PROMPT, Role.CHOSEN, Role.CHOSEN_LABELS, Role.REJECTED, Role.REJECTED_LABELS)
+        ],
         Task.COMPLETION: [Role.PROMPT, Role.COMPLETION],
         Task.CLASSIFICATION: [Role.INPUT],
         Task.EVENTS: [],
@@ -132,8 +180,8 @@ def _same_length_roles(convention: Convention) -> Iterator[tuple[Role, Role]]:
     yield Role.TIME, Role.EVENT_TYPE
     yield Role.PROMPT_MASK, Role.PROMPT
     yield Role.COMPLETION_MASK, Role.COMPLETION
-    for ids, mask, labels in PAIR_SIDES.values():
-        yield from ((mask, ids), (labels, ids))
+    for ids, attention, labels, mask in PAIR_SIDES.values():
+        yield from ((attention, ids), (labels, ids), (mask, ids))
         if task is Task.PREFERENCE and labels in convention.roles:
             yield from ((role, ids) for role in LOSS_MASKS)
     if task is Task.SEQ2SEQ:
@@ -142,3 +190,4 @@ def _same_length_roles(convention: Convention) -> Iterator[tuple[Role, Role]]:
         yield from ((role, Role.COMPLETION) for role in LOSS_MASKS)
     elif task not in (Task.CLASSIFICATION, Task.EVENTS):
         yield from ((role, Role.INPUT) for role in (Role.LABELS, *LOSS_MASKS))
+        yield Role.LOSS_MASK, Role.RESPONSE_LENGTH

@@ -7,6 +7,7 @@ mask or labels of the wrong length are read as far as they go.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,17 +15,20 @@ from typing import NamedTuple
 import numpy as np
 
 from batchlens.core.block import Block, BlockColumn
-from batchlens.core.conventions.convention import LOSS_MASKS, Convention, Role, Task
+from batchlens.core.conventions.convention import (
+    LENGTH_ROLES,
+    LOSS_MASKS,
+    PAIR_SIDES,
+    Convention,
+    MaskOn,
+    Role,
+    Task,
+)
 from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.padding import guess_padding
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import SpecialTokens
-from batchlens.core.values import Array
-
-PAIR_SIDES = {
-    "chosen": (Role.CHOSEN, Role.CHOSEN_MASK, Role.CHOSEN_LABELS),
-    "rejected": (Role.REJECTED, Role.REJECTED_MASK, Role.REJECTED_LABELS),
-}
+from batchlens.core.values import Array, real_array
 
 
 class TrackReader(NamedTuple):
@@ -43,13 +47,29 @@ class TrackReader(NamedTuple):
         column = self.column(role)
         return column if column and (column.dtype.kind in "iu" or not column.layout.total) else None
 
+    def numbers(self, role: Role, missing: int = 0) -> Array | None:
+        """A role's field of one number for each row."""
+        if (path := self.convention.roles.get(role)) is None:
+            return None
+        cells = map(real_array, self.block.cells(path))
+        return np.array([missing if c is None or c.size != 1 else c.item() for c in cells], float)
+
+    def dropped_rows(self) -> Array:
+        """The rows that are flagged to be left out of the loss."""
+        dropped = np.zeros(len(self.block), np.bool_)
+        if (flags := self.numbers(Role.DROP_FLAG)) is not None:
+            dropped |= flags != 0
+        if (mask := self.numbers(Role.SAMPLE_MASK, missing=1)) is not None:
+            dropped |= mask == 0
+        return dropped
+
     def tracks(self) -> list[BlockTrack]:
         task = self.convention.task
         if not len(self.block) or task in (Task.EVENTS, Task.UNKNOWN):
             return []
         if task is Task.COMPLETION:
             tracks = self._prompt_and_completion()
-        elif task is Task.PREFERENCE and Role.CHOSEN in self.convention.roles:
+        elif task is Task.PREFERENCE:
             tracks = [self._track("prompt", Role.PROMPT, Role.PROMPT_MASK)]
             tracks += [self._pair_side(name, *roles) for name, roles in PAIR_SIDES.items()]
         else:
@@ -59,7 +79,7 @@ class TrackReader(NamedTuple):
             elif task is Task.CLASSIFICATION or text is None:
                 tracks = [text]
             else:
-                tracks = [self._with_labels(text, Role.LABELS)]
+                tracks = [self._with_loss(text, Role.LABELS, LOSS_MASKS)]
         return [track for track in tracks if track is not None]
 
     def _track(self, name: str, role: Role, mask_role: Role | None) -> BlockTrack | None:
@@ -112,23 +132,49 @@ class TrackReader(NamedTuple):
             return np.asarray((mask[1:] != mask[:-1]) & (mask[:-1] != 0))
         return NO_OFFSETS
 
-    def _with_loss_masks(self, track: BlockTrack, kept: Array) -> BlockTrack:
-        """The track, trained where `kept` is set and no loss mask is 0."""
-        weights = []
-        for role in LOSS_MASKS:
+    def _laid_on(self, track: BlockTrack, mask: BlockColumn, values: Array) -> Array:
+        """A mask's values, one for each label of the track or, without labels, for each token."""
+        convention, layout = self.convention, track.layout
+        if convention.mask_on is MaskOn.RESPONSE or track.name == "completion":
+            return _resized(values, mask.layout, layout, fill=0, on_left=True)
+        values = _resized(values, mask.layout, layout, fill=1)
+        if convention.mask_on is None:
+            return values
+        by = (convention.mask_on is MaskOn.PREDICTING) - self._label_shift(track)
+        if by:
+            values, rows = np.roll(values, by), layout.lengths > 0
+            values[layout.starts[rows] if by > 0 else layout.stops[rows] - 1] = 0
+        return values
+
+    def _label_shift(self, track: BlockTrack) -> int:
+        return int(self.convention.shifted and track.targets is not None)
+
+    def _masked(self, track: BlockTrack, kept: Array, masks: Sequence[Role]) -> BlockTrack:
+        """The track, trained where `kept` is set and no mask, length or flag says otherwise."""
+        layout, weights = track.layout, []
+        for role in masks:
             if (mask := self.column(role)) is None:
                 continue
-            fit = partial(_resized, old=mask.layout, new=track.layout, fill=1)
-            if self.convention.covers_response(role):  # The response ends the row.
-                fit = partial(fit, fill=0, on_left=True)
             if role is Role.IGNORE_MASK:
-                kept &= fit(mask.values) == 0
+                kept &= self._laid_on(track, mask, mask.values == 0)
             else:
-                kept &= fit(mask.values != 0)
-                weights.append(partial(fit, mask.values))
+                kept &= self._laid_on(track, mask, mask.values != 0)
+                weights.append(partial(self._laid_on, track, mask, mask.values))
+        if track.name not in ("completion", "target"):
+            for starts in self._answer_starts(track):
+                kept &= np.arange(layout.total) >= np.repeat(starts, layout.lengths)
+        if (dropped := self.dropped_rows()).any():
+            kept &= ~np.repeat(dropped, layout.lengths)
         return replace(track, trained=kept, kept=kept, loss_masks=tuple(weights))
 
-    def _with_labels(self, track: BlockTrack, role: Role) -> BlockTrack:
+    def _answer_starts(self, track: BlockTrack) -> Iterator[Array]:
+        """For each row, the offset of its answer's first label, by each length that it states."""
+        if (lengths := self.numbers(Role.PROMPT_LENGTH)) is not None:
+            yield track.first + lengths - self._label_shift(track)
+        if (lengths := self.numbers(Role.RESPONSE_LENGTH)) is not None:
+            yield (track.end if track.mask_path else track.layout.stops) - lengths
+
+    def _with_loss(self, track: BlockTrack, role: Role, masks: Sequence[Role]) -> BlockTrack:
         """Lay the labels and loss masks over the tokens that they make the model predict."""
         convention, layout = self.convention, track.layout
         if (column := self.id_column(role)) is not None:
@@ -137,31 +183,38 @@ class TrackReader(NamedTuple):
             if self._per_token(role, layout) is None:
                 labels = _resized(labels.astype(np.int64), column.layout, layout, ignore)
             track = replace(track, targets=labels, labels_path=convention.roles[role])
-            track = self._with_loss_masks(track, labels != ignore)
-        elif any(map(self.column, LOSS_MASKS)):
-            track = self._with_loss_masks(track, ~track.padding)
-        if track.kept is None or convention.task is not Task.CAUSAL:
+            track = self._masked(track, labels != ignore, masks)
+        elif any(map(self.column, masks)) or convention.roles.keys() & LENGTH_ROLES:
+            track = self._masked(track, self._trainable(track, masks[0]), masks)
+        if track.kept is None or convention.task not in (Task.CAUSAL, Task.PREFERENCE):
             return track
         if convention.shifted and track.targets is not None:
             return _unshifted(track, track.targets, track.kept, convention.ignore)
+        if convention.skips_document_starts:
+            track.kept[track.document_starts] = False
         trained = track.kept.copy()
         trained[layout.starts[layout.lengths > 0]] = False  # Nothing predicts a first token.
         return replace(track, trained=trained)
+
+    def _trainable(self, track: BlockTrack, mask: Role) -> Array:
+        """Where there are no labels. A loss that reads a mask also trains the padding under it."""
+        return ~track.padding if self.column(mask) is None else np.ones(len(track.ids), np.bool_)
 
     def _target(self) -> BlockTrack | None:
         if (track := self._track("target", Role.LABELS, None)) is None:
             return None
         ignored = track.ids == self.convention.ignore
         track = replace(track, padding=track.padding | ignored, labels_path=track.path)
-        return self._with_loss_masks(track, ~ignored)
+        return self._masked(track, ~ignored, LOSS_MASKS)
 
-    def _pair_side(self, name: str, ids: Role, mask: Role, labels: Role) -> BlockTrack | None:
-        if (track := self._track(name, ids, mask)) is None:
+    def _pair_side(
+        self, name: str, ids: Role, attention: Role, labels: Role, mask: Role
+    ) -> BlockTrack | None:
+        if (track := self._track(name, ids, attention)) is None:
             return None
-        if labels in self.convention.roles:
-            return self._with_labels(track, labels)
-        trained = ~track.padding
-        return replace(track, trained=trained, kept=trained)
+        if self.convention.roles.keys() & {labels, mask, Role.PROMPT_LENGTH}:
+            return self._with_loss(track, labels, (mask, *LOSS_MASKS))
+        return self._masked(track, ~track.padding, ())
 
     def _prompt_and_completion(self) -> list[BlockTrack | None]:
         prompt = self._track("prompt", Role.PROMPT, Role.PROMPT_MASK)
@@ -174,7 +227,11 @@ class TrackReader(NamedTuple):
             padding = mask.filter(fits).values == 0
             for half, track in enumerate((prompt, answer)):
                 track.padding[np.repeat(fits, track.layout.lengths)] = padding[half_of == half]
-        return [prompt, answer and self._with_loss_masks(answer, ~answer.padding)]
+        if answer is None:
+            return [prompt]
+        # TRL multiplies by the completion's attention mask, and pads its other masks with 1.
+        kept = ~answer.padding if answer.mask_path else self._trainable(answer, Role.LOSS_MASK)
+        return [prompt, self._masked(answer, kept, LOSS_MASKS)]
 
 
 def _signed_if_wide(values: Array) -> Array:
@@ -187,12 +244,13 @@ def _signed_if_wide(values: Array) -> Array:
 def _resized(
     values: Array, old: RowLayout, new: RowLayout, fill: int, on_left: bool = False
 ) -> Array:
-    """Cut or fill each row to its new length."""
+    """Cut or fill each row to its new length, at its end or `on_left`."""
     if np.array_equal(old.offsets, new.offsets):
         return values
     if (old.lengths > new.lengths).any():
         rows, positions = old.locate(np.arange(old.total))
-        values = values[positions < new.lengths[rows]]
+        from_kept_end = old.lengths[rows] - 1 - positions if on_left else positions
+        values = values[from_kept_end < new.lengths[rows]]
         old = RowLayout.of(np.minimum(old.lengths, new.lengths))
     gaps = np.repeat(old.starts if on_left else old.stops, new.lengths - old.lengths)
     return np.insert(values, gaps, fill)
@@ -203,7 +261,8 @@ def _unshifted(track: BlockTrack, labels: Array, kept: Array, ignore: int) -> Bl
     old = track.layout
     has_tokens = old.lengths > 0
     overhang = np.zeros(len(old), np.bool_)
-    overhang[has_tokens] = kept[old.stops[has_tokens] - 1]
+    last = old.stops[has_tokens] - 1
+    overhang[has_tokens] = kept[last] | ((labels[last] != ignore) & ~track.padding[last])
     layout, appended = RowLayout.of(old.lengths + overhang), old.stops[overhang]
 
     def moved_right(values: Array, first: int) -> Array:

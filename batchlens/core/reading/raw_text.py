@@ -124,8 +124,6 @@ def sequence_fields(sample: Sample) -> tuple[str, ...]:
     if "chosen" in texts and isinstance(fields["chosen"], list):
         # Beside an answer that is a whole chat, these only repeat it.
         texts -= {"conversations", "messages", "instruction"}
-    if "prompt" in texts and isinstance(fields["prompt"], list):
-        texts -= {"question", "instruction", "text"}  # The prompt was made from these.
     return next(filter(texts.issuperset, _SEQUENCE_FIELDS), ())
 
 

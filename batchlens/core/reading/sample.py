@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.block import block_of_one
-from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.conventions.convention import PAIR_SIDES, Convention, Role, Task
 from batchlens.core.conventions.roles import MASK_ROLES, role_value
 from batchlens.core.events import Events, read_events
 from batchlens.core.ragged import NO_OFFSETS, RowLayout
@@ -24,8 +24,7 @@ from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.core.values import Array, type_label
 
 _TRACK_OF = {
-    **dict.fromkeys((Role.CHOSEN_MASK, Role.CHOSEN_LABELS), "chosen"),
-    **dict.fromkeys((Role.REJECTED_MASK, Role.REJECTED_LABELS), "rejected"),
+    **{role: side for side, roles in PAIR_SIDES.items() for role in roles},
     Role.COMPLETION_MASK: "completion",
     Role.DECODER_INPUT: "target",
 }
@@ -117,7 +116,7 @@ class Reading:
     def label(self) -> Any:
         """A label of the whole sample: its class, or KTO's desirable flag."""
         if self.convention.task not in (Task.CLASSIFICATION, Task.COMPLETION):
-            return None
+            return role_value(self.sample, self.convention, Role.SAMPLE_LABEL)
         value = role_value(self.sample, self.convention, Role.LABELS)
         per_token = self.convention.task is Task.COMPLETION and np.size(value) > 1
         return None if per_token else value
@@ -147,42 +146,16 @@ class Reading:
         return number, position - self.offsets[number]
 
 
-_Result = tuple[list[Track], list[str]]  # The tracks, and what is wrong with the row.
-
-
 def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = None) -> Reading:
     specials = tokenizer.specials if tokenizer else SpecialTokens()
-    if convention.task is Task.PREFERENCE and Role.CHOSEN not in convention.roles:
-        tracks, problems = _read_with_partner(sample, convention, specials)
-    else:
-        tracks, problems = _read_row(sample, convention, specials)
+    block = block_of_one(sample, convention.roles.values())
+    reader = TrackReader(block, convention, specials)
+    tracks = tuple(_view(row, reader) for row in reader.tracks())
+    problems = list(_problems(sample, BlockReading(block, convention, specials)))
     events = read_events(sample, convention) if convention.is_events else None
     if convention.is_events and events is None:
         problems.append("its events are missing")
-    unique_problems = tuple(dict.fromkeys(problems))
-    return Reading(sample, convention, tokenizer, tuple(tracks), unique_problems, events)
-
-
-def _read_row(sample: Sample, convention: Convention, specials: SpecialTokens) -> _Result:
-    block = block_of_one(sample, convention.roles.values())
-    reader = TrackReader(block, convention, specials)
-    problems = _problems(sample, BlockReading(block, convention, specials))
-    return [_view(row, reader) for row in reader.tracks()], list(problems)
-
-
-def _read_with_partner(sample: Sample, convention: Convention, specials: SpecialTokens) -> _Result:
-    """A row of a `[2B, L]` preference batch beside its partner. Chosen rows come first."""
-    batch = sample.batch
-    if batch is None or batch.size % 2:
-        tracks, problems = _read_row(sample, convention, specials)
-        return tracks, ["expected a batch of chosen rows followed by rejected rows", *problems]
-    half, tracks, problems = batch.size // 2, [], []
-    for name, row in (("chosen", sample.row % half), ("rejected", sample.row % half + half)):
-        found, row_problems = _read_row(batch.row(row), convention, specials)
-        # No field of this sample holds the partner's tokens, so their track has no path.
-        tracks += [replace(t, name=name, path=t.path if row == sample.row else "") for t in found]
-        problems += row_problems
-    return tracks if any(track.path for track in tracks) else [], problems
+    return Reading(sample, convention, tokenizer, tracks, tuple(dict.fromkeys(problems)), events)
 
 
 def _problems(sample: Sample, reading: BlockReading) -> Iterator[str]:
@@ -191,8 +164,7 @@ def _problems(sample: Sample, reading: BlockReading) -> Iterator[str]:
         value = sample.get(path)
         fault = "missing" if value is None else f"{type_label(value)}, not a row of integers"
         yield f"{path} is {fault}"
-    for _, path, reference in reading.length_conflicts:
-        values, expected = columns[path].layout.total, columns[reference].layout.total
+    for _, path, _, values, expected in reading.length_conflicts:
         unit = "events" if convention.is_events else "tokens"
         yield f"{path} has {values:,} values for {expected:,} {unit}"
     for path in filter(None, map(convention.roles.get, MASK_ROLES)):

@@ -10,7 +10,6 @@ from batchlens.files import strict_json
 
 JsonPlaces: TypeAlias = "bool | list[JsonPlaces] | dict[str, JsonPlaces]"
 """Where a value holds JSON text: itself (True), in a list's items, or in fields of a struct."""
-_EXTENSION_NAME = b"ARROW:extension:name"
 
 
 def json_places(field: pa.Field, feature: Any) -> JsonPlaces:
@@ -19,10 +18,9 @@ def json_places(field: pa.Field, feature: Any) -> JsonPlaces:
     if isinstance(feature, list) and feature:  # The old spelling of a list.
         feature = {"feature": feature[0]}
     feature = feature if isinstance(feature, dict) else {}
-    # A pyarrow that does not know the type leaves its name in the metadata, or reads it as bytes.
-    name = getattr(kind, "extension_name", None) or (field.metadata or {}).get(_EXTENSION_NAME)
-    is_bytes = pa.types.is_binary(kind) and feature.get("_type") == "Json"
-    if is_bytes or name in ("arrow.json", b"arrow.json"):
+    # A pyarrow that does not know the type leaves its name in the field's metadata.
+    unknown_type = (field.metadata or {}).get(b"ARROW:extension:name")
+    if getattr(kind, "extension_name", None) == "arrow.json" or unknown_type == b"arrow.json":
         return feature.get("decode") is not False
     if pa.types.is_struct(kind):
         found = {part.name: json_places(part, feature.get(part.name)) for part in kind}
@@ -39,10 +37,10 @@ def with_json_parsed(value: Any, places: JsonPlaces) -> Any:
         return value | {name: with_json_parsed(value[name], part) for name, part in places.items()}
     if isinstance(places, list) and isinstance(value, list):
         return [with_json_parsed(item, places[0]) for item in value]
-    if not isinstance(value, str | bytes):
+    if not isinstance(value, str):
         return value
     try:
-        return strict_json.parse(value.encode() if isinstance(value, str) else value)
+        return strict_json.parse(value.encode())
     except ValueError as error:
         raise pa.ArrowInvalid(f"a Json field holds text that is not JSON ({error})") from error
 

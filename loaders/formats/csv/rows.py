@@ -10,7 +10,8 @@ from batchlens.core.sample import Sample
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.csv.cells import ColumnType
 from batchlens.loaders.formats.csv.layout import MAX_RECORD_BYTES, Cells, CsvHead, read_records
-from batchlens.loaders.samples.record import positional_names, sample_of
+from batchlens.loaders.samples.record import sample_of
+from batchlens.loaders.samples.tuples import positional_names
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.splits import Chunk, ChunkedSplit
 

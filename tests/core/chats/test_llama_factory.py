@@ -22,7 +22,7 @@ from tests.support.chats import (
     turn,
     with_template,
 )
-from tests.support.data import SMOL, hf, save_dataset, save_lines
+from tests.support.data import GPT2, SMOL, hf, save_dataset, save_lines
 
 FUNCTION = {"name": "tide_height", "arguments": ARGUMENTS}
 CALL = turn("assistant", "", tool_calls=[{"type": "function", "function": FUNCTION}])
@@ -102,8 +102,8 @@ def test_a_row_is_rendered_as_the_chats_that_it_stands_for(name):
 def test_the_text_is_kept_without_a_tokenizer_or_a_template(cli, name):
     row, chats = ROWS[name]
     plain = cli("show", save_lines("a.jsonl", [row])).out
-    for chat, ids in zip(chats, shown_ids([row], with_template(None)[1]), strict=True):
-        for text in (plain, hf(SMOL).decode(ids)):
+    for chat, ids in zip(chats, shown_ids([row], hf(GPT2)), strict=True):
+        for text in (plain, hf(GPT2).decode(ids)):
             assert [words for words in words_of(chat) if words not in text] == []
 
 

@@ -47,10 +47,9 @@ ROWS = {
     **{f"KTO {name}": row | {"label": False} for name, row in COMPLETIONS.items()},
     **{f"{kind} {name}": row for kind in ("DPO", "Reward") for name, row in PAIRS.items()},
     "SFT text": {"text": "The sea is calm."},
-    "SFT texts beside a text": COMPLETIONS["texts"] | {"text": "It is not read."},
     "SFT ShareGPT": {"conversations": SHAREGPT},
     "SFT system column": {"messages": [QUESTION, ANSWER], "system": "TRL does not read it."},
-    "GRPO chat": {"prompt": [SYSTEM, QUESTION], "question": "Why?", "answer": "42"},
+    "GRPO chat": {"prompt": [SYSTEM, QUESTION], "answer": "42"},
     "GRPO text": {"prompt": "The sea is"},
 }
 
@@ -108,7 +107,6 @@ def test_each_file_format(form):
     assert [shown_ids(path, ours, row) for row in range(3)] == prepared("SFT", data, theirs)
 
 
-@pytest.mark.slow
 def test_a_processor_gets_texts_as_parts():
     template, row = stock_template("smolvlm"), CHATS["plain"]
     processor = Qwen2AudioProcessor(WhisperFeatureExtractor(), with_template(None)[0], template)

@@ -9,7 +9,7 @@ import pytest
 from clickhouse_driver import Client
 
 from batchlens.core.conventions.convention import Overrides, Role
-from batchlens.core.detect import detect
+from batchlens.core.detection.detect import detect
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.events import read_events
 from batchlens.core.values import container_of

@@ -53,7 +53,6 @@ def form(request):
     return request.param
 
 
-@pytest.mark.slow
 def test_samples_and_what_a_collator_gets(cli, form):
     path, expected = store(form)
     assert spelled(batchlens.open(path)) == spelled(expected)

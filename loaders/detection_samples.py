@@ -1,0 +1,86 @@
+"""Which samples decide a split's convention. They are the same whichever index the user names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from batchlens.core.block import estimate_bytes
+from batchlens.core.conventions.convention import Convention, Role
+from batchlens.core.detection.labels import is_undecided
+from batchlens.core.errors import OutOfRangeError, SampleError
+from batchlens.core.sample import Sample
+from batchlens.loaders.request import Request
+from batchlens.loaders.source import Split
+
+DETECTION_SAMPLES = 8
+_ROUNDS = 8
+_FIRST_OF_CODE = 2
+_NEAR_SAMPLES = 512
+_NEAR_BYTES = 2 << 20
+_FAR_SAMPLES = 100_000
+
+Detector = Callable[[Sequence[Sample]], Convention]
+
+
+class DetectionSampler(NamedTuple):
+    split: Split
+    request: Request
+    can_read_ahead: Callable[[], bool]
+
+    def convention(self, detect: Detector, seeks_fields: bool) -> Convention:
+        """`seeks_fields`: look further for a field that `--field` names and the first lack."""
+        if self.request.is_code:
+            return self._from_code(detect)
+        samples = self._with_named_fields() if seeks_fields and self.split.is_stored else []
+        for first in range(0, _ROUNDS * DETECTION_SAMPLES, DETECTION_SAMPLES):
+            samples += self._read(range(first, first + DETECTION_SAMPLES))
+            convention = detect(samples)
+            if samples and not is_undecided(samples, convention):
+                break
+        return detect(samples + further) if (further := self._spread(samples)) else convention
+
+    def _from_code(self, detect: Detector) -> Convention:
+        """A sample may cost a query, so more are read only if their values decide the reading."""
+        first = self._read(range(_FIRST_OF_CODE))
+        samples = first or self._read(self.request.wanted_indices[:DETECTION_SAMPLES])
+        convention = detect(samples)
+        if samples and not convention.has_tokens:
+            return convention
+        return detect(samples + self._read(range(_FIRST_OF_CODE, DETECTION_SAMPLES)))
+
+    def _read(self, indices: Iterable[int]) -> list[Sample]:
+        samples = []
+        for index in indices:
+            if self.can_read_ahead() and self.split.reaches(index):
+                with suppress(SampleError):
+                    samples.append(self.split.sample(index))
+        return samples
+
+    def _with_named_fields(self) -> list[Sample]:
+        """For each --field that the first sample lacks, a later sample that has it."""
+        split, named = self.split, self.request.overrides.fields
+        per_event = (Role.EVENT_TYPE, Role.TIME)  # These may name a key of each event.
+        wanted = {path for role, path in named.items() if path and role not in per_event}
+        samples, index = [], 0
+        while wanted and index < _FAR_SAMPLES:
+            is_last = not split.reaches(index)
+            with suppress(SampleError, OutOfRangeError):
+                sample = split.sample(split.known - 1 if is_last else index)
+                found = {path for path in wanted if sample.get(path) is not None}
+                if found and index:
+                    samples.append(sample)
+                wanted -= found
+            if is_last:
+                break
+            index += index // 8 + 1
+        return samples
+
+    def _spread(self, first: Sequence[Sample]) -> list[Sample]:
+        """More samples from the cheap start of the data: the first may all share one fault."""
+        if not first or not self.split.is_stored:
+            return []
+        near = min(self.split.known, _NEAR_SAMPLES, _NEAR_BYTES // (estimate_bytes(first[0]) + 1))
+        start = first[-1].index + 1
+        return self._read(range(start, near, max((near - start) // (2 * DETECTION_SAMPLES), 1)))
