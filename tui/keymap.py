@@ -40,6 +40,7 @@ DEFAULT_KEYS = {
     "findings": "!",
     "scan": "F",
     "stats": "%",
+    "explain": "i",
     "cancel": "x",
     "reload": "r",
     "split": "s",
@@ -68,6 +69,9 @@ DEFAULT_KEYS = {
     "palette": "ctrl+p",
     "quit": "q",
 }
+# A released `[keys]` table may have taken the keys of these. They are then only in the palette.
+_MAY_LOSE_KEY = ("explain",)
+_UNBOUND = "unbound"
 FIXED_KEYS = {
     *("up", "down", "left", "right", "shift+left", "shift+right", "home", "end", "pageup"),
     *("pagedown", "enter", "escape", "tab", "shift+tab", "ctrl+c", "ctrl+z"),
@@ -87,10 +91,13 @@ class Keymap:
     def parse(cls, chosen: Mapping[str, str]) -> Keymap:
         """From names to their keys, with spaces between them."""
         rebound = {_parse_name(name): _parse_keys(name, text) for name, text in chosen.items()}
+        taken = {key for keys in rebound.values() for key in keys}
+        lost = (name for name in _MAY_LOSE_KEY if DEFAULT_KEYS[name] in taken)
+        rebound = {**dict.fromkeys(lost, (_UNBOUND,)), **rebound}
         owners: dict[str, str] = {}
         for name, default in DEFAULT_KEYS.items():
             for key in rebound.get(name, (default,)):
-                if owners.setdefault(key, name) != name:
+                if key != _UNBOUND and owners.setdefault(key, name) != name:
                     raise BatchlensError(
                         f"{key} is the key of both {owners[key]} and {name}.",
                         "Give one of them another key.",
@@ -103,7 +110,7 @@ class Keymap:
 
     def for_textual(self) -> dict[str, str]:
         """A binding whose id is its own key is only an extra, and yields to the user's choice."""
-        taken = {key: "unbound" for keys in self.rebound.values() for key in keys}
+        taken = {key: _UNBOUND for keys in self.rebound.values() for key in keys}
         return taken | {name: binding_keys(*keys) for name, keys in self.rebound.items()}
 
 

@@ -124,6 +124,9 @@ class TextPane(MainPane):
             status = self.session.tokenizer_loader.status or "No tokenizer, so these are ids."
             hint = f"Press {self.keys['tokenizer']} to choose one, or pass --tokenizer."
             notices.append(Word(f"{status} {hint}", "warning"))
+        if reading.convention.doubts:
+            hint = f"Two readings fit this data. Press {self.keys['explain']} to see both."
+            notices.append(Word(hint, "warning"))
         if reading.label_text is not None:
             notices.append(Word(f"label: {reading.label_text}", "label"))
         return notices

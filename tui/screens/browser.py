@@ -48,6 +48,7 @@ class Browser(Screen[None]):
         *bind("go-to", "go_to", "Go to an index", "Go to"),
         *bind("scan", "scan", "Scan every sample, or cancel that", "Full scan"),
         *bind("stats", "triage(True)", "Show statistics of the data", "Stats"),
+        *bind("explain", "explain", "Explain how the fields are read", "Explain"),
         *bind("next-sample", "sample(1)", "Next sample, from any pane"),
         *bind("previous-sample", "sample(-1)", "Previous sample, from any pane"),
         *bind("next-batch", "batch(1)", label="Next batch"),
@@ -291,6 +292,12 @@ class Browser(Screen[None]):
         dataset, reading = self.session.dataset, self.session.reading
         if dataset is not None and reading is not None and reading.events is not None:
             self.app.push_screen(ContextScreen(self.session, dataset, reading))
+
+    def action_explain(self) -> None:
+        from batchlens.tui.screens.explain import ExplainDialog
+
+        if (reading := self.session.reading) is not None:
+            self.app.push_screen(ExplainDialog(reading))
 
     def action_dataset(self) -> None:
         from batchlens.tui.screens.pickers import DatasetDialog

@@ -50,6 +50,19 @@ class Dialog(ModalScreen[T]):
             options.highlighted = ((options.highlighted or 0) + step) % options.option_count
 
 
+class ScrollingDialog(Dialog[None]):
+    """Text to read, in a box that scrolls."""
+
+    BINDINGS = [
+        *bind("quit", "dismiss"),
+        *bind("down", "scroll(1)"),
+        *bind("up", "scroll(-1)"),
+    ]
+
+    def action_scroll(self, lines: int) -> None:
+        self.query_one(".box").scroll_relative(y=lines, animate=False)
+
+
 class NumberDialog(Dialog[int]):
     def __init__(self, title: str, noun: str, note: str, count: int | None = None) -> None:
         """`count`: the number must be below it."""

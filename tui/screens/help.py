@@ -10,7 +10,7 @@ from textual.binding import Binding
 from textual.widgets import Static
 
 from batchlens.themes.palette import palette
-from batchlens.tui.screens.dialog import Dialog
+from batchlens.tui.screens.dialog import ScrollingDialog
 from batchlens.tui.widgets.key_bar import bind
 
 _KEY_CELLS = 16
@@ -31,12 +31,8 @@ _LEGEND = (
 )
 
 
-class HelpDialog(Dialog[None]):
-    BINDINGS = [
-        *bind("help quit", "dismiss"),
-        *bind("down", "scroll(1)"),
-        *bind("up", "scroll(-1)"),
-    ]
+class HelpDialog(ScrollingDialog):
+    BINDINGS = [*bind("help", "dismiss")]
 
     def __init__(self, sections: Mapping[str, Iterable[Binding]]) -> None:
         super().__init__()
@@ -60,6 +56,3 @@ class HelpDialog(Dialog[None]):
             text.append(" " * (_KEY_CELLS - len(example)) + meaning)
         with self.box("Help", "↑↓ scroll · esc close", scrolls=True):
             yield Static(text)
-
-    def action_scroll(self, lines: int) -> None:
-        self.query_one(".box").scroll_relative(y=lines, animate=False)
