@@ -16,6 +16,7 @@ from batchlens.pretrained.chat_template import ChatTemplates
 Parts: TypeAlias = "tuple[str, ...]"
 
 _MARKER = r"<[^<>\s]+>|\[[^\[\]\s\"]+\]"
+_MAX_HEADER_CHARACTERS = 256  # Searching for a longer one would be slow.
 _TEXT, _FUNCTION = "Qzxtext", "qzxfunction"
 _CALL_ID = "qzxcallid"  # Mistral's templates insist on nine letters.
 _TOOL = {
@@ -168,6 +169,7 @@ class _Probe:
         """Set how many parts each needs. One that says no more than an earlier one is dropped."""
         distinct = {header.parts: header for header in reversed(headers)}
         kept = [h for h in reversed(distinct.values()) if set(h.parts) - {self._bos, self._eos}]
+        kept = [header for header in kept if len("".join(header.parts)) <= _MAX_HEADER_CHARACTERS]
         for header in kept:
             parts = header.parts
             words = takewhile(lambda part: part != "\n" and not self._markers((part,)), parts)

@@ -14,6 +14,7 @@ import batchlens
 from batchlens.pretrained.tokenizer_search import load_tokenizer
 from tests.support.data import GPT2, hf, save_lines, write_code
 from tests.support.rules import EOS, causal, faults, texts
+from tests.support.stores import http_server
 
 OVER, CHATML_END = 50257, 50258
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}<over>{% endfor %}"
@@ -65,6 +66,12 @@ def test_generation_and_the_template_are_kept_apart():
     specials = load_tokenizer(saved("t", [EOS], TEMPLATE)).specials
     assert (specials.generation_stops, specials.turn_ends) == ({EOS}, {OVER})
     assert specials.stops == {EOS, OVER}
+
+
+def test_both_come_from_a_url_too():
+    with http_server(Path(saved("t", [EOS], TEMPLATE)).absolute()) as server:
+        specials = load_tokenizer(f"http://127.0.0.1:{server.server_port}/tokenizer.json").specials
+    assert (specials.generation_stops, specials.turn_ends) == ({EOS}, {OVER})
 
 
 def test_the_common_ends_serve_only_a_tokenizer_that_has_neither():

@@ -195,3 +195,13 @@ def test_a_speakers_name_in_the_text_is_no_header():
     script = turn("assistant", "A short play:\nUser: Hello.\nAssistant: Hi.")
     ids = backend.encode(rendered(source, [QUESTION, script], None)[0]).ids
     assert turns_of(ids, tokenizer).by_model.tolist().count(True) == 1
+
+
+def test_a_result_inside_a_user_turn_is_part_of_the_prompt():
+    _, chats, backend, tokenizer = prepared("qwen2_5", spelled=False)
+    text, _ = chats[2][2]
+    encoding = backend.encode(text)
+    start, stop = (encoding.char_to_token(text.index(word)) for word in ("2.4 metres", "deep"))
+    labels = [token if start <= n < stop else -100 for n, token in enumerate(encoding.ids)]
+    row = {"input_ids": encoding.ids, "labels": labels}
+    assert faults([row], tokenizer, select=["prompt-supervised"]) == {"prompt-supervised": [0]}

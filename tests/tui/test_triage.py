@@ -80,7 +80,7 @@ async def test_trained_padding_is_counted_apart():
 
 async def test_the_sample_on_screen_is_checked_at_once(demo):
     async with running(demo, start=1207) as ui:
-        assert "! prompt-supervised: A user, system or tool turn is trained" in ui.pane("text")
+        assert "! prompt-supervised: A user or system turn is trained" in ui.pane("text")
         assert header(ui).endswith("3 errors  2 warnings  partial scan")
         await ui.press("j")
         assert "prompt-supervised" not in ui.pane("text")

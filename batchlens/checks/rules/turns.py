@@ -9,17 +9,18 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, NeedsOption, Rule
 from batchlens.checks.setting import Setting
+from batchlens.core.chat_format import ChatFormat
 from batchlens.core.conventions.convention import Task
 from batchlens.core.reading.sample import Reading, read
 from batchlens.core.reading.turns import find_turns
 from batchlens.views.collator_changes import compare
 
-_PROMPT_SPEAKERS = ("user", "system", "human", "developer", "tool")
+_PROMPT_SPEAKERS = ("user", "system", "human", "developer")
 _CLOSING_TOKENS = 2  # A turn's stop and line break, which templates mask either way.
 
 
 class PromptSupervised(Rule):
-    """A row that masks some of its turns, and yet trains on a user, system or tool turn.
+    """A row that masks some of its turns, and yet trains on a user or system turn.
 
     Why: The model learns to write the user's side too, and goes on with it after its answer.
 
@@ -31,7 +32,7 @@ class PromptSupervised(Rule):
 
     name = "prompt-supervised"
     severity = "warning"
-    message = "A user, system or tool turn is trained, although other turns are masked."
+    message = "A user or system turn is trained, although other turns are masked."
     unless = ("bad-label", "label-shift")
     collator_can_fix = True
 
@@ -52,10 +53,17 @@ class PromptSupervised(Rule):
             sizes, trained = ends - bodies, runs.overlap(bodies, np.maximum(ends, bodies))
             documents = track.document_of(turns.starts)
             masks_a_turn = np.isin(documents, documents[(trained == 0) & (sizes > 0)])
-            is_prompt = turns.spoken_by(*_PROMPT_SPEAKERS)
+            is_prompt = turns.spoken_by(*_prompt_speakers(block.tokenizer.chat_format))
             bodies = bodies[is_prompt & masks_a_turn & (2 * trained > sizes) & (sizes > 0)]
             run_starts = runs.starts[np.searchsorted(runs.stops, bodies, side="right")]
             block.flag_tokens(self.name, track, np.maximum(bodies, run_starts), label=True)
+
+
+def _prompt_speakers(chat_format: ChatFormat) -> tuple[str, ...]:
+    """Qwen writes a tool's result inside a user turn."""
+    marks = {header.speaker: header.mark for header in chat_format.headers}
+    wraps_tools = "user" in marks and marks.get("tool", "").startswith(marks["user"])
+    return (*_PROMPT_SPEAKERS, "tool") if wraps_tools else _PROMPT_SPEAKERS
 
 
 class PromptMaskLost(Rule):
