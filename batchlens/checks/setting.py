@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from batchlens.core.conventions.convention import LOSS_MASKS, Convention, Role, Task
+from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.model import ModelInfo
 from batchlens.core.reading.spelling import Speller
 from batchlens.core.reading.turns import marker_words
@@ -55,11 +55,7 @@ class Setting:
     @property
     def has_loss(self) -> bool:
         """The samples say which tokens are trained."""
-        task, roles = self.convention.task, self.convention.roles
-        if task in (Task.PREFERENCE, Task.COMPLETION):
-            return task is Task.PREFERENCE or Role.COMPLETION in roles
-        by_token = self.has_tokens and task is not Task.CLASSIFICATION
-        return by_token and not roles.keys().isdisjoint((Role.LABELS, *LOSS_MASKS))
+        return self.convention.has_loss
 
     @property
     def model_shifts(self) -> bool:
