@@ -170,7 +170,10 @@ class Dataset:
     def with_tokenizer(self, tokenizer: Any) -> Dataset:
         """From a name, a path or a live object. It reads no sample, so any thread may call it."""
         if isinstance(tokenizer, str):
-            return replace(self, tokenizer=tokenizer_search.load_tokenizer(tokenizer))
+            request = self.request
+            is_from_data = tokenizer == self.source.tokenizer and request.tokenizer is None
+            download = request.is_code or not is_from_data  # Data starts no download.
+            return replace(self, tokenizer=tokenizer_search.load_tokenizer(tokenizer, download))
         return replace(self, tokenizer=None if tokenizer is None else adopt_tokenizer(tokenizer))
 
     def model(self) -> ModelInfo | None:

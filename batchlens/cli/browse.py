@@ -4,6 +4,7 @@ commands:
   batchlens [SOURCE]          browse samples in the terminal
   batchlens demo              browse built-in data
   batchlens show [SOURCE]     print samples
+  batchlens explain [SOURCE]  say how the fields are read, and why
   batchlens export [SOURCE]   write a batch to a file
   batchlens check [SOURCE]    run the rules over every sample
   batchlens stats [SOURCE]    draw the distributions of each split

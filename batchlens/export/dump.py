@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.conventions.convention import Role
+from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.events import raw_types, type_name
-from batchlens.core.reading.sample import read
+from batchlens.core.reading.raw_text import Rendering, rendered
+from batchlens.core.reading.sample import Reading, read
 from batchlens.core.sample import Batch
 from batchlens.core.values import PLAIN_TYPES, is_float, is_real, leaves, lookup
 from batchlens.files.export_format import Export, write_export
@@ -40,11 +41,9 @@ def dump(
     batch, omitted = _copy_and_omit(stored, dataset.request.export, keep_embeddings)
     order = [sample.index for sample in samples]
     added: dict[str, Any] = {"batch_size": len(order), "sample_indices": order}
-    if (tokenizer := dataset.tokenizer) is not None:
-        skip = dataset.request.skip_special
-        added["decoded"] = [
-            SampleSummary(read(row, convention, tokenizer), skip).decoded() for row in rows
-        ]
+    if dataset.tokenizer is not None:
+        readings = (read(row, convention, dataset.tokenizer) for row in rows)
+        added["decoded"] = [_decoded(reading, dataset) for reading in readings]
     raw = full_batch.raw_events
     if (path := dataset.convention.roles.get(Role.EVENTS)) is not None:
         raw = [sample.get(path) for sample in samples]
@@ -69,6 +68,14 @@ def dump(
         about["origins"] = list(map(origin_json, origins))
     of_rows = convention.of_rows if stored is not full_batch else None
     return write_export(Export(batch, added, about, of_rows or convention))
+
+
+def _decoded(reading: Reading, dataset: Dataset) -> dict[str, str | None]:
+    """A stored row of raw text is tokenized by us, as in `show`."""
+    if reading.convention.task is Task.UNKNOWN and not dataset.collator:
+        reading = rendered(reading)
+    texts = SampleSummary(reading, dataset.request.skip_special).decoded()
+    return texts | {"tokenized_by": "batchlens"} if isinstance(reading, Rendering) else texts
 
 
 def _event_type_names(ids: Any, names: Mapping[int, str]) -> list[str]:

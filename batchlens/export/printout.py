@@ -7,7 +7,7 @@ from itertools import groupby
 
 from rich.text import Text
 
-from batchlens.core.conventions.convention import NO_TOKENS, Task
+from batchlens.core.conventions.convention import NO_TOKENS, PAIR_SIDES, Task
 from batchlens.core.errors import SampleError
 from batchlens.core.printable import counted, visible, visible_lines
 from batchlens.core.reading.sample import Track
@@ -86,7 +86,9 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
         if rows := targets(reading):
             yield "targets", Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
     for part in facts.get("text", ()):
-        yield visible(part["title"].split(" · ")[-1]) + " ", Text(visible_lines(part["text"]))
+        field, *speaker = part["title"].split(" · ")
+        label = speaker[0] if speaker and not field.startswith(tuple(PAIR_SIDES)) else field
+        yield visible(label) + " ", Text(visible_lines(part["text"]))
     if summary.source is not None:
         yield "input", _passage(summary, summary.source)
     if summary.labels is not None:

@@ -34,7 +34,7 @@ class OpenedData(NamedTuple):
 def open_for_screen(request: Request, process: Process | None) -> OpenedData:
     dataset = open_dataset(request, process)
     wanted = dataset.wanted_tokenizer()
-    if isinstance(wanted, str) and not tokenizer_search.is_available_offline(wanted):
+    if isinstance(wanted, str) and not tokenizer_search.is_ready(wanted):
         return OpenedData(with_convention(dataset), wanted)
     try:
         dataset = dataset.with_tokenizer(wanted)

@@ -37,6 +37,7 @@ def _rows_that_may_be_padded(
         if specials.pad in specials.stops:
             before = ids.take(last[:, None] - [1, 2], mode="clip")
             tail &= is_in(before, specials.stops).any(axis=1) | (first == last)
+        if specials.pad in specials.eos:
             head &= (ids.take(first + 1, mode="clip") == specials.pad) | (first == last)
         possible = head | tail
     if positions is not None:
@@ -60,7 +61,8 @@ def _padding_by_token(ids: Array, specials: SpecialTokens) -> tuple[int, int]:
         # The pad token is also the EOS, and may be the BOS. So one at each end is text, unless
         # the text already ends with a stop token.
         end = len(ids) - tail
-        head = max(head - 1, 0)
+        if specials.pad in specials.eos:
+            head = max(head - 1, 0)
         if tail and specials.stops.isdisjoint(ids[max(end - 2, 0) : end].tolist()):
             tail -= 1
     return head, tail

@@ -103,6 +103,7 @@ def write_common(folder):
     save_dataset(folder / "data/corpus", documents(), GPT2)
     save_dataset(folder / "data/t5", translations(), T5)
     save_lines(folder / "data/processed/train.jsonl", rows[:8])
+    save_lines(folder / "data/verl.jsonl", map(_as_verl_writes, rows[:8]))
     with demo_folder() as demo:
         shutil.copytree(demo, folder / "data/demo")
     torch.save(dict(collator()(rows[:4])), folder / "batch.pt")
@@ -110,6 +111,11 @@ def write_common(folder):
     record_run(folder / "runs/exp1")
     for part in (model(), hf(SMOL)):
         part.save_pretrained(folder / "runs/exp1/checkpoint-500")
+
+
+def _as_verl_writes(row):
+    mask = [int(label != -100) for label in row["labels"][1:-1]]
+    return {"input_ids": row["input_ids"][:-1], "loss_mask": [*mask, 0], "data_source": "notes"}
 
 
 def write_event_cache(folder):
