@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from cachetools import LRUCache
 
 from batchlens.core.conventions.convention import Convention, Overrides, Role, Task
-from batchlens.core.detection.detect import detect
+from batchlens.core.detection.detect import detect, is_told_by_names
 from batchlens.core.detection.labels import is_undecided
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import IndexRange
@@ -213,10 +213,10 @@ class Dataset:
         from batchlens.loaders.pipeline.collation import Collated
 
         batch = self._run_collator(samples)
-        # Events are told by their fields alone, and reading more of them may cost queries.
-        if convention is None and not self.convention.is_events:
-            convention = self.collated_convention
-        convention = convention or self._convention_of(batch, samples)
+        if convention is None:
+            convention = self._convention_of(batch, samples)
+            if not is_told_by_names(convention):
+                convention = self.collated_convention or convention
         if convention.of_rows is not None:
             from batchlens.core.stacked_pairs import pair_batch
 

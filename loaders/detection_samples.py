@@ -1,4 +1,4 @@
-"""Which samples decide a split's convention. They are the same whichever index the user names."""
+"""Which samples decide a split's convention. The result is the same whichever index is named."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from batchlens.core.block import estimate_bytes
 from batchlens.core.conventions.convention import Convention, Role
+from batchlens.core.detection.detect import is_told_by_names
 from batchlens.core.detection.labels import is_undecided
 from batchlens.core.errors import OutOfRangeError, SampleError
 from batchlens.core.sample import Sample
@@ -16,7 +17,6 @@ from batchlens.loaders.source import Split
 
 DETECTION_SAMPLES = 8
 _ROUNDS = 8
-_FIRST_OF_CODE = 2
 _NEAR_SAMPLES = 512
 _NEAR_BYTES = 2 << 20
 _FAR_SAMPLES = 100_000
@@ -42,13 +42,11 @@ class DetectionSampler(NamedTuple):
         return detect(samples + further) if (further := self._spread(samples)) else convention
 
     def _from_code(self, detect: Detector) -> Convention:
-        """A sample may cost a query, so more are read only if their values decide the reading."""
-        first = self._read(range(_FIRST_OF_CODE))
-        samples = first or self._read(self.request.wanted_indices[:DETECTION_SAMPLES])
-        convention = detect(samples)
-        if samples and not convention.has_tokens:
+        """A sample may cost a query, so others than the wanted are read only if values decide."""
+        wanted = self._read(self.request.wanted_indices[:DETECTION_SAMPLES])
+        if wanted and is_told_by_names(convention := detect(wanted)):
             return convention
-        return detect(samples + self._read(range(_FIRST_OF_CODE, DETECTION_SAMPLES)))
+        return detect(self._read(range(DETECTION_SAMPLES)) or wanted)
 
     def _read(self, indices: Iterable[int]) -> list[Sample]:
         samples = []

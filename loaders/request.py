@@ -71,8 +71,8 @@ class Request:
     cutoff: Any = None
     """For a table: ISO 8601, an epoch or a datetime."""
     part: RunPart = field(default_factory=RunPart)
-    wanted_indices: Sequence[int] = ()
-    """The samples to be shown. They decide the convention only if the first cannot be read."""
+    wanted_indices: Sequence[int] = range(3)
+    """The samples to be shown. Code is asked for no others, unless values decide its convention."""
 
     @classmethod
     def from_settings(

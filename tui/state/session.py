@@ -170,7 +170,7 @@ class Session:
         self.cancel()
         move = self.navigator.pending_move
         first = move.target if move and move.target != END else self.navigator.index
-        request = replace(self.request, wanted_indices=[first])
+        request = replace(self.request, wanted_indices=(0, 1, first))
         work = partial(open_for_screen, request, self.process)
         self.worker.submit(Slot.OPEN, work, self.show_opened, self.show_failure)
 

@@ -64,6 +64,15 @@ def detect(
     return detect(samples, overrides._replace(convention=None), tokenizer, class_names, False)
 
 
+def is_told_by_names(convention: Convention) -> bool:
+    """No value was evidence for it, so any samples with these fields would give the same."""
+    if convention.is_events:
+        return True
+    has_judged_fields = convention.rationale is not None and bool(convention.rationale.fields)
+    is_plain = convention.roles.keys() <= {Role.INPUT, Role.ATTENTION_MASK}
+    return is_plain and not has_judged_fields and not convention.has_stacked_pairs
+
+
 class _Detection:
     def __init__(
         self,
