@@ -18,9 +18,9 @@ CONFIG_VERSION = 1
 # A `.env` is shared with other programs, and may have been downloaded. Take only what is listed.
 _ENV_SETTINGS = (
     *("SOURCE", "FORMAT", "SPLIT", "STAGE", "IDX", "SEQ_LEN", "DTYPE", "STEP", "RANK", "ATTEMPT"),
-    *("TOKENIZER", "MODEL", "FIELD", "CONVENTION", "IGNORE_INDEX", "SKIP_SPECIAL", "BATCH_SIZE"),
+    *("TOKENIZER", "MODEL", "FIELD", "CONVENTION", "MASK_ON", "IGNORE_INDEX", "SKIP_SPECIAL"),
     *("MAX_SEQ_LEN", "SET", "CUTOFF", "HORIZONS", "QUANTILES", "POINTER", "CONTEXT", "NO_CONTEXT"),
-    *("SELECT", "IGNORE", "LIMIT", "WORKERS", "ENGINE", "NO_CACHE", "CACHE_DIR"),
+    *("BATCH_SIZE", "SELECT", "IGNORE", "LIMIT", "WORKERS", "ENGINE", "NO_CACHE", "CACHE_DIR"),
     *("TEXT", "REGEX", "IDS", "EVENT", "WHERE", "IGNORE_CASE", "SORT", "REVERSE"),
     *("OUT", "EXPORT_DIR", "OMIT", "COPY", "ALL", "JSON", "VERBOSE", "DEBUG"),
     *("THEME", "KEYS", "WATCH", "SCAN"),

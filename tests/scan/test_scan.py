@@ -245,7 +245,8 @@ CORRUPTIONS = {
 @cache
 def healthy_rows(name):
     make, tokenizer = {**HEALTHY, **EVENTS}[name]
-    rows = [dict(sample) for sample in batchlens.open(make())]
+    data = batchlens.open(make())
+    rows = [dict(leaves(s) if data.convention.of_rows else s) for s in data]
     return (rows * 12)[:12], tokenizer and ours(tokenizer)
 
 
