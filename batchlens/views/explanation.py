@@ -64,7 +64,8 @@ class Explanation(NamedTuple):
         """What stands above the fields, each under its label."""
         convention, rationale = self.convention, self.convention.rationale
         yield "reading", str(convention)
-        yield "layout", f"{rationale.layout}. {rationale.summary}." if rationale else f"{_STORED}."
+        layout = f"{rationale.layout}. {rationale.summary}" if rationale else _STORED
+        yield "layout", f"{layout.replace('`', '')}."
         if rationale is not None and rationale.why:
             yield "evidence", f"{rationale.why[0].upper()}{rationale.why[1:]}."
         if loss := _loss(convention):

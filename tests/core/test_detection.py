@@ -233,6 +233,11 @@ def test_other_integers_are_shown_as_they_are(name, tokenizer):
     assert faults(data) == {}
 
 
+def test_words_are_shown_in_their_order():
+    (text,) = opened(NOT_TOKENS["words and tags"]).describe(1)["text"]
+    assert text == {"title": "tokens", "text": SENTENCES[1]}
+
+
 @pytest.mark.parametrize("name", [GPT2, BERT, T5, SMOL])
 def test_real_ids_are_found_under_any_name(name):
     rows = [{"n": [1, 2, 3], "a": ids} for ids in hf(name)(texts())["input_ids"]]

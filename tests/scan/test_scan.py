@@ -17,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batchlens
+from batchlens.core.values import leaves
 from batchlens.files.cache import cache_folder
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.request import Request

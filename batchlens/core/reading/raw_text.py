@@ -107,6 +107,9 @@ def titled_texts(sample: Sample) -> Iterator[tuple[str, str]]:
             yield from ((f"{path} · {m['role']}", _message_text(m)) for m in chat)
         elif isinstance(value, str) or (path in ("tools", "history") and isinstance(value, list)):
             yield path, _as_text(value)
+        elif isinstance(value, list) and value and all(isinstance(word, str) for word in value):
+            is_words = all(len(word.split()) < 2 for word in value)
+            yield path, (" " if is_words else "\n").join(value)
 
 
 def preview(sample: Sample) -> str | None:
@@ -144,7 +147,7 @@ def facts(reading: Reading) -> dict[str, Any]:
     if isinstance(reading, Rendering):
         return {"tokenized_by": "batchlens"}
     texts = [{"title": title, "text": text} for title, text in titled_texts(reading.sample)]
-    return {"text": texts} if sequence_fields(reading.sample) else {}
+    return {"text": texts} if texts else {}
 
 
 def rendered(reading: Reading) -> Reading:
