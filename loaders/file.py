@@ -41,6 +41,12 @@ class DataFile(ABC):
             f"{self.path} is cut short or damaged: {cause}.", "Copy or write it again."
         )
 
+    def refuse_pointer(self) -> None:
+        if self.read(0, 32).startswith(b"version https://git-lfs"):
+            raise BatchlensError(
+                f"{self.path} is a Git LFS pointer, not the data.", "Run `git lfs pull`."
+            )
+
     def stream(self) -> IO[bytes]:
         """For a library that wants a file object. The caller closes it."""
         return io.BufferedReader(ByteStream(self.read, self.size))
@@ -60,8 +66,12 @@ class DataFile(ABC):
     def with_suffix(self, suffix: str) -> DataFile | None:
         """The other half of a pair such as `.bin` and `.idx`, if it can be opened."""
         suffix = suffix.upper() if self.path.suffix.isupper() else suffix
+        return self.beside(self.path.stem + suffix)
+
+    def beside(self, name: str) -> DataFile | None:
+        """Another file of its folder, if it can be opened."""
         try:
-            return data_file(self.path.parent / (self.path.stem + suffix))
+            return data_file(self.path.parent / name)
         except BatchlensError as error:
             # In an outage it may well exist. A refusal is how some stores say that it does not.
             if isinstance(error, StoreError) and not isinstance(error, AccessDeniedError):
@@ -152,6 +162,20 @@ class RemoteFile(DataFile):
         if (failure := self.path.store.failure) is not None:
             return copy(failure)
         return super().damaged(cause)
+
+
+class FilePart(DataFile):
+    """The `size` bytes at `offset` of a file, for the loader of a format that is embedded there."""
+
+    def __init__(self, file: DataFile, offset: int, size: int) -> None:
+        self._file, self._read = file, part_of(file.read, offset, size)
+        self.path, self.size, self.version = file.path, size, file.version
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self._read(start, stop)
+
+    def damaged(self, cause: str) -> BatchlensError:
+        return self._file.damaged(cause)
 
 
 class LazyBytes:

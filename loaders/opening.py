@@ -13,7 +13,6 @@ from batchlens.core.values import normalise
 from batchlens.files.text import read_text
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.discovery.local import open_path
-from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.formats.registry import FORMATS, RUN
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.loaders.request import Request, RunPart
@@ -43,6 +42,8 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     source = _recorded_run(request) or _open_source(request, stage)
     if (request.seq_len or request.dtype) and source.format not in _TOKEN_STREAMS:
         source = _with_note(source, "--seq-len and --dtype are only for a flat token stream.")
+    if source.format == "datatrove" and request.tokenizer is None:
+        source = _with_tokenizer_note(source)
     if request.cutoff is not None and not request.is_table:
         source = _with_note(source, "--cutoff is only for a clickhouse: table.")
     if request.code.is_live:
@@ -71,7 +72,7 @@ def _open_source(request: Request, stage: Stage | None) -> Source:
     if request.url:
         from batchlens.loaders.discovery.remote import open_url
 
-        return open_url(request.url, request.format, stage, request.window)
+        return open_url(request.url, request.format, stage, request.window, request.split)
     if request.path is None:
         from batchlens.loaders.pipeline import in_process
 
@@ -79,11 +80,9 @@ def _open_source(request: Request, stage: Stage | None) -> Source:
             return in_process.open_live(request.source, stage)
         return in_process.open_object(request.source, stage)
     folder = None if request.selected_paths else request.path
-    if folder is not None and folder.is_dir() and not is_datasets_folder(folder):
-        from batchlens.loaders.discovery.several_datasets import require_one_dataset
-
-        require_one_dataset(folder, request.split)
-    source = open_path(request.path, request.format, stage, request.selected_paths, request.window)
+    source = open_path(
+        request.path, request.format, stage, request.selected_paths, request.window, request.split
+    )
     if folder is not None and RunFolder(folder).exists:
         note = f"{folder} also holds a recorded run, which `attach` and --format run open."
         return _with_note(source, note)
@@ -92,6 +91,15 @@ def _open_source(request: Request, stage: Stage | None) -> Source:
 
 def _with_note(source: Source, note: str) -> Source:
     return replace(source, notes=(*source.notes, note))
+
+
+def _with_tokenizer_note(source: Source) -> Source:
+    """A name that is found in data starts no download, so the user is told of it."""
+    if not isinstance(name := source.tokenizer, str) or tokenizer_search.is_available_offline(name):
+        return source
+    return _with_note(
+        source, f"Its tokenizer is {name}, which is not on this machine (--tokenizer)."
+    )
 
 
 def _recorded_run(request: Request) -> Source | None:

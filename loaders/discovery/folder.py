@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchlens.core.coverage import LeftOut, first_names
-from batchlens.core.errors import BatchlensError, StoreError, reason
+from batchlens.core.errors import BatchlensError, StoreError
 from batchlens.core.sample import Sample
 from batchlens.files.export_format import HEAD_BYTES, starts_an_export
 from batchlens.files.remote.path import Location
-from batchlens.loaders.discovery.file_names import data_files, name_split_after, split_name
+from batchlens.loaders.discovery.file_names import (
+    data_files,
+    files_by_split,
+    is_shard_index,
+    with_split_name,
+)
 from batchlens.loaders.discovery.saved_dataset import (
     DICT_FILE,
     STATE_FILE,
@@ -22,9 +28,9 @@ from batchlens.loaders.discovery.saved_dataset import (
     is_datasets_folder,
 )
 from batchlens.loaders.file import data_file
-from batchlens.loaders.formats.registry import FORMATS, TokenWindow, format_by_suffix
+from batchlens.loaders.formats.registry import FORMATS, SHARD_INDEX, TokenWindow, format_by_suffix
 from batchlens.loaders.formats.sniffing import open_file
-from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, Stage
+from batchlens.loaders.source import Source, Split, Stage
 from batchlens.loaders.splits import ConcatSplit
 
 MAX_DEPTH = 4
@@ -67,14 +73,13 @@ class FolderReader:
     def open_folder(self) -> Source:
         if is_datasets_folder(self.root):
             source = self.saved.open_root()
-        else:
-            try:
-                names, saved, _ = self.listing()
-            except OSError as error:
-                raise BatchlensError(
-                    f"Cannot list {self.root}: {reason(error)}.", "Check its permissions."
-                ) from error
-            source = self.saved.open_several(saved) if saved else self.open_files(names)
+            return source.with_left_out(partial(self.left_out, source.format))
+        return self.open_listed(self.listing())
+
+    def open_listed(self, found: FolderListing) -> Source:
+        source = (
+            self.saved.open_several(found.saved) if found.saved else self.open_files(found.files)
+        )
         return source.with_left_out(partial(self.left_out, source.format))
 
     def children(self, folder: str) -> Iterator[str]:
@@ -86,6 +91,21 @@ class FolderReader:
                     # Following a symlink costs a stat, so trust a data suffix to mean a file.
                     is_dir = entry.is_dir(follow_symlinks=not format_by_suffix(entry.name))
                     yield f"{entry.name}/" if is_dir else entry.name
+
+    def matches(self, parts: Sequence[str], folder: str = "") -> Iterator[str]:
+        """The names that match a glob's parts. Unlike fsspec's glob, it lists no other folders."""
+        part, *rest = parts
+        if part == "**" and rest:
+            yield from self.matches(rest, folder)
+        for child in self.children(folder.rstrip("/")):
+            name, is_folder = child.rstrip("/"), child.endswith("/")
+            if not fnmatchcase(name, part):
+                continue
+            if is_folder and (below := parts if part == "**" else rest):
+                if folder.count("/") < 2 * MAX_DEPTH:
+                    yield from self.matches(below, folder + child)
+            elif not rest:
+                yield folder + name
 
     def listing(self, below: str = "", everything: bool = False) -> FolderListing:
         """With `everything`, also what starts with `_` and what is inside a `datasets` folder."""
@@ -114,10 +134,17 @@ class FolderReader:
                     found.unread.append(prefix + name[:-1])
         return found
 
-    def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
+    def left_out(
+        self, format: str, entries: Collection[str] | None = None, cause: str = ""
+    ) -> list[LeftOut]:
         """What was skipped in the whole folder, or among these entries of it."""
         from batchlens.loaders.discovery import skipped_files
 
+        indexes = list(filter(is_shard_index, self.read))
+        if indexes:
+            from batchlens.loaders.discovery.shard_indexes import covered_files
+
+            self.read.update(covered_files(self.root, indexes))
         names: list[str] = []
         unread: list[str] = []
         for entry in [""] if entries is None else set(entries) - self.read:
@@ -129,6 +156,10 @@ class FolderReader:
             unread += found.unread
 
         def why(name: str) -> str:
+            if cause:
+                return cause
+            if indexes and format_by_suffix(name) in ("mds", "tokens"):
+                return f"no {SHARD_INDEX} lists it"
             if format == "datasets":
                 return "the folder is read as a saved dataset, which lists its own files"
             if entries is not None and name not in entries:
@@ -143,6 +174,7 @@ class FolderReader:
         if format != "datasets":
             present = names if entries is None else self._names_beside_shards()
             left_out += skipped_files.missing_shards(self.read, present)
+            left_out += skipped_files.missing_masks(self.read, names) if entries is None else ()
         return [*left_out, *skipped_files.unread_partition_keys(self.root, self.read)]
 
     def _names_beside_shards(self) -> list[str]:
@@ -157,35 +189,47 @@ class FolderReader:
         except BatchlensError:  # The error is reported when it is read as data.
             return False
 
-    def _skip_metadata(self, data: list[str], names: Collection[str]) -> list[str]:
+    def _are_metadata(self, data: Sequence[str]) -> bool:
         """A few JSON files, such as `label2id.json`, may outnumber the data that they describe."""
-        are_json = all(name.lower().endswith(".json") for name in data)
-        if self.format or not are_json or len(data) > _MAX_TRIED_FILES:
-            return data
         from batchlens.loaders.discovery.skipped_files import holds_no_data
 
-        others = data_files(set(names).difference(data), None, self._is_export)
-        return others if others and all(holds_no_data(self.root / n) for n in data) else data
+        return all(holds_no_data(self.root / name) for name in data)
+
+    def _data_files(self, names: Collection[str]) -> list[str]:
+        if self.format in (None, "mds", "litdata") and any(map(is_shard_index, names)):
+            from batchlens.loaders.discovery.shard_indexes import indexes_to_open
+
+            if indexes := indexes_to_open(self.root, names):
+                return indexes
+        data = data_files(names, self.format, self._is_export)
+        are_few = len(data) <= _MAX_TRIED_FILES
+        if not (are_few and all(name.lower().endswith(".json") for name in data)):
+            return data
+        others = [] if self.format else data_files({*names} - {*data}, None, self._is_export)
+        if others:
+            return others if self._are_metadata(data) else data
+        from batchlens.loaders.formats.unsupported import unsupported_folder
+
+        refusal = unsupported_folder(self.root, sorted(names), may_open=not data)
+        if refusal and self._are_metadata(data):
+            raise refusal
+        return data
 
     def open_files(self, names: Collection[str]) -> Source:
         self.track(names)  # Side files count too: a format may keep its index in one.
-        data = data_files(names, self.format, self._is_export)
-        self.read.update(data := self._skip_metadata(data, names))
-        if not data:
+        if not (data := self._data_files(names)):
             raise BatchlensError(
                 f"{self.root} holds no data files.", "Name a file, or the folder that has them."
             )
-        groups: dict[str, list[str]] = {}
-        for name in data:
-            groups.setdefault(split_name(name), []).append(name)
-        unnamed = DEFAULT_SPLIT if len(groups) == 1 else "other"
+        return self.open_splits(files_by_split(data))
+
+    def open_splits(self, groups: Mapping[str, list[str]]) -> Source:
+        """`groups` has the files of each split."""
+        self.read.update(data := [name for files in groups.values() for name in files])
         if len(data) == 1:
-            return name_split_after(self._open(data[0]), data[0])
+            return with_split_name(self._open(data[0]), *groups)
         first_name, first = self._first_usable(data)
-        splits = {
-            key or unnamed: self._concatenate(files, first_name, first)
-            for key, files in groups.items()
-        }
+        splits = {key: self._concatenate(files, first_name, first) for key, files in groups.items()}
         return replace(first, splits=splits, origin="")
 
     def _open(self, name: str) -> Source:
@@ -204,7 +248,8 @@ class FolderReader:
 
     def _open_part(self, name: str) -> Split:
         path = self.root / name
-        if path.is_file() and not path.stat().st_size and format_by_suffix(name) == "jsonl":
+        may_be_empty = format_by_suffix(name) in ("jsonl", "datatrove")
+        if may_be_empty and path.is_file() and not path.stat().st_size:
             return ConcatSplit([])  # Jobs that write a file for each worker leave empty ones.
         return _only_split(self._open(name), name)
 

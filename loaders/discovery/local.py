@@ -7,14 +7,16 @@ import glob
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
-from batchlens.loaders.discovery.file_names import name_split_after
+from batchlens.loaders.discovery.file_names import CARD, split_name, with_split_name
 from batchlens.loaders.discovery.folder import FolderReader
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
+from batchlens.loaders.discovery.several_datasets import require_one_dataset
 from batchlens.loaders.formats.registry import TokenWindow, format_named
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
@@ -45,6 +47,7 @@ def open_path(
     stage: Stage | None = None,
     only: Sequence[str] = (),
     window: TokenWindow | None = None,
+    split: str | None = None,
 ) -> Source:
     """`only` picks entries of a folder, as a glob would."""
     try:
@@ -52,14 +55,45 @@ def open_path(
         if format == "datasets" and not (path.is_dir() and is_datasets_folder(path)):
             raise not_saved_error(path)
         if path.is_dir():
-            return open_entries(only, files) if only else files.open_folder()
+            return open_entries(only, files) if only else open_tree(files, split)
         if path.exists():
-            return name_split_after(open_file(path, format, stage, window), path.name)
-        return _open_glob(path, files)
+            return with_split_name(open_file(path, format, stage, window), split_name(path.name))
+        return open_config(files, path.name) or _open_glob(path, files)
     except OSError as error:
         raise BatchlensError(
             f"Cannot read {error.filename or path}: {reason(error)}.", "Check the path."
         ) from error
+
+
+def open_tree(files: FolderReader, split: str | None) -> Source:
+    """A whole folder, unless it holds several datasets."""
+    if is_datasets_folder(root := files.root):
+        return files.open_folder()
+    if source := open_config(files, None) or open_config(
+        replace(files, root=root.parent), root.name
+    ):
+        return source
+    require_one_dataset(files, split)
+    try:
+        found = files.listing()
+    except OSError as error:
+        raise BatchlensError(
+            f"Cannot list {root}: {reason(error)}.", "Check its permissions."
+        ) from error
+    if not found.saved and any(name.endswith(".arrow") for name in found.files):
+        from batchlens.loaders.discovery.datasets_cache import one_table
+
+        found = found._replace(files=one_table(root, found.files))
+    return files.open_listed(found)
+
+
+def open_config(files: FolderReader, name: str | None) -> Source | None:
+    """A config of the folder's dataset card, or the default one. None if it has no such config."""
+    if name == "" or not (files.root / CARD).is_file():
+        return None
+    from batchlens.loaders.discovery import dataset_card
+
+    return dataset_card.open_config(files, name)
 
 
 def _open_glob(path: Path, files: FolderReader) -> Source:

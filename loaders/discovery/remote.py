@@ -5,18 +5,28 @@ from __future__ import annotations
 import glob
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import AccessDeniedError, BatchlensError, StoreError
 from batchlens.files.remote.path import RemoteFiles, RemotePath, connect
 from batchlens.files.remote.url import Url
-from batchlens.loaders.discovery.file_names import name_split_after
-from batchlens.loaders.discovery.folder import MAX_DEPTH, FolderReader
-from batchlens.loaders.discovery.local import file_format, not_saved_error, open_entries
+from batchlens.loaders.discovery.file_names import (
+    companions,
+    is_shard_index,
+    split_name,
+    with_split_name,
+)
+from batchlens.loaders.discovery.folder import FolderReader
+from batchlens.loaders.discovery.local import (
+    file_format,
+    not_saved_error,
+    open_config,
+    open_entries,
+    open_tree,
+)
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
-from batchlens.loaders.formats.registry import TokenWindow
+from batchlens.loaders.formats.registry import SHARD_INDEX, TokenWindow
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
 
@@ -29,9 +39,11 @@ class _RemoteFolder(FolderReader):
     def children(self, folder: str) -> Iterator[str]:
         return iter(_children(self.root / folder))
 
-    def left_out(self, format: str, entries: Collection[str] | None = None) -> list[LeftOut]:
+    def left_out(
+        self, format: str, entries: Collection[str] | None = None, cause: str = ""
+    ) -> list[LeftOut]:
         try:
-            return super().left_out(format, entries)
+            return super().left_out(format, entries, cause)
         except BatchlensError as error:
             is_outage = isinstance(error, StoreError) and not isinstance(error, AccessDeniedError)
             if is_outage or format != "datasets":
@@ -48,6 +60,7 @@ def open_url(
     format: str | None = None,
     stage: Stage | None = None,
     window: TokenWindow | None = None,
+    split: str | None = None,
 ) -> Source:
     of_files, url = file_format(format), connect(address)
     files = _RemoteFolder(url, of_files, stage, window)
@@ -56,25 +69,33 @@ def open_url(
     except AccessDeniedError as error:  # A folder's files may be readable when the folder is not.
         info, refusal = None, error
     if info is not None and not info.is_dir and format != "datasets":
-        source = name_split_after(open_file(url, format, stage, window), url.name)
+        source = with_split_name(open_file(url, format, stage, window), split_name(url.name))
         # Also track the files that its loader asked for, such as the other half of a pair.
         siblings = [replace(url, place=place) for place in url.store.seen]
         files = replace(files, root=url.parent, tracked=siblings)
     elif info is None and glob.has_magic(url.place.partition("/")[2]):
         root, parts = _split_pattern(url)
         files = replace(files, root=root)
-        if not (matches := list(dict.fromkeys(_matches(root, parts)))):
+        if not (matches := list(dict.fromkeys(files.matches(parts)))):
             raise BatchlensError(f"No file matches {url}.", "Check the pattern.")
         source = open_entries(matches, files)
-        files.track(_same_stems(root, matches))
+        files.track(_companions(root, matches))
     elif is_datasets_folder(url) or (info is not None and format != "datasets"):
-        source = files.open_folder()
+        source = open_tree(files, split)
+    elif info is None and (url / SHARD_INDEX).is_file():  # It needs no listing.
+        source = files.open_files([SHARD_INDEX])
     elif info is None:
-        raise refusal or BatchlensError(f"{url} does not exist.", "Check the address.")
+        if not (config := open_config(replace(files, root=url.parent), url.name)):
+            raise refusal or BatchlensError(f"{url} does not exist.", "Check the address.")
+        source = config
     else:
         raise not_saved_error(url)
-    for split in source.splits.values():
-        split.is_stored, split.store = False, url.store
+    if source.format in ("mds", "litdata"):
+        from batchlens.loaders.discovery.shard_indexes import listed_files
+
+        files.track(listed_files(files.root, filter(is_shard_index, {*files.read, url.name})))
+    for each in source.splits.values():
+        each.is_stored, each.store = False, url.store
     return replace(source, remote=RemoteFiles(files.root, files.tracked))
 
 
@@ -90,25 +111,11 @@ def _split_pattern(url: RemotePath) -> tuple[RemotePath, list[str]]:
     return replace(url, place="/".join(parts[:first])), rest
 
 
-def _matches(folder: RemotePath, parts: Sequence[str], depth: int = 2 * MAX_DEPTH) -> Iterator[str]:
-    """fsspec's glob lists the whole tree, and misses URL-encoded names in an index page."""
-    part, *rest = parts
-    if part == "**" and rest:
-        yield from _matches(folder, rest, depth)
-    for child in _children(folder):
-        name, is_folder = child.rstrip("/"), child.endswith("/")
-        if not fnmatchcase(name, part):
-            continue
-        if is_folder and depth and (below := parts if part == "**" else rest):
-            yield from (child + found for found in _matches(folder / name, below, depth - 1))
-        elif not rest:
-            yield name
-
-
-def _same_stems(root: RemotePath, matches: Sequence[str]) -> set[str]:
-    """The files that differ from a match only in suffix, which its loader may read later."""
+def _companions(root: RemotePath, matches: Sequence[str]) -> set[str]:
+    """The files that a loader may read later: those of the same stem, an index, and a mask."""
     stems = {name.rpartition(".")[0] or name for name in matches}
     folders = {name[: name.rfind("/") + 1] for name in matches}
     listed = {folder + name for folder in folders for name in _children(root / folder[:-1])}
     files = (name for name in listed.difference(matches) if not name.endswith("/"))
-    return {name for name in files if name.rpartition(".")[0] in stems}
+    named = {other for name in matches for other in companions(name)}
+    return {n for n in files if n.rpartition(".")[0] in stems or n in named or is_shard_index(n)}

@@ -19,10 +19,10 @@ from batchlens.loaders.discovery.file_names import (
     is_side_file,
     natural_key,
     split_name,
-    without_paired_bins,
+    without_companions,
 )
 from batchlens.loaders.file import data_file
-from batchlens.loaders.formats.registry import format_by_suffix
+from batchlens.loaders.formats.registry import format_by_suffix, olmo_pair
 from batchlens.loaders.formats.safetensors import read_safetensors
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.samples.record import is_sentence
@@ -73,7 +73,7 @@ def unread_files(
     root: Location, names: Iterable[str], read: Collection[str], why: Callable[[str], str]
 ) -> Iterator[LeftOut]:
     """`why` gives the reason for a file whose name alone does not explain why it was skipped."""
-    others = [name for name in without_paired_bins(names) if name not in read]
+    others = [name for name in without_companions(names) if name not in read]
     stems = {_stem(name) for name in read} if others else set()
     candidates = sorted((name for name in others if _may_be_data(name, stems)), key=natural_key)
     not_data = {name for name in candidates[:_MAX_OPENED_FILES] if holds_no_data(root / name)}
@@ -144,8 +144,12 @@ def _is_label_list(source: Source) -> bool:
 
 
 def _why_by_name(name: str) -> str | None:
+    from batchlens.loaders.formats.unsupported import unsupported_by_name
+
     if any(part.startswith("_") for part in name.split("/")):
         return "names that start with _ are skipped"
+    if (kind := unsupported_by_name(name)) and not format_by_suffix(name):
+        return f"{kind.what} is not read"
     if _ARCHIVE.fullmatch(name):
         return "of compressed files, only gzip and zstd are read"
     return None if format_by_suffix(name) else "the suffix is not that of a known format"
@@ -164,6 +168,15 @@ def missing_shards(read: Iterable[str], present: Iterable[str]) -> Iterator[Left
         why = f"of {int(total):,} shards, {count:,} {'is' if count == 1 else 'are'} missing"
         hint = "Download or write the data again."
         yield LeftOut("file", first_names(names, count), why, count, split_name(names[0]), hint)
+
+
+def missing_masks(read: Iterable[str], present: Collection[str]) -> Iterator[LeftOut]:
+    """OLMo's parts that lack a loss mask, while others have one."""
+    paths = (name.rpartition("/") for name in read if name.endswith(".npy"))
+    masks = {folder + slash + pair[1] for folder, slash, base in paths if (pair := olmo_pair(base))}
+    if 0 < len(missing := sorted(masks.difference(present))) < len(masks):
+        why = "it is missing, so no token of its part is shown as masked"
+        yield LeftOut("file", first_names(missing), why, len(missing), hint="Write the data again.")
 
 
 def _shard_numbers(names: Iterable[str]) -> dict[tuple[str, ...], set[int]]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from batchlens.loaders.discovery.file_names import CARD, companions, is_shard_index
+from batchlens.loaders.formats.registry import LITDATA_CHUNK, MDS_SHARD, SHARD_INDEX, olmo_pair
 from batchlens.loaders.request import Request
 
 _DEPTH = 6
-_PAIR_SUFFIXES = (".bin", ".idx", ".BIN", ".IDX")
 
 
 def files_below(path: Path, depth: int = _DEPTH) -> Iterator[Path]:
@@ -27,12 +29,32 @@ def source_files(request: Request) -> Iterator[Path]:
     """Nothing for code, a table, a URL or a live object."""
     if (path := request.path) is None:
         return
-    if path.exists():
+    if _may_be_config(path):
+        named = [path.absolute().parent]
+    elif path.exists():
         named = [path.absolute() / name for name in request.selected_paths or [""]]
     else:
         named = [Path(name).absolute() for name in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     for each in named:
-        yield from files_below(each)
-        if each.suffix in _PAIR_SUFFIXES:  # Megatron reads both, whichever one is named.
-            halves = map(each.with_suffix, _PAIR_SUFFIXES)
-            yield from (half for half in halves if half != each and half.exists())
+        yield from files_below(each.parent if is_shard_index(each.name) else each)
+        yield from filter(Path.exists, map(each.parent.joinpath, _read_with(each)))
+
+
+def _may_be_config(path: Path) -> bool:
+    """A dataset card can take a config's files from anywhere in its folder."""
+    if path.is_file() or not (path.parent / CARD).is_file():
+        return False
+    from batchlens.loaders.discovery.dataset_card import configs_beside
+
+    return path.name in configs_beside(path.parent)
+
+
+def _read_with(path: Path) -> list[str]:
+    """Either half of a pair opens both, and a shard needs its index."""
+    if pair := olmo_pair(path.name):
+        return [name for name in (pair[0], *companions(pair[0])) if name != path.name]
+    if re.fullmatch(f"{MDS_SHARD}|{LITDATA_CHUNK}", path.name):
+        return [SHARD_INDEX, *companions(path.name)]
+    if path.suffix.lower() == ".bin":
+        return [path.stem + (".IDX" if path.suffix.isupper() else ".idx")]
+    return companions(path.name)

@@ -75,12 +75,14 @@ class Inflater(StreamDecoder):
         return clone
 
 
-class _Zstd(StreamDecoder):
-    def __init__(self, file: DataFile) -> None:
+class ArrowDecoder(StreamDecoder):
+    """For pyarrow's codecs, such as zstd."""
+
+    def __init__(self, file: DataFile, codec: str) -> None:
         import pyarrow as pa
 
         compressed = pa.PythonFile(ByteStream(file.read, file.size), mode="r")
-        self._stream = pa.CompressedInputStream(compressed, "zstd")
+        self._stream = pa.CompressedInputStream(compressed, codec)
 
     def next_piece(self) -> bytes:
         return bytes(self._stream.read(_PIECE_BYTES))
@@ -190,7 +192,7 @@ def decompressed(file: DataFile) -> DataFile:
     head = file.read(0, 4)
     if head.startswith(_GZIP):
         return DecodedFile(file, lambda: Inflater(file.read))
-    return DecodedFile(file, lambda: _Zstd(file)) if head in _ZSTD else file
+    return DecodedFile(file, lambda: ArrowDecoder(file, "zstd")) if head in _ZSTD else file
 
 
 def as_utf8(file: DataFile) -> DataFile:

@@ -14,7 +14,6 @@ from batchlens.core.sample import Sample
 from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.file_array import FileArray
-from batchlens.loaders.formats.sniffing import refuse_unsupported
 from batchlens.loaders.formats.token_stream import FIELD, token_range
 from batchlens.loaders.source import Source, Split, Stage
 
@@ -50,7 +49,7 @@ class _MegatronSplit(Split):
         with suppress(BatchlensError):
             if len(lengths := self._contiguous_lengths(start, stop, spec.bytes // 4)):
                 ids = self._values(int(self._offsets[start].load()), int(lengths.sum())).load()
-                return token_range(start, lengths, ids, self)
+                return token_range(start, lengths, {FIELD: ids}, spec.paths, self)
         return super().read_range(start, stop, spec)
 
     def _contiguous_lengths(self, start: int, stop: int, tokens: int) -> Array:
@@ -77,7 +76,7 @@ def _pair(file: DataFile) -> tuple[DataFile, DataFile]:
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     index, data = _pair(file)
     for half in (index, data):
-        refuse_unsupported(half, half.read(0, 32))
+        half.refuse_pointer()
     head = index.read(0, _HEADER.size).ljust(_HEADER.size, b"\0")
     if head.startswith(_OLD_MAGIC):
         raise BatchlensError(

@@ -13,7 +13,7 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.loaders.file import ByteStream, DataFile, Read, part_of
 from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, only_int_vector
 from batchlens.loaders.formats.registry import TokenWindow
-from batchlens.loaders.formats.token_stream import stream_source
+from batchlens.loaders.formats.token_stream import FIELD, stream_source
 from batchlens.loaders.source import Source, Stage
 from batchlens.loaders.splits import RecordSplit
 from batchlens.loaders.structure import source_of
@@ -57,7 +57,7 @@ def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Sourc
     if end < file.size and file.read(end, end + 6) == np.lib.format.MAGIC_PREFIX:
         raise BatchlensError(f"{file.path} holds several arrays in a row.", "Save them as one.")
     if (ids := only_int_vector({"": array})) is not None:
-        return stream_source("npy", ids, window)
+        return stream_source("npy", {FIELD: ids}, window)
     if isinstance(array, FileArray) and array.dtype.names and array.axes:
         return Source.of("npy", RecordSplit(array))
     return source_of(array, "npy", stage)

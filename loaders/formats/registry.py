@@ -26,6 +26,8 @@ class Format(NamedTuple):
     """A file may hold just one sample. A folder of such files is counted without opening each."""
     windowed: bool = False
     """It may hold a flat token stream, so its `open_file` also takes a `TokenWindow`."""
+    raw: bool = False
+    """Any bytes may start its files, so they are told by name, and never taken for gzip."""
 
 
 class TokenWindow(NamedTuple):
@@ -40,7 +42,7 @@ RUN = "run"
 PICKLE_MAGIC = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 _TORCH = (b"PK\x03\x04", *PICKLE_MAGIC)
 _ARROW = (b"ARROW1", b"\xff" * 4)
-_LLM_C = tuple(magic.to_bytes(4, "little") for magic in (20240520, 20240801))
+LLM_C_MAGIC = tuple(magic.to_bytes(4, "little") for magic in (20240520, 20240801))
 FORMATS = {
     "parquet": Format(".parquet", (".parquet", ".pq"), (b"PAR1",)),
     "arrow": Format(".arrow.ipc", (".arrow", ".arrows", ".feather", ".ipc"), _ARROW),
@@ -52,13 +54,34 @@ FORMATS = {
     "npz": Format(".npz", (".npz",), single_sample=True, windowed=True),
     "pt": Format(".pt", (".pt", ".pth", ".pkl", ".pickle"), _TORCH, single_sample=True),
     "megatron": Format(".megatron", (".idx",), (b"MMIDIDX\0\0", b"TNTIDX\0\0")),
-    "tokens": Format(".token_stream", (".bin",), _LLM_C, windowed=True),
+    "tokens": Format(".token_stream", (".bin",), LLM_C_MAGIC, windowed=True, raw=True),
+    "litgpt": Format(".litgpt", (), (b"LITPKDS",), windowed=True),
+    "olmo": Format(".olmo", (), windowed=True, raw=True),
+    "datatrove": Format(".datatrove", (".ds",), windowed=True, raw=True),
+    "mds": Format(".shards.mds", (".mds",), raw=True),
+    "litdata": Format(".shards.litdata", (), windowed=True, raw=True),
+    "hdf5": Format(".hdf5", (".h5", ".hdf5", ".hdf"), (b"\x89HDF\r\n\x1a\n",), windowed=True),
     "jsonl": Format(".json.lines", (".jsonl", ".ndjson"), text=True, compressible=True),
     "json": Format(".json.document", (".json",), text=True, compressible=True, single_sample=True),
     "csv": Format(".csv.rows", (".csv", ".tsv"), text=True, compressible=True),
 }
 _BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 _COMPRESSION_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd")
+
+SHARD_INDEX = "index.json"
+"""It describes the shards of MosaicML and of litdata."""
+MDS_SHARD = r"(?i:.*\.mds(\.(zstd|gz|bz2|br|snappy))?)"
+LITDATA_CHUNK = r"chunk-\d+-\d+(\.zstd(:\d+)?)?\.bin"
+_OLMO_PAIRS = (("token_ids", "labels_mask"), ("input_ids", "label_mask"))
+
+
+def olmo_pair(name: str) -> tuple[str, str] | None:
+    """The names of the ids and of their loss mask, if this is one of them."""
+    for pair in _OLMO_PAIRS:
+        for start in pair:
+            if name.startswith(start) and name.endswith(".npy"):
+                return pair[0] + name[len(start) :], pair[1] + name[len(start) :]
+    return None
 
 
 @cache

@@ -12,24 +12,24 @@ from batchlens.loaders.file import DataFile, data_file
 from batchlens.loaders.formats.compressed import as_utf8, decompressed
 from batchlens.loaders.formats.registry import (
     FORMATS,
+    LITDATA_CHUNK,
+    LLM_C_MAGIC,
+    MDS_SHARD,
     PICKLE_MAGIC,
+    SHARD_INDEX,
     TokenWindow,
     format_by_suffix,
     format_named,
     format_names,
+    olmo_pair,
     plugin_formats,
 )
 from batchlens.loaders.source import NoSamplesError, Source, Stage
 
 _HEAD_BYTES = 4096
-_UNPACK = "Unpack it first."
-_UNSUPPORTED = {
-    b"version https://git-lfs": ("a Git LFS pointer, not the data", "Run `git lfs pull`."),
-    **{b"BZh%d1AY" % level: ("compressed with bzip2", _UNPACK) for level in range(1, 10)},
-    b"\xfd7zXZ": ("compressed with xz", _UNPACK),
-}
 _BINARY = re.compile(r"[\0-\x08]")
 _OLD_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46"
+_INDEX_KEYS = {"mds": r'"(raw_data|column_names)"|"shards":\s*\[\]', "litdata": '"chunk_bytes"'}
 
 
 def open_file(
@@ -38,21 +38,29 @@ def open_file(
     stage: Stage | None = None,
     window: TokenWindow | None = None,
 ) -> Source:
-    stored = data_file(path)
-    file = stored if format == "tokens" else decompressed(stored)
-    name = format if format and stored.size else detect_format(file)
+    stored, window = data_file(path), window or TokenWindow()
+    named = (format or _format_by_name(stored)) if stored.size else None
+    is_raw = named is not None and format_named(named).raw
+    if is_raw:
+        stored.refuse_pointer()
+    file = stored if is_raw else decompressed(stored)
+    name = named or detect_format(file)
+    if name == "tokens" and not (named or window.dtype):
+        _require_tokens(file)
     kind = format_named(name)
     if file is not stored and not kind.compressible:
-        raise BatchlensError(f"{path} is compressed {name}, which needs random access.", _UNPACK)
+        raise BatchlensError(
+            f"{path} is compressed {name}, which needs random access.", "Unpack it first."
+        )
     loader = import_module(kind.module, "batchlens.loaders.formats")
-    options = (stage, window or TokenWindow()) if kind.windowed else (stage,)
+    options = (stage, window) if kind.windowed else (stage,)
     try:
         source: Source = loader.open_file(as_utf8(file) if kind.text else file, *options)
     except NoSamplesError as error:
         raise BatchlensError(f"{path} {error.cause}", error.hint) from None
     except BatchlensError as error:
-        # Any bytes may be tokens, and "jsonl" is detected as "json".
-        if format and name != "tokens" and not name.startswith(detected := detect_format(file)):
+        # Any bytes may be raw, and "jsonl" is detected as "json".
+        if format and not kind.raw and not name.startswith(detected := detect_format(file)):
             raise BatchlensError(
                 f"{path} is {detected}, not {name}.", "Leave out --format."
             ) from error
@@ -60,6 +68,30 @@ def open_file(
     except Exception as error:  # A damaged file can make a loader fail in any way.
         raise file.damaged(reason(error)) from error
     return source
+
+
+def _format_by_name(file: DataFile) -> str | None:
+    """The formats that have no magic, and are made of several files."""
+    name = file.path.name
+    if file.path.suffix.lower() == ".ds":
+        return "datatrove"
+    if re.fullmatch(MDS_SHARD, name):
+        return "mds"
+    if re.fullmatch(LITDATA_CHUNK, name) and file.beside(SHARD_INDEX):
+        return "litdata"
+    if (pair := olmo_pair(name)) and (name.startswith("token_ids_part") or file.beside(pair[1])):
+        return "olmo"
+    return None
+
+
+def _require_tokens(file: DataFile) -> None:
+    from batchlens.loaders.formats.raw_tokens import why_not_tokens
+
+    if not file.read(0, 4).startswith(LLM_C_MAGIC) and (why := why_not_tokens(file)):
+        raise BatchlensError(
+            f"{file.path} does not look like a stream of token ids: {why}.",
+            "--format tokens reads all of its bytes as ids anyway, and --dtype names their type.",
+        )
 
 
 def detect_format(file: DataFile) -> str:
@@ -70,7 +102,7 @@ def detect_format(file: DataFile) -> str:
     is_text = not _BINARY.search(text) and (is_utf8(head) or not may_be_tokens)
     if is_text and len(head) < _HEAD_BYTES and not text.strip():
         raise BatchlensError(f"{file.path} is empty.", "Check the step that wrote it.")
-    refuse_unsupported(file, head)
+    file.refuse_pointer()
     if file.path.suffix == ".py":
         raise BatchlensError(
             f"{file.path} is code.", f"Name what to run, as in {file.path}:pipeline."
@@ -81,9 +113,16 @@ def detect_format(file: DataFile) -> str:
     if by_suffix == "tokens" and file.with_suffix(".idx") is not None:
         return "megatron"
     if by_magic := _format_by_magic(file, head, may_be_tokens):
+        if by_magic == "pt" and by_suffix is None:  # A spreadsheet is a zip file too.
+            _refuse_unsupported(file, head)
         return by_magic
     if is_text and text.lstrip().startswith(("{", "[")):
+        if file.path.name.endswith(SHARD_INDEX):
+            return next(
+                (name for name, keys in _INDEX_KEYS.items() if re.search(keys, text)), "json"
+            )
         return "json"
+    _refuse_unsupported(file, head)
     if may_be_tokens:
         return "tokens"
     if is_text and by_suffix != "csv":
@@ -99,11 +138,11 @@ def detect_format(file: DataFile) -> str:
     return "json" if by_suffix == "jsonl" else by_suffix  # The JSON loader tells the two apart.
 
 
-def refuse_unsupported(file: DataFile, head: bytes) -> None:
-    """Raise for a pointer to the data, or for a compression that batchlens cannot read."""
-    for magic, (what, hint) in _UNSUPPORTED.items():
-        if head.startswith(magic):
-            raise BatchlensError(f"{file.path} is {what}.", hint)
+def _refuse_unsupported(file: DataFile, head: bytes) -> None:
+    from batchlens.loaders.formats.unsupported import unsupported_by_content, unsupported_by_name
+
+    if kind := unsupported_by_content(head) or unsupported_by_name(file.path.name):
+        raise kind.error(file.path)
 
 
 def _format_by_magic(file: DataFile, head: bytes, may_be_tokens: bool) -> str | None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from batchlens.core.block import Block, BlockColumn, BlockRange, BlockSpec
+from batchlens.core.block import BlockColumn, BlockRange, BlockSpec, block_of_columns
 from batchlens.core.errors import BatchlensError
 from batchlens.core.ragged import RowLayout
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, normalise
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.file_array import MAX_VALUE_BYTES, FileArray, only_int_vector
+from batchlens.loaders.formats.raw_tokens import infer_dtype
 from batchlens.loaders.formats.registry import TokenWindow
 from batchlens.loaders.source import NoSamplesError, Source, Split, Stage
 from batchlens.loaders.structure import source_of
@@ -24,57 +26,105 @@ FIELD = "input_ids"
 DEFAULT_LENGTH = 1024
 _LLM_C = {20240520: "<u2", 20240801: "<u4"}
 _LLM_C_HEADER_BYTES = 1024
-_PROBE_BYTES = 1 << 15
-_MAX_SAMPLE_TOKENS = 1 << 17
+MAX_SAMPLE_TOKENS = 1 << 17
 
 
-def token_range(start: int, lengths: Array, ids: Array, split: Split) -> BlockRange:
-    """One block of samples that are one row of ids each, back to back."""
-    column, rows = BlockColumn(RowLayout.of(lengths), ids.dtype, lambda: ids), range(len(lengths))
-    block = Block(
+class Vector(Protocol):
+    """One value a token, on disk. `normalise` reads a slice of it."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> Any: ...
+
+
+def token_range(
+    start: int, lengths: Array, fields: Mapping[str, Array], paths: Collection[str], split: Split
+) -> BlockRange:
+    """One block of samples whose fields have one value a token, back to back."""
+    layout, rows = RowLayout.of(lengths), range(len(lengths))
+    columns = {name: BlockColumn(layout, flat.dtype, flat.view) for name, flat in fields.items()}
+    block = block_of_columns(
         np.arange(start, start + len(rows)),
-        {FIELD: column},
+        columns,
+        {FIELD, *paths},
         lambda row: split.read(start + row),
-        lambda path: [column.row(row) if path == FIELD else None for row in rows],
+        lambda path: [columns[path].row(row) if path in columns else None for row in rows],
     )
     return BlockRange(start, start + len(rows), [block])
 
 
-class _WindowSplit(Split):
-    """Windows do not overlap, and the last may be short: every token is in exactly one."""
+class _StreamSplit(Split):
+    """The ids and any masks beside them, cut so that every token is in exactly one sample."""
 
-    def __init__(self, ids: FileArray, length: int) -> None:
-        self._ids, self._length = ids, length
-        self.known = -(-len(ids) // length)
+    def __init__(self, fields: Mapping[str, Vector]) -> None:
+        self._fields, self._tokens = fields, len(fields[FIELD])
 
-    def _tokens(self, start: int, stop: int) -> Array:
-        return np.asarray(normalise(self._ids[start * self._length : stop * self._length]))
+    @abstractmethod
+    def _offsets(self, start: int, stop: int) -> Array:
+        """Where each of these samples starts, and where the last one ends."""
+
+    def _values(self, offsets: Array) -> dict[str, Array]:
+        span = slice(int(offsets[0]), int(offsets[-1]))
+        return {name: np.asarray(normalise(flat[span])) for name, flat in self._fields.items()}
 
     def read(self, index: int) -> Sample:
-        return Sample(index, {FIELD: self._tokens(index, index + 1)})
+        return Sample(index, self._values(self._offsets(index, index + 1)))
 
     def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
-        rows = min(spec.rows, spec.bytes // (4 * self._length) + 1)
-        stop = min(stop, self.known, start + rows)
         try:
-            ids = self._tokens(start, stop)
+            offsets = self._offsets(start, min(stop, self.known, start + spec.rows))
+            offsets = offsets[: np.searchsorted(offsets, offsets[0] + spec.bytes // 4, "right") + 1]
+            fields = self._values(offsets)
         except BatchlensError:
             return super().read_range(start, stop, spec)
-        lengths = np.minimum(len(ids) - np.arange(stop - start) * self._length, self._length)
-        return token_range(start, lengths, ids, self)
+        return token_range(start, np.diff(offsets), fields, spec.paths, self)
+
+
+class WindowSplit(_StreamSplit):
+    """Windows do not overlap, and the last may be short."""
+
+    def __init__(self, fields: Mapping[str, Vector], length: int) -> None:
+        super().__init__(fields)
+        self._length = min(length, max(self._tokens, 1))
+        self.known = -(-self._tokens // self._length)
+
+    def _offsets(self, start: int, stop: int) -> Array:
+        return np.minimum(np.arange(start, stop + 1) * self._length, self._tokens)
+
+
+class DocumentSplit(_StreamSplit):
+    """`ends` has the offset after each document, and comes from the file `index`."""
+
+    def __init__(self, fields: Mapping[str, Vector], ends: Vector, index: DataFile) -> None:
+        super().__init__(fields)
+        self._ends, self._index, self.known = ends, index, len(ends)
+
+    def _offsets(self, start: int, stop: int) -> Array:
+        ends = np.asarray(normalise(self._ends[max(start - 1, 0) : stop]), np.int64)
+        offsets = ends if start else np.append(0, ends)
+        if offsets[0] < 0 or offsets[-1] > self._tokens or (offsets[1:] < offsets[:-1]).any():
+            raise self._index.damaged("its document ends are out of order")
+        return offsets
+
+
+def stream_notes(window: TokenWindow, guessed: np.dtype[Any] | None = None) -> list[str]:
+    guesses = []
+    if guessed is not None:
+        guesses.append(f"as {guessed.name}, guessed from its values (--dtype)")
+    if window.length is None:
+        guesses.append(f"in windows of {DEFAULT_LENGTH:,} tokens (--seq-len)")
+    return [f"The token stream is read {', '.join(guesses)}."] if guesses else []
 
 
 def stream_source(
-    format: str, ids: FileArray, window: TokenWindow, guessed: bool = False
+    format: str,
+    fields: Mapping[str, Vector],
+    window: TokenWindow,
+    guessed: np.dtype[Any] | None = None,
 ) -> Source:
-    length = window.length or DEFAULT_LENGTH
-    guesses = []
-    if guessed:
-        guesses.append(f"as {ids.dtype.name}, guessed from its values (--dtype)")
-    if window.length is None:
-        guesses.append(f"in windows of {length:,} tokens (--seq-len)")
-    notes = [f"The token stream is read {', '.join(guesses)}."] if guesses else []
-    return Source.of(format, _WindowSplit(ids, length), notes)
+    """`guessed` is the type of the ids, if only their values tell it."""
+    split = WindowSplit(fields, window.length or DEFAULT_LENGTH)
+    return Source.of(format, split, stream_notes(window, guessed))
 
 
 def arrays_source(
@@ -82,8 +132,8 @@ def arrays_source(
 ) -> Source:
     """Named arrays are columns. A lone vector that is too long for a sample is a stream."""
     ids = only_int_vector(arrays)
-    if ids is not None and (window.length or len(ids) > _MAX_SAMPLE_TOKENS):
-        return stream_source(format, ids, window)
+    if ids is not None and (window.length or len(ids) > MAX_SAMPLE_TOKENS):
+        return stream_source(format, {FIELD: ids}, window)
     parts, content = tuple(arrays.values()), cast(Any, dict(arrays))
     if parts and list(arrays) == [f"arr_{n}" for n in range(len(parts))]:  # NumPy's own names.
         content = parts if parts[1:] else parts[0]
@@ -99,40 +149,36 @@ def arrays_source(
     return source
 
 
-def _infer_dtype(file: DataFile) -> str:
-    """Ids stay under about a million, so the upper 16 bits of a uint32 id are 0, or nearly."""
-    offsets = sorted({0, file.size // 16 * 8, max(file.size - _PROBE_BYTES, 0) // 8 * 8})
-    probes = (file.read(offset, offset + _PROBE_BYTES) for offset in offsets)
-    words = np.frombuffer(b"".join(raw[: len(raw) // 8 * 8] for raw in probes), "<u4")
-    nonzero = words[words != 0]
-    if not len(nonzero):
-        return "<u2"
-    if not words[1::2].any():
-        return "<i8"
-    # Two uint16 ids of a tiny vocabulary also look like one uint32, but with a small lower half.
-    limit = 1 << 20 if (nonzero & 0xFFFF).max() > 255 else 1 << 16
-    return "<u4" if (nonzero < limit).mean() > 0.99 else "<u2"
-
-
-def _integer_dtype(dtype: str) -> np.dtype[Any]:
+def integer_dtype(dtype: str) -> np.dtype[Any]:
     with suppress(SyntaxError, TypeError, ValueError):
         if (found := np.dtype(dtype)).kind in "iu":
             return found
     raise BatchlensError(f"{dtype!r} is not an integer dtype.", "--dtype takes uint16, uint32, …")
 
 
-def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Source:
-    magic, _, count = struct.unpack("<iiI", file.read(0, 12).ljust(12, b"\0"))
-    if magic in _LLM_C:
-        ids = FileArray(file.read, _LLM_C_HEADER_BYTES, np.dtype(_LLM_C[magic]), (count,))
-        if ids.offset + ids.nbytes != file.size:
-            raise file.damaged(f"its size does not fit the {count:,} tokens that its header counts")
-        return stream_source("tokens", ids, window)
-    dtype = _integer_dtype(window.dtype or _infer_dtype(file))
+def raw_ids(file: DataFile, dtype: np.dtype[Any]) -> FileArray:
+    """The whole file as ids."""
     if file.size % dtype.itemsize:
         raise BatchlensError(
             f"{file.path} is cut short, or not {dtype.name}: it has {file.size:,} bytes.",
             "Name its type with --dtype, or copy it again.",
         )
-    ids = FileArray(file.read, 0, dtype, (file.size // dtype.itemsize,))
-    return stream_source("tokens", ids, window, guessed=window.dtype is None)
+    return FileArray(file.read, 0, dtype, (file.size // dtype.itemsize,))
+
+
+def counted_ids(file: DataFile, start: int, dtype: str, count: int) -> FileArray:
+    """The ids after a header that counts them."""
+    ids = FileArray(file.read, start, np.dtype(dtype), (count,))
+    if ids.offset + ids.nbytes != file.size:
+        raise file.damaged(f"its size does not fit the {count:,} tokens that its header counts")
+    return ids
+
+
+def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Source:
+    magic, _, count = struct.unpack("<iiI", file.read(0, 12).ljust(12, b"\0"))
+    if magic in _LLM_C:
+        ids = counted_ids(file, _LLM_C_HEADER_BYTES, _LLM_C[magic], count)
+        return stream_source("tokens", {FIELD: ids}, window)
+    dtype = integer_dtype(window.dtype or infer_dtype(file))
+    guessed = None if window.dtype else dtype
+    return stream_source("tokens", {FIELD: raw_ids(file, dtype)}, window, guessed)

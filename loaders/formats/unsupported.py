@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError
-from batchlens.loaders.file import DataFile
+from batchlens.files.remote.path import Location
+from batchlens.loaders.file import data_file
 
 _CONVERT = "Convert it to Parquet or JSON Lines, or open it from your own code with module:name."
-UNPACK = "Unpack it first."
+_UNPACK = "Unpack it first."
+_MAX_NAMES = 256
+_MAX_OPENED_FILES = 8
 
 
 class Unsupported(NamedTuple):
@@ -28,11 +32,11 @@ class Unsupported(NamedTuple):
 ENCRYPTED_PARQUET = Unsupported(
     "encrypted Parquet", r"\.parquet\.encrypted", b"PARE", "Decrypt it with its keys first."
 )
-ZARR = Unsupported("Zarr", r"\.zarr(\.zip)?|(^|/)(zarr\.json|\.zarray|\.zgroup)")
+_ZARR = Unsupported("Zarr", r"\.zarr(\.zip)?|(^|/)zarr\.json")
 _TFRECORD = Unsupported("TFRecord", r"\.(tfrecords?|tfrec|tf_record)(-\d+-of-\d+)?(\.gz)?")
 _KINDS = (
     ENCRYPTED_PARQUET,
-    ZARR,
+    _ZARR,
     _TFRECORD,
     Unsupported("Lance", r"\.lance"),
     Unsupported("SQLite", r"\.sqlite3?", b"SQLite format 3\0"),
@@ -46,8 +50,8 @@ _KINDS = (
     Unsupported("an FFCV file", r"\.beton"),
     Unsupported("a spreadsheet", r"\.(xlsx?|ods)", hint="Save it as CSV."),
     Unsupported("a GGUF model", r"\.gguf", b"GGUF[\1-\x08]\0", "Name the training data instead."),
-    Unsupported("compressed with bzip2", magic=b"BZh[1-9]1AY", hint=UNPACK),
-    Unsupported("compressed with xz", magic=b"\xfd7zXZ", hint=UNPACK),
+    Unsupported("compressed with bzip2", magic=b"BZh[1-9]1AY", hint=_UNPACK),
+    Unsupported("compressed with xz", magic=b"\xfd7zXZ", hint=_UNPACK),
 )
 
 
@@ -75,8 +79,20 @@ def _has_length_checksum(head: bytes) -> bool:
     return head[8:12] == masked.to_bytes(4, "little")
 
 
-def refuse_pointer(file: DataFile) -> None:
-    if file.read(0, 32).startswith(b"version https://git-lfs"):
-        raise BatchlensError(
-            f"{file.path} is a Git LFS pointer, not the data.", "Run `git lfs pull`."
-        )
+def unsupported_folder(
+    root: Location, names: Sequence[str], may_open: bool
+) -> BatchlensError | None:
+    """The error for the first file of such a format. Without `may_open`, only names count."""
+    for name in names[:_MAX_NAMES]:
+        if kind := unsupported_by_name(name):
+            return kind.error(root / name)
+    if not may_open:
+        return None
+    # Zarr 2 marks its folders with hidden files, and its chunks have no magic.
+    for folder in ("", *(name.rpartition("/")[0] for name in (*names[:1], *names[-1:]))):
+        if any((root / folder / name).is_file() for name in (".zgroup", ".zarray")):
+            return _ZARR.error(root / folder)
+    for path in (root / name for name in names[:_MAX_OPENED_FILES]):
+        if path.is_file() and (kind := unsupported_by_content(data_file(path).read(0, 64))):
+            return kind.error(path)
+    return None

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -97,6 +98,33 @@ def llm_c(path, rows, magic=20240520, dtype="uint16"):
     path.write_bytes(header.tobytes() + ids.tobytes())
 
 
+def litgpt(path, rows, dtype="uint16", code=8):
+    ids = flat(rows, dtype)
+    path.write_bytes(b"LITPKDS" + struct.pack("<QBQ", 1, code, len(ids)) + ids.tobytes())
+
+
+def datatrove(path, rows, dtype="uint16", tokenizer="Unknown Tokenizer"):
+    path, ids = Path(path), flat(rows, dtype)
+    case = str.upper if path.suffix.isupper() else str
+    ends = np.cumsum([len(row["input_ids"]) for row in rows], dtype="<u8")
+    path.write_bytes(ids.tobytes())
+    path.with_suffix(case(".ds.index")).write_bytes(ends.tobytes())
+    path.with_suffix(case(".ds.metadata")).write_text(
+        f"{tokenizer}|{ids.itemsize}\n{len(ids)}\n1 kT"
+    )
+
+
+def hdf5(path, rows, **options):
+    """Rows of one length become a matrix, and others a dataset of variable length."""
+    with h5py.File(path, "w") as file:
+        for name, cells in columns(rows).items():
+            if len(set(map(len, cells))) == 1:
+                file.create_dataset(name, data=cells, **options)
+            else:
+                ragged = np.array(list(map(np.array, cells)), h5py.vlen_dtype("int64"))
+                file.create_dataset(name, data=ragged, **options)
+
+
 def shard(path, samples, **options):
     with Path(path).open("wb") as stream, webdataset.TarWriter(stream, mtime=0, **options) as sink:
         for number, sample in enumerate(samples):
@@ -168,6 +196,10 @@ FILES = {
     "olmo.npy": Case(lambda p, r: flat(r, "u4").tofile(p), _WINDOWS, _FOUR, needs_suffix=True),
     "nanogpt.bin": Case(lambda p, r: flat(r, "u2").tofile(p), _WINDOWS, _FOUR, needs_suffix=True),
     "llmc.bin": Case(llm_c, _WINDOWS, _FOUR),
+    "litgpt.bin": Case(litgpt, _WINDOWS, _FOUR),
+    "datatrove.ds": Case(datatrove, _IDS, needs_suffix=True),
+    "ragged.h5": Case(hdf5),
+    "packed.hdf5": Case(lambda path, rows: hdf5(path, rows, compression="gzip"), even_rows),
     "megatron.idx": Case(indexed, _IDS, needs_suffix=True),
     "fairseq.bin": Case(
         lambda p, rows: indexed(p, rows, "uint32", 9, fairseq=True), _IDS, needs_suffix=True

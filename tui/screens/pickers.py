@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -72,15 +72,23 @@ class DatasetDialog(Dialog[str]):
         *bind("quit", "app.quit"),
     ]
 
-    def __init__(self, folder: str, choices: Sequence[str], key: str) -> None:
+    def __init__(
+        self, folder: str, choices: Sequence[str], key: str, about: Mapping[str, str] = {}
+    ) -> None:
         super().__init__()
         self._choices = choices
+        self._details = about
         self._about = f"{folder} holds several datasets. Press {key} later to choose another."
 
     def compose(self) -> ComposeResult:
         with self.box("Dataset", "↑↓ choose · enter open · esc cancel"):
-            yield OptionList(*(Content(f" {visible(name)}") for name in self._choices))
+            yield OptionList(*map(self._row, self._choices))
             yield self.note(self._about)
+
+    def _row(self, name: str) -> Content:
+        row = Content(f" {clipped_left(visible(name), 66)}")
+        details = self._details.get(name)
+        return row + Content.styled(f"\n   {visible(details)}", "dim") if details else row
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._choices[event.option_index])

@@ -45,7 +45,9 @@ def rows_of(source):
 
 
 def test_every_format_has_a_writer():
-    assert {format_by_suffix(name) for name in FILES} == set(FORMATS)
+    """Those that have no suffix of their own, or an index, have tests of their own."""
+    others = {"litgpt", "olmo", "mds", "litdata"}
+    assert {format_by_suffix(name) for name in FILES} == set(FORMATS) - others
 
 
 def test_every_row_in_any_order(file):

@@ -1,0 +1,1 @@
+"""MosaicML and litdata: shards of items, which an `index.json` describes."""
