@@ -189,11 +189,15 @@ class FolderReader:
         except BatchlensError:  # The error is reported when it is read as data.
             return False
 
-    def _are_metadata(self, data: Sequence[str]) -> bool:
+    def _skip_metadata(self, data: list[str], names: Collection[str]) -> list[str]:
         """A few JSON files, such as `label2id.json`, may outnumber the data that they describe."""
+        are_json = all(name.lower().endswith(".json") for name in data)
+        if self.format or not are_json or len(data) > _MAX_TRIED_FILES:
+            return data
         from batchlens.loaders.discovery.skipped_files import holds_no_data
 
-        return all(holds_no_data(self.root / name) for name in data)
+        others = data_files(set(names).difference(data), None, self._is_export)
+        return others if others and all(holds_no_data(self.root / n) for n in data) else data
 
     def _data_files(self, names: Collection[str]) -> list[str]:
         if self.format in (None, "mds", "litdata") and any(map(is_shard_index, names)):
@@ -201,18 +205,11 @@ class FolderReader:
 
             if indexes := indexes_to_open(self.root, names):
                 return indexes
-        data = data_files(names, self.format, self._is_export)
-        are_few = len(data) <= _MAX_TRIED_FILES
-        if not (are_few and all(name.lower().endswith(".json") for name in data)):
-            return data
-        others = [] if self.format else data_files({*names} - {*data}, None, self._is_export)
-        if others:
-            return others if self._are_metadata(data) else data
-        from batchlens.loaders.formats.unsupported import unsupported_folder
+        data = self._skip_metadata(data_files(names, self.format, self._is_export), names)
+        if not self.format and not (data and format_by_suffix(data[0])):
+            from batchlens.loaders.formats.unsupported import refuse_unsupported_folder
 
-        refusal = unsupported_folder(self.root, sorted(names), may_open=not data)
-        if refusal and self._are_metadata(data):
-            raise refusal
+            refuse_unsupported_folder(self.root, names)
         return data
 
     def open_files(self, names: Collection[str]) -> Source:

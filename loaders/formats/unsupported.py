@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from batchlens.core.errors import BatchlensError
 from batchlens.files.remote.path import Location
-from batchlens.loaders.file import data_file
+from batchlens.loaders.formats.registry import plugin_formats
 
 _CONVERT = "Convert it to Parquet or JSON Lines, or open it from your own code with module:name."
 _UNPACK = "Unpack it first."
 _MAX_NAMES = 256
-_MAX_OPENED_FILES = 8
 
 
 class Unsupported(NamedTuple):
@@ -40,7 +39,7 @@ _KINDS = (
     _TFRECORD,
     Unsupported("Lance", r"\.lance"),
     Unsupported("SQLite", r"\.sqlite3?", b"SQLite format 3\0"),
-    Unsupported("DuckDB", r"\.duckdb", b".{8}DUCK.\0{7}"),
+    Unsupported("DuckDB", r"\.duckdb", b".{8}DUCK..\0{6}"),
     Unsupported("LMDB", r"\.l?mdb", b"\0{8}.{8}\xde\xc0\xef\xbe"),
     Unsupported("ORC", r"\.orc", b"ORC[\0-\x1f].*[\0-\x08]"),
     Unsupported("Avro", r"\.avro", b"Obj\1"),
@@ -79,20 +78,16 @@ def _has_length_checksum(head: bytes) -> bool:
     return head[8:12] == masked.to_bytes(4, "little")
 
 
-def unsupported_folder(
-    root: Location, names: Sequence[str], may_open: bool
-) -> BatchlensError | None:
-    """The error for the first file of such a format. Without `may_open`, only names count."""
-    for name in names[:_MAX_NAMES]:
+def refuse_unsupported_folder(root: Location, names: Collection[str]) -> None:
+    """For a folder in which no file has the suffix of a built-in format."""
+    added = tuple(suffix for format in plugin_formats().values() for suffix in format.suffixes)
+    if any(name.lower().endswith(added) for name in names):
+        return
+    ordered = sorted(names)
+    for name in ordered[:_MAX_NAMES] + ordered[-_MAX_NAMES:]:
         if kind := unsupported_by_name(name):
-            return kind.error(root / name)
-    if not may_open:
-        return None
+            raise kind.error(root / name)
     # Zarr 2 marks its folders with hidden files, and its chunks have no magic.
-    for folder in ("", *(name.rpartition("/")[0] for name in (*names[:1], *names[-1:]))):
+    for folder in ("", *(name.rpartition("/")[0] for name in ordered[:1] + ordered[-1:])):
         if any((root / folder / name).is_file() for name in (".zgroup", ".zarray")):
-            return _ZARR.error(root / folder)
-    for path in (root / name for name in names[:_MAX_OPENED_FILES]):
-        if path.is_file() and (kind := unsupported_by_content(data_file(path).read(0, 64))):
-            return kind.error(path)
-    return None
+            raise _ZARR.error(root / folder)

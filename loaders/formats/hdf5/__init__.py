@@ -37,6 +37,7 @@ _CHUNK_CACHE_BYTES = (
     32 << 20
 )  # For each dataset. A chunk that does not fit is unpacked for each row.
 _MAX_DEPTH = 8
+_MAX_SPLITS = 64
 _MAX_MEMBERS = 1 << 12
 _NUMBER = re.compile(r"\d+")
 
@@ -107,7 +108,7 @@ class _Hdf5Reader:
 
     def splits(self, group: Any) -> dict[str, Split]:
         """By the path below `group`, which is "" if the group itself is the only split."""
-        if names := self._numbered(group):
+        if names := self._part_names(group):
             return {"": ConcatSplit([partial(self._part, group, name) for name in names])}
         members = self._members(group)
         if not (chosen := self._split_members(members)):
@@ -137,12 +138,14 @@ class _Hdf5Reader:
         named = [name for name in groups if name.lower() in SPLIT_WORDS]
         return list(dict.fromkeys(named + with_tokens)) if named or not arrays else []
 
-    def _numbered(self, group: Any) -> list[str]:
-        """Members such as `shard_0` or `17`, each a part or a sample of one split, in order."""
-        names = list(group)
-        if len(names) < 2 or len({_NUMBER.sub("0", name) for name in names}) > 1:
+    def _part_names(self, group: Any) -> list[str]:
+        """Members such as `shard_0` or `17`, or too many groups to be splits, make one split."""
+        if len(names := list(group)) < 2:
             return []
-        first = group.get(names[0])
+        first, last = group.get(names[0]), group.get(names[-1])
+        if len({_NUMBER.sub("0", name) for name in names}) > 1:
+            are_groups = self._is_group(first) and self._is_group(last)
+            return names if are_groups and len(names) > _MAX_SPLITS else []
         if not (self._is_group(first) or names[0].isdecimal() or getattr(first, "ndim", 0) == 1):
             return []
         return sorted(names, key=lambda name: list(map(int, _NUMBER.findall(name))))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchlens.core.errors import reason
+from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
@@ -76,5 +76,7 @@ class ItemSplit(Split):
     def read(self, index: int) -> Sample:
         try:
             return sample_of(index, self._decode(self._item(index)))
-        except (ArithmeticError, LookupError, OSError, ValueError, struct.error) as error:
+        except BatchlensError:
+            raise
+        except Exception as error:  # Damaged bytes can make a decoder fail in any way.
             raise self._file.stored.damaged(reason(error)) from error
