@@ -17,6 +17,7 @@ from batchlens.loaders.formats.token_stream import (
     DocumentSplit,
     integer_dtype,
     raw_ids,
+    require_same_count,
     stream_source,
 )
 from batchlens.loaders.source import Source, Stage
@@ -68,10 +69,7 @@ def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Sourc
     dtype = integer_dtype(window.dtype or (f"<u{width}" if width else infer_dtype(file)))
     ids = raw_ids(file, dtype)
     for other, count in counts.items():
-        if count != len(ids):
-            shorter, longer = (other, file) if count < len(ids) else (file, other)
-            few, many = sorted((count, len(ids)))
-            raise shorter.damaged(f"it covers {few:,} tokens, and {longer.path.name} {many:,}")
+        require_same_count(file, len(ids), other, count)
 
     fields = {FIELD: ids}
     if loss:

@@ -25,6 +25,7 @@ from batchlens.loaders.formats.token_stream import (
     DocumentSplit,
     integer_dtype,
     raw_ids,
+    require_same_count,
     stream_source,
 )
 from batchlens.loaders.source import Source, Stage
@@ -80,10 +81,8 @@ def open_file(file: DataFile, stage: Stage | None, window: TokenWindow) -> Sourc
         named = window.dtype or (_dtype(ids_file, len(mask)) if mask_file else None)
         ids = raw_ids(ids_file, integer_dtype(named or infer_dtype(ids_file)))
         guessed = None if named else ids.dtype
-    if mask_file and len(mask) != len(ids):
-        shorter, longer = (mask_file, ids_file) if len(mask) < len(ids) else (ids_file, mask_file)
-        few, many = sorted((len(mask), len(ids)))
-        raise shorter.damaged(f"it covers {few:,} tokens, and {longer.path.name} {many:,}")
+    if mask_file:
+        require_same_count(ids_file, len(ids), mask_file, len(mask))
 
     fields = {FIELD: ids, _MASK: mask} if mask_file else {FIELD: ids}
     if only_int_vector({FIELD: ids}) is None:

@@ -63,11 +63,15 @@ def _has_counts(raw: bytes, size: int) -> bool:
     if len(words) > 1 and words[1] == 4 * (words[0] + 2) and words[1] < size:  # Items and offsets.
         table = np.frombuffer(raw[4 : words[1]], "<u4")
         return int(table[-1]) == size or len(table) <= words[0]  # The probe may end before it does.
+    width = np.dtype(_dtype_of(raw)).itemsize
     for at, word in enumerate(words):
-        for count in (word, word * words[at - 1]) if at else (word,):
-            headers = {size - count * width for width in (1, 2, 4, 8)}
-            if count >= 64 and not headers.isdisjoint({4 * at + 4, 4 * at + 8}):
-                return True
+        is_64_bit = at % 2 == 0 and words[at + 1 : at + 2] == [0]
+        # Any wide id could be a count by chance, so there it must come first or be wider still.
+        counts = [word] if not at or width == 2 or (is_64_bit and width == 4) else []
+        counts += [word * words[at - 1]] if at in (1, 2) else []
+        rest = size - 4 * at - (8 if is_64_bit else 4)
+        if rest >= 256 and any(rest in (count, count * width) for count in counts):
+            return True
     return False
 
 

@@ -116,11 +116,10 @@ def detect_format(file: DataFile) -> str:
         if by_magic == "pt" and by_suffix is None:  # A spreadsheet is a zip file too.
             _refuse_unsupported(file, head)
         return by_magic
+    for name, keys in _INDEX_KEYS.items() if file.path.name.endswith(SHARD_INDEX) else ():
+        if re.search(keys, text):
+            return name
     if is_text and text.lstrip().startswith(("{", "[")):
-        if file.path.name.endswith(SHARD_INDEX):
-            return next(
-                (name for name, keys in _INDEX_KEYS.items() if re.search(keys, text)), "json"
-            )
         return "json"
     _refuse_unsupported(file, head)
     if may_be_tokens:

@@ -166,6 +166,14 @@ def raw_ids(file: DataFile, dtype: np.dtype[Any]) -> FileArray:
     return FileArray(file.read, 0, dtype, (file.size // dtype.itemsize,))
 
 
+def require_same_count(file: DataFile, tokens: int, other: DataFile, count: int) -> None:
+    """Blames the file that covers fewer tokens."""
+    if tokens != count:
+        shorter, longer = (other, file) if count < tokens else (file, other)
+        few, many = sorted((tokens, count))
+        raise shorter.damaged(f"it covers {few:,} tokens, and {longer.path.name} {many:,}")
+
+
 def counted_ids(file: DataFile, start: int, dtype: str, count: int) -> FileArray:
     """The ids after a header that counts them."""
     ids = FileArray(file.read, start, np.dtype(dtype), (count,))

@@ -144,9 +144,11 @@ def test_an_index_that_cannot_be_followed(name, edit, message):
         batchlens.open(name)[0]
 
 
-def test_a_cut_index_is_named():
-    os.truncate(unpack("mds") / "index.json", 600)
-    with pytest.raises(BatchlensError, match=r"index\.json is cut short"):
+@pytest.mark.parametrize("damage", [lambda text: text[:600], lambda text: f"// a, b\n{text}\n"])
+def test_an_index_that_is_no_json_is_named(damage):
+    index = unpack("mds") / "index.json"
+    index.write_text(damage(index.read_text()))
+    with pytest.raises(BatchlensError, match=r"index\.json is cut short or damaged"):
         batchlens.open("mds")
 
 
