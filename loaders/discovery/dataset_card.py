@@ -59,8 +59,6 @@ def _config(entry: dict[str, Any]) -> HubConfig:
 
 def read_configs(folder: Location) -> dict[str, HubConfig]:
     file = data_file(folder / CARD)
-    if not decode(file.read(0, 256), "replace").lstrip().startswith("---"):
-        return {}
     text = re.sub(r"\r\n?", "\n", decode(file.read(0, _MAX_BYTES), "replace"))
     if not (front := _FRONT_MATTER.match(text)) or not (block := _CONFIGS.search(front[1])):
         return {}

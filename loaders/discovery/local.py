@@ -12,11 +12,14 @@ from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 
-from batchlens.core.errors import BatchlensError, reason
+from batchlens.core.errors import BatchlensError, StoreError, reason
+from batchlens.files.remote.path import Location
+from batchlens.files.text import decode
 from batchlens.loaders.discovery.file_names import CARD, split_name, with_split_name
 from batchlens.loaders.discovery.folder import FolderReader
 from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.discovery.several_datasets import require_one_dataset
+from batchlens.loaders.file import data_file
 from batchlens.loaders.formats.registry import TokenWindow, format_named
 from batchlens.loaders.formats.sniffing import open_file
 from batchlens.loaders.source import Source, Stage
@@ -87,9 +90,21 @@ def open_tree(files: FolderReader, split: str | None) -> Source:
     return files.open_listed(found)
 
 
+def has_card(folder: Location) -> bool:
+    """Whether its README has front matter. Most have none, and then nothing more is imported."""
+    if not (folder / CARD).is_file():
+        return False
+    try:
+        return decode(data_file(folder / CARD).read(0, 256), "replace").lstrip().startswith("---")
+    except StoreError:
+        raise
+    except BatchlensError:
+        return False
+
+
 def open_config(files: FolderReader, name: str | None) -> Source | None:
     """A config of the folder's dataset card, or the default one. None if it has no such config."""
-    if name == "" or not (files.root / CARD).is_file():
+    if name == "" or not has_card(files.root):
         return None
     from batchlens.loaders.discovery import dataset_card
 

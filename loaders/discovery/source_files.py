@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from batchlens.loaders.discovery.file_names import CARD, companions, is_shard_index
+from batchlens.loaders.discovery.file_names import companions, is_shard_index
+from batchlens.loaders.discovery.local import has_card
 from batchlens.loaders.formats.registry import LITDATA_CHUNK, MDS_SHARD, SHARD_INDEX, olmo_pair
 from batchlens.loaders.request import Request
 
@@ -42,7 +43,7 @@ def source_files(request: Request) -> Iterator[Path]:
 
 def _may_be_config(path: Path) -> bool:
     """A dataset card can take a config's files from anywhere in its folder."""
-    if path.is_file() or not (path.parent / CARD).is_file():
+    if path.is_file() or not has_card(path.parent):
         return False
     from batchlens.loaders.discovery.dataset_card import configs_beside
 
