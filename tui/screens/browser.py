@@ -303,7 +303,8 @@ class Browser(Screen[None]):
         from batchlens.tui.screens.pickers import DatasetDialog
 
         if (choices := self.session.choices) is not None:
-            dialog = DatasetDialog(choices.folder.name, choices.names, self.session.keys["dataset"])
+            key = self.session.keys["dataset"]
+            dialog = DatasetDialog(choices.folder.name, choices.names, key, choices.about)
             dialog.ask(self.app, self.session.choose_dataset)
 
     def action_tokenizer(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,6 +52,7 @@ class DatasetChoices(NamedTuple):
 
     folder: Request
     names: Sequence[str]
+    about: Mapping[str, str]
 
 
 class Session:
@@ -204,7 +205,7 @@ class Session:
         self.failure, self.navigator.shown = error, None
         self.reader.switch_to(None)
         if isinstance(error, SeveralDatasetsError):
-            self.choices = DatasetChoices(self.request, error.choices)
+            self.choices = DatasetChoices(self.request, error.choices, error.about)
 
     def _warn_each(self, notes: Iterable[str]) -> None:
         for note in notes:
@@ -215,7 +216,8 @@ class Session:
         folder = self.choices.folder
         move = self.navigator.pending_move if self.dataset is None else None  # From --idx.
         self.cancel()
-        self.request = replace(folder, source=str(Path(folder.source, name)))
+        source = (folder.url / name).address if folder.url else str(Path(folder.source, name))
+        self.request = replace(folder, source=source)
         self.failure, self._split_places = None, {}
         self.reader.switch_to(None)
         self.navigator.reset()
