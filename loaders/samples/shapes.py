@@ -133,7 +133,8 @@ def is_tuple_of_columns(content: Any) -> bool:
     """`(x, y)`. A DataLoader's default collator gives it as a short list."""
     if not isinstance(content, list | tuple) or len(content) > 8:
         return False
-    shapes = [shape_of(part) for part in content]
+    tensors = content[:-1] if len(content) > 2 and ndim_of(content[-1]) == 1 else content
+    shapes = [shape_of(part) for part in tensors]  # A last column of numbers may be a list.
     if isinstance(content, list) and (None in shapes or max(len(s or ()) for s in shapes) < 2):
         return False
     lengths = {length_of(part) for part in content}

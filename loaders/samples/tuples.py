@@ -24,11 +24,12 @@ def positional_names(parts: Sequence[Any]) -> list[str]:
     for number, part in enumerate(parts):
         name = f"field_{number}"
         if ids is None:
-            if is_tokens(part, parts):
+            # After features, small integers are their targets.
+            follows_array = any(np.ndim(p) for p in parts[:number] if isinstance(p, np.ndarray))
+            if is_tokens(part, parts) and (not follows_array or _exceeds_a_byte(part)):
                 ids, name = part, "input_ids"
         elif _is_mask(part, ids):
             name = "attention_mask" if part.any() else name
-            name = "labels" if name in names else name
         elif isinstance(part, np.ndarray | int | float):
             name = "labels"
         names.append(f"field_{number}" if name in names else name)
@@ -40,9 +41,13 @@ def is_tokens(value: Any, beside: Sequence[Any] = ()) -> bool:
     if not isinstance(value, np.ndarray) or not is_integer(value) or value.ndim not in (1, 2):
         return False
     if vector(value) is None:
-        return not value.size or bool(value.max() > np.iinfo(np.uint8).max)
+        return not value.size or _exceeds_a_byte(value)
     alike = (part is not value and getattr(part, "shape", None) == value.shape for part in beside)
     return value.dtype.itemsize > 1 or any(alike)
+
+
+def _exceeds_a_byte(values: Array) -> bool:
+    return bool(values.max(initial=0) > np.iinfo(np.uint8).max)
 
 
 def _is_mask(part: Any, ids: Array) -> bool:

@@ -221,6 +221,13 @@ NOT_TOKENS = {
     "times": [{"ids": np.arange(n, 5000, 97).tolist()} for n in range(9)],
     "colour pictures": (torch.ones(9, 3, 8, 8, dtype=torch.uint8).cumsum(0), torch.arange(9)),
     "grey pictures": (RANDOM.integers(0, 256, (9, 8, 8)), np.arange(9)),
+    "game moves": [
+        {"actions": RANDOM.integers(0, 4, 12), "action_mask": np.ones(12)} for _ in range(9)
+    ],
+    "series with targets": (RANDOM.normal(size=(9, 12)), RANDOM.integers(0, 2, (9, 12))),
+    "codes and measurements": (RANDOM.integers(0, 7, (9, 12)), RANDOM.normal(size=(9, 12))),
+    "a mask of gaps": [{"x": RANDOM.normal(size=8), "mask": [1, 0, 1, 1] * 2} for _ in range(9)],
+    "pixels as a list": [{"x": RANDOM.integers(0, 256, 64).tolist(), "y": n} for n in range(9)],
     "flat pictures": {"x": RANDOM.integers(0, 256, (9, 64), np.uint8), "y": np.arange(9)},
 }
 
@@ -280,3 +287,55 @@ def test_a_tuple_with_a_mask_of_integers():
     )
     parts = tuple(batch[name] for name in ("input_ids", "attention_mask", "labels"))
     assert targets(opened(parts, SMOL)) == answers
+
+
+def test_token_types_in_a_tuple_are_no_loss_mask():
+    batch = hf(BERT)(SENTENCES, SENTENCES[::-1], padding=True, return_tensors="pt")
+    parts = tuple(batch[name] for name in ("input_ids", "attention_mask", "token_type_ids"))
+    for tokenizer in (BERT, None):
+        assert opened(parts, tokenizer).describe(0)["trained"] is None
+
+
+def test_without_a_tokenizer_a_mask_that_ends_on_one_token_is_aligned():
+    rows, _ = masked_chats()  # The line break after the last stop token is not trained.
+    assert opened(rows).describe(0)["target_ids"][-1] == hf(SMOL).eos_token_id
+    assert str(opened(rows).convention) == "causal, loss mask"
+
+
+def test_a_length_beside_a_full_mask_is_a_statistic():
+    rows, answers = masked_chats()
+    rows = [
+        {"tokens": r["input_ids"], "loss_mask": r["loss_mask"], "response_length": 3} for r in rows
+    ]
+    assert targets(opened(rows, SMOL)) == answers
+
+
+def test_a_mask_that_only_a_late_rollout_has():
+    rows = [{"tokens": PROMPT + ANSWER, "response_length": 3, "loss_mask": None}] * 600
+    data = opened([*rows, rows[0] | {"loss_mask": [1, 0, 1]}])
+    assert [data.describe(n)["target_ids"] for n in (0, 600)] == [ANSWER, [13, 15]]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"prompt_len": 3},
+        {"completion_mask": [1, 1, 1], "advantages": 0.5},
+        {"completion_mask": [0, 0, 1, 1, 1], "advantages": 0.5},
+        {"responses": ANSWER, "attention_mask": [1] * 6},
+        {"input_ids": PROMPT, "response_ids": ANSWER},
+        {"labels": [11, 12, *ANSWER, -100], "loss_mask": [0, 0, 1, 1, 1, 0]},
+    ],
+)
+def test_loops_of_ones_own_need_no_flag(more):
+    data = opened([{"input_ids": PROMPT + ANSWER, **more}])
+    facts = data.describe(0)
+    assert (facts["target_ids"], facts["tokens"], facts["input_ids"][:3]) == (ANSWER, 6, PROMPT)
+    assert faults(data) == {}
+
+
+def test_a_mask_that_the_labels_were_not_made_from_gets_a_note():
+    row = {"input_ids": PROMPT + ANSWER, "completion_mask": [0, 0, 0, 1, 1, 1]}
+    (doubt,) = opened([row | {"labels": row["input_ids"]}]).convention.doubts
+    assert "--field loss_mask=completion_mask" in doubt
+    assert not opened([row | {"labels": [-100] * 3 + ANSWER}]).convention.doubts

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from trl.trainer import reward_trainer
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 import batchlens
@@ -116,3 +117,32 @@ def test_a_recorded_run_ranks_pairs(cli):
     step = opened("run", step=spike["step"])
     assert shown(step) == answers(rows[18:20])
     assert step[1].batch_indices == range(2)
+
+
+@pytest.mark.parametrize("tokenizer", [SMOL, None])
+def test_a_reward_batch_with_long_answers(tokenizer):
+    rows = [
+        {
+            f"{s}_ids": r["prompt_ids"] + [300 + n] * 3 + r[f"{s}_ids"] * 5
+            for s in ("chosen", "rejected")
+        }
+        for n, r in enumerate(pairs()[:3])
+    ]
+    batch = reward_trainer.DataCollatorForPreference(pad_token_id=IM_END)(rows)
+    assert len(batchlens.open(batch, tokenizer=tokenizer and ours(tokenizer))) == 3
+
+
+def test_rollouts_in_the_order_of_pairs_are_told_by_their_rewards():
+    assert len(opened(collate(pairs()[:3]) | {"rewards": torch.rand(6)})) == 6
+
+
+@pytest.mark.parametrize("container", [tuple, list])
+def test_a_tuple_ends_in_prompt_lengths_or_in_margins(container):
+    rows = [row | {"prompt_ids": row["prompt_ids"] * 4} for row in pairs()[:2]]
+    batch = collate(rows)
+    parts = [batch[name][half] for half in (slice(2), slice(2, 4)) for name in list(batch)[:2]]
+    assert shown(opened(container([*parts, [len(row["prompt_ids"]) for row in rows]]))) == answers(
+        rows
+    )
+    with_margins = opened(container([*parts, [2, 1]])).describe(0)
+    assert with_margins["trained"] == with_margins["tokens"]

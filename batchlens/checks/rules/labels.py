@@ -293,7 +293,8 @@ class LabelShift(Rule):
         if labels != "labels" or not roles[Role.INPUT].endswith("input_ids"):
             return False
         is_tuple = block.reading.block.sample(0).form == "tuple"  # Then batchlens gave the names.
-        return setting.model_shifts or not (is_tuple or setting.convention_given)
+        has_own_loss = Role.LOSS_MASK in roles  # transformers reads no such mask.
+        return setting.model_shifts or not (is_tuple or has_own_loss or setting.convention_given)
 
     def _flag(self, block: Inspection, key: str, track: BlockTrack, offsets: Array) -> None:
         def note(number: int) -> str:

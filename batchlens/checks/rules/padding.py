@@ -9,7 +9,7 @@ import numpy as np
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
-from batchlens.core.conventions.convention import MaskOn, Role
+from batchlens.core.conventions.convention import MaskOn, Role, Task
 from batchlens.core.ragged import is_in, last_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
@@ -35,8 +35,9 @@ class AttentionHole(Rule):
     collator_can_fix = True
 
     def _paths(self, setting: Setting) -> list[str]:
-        roles = setting.convention.roles
-        return [p for r, p in roles.items() if r is Role.ATTENTION_MASK or "attention_mask" in p]
+        roles, is_known = setting.convention.roles, setting.convention.task is not Task.UNKNOWN
+        own = roles.get(Role.ATTENTION_MASK) if is_known else None  # Else `mask` may be any mask.
+        return [path for path in roles.values() if path == own or "attention_mask" in path]
 
     def lacks(self, setting: Setting) -> str | None:
         return None if self._paths(setting) else "needs an attention mask"

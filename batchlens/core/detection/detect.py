@@ -25,7 +25,9 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 
-_ROLLOUT_FIELD = re.compile(r"advantages?$|(old|rollout|sampling|inference)_\w*log_?p(rob)?s$")
+_ROLLOUT_FIELD = re.compile(
+    r"advantages?$|(old|rollout|sampling|inference)_\w*log_?p(rob)?s$|per_token_logps$"
+)
 _NO_EVIDENCE = "integers, but nothing shows that they are token ids"
 
 
@@ -41,7 +43,7 @@ def detect(
     Unless `strict`, an override whose fields these samples lack is ignored.
     """
     overrides = overrides or Overrides()
-    fields = Fields(samples, overrides.fields, strict)
+    fields = Fields(samples, overrides.fields, strict, tokenizer)
     reasons = {path: "named with --field" for path in fields.given.values() if path}
     detection = _Detection(samples, fields, overrides, tokenizer, class_names or {})
     guess = detection.first_fit()
@@ -130,7 +132,7 @@ def _unnamed_input(
     guess: Convention, fields: Fields, samples: Sequence[Sample], tokenizer: Tokenizer | None
 ) -> tuple[str, str] | None:
     """The field of token ids that has no usual name, and why it is taken for them."""
-    if "input_ids" in fields.values:
+    if "input_ids" in fields.values.keys() - fields.refused.keys():
         return "input_ids", "its name says so"  # Reading it then says what is wrong with it.
     for path, value in fields.values.items():
         if path in fields.refused or guess.role_of(path) or token_vector(value) is None:

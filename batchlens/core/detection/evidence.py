@@ -32,10 +32,13 @@ class Candidate(NamedTuple):
     def changed(self, **changes: Any) -> Candidate:
         return self._replace(convention=replace(self.convention, **changes))
 
+    def tracks(self, sample: Sample) -> list[BlockTrack]:
+        block = block_of_one(sample, self.convention.roles.values())
+        return TrackReader(block, self.convention, self.specials).tracks()
+
     def track(self, sample: Sample) -> BlockTrack | None:
         """The sample's first track. None if it has no ids."""
-        block = block_of_one(sample, self.convention.roles.values())
-        return next(iter(TrackReader(block, self.convention, self.specials).tracks()), None)
+        return next(iter(self.tracks(sample)), None)
 
     def turn_edges(self, track: BlockTrack) -> tuple[Array, Array]:
         """Where every chat turn starts, and where the text of each of the model's turns does."""

@@ -18,9 +18,10 @@ from batchlens.core.conventions.roles import (
     token_vector,
 )
 from batchlens.core.detection.layouts import Layout
-from batchlens.core.detection.tokens import VAGUE_NAMES, is_other_data
+from batchlens.core.detection.tokens import is_other_data
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
+from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import leaves, real_array, vector
 
 _ANY_TYPE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
@@ -28,7 +29,13 @@ _NUMBER_ROLES = (Role.PROMPT_LENGTH, Role.RESPONSE_LENGTH, Role.SAMPLE_MASK, Rol
 
 
 class Fields:
-    def __init__(self, samples: Sequence[Sample], given: Mapping[Role, str], strict: bool) -> None:
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        given: Mapping[Role, str],
+        strict: bool,
+        tokenizer: Tokenizer | None,
+    ) -> None:
         """`given` is from `--field`. If `strict`, a field that no sample has is an error."""
         self.values: dict[str, Any] = {}
         """By path, the first value that is not None."""
@@ -45,8 +52,8 @@ class Fields:
         """By the last part of their name, the shortest first."""
         for path in sorted(self.values, key=len):
             self._paths.setdefault(path.lower().rpartition(".")[2], []).append(path)
-            if is_named(path, *VAGUE_NAMES) and is_other_data(path, samples):
-                self.refused[path] = "bytes or row numbers, and not token ids"
+            if is_other_data(path, samples, tokenizer):
+                self.refused[path] = "small or rising numbers, and not token ids"
         self.given = self._existing(given, samples, strict)
 
     def _existing(
@@ -74,7 +81,7 @@ class Fields:
             if role not in roles or (names and not self._may_stand_for(role, roles[role], names)):
                 return None
         for role, names in layout.may_have.items():
-            self._claim(role, names, roles)
+            self._claim(role, names, roles, may_be_none=True)
         for role, names in ROLE_NAMES.items():
             # The labels were made from such a mask, and the loss reads only them.
             spent = (*layout.unused, *LABEL_SOURCE_MASKS) if Role.LABELS in roles else ()
@@ -86,7 +93,12 @@ class Fields:
         return role in _NUMBER_ROLES or is_named(path, *names)
 
     def _claim(
-        self, role: Role, names: Sequence[str], roles: dict[Role, str], spent: Collection[str] = ()
+        self,
+        role: Role,
+        names: Sequence[str],
+        roles: dict[Role, str],
+        spent: Collection[str] = (),
+        may_be_none: bool = False,
     ) -> None:
         is_off = role is Role.EXTRA_MASK and self.given.get(Role.LOSS_MASK) is not None
         if role in roles or role in self.given or is_off:
@@ -96,8 +108,9 @@ class Fields:
                 # `--field labels=input_ids` leaves that field free to be the input too.
                 owners = {r for r, p in roles.items() if p == path}
                 is_free = owners <= ({Role.LABELS} if role is Role.INPUT else set())
-                is_usable = path not in self.refused and _can_play(role, self.values[path])
-                if is_free and is_usable and is_named(path, name):
+                value = self.values[path]
+                is_usable = may_be_none if value is None else _can_play(role, value)
+                if is_free and is_usable and path not in self.refused and is_named(path, name):
                     roles[role] = path
                     return
 
@@ -107,12 +120,12 @@ def _can_play(role: Role, value: Any) -> bool:
         records = isinstance(value, list) and any(isinstance(item, dict) for item in value[:8])
         return records or (isinstance(value, np.ndarray) and not value.size)
     if role in _ANY_TYPE:
-        return value is not None
+        return True
     if role in _NUMBER_ROLES:
         return (number := real_array(value)) is not None and number.size == 1
     if role is Role.SAMPLE_LABEL:
         is_row = (row := vector(value)) is not None and len(row) > 1
-        return value is not None and not is_row and not is_printed_row(value)
+        return not is_row and not is_printed_row(value)
     if role in MASK_ROLES and is_printed_row(value):
         return True  # Reading it then says what is wrong with it.
     return (token_vector(value) if role in TOKEN_ROLES else vector(value)) is not None

@@ -10,11 +10,17 @@ from typing import Final, Literal
 import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role, Task
-from batchlens.core.conventions.roles import is_choice, is_printed_row, role_vector, token_vector
+from batchlens.core.conventions.roles import (
+    LABEL_SOURCE_MASKS,
+    is_choice,
+    is_printed_row,
+    role_vector,
+    token_vector,
+)
 from batchlens.core.detection.evidence import NO_FIT, Candidate, Evidence
 from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.sample import Sample
-from batchlens.core.values import Array, dtype_and_shape
+from batchlens.core.values import Array, dtype_and_shape, vector
 
 _Vote = Task | Literal["pre-shifted"]  # Task.CAUSAL has aligned labels.
 _SHIFTED: Final = "pre-shifted"
@@ -34,7 +40,7 @@ def by_labels(candidate: Candidate) -> Evidence:
     """The task and the shift. The convention's own `shifted` stands if no sample votes."""
     samples, guess, _ = candidate
     if Role.LABELS not in guess.roles:
-        if _is_encoder(candidate):
+        if is_encoder(candidate):
             return Evidence(replace(guess, task=Task.MASKED_LM), "the tokenizer is an encoder's")
         return Evidence(replace(guess, task=Task.CAUSAL, shifted=False))
     if Role.DECODER_INPUT in guess.roles:
@@ -82,6 +88,21 @@ def labels_ignore_nothing(candidate: Candidate) -> Evidence:
     return Evidence(guess, "no label is ignored, so the mask applies")
 
 
+def with_unused_mask(candidate: Candidate) -> Evidence:
+    """Stored labels win over the mask that they are usually made from. These may not have been."""
+    samples, guess, _ = candidate
+    for name in LABEL_SOURCE_MASKS if guess.task is Task.CAUSAL else ():
+        masks = [mask for sample in samples if (mask := vector(sample.get(name))) is not None]
+        is_unused = guess.role_of(name) is None and not all(mask.all() for mask in masks)
+        if is_unused and not _any_label_is(guess.ignore, candidate):
+            doubt = (
+                f"The labels ignore nothing, and {name} is not applied to them, as in TRL. If your "
+                f"loss multiplies by it, pass --field loss_mask={name}."
+            )
+            return Evidence(guess, doubt=doubt)
+    return Evidence(guess)
+
+
 def own_ignore_value(candidate: Candidate) -> Evidence:
     """Data with a trainer's names may still use PyTorch's ignore value."""
     guess = candidate.convention
@@ -117,10 +138,10 @@ def _elect(candidate: Candidate, votes: Counter[_Vote]) -> _Vote:
         if is_target:
             return Task.SEQ2SEQ
     # Labels that equal the input are right for a causal model only.
-    return Task.MASKED_LM if winner is Task.CAUSAL and _is_encoder(candidate) else winner
+    return Task.MASKED_LM if winner is Task.CAUSAL and is_encoder(candidate) else winner
 
 
-def _is_encoder(candidate: Candidate) -> bool:
+def is_encoder(candidate: Candidate) -> bool:
     return candidate.specials.mask is not None and not candidate.specials.stops
 
 

@@ -28,6 +28,7 @@ class Layout(NamedTuple):
     test: Callable[[Candidate], Evidence] | None = None
     """It looks at the values, and may refuse the layout or settle what is open."""
     may_have: Mapping[Role, tuple[str, ...]] = {}
+    """Fields that it reads if they are there. They may be None in any sample."""
     lacks: tuple[Role, ...] = ()
     unused: tuple[str, ...] = ()
     """Fields that its loss does not read, whatever their names suggest."""
@@ -112,7 +113,11 @@ LAYOUTS = (
         "The last tokens are the response. A mask covers only those, and None trains them all",
         {**_IDS, Role.RESPONSE_LENGTH: ("response_length", "response_lengths")},
         test=masks.mask_fits_response,
-        may_have={**_ANSWER_KEY, Role.DROP_FLAG: ("remove_sample",)},
+        may_have={
+            **_ANSWER_KEY,
+            Role.LOSS_MASK: ("loss_mask",),
+            Role.DROP_FLAG: ("remove_sample",),
+        },
         lacks=_NO_LABELS,
         mask_on=MaskOn.RESPONSE,
         rollouts=True,
@@ -204,6 +209,7 @@ LAYOUTS = (
         "Mask on the token",
         "TRL SFT, OLMo, open-instruct. Entry t is about token t",
         {**_IDS, Role.LOSS_MASK: ("completion_mask", "label_mask", "labels_mask")},
+        test=masks.by_edges_if_narrow,
         lacks=_NO_LABELS,
     ),
     Layout(
@@ -224,8 +230,9 @@ LAYOUTS = (
     Layout(
         "Tuple with a mask of integers",
         "`(ids, attention, mask)`. The edges of the answers tell where the mask stands",
-        {**_IDS, Role.LOSS_MASK: ("labels",)},
+        {**_IDS, Role.LOSS_MASK: ("field_2",)},
         test=masks.tuple_part_is_mask,
+        lacks=_NO_LABELS,
     ),
     Layout(
         "Loss mask",
@@ -238,6 +245,14 @@ LAYOUTS = (
         "Labels",
         "transformers, TRL SFT, axolotl. The labels tell the task and the shift",
         {**_IDS, Role.LABELS: USUAL},
+        test=labels.with_unused_mask,
+    ),
+    Layout(
+        "Prompt length",
+        "A collator masks that many tokens",
+        {**_IDS, Role.PROMPT_LENGTH: ("prompt_length", "prompt_len", "source_len")},
+        test=masks.prompt_fits_row,
+        lacks=LOSS_MASKS,
     ),
     Layout("Token ids", "Pretraining, or rows before a collator", _IDS),
     Layout(

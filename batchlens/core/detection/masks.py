@@ -17,7 +17,6 @@ from batchlens.core.sample import Sample
 from batchlens.core.values import Array, real_array
 
 _ENDS_PROMPT = re.compile(r"[:?.\n] *$")
-_MIN_MEAN_SPAN = 3
 _UNCLEAR = "unclear"  # It ends one token early, and its start fits either reading.
 _READINGS = {
     MaskOn.TOKEN: "entry t is about token t",
@@ -31,9 +30,7 @@ def by_edges(candidate: Candidate) -> Evidence:
     guess = candidate.convention
     if guess.task is not Task.CAUSAL:
         return Evidence(guess)
-    by_end = candidate.changed(mask_on=MaskOn.RESPONSE)  # A full mask then lies on its tokens.
-    votes = Counter(_vote(by_end, sample) for sample in candidate.samples)
-    del votes[None]
+    votes = _votes(candidate)
     usual, path = guess.mask_on or MaskOn.TOKEN, guess.roles[Role.LOSS_MASK]
     winner, count = votes.most_common(1)[0] if votes else (None, 0)
     if winner is None:
@@ -42,7 +39,8 @@ def by_edges(candidate: Candidate) -> Evidence:
     if winner == _UNCLEAR:
         why = f"the mask ends one token before the text {in_samples}"
         # With a tokenizer, the reading that shows an untrained stop token is the safer one.
-        chosen = usual if candidate.tokenizer else MaskOn.PREDICTING
+        may_lack_stop = candidate.tokenizer is None and _last_tokens_vary(candidate)
+        chosen = MaskOn.PREDICTING if may_lack_stop else usual
     else:
         chosen = MaskOn(winner)
         edge = "one token before" if chosen is MaskOn.PREDICTING else "at"
@@ -51,6 +49,12 @@ def by_edges(candidate: Candidate) -> Evidence:
     if chosen is usual and (winner != _UNCLEAR or usual is MaskOn.PREDICTING):
         return Evidence(convention, why)
     return Evidence(convention, why, _doubt(path, chosen, why))
+
+
+def _last_tokens_vary(candidate: Candidate) -> bool:
+    """Answers that all end on one token end on their stop token."""
+    tracks = filter(None, map(candidate.changed(mask_on=None).track, candidate.samples))
+    return len({t for track in tracks for t in track.ids[track.is_trained][-1:].tolist()}) > 1
 
 
 def _doubt(path: str, chosen: MaskOn, why: str) -> str:
@@ -68,6 +72,11 @@ def _doubt(path: str, chosen: MaskOn, why: str) -> str:
     return f"{path} is read as {read}. If your loss reads it as {other}."
 
 
+def _votes(candidate: Candidate) -> Counter[str]:
+    by_end = candidate.changed(mask_on=MaskOn.RESPONSE)  # A full mask then lies on its tokens.
+    return Counter(filter(None, (_vote(by_end, sample) for sample in candidate.samples)))
+
+
 def _vote(candidate: Candidate, sample: Sample) -> str | None:
     track, mask = candidate.track(sample), role_vector(sample, candidate.convention, Role.LOSS_MASK)
     if track is None or track.kept is None or mask is None or len(mask) > len(track.ids):
@@ -82,7 +91,9 @@ def _vote(candidate: Candidate, sample: Sample) -> str | None:
         aligned, early = (_after_prompts(candidate, track, starts + by) for by in (0, 1))
     if missing:
         narrow = MaskOn.PREDICTING if missing == 1 else MaskOn.RESPONSE
-        return narrow.value if aligned > early else MaskOn.TOKEN.value
+        return (
+            narrow.value if aligned > early or candidate.convention.rollouts else MaskOn.TOKEN.value
+        )
     if aligned > early:
         return MaskOn.TOKEN.value
     # Shifting must add the end of an answer, and not padding or the start of the next turn.
@@ -110,16 +121,33 @@ def _after_prompts(candidate: Candidate, track: BlockTrack, starts: Array) -> in
     return sum(ends_prompt(at - 1) and not ends_prompt(at) for at in inside[:16].tolist())
 
 
+def by_edges_if_narrow(candidate: Candidate) -> Evidence:
+    """A training loop may keep only the response's part of its mask. A stored row would not."""
+    guess = candidate.convention
+
+    def is_narrow(sample: Sample) -> bool:
+        ids, mask = (role_vector(sample, guess, role) for role in (Role.INPUT, Role.LOSS_MASK))
+        is_of_loop = guess.rollouts or sample.batch is not None
+        return is_of_loop and ids is not None and mask is not None and len(mask) < len(ids)
+
+    return by_edges(candidate) if all(map(is_narrow, candidate.samples)) else Evidence(guess)
+
+
 def tuple_part_is_mask(candidate: Candidate) -> Evidence:
-    """The third part of `(ids, attention, x)` is no labels if it is long runs of 0 and 1."""
-    parts = [role_vector(s, candidate.convention, Role.LOSS_MASK) for s in candidate.samples]
-    if not parts or any(sample.form != "tuple" for sample in candidate.samples):
+    """The 0s and 1s of `(ids, attention, x)` are tags or token types, unless they mark answers."""
+    samples, guess, tokenizer = candidate
+    parts = (role_vector(sample, guess, Role.LOSS_MASK) for sample in samples)
+    if not all(part is not None and np.isin(part, (0, 1)).all() for part in parts):
         return NO_FIT
-    values = np.concatenate([np.append(part, 0) if part is not None else [2] for part in parts])
-    is_mask = np.isin(values, (0, 1)).all() and candidate.convention.task is Task.CAUSAL
-    if not is_mask or not 0 < _MIN_MEAN_SPAN * len(runs(values != 0)[0]) <= values.sum():
-        return NO_FIT
-    return by_edges(candidate)
+    has_edges = tokenizer is not None and guess.task is Task.CAUSAL and any(_votes(candidate))
+    return by_edges(candidate) if has_edges else NO_FIT
+
+
+def prompt_fits_row(candidate: Candidate) -> Evidence:
+    """A length that is past the end of the row counts something else, such as characters."""
+    guess = candidate.convention
+    trained = (track.is_trained.any() for track in map(candidate.track, candidate.samples) if track)
+    return Evidence(guess) if 2 * sum(trained) > len(candidate.samples) else NO_FIT
 
 
 def mask_fits_response(candidate: Candidate) -> Evidence:
@@ -131,7 +159,7 @@ def mask_fits_response(candidate: Candidate) -> Evidence:
             fits.append(bool((length == len(mask)).all()))
     if 2 * sum(fits) > len(fits):
         return Evidence(guess, "the mask is as long as the response")
-    return Evidence(guess) if guess.roles[Role.INPUT] == "tokens" else NO_FIT
+    return Evidence(guess) if guess.roles[Role.INPUT] == "tokens" and not fits else NO_FIT
 
 
 def predicting_in_tuple(candidate: Candidate) -> Evidence:

@@ -11,7 +11,7 @@ import numpy as np
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import role_value
 from batchlens.core.detection.evidence import NO_FIT, Candidate, Evidence
-from batchlens.core.detection.labels import by_labels
+from batchlens.core.detection.labels import by_labels, is_encoder
 from batchlens.core.ragged import NO_OFFSETS, common_prefix, runs
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Batch
@@ -22,14 +22,23 @@ _MAX_PAIRS = 8
 _MIN_PROMPT_TOKENS = 3
 _REASONING_MARK_TOKENS = 2  # Only one answer may start with `<think>` and a line break.
 _PAIR_FIELDS = {"margin", "ref_chosen_logps", "ref_rejected_logps"}
+_ROLLOUT_VALUES = {"reward", "rewards", "score", "scores", "returns", "uid", "group_index"}
+_MAY_BE_SEPARATE = (
+    "Row i and row B+i share their prompt, and are read as a preference pair. If they are separate "
+    "samples, pass --convention causal."
+)
 _Pair = tuple[BlockTrack, BlockTrack]
 
 
 def has_prompt_lengths(candidate: Candidate) -> Evidence:
-    """The tuple of a reward model has its margin in that place, which is 0 by default."""
+    """The tuple of a reward model has its margin in that place, which is far less than a prompt."""
     samples, guess, _ = candidate
-    lengths = (role_value(sample, guess, Role.PROMPT_LENGTH) for sample in samples)
-    return Evidence(guess) if any(map(np.any, lengths)) else NO_FIT
+    lengths = shared = 0
+    for sample in samples:
+        lengths += int(np.sum(role_value(sample, guess, Role.PROMPT_LENGTH) or 0))
+        if len(sides := candidate.tracks(sample)) == 2:
+            shared += common_prefix(_unpadded(sides[0]), _unpadded(sides[1]))
+    return Evidence(guess) if 2 * lengths > shared else NO_FIT
 
 
 def halves_share_prompts(candidate: Candidate) -> Evidence:
@@ -55,7 +64,15 @@ def halves_start_alike(candidate: Candidate) -> Evidence:
     if _are_copies(pairs):
         return NO_FIT
     sides = ((_unpadded(chosen), _unpadded(rejected)) for chosen, rejected in pairs)
-    return _verdict(candidate, [one[: common_prefix(one, other)] for one, other in sides], False)
+    prompts = [one[: common_prefix(one, other)] for one, other in sides]
+    # A lone pair has no neighbours to differ from, so it must be a chat or share a good part.
+    is_slight = 4 * len(prompts[0]) < min(side.tokens[0] for side in pairs[0])
+    if len(pairs) == 1 and is_slight and not len(candidate.turn_edges(pairs[0][0])[1]):
+        return NO_FIT
+    verdict = _verdict(candidate, prompts, are_whole=False)
+    if verdict.convention is not None and is_encoder(candidate):
+        return verdict._replace(doubt=verdict.doubt or _MAY_BE_SEPARATE)
+    return verdict
 
 
 def _are_copies(pairs: list[_Pair]) -> bool:
@@ -75,12 +92,7 @@ def _verdict(candidate: Candidate, prompts: list[Array], are_whole: bool = True)
     if Role.FEATURES in guess.roles or not (are_whole or len(prompts) == 1):
         return NO_FIT  # Many pictures may have one question.
     if len(prompts) == 1:
-        return Evidence(
-            guess,
-            why,
-            "The two rows share their prompt, and are read as a preference pair. If they are "
-            "separate samples, pass --convention causal.",
-        )
+        return Evidence(guess, why, _MAY_BE_SEPARATE)
     return Evidence(
         None,
         doubt="All rows have one prompt, and are read as separate samples. If they are chosen "
@@ -94,6 +106,8 @@ def _pairs(candidate: Candidate, match: Callable[[BlockTrack, BlockTrack], bool]
     even = [batch for batch in batches if batch is not None and not batch.size % 2]
     if len(even) < len(batches) or candidate.convention.rollouts:
         return []
+    if any(_ROLLOUT_VALUES & sample.fields.keys() for sample in candidate.samples):
+        return []  # A pair needs no reward for each row.
     places = [(b, row) for b in even[:_MAX_BATCHES] for row in range(min(b.size // 2, _MAX_PAIRS))]
     as_rows, pairs = candidate.changed(task=Task.CAUSAL), []
     for tried, (batch, row) in enumerate(places, 1):
@@ -130,9 +144,8 @@ def _share_prompt(chosen: BlockTrack, rejected: BlockTrack) -> bool:
 
 
 def _share_start(candidate: Candidate, chosen: BlockTrack, rejected: BlockTrack) -> bool:
-    """In a chat, all up to the last answer. In other text, a quarter of the shorter row."""
-    shared = common_prefix(_unpadded(chosen), _unpadded(rejected))
-    if shared >= _MIN_PROMPT_TOKENS and len(answers := candidate.turn_edges(chosen)[1]):
-        return bool(shared >= answers[-1] - chosen.first[0] - _REASONING_MARK_TOKENS)
-    shortest = min(chosen.tokens[0], rejected.tokens[0])
-    return shared >= _MIN_PROMPT_TOKENS and bool(4 * shared >= shortest)
+    """In a chat, all up to the last answer."""
+    if (shared := common_prefix(_unpadded(chosen), _unpadded(rejected))) < _MIN_PROMPT_TOKENS:
+        return False
+    answers = candidate.turn_edges(chosen)[1] - chosen.first[0]
+    return not len(answers) or bool(shared >= answers[-1] - _REASONING_MARK_TOKENS)

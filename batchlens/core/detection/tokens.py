@@ -7,18 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchlens.core.conventions.roles import token_vector, usual_role
+from batchlens.core.conventions.roles import MASK_ROLES, is_named, token_vector, usual_role
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array, leaves, vector
 
-VAGUE_NAMES = ("x", "ids", "input", "inputs", "sequences")
-"""Trainers keep token ids under these, and so do others their pixels and row numbers."""
+# Trainers keep token ids under these, and so do others their pixels and row numbers.
+_VAGUE_NAMES = ("x", "ids", "input", "inputs", "sequences")
 _TOKEN_NAME = re.compile(
     r"(^|[_.])(tok(en)?s?|tokeni[sz]ed|(word)?pieces?|subwords?|bpe|encoded"
     r"|(tok(en)?|input|text|src|source|word)_?ids)$"
 )
 _MIN_TEXT_TOKENS, _MIN_LARGEST_ID, _MAX_ID = 16, 1000, 1 << 21
+_SMALL, _MIN_TO_JUDGE = 256, 64
 
 
 def token_evidence(path: str, samples: Sequence[Sample], tokenizer: Tokenizer | None) -> str | None:
@@ -42,12 +43,17 @@ def token_evidence(path: str, samples: Sequence[Sample], tokenizer: Tokenizer | 
     return "its values are spread as those of text are" if _is_like_text(rows) else None
 
 
-def is_other_data(path: str, samples: Sequence[Sample]) -> bool:
-    """Whether a field with a vague name is bytes, as of a picture, or rising row numbers."""
+def is_other_data(path: str, samples: Sequence[Sample], tokenizer: Tokenizer | None) -> bool:
+    """Whether a field with a vague name holds small numbers, such as pixels, or row numbers."""
+    is_our_name = path == "input_ids" and samples[0].form == "tuple"
+    if not (is_our_name or is_named(path, *_VAGUE_NAMES)):
+        return False
     if not (rows := _rows(path, samples)) or _companion(path, samples):
         return False
-    is_rising = len(rows) > 1 and all(len(r) > 8 and (r[1:] > r[:-1]).all() for r in rows)
-    return is_rising or rows[0].dtype.itemsize == 1
+    if len(rows) > 1 and all(len(row) > 8 and (row[1:] > row[:-1]).all() for row in rows):
+        return True
+    are_small = sum(map(len, rows)) >= _MIN_TO_JUDGE and all(row.max() < _SMALL for row in rows)
+    return are_small and not (tokenizer and tokenizer.size < _MIN_LARGEST_ID)
 
 
 def _rows(path: str, samples: Sequence[Sample]) -> list[Array]:
@@ -64,7 +70,7 @@ def _companion(path: str, samples: Sequence[Sample]) -> str | None:
             if name == path or (other := vector(value)) is None or len(other) != len(ids):
                 continue
             role = usual_role(name)
-            if role is not None and role.value.endswith("_mask"):
+            if name.endswith("attention_mask") or (role in MASK_ROLES and ids.max() >= _SMALL):
                 return name
             if role is not None and (
                 (other == -100).any() or (other == ids).all() or (other[:-1] == ids[1:]).all()

@@ -219,6 +219,8 @@ class TrackReader(NamedTuple):
     def _prompt_and_completion(self) -> list[BlockTrack | None]:
         prompt = self._track("prompt", Role.PROMPT, Role.PROMPT_MASK)
         answer = self._track("completion", Role.COMPLETION, Role.COMPLETION_MASK)
+        if prompt is None and answer is not None:
+            prompt = self._input_before(answer)
         if prompt and answer and (mask := self.column(Role.ATTENTION_MASK)):
             # verl keeps one attention mask over both halves.
             lengths = np.column_stack([prompt.layout.lengths, answer.layout.lengths])
@@ -232,6 +234,16 @@ class TrackReader(NamedTuple):
         # TRL multiplies by the completion's attention mask, and pads its other masks with 1.
         kept = ~answer.padding if answer.mask_path else self._trainable(answer, Role.LOSS_MASK)
         return [prompt, self._masked(answer, kept, LOSS_MASKS)]
+
+    def _input_before(self, answer: BlockTrack) -> BlockTrack | None:
+        """The input as the prompt. In the rows where it ends with the answer, without that."""
+        if (text := self._track("prompt", Role.INPUT, Role.ATTENTION_MASK)) is None:
+            return None
+        ends = _resized(text.ids.astype(np.int64), text.layout, answer.layout, -1, on_left=True)
+        holds_answer = answer.layout.count(np.flatnonzero(ends != answer.ids)) == 0
+        layout = RowLayout.of(text.layout.lengths - holds_answer * answer.layout.lengths)
+        ids, padding = (_resized(each, text.layout, layout, 0) for each in (text.ids, text.padding))
+        return BlockTrack("prompt", text.path, layout, ids, padding)
 
 
 def _signed_if_wide(values: Array) -> Array:

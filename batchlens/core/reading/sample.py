@@ -180,7 +180,7 @@ def _view(row: BlockTrack, reader: TrackReader) -> Track:
         values = reader.block.columns[path].values
         return values if values.dtype == np.uint64 else values.astype(np.int64, copy=False)
 
-    ids = row.ids if row.shift else stored(row.path)
+    ids = row.ids if row.shift else stored(row.path)[: len(row.ids)]
     labels = None if row.labels_path is None else stored(row.labels_path)
     targets = row.targets
     if labels is not None and targets is not None and not row.shift and len(labels) == len(ids):
