@@ -45,7 +45,7 @@ ROLE_NAMES: dict[Role, tuple[str, ...]] = {
     ),
     Role.LABELS: (
         *("shift_labels", "labels", "label", "label_ids", "y", "targets", "target"),
-        *("target_ids", "lm_labels", "ner_tags"),
+        *("target_ids", "tgt_ids", "tgt", "lm_labels", "ner_tags"),
     ),
     Role.SAMPLE_LABEL: ("kto_tags",),
     Role.ATTENTION_MASK: ("attention_mask", "attn_mask", "source_mask", "input_mask", "mask"),
