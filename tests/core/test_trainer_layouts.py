@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import layouts, losses
-from tests.support.data import SMOL
+from tests.support.data import GPT2, SMOL
 from tests.support.layouts import LAYOUTS, Chats
 from tests.support.rules import faults
 
@@ -35,6 +35,15 @@ def test_show_and_export_give_the_trained_tokens(name):
 def test_check_finds_nothing(name):
     source, _ = saved(name, Chats())
     losses.assert_clean(source, SMOL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_few_rows_of_plain_text_are_read_the_same(name, count):
+    source, samples = saved(name, Chats(GPT2, count))
+    assert losses.marked(source, GPT2) == samples
+    losses.assert_clean(source, GPT2)
 
 
 @pytest.mark.parametrize("rows", [(2,), tuple(range(6))], ids=["in one row", "in all"])

@@ -634,6 +634,11 @@ LAYOUTS = {
         each_row(verl_rl_loss),
         can_mask_stops=False,
     ),
+    "verl RL with neither prompts nor a mask": Layout(
+        partial(verl_rl, without=["prompts", "response_mask"], group=True),
+        each_row(verl_rl_loss),
+        can_mask_stops=False,
+    ),
     "slime": Layout(slime_rollouts, slime_loss),
     "slime without masks": Layout(
         partial(slime_rollouts, masks=False, dict_reward=True), slime_loss
