@@ -41,7 +41,7 @@ _CACHED_BATCHES = 3
 _TOLERATED_CRASHES = 2
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     request: Request
     source: Source

@@ -45,7 +45,7 @@ class RunPart(NamedTuple):
         return all(getattr(self, name) in (None, value) for name, value in moment.items())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Request:
     source: Any
     """A path, a glob, a URL, `module:name`, `clickhouse:DB.TABLE`, or a live object."""

@@ -170,7 +170,7 @@ class Split(ABC):
         return self.store is not None and self.store.failure is not None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Source:
     """Opened data. A file format returns `Source.of(name, split)`."""
 

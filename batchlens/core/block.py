@@ -15,7 +15,7 @@ from batchlens.core.sample import Sample
 from batchlens.core.values import Array, flattened, is_float, leaves, vector
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class BlockColumn:
     """One numeric field of every row of a block."""
 
@@ -46,7 +46,7 @@ class BlockColumn:
         return replace(self, layout=layout, fetch=lambda: self.values[np.repeat(keep, lengths)])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Block:
     """Samples whose role fields have the same types. Their indices rise, maybe with gaps."""
 

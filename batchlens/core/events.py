@@ -23,7 +23,7 @@ _TYPE_KEYS = ("event_type", "type")
 _TIME_KEYS = ("timestamp", "time", "ts")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Events:
     names: Sequence[str]
     kinds: Array

@@ -16,7 +16,7 @@ from batchlens.core.values import Array
 NO_OFFSETS: Array = np.empty(0, np.int64)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Runs:
     """Half-open ranges of offsets, in order. None crosses from one row to the next."""
 
@@ -44,7 +44,7 @@ class Runs:
         return count_below(stops) - count_below(starts)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RowLayout:
     """Where the rows lie in the flat array."""
 

@@ -28,7 +28,7 @@ ABSENT = _Absent()
 """Stands in a batch's column for a sample that lacks the field. None would be a value."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sample(Mapping[str, Any]):
     """An index and named fields. `sample["meta.id"]` reaches nested ones.
 
@@ -68,7 +68,7 @@ class Sample(Mapping[str, Any]):
         return range(first, first + self.batch.size)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """Columns whose first axis is the batch, and `shared` ones that belong to all of it.
 

@@ -66,9 +66,19 @@ class Tokenizer(ABC):
 
     name: str
     """A hub name or a path: what `--tokenizer` would take."""
-    specials: SpecialTokens
-    chat_format = ChatFormat()
     encoder_decoder: bool = False
+
+    @property
+    @abstractmethod
+    def specials(self) -> SpecialTokens: ...
+
+    @property
+    @abstractmethod
+    def chat_format(self) -> ChatFormat: ...
+
+    def for_first_frame(self) -> Tokenizer:
+        """Itself or, if its chat template is yet to be worked out, a copy that has none."""
+        return self
 
     @property
     @abstractmethod

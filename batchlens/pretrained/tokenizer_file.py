@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from batchlens.core.tokenizer import SpecialTokens, Tokenizer, is_ctc, token_ids
 from batchlens.files.cache import DiskCache
 from batchlens.files.text import decode, read_json_object
 from batchlens.pretrained.chat_template import (
-    ChatTemplates,
     chat_templates,
     template_config,
     token_text,
@@ -46,22 +46,61 @@ class FastTokenizer(Tokenizer):
     """Decodes with the `tokenizers` library, as transformers does."""
 
     def __init__(
-        self, name: str, backend: Any, config: Mapping[str, Any], stops: Iterable[int]
+        self,
+        name: str,
+        backend: Any,
+        config: Mapping[str, Any],
+        stops: Iterable[int],
+        source: str | None = None,
     ) -> None:
-        """`stops`: those of the model's generation config."""
-        self.name, self._backend, self._config = name, backend, config
+        """`stops` are the generation config's. `source` is the JSON, if `backend` only decodes."""
+        self.name, self._backend, self._config, self._source = name, backend, config, source
+        self._named_specials, self._generation_stops = _specials(backend, config), tuple(stops)
         self.chat_templates = chat_templates(config)
-        self.specials = specials = _specials(backend, config)
-        if self.chat_templates is not None:
-            self.chat_format = _chat_format(self.chat_templates, list(specials.added))
-        if not is_ctc(config):  # A CTC model does not generate, and its labels have no EOS.
-            ends = (specials.added[t] for t in self.chat_format.stops if t in specials.added)
-            self.specials = specials._replace(turn_ends=frozenset(ends)).with_generation_stops(
-                stops
-            )
         self.encoder_decoder = config.get(
             "is_encoder_decoder", str(config.get("tokenizer_class")).startswith(_ENCODER_DECODERS)
         )
+
+    @cached_property
+    def chat_format(self) -> ChatFormat:
+        if (known := self._known_chat_format) is not None:
+            return known
+        from batchlens.pretrained.template_probe import probe
+
+        assert self.chat_templates is not None
+        found = probe(self.chat_templates, list(self._named_specials.added))
+        _CHAT_FORMATS.put(self._template_key, found)
+        return found
+
+    @cached_property
+    def _known_chat_format(self) -> ChatFormat | None:
+        """From the cache. Importing jinja2 and compiling a template would delay each start."""
+        if self.chat_templates is None:
+            return ChatFormat()
+        with suppress(TypeError, ValueError):  # Not cached, or damaged.
+            headers, stops = _CHAT_FORMATS.get(self._template_key)
+            headers = (Header(speaker, tuple(parts), *rest) for speaker, parts, *rest in headers)
+            return ChatFormat(tuple(headers), tuple(stops))
+        return None
+
+    @property
+    def _template_key(self) -> list[Any]:
+        return [*(self.chat_templates or ()), sorted(self._named_specials.added)]
+
+    def for_first_frame(self) -> Tokenizer:
+        if "chat_format" in vars(self) or self._known_chat_format is not None:
+            return self
+        quick = copy(self)
+        quick.chat_format = ChatFormat()
+        return quick
+
+    @cached_property
+    def specials(self) -> SpecialTokens:
+        named = self._named_specials
+        if is_ctc(self._config):  # A CTC model does not generate, and its labels have no EOS.
+            return named
+        ends = frozenset(named.added[t] for t in self.chat_format.stops if t in named.added)
+        return named._replace(turn_ends=ends).with_generation_stops(self._generation_stops)
 
     @cached_property
     def size(self) -> int:
@@ -71,8 +110,10 @@ class FastTokenizer(Tokenizer):
     def fingerprint(self) -> str:
         specials = self.specials
         stops = specials.stops, specials.eos, specials.turn_ends, specials.generation_stops
-        roles = specials.pad, specials.bos, specials.unk, specials.mask, list(map(sorted, stops))
-        text = self._backend.to_str() + ascii((roles, self.chat_format, self.encoder_decoder))
+        roles = specials.pad, specials.bos, specials.unk, specials.mask
+        sets = [sorted(each) for each in (*stops, specials.ids)], sorted(specials.added.items())
+        rest = roles, sets, self.chat_format, self.encoder_decoder
+        text = (self._source or self._backend.to_str()) + ascii(rest)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def piece(self, token: int) -> str | None:
@@ -81,7 +122,9 @@ class FastTokenizer(Tokenizer):
     @cached_property
     def _encoder(self) -> Any:
         """A copy, since the backend may be the user's, whose settings must not change."""
-        encoder = _parse(self._backend.to_str())
+        encoder = _parse(self._source or self._backend.to_str())
+        if self._source is not None:
+            _add_configured_tokens(encoder, self._config)
         encoder.no_truncation()
         encoder.no_padding()
         return encoder
@@ -133,15 +176,18 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     try:
         text = decode(file.read_bytes())
         if file.name == VOCABULARY_FILE:
+            from batchlens.pretrained.ctc import ctc_json
+
             config.setdefault("tokenizer_class", "Wav2Vec2CTCTokenizer")
-        backend = _parse_ctc(text, config) if file.name == VOCABULARY_FILE else _parse(text)
+            text = ctc_json(text, config)
+        backend = _parse_for_decoding(text)
     except Exception as error:
         raise BatchlensError(
             f"{file} is not a readable tokenizer: {reason(error)}.",
             "Save it again, or name another with --tokenizer.",
         ) from error
     _add_configured_tokens(backend, config)
-    return FastTokenizer(name, backend, config, generation_stops(folder))
+    return FastTokenizer(name, backend, config, generation_stops(folder), text)
 
 
 def tokenizer_from_json(name: str, text: str, config: Mapping[str, Any]) -> FastTokenizer:
@@ -154,6 +200,22 @@ def _parse(text: str) -> Any:
     import tokenizers
 
     return tokenizers.Tokenizer.from_str(text)
+
+
+def _parse_for_decoding(text: str) -> Any:
+    """Half of a BPE tokenizer's loading goes to its merges, which only encoding needs."""
+    import orjson
+    from tokenizers import AddedToken, models
+
+    parts = orjson.loads(text)
+    if "merges" not in (model := parts["model"]):
+        return _parse(text)
+    empty = {"model": model | {"vocab": {}, "merges": []}, "added_tokens": []}
+    backend = _parse(orjson.dumps(parts | empty).decode())
+    backend.model = models.WordLevel(model["vocab"], "")
+    options = ({k: v for k, v in token.items() if k != "id"} for token in parts["added_tokens"])
+    backend.add_tokens([AddedToken(**each) for each in options])
+    return backend
 
 
 def _parse_ctc(text: str, config: Mapping[str, Any]) -> Any:
@@ -177,19 +239,6 @@ def adopt_tokenizer(tokenizer: Any) -> Tokenizer:
         )
     name = live.name or live.config["tokenizer_class"]
     return FastTokenizer(name, backend, live.config, generation_stops_of(live.name))
-
-
-def _chat_format(templates: ChatTemplates, added: list[str]) -> ChatFormat:
-    """It is cached, because importing jinja2 and compiling a template would delay every start."""
-    key = [*templates, sorted(added)]
-    with suppress(TypeError, ValueError):  # Not cached, or damaged.
-        headers, stops = _CHAT_FORMATS.get(key)
-        headers = (Header(speaker, tuple(parts), *rest) for speaker, parts, *rest in headers)
-        return ChatFormat(tuple(headers), tuple(stops))
-    from batchlens.pretrained.template_probe import probe
-
-    _CHAT_FORMATS.put(key, found := probe(templates, added))
-    return found
 
 
 def _add_configured_tokens(backend: Any, config: Mapping[str, Any]) -> None:

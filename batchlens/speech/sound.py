@@ -33,7 +33,7 @@ _STEADY_RANGE = 0.25
 _SILENCE_SHARE = 0.35
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sound:
     path: str
     values: Array

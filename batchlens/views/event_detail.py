@@ -24,7 +24,7 @@ _PLACEHOLDER = re.compile(r"[\W_]*(pad|padding|unk|unknown|none|null)?[\W_]*", r
 _MAX_LISTED = 64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class EventDetails:
     reading: Reading
     events: Events

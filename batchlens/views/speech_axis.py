@@ -17,7 +17,7 @@ from batchlens.views.passage import TIMESTAMP
 from batchlens.views.timeline import Axis, Lane, LaneKind, TimeAxis, round_step
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SoundAxis(TimeAxis):
     """A step is a frame. Only timestamps have a time: the other tokens are spread between them."""
 

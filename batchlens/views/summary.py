@@ -24,7 +24,7 @@ _PREVIEW_TOKENS = 40
 _ANSWER_TRACKS = ("target", "chosen", "completion")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SampleSummary:
     """The input and the labels of any convention, side by side."""
 

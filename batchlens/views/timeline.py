@@ -24,7 +24,7 @@ _CLOCK_TICKS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 432
 LaneKind = Literal["track", "speaker", "trained", "documents", "padding", "event", "others"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Lane:
     """Half-open spans, in order. Only events at one moment overlap."""
 
@@ -85,7 +85,7 @@ def round_step(rough: float) -> float:
     return next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Axis:
     """By position: a step is a token or an event."""
 
@@ -119,7 +119,7 @@ class Axis:
         return events.positions_of(lane.name) if events and lane.kind == "event" else lane.starts
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TimeAxis(Axis):
     origin: float
     step_seconds: float

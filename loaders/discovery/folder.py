@@ -48,7 +48,7 @@ class FolderListing(NamedTuple):
     """The folders that are too deep, or that permissions forbid to list."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FolderReader:
     """Opens files by their names under `root`. No file is touched before it is needed."""
 

@@ -23,7 +23,7 @@ def is_table(name: object) -> bool:
     return isinstance(name, str) and name.startswith(TABLE_PREFIX) and not os.path.lexists(name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Code:
     collate: str | Callable[[list[Any]], Any] | None = None
     """Its name or, from Python, the collator itself."""

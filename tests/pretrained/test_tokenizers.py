@@ -15,7 +15,7 @@ from batchlens.pretrained.tokenizer_search import (
     load_tokenizer,
     remember_tokenizer,
 )
-from tests.support.data import BERT, GPT2, SMOL, T5, hf, save_lines
+from tests.support.data import BERT, GPT2, SMOL, T5, WHISPER, hf, save_lines
 
 HELLO = [{"input_ids": [15496, 995]}]
 
@@ -160,3 +160,13 @@ def test_bad_tokenizers():
     }.items():
         with pytest.raises(BatchlensError, match=message):
             load_tokenizer(name)
+
+
+@pytest.mark.parametrize("name", [SMOL, GPT2, WHISPER])
+def test_a_bpe_file_has_the_pieces_and_ids_of_transformers(name):
+    tokenizer, ids = load_tokenizer(name), range(len(hf(name)))
+    assert list(map(tokenizer.piece, ids)) == hf(name).convert_ids_to_tokens(list(ids))
+    text = f"Unmergeable words{hf(name).eos_token}"
+    assert tokenizer.encode(text, add_special=False) == hf(name).encode(
+        text, add_special_tokens=False
+    )

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import transformers
 
 import batchlens
 from batchlens.demo import demo_folder
 from batchlens.demo.text import FAULTS
 from batchlens.loaders.pipeline.code import Code
+from batchlens.pretrained.tokenizer_search import load_tokenizer
 from tests.support.app import running
 from tests.support.data import GPT2, SMOL, T5, ours, save_dataset, save_lines, write_code
 from tests.support.events import START, event, samples
@@ -260,3 +262,20 @@ async def test_raw_text_is_not_called_free_of_faults():
         assert header(ui).endswith("no tokens or labels to check")
         await ui.press("!")
         assert "no token or label was read" in ui.text
+
+
+async def test_the_rules_wait_for_a_chat_template_that_the_first_frame_did_not():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.add_tokens(["<who>", "<over>"], special_tokens=True)
+    tokenizer.chat_template = (
+        "{% for m in messages %}<who>{{ m.role }}\n{{ m.content }}<over>{% endfor %}"
+        "{% if add_generation_prompt %}<who>assistant\n{% endif %}"
+    )
+    tokenizer.save_pretrained("tokenizer")
+    rows = [tokenizer(f"<who>user\nHi.<over><who>assistant\n{'No. ' * n}<over>") for n in (1, 2)]
+    save_lines("a.jsonl", [{"input_ids": r["input_ids"], "labels": r["input_ids"]} for r in rows])
+    assert load_tokenizer("tokenizer").for_first_frame().specials.turn_ends == set()
+    async with running("a.jsonl") as ui:
+        await ui.until("no faults")
+        assert "assistant" in ui.pane("timeline")
+    assert (again := load_tokenizer("tokenizer")).for_first_frame() is again

@@ -20,7 +20,7 @@ _ORDERS = (
 )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Matches:
     title: str
     status: str = ""

@@ -29,9 +29,11 @@ class OpenedData(NamedTuple):
     pending_tokenizer: str | None = None
     """One that may need a download. The ids are shown while it loads."""
     tokenizer_problem: str | None = None
+    full_tokenizer: Tokenizer | None = None
+    """To replace the dataset's after the first frame, which did not wait for its chat template."""
 
 
-def open_for_screen(request: Request, process: Process | None) -> OpenedData:
+def open_for_screen(request: Request, process: Process | None, hurry: bool = False) -> OpenedData:
     dataset = open_dataset(request, process)
     wanted = dataset.wanted_tokenizer()
     if isinstance(wanted, str) and not tokenizer_search.is_ready(wanted):
@@ -40,6 +42,9 @@ def open_for_screen(request: Request, process: Process | None) -> OpenedData:
         dataset = dataset.with_tokenizer(wanted)
     except BatchlensError as error:
         return OpenedData(with_convention(dataset), tokenizer_problem=str(error))
+    full = dataset.tokenizer
+    if hurry and full is not None and (quick := full.for_first_frame()) is not full:
+        return OpenedData(with_convention(dataset.with_tokenizer(quick)), full_tokenizer=full)
     return OpenedData(with_convention(dataset))
 
 

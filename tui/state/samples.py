@@ -33,7 +33,7 @@ class SampleKey:
     """The batch to collate it in, if not its own window."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Snapshot:
     """One sample, ready to draw, or the error that reading it raised."""
 

@@ -82,6 +82,7 @@ class Session:
         """Why no dataset is open."""
         self.choices: DatasetChoices | None = None
         self.painted = False
+        self._full_tokenizer: Tokenizer | None = None
         self._split_places: dict[str, tuple[int, set[int]]] = {}
         """The index and the selection at which each split was left."""
 
@@ -107,6 +108,7 @@ class Session:
         return (
             self.reader.is_pending(Slot.OPEN)
             or self.reader.is_pending(Slot.TOKENIZER)
+            or self._full_tokenizer is not None
             or self.tokenizer_loader.user_is_waiting
             or self.navigator.pending_move is not None
             or (self.steps is not None and self.steps.is_moving)
@@ -137,7 +139,15 @@ class Session:
     def after_first_frame(self) -> None:
         self.painted = True
         self.navigator.start_counting()
-        self.triage_loader.load()
+        self._finish_opening()
+
+    def _finish_opening(self) -> None:
+        """The rules wait for the chat template, since they judge by its stop tokens."""
+        if (tokenizer := self._full_tokenizer) is None:
+            self.triage_loader.load()
+        else:
+            self._full_tokenizer = None
+            self._read_with(tokenizer)
 
     def cancel(self) -> None:
         """Stop a query, and the user's code if it is slow: quick work may be unrelated."""
@@ -172,7 +182,7 @@ class Session:
         move = self.navigator.pending_move
         first = move.target if move and move.target != END else self.navigator.index
         request = replace(self.request, wanted_indices=(0, 1, first))
-        work = partial(open_for_screen, request, self.process)
+        work = partial(open_for_screen, request, self.process, hurry=not self.painted)
         self.worker.submit(Slot.OPEN, work, self.show_opened, self.show_failure)
 
     def show_opened(self, opened: OpenedData) -> None:
@@ -182,6 +192,7 @@ class Session:
         self.failure, self.tokenizer_loader.status = None, opened.tokenizer_problem
         self.navigator.set_matches(None)
         self.triage_loader.unload()  # The model's code may have changed too.
+        self._full_tokenizer = opened.full_tokenizer
         self.show_dataset(opened.dataset)
         if (name := opened.pending_tokenizer) is not None:
             self.tokenizer_loader.load(name, self._use_tokenizer, self._tokenizer_failed)
@@ -194,15 +205,18 @@ class Session:
         self.cache.clear()
         self.navigator.enter(dataset)
         chosen = self.request.tokenizer
-        if isinstance(chosen, Tokenizer) and dataset.tokenizer is not chosen:
+        if isinstance(chosen, Tokenizer) and chosen not in (
+            dataset.tokenizer,
+            self._full_tokenizer,
+        ):
             self._use_tokenizer(chosen)  # It arrived while this split was being opened.
         if self.triage is not None:
             self.triage.switch_to(dataset)
         elif self.painted:
-            self.triage_loader.load()
+            self._finish_opening()
 
     def show_failure(self, error: BatchlensError) -> None:
-        self.failure, self.navigator.shown = error, None
+        self.failure, self.navigator.shown, self._full_tokenizer = error, None, None
         self.reader.switch_to(None)
         if isinstance(error, SeveralDatasetsError):
             self.choices = DatasetChoices(self.request, error.choices, error.about)
@@ -262,10 +276,13 @@ class Session:
         self.tokenizer_loader.load(name, done, self._tokenizer_failed)
 
     def _use_tokenizer(self, tokenizer: Tokenizer) -> None:
+        self.request = replace(self.request, tokenizer=tokenizer)
+        self._read_with(tokenizer)
+
+    def _read_with(self, tokenizer: Tokenizer) -> None:
         def work(dataset: Dataset) -> Dataset:
             return with_convention(dataset.with_tokenizer(tokenizer))
 
-        self.request = replace(self.request, tokenizer=tokenizer)
         self.reader.submit(Slot.TOKENIZER, tokenizer, work, self.show_dataset)
 
     def _tokenizer_failed(self, error: BatchlensError) -> None:

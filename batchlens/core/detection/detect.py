@@ -15,7 +15,7 @@ from batchlens.core.conventions.convention import (
     Role,
     Task,
 )
-from batchlens.core.conventions.roles import token_vector
+from batchlens.core.conventions.roles import role_vector, token_vector
 from batchlens.core.detection.evidence import Candidate, Evidence
 from batchlens.core.detection.fields import Fields
 from batchlens.core.detection.labels import by_labels
@@ -181,6 +181,13 @@ def _missing_roles(convention: Convention, samples: Sequence[Sample]) -> tuple[R
 def _is_packed(candidate: Candidate) -> bool:
     if Role.DOC_LENGTHS in candidate.convention.roles:
         return True
+    marks = (Role.DOC_OFFSETS, Role.DOC_IDS, Role.POSITIONS)
+    if candidate.convention.roles.keys().isdisjoint(marks):
+        masks = (
+            role_vector(s, candidate.convention, Role.ATTENTION_MASK) for s in candidate.samples
+        )
+        if not any(mask is not None and (mask > 1).any() for mask in masks):  # It may number them.
+            return False
     input_only = candidate.changed(task=Task.CLASSIFICATION, packed=True)  # It reads no labels.
     return any(
         track and len(track.boundaries) for track in map(input_only.track, candidate.samples)

@@ -41,7 +41,7 @@ class LengthConflict(NamedTuple):
     """Both lengths are those of the first of the rows."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class BlockReading:
     all_rows: Block
     """Every row, broken ones too. `block` has the others."""

@@ -30,7 +30,7 @@ _TRACK_OF = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Track:
     """One token sequence of a sample. `BlockTrack` explains the fields that the two share."""
 
@@ -82,7 +82,7 @@ class Track:
         return float(sizes[np.isfinite(sizes)].max(initial=0)) or 1.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reading:
     """Positions count through the tracks in turn, so that one cursor serves every pane."""
 

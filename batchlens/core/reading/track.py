@@ -12,7 +12,7 @@ from batchlens.core.ragged import NO_OFFSETS, RowLayout, Runs, first_of_group, i
 from batchlens.core.values import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class BlockTrack:
     """Its arrays have one entry for each offset of `layout`, unless they say otherwise."""
 
