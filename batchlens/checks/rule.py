@@ -36,7 +36,7 @@ class Violation(NamedTuple):
     """None for the rule's own severity."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SplitTallies:
     """What `Rule.judge` is given."""
 

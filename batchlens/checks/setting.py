@@ -21,7 +21,7 @@ _ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _GENERATIVE = (Task.CAUSAL, Task.SEQ2SEQ, Task.PREFERENCE, Task.COMPLETION)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Setting:
     convention: Convention
     stage: Stage = "sample"

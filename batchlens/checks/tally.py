@@ -14,6 +14,7 @@ from batchlens.core.values import Array
 
 MAX_LISTED = 1000
 """A finding counts all its samples, and lists this many."""
+_JOINED_HASHES = 1 << 16  # Searching many short parts is slow.
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,15 @@ class Hashes:
     """Sample indices and their hashes. Consecutive indices are stored as the first one alone."""
 
     def __iadd__(self, other: Hashes) -> Hashes:
-        self.parts += other.parts
+        for where, hashes in other.parts:
+            first, before = self.parts[-1] if self.parts else (NO_OFFSETS, hashes)
+            follows = (
+                isinstance(first, int) and isinstance(where, int) and first + len(before) == where
+            )
+            if follows and len(before) < _JOINED_HASHES:
+                self.parts[-1] = first, np.concatenate([before, hashes])
+            else:
+                self.parts.append((where, hashes))
         return self
 
     def values(self) -> Array:

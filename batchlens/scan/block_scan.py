@@ -22,7 +22,12 @@ StageTallies: TypeAlias = dict[bool, Tally]
 """The tally of the `STORED` samples and, with a collator, that of its `COLLATED` rows."""
 
 
-@dataclass(frozen=True, eq=False)
+def merge_stage_tallies(total: StageTallies, more: StageTallies) -> None:
+    for stage, tally in more.items():
+        total.setdefault(stage, Tally()).merge(tally)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class BlockScanner:
     setting: Setting
     options: Options

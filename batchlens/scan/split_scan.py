@@ -15,7 +15,13 @@ from batchlens.checks.tally import Place, Tally
 from batchlens.core.conventions.convention import Convention
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
-from batchlens.scan.block_scan import COLLATED, STORED, BlockScanner, StageTallies
+from batchlens.scan.block_scan import (
+    COLLATED,
+    STORED,
+    BlockScanner,
+    StageTallies,
+    merge_stage_tallies,
+)
 from batchlens.scan.executors.base import Executor
 from batchlens.scan.options import Options
 from batchlens.scan.statistics import Overview
@@ -109,8 +115,7 @@ class SplitScan:
                 yield
 
     def merge(self, tallies: StageTallies) -> None:
-        for stage, tally in tallies.items():
-            self.state.tallies.setdefault(stage, Tally()).merge(tally)
+        merge_stage_tallies(self.state.tallies, tallies)
 
     def _to_judge(self, scanner: BlockScanner, earlier: Mapping[str, Tally]) -> SplitTallies:
         tally = self.state.tallies[scanner.setting.collated]

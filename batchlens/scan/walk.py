@@ -55,7 +55,7 @@ class ScanProgress(NamedTuple):
         return f"{self.split} {bar:─<{_BAR_CELLS}} {self.brief}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Walk:
     dataset: Dataset
     start: int = 0

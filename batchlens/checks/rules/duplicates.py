@@ -165,7 +165,9 @@ def _repeats(own: Hashes, most: int) -> Hits:
     indices, hashes = own.matching(repeated[first_of_group(repeated)])
     if not len(indices):
         return Hits()
-    copies = np.delete(np.arange(len(indices)), np.unique(hashes, return_index=True)[1])
+    order = np.argsort(hashes)  # `np.unique` needs a stable sort, which takes five times as long.
+    originals = np.minimum.reduceat(order, np.flatnonzero(first_of_group(hashes[order])))
+    copies = np.delete(np.arange(len(indices)), originals)
     note = f"it repeats #{indices[(hashes == hashes[copies[0]]).argmax()]}"
     return Hits.of(indices[copies], None, None, note, most)
 

@@ -104,14 +104,14 @@ def _unmasked_padding(block: Inspection, track: BlockTrack) -> Array:
     rows = np.flatnonzero(track.end - track.first > 1)
     last = track.end[rows] - 1
     token = track.ids[last]
-    before = track.ids_at(last[:, None] - np.arange(1, _MIN_PADDING_RUN))
-    is_run = (before == token[:, None]).all(axis=1)
+    before = track.ids_at(last - np.arange(1, _MIN_PADDING_RUN)[:, None])
+    is_run = (before == token).all(axis=0)
     if block.setting.tokenizer is None:  # Then only a target's padding can be recognised.
         padded = is_run & (track.name == "target")
     else:
         padded = np.where(is_in(token, stops), is_run, token == specials.pad)
-    offsets = []
-    for row in rows[padded & track.is_trained[last] & (track.targets_at(last) >= 0)].tolist():
+    offsets, rows, last = [], rows[padded], last[padded]
+    for row in rows[track.is_trained[last] & (track.targets_at(last) >= 0)].tolist():
         ids = track.ids[track.first[row] : track.end[row]]
         last_text = track.first[row] + np.flatnonzero(ids != ids[-1])[-1:]
         offsets += (last_text + (2 if ids[-1] in stops else 1)).tolist()  # One stop is text.

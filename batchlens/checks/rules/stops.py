@@ -44,7 +44,8 @@ def _span_ends(block: Inspection, track: BlockTrack) -> tuple[Array, Array]:
     has_stop = is_in(track.targets_at(ends - 1), stops)
     for back in (2, 3):  # Templates put a line break or a space after the stop.
         stop = ends - back
-        near = np.flatnonzero(~has_stop & is_in(track.targets_at(stop), stops))
+        if not len(near := np.flatnonzero(~has_stop & is_in(track.targets_at(stop), stops))):
+            continue
         near = near[track.layout.rows_of(stop[near]) == track.layout.rows_of(ends[near] - 1)]
         from_stop = stop[near, None] + np.arange(back)
         tokens = track.targets_at(from_stop[:, 1:])
@@ -170,9 +171,9 @@ def _count_row_shapes(block: Inspection, track: BlockTrack) -> None:
     first_tokens = track.ids[firsts]
     headers = header_reader(block.tokenizer).openers
     has_prompt = is_in(first_tokens, headers) | (~trained[firsts + 1] & ~trained[firsts + 2])
-    last_two = track.ids[track.end[rows, None] - [1, 2]]
-    lacks_stop = ~is_in(last_two, block.setting.stops).any(axis=1)
-    ends_in_prompt = lacks_stop & ~trained[track.end[rows] - 1]
+    last, stops = track.end[rows] - 1, block.setting.stops
+    lacks_stop = ~(is_in(track.ids[last], stops) | is_in(track.ids[last - 1], stops))
+    ends_in_prompt = lacks_stop & ~trained[last]
     block.tally.add("first token", Bounds(int(first_tokens.min()), int(first_tokens.max())))
     block.tally.add("prompted", np.count_nonzero(has_prompt))
     block.tally.add("packs", _count_packs(block, track, rows[has_prompt & lacks_stop], headers))

@@ -192,8 +192,10 @@ class TrackReader(NamedTuple):
             return _unshifted(track, track.targets, track.kept, convention.ignore)
         if convention.skips_document_starts:
             track.kept[track.document_starts] = False
+        if not track.kept[firsts := layout.starts[layout.lengths > 0]].any():
+            return track
         trained = track.kept.copy()
-        trained[layout.starts[layout.lengths > 0]] = False  # Nothing predicts a first token.
+        trained[firsts] = False  # Nothing predicts a first token.
         return replace(track, trained=trained)
 
     def _trainable(self, track: BlockTrack, mask: Role) -> Array:

@@ -137,10 +137,18 @@ class Speller:
     def _fill_tables(self, tokens: Array) -> None:
         present = np.zeros_like(self._seen)
         np.put(present, tokens, True, mode="clip")
-        for token in np.flatnonzero(present & ~self._seen).tolist():
+        new = np.flatnonzero(present & ~self._seen)
+        letters = self._first_letters | {"<"}  # `<0x41>` may stand for any letter.
+        # Most pieces have none of these, and need not be normalized.
+        pieces = ((token, self._tokenizer.piece(token) or "") for token in new.tolist())
+        possible = [token for token, piece in pieces if not letters.isdisjoint(piece.lower())]
+        for token in possible:
             states = self._states_started_by(token)
             self._is_whole_word[token] = bool(states) and states[0] < len(self.words)
-            self._can_start[token], self._seen[token] = bool(states), True
+            self._can_start[token] = bool(states)
+        others = np.setdiff1d(new, possible, assume_unique=True)
+        self._can_start[others] = self._is_whole_word[others] = False
+        self._seen[new] = True
 
     def _advance(self, matched: str, piece: str) -> int:
         text = matched + piece

@@ -14,9 +14,10 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from batchlens.core.errors import BatchlensError
+from batchlens.scan.block_scan import StageTallies, merge_stage_tallies
 from batchlens.scan.executors.base import Executor
 from batchlens.scan.walk import R, Results, Walk, WalkStep
 
@@ -24,18 +25,28 @@ _MAX_DEFAULT_WORKERS = 4  # The other cores are left to the training job.
 NICENESS = 10
 _STEPS_PER_TASK = 4
 _COUNTING_SECONDS = 0.2
-_worker_job: tuple[Walk, Callable[[WalkStep], Any]]
+_Gather: TypeAlias = Callable[[Results[R]], list[tuple[int, R]]]
+"""What a worker does with the results of a task, before it sends them."""
+_worker_job: tuple[Walk, Callable[[WalkStep], Any], _Gather[Any]]
 
 
 def default_workers() -> int:
     return min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_WORKERS) if sys.platform == "linux" else 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LocalExecutor(Executor):
     workers: int
 
     def map(self, function: Callable[[WalkStep], R], walk: Walk) -> Results[R]:
+        return self._map(function, walk, list)
+
+    def tally(
+        self, function: Callable[[WalkStep], StageTallies], walk: Walk
+    ) -> Results[StageTallies]:
+        return self._map(function, walk, _merged)
+
+    def _map(self, function: Callable[[WalkStep], R], walk: Walk, gather: _Gather[R]) -> Results[R]:
         """It starts on the caller's thread, and stays there for small data and the user's code."""
         dataset, start = walk.dataset, walk.start
         can_fork = self.workers > 1 and walk.collated is None and dataset.request.path is not None
@@ -46,19 +57,31 @@ class LocalExecutor(Executor):
                 rest = replace(walk, start=stop, stop=min(walk.stop, dataset.split.known))
                 task_rows = _STEPS_PER_TASK * (stop - start)
                 if rest.stop - rest.start > 2 * task_rows:
-                    yield from _forked(function, rest, task_rows, self.workers)
+                    yield from _forked(function, gather, rest, task_rows, self.workers)
                     return
             start = stop
 
 
+def _merged(results: Results[StageTallies]) -> list[tuple[int, StageTallies]]:
+    """One tally for a whole task is quicker to send than one for each of its steps."""
+    total: StageTallies = {}
+    reached = 0
+    for stop, tallies in results:
+        merge_stage_tallies(total, tallies)
+        reached = stop
+    return [(reached, total)]
+
+
 def _forked(
-    function: Callable[[WalkStep], R], walk: Walk, task_rows: int, workers: int
+    function: Callable[[WalkStep], R], gather: _Gather[R], walk: Walk, task_rows: int, workers: int
 ) -> Results[R]:
     from concurrent.futures import Future
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
     from multiprocessing import get_context
 
-    pool = ProcessPoolExecutor(workers, get_context("fork"), _start_worker, (walk, function))
+    pool = ProcessPoolExecutor(
+        workers, get_context("fork"), _start_worker, (walk, function, gather)
+    )
     pending: deque[Future[list[tuple[int, R]]]] = deque()
     try:
         for start, stop in walk.ranges(task_rows):
@@ -78,12 +101,12 @@ def _forked(
         if pending:  # `shutdown` waits for running tasks, and `kill_workers` needs Python 3.14.
             for process in pool._processes.values():
                 process.kill()
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=bool(pending), cancel_futures=True)  # Idle workers end by themselves.
 
 
-def _start_worker(walk: Walk, function: Callable[[WalkStep], Any]) -> None:
+def _start_worker(walk: Walk, function: Callable[[WalkStep], Any], gather: _Gather[Any]) -> None:
     global _worker_job
-    _worker_job = walk, function
+    _worker_job = walk, function, gather
     os.nice(NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -100,5 +123,5 @@ def _exit_with_parent() -> None:
 
 
 def _task(start: int, stop: int) -> list[tuple[int, Any]]:
-    walk, function = _worker_job
-    return list(replace(walk, start=start, stop=stop).map(function))
+    walk, function, gather = _worker_job
+    return gather(replace(walk, start=start, stop=stop).map(function))
