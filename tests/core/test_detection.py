@@ -320,6 +320,7 @@ def test_a_mask_that_only_a_late_rollout_has():
     "more",
     [
         {"prompt_len": 3},
+        {"mask": [0, 0, 0, 1, 1, 1]},
         {"completion_mask": [1, 1, 1], "advantages": 0.5},
         {"completion_mask": [0, 0, 1, 1, 1], "advantages": 0.5},
         {"responses": ANSWER, "attention_mask": [1] * 6},
@@ -339,3 +340,29 @@ def test_a_mask_that_the_labels_were_not_made_from_gets_a_note():
     (doubt,) = opened([row | {"labels": row["input_ids"]}]).convention.doubts
     assert "--field loss_mask=completion_mask" in doubt
     assert not opened([row | {"labels": [-100] * 3 + ANSWER}]).convention.doubts
+
+
+def test_a_few_masked_tokens_with_small_ids_are_no_tags():
+    mask, row = hf(BERT).mask_token_id, hf(BERT)(SENTENCES[0])["input_ids"]
+    masked = {"input_ids": [*row[:3], mask, *row[4:]], "labels": [-100] * len(row)}
+    masked["labels"][3] = hf(BERT).unk_token_id
+    assert opened([masked], BERT).convention.task is Task.MASKED_LM
+
+
+def test_a_correction_of_a_repeated_word_is_no_masked_lm():
+    rows = [
+        dict(hf(T5)(f"{text} It are red, it are old.", text_target=f"{text} It is red, it is old."))
+        for text in SENTENCES
+    ]
+    assert opened(rows, T5).convention.task is Task.SEQ2SEQ
+
+
+def test_texts_that_share_only_an_instruction_are_not_silently_paired():
+    tasks = ["Translate this sentence into German: ", "Summarize the following text briefly: "]
+    tokenizer = hf(SMOL)
+    rows = [tasks[n % 2] + text for n, text in enumerate(SENTENCES)]
+    eight, four = (
+        opened(dict(tokenizer(r, padding=True, return_tensors="pt"))) for r in (rows, rows[:4])
+    )
+    assert len(eight) == 8
+    assert "--convention causal" in four.convention.doubts[0]

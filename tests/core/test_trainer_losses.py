@@ -21,6 +21,8 @@ CHOSEN = ["It is warm.", "For pans, and for wire.", "No.", "It is a dark red."]
 REJECTED = ["It is not known why.", "Soup.", "Perhaps it is.", "It is a cat."]
 TRIPLES = list(zip(QUESTIONS, CHOSEN, REJECTED, strict=True))
 TEXTS = [f"{question} {answer}" for question, answer, _ in TRIPLES]
+ANSWERS = list(zip(QUESTIONS, CHOSEN, strict=True))
+EXTRACTS = [(text, " ".join(text.split()[: 3 + n])) for n, text in enumerate(SENTENCES[:4])]
 ASSISTANT_TEMPLATE = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' }}{% if m.role == 'assistant' %}"
     "{% generation %}{{ m.content + '<|im_end|>' }}{% endgeneration %}"
@@ -128,14 +130,14 @@ def flattened():
     )
 
 
-def seq2seq(side, decoder_inputs):
+def seq2seq(side, decoder_inputs=False, pairs=ANSWERS):
     transformers.set_seed(0)
     size = {"d_model": 4, "d_kv": 4, "d_ff": 4, "num_layers": 1, "num_heads": 1, "dropout_rate": 0}
     model = transformers.T5ForConditionalGeneration(
         transformers.T5Config(decoder_start_token_id=0, **size)
     )
     tokenizer = tokenizer_of(T5, side)
-    rows = [dict(tokenizer(question, text_target=answer)) for question, answer, _ in TRIPLES]
+    rows = [dict(tokenizer(question, text_target=answer)) for question, answer in pairs]
     collator = transformers.DataCollatorForSeq2Seq(tokenizer, model if decoder_inputs else None)
     batch = dict(collator(rows))
     arguments = transformers.Seq2SeqTrainingArguments(**QUIET)
@@ -304,7 +306,8 @@ CASES = {
         for name, make in {
             "causal": causal,
             "causal with masked prompts": with_masked_prompts,
-            "seq2seq": partial(seq2seq, decoder_inputs=False),
+            "seq2seq": seq2seq,
+            "seq2seq that quotes its input": partial(seq2seq, pairs=EXTRACTS),
             "masked LM": masked_lm,
             "tagging": tagging,
         }.items()

@@ -40,7 +40,7 @@ def by_labels(candidate: Candidate) -> Evidence:
     """The task and the shift. The convention's own `shifted` stands if no sample votes."""
     samples, guess, _ = candidate
     if Role.LABELS not in guess.roles:
-        if is_encoder(candidate):
+        if _is_encoder(candidate):
             return Evidence(replace(guess, task=Task.MASKED_LM), "the tokenizer is an encoder's")
         return Evidence(replace(guess, task=Task.CAUSAL, shifted=False))
     if Role.DECODER_INPUT in guess.roles:
@@ -122,27 +122,50 @@ def _elect(candidate: Candidate, votes: Counter[_Vote]) -> _Vote:
     samples, guess, tokenizer = candidate
     by_name: _Vote = _SHIFTED if guess.shifted else Task.CAUSAL
     winner = votes.most_common(1)[0][0] if votes else by_name
+    if winner is not Task.SEQ2SEQ and _are_targets(candidate, winner, votes):
+        return Task.SEQ2SEQ
     # A short masked row can draw only tokens that were left unchanged, and so look causal.
     if winner is Task.CAUSAL and 4 * votes[Task.MASKED_LM] >= votes.total() > 0:
+        return Task.MASKED_LM
+    if winner is Task.TAGGING and not guess.classes and _has_mask_tokens(candidate):
         return Task.MASKED_LM
     # With a decoder's tokenizer, "targets" that all have their input's length are broken labels.
     decoder = tokenizer is not None and not tokenizer.encoder_decoder and len(samples) > 1
     if winner is Task.SEQ2SEQ and decoder and all(_is_per_token(s, guess) for s in samples):
         return by_name
-    if winner in (Task.CAUSAL, Task.TAGGING) and tokenizer and tokenizer.encoder_decoder:
-        if winner is Task.CAUSAL:
-            is_target = not any(_masks_prompt(sample, guess) for sample in samples)
-        else:  # A short target has small ids too, but fewer of them than its input has tokens.
-            per_token = (_is_per_token(s, guess) or any(_labels(s, guess)[:1] < 0) for s in samples)
-            is_target = not guess.classes and not all(per_token)
-        if is_target:
-            return Task.SEQ2SEQ
     # Labels that equal the input are right for a causal model only.
-    return Task.MASKED_LM if winner is Task.CAUSAL and is_encoder(candidate) else winner
+    return Task.MASKED_LM if winner is Task.CAUSAL and _is_encoder(candidate) else winner
 
 
-def is_encoder(candidate: Candidate) -> bool:
+def _are_targets(candidate: Candidate, winner: _Vote, votes: Counter[_Vote]) -> bool:
+    """Whether the labels are seq2seq targets that only look like those of another task."""
+    samples, guess, tokenizer = candidate
+    is_encoder_decoder = tokenizer is not None and tokenizer.encoder_decoder
+    if winner is Task.CAUSAL:
+        # Padded on the left, a target that quotes its input looks like a masked prompt.
+        aligned = [s for s in samples if len(_ids(s, guess)) == len(_labels(s, guess))]
+        if is_encoder_decoder:
+            return not any(_masks_prompt(sample, guess) for sample in aligned)
+        return not aligned and votes[Task.SEQ2SEQ] > 0 and samples[0].batch is not None
+    if winner is Task.TAGGING and is_encoder_decoder and not guess.classes:
+        # A short target has small ids too, but fewer of them than its input has tokens.
+        return not all(_is_per_token(s, guess) or any(_labels(s, guess)[:1] < 0) for s in samples)
+    # A corrected text differs from its input in few places, too.
+    return winner is Task.MASKED_LM and is_encoder_decoder and not _has_mask_tokens(candidate)
+
+
+def _has_mask_tokens(candidate: Candidate) -> bool:
+    mask, guess = candidate.specials.mask, candidate.convention
+    return mask is not None and any(mask in _ids(sample, guess) for sample in candidate.samples)
+
+
+def _is_encoder(candidate: Candidate) -> bool:
     return candidate.specials.mask is not None and not candidate.specials.stops
+
+
+def _ids(sample: Sample, guess: Convention) -> Array:
+    ids = token_vector(sample.get(guess.roles[Role.INPUT]))
+    return NO_OFFSETS if ids is None else ids
 
 
 def _labels(sample: Sample, guess: Convention) -> Array:
@@ -152,16 +175,16 @@ def _labels(sample: Sample, guess: Convention) -> Array:
 
 def _masks_prompt(sample: Sample, guess: Convention) -> bool:
     """Ignored labels, and then a piece of the input. A target that is padded left has other ids."""
-    ids, labels = token_vector(sample.get(guess.roles[Role.INPUT])), _labels(sample, guess)
-    if ids is None or not len(labels) or labels[0] >= 0:
+    ids, labels = _ids(sample, guess), _labels(sample, guess)
+    if not len(labels) or labels[0] >= 0:
         return False
     start = labels[labels >= 0][:_ANSWER_START].astype(np.int64)
     return start.tobytes() in ids.astype(np.int64).tobytes()
 
 
 def _is_per_token(sample: Sample, guess: Convention) -> bool:
-    ids, labels = token_vector(sample.get(guess.roles[Role.INPUT])), _labels(sample, guess)
-    if ids is None or len(ids) != len(labels) or len(ids) < 2:
+    ids, labels = _ids(sample, guess), _labels(sample, guess)
+    if len(ids) != len(labels) or len(ids) < 2:
         return False
     mask = role_vector(sample, guess, Role.ATTENTION_MASK)
     if mask is not None and np.count_nonzero(mask) < len(ids):

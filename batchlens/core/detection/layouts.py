@@ -242,6 +242,13 @@ LAYOUTS = (
         lacks=_NO_LABELS,
     ),
     Layout(
+        "Plain mask",
+        "It hides text and not only padding, so it is a loss mask",
+        {**_IDS, Role.LOSS_MASK: ("mask",)},
+        test=masks.mask_hides_text,
+        lacks=(Role.LABELS, Role.ATTENTION_MASK),
+    ),
+    Layout(
         "Labels",
         "transformers, TRL SFT, axolotl. The labels tell the task and the shift",
         {**_IDS, Role.LABELS: USUAL},

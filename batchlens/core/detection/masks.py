@@ -143,6 +143,17 @@ def tuple_part_is_mask(candidate: Candidate) -> Evidence:
     return by_edges(candidate) if has_edges else NO_FIT
 
 
+def mask_hides_text(candidate: Candidate) -> Evidence:
+    """A field that is only called `mask` is for attention if it hides nothing but padding."""
+    guess, hides_text = candidate.convention, []
+    for sample in candidate.samples:
+        ids, mask = (role_vector(sample, guess, role) for role in (Role.INPUT, Role.LOSS_MASK))
+        if ids is not None and mask is not None and len(ids) == len(mask):
+            hides_text.append(len(set(ids[mask == 0].tolist())) > 2)
+    is_loss_mask = guess.task is Task.CAUSAL and 2 * sum(hides_text) > len(candidate.samples)
+    return by_edges(candidate) if is_loss_mask else NO_FIT
+
+
 def prompt_fits_row(candidate: Candidate) -> Evidence:
     """A length that is past the end of the row counts something else, such as characters."""
     guess = candidate.convention

@@ -11,7 +11,7 @@ import numpy as np
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import role_value
 from batchlens.core.detection.evidence import NO_FIT, Candidate, Evidence
-from batchlens.core.detection.labels import by_labels, is_encoder
+from batchlens.core.detection.labels import by_labels
 from batchlens.core.ragged import NO_OFFSETS, common_prefix, runs
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Batch
@@ -60,19 +60,23 @@ def halves_share_prompts(candidate: Candidate) -> Evidence:
 
 def halves_start_alike(candidate: Candidate) -> Evidence:
     """For rows that are only ids. A system prompt that all of them share is no evidence."""
+    if candidate.tokenizer is not None and candidate.tokenizer.encoder_decoder:
+        return NO_FIT
     pairs = _pairs(candidate, partial(_share_start, candidate))
     if _are_copies(pairs):
         return NO_FIT
     sides = ((_unpadded(chosen), _unpadded(rejected)) for chosen, rejected in pairs)
     prompts = [one[: common_prefix(one, other)] for one, other in sides]
-    # A lone pair has no neighbours to differ from, so it must be a chat or share a good part.
-    is_slight = 4 * len(prompts[0]) < min(side.tokens[0] for side in pairs[0])
-    if len(pairs) == 1 and is_slight and not len(candidate.turn_edges(pairs[0][0])[1]):
-        return NO_FIT
     verdict = _verdict(candidate, prompts, are_whole=False)
-    if verdict.convention is not None and is_encoder(candidate):
-        return verdict._replace(doubt=verdict.doubt or _MAY_BE_SEPARATE)
-    return verdict
+    if verdict.convention is None or len(candidate.turn_edges(pairs[0][0])[1]):
+        return verdict
+    # Without turns, the end of a prompt is not known. Texts may share only their instruction.
+    is_slight = 2 * len(prompts[0]) < min(side.tokens[0] for side in pairs[0])
+    repeated = len(prompts) - len({prompt.tobytes() for prompt in prompts})
+    if (len(pairs) == 1 and is_slight) or 4 * repeated >= len(pairs):
+        return NO_FIT
+    is_sure = len(pairs) >= _MAX_PAIRS or _PAIR_FIELDS & candidate.samples[0].keys()
+    return verdict if is_sure else verdict._replace(doubt=_MAY_BE_SEPARATE)
 
 
 def _are_copies(pairs: list[_Pair]) -> bool:
