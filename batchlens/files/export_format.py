@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from batchlens.core.conventions.convention import Convention, MaskOn, Role, Task
@@ -112,6 +113,8 @@ def read_export(content: dict[str, Any], name: str) -> Export:
             horizons=tuple(saved.get("horizons", ())),
             quantiles=tuple(saved.get("quantiles", ())),
         )
+        if convention.has_stacked_pairs and (size % 2 or not batch.collated):
+            convention = replace(convention, task=Task.CAUSAL)  # Rows without their partners.
         added = {key: content[key] for key in header["added"] if key in content}
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise BatchlensError(

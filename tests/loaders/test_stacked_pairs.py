@@ -146,3 +146,13 @@ def test_a_tuple_ends_in_prompt_lengths_or_in_margins(container):
     )
     with_margins = opened(container([*parts, [2, 1]])).describe(0)
     assert with_margins["trained"] == with_margins["tokens"]
+
+
+def test_an_export_that_holds_rows_without_their_partners_opens_whole():
+    """A released batchlens gave each row an index, and so could export any of them."""
+    rows = pairs()[:2]
+    path = opened(collate(rows), convention="causal").export("rows.json", [0, 1, 2])
+    path.write_text(path.read_text().replace('"task":"causal"', '"task":"preference"'))
+    assert '"task":"preference"' in path.read_text()
+    data, ((first, rejected), (second, _)) = opened(path), answers(rows)
+    assert [data.describe(n)["target"] for n in range(3)] == [first, second, rejected]
