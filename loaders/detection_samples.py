@@ -34,12 +34,14 @@ class DetectionSampler(NamedTuple):
         if self.request.is_code:
             return self._from_code(detect)
         samples = self._with_named_fields() if seeks_fields and self.split.is_stored else []
-        for first in range(0, _ROUNDS * DETECTION_SAMPLES, DETECTION_SAMPLES):
-            samples += self._read(range(first, first + DETECTION_SAMPLES))
-            convention = detect(samples)
-            if samples and not is_undecided(samples, convention):
+        samples += self._read(range(DETECTION_SAMPLES))
+        convention = detect(samples + (further := self._spread(samples)))
+        for first in range(DETECTION_SAMPLES, _ROUNDS * DETECTION_SAMPLES, DETECTION_SAMPLES):
+            if samples and not is_undecided(samples + further, convention):
                 break
-        return detect(samples + further) if (further := self._spread(samples)) else convention
+            samples += self._read(range(first, first + DETECTION_SAMPLES))
+            convention = detect(samples + further)
+        return convention
 
     def _from_code(self, detect: Detector) -> Convention:
         """A sample may cost a query, so others than the wanted are read only if values decide."""

@@ -34,6 +34,11 @@ def without_bom(utf8: bytes) -> bytes:
     return utf8.removeprefix(codecs.BOM_UTF8)
 
 
+def to_utf8(raw: bytes) -> bytes:
+    """For a parser that takes bytes. Most files are that already, and are not copied."""
+    return without_bom(raw) if is_utf8(raw) else decode(raw).encode()
+
+
 def read_text(path: Location) -> str:
     return decode(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
 

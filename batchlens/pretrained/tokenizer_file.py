@@ -14,7 +14,7 @@ from batchlens.core.chat_format import ChatFormat, Header
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer, is_ctc, token_ids
 from batchlens.files.cache import DiskCache
-from batchlens.files.text import decode, read_json_object
+from batchlens.files.text import read_json_object, to_utf8
 from batchlens.pretrained.chat_template import (
     chat_templates,
     template_config,
@@ -51,7 +51,7 @@ class FastTokenizer(Tokenizer):
         backend: Any,
         config: Mapping[str, Any],
         stops: Iterable[int],
-        source: str | None = None,
+        source: bytes | None = None,
     ) -> None:
         """`stops` are the generation config's. `source` is the JSON, if `backend` only decodes."""
         self.name, self._backend, self._config, self._source = name, backend, config, source
@@ -113,8 +113,8 @@ class FastTokenizer(Tokenizer):
         roles = specials.pad, specials.bos, specials.unk, specials.mask
         sets = [sorted(each) for each in (*stops, specials.ids)], sorted(specials.added.items())
         rest = roles, sets, self.chat_format, self.encoder_decoder
-        text = (self._source or self._backend.to_str()) + ascii(rest)
-        return hashlib.sha256(text.encode()).hexdigest()
+        source = self._source or self._backend.to_str().encode()
+        return hashlib.sha256(source + ascii(rest).encode()).hexdigest()
 
     def piece(self, token: int) -> str | None:
         return self._backend.id_to_token(token) if 0 <= token < 2**32 else None
@@ -122,7 +122,7 @@ class FastTokenizer(Tokenizer):
     @cached_property
     def _encoder(self) -> Any:
         """A copy, since the backend may be the user's, whose settings must not change."""
-        encoder = _parse(self._source or self._backend.to_str())
+        encoder = _parse(self._source.decode() if self._source else self._backend.to_str())
         if self._source is not None:
             _add_configured_tokens(encoder, self._config)
         encoder.no_truncation()
@@ -174,12 +174,12 @@ def read_tokenizer(name: str, file: Path, folder: Path) -> FastTokenizer:
     """Load `file`, with the special tokens that the configuration in `folder` names."""
     config = read_config(folder)
     try:
-        text = decode(file.read_bytes())
+        text = to_utf8(file.read_bytes())
         if file.name == VOCABULARY_FILE:
             from batchlens.pretrained.ctc import ctc_json
 
             config.setdefault("tokenizer_class", "Wav2Vec2CTCTokenizer")
-            text = ctc_json(text, config)
+            text = ctc_json(text.decode(), config).encode()
         backend = _parse_for_decoding(text)
     except Exception as error:
         raise BatchlensError(
@@ -202,14 +202,14 @@ def _parse(text: str) -> Any:
     return tokenizers.Tokenizer.from_str(text)
 
 
-def _parse_for_decoding(text: str) -> Any:
+def _parse_for_decoding(text: bytes) -> Any:
     """Half of a BPE tokenizer's loading goes to its merges, which only encoding needs."""
     import orjson
     from tokenizers import AddedToken, models
 
     parts = orjson.loads(text)
     if "merges" not in (model := parts["model"]):
-        return _parse(text)
+        return _parse(text.decode())
     empty = {"model": model | {"vocab": {}, "merges": []}, "added_tokens": []}
     backend = _parse(orjson.dumps(parts | empty).decode())
     backend.model = models.WordLevel(model["vocab"], "")

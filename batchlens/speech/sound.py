@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import wave
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -171,6 +170,8 @@ def _attended(mask: Array | None, length: int) -> int | None:
 def _waveform(value: Any) -> tuple[Array | None, int | None]:
     """Floats, or the 16-bit WAV that `datasets` stores them as. Stereo is averaged."""
     if isinstance(value, bytes):
+        import wave
+
         try:
             with wave.open(io.BytesIO(value)) as file:
                 if file.getsampwidth() != 2:

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from batchlens.core.coverage import LeftOut, first_names
 from batchlens.core.errors import BatchlensError, StoreError
 from batchlens.core.sample import Sample
-from batchlens.files.export_format import HEAD_BYTES, starts_an_export
 from batchlens.files.remote.path import Location
 from batchlens.loaders.discovery.file_names import (
     data_files,
@@ -183,6 +182,8 @@ class FolderReader:
 
     def _is_export(self, name: str) -> bool:
         try:
+            from batchlens.files.export_format import HEAD_BYTES, starts_an_export
+
             return starts_an_export(data_file(self.root / name).read(0, HEAD_BYTES))
         except StoreError:
             raise

@@ -17,7 +17,6 @@ from batchlens.tui.layout.lines import Span, padded
 from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.views.passage import Passage, Piece, PieceKind
-from batchlens.views.token_table import TokenTable
 
 _PLAIN_TEXT_CHARACTERS = 20_000
 _UNTRAINED = {PieceKind.SPECIAL: "special", PieceKind.PADDING: "muted", PieceKind.UNKNOWN: "error"}
@@ -244,6 +243,8 @@ class TokenPage(SamplePage):
 
     def __init__(self, reading: Reading, notices: Sequence[Word], width: int) -> None:
         super().__init__(reading, list(map(len, reading.tracks)), notices, width)
+        from batchlens.views.token_table import TokenTable
+
         self._table = table = TokenTable(reading)
         position, *names = table.columns
         texts = [name for name in names if name in TokenTable.TEXT_COLUMNS]

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from batchlens.core.errors import OutOfRangeError
 from batchlens.loaders.dataset import Dataset
-from batchlens.tui.state.matches import Matches
 from batchlens.tui.state.notices import NoticeQueue
 from batchlens.tui.state.reader import END, DatasetReader, SampleCounter
 from batchlens.tui.state.samples import SampleCache, SampleKey, Snapshot
@@ -16,6 +15,7 @@ from batchlens.tui.state.worker import Slot
 
 if TYPE_CHECKING:
     from batchlens.checks.tally import Place
+    from batchlens.tui.state.matches import Matches
 
 _MAX_COLLATED_SELECTION = 256  # A larger selection is collated only to be exported.
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
@@ -14,12 +15,14 @@ from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.tui.state.reader import SLICE_SECONDS, DatasetReader
 from batchlens.tui.state.worker import Slot
-from batchlens.views.collator_changes import CollatorChanges
 from batchlens.views.passage import Passage
 from batchlens.views.speech_axis import speech_axis
 from batchlens.views.summary import ListEntry, list_entry
 from batchlens.views.tensor_stats import FieldStats, batch_stats, sample_stats
 from batchlens.views.timeline import Axis, by_position
+
+if TYPE_CHECKING:
+    from batchlens.views.collator_changes import CollatorChanges
 
 CACHED_SNAPSHOTS = 5
 CACHED_ROWS = 4096

@@ -70,7 +70,7 @@ def _flag(vote: _Vote) -> str:
 def is_undecided(samples: Sequence[Sample], guess: Convention) -> bool:
     """They have labels, but none that tells one convention from another."""
     labelled = guess.task is Task.CAUSAL and guess.roles.keys() >= {Role.INPUT, Role.LABELS}
-    return labelled and not _votes(samples, guess)
+    return labelled and not any(_vote(sample, guess) for sample in samples)
 
 
 def transcript_or_class(candidate: Candidate) -> Evidence:

@@ -44,6 +44,8 @@ def has_prompt_lengths(candidate: Candidate) -> Evidence:
 def halves_share_prompts(candidate: Candidate) -> Evidence:
     """For rows whose mask or labels say where the prompt ends."""
     guess = candidate.convention
+    if any(sample.batch is None for sample in candidate.samples):
+        return NO_FIT
     as_rows = by_labels(candidate).convention
     if as_rows is None or as_rows.task is not Task.CAUSAL:
         return NO_FIT
