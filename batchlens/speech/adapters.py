@@ -23,7 +23,7 @@ _SCALING_SETTINGS = ("r", "lora_alpha", "use_rslora", "use_dora", "rank_pattern"
 
 
 class MissingAdapterError(BatchlensError):
-    """The language is skipped. That does not count as a failure."""
+    """Nobody named a path, and the default one has no adapter. The language is skipped."""
 
 
 def adapter_variable(language: str) -> str:
@@ -65,9 +65,14 @@ def find_adapter(language: str, others: Sequence[str]) -> Path:
         names = ", ".join(candidate.name for candidate in nested)
         cause = f"{folder} holds several adapters: {names}."
         raise BatchlensError(cause, f"Point {variable} at one.")
+    if not nested and named:
+        problem = "holds no adapter for " + language if folder.exists() else "does not exist"
+        raise BatchlensError(
+            f"{folder}, which {variable} names, {problem}.",
+            f"Correct the path, or unset {variable} to skip {language}.",
+        )
     if not nested:
-        origin = f"which {variable} names" if named else f"and {variable} is not set"
-        raise MissingAdapterError(f"There is no adapter in {folder}, {origin}.")
+        raise MissingAdapterError(f"There is no adapter in {folder}, and {variable} is not set.")
     return nested[0]
 
 

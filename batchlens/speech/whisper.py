@@ -144,8 +144,11 @@ class TorchWhisper:
     def save_settings(self, folder: Path) -> None:
         generation = deepcopy(self._generation)
         if self.token:  # So that whoever loads the model gets the prompt that was measured.
+            # transformers takes a bare code only for the languages that Whisper came with.
+            is_built_in = self.token.strip("<|>") in TO_LANGUAGE_CODE.values()
+            generation.language = self.token.strip("<|>") if is_built_in else self.token
             generation.lang_to_id[self.token] = self._vocabulary[self.token]
-            generation.language, generation.task = self.token.strip("<|>"), "transcribe"
+            generation.task = "transcribe"
             generation.forced_decoder_ids = None
         generation.to_json_file(folder / "generation_config.json")
         self._base.config.to_json_file(folder / "config.json", use_diff=False)

@@ -13,7 +13,12 @@ import onnxruntime
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import WhisperConfig, WhisperForConditionalGeneration, WhisperProcessor
+from transformers import (
+    GenerationConfig,
+    WhisperConfig,
+    WhisperForConditionalGeneration,
+    WhisperProcessor,
+)
 
 from batchlens.speech.export import assembly, convert, graphs
 from batchlens.speech.runtime import OnnxWhisper
@@ -260,10 +265,13 @@ def test_an_adapter_with_a_token_of_its_own_and_a_trained_head_merges():
     prompt = adapted.prompt(features)
     assert prompt == [50258, 51865, 50359, 50363]
     expected = adapted.logits(features, prompt)
-    merged = adapted.merged()(
-        torch.tensor(features[None]), decoder_input_ids=torch.tensor([prompt])
-    )
+    model, inputs = adapted.merged(), torch.tensor(features[None])
+    merged = model(inputs, decoder_input_ids=torch.tensor([prompt]))
     np.testing.assert_allclose(merged.logits[0].detach(), expected, atol=1e-2)
+    adapted.save_settings(Path())
+    model.generation_config = GenerationConfig.from_pretrained(".")
+    generated = model.generate(inputs, max_new_tokens=1, return_dict_in_generate=True)
+    assert generated.sequences[0, :4].tolist() == prompt
 
 
 def test_the_hub_token_is_read_from_dotenv_and_never_shown(project, cli, monkeypatch):

@@ -177,8 +177,10 @@ def test_adapters_are_found_where_they_are_and_never_borrowed(monkeypatch):
     assert languages == ["bambara", "dogon", "fula", "wolof"]
     assert find_adapter("wolof", languages) == Path("adapters/wolof/lora")
     assert find_adapter("bambara", languages) == Path("runs/bambara")
-    with pytest.raises(MissingAdapterError, match="which FULA_ADAPTER_PATH names"):
+    with pytest.raises(BatchlensError, match="which FULA_ADAPTER_PATH names, holds no adapter"):
         find_adapter("fula", languages)
+    with pytest.raises(MissingAdapterError, match="SONGHAI_ADAPTER_PATH is not set"):
+        find_adapter("songhai", languages)
     with pytest.raises(BatchlensError, match="several adapters: a, b"):
         find_adapter("dogon", languages)
 
@@ -254,3 +256,18 @@ def test_a_folder_survives_a_stop_between_the_two_moves(monkeypatch):
         write(draft / "fresh")
         put_folder(draft, Path("model"))
     assert sorted(map(str, Path().rglob("*"))) == ["model", "model/fresh"]
+
+
+@pytest.mark.parametrize("action", ["export", "parity"])
+def test_a_named_adapter_that_is_missing_is_a_failure(cli, action, monkeypatch):
+    monkeypatch.setattr(
+        f"batchlens.speech.jobs.LanguageJob.{action}", lambda job: LanguageResult(job.language)
+    )
+    adapter("adapters/bambara")
+    write("clips.jsonl", '{"audio": "a.wav", "text": "a"}')
+    words = ["onnx", action, "--model", "a/b", "--out", "o", "--data", "clips.jsonl"]
+    assert cli(*words).status == 0
+    monkeypatch.setenv("FULA_ADAPTER_PATH", "adaptres/fula")
+    result = cli(*words)
+    assert result.status == 2
+    assert "adaptres/fula, which FULA_ADAPTER_PATH names, does not exist" in result.out
