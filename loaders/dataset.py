@@ -188,12 +188,15 @@ class Dataset:
         return self.interpret(self.split.sample(index))
 
     def display_reading(self, index: int) -> Reading:
-        """As `reading`, but raw text is tokenized for display. Rules must not use it."""
+        """As `reading`, but raw text is tokenized and a named clip is read. Not for the rules."""
         if (reading := self.reading(index)).convention.task is not Task.UNKNOWN:
             return reading
         from batchlens.core.reading.raw_text import rendered
+        from batchlens.speech.audio_file import with_audio_file
 
-        return rendered(reading)
+        reading = rendered(reading)
+        is_local = self.request.path is not None
+        return with_audio_file(reading, self.folder) if is_local and self.folder else reading
 
     def interpret(self, sample: Sample) -> Reading:
         return read(sample, self.convention, self.tokenizer)

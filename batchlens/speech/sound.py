@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role
 from batchlens.core.conventions.roles import role_vector
+from batchlens.core.errors import SampleError
 from batchlens.core.ragged import runs
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
@@ -22,10 +24,20 @@ WHISPER_FRAMES = 3000
 START = "<|startoftranscript|>"
 ENGLISH_START = 50257  # The id of START. In the multilingual models it is one higher.
 _MEL_BINS = (*WHISPER_BINS, 40, 64, 160)
-_WAVEFORM_FIELDS = ("audio.array", "audio.bytes", "audio", "waveform", "speech")
+AUDIO_FILE = "audio_file"
+"""The field that the file of a manifest's row is shown as."""
+_WAVEFORM_FIELDS = (
+    f"{AUDIO_FILE}.array",
+    "audio.array",
+    "audio.bytes",
+    "audio",
+    "waveform",
+    "speech",
+)
 _DEFAULT_RATE = 16_000
 _FRAME_SECONDS = 0.01
 _MIN_SAMPLES = 1600  # A shorter vector is more likely a row of a table.
+_MAX_VALUES = 1 << 26  # Of a decoded file: 70 minutes of mono at 16 kHz.
 _PAUSE_SECONDS = 0.2
 # Loudness is on Whisper's scale, where 1 is 40 dB.
 _STEADY_RANGE = 0.25
@@ -167,18 +179,38 @@ def _attended(mask: Array | None, length: int) -> int | None:
     return int(np.count_nonzero(mask)) if mask is not None and len(mask) == length else None
 
 
-def _waveform(value: Any) -> tuple[Array | None, int | None]:
-    """Floats, or the 16-bit WAV that `datasets` stores them as. Stereo is averaged."""
-    if isinstance(value, bytes):
-        import wave
+def decoded_audio(content: bytes) -> tuple[Array, int]:
+    """A file's samples in mono, and their rate. Only 16-bit WAV needs no extra."""
+    import wave
 
+    with (
+        suppress(EOFError, RuntimeError, ValueError, wave.Error),
+        wave.open(io.BytesIO(content)) as file,
+    ):
+        if file.getsampwidth() == 2 and file.getframerate():
+            pcm = np.frombuffer(file.readframes(file.getnframes()), "<i2")
+            return pcm.reshape(-1, file.getnchannels()).mean(
+                1, np.float32
+            ) / 2**15, file.getframerate()
+    try:
+        import soundfile
+
+        with soundfile.SoundFile(io.BytesIO(content)) as audio:
+            if audio.frames * audio.channels > _MAX_VALUES:
+                raise SampleError(f"has over {_MAX_VALUES:,} values, which is the limit")
+            return audio.read(dtype="float32", always_2d=True).mean(1), audio.samplerate
+    except ImportError:
+        raise SampleError("is not 16-bit WAV, and other audio needs the extra `speech`") from None
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise SampleError("is damaged, or is not WAV, FLAC, Ogg or MP3 audio") from error
+
+
+def _waveform(value: Any) -> tuple[Array | None, int | None]:
+    """Floats, or the file that `datasets` stores them as. Stereo is averaged."""
+    if isinstance(value, bytes):
         try:
-            with wave.open(io.BytesIO(value)) as file:
-                if file.getsampwidth() != 2:
-                    return None, None
-                pcm = np.frombuffer(file.readframes(file.getnframes()), "<i2")
-                return pcm.reshape(-1, file.getnchannels()).mean(1) / 2**15, file.getframerate()
-        except (EOFError, RuntimeError, ValueError, wave.Error):
+            return decoded_audio(value)
+        except SampleError:
             return None, None
     if (channels := feature_matrix(value)) is not None and 2 in channels.shape:
         return channels.mean(channels.shape.index(2)), None

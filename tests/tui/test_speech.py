@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 from batchlens.demo.speech import FAULTS, write_tokenizer
@@ -135,3 +136,25 @@ async def test_a_word_diff_wraps_and_scrolls_on_a_small_screen():
         assert "failed: WER 14.3%" in ui.text and "✖ is a clip where ONNX" in ui.text
         await ui.press("escape", "2", *["pagedown"] * 4)
         assert "resampled from 44,100 Hz" in ui.pane("text")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "text", "clip"),
+    [
+        ("set/clips.jsonl", '{"audio": "wav/a.wav", "text": "I ni ce"}', "set/wav/a.wav"),
+        ("set/clips.jsonl", '{"audio": {"path": "a.flac"}, "text": "I ni ce"}', "set/a.flac"),
+        ("set/test.tsv", "path\tsentence\na.mp3\tI ni ce", "set/clips/a.mp3"),
+    ],
+)
+async def test_a_clip_manifest_opens_with_its_waveforms(manifest, text, clip):
+    Path(clip).parent.mkdir(parents=True)
+    Path(manifest).write_text(text + "\n")
+    soundfile.write(clip, np.sin(np.arange(16_000) / 5) * np.linspace(0, 1, 16_000), 8000)
+    async with running(manifest) as ui:
+        assert ui.session.shown.axis.sound.seconds(ui.session.shown.axis.length) == "2.0 s"
+        assert "I ni ce" in ui.pane("text") and "sound" in ui.pane("timeline")
+        await ui.press("e")
+        assert "audio_file" not in ui.exported[0].read_text()
+        Path(clip).unlink()
+        await ui.press("r")
+        assert "cannot be opened: no such file" in ui.pane("text")

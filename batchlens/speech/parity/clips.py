@@ -18,7 +18,7 @@ from batchlens.core.errors import SampleError, reason
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_real, type_label
-from batchlens.speech.parity.manifest import ManifestEntry, read_manifest
+from batchlens.speech.parity.manifest import ManifestEntry, clip_path, read_manifest
 
 _LANGUAGE_ALIASES = {
     **dict.fromkeys(("bm", "bam", "bamanankan"), "bambara"),
@@ -65,11 +65,9 @@ def manifest_clips(path: Path) -> list[Clip]:
 def _from_file(manifest: Path, entry: ManifestEntry, processor: Any) -> LoadedClip:
     if entry.problem:
         raise SampleError(entry.problem)
-    named = Path(entry.audio).expanduser()
-    candidates = [manifest.parent / named, named, manifest.parent / entry.audio.replace("\\", "/")]
     extractor = processor.feature_extractor
     rate = extractor.sampling_rate
-    samples, notes = read_audio(next(filter(Path.is_file, candidates), candidates[0]), rate)
+    samples, notes = read_audio(clip_path(manifest.parent, entry.audio), rate)
     parts = list(windows(samples, extractor.n_samples))
     if len(parts) > 1:
         notes.append(f"over {extractor.chunk_length} s, so transcribed in parts")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,14 +14,16 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.files.csv_records import csv_records
 from batchlens.files.text import decode, read_text
 
+AUDIO_COLUMNS = ("audio", "audio_filepath", "audio_path", "file_name", "path")
+AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 _COLUMNS = {
-    "audio": ("audio", "audio_filepath", "audio_path", "file_name", "path"),
+    "audio": AUDIO_COLUMNS,
     "text": ("text", "sentence", "transcript", "transcription"),
     "language": ("language",),
 }
 _CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 _FEATURES = re.compile(r'"input_features"\s*:')
-_CLIP_IN_CELL = re.compile(r"\n.*\.(wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
+_CLIP_IN_CELL = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
 _TITLE_LINES = 20
 _HINT = "A manifest is JSON Lines or CSV with audio, text and maybe language."
 _Rows = Iterator[tuple[int, Mapping[Any, Any] | str]]  # A line's fields, or what is wrong with it.
@@ -32,6 +35,13 @@ class ManifestEntry(NamedTuple):
     text: str = ""
     language: str = ""
     problem: str = ""
+
+
+def clip_path(folder: Path, name: str) -> Path:
+    """Beside the manifest, in the working directory, or in `clips/` as Common Voice keeps them."""
+    named = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown ~user.)
+    places = [folder / named, named, folder / name.replace("\\", "/"), folder / "clips" / named]
+    return next(filter(os.path.isfile, places), places[0])
 
 
 def is_manifest(path: Path) -> bool:
