@@ -366,3 +366,12 @@ def test_texts_that_share_only_an_instruction_are_not_silently_paired():
     )
     assert len(eight) == 8
     assert "--convention causal" in four.convention.doubts[0]
+
+
+def test_one_broken_row_does_not_move_every_mask():
+    rows = [
+        {"input_ids": [*ids, EOS], "loss_mask": [0, 0, 0] + [1] * (len(ids) - 2)}
+        for ids in hf(GPT2)(SENTENCES)["input_ids"]
+    ]
+    rows[3] = plain_rows(one_early)[0]
+    assert faults(rows, GPT2) == {"eos-masked": [3]}

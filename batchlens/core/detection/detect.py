@@ -93,6 +93,7 @@ class _Detection:
         tasks = (None, Task.UNKNOWN, NAMED_CONVENTIONS[named]["task"]) if named else None
         doubts: list[str] = []
         for layout in LAYOUTS:
+            # Features may have a transcript or a class, so their layout serves any task.
             if tasks and layout.task not in tasks and Role.FEATURES not in layout.needs:
                 continue
             if (roles := self._fields.roles_in(layout)) is None:
@@ -179,16 +180,14 @@ def _missing_roles(convention: Convention, samples: Sequence[Sample]) -> tuple[R
 
 
 def _is_packed(candidate: Candidate) -> bool:
-    if Role.DOC_LENGTHS in candidate.convention.roles:
+    samples, guess, _ = candidate
+    if Role.DOC_LENGTHS in guess.roles:
         return True
-    marks = (Role.DOC_OFFSETS, Role.DOC_IDS, Role.POSITIONS)
-    if candidate.convention.roles.keys().isdisjoint(marks):
-        masks = (
-            role_vector(s, candidate.convention, Role.ATTENTION_MASK) for s in candidate.samples
-        )
-        if not any(mask is not None and (mask > 1).any() for mask in masks):  # It may number them.
-            return False
+    masks = (role_vector(sample, guess, Role.ATTENTION_MASK) for sample in samples)
+    numbers_documents = any(mask is not None and (mask > 1).any() for mask in masks)
+    if not (
+        numbers_documents or guess.roles.keys() & {Role.DOC_OFFSETS, Role.DOC_IDS, Role.POSITIONS}
+    ):
+        return False
     input_only = candidate.changed(task=Task.CLASSIFICATION, packed=True)  # It reads no labels.
-    return any(
-        track and len(track.boundaries) for track in map(input_only.track, candidate.samples)
-    )
+    return any(track and len(track.boundaries) for track in map(input_only.track, samples))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from batchlens.core.conventions.convention import LOSS_MASKS, MaskOn, Role, Task
 from batchlens.core.conventions.roles import is_named
-from batchlens.core.detection import labels, masks, pairs
+from batchlens.core.detection import labels, mask_edges, masks, pairs
 from batchlens.core.detection.evidence import Candidate, Evidence
 
 USUAL = ()
@@ -238,7 +238,7 @@ LAYOUTS = (
         "Loss mask",
         "verl SFT and others. The edges of the answers tell where the mask stands",
         {**_IDS, Role.LOSS_MASK: USUAL},
-        test=masks.by_edges,
+        test=mask_edges.by_edges,
         lacks=_NO_LABELS,
     ),
     Layout(
