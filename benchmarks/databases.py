@@ -61,8 +61,8 @@ def _browse(table: str, settings: dict[str, str]) -> tuple[float, float]:
 
 
 def tables(folder: Path, runs: int) -> None:
-    with ClickHouseServer(data=folder / "clickhouse") as server:
-        with Client(HOST, server.port, password=server.password) as client:
+    with ClickHouseServer(data=folder / "chdb") as server:
+        with Client(HOST, server.port, user="owner", password=server.password) as client:
             names = {events: load(client, events) for events in SIZES}
         # Empty, so that neither the environment nor a .env sends us elsewhere.
         settings = {"CLICKHOUSE_DATABASE": "", "CLICKHOUSE_SECURE": "", **server.settings}

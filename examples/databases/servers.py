@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import secrets
 import socket
 import subprocess
@@ -21,22 +20,34 @@ HOST = "127.0.0.1"
 _START_SECONDS = 90
 # Its input closes when we end, however that happens. A line on it says that we have tidied up.
 _GUARD = 'read -r _ || { kill -9 "$1"; sleep 1; rm -rf "$2"; }'
-_CLICKHOUSE = """<yandex>
+_CONFIG = """<clickhouse>
   <listen_host>{host}</listen_host>
   <tcp_port>{port}</tcp_port>
   <http_port>{http_port}</http_port>
-  <path>{data}/</path>
-  <mark_cache_size>268435456</mark_cache_size>
-  <timezone>{zone}</timezone>
-  <logger><level>warning</level><console>1</console></logger>
-  <profiles><default/><locked><readonly>1</readonly></locked></profiles>
-  <quotas><default/></quotas>
-  <users>{users}</users>
-</yandex>"""
-_USER = """<{name}>
-  <password>{password}</password><profile>{profile}</profile><quota>default</quota>
-  <networks><ip>{host}</ip></networks>
-</{name}>"""
+  <users_config>users.xml</users_config>
+  <query_log><database>system</database><table>query_log</table></query_log>
+</clickhouse>"""
+# The engine logs in as `default`, which can have no password, so that user may read no table.
+_USERS = """<clickhouse>
+  <profiles><default/>{profiles}</profiles>
+  <users>
+    <default><password/><grants><query>GRANT SYSTEM LISTEN ON *.*</query></grants></default>
+    {users}
+  </users>
+</clickhouse>"""
+_USER = "<{name}><password>{password}</password><profile>{name}</profile></{name}>"
+# A process's first query runs clickhouse-local, which reads config.xml and listens until it ends.
+_CHDB = """
+import os, sys
+_, library, data, os.environ["TZ"] = sys.argv
+sys.path.insert(0, library)
+import chdb
+chdb._chdb.query(
+    "SYSTEM START LISTEN HTTP; SYSTEM START LISTEN TCP;"
+    "SELECT sleep(3) FROM numbers(1e9) SETTINGS max_block_size = 1 FORMAT Null",
+    path=data,
+)
+"""
 _ARCADEDB = """
 import json, pathlib, signal, sys
 sys.path.insert(0, sys.argv[1])
@@ -80,15 +91,12 @@ class Server:
             self._guard.communicate(b"\n")
         self.process.wait()
 
-    def _launch(
-        self, command: Sequence[str | Path], env: Mapping[str, str], ready: Callable[[], bool]
-    ) -> None:
+    def _launch(self, command: Sequence[str | Path], ready: Callable[[], bool]) -> None:
         log = self.folder / "output"
         with log.open("wb") as output:
             self.process = subprocess.Popen(
                 command,
                 cwd=self.folder,
-                env={**os.environ, **env},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -110,32 +118,33 @@ class Server:
 
 
 class ClickHouseServer(Server):
-    """The user `default` may do anything. `locked` may only read, and change no setting."""
+    """The user `owner` may do anything. `locked` may only read, and change no setting.
 
-    def __init__(self, zone: str = "UTC", data: Path | None = None) -> None:
+    `profiles` adds users: by name, the XML of their settings. All have the same password.
+    """
+
+    def __init__(
+        self, zone: str = "UTC", data: Path | None = None, profiles: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__()
         self._zone, self._data = zone, data
+        self._profiles = {"owner": "", "locked": "<readonly>1</readonly>", **(profiles or {})}
         self.settings = {
             "CLICKHOUSE_HOST": HOST,
             "CLICKHOUSE_NATIVE_PORT": str(self.port),
-            "CLICKHOUSE_USER": "default",
+            "CLICKHOUSE_USER": "owner",
             "CLICKHOUSE_PASSWORD": self.password,
         }
 
     def start(self) -> None:
-        program, env = programs.clickhouse()
-        users = "".join(
-            _USER.format(name=name, profile=name, password=self.password, host=HOST)
-            for name in ("default", "locked")
-        )
+        config = _CONFIG.format(host=HOST, port=self.port, http_port=self.http_port)
+        (self.folder / "config.xml").write_text(config)
+        profiles = "".join(f"<{name}>{xml}</{name}>" for name, xml in self._profiles.items())
+        users = "".join(_USER.format(name=name, password=self.password) for name in self._profiles)
+        (self.folder / "users.xml").write_text(_USERS.format(profiles=profiles, users=users))
         data = (self._data or self.folder / "data").absolute()
-        ports = {"port": self.port, "http_port": self.http_port}
-        config = self.folder / "config.xml"
-        config.write_text(
-            _CLICKHOUSE.format(host=HOST, data=data, zone=self._zone, users=users, **ports)
-        )
-        env = {**env, "CLICKHOUSE_WATCHDOG_ENABLE": "0"}  # Else recent ones fork, under a new pid.
-        self._launch([program, f"--config-file={config}"], env, self._listens)
+        command = [sys.executable, "-c", _CHDB, programs.clickhouse(), data, self._zone]
+        self._launch(command, self._listens)
 
     def _listens(self) -> bool:
         with socket.socket() as probe:
@@ -169,4 +178,4 @@ class BoltServer(Server):
         (self.folder / "settings.json").write_text(json.dumps(settings))
         ready = self.folder / "ready"  # The port opens before the user exists.
         ready.unlink(missing_ok=True)
-        self._launch([sys.executable, "-c", _ARCADEDB, programs.arcadedb()], {}, ready.exists)
+        self._launch([sys.executable, "-c", _ARCADEDB, programs.arcadedb()], ready.exists)

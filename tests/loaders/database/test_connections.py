@@ -167,7 +167,7 @@ def running_queries():
         return client.execute(RUNNING, {"query": ENDLESS_SQL})[0][0]
 
 
-@pytest.mark.parametrize("user", ["default", "locked"])
+@pytest.mark.parametrize("user", ["owner", "locked"])
 def test_cancelling_stops_the_query_on_the_server(own_clickhouse, user):
     os.environ.update(own_clickhouse.settings, CLICKHOUSE_USER=user)
     connection = ClickHouse(3600)

@@ -78,8 +78,6 @@ def client_zone():
 def test_the_cutoff_is_exact_with_three_time_zones(
     clickhouse, client_zone, kind, exact, step, fraction
 ):
-    if "DateTime64" in kind and clickhouse.execute("SELECT version()")[0][0].startswith("18."):
-        kind = "Decimal(28, 9)"  # The nearest that this server has.
     spelled = "toDecimal128('{}', 9)" if isinstance(exact, Decimal) else "{}"
     times = {"before": exact - step, "at": exact, "after": exact + step}
     rows = (f"SELECT 'a', CAST({spelled.format(t)}, %(kind)s), '{n}'" for n, t in times.items())
