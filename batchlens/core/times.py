@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,10 @@ from batchlens.core.values import Array, is_real
 
 EPOCH_FROM = 1e8  # 1973. A smaller time is relative, and not an epoch.
 _MAX_SECONDS = 1e11  # The year 5138. Anything more is in a finer unit.
+_ZONED = (
+    r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?)(?:(?<=:\d\d:\d\d)[.,](\d+))?"
+    r" ?(?:(Z)|([+-]\d\d):?(\d\d)?)?(?:\[([\w/+-]+)\]| ([A-Za-z][\w/+-]+))?"
+)
 
 
 def seconds_of(values: Sequence[Any] | Array) -> Array:
@@ -33,7 +38,7 @@ def _seconds(value: Any) -> float:
             moment: Any = value
             return float((moment - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
         if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
-            value = dt.datetime.fromisoformat(value.replace("Z", "+00:00"))
+            value = _parsed(value)
         if isinstance(value, dt.datetime):
             return (value if value.tzinfo else value.replace(tzinfo=dt.timezone.utc)).timestamp()
         if isinstance(value, dt.date):
@@ -41,6 +46,28 @@ def _seconds(value: Any) -> float:
         return float(value.item() if isinstance(value, np.ndarray) else value)
     except (OverflowError, TypeError, ValueError):
         return math.nan
+
+
+def _parsed(text: str) -> dt.datetime:
+    """ISO 8601, also with a named zone as Neo4j and Java write it: `09:30+01:00[Europe/Berlin]`."""
+    try:
+        return dt.datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:  # Python 3.10 also refuses `+0100`, and all but 3 or 6 decimals.
+        if (parts := re.fullmatch(_ZONED, text)) is None:
+            raise
+    clock, fraction, utc, hours, minutes, bracketed, spaced = parts.groups()
+    offset = f"{hours or '+00'}:{minutes or '00'}"
+    moment = dt.datetime.fromisoformat(clock + offset)
+    moment = moment.replace(microsecond=int((fraction or "").ljust(6, "0")[:6]))
+    zone = bracketed or spaced
+    if utc or hours or not zone:  # Only the offset settles the hour that is repeated in autumn.
+        return moment
+    from zoneinfo import ZoneInfo
+
+    try:
+        return moment.replace(tzinfo=ZoneInfo(zone))
+    except (KeyError, OSError):
+        raise ValueError(f"{zone} is no time zone") from None
 
 
 def format_time(seconds: float, date: bool = False, decimals: int = 3) -> str:

@@ -64,13 +64,18 @@ def branch_notes(branch: GraphBranch) -> list[Note]:
         return [Note(str(branch.value)), Note(f"  {link}", "muted")]
     arrow = {True: "→", False: "←", None: "·"}[link.outgoing]
     since = "no time" if math.isnan(link.time) else format_time(link.time, date=True, decimals=0)
-    leak = Note(f"  ✖ {since}, after the cutoff", "error")
+    when = Note(f"  {since}", "muted")
+    if link.leaked:
+        when = Note(f"  ✖ {since}, after the cutoff", "error")
+    elif link.unchecked:
+        lacks = since if math.isnan(link.time) else "a part has no time"
+        when = Note(f"  ? {lacks}, not checked", "warning")
     properties = {name: value for name, value in link.properties.items() if value != link.key}
     return [
         Note(f"{arrow} {link.relationship} ".replace("  ", " "), "trained"),
         Note(link.name),
         Note("".join(f" :{label}" for label in link.labels), "muted"),
-        leak if link.leaked else Note(f"  {since}", "muted"),
+        when,
         Note(f"  {_format_values(properties)}", "muted"),
     ]
 
@@ -83,8 +88,18 @@ def branch_remark(branch: GraphBranch) -> Note | None:
         return Note(f"✖ {found}", "error")
     if not found.neighbours:
         return Note("no neighbours by the cutoff" if found.found else "not in the graph", "muted")
-    cut = f"only the newest {counted(len(found.neighbours), 'neighbour')}: raise limit in [neo4j]"
-    return Note(cut, "warning") if found.cut else None
+    remarks = []
+    if found.cut and found.leaked_rows:
+        remarks.append(f"{counted(found.leaked_rows, 'row')} after the cutoff")
+    if found.unchecked_rows:
+        remarks.append(f"{counted(found.unchecked_rows, 'row')} not checked, for lack of a time")
+    if found.timed_out:
+        remarks.append("the last rows were not checked: raise timeout in [neo4j]")
+    if found.cut:
+        which = "worst" if found.leaked_rows or found.unchecked_rows else "newest"
+        shown = counted(len(found.neighbours), "neighbour")
+        remarks.append(f"only the {which} {shown}: raise limit in [neo4j]")
+    return Note(" · ".join(remarks), "warning") if remarks else None
 
 
 def context_sections(context: SampleContext) -> Iterator[tuple[str, list[list[Note]]]]:

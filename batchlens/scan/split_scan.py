@@ -25,7 +25,7 @@ from batchlens.scan.block_scan import (
 from batchlens.scan.executors.base import Executor
 from batchlens.scan.options import Options
 from batchlens.scan.statistics import Overview
-from batchlens.scan.unchecked import UNREADABLE, CoverageGap, gaps_in, read_failures
+from batchlens.scan.unchecked import UNREADABLE, CoverageGap, fetch_gaps, gaps_in, read_failures
 from batchlens.scan.walk import WalkStep, unreached
 
 
@@ -139,6 +139,7 @@ class SplitScan:
             gaps = [*gaps_in(read_failures(tallies[STORED]), name), *gaps_in(collated, name, True)]
         else:
             gaps = list(gaps_in(tallies[STORED], name))
+        gaps += fetch_gaps(tallies[STORED], name)
         if self.state.done and not self.state.complete:
             missed = unreached(self.dataset, self.state.reached, self._options.limit)
             gaps += map(CoverageGap, missed)

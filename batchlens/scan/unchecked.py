@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from batchlens.checks.rules.databases import FETCH_GAPS, UNCHECKED_FETCH
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits, Tally
 from batchlens.core.block import BlockColumn
@@ -206,6 +207,14 @@ def gaps_in(tally: Tally, split: str, collated: bool = False) -> Iterator[Covera
             why, hint, role = _explain_field(path, int(hits.indices[0]), votes)
             left_out = LeftOut("field", path, why + after, hits.count, split, hint)
             yield CoverageGap(left_out, hits, role)
+
+
+def fetch_gaps(stored: Tally, split: str) -> Iterator[CoverageGap]:
+    """The samples for which the user's own query gave rows that were not checked for leaks."""
+    for kind, hits in stored.with_prefix(UNCHECKED_FETCH).items():
+        why, hint = FETCH_GAPS[kind]
+        hint = hint.format(first=hits.indices[0])
+        yield CoverageGap(samples_left_out(split, hits.count, why, hint), hits)
 
 
 def read_failures(tally: Tally) -> Tally:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from typing import Any, TypeAlias, TypeVar
 
 from batchlens.loaders.database.connection import (
     CONNECT_SECONDS,
@@ -15,6 +16,9 @@ from batchlens.loaders.database.connection import (
     redacted_line,
 )
 from batchlens.loaders.pipeline.child.clients import BoltLogin
+
+T = TypeVar("T")
+Records: TypeAlias = Iterator[Mapping[str, Any]]
 
 
 def identifier(name: str) -> str:
@@ -28,15 +32,21 @@ class Bolt(Connection):
 
     def records(
         self, cypher: str, parameters: Mapping[str, Any], limit: int
-    ) -> list[dict[str, Any]]:
-        """The first `limit` records. READ mode is only routing, so nothing is ever committed."""
+    ) -> list[Mapping[str, Any]]:
+        return self.read(cypher, parameters, lambda records: list(islice(records, limit)))
 
-        def query(driver: Any) -> list[dict[str, Any]]:
-            with driver.session(default_access_mode="READ", fetch_size=limit) as session:
+    def read(self, cypher: str, parameters: Mapping[str, Any], take: Callable[[Records], T]) -> T:
+        """`take` gets the records as they arrive, and may stop early.
+
+        READ mode is only routing, so nothing is ever committed.
+        """
+
+        def query(driver: Any) -> T:
+            with driver.session(default_access_mode="READ") as session:
                 transaction = session.begin_transaction(timeout=self.timeout + 1)
                 try:
-                    records = transaction.run(cypher, dict(parameters)).fetch(limit)
-                    return [dict(record.items()) for record in records]
+                    records = transaction.run(cypher, dict(parameters))
+                    return take(dict(record.items()) for record in records)
                 finally:
                     transaction.close()  # It rolls back.
 

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import datetime as dt
+import heapq
 import math
-from collections.abc import Mapping
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.times import seconds_of
-from batchlens.loaders.database.bolt import Bolt, identifier
-from batchlens.loaders.database.comparison import is_after
+from batchlens.loaders.database.bolt import Bolt, Records, identifier
 from batchlens.loaders.database.cutoff import FAR_FUTURE, FINER_UNITS, SECOND, Cutoff, iso_time
+from batchlens.loaders.database.graph_row import GraphRow, native
 from batchlens.loaders.database.history import bindable_entity
 from batchlens.loaders.database.read_only import read_only_cypher
+from batchlens.loaders.database.time_columns import TimeColumns
 from batchlens.settings.databases import GraphSettings
 
 _MAX_NODES = 20  # That share one value of the key.
+_ZONE_SPREAD = dt.timedelta(days=2)  # More than any two zones differ by.
+# Of the timeout. A query that runs into that loses what was read, and later samples are skipped.
+_READING_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,11 @@ class Neighbour:
     outgoing: bool | None
     relationship_properties: Mapping[str, Any]
     time: float
-    """NaN if the relationship has none, so that it cannot be placed against the cutoff."""
+    """The latest in its row. NaN if there is none to place against the cutoff."""
     leaked: bool
     """A configured query returned it, though it is after the cutoff."""
+    unchecked: bool
+    """A configured query returned it, and some part of it has no time."""
 
     def as_json(self) -> dict[str, Any]:
         return {**vars(self), "labels": list(self.labels), "time": iso_time(self.time)}
@@ -48,6 +57,11 @@ class Neighbourhood:
     """There is such a node. For a configured query: it returned something."""
     neighbours: tuple[Neighbour, ...]
     cut: bool
+    leaked_rows: int = 0
+    """Of a configured query, including those past the limit. So is `unchecked_rows`."""
+    unchecked_rows: int = 0
+    timed_out: bool = False
+    """The configured query gave more rows than could be read in time."""
 
     @property
     def leaks(self) -> list[Neighbour]:
@@ -64,6 +78,7 @@ class Graph:
     def __init__(self, settings: GraphSettings) -> None:
         self.server = Bolt(settings.timeout)
         self._settings = settings
+        self._columns = TimeColumns(settings.query or "", settings.time or "time")
 
     def around(self, value: Any, cutoff: float) -> Neighbourhood:
         """The neighbours of the node with this key: the entity, or a value from an event."""
@@ -99,53 +114,91 @@ class Graph:
         if not ids:
             return Neighbourhood(name, cutoff, False, (), False)
         limit, exact_cutoff = self._settings.limit, Cutoff.of(cutoff)
-        time = f"link.{identifier(self._settings.time)}" if self._settings.time else "null"
+        stored = f"link.{identifier(self._settings.time)}" if self._settings.time else "null"
         known, parameters = _up_to(exact_cutoff) if exact_cutoff else ("true", {})
-        records = self.server.records(
-            "MATCH (node) WHERE elementId(node) IN $ids MATCH (node)-[link]-(other) "
-            f"WITH link, other, {time} AS time WHERE {known} RETURN link, other "
-            f"ORDER BY time IS NULL, time DESC, elementId(link) LIMIT {limit + 1}",
-            {"ids": ids, **parameters},
-            limit + 1,
-        )
-        found = (self._neighbour(record, None, cutoff) for record in records[:limit])
-        neighbours = tuple(neighbour for neighbour in found if not neighbour.leaked)
-        return Neighbourhood(name, cutoff, True, neighbours, len(records) > limit)
+
+        def newest(where: str, ending: str) -> list[GraphRow]:
+            return self.server.read(
+                "MATCH (node) WHERE elementId(node) IN $ids MATCH (node)-[link]-(other) "
+                f"WITH link, other, {stored} AS time WHERE {known} AND {where} RETURN link, other "
+                f"ORDER BY time IS NULL, time DESC, elementId(link) {ending}",
+                {"ids": ids, **parameters},
+                partial(self._newest_rows, cutoff),
+            )
+
+        # Only a string compares with a string. The server cannot limit those, as their order is
+        # not that of time, and one that `datetime()` cannot parse would fail the whole query.
+        rows = newest("(time >= '') IS NULL", f"LIMIT {limit + 1}") + newest("time >= ''", "")
+        rows.sort(key=_recency, reverse=True)
+        neighbours = tuple(self._neighbour(row, False) for row in rows[:limit])
+        return Neighbourhood(name, cutoff, True, neighbours, len(rows) > limit)
+
+    def _newest_rows(self, cutoff: float, records: Records) -> list[GraphRow]:
+        """At least the newest by the cutoff, from records that are in order but for their zones."""
+        rows: list[GraphRow] = []
+        times: list[float] = []
+        oldest_wanted = -math.inf
+        for record in records:
+            row = GraphRow(record, self._columns, cutoff)
+            if row.time < oldest_wanted:
+                break
+            if row.leaked:
+                continue
+            rows.append(row)
+            if not math.isnan(row.time):
+                times.append(row.time)
+                if len(times) == self._settings.limit + 1:
+                    oldest_wanted = min(times) - _ZONE_SPREAD.total_seconds()
+        return rows
 
     def _by_query(self, query: str, value: Any, cutoff: float) -> Neighbourhood:
-        limit, exact_cutoff = self._settings.limit, Cutoff.of(cutoff) or FAR_FUTURE
+        """Every row is checked. The limit only bounds how many are kept, the worst first."""
+        settings, exact_cutoff = self._settings, Cutoff.of(cutoff) or FAR_FUTURE
         parameters = {"entity": value, "cutoff": exact_cutoff.utc, **exact_cutoff.epochs()}
-        records = self.server.records(read_only_cypher(query), parameters, limit + 1)
-        neighbours = tuple(self._neighbour(record, value, cutoff) for record in records[:limit])
-        return Neighbourhood(value, cutoff, bool(records), neighbours, len(records) > limit)
+        deadline = time.monotonic() + settings.timeout * _READING_SHARE
+        counts: Counter[str] = Counter()
 
-    def _neighbour(self, record: Mapping[str, Any], centre: Any, cutoff: float) -> Neighbour:
-        """From the last node and relationship in a record. Plain columns count as properties."""
-        from neo4j.graph import Node, Path, Relationship
+        def rows(records: Records) -> Iterator[GraphRow]:
+            for number, record in enumerate(records):
+                if number > settings.limit and time.monotonic() > deadline:
+                    counts["timed out"] = True
+                    return
+                row = GraphRow(record, self._columns, cutoff, value, settings.key)
+                if not row.is_empty:
+                    counts.update(rows=1, leaked=int(row.leaked), unchecked=int(row.unchecked))
+                    yield row
 
-        nodes: list[Node] = []
-        links: list[Relationship] = []
-        properties = {}
-        for column, value in record.items():
-            if isinstance(value, Path):
-                nodes.append(value.end_node)
-                links += value.relationships
-            elif isinstance(value, Node):
-                nodes.append(value)
-            elif isinstance(value, Relationship):
-                links.append(value)
-            else:
-                properties[column] = _native(value)
-        others = [node for node in nodes if centre is None or centre not in node.values()]
-        node, link = (others or nodes)[-1] if nodes else None, links[-1] if links else None
-        name, of_link = self._settings.time or "time", _native(dict(link or {}))
-        times = seconds_of([properties.get(name), *(_native(each.get(name)) for each in links)])
-        time = max(filter(math.isfinite, times.tolist()), default=math.nan)
-        properties = _native(dict(node or {})) | properties
-        key = next((properties[key] for key in self._settings.key if key in properties), None)
-        texts = (value for value in properties.values() if isinstance(value, str))
+        def worst(records: Records) -> list[GraphRow]:
+            return heapq.nlargest(
+                settings.limit, rows(records), lambda r: (r.leaked, r.unchecked, _recency(r))
+            )
+
+        kept = self.server.read(read_only_cypher(query), parameters, worst)
+        return Neighbourhood(
+            value,
+            cutoff,
+            found=bool(kept),
+            neighbours=tuple(self._neighbour(row, row.unchecked) for row in kept),
+            cut=counts["rows"] > len(kept),
+            leaked_rows=counts["leaked"],
+            unchecked_rows=counts["unchecked"],
+            timed_out=bool(counts["timed out"]),
+        )
+
+    def _neighbour(self, row: GraphRow, unchecked: bool) -> Neighbour:
+        """From the relationship that leaks, or else the last. Plain columns count as properties."""
+        links = zip(row.links, row.link_times, strict=True)
+        leaking = [link for link, when in links if row.leaked and when == row.time]
+        link = (leaking or row.links or [None])[-1]
+        ends = [] if link is None else [end.element_id for end in link.nodes]
+        at_link = [node for node in row.others if node.element_id in ends]
+        node = (at_link or row.others or row.nodes or [None])[-1]
         node_id = None if node is None else node.element_id
-        end = None if link is None else link.end_node
+        properties = native(dict(node or {})) | native(row.plain)
+        # The key may also be in a map, or in a column without an alias, such as `b.id`.
+        named = {name.rpartition(".")[2]: native(value) for name, value in row.values} | properties
+        key = next((named[key] for key in self._settings.key if key in named), None)
+        texts = (value for value in named.values() if isinstance(value, str))
         return Neighbour(
             name=str(next(texts, node_id or "?") if key is None else key),
             labels=() if node is None else tuple(sorted(node.labels)),
@@ -153,11 +206,16 @@ class Graph:
             node_id=node_id,
             key=key,
             relationship="" if link is None else link.type,
-            outgoing=None if end is None or node is None else end.element_id == node_id,
-            relationship_properties=of_link,
-            time=time,
-            leaked=is_after(time, cutoff),
+            outgoing=ends[1] == node_id if node_id in ends else None,
+            relationship_properties=native(dict(link or {})),
+            time=row.time,
+            leaked=row.leaked,
+            unchecked=unchecked,
         )
+
+
+def _recency(row: GraphRow) -> float:
+    return -math.inf if math.isnan(row.time) else row.time
 
 
 def _up_to(cutoff: Cutoff) -> tuple[str, dict[str, Any]]:
@@ -172,15 +230,8 @@ def _up_to(cutoff: Cutoff) -> tuple[str, dict[str, Any]]:
     for size, tick in FINER_UNITS.items():
         parameters[f"tick_{tick}"] = cutoff.nanos // tick
         tests.append(f"(time > {size} AND time <= $tick_{tick})")
-    # Null for every type: it has no time, or one in a string.
-    return f"coalesce({', '.join(tests[:3])}, {' OR '.join(tests[3:])}, true)", parameters
-
-
-def _native(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_native, value))
-    if hasattr(value, "items"):
-        return {name: _native(part) for name, part in value.items()}
-    if hasattr(value, "to_native"):
-        return value.to_native()
-    return value if isinstance(value, str | int | float | bytes | None) else str(value)
+    # An ISO string is ruled out by its date alone. Any other string may be an epoch, or no time.
+    parameters["text"] = (cutoff.utc + _ZONE_SPREAD).date().isoformat()
+    text = "NOT (time >= $text AND time =~ '[0-9]{4}-[0-9]{2}-[0-9]{2}.*')"
+    # Null for every type: it has no time.
+    return f"coalesce({', '.join(tests[:3])}, {' OR '.join(tests[3:])}, {text}, true)", parameters

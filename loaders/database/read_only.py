@@ -14,7 +14,7 @@ from batchlens.loaders.database.connection import DatabaseError
 _STRINGS = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # Strings, quoted names and comments, in which a keyword means nothing.
 _SQL_IGNORED = re.compile(rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
-_CYPHER_IGNORED = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
+CYPHER_IGNORED = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
 _SQL_WRITES = re.compile(
     r"\b(INTO\s+OUTFILE|INSERT\s+INTO)\b|;"
     r"|\b(url|file|s3|gcs|hdfs|azureBlobStorage|remote|executable|mysql|postgresql|sqlite"
@@ -27,6 +27,13 @@ _CYPHER_WRITES = re.compile(
     r"|IN\s+(\w+\s+){0,2}TRANSACTIONS|CALL(?!\s*[({]))\b(?!\s*:)|;",
     re.IGNORECASE,
 )
+# What may stand before the first clause. EXPLAIN may not: it returns no rows, so none would leak.
+_CYPHER_PREFIX = re.compile(
+    r"(?:[\s{]*(?:PROFILE\b|CYPHER\b(?:\s+\d[\d.]*)?(?:\s+\w+\s*=\s*\w+)*"
+    r"|USE\b\s*(?:\w+|`+)(?:\s*\.\s*(?:\w+|`+))*(?:\s*\((?:[^()]|\([^()]*\))*\))?))*",
+    re.IGNORECASE,
+)
+_CYPHER_OPENERS = ("MATCH", "OPTIONAL", "WITH", "UNWIND", "RETURN", "CALL", "LET", "WHEN")
 
 
 def read_only_sql(query: str) -> str:
@@ -36,8 +43,9 @@ def read_only_sql(query: str) -> str:
 def read_only_cypher(query: str) -> str:
     # Neo4j turns these into characters before it parses, so one could hide a quote.
     query = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), query)
-    openers = ("MATCH", "OPTIONAL", "WITH", "UNWIND", "RETURN", "CALL")
-    return _require_read_only(query, "neo4j", _CYPHER_IGNORED, openers, _CYPHER_WRITES)
+    return _require_read_only(
+        query, "neo4j", CYPHER_IGNORED, _CYPHER_OPENERS, _CYPHER_WRITES, _CYPHER_PREFIX
+    )
 
 
 def _require_read_only(
@@ -46,13 +54,16 @@ def _require_read_only(
     ignored: re.Pattern[str],
     openers: tuple[str, ...],
     writes: re.Pattern[str],
+    prefix: re.Pattern[str] | None = None,
 ) -> str:
     """The query without its last semicolon."""
-    bare = ignored.sub(lambda text: " " * len(text[0]), query)
+    # A quoted name stays a name, or the word after it would be taken for one.
+    bare = ignored.sub(lambda text: ("`" if text[0][0] == "`" else " ") * len(text[0]), query)
     if bare.rstrip().endswith(";"):
         end = bare.rindex(";")
         query, bare = query[:end], bare[:end]
-    first = next(iter(re.findall(r"\w+", bare)), "nothing").upper()
+    clauses = prefix.sub("", bare, count=1) if prefix else bare
+    first = next(iter(re.findall(r"\w+", clauses)), "nothing").upper()
     if first not in openers:
         why = f"it starts with {first}"
     elif found := writes.search(bare):

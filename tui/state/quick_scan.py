@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchlens.checks.rules.databases import FETCHED, leak_in
+from batchlens.checks.rules.databases import flags_in
 from batchlens.checks.tally import MAX_LISTED, Hits, Tally
 from batchlens.core.block import estimate_bytes
 from batchlens.core.errors import BatchlensError
@@ -49,7 +49,7 @@ class QuickScan:
         self.result: ScanResult | None = None
         self._reader, self._model = reader, model
         self._viewed: set[tuple[int, bool]] = set()
-        self._leaks: set[int] = set()
+        self._fetched: set[tuple[int, str]] = set()
 
     def run(self, dataset: Dataset) -> Generator[ScanResult | ScanProgress, None, None]:
         """After its own result, it yields the full scan of an earlier visit, if that is cached."""
@@ -94,15 +94,17 @@ class QuickScan:
         self.result = result or self.result
 
     def record_leak(self, reading: Reading, context: SampleContext) -> None:
-        """A leak in what the context screen has fetched counts as a finding."""
+        """A leak in what the context screen has fetched is a finding, as is an unchecked row."""
         index, scan = reading.sample.index, self.scan
-        if scan is None or index in self._leaks or not (note := leak_in(context)):
+        if scan is None or not (flags := flags_in(context)):
             return
-        self._leaks.add(index)
 
         def work(_: Dataset) -> ScanResult:
-            hits = Hits.of(np.array([index]), None, None, note, MAX_LISTED)
-            scan.main.merge({False: Tally({FETCHED: hits})})
+            for key, note in flags.items():
+                if (index, key) not in self._fetched:
+                    self._fetched.add((index, key))
+                    hits = Hits.of(np.array([index]), None, None, note, MAX_LISTED)
+                    scan.main.merge({False: Tally({key: hits})})
             return ScanResult.of(scan)
 
-        self._reader.submit(Slot.RECORD_LEAK, index, work, self._update)
+        self._reader.submit(Slot.RECORD_LEAK, (index, *flags), work, self._update)

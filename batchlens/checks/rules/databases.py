@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import dropwhile
@@ -21,6 +22,30 @@ if TYPE_CHECKING:
     from batchlens.loaders.database.context import SampleContext
 
 FETCHED = "future-event/fetched"
+UNCHECKED_FETCH = "unchecked fetch/"
+"""The prefix of the samples whose fetched rows were not checked. A key of `FETCH_GAPS` follows."""
+_NO_ENTITY, _TIMED_OUT = "no entity", "timed out"
+FETCH_GAPS = {
+    "clickhouse": (
+        "the query in [clickhouse] gives rows without a time, so a leak there would not be seen",
+        "`batchlens show --context --json --idx {first}` lists them as unsure.",
+    ),
+    "neo4j": (
+        "the query in [neo4j] gives rows without a time that can be read, so a leak there would "
+        "not be seen",
+        "Return the relationships or their time, and name that property with time in [neo4j]. "
+        "`batchlens show --context --idx {first}` shows the rows.",
+    ),
+    _TIMED_OUT: (
+        "the query in [neo4j] gives more rows than can be read within its timeout",
+        "Raise timeout in [neo4j].",
+    ),
+    _NO_ENTITY: (
+        "they have no entity to run your query for",
+        "Name it with --field entity=NAME.",
+    ),
+}
+"""Why, and a hint."""
 
 
 def _entity_rows(block: Inspection) -> dict[int, tuple[Any, Events]]:
@@ -42,41 +67,61 @@ def _comparisons(block: Inspection) -> dict[int, EventDiff]:
     return dict(zip(cases, found, strict=True))
 
 
-def _leak_note(found: object) -> str:
-    """Describe the rows after the cutoff that the user's own query returned. Ours return none."""
+def _flags(found: object) -> dict[str, str]:
+    """By tally key, a note on what the user's own query returned. Ours return nothing to flag."""
     from batchlens.loaders.database.comparison import EventDiff
     from batchlens.loaders.database.graph import Neighbourhood
 
+    flags = {}
     if isinstance(found, EventDiff):  # A line with a position is an event of the sample itself.
         section, times = "clickhouse", [line.time for line in found.leaks if line.position is None]
+        fetched = (line.time for line in found.lines if line.row is not None)
+        is_checked = found.later is None and not math.isnan(found.cutoff)
+        leaked, unchecked = len(times), is_checked and any(map(math.isnan, fetched))
     elif isinstance(found, Neighbourhood):
         section, times = "neo4j", [neighbour.time for neighbour in found.leaks]
+        leaked, unchecked = found.leaked_rows, found.unchecked_rows > 0
+        if found.timed_out:
+            flags[UNCHECKED_FETCH + _TIMED_OUT] = ""
     else:
-        return ""
-    if not times:
-        return ""
-    ahead = format_duration(max(times) - found.cutoff)
-    return f"the query in [{section}] gives {counted(len(times), 'row')}, up to {ahead} after it"
+        return {}
+    if unchecked:
+        flags[UNCHECKED_FETCH + section] = ""
+    if leaked:
+        ahead, rows = format_duration(max(times) - found.cutoff), counted(leaked, "row")
+        flags[FETCHED] = f"the query in [{section}] gives {rows}, up to {ahead} after it"
+    return flags
 
 
-def leak_in(context: SampleContext) -> str:
+def flags_in(context: SampleContext) -> dict[str, str]:
     results = (context.table, *(root.found for root in context.roots))
-    return next(filter(None, map(_leak_note, results)), "")
+    return {key: note for found in reversed(results) for key, note in _flags(found).items()}
 
 
 def fetched_leaks(block: Inspection) -> Iterator[tuple[int, str]]:
+    """The rows whose query leaks, each with a note. It flags those that it cannot check itself."""
     if (databases := block.setting.databases) is None:
         return
+    table_query, graph_query = databases.settings.clickhouse.query, databases.settings.neo4j.query
+    if not (table_query or graph_query):
+        return
+    cases = block.cached(_entity_rows)
+    with_events = (row for row, events in enumerate(block.reading.events) if events is not None)
+    block.flag_rows(UNCHECKED_FETCH + _NO_ENTITY, [row for row in with_events if row not in cases])
     found: list[tuple[int, object]] = []
-    if databases.settings.clickhouse.query:
+    if table_query:
         found += block.cached(_comparisons).items()
-    graph_rows = block.cached(_entity_rows) if databases.settings.neo4j.query else {}
-    for row, (entity, events) in graph_rows.items():
+    for row, (entity, events) in cases.items() if graph_query else ():
         around = databases.attempt("neo4j", partial(databases.graph.around, entity, events.cutoff))
         if isinstance(around, BatchlensError):
             databases.down.setdefault("neo4j", around)
         found.append((row, around))
-    yield from ((row, note) for row, each in found if (note := _leak_note(each)))
+    for row, each in found:
+        for key, note in _flags(each).items():
+            if key == FETCHED:
+                yield row, note
+            else:
+                block.flag_rows(key, [row])
 
 
 class CacheMismatch(Rule):
