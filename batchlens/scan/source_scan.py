@@ -42,11 +42,16 @@ def _contents(setting: Setting) -> Contents:
     return Contents.LABELLED_TOKENS if is_labelled else Contents.TOKENS
 
 
+def has_queries(dataset: Dataset) -> bool:
+    """The user has set a query of their own, which a scan runs for each sample."""
+    databases = dataset.request.databases
+    return bool(databases.clickhouse.query or databases.neo4j.query)
+
+
 class Scan:
     def __init__(self, dataset: Dataset, options: Options, model: ModelInfo | None) -> None:
         request = dataset.request
-        has_queries = bool(request.databases.clickhouse.query or request.databases.neo4j.query)
-        uses_databases = has_queries if options.context is None else options.context
+        uses_databases = has_queries(dataset) if options.context is None else options.context
         self._executor = executor_for(dataset, options, uses_databases)
         self._databases = None
         if uses_databases:

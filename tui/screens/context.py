@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.reading.sample import Reading
-from batchlens.core.times import format_time
+from batchlens.core.times import format_time, seconds_of
 from batchlens.core.values import leaves
 from batchlens.export import context as context_text
 from batchlens.loaders.database.comparison import EventDiff, EventMatch
@@ -171,11 +171,12 @@ class GraphPane(ListPane):
 
 
 def _roots(reading: Reading, position: int) -> list[GraphBranch]:
-    """Where the graph starts: the entity, and each string in the event under the cursor."""
+    """Where the graph starts: the entity, and the other strings of the event at the cursor."""
     entity, events = entity_of(reading), events_of(reading)
     payload = events.payloads[position] if events.payloads and position < len(events) else None
     names = {v: key for key, v in leaves(payload or {}) if isinstance(v, str) and v}
-    others = [v for v in names if v not in (str(entity), events.name_at(position))]
+    known = (str(entity), events.name_at(position))
+    others = [v for v in names if v not in known and seconds_of([v])[0] != events.times[position]]
     branches = (GraphBranch(v, f"{names[v]} of event {position}") for v in others)
     return [GraphBranch(entity, "entity"), *branches]
 

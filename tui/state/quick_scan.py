@@ -18,7 +18,7 @@ from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.options import Options
 from batchlens.scan.snapshot import SampleCheck, ScanResult
-from batchlens.scan.source_scan import Scan
+from batchlens.scan.source_scan import Scan, has_queries
 from batchlens.scan.walk import ScanProgress
 from batchlens.tui.state.reader import DatasetReader
 from batchlens.tui.state.samples import Snapshot
@@ -51,6 +51,11 @@ class QuickScan:
         self._viewed: set[tuple[int, bool]] = set()
         self._fetched: set[tuple[int, str]] = set()
 
+    @property
+    def skips_work(self) -> bool:
+        """It runs neither the collator nor the user's queries, however few the samples are."""
+        return bool(self.dataset.collator) or has_queries(self.dataset)
+
     def run(self, dataset: Dataset) -> Generator[ScanResult | ScanProgress, None, None]:
         """After its own result, it yields the full scan of an earlier visit, if that is cached."""
         limit = _limit(dataset)
@@ -68,6 +73,8 @@ class QuickScan:
         for _ in scan.steps() if limit else ():
             yield scan.progress
         yield ScanResult.of(scan)
+        if has_queries(dataset):  # A cached scan has not run them, so it is no full scan.
+            return
         earlier = Scan(dataset, Options(context=False), self._model)
         if earlier.load_cached(only_if_quick=True):
             yield ScanResult.of(earlier)

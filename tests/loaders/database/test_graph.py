@@ -233,7 +233,7 @@ def test_rows_past_the_limit_are_checked(bolt, monkeypatch):
 
 
 def cached_samples(*entities):
-    events = [{"type": "a", "ts": CUTOFF - 1}]
+    events = [{"type": "a", "ts": (AT - MICRO).isoformat()}]
     rows = ({"event_sequence": events, "entity": each, "cutoff": CUTOFF} for each in entities)
     Path("cache.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
@@ -277,13 +277,15 @@ def test_a_collator_does_not_hide_what_was_not_checked(bolt, cli):
 
 
 @pytest.mark.slow
-async def test_the_screen_says_what_was_not_checked(bolt):
+async def test_the_screen_says_what_was_not_checked(bolt, cli):
     star(bolt, near=MILLIS)
     cached_samples(WHO)
+    assert cli("check", "cache.jsonl").status == 0  # It is cached, and ran no query.
     settings = DatabaseSettings.parse({"neo4j": {"query": f"{HOP} RETURN b"}})
     async with running("cache.jsonl", databases=settings) as ui:
         await ui.press("d")
         assert "? no time, not checked" in ui.text
+        assert "ts of event" not in ui.text
         await ui.press("escape", "!")
         assert "1 sample left out" in ui.text and "not-checked" in ui.text
 
