@@ -5,6 +5,7 @@ import pytest
 import transformers
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
+from tests.support import events
 from tests.support.data import BERT, GPT2, SMOL, T5, chat_rows, hf
 from tests.support.rules import (
     EOS,
@@ -51,6 +52,52 @@ def test_no_targets_under_a_loss_mask_and_in_seq2seq():
     rows = planted(trl_rows(), lambda r: {**r, "completion_mask": [0] * len(r["input_ids"])}, 5)
     assert faults(rows, SMOL) == {"no-targets": [5]}
     assert faults(planted(translations(), unlabelled, 2), T5) == {"no-targets": [2]}
+
+
+def target(*ids):
+    return lambda row: {**row, "labels": list(ids)}
+
+
+def test_a_target_that_is_only_the_stop_token():
+    rows = planted(translations(), target(*hf(T5)(text_target="")["input_ids"]), 0, 7)
+    assert faults(rows, T5) == {"no-targets": [0, 7]}
+    assert "only its stop token" in finding("no-targets", rows, T5).message
+    for pad in (-100, 0):
+        batch = transformers.DataCollatorForSeq2Seq(hf(T5), label_pad_token_id=pad)(rows)
+        assert places(finding("no-targets", batch, T5)) == [(0, "labels", 0), (7, "labels", 0)]
+    silent = planted(chats(), lambda _: chat([("user", "Well?"), ("assistant", "\n")]), 4)
+    assert faults(silent, SMOL) == {"no-targets": [4]}
+
+
+def test_a_short_target_is_not_an_empty_one():
+    for text in ("yes", "<extra_id_0>"):
+        rows = planted(translations(), target(*hf(T5)(text_target=text)["input_ids"]), 3)
+        assert faults(rows, T5) == {}
+
+
+def test_empty_labels():
+    batch = transformers.DataCollatorForSeq2Seq(hf(T5))(translations())
+    cases = [
+        (planted(translations(), target(), 2), [2]),
+        ({**batch, "labels": batch["labels"][:, :0]}, ALL),
+    ]
+    for rows, expected in cases:
+        assert faults(rows, T5) == {"no-targets": expected}
+        assert "The labels are empty." in finding("no-targets", rows, T5).message
+
+
+@pytest.mark.parametrize("shape", [(3, 0), (3, 0, 4)])
+def test_empty_labels_of_events(shape):
+    fields = {**events.batch(), "labels": np.ones(shape), "labels_mask": np.ones(shape)}
+    assert faults(fields) == {"no-targets": [0, 1, 2]}
+    del fields["labels_mask"]
+    assert faults(fields) == {"no-targets": [0, 1, 2]}
+
+
+def test_one_copied_target_among_many_is_a_warning():
+    rows = [{"input_ids": [n + 600, 700, 800, 1], "labels": [n + 900, 50, 1]} for n in range(200)]
+    rows = planted(rows, lambda row: {**row, "labels": row["input_ids"]}, 150)
+    assert faults(rows, T5) == {"copy-task": [150]}
 
 
 def test_filler_rows_are_not_untrained():

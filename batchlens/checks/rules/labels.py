@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +20,8 @@ from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
 _BROKEN_IDS = ("dtype-too-narrow", "id-out-of-range", IdOutOfRange.past_tokenizer)
+_MAX_EMPTY_TARGET = 8  # Tokens: the stops and line breaks of a few empty turns.
+_LANGUAGE_CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]+|__[a-z]{2,3}__")  # mBART, NLLB and M2M100.
 
 
 def _has_labels(setting: Setting) -> bool:
@@ -107,42 +110,50 @@ class BadLabel(Rule):
 
 
 class NoTargets(Rule):
-    """A sample in which nothing is trained.
+    """A sample in which nothing is trained, or only the stop token.
 
-    Why: It costs a forward pass and teaches nothing. A batch of them has a loss of NaN or 0.
+    Why: It costs a forward pass and teaches nothing. A batch of them has a loss of NaN or 0. A
+    target that is only the stop token teaches the model to answer with nothing.
 
     Fix: If the rows were truncated inside the prompt, raise the maximum length or drop them. If
-    not, the marker that the masking looks for was not found.
+    not, the marker that the masking looks for was not found. If the labels or the answer are
+    empty, check the column and the arguments that they are made from, and drop rows that have none.
 
-    Quiet: Masked-LM rows that drew no mask, filler rows that are all padding, and rows that a
-    flag leaves out of the loss. Among RL rollouts it is a note, unless all are untrained.
+    Quiet: Masked-LM rows that drew no mask, filler rows that are all padding, rows that a flag
+    leaves out of the loss, and Whisper's labels for silence. Among RL rollouts it is a note, unless
+    all are untrained.
     """
 
     name = "no-targets"
     severity = "error"
     unless = ("empty-data",)
     collator_can_fix = True
-    no_stop = f"{name}/open"
+    no_stop, empty, only_stop = f"{name}/open", f"{name}/empty", f"{name}/stop"
 
     def lacks(self, setting: Setting) -> str | None:
         task, roles = setting.convention.task, setting.convention.roles
         if task is Task.EVENTS:
-            return None if roles.keys() >= {Role.LABELS, Role.LOSS_MASK} else NEEDS_LOSS
+            return None if Role.LABELS in roles else NEEDS_LOSS
         if task is Task.PREFERENCE:
             return "leaves pairs to pair-without-signal"
         return None if setting.has_loss else NEEDS_LOSS
 
     def look(self, block: Inspection) -> None:
+        if (labels := block.field(Role.LABELS)) is not None:
+            rows = np.flatnonzero((labels.layout.lengths == 0) & ~block.reading.dropped_rows)
+            path = block.convention.roles[Role.LABELS]
+            for key in (self.empty, self.name):
+                block.flag_rows(key, rows, path, widths=np.zeros_like(rows))
         if block.convention.is_events:
             self._check_events(block)
         elif block.reading.scored:
-            self._check_tokens(block, block.reading.scored[0])
+            self._check_tokens(block, track := block.reading.scored[0])
+            if block.setting.generates and block.setting.stops and not block.convention.packed:
+                block.flag_tokens(self.only_stop, track, _lone_stops(block, track), label=True)
 
     def _check_events(self, block: Inspection) -> None:
-        mask, labels = block.field(Role.LOSS_MASK), block.field(Role.LABELS)
-        if mask is not None and labels is not None:
-            all_masked = mask.layout.count(np.flatnonzero(mask.values)) == 0
-            rows = np.flatnonzero(all_masked & (labels.layout.lengths > 0))
+        if (mask := block.field(Role.LOSS_MASK)) is not None and block.field(Role.LABELS):
+            rows = np.flatnonzero(mask.layout.count(np.flatnonzero(mask.values)) == 0)
             path = block.convention.roles[Role.LOSS_MASK]
             block.flag_rows(self.name, rows, path, widths=np.zeros_like(rows))
 
@@ -161,6 +172,10 @@ class NoTargets(Rule):
             block.flag_rows(self.no_stop, rows[~has_stop], path)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if hits := tallies.found.hits(self.only_stop):
+            is_sampled = tallies.setting.convention.rollouts and tallies.share(self.only_stop) < 1
+            message = "The target is empty: only its stop token is trained."
+            yield Violation(message, hits, "info" if is_sampled else None)
         never_masked = tallies.share(self.name) == 1 and tallies.rows >= 32
         if tallies.setting.convention.task is Task.MASKED_LM and not never_masked:
             return
@@ -172,6 +187,9 @@ class NoTargets(Rule):
             yield Violation(f"Nothing is trained. {self._cause(tallies, hits.count)}", hits)
 
     def _cause(self, tallies: SplitTallies, count: int) -> str:
+        if empty := tallies.found.hits(self.empty).count:
+            some = "" if empty == count else f" in {empty:,} of these rows"
+            return f"The labels are empty{some}."
         truncated, length = truncated_without_targets(tallies), f"{tallies.longest:,} tokens"
         if truncated == count:
             return f"The row looks truncated: it ends at the longest length, {length}."
@@ -181,6 +199,30 @@ class NoTargets(Rule):
         if others_stop and tallies.found.hits(self.no_stop).count == count:
             return "The row looks truncated: unlike the others, it ends without a stop token."
         return "No length limit seems to be the cause, so look at the masking."
+
+
+def _lone_stops(block: Inspection, track: BlockTrack) -> Array:
+    """The offsets of the stop tokens in rows that train no text."""
+    runs, setting = track.trained_runs, block.setting
+    counts = track.trained_tokens - track.layout.count_in_runs(track.trained_padding)
+    if not len(runs := runs[counts[runs.rows] <= _MAX_EMPTY_TARGET]):
+        return NO_OFFSETS
+    sizes = runs.stops - runs.starts
+    offsets = np.arange(sizes.sum()) + np.repeat(runs.stops - np.cumsum(sizes), sizes)
+    offsets = offsets[~track.padding[offsets]]
+    tokens, rows = track.targets_at(offsets), track.layout.rows_of(offsets)
+    frame = [token for token in np.unique(tokens).tolist() if _frames_a_target(setting, token)]
+    is_stop = is_in(tokens, setting.stops)
+    return np.asarray(offsets[is_stop & ~np.isin(rows, rows[~np.isin(tokens, frame)])])
+
+
+def _frames_a_target(setting: Setting, token: int) -> bool:
+    """Whether tokenizers put it around any text. Other special tokens may be answers."""
+    if token in setting.stops or token == setting.specials.bos:
+        return True
+    if token in setting.specials.ids:
+        return _LANGUAGE_CODE.fullmatch(setting.token_text(token)) is not None
+    return setting.is_blank(token)
 
 
 def truncated_without_targets(tallies: SplitTallies) -> int:
@@ -234,12 +276,6 @@ class CopyTask(Rule):
         if not is_settled and loss_shifts_nothing(convention.roles):
             return np.flatnonzero((counts == 0) & (text.trained_tokens > 0))
         return NO_OFFSETS
-
-    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
-        # A sentence that needs no correction, or a name that translates to itself, is ordinary.
-        rare = tallies.setting.convention.task is Task.SEQ2SEQ and tallies.share(self.name) < 0.01
-        if hits := tallies.found.hits(self.name):
-            yield Violation(self.message, hits, "info" if rare else None)
 
 
 def _equal_rows(one: BlockTrack, other: BlockTrack) -> Array:
