@@ -1,7 +1,8 @@
 """Print the indices of the samples that match, one per line. All conditions must hold.
 
 An expression may use length, trained (0 to 1), trained_tokens, padding, index, findings, errors,
-warnings, any scalar field, and text("..."), regex("..."), ids(1, 2), event("...") and has("rule"):
+warnings, any scalar field, and text("..."), regex("..."), ids(1, 2), event("...") and has("rule").
+Seq2seq samples also have input_length and target_length. For example:
 
   batchlens find data/sft --where 'trained == 0 and length > 500'
 

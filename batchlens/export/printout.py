@@ -99,7 +99,11 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
     if (rejected := reading.track("rejected")) is not None and rejected is not summary.source:
         yield "rejected", _passage(summary, rejected)
     if reading.tracks:
-        yield "lengths", Text(f"input {facts['input_length']:,}, labels {facts['label_length']:,}")
+        stored = facts["input_length"], facts["label_length"]
+        lengths = f"input {stored[0]:,}, labels {stored[1]:,}"
+        if reading.target is not None and reading.tokens != sum(stored):
+            lengths += f"; without padding {facts['input_tokens']:,} and {facts['target_tokens']:,}"
+        yield "lengths", Text(lengths)
     if summary.answer is not None:
         listed = _distinct_labels(summary)
         yield "distinct", Text(f"{facts['unique_labels']:,} label tokens{listed}")

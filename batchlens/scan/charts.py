@@ -9,7 +9,7 @@ from rich.cells import cell_len, set_cell_size
 
 from batchlens.checks.text import Spans
 from batchlens.core.printable import counted, percent, shortened, visible
-from batchlens.scan.statistics import SHARE_BINS, Overview
+from batchlens.scan.statistics import SHARE_BINS, Lengths, Overview
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _ROWS = SHARE_BINS + 1
@@ -32,12 +32,30 @@ def _bars(title: str, rows: Sequence[tuple[str, int]], width: int, role: str) ->
     return lines
 
 
+def _named_lengths(overview: Overview) -> dict[str, Lengths]:
+    if overview.lengths and overview.target_lengths:
+        return {"input": overview.lengths, "target": overview.target_lengths}
+    return {"length": overview.lengths} if overview.lengths else {}
+
+
+def _length_bars(title: str, lengths: Lengths, width: int) -> list[Spans]:
+    """A pile at the longest length gets a bar of its own, since a wider bin would hide it."""
+    pile = lengths.longest if lengths.piles_up and len(lengths.counts) > 1 else None
+    others = Lengths({length: n for length, n in lengths.counts.items() if length != pile})
+    bins = others.histogram(_ROWS if pile is None else _ROWS - 1)
+    rows = [(f"{a:,}-{b:,}" if b > a else f"{a:,}", count) for a, b, count in bins]
+    if pile is None:
+        return _bars(title, rows, width, "lane-0")
+    lines = _bars(title, [*rows, (f"{pile:,}", lengths.counts[pile])], width, "lane-0")
+    return [*lines[:-1], [(text, "warning") for text, _ in lines[-1]]]
+
+
 def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
-    if overview.lengths:
-        bins = overview.histogram(_ROWS)
-        rows = [(f"{a:,}-{b:,}" if b > a else f"{a:,}", count) for a, b, count in bins]
-        yield _bars(f"Length in {overview.unit}s", rows, width, "lane-0")
-    if overview.shares:
+    for name, lengths in _named_lengths(overview).items():
+        title = f"{name.capitalize()} length" if overview.target_lengths else "Length"
+        yield _length_bars(f"{title} in {overview.unit}s", lengths, width)
+    # Seq2seq targets are trained whole, so a chart of their shares would be one bar.
+    if overview.shares and (not overview.target_lengths or any(overview.shares[1:-1])):
         names = ["none", *(f"≤{n / SHARE_BINS:.0%}" for n in range(1, SHARE_BINS + 1))]
         yield _bars("Trained share", list(zip(names, overview.shares, strict=True)), width, "share")
     if overview.tokens:
@@ -58,22 +76,39 @@ def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
         yield lines
 
 
-def _summary_rows(overview: Overview) -> Iterator[tuple[str, str]]:
-    rows = max(overview.samples, 1)
+def _summary_rows(overview: Overview) -> Iterator[tuple[str, str, str]]:
+    """Each as its name, its text and its colour role."""
+    for name, each in _named_lengths(overview).items():
+        middle = f"median {each.percentile(50):,}, 99% up to {each.percentile(99):,}"
+        span = f"{min(each.counts):,} to {each.longest:,}"
+        yield name, f"{span}, mean {each.mean:,.1f}, {middle}", "text"
     if overview.lengths:
-        low, high = min(overview.lengths), max(overview.lengths)
-        middle = f"median {overview.percentile(50):,}, 99% up to {overview.percentile(99):,}"
-        yield "length", f"{low:,} to {high:,}, mean {overview.total / rows:,.1f}, {middle}"
-        yield "padding", f"{percent(overview.padding_share)} of all positions"
-        text = f"{percent(overview.at_longest / rows)} are as long as the longest"
-        if overview.truncated is not None:
-            text = f"{percent(overview.truncated / rows)} are cut in a target; {text}"
-        yield "truncated", text
+        yield "padding", f"{percent(overview.padding_share)} of all positions", "text"
+        for number, (text, role) in enumerate(_truncation_rows(overview, overview.lengths)):
+            yield "" if number else "truncated", text, role
     if overview.trained is not None:
         share = percent(overview.trained / max(overview.trainable, 1))
-        yield "trained", f"{counted(overview.trained, 'token')} ({share})"
+        share += " of the targets" if overview.target_lengths else ""
+        yield "trained", f"{counted(overview.trained, 'token')} ({share})", "text"
     if overview.unreadable:
-        yield "left out", f"{counted(overview.unreadable, 'sample')} that cannot be read"
+        yield "left out", f"{counted(overview.unreadable, 'sample')} that cannot be read", "text"
+
+
+def _truncation_rows(overview: Overview, lengths: Lengths) -> Iterator[tuple[str, str]]:
+    cut = percent((overview.truncated or 0) / max(overview.samples, 1))
+    if overview.target_lengths is None:
+        text = f"{percent(lengths.at_longest_share)} are as long as the longest"
+        yield text if overview.truncated is None else f"{cut} are cut in a target; {text}", "text"
+        return
+    # A seq2seq tokenizer adds its stop token after it truncates, so a pile is the only trace.
+    for name, each in _named_lengths(overview).items():
+        some = f"{percent(each.at_longest_share)} of the {name}s"
+        if each.piles_up:
+            yield f"{some} pile up at {each.longest:,} tokens, as if cut there", "warning"
+        else:
+            yield f"{some} are as long as the longest", "text"
+    if overview.truncated:
+        yield f"{cut} of the targets are cut, and lose their stop token", "warning"
 
 
 def overview_lines(overview: Overview, width: int) -> Iterator[Spans]:
@@ -81,8 +116,8 @@ def overview_lines(overview: Overview, width: int) -> Iterator[Spans]:
     facts += [counted(overview.samples, "row" if overview.collated else "sample")]
     facts += [counted(overview.total, overview.unit), overview.convention]
     yield [(visible(overview.split), "focus"), (f" · {' · '.join(facts)}", "muted")]
-    for name, text in _summary_rows(overview):
-        yield [(f" {name:<10}", "muted"), (text, "text")]
+    for name, text, role in _summary_rows(overview):
+        yield [(f" {name:<10}", "muted"), (text, role)]
     columns = 1 if width < _MIN_WIDTH_FOR_COLUMNS else max(width // 50, 2)
     cells = min(width // columns, _MAX_PANEL_CELLS)
     panels = list(_panels(overview, cells - 2))

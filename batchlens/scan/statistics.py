@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,14 @@ SHARE_BINS = 10
 _TOP_TOKENS = 20
 _MAX_COUNTED_ID = 1 << 21
 _PERCENTILES = (5, 25, 50, 75, 95, 99)
+_LOWEST_LIMIT = 8  # Shorter targets are class names or the like, which share a length anyway.
 
 
 def measure(block: Inspection) -> None:
     reading, tally = block.reading, block.tally
-    tally.add("lengths", counter_of(reading.lengths))
+    tally.add("lengths", counter_of(reading.shown_lengths))
+    if reading.target is not None:
+        tally.add("target lengths", counter_of(reading.target.tokens))
     if reading.scored:
         tally.add("trained", int(reading.trained_tokens.sum()))
         tally.add("trainable", int(reading.trainable.sum()))
@@ -60,6 +63,73 @@ def _add_range(tally: Tally, path: str, values: Array) -> None:
         tally.add(f"range/{path}", Bounds(float(values.min()), float(values.max())))
 
 
+class Lengths(NamedTuple):
+    """The distribution of one sequence's length, without padding."""
+
+    counts: dict[int, int]
+    """How many samples have each length, from the shortest."""
+
+    @classmethod
+    def of(cls, counts: Counter[int]) -> Lengths | None:
+        return cls(dict(sorted(counts.items()))) if counts else None
+
+    @property
+    def samples(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def total(self) -> int:
+        return sum(length * count for length, count in self.counts.items())
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.samples
+
+    @property
+    def longest(self) -> int:
+        return max(self.counts)
+
+    @property
+    def at_longest_share(self) -> float:
+        return self.counts[self.longest] / self.samples
+
+    @property
+    def piles_up(self) -> bool:
+        """Far more samples have the longest length than the few before it, as after truncation."""
+        longest = self.longest
+        before = sum(self.counts.get(longest - step, 0) for step in (1, 2, 3, 4)) / 4
+        return longest >= _LOWEST_LIMIT and self.counts[longest] > 2 * before + 3
+
+    def percentile(self, rank: float) -> int:
+        """The smallest length that `rank` percent of the samples do not exceed."""
+        reached = zip(self.counts, accumulate(self.counts.values()), strict=True)
+        needed = rank * self.samples
+        return next(length for length, count in reached if count * 100 >= needed)
+
+    def histogram(self, max_bins: int) -> list[tuple[int, int, int]]:
+        """Bins of one round width, each as its first length, its last length and its count."""
+        low, high = min(self.counts), self.longest
+        widths = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
+        width = next(each for each in widths if high // each - low // each < max_bins)
+        counts: Counter[int] = Counter()
+        for length, count in self.counts.items():
+            counts[length // width] += count
+        return [
+            (max(n * width, low), min((n + 1) * width - 1, high), counts[n])
+            for n in range(low // width, high // width + 1)
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "min": min(self.counts),
+            "mean": self.mean,
+            **{f"p{rank}": self.percentile(rank) for rank in _PERCENTILES},
+            "max": self.longest,
+            "piles_up": self.piles_up,
+            "histogram": [{"from": a, "to": b, "count": n} for a, b, n in self.histogram(20)],
+        }
+
+
 @dataclass(frozen=True)
 class Overview:
     split: str
@@ -68,8 +138,9 @@ class Overview:
     unit: str
     samples: int
     unreadable: int
-    lengths: dict[int, int]
-    """How many samples have each length, without padding."""
+    lengths: Lengths | None
+    """Of the whole samples or, beside `target_lengths`, of their inputs."""
+    target_lengths: Lengths | None
     padding: int
     trained: int | None
     trainable: int
@@ -99,7 +170,8 @@ class Overview:
             unit="event" if setting.convention.is_events else "token",
             samples=tallies.rows,
             unreadable=0 if setting.collated else scanned - tallies.rows,
-            lengths=dict(sorted(tally.counter("lengths").items())) if tally.get("tokens") else {},
+            lengths=Lengths.of(tally.counter("lengths")) if tally.get("tokens") else None,
+            target_lengths=Lengths.of(tally.counter("target lengths")),
             padding=tally.number("padding"),
             trained=tally.get("trained"),
             trainable=tally.number("trainable"),
@@ -112,44 +184,14 @@ class Overview:
 
     @property
     def total(self) -> int:
-        return sum(length * count for length, count in self.lengths.items())
+        return sum(each.total for each in (self.lengths, self.target_lengths) if each)
 
     @property
     def padding_share(self) -> float:
         return self.padding / max(self.padding + self.total, 1)
 
-    @property
-    def at_longest(self) -> int:
-        return self.lengths[max(self.lengths)] if self.lengths else 0
-
-    def percentile(self, rank: float) -> int:
-        """The smallest length that `rank` percent of the samples do not exceed."""
-        reached = zip(self.lengths, accumulate(self.lengths.values()), strict=True)
-        return next(length for length, count in reached if count * 100 >= rank * self.samples)
-
-    def histogram(self, max_bins: int) -> list[tuple[int, int, int]]:
-        """Bins of one round width, each as its first length, its last length and its count."""
-        low, high = min(self.lengths), max(self.lengths)
-        widths = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
-        width = next(each for each in widths if high // each - low // each < max_bins)
-        counts: Counter[int] = Counter()
-        for length, count in self.lengths.items():
-            counts[length // width] += count
-        return [
-            (max(n * width, low), min((n + 1) * width - 1, high), counts[n])
-            for n in range(low // width, high // width + 1)
-        ]
-
     def as_json(self) -> dict[str, Any]:
-        rows, length = max(self.samples, 1), None
-        if self.lengths:
-            length = {
-                "min": min(self.lengths),
-                "mean": self.total / rows,
-                **{f"p{rank}": self.percentile(rank) for rank in _PERCENTILES},
-                "max": max(self.lengths),
-                "histogram": [{"from": a, "to": b, "count": n} for a, b, n in self.histogram(20)],
-            }
+        rows, lengths, targets = max(self.samples, 1), self.lengths, self.target_lengths
         return {
             "split": self.split,
             "stage": "batch" if self.collated else "sample",
@@ -157,12 +199,14 @@ class Overview:
             "samples": self.samples,
             "unreadable": self.unreadable,
             f"{self.unit}s": self.total,
-            "length": length,
+            "length": lengths and lengths.as_json(),
+            "target_length": targets and targets.as_json(),
             "trained_tokens": self.trained,
             "trained_share": self.shares and {"none": self.shares[0], "tenths": self.shares[1:]},
             "padding_share": self.padding_share,
             "truncated_share": None if self.truncated is None else self.truncated / rows,
-            "at_longest_share": self.at_longest / rows,
+            "at_longest_share": lengths.at_longest_share if lengths else 0.0,
+            "target_at_longest_share": targets and targets.at_longest_share,
             "common_tokens": [{"id": n, "text": text, "count": c} for n, text, c in self.tokens],
             "event_counts": self.events,
             "floats": {

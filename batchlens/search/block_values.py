@@ -24,7 +24,7 @@ from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array, is_float, leaves
 from batchlens.scan.unchecked import ROW_RULES
-from batchlens.search.expression import FINDING_COUNTS, MEASURES, Name, Search
+from batchlens.search.expression import FINDING_COUNTS, LOSS_MEASURES, MEASURES, Name, Search
 
 _SEVERITIES = {
     "findings": ("error", "warning", "info"),
@@ -85,7 +85,7 @@ class SearchedRows:
         if isinstance(part, Search):
             is_missing = reading.unreadable is not None and not reading.all_rows.columns
         else:
-            is_missing = needs_roles and part.name.startswith("trained") and not reading.scored
+            is_missing = needs_roles and part.name in LOSS_MEASURES and not reading.scored
         if is_missing:
             return np.ones(len(self), np.bool_)
         return ~np.isin(self.indices, reading.block.indices) & needs_roles
@@ -161,8 +161,10 @@ def _cell(value: Any) -> Any:
 
 
 def _measure(reading: BlockReading, name: str) -> Array | float | None:
-    if name == "length":
-        return reading.lengths
+    if name in ("length", "input_length"):
+        return reading.shown_lengths
+    if name == "target_length":
+        return reading.scored[0].tokens if reading.scored else np.nan
     if name == "trained":
         return reading.shares
     if name == "trained_tokens":

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
 
 SEARCHES = ("text", "regex", "ids", "event", "has")
-MEASURES = ("index", "length", "trained", "trained_tokens", "padding")
+SEQ2SEQ_LENGTHS = ("input_length", "target_length")
+"""Datasets often have columns of these names, and such a column wins."""
+MEASURES = ("index", "length", *SEQ2SEQ_LENGTHS, "trained", "trained_tokens", "padding")
+LOSS_MEASURES = ("target_length", "trained", "trained_tokens")
 FINDING_COUNTS = ("findings", "errors", "warnings")
 _MAX_CHARACTERS = 2000
 _MAX_DEPTH = 64
@@ -43,6 +46,9 @@ class Name:
     name: str
     is_field: bool = False
     """It was written `field("...")`, so it means the field even if a built-in has that name."""
+
+
+_ALWAYS_NUMBERS = [Name(name) for name in MEASURES if name not in SEQ2SEQ_LENGTHS]
 
 
 @dataclass(frozen=True)
@@ -133,7 +139,7 @@ def _comparison(kind: type, left: Any, right: Any) -> Any:
         found = search(searches[right], left)
         return found if kind is ast.In else Operation(ast.Not, (found,))
     for name, number in ((left, right), (right, left)):
-        if isinstance(name, Name) and name in map(Name, MEASURES) and isinstance(number, str):
+        if name in _ALWAYS_NUMBERS and isinstance(number, str):
             raise ValueError(f"{name.name} is a number, and {number!r} is text")
         if name == Name("trained") and isinstance(number, int | float) and number > 1:
             raise ValueError("trained is a share from 0 to 1, and trained_tokens is the count")
@@ -145,6 +151,13 @@ def parts_of(node: Any) -> Iterator[Name | Search]:
         yield node
     for operand in node.operands if isinstance(node, Operation) else ():
         yield from parts_of(operand)
+
+
+def as_fields(node: Any, names: Collection[str]) -> Any:
+    """The expression with these names read as fields."""
+    if isinstance(node, Operation):
+        return Operation(node.operator, tuple(as_fields(each, names) for each in node.operands))
+    return Name(node.name, is_field=True) if isinstance(node, Name) and node.name in names else node
 
 
 def misuses(node: Any, name: str, holds_numbers: bool) -> bool:

@@ -29,9 +29,10 @@ from batchlens.scan.unchecked import fields_without_role, gaps_in
 from batchlens.scan.walk import ScanProgress, WalkStep, unreached
 from batchlens.search.block_values import SearchedRows
 from batchlens.search.evaluation import Evaluation
-from batchlens.search.expression import MEASURES
+from batchlens.search.expression import LOSS_MEASURES, MEASURES
 from batchlens.search.query import Query
 from batchlens.search.validation import (
+    preferring_fields,
     require_comparable,
     require_fields_seen,
     require_rules_ran,
@@ -68,6 +69,7 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUp
         tokenizer=dataset.tokenizer,
         switched_off=dataset.request.overrides.switched_off,
     )
+    query = preferring_fields(query, dataset)
     validate(query, dataset, setting)
     total, reached = Tally(), 0
     with executor.running():
@@ -112,7 +114,7 @@ def _left_out(dataset: Dataset, query: Query, tally: Tally) -> list[LeftOut]:
         why = "their value has a type that cannot be compared, such as text with a number"
         left_out.append(samples_left_out(split, count, why, was_scanned=True))
     names = query.bare_names - {"index"}
-    needs_loss = names & {"trained", "trained_tokens"} or query.needs_findings
+    needs_loss = names.intersection(LOSS_MEASURES) or query.needs_findings
     needs_tokens = query.search_kinds or names.intersection(MEASURES)
     return left_out + [
         gap.left_out

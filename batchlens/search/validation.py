@@ -5,19 +5,27 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from batchlens.checks.registry import rule_named
 from batchlens.checks.setting import Setting
-from batchlens.core.conventions.convention import Task
+from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.values import leaves
 from batchlens.loaders.dataset import Dataset
 from batchlens.search import expression
 from batchlens.search.evaluation import NUMBER, TEXT, FieldUse
-from batchlens.search.expression import FINDING_COUNTS, MEASURES, Name, Search
+from batchlens.search.expression import (
+    FINDING_COUNTS,
+    LOSS_MEASURES,
+    MEASURES,
+    SEQ2SEQ_LENGTHS,
+    Name,
+    Search,
+)
 from batchlens.search.query import Query
 
 _SAMPLES_FOR_NAMES = 64
@@ -45,6 +53,14 @@ def _shows_type(value: Any) -> bool:
     """An array of one element may stand for a number, or be a short row."""
     is_ambiguous = isinstance(value, np.ndarray) and value.ndim and value.size < 2
     return value is not None and not is_ambiguous
+
+
+def preferring_fields(query: Query, dataset: Dataset) -> Query:
+    """The query with `input_length` and `target_length` read as fields, if the data has them."""
+    used = query.bare_names.intersection(SEQ2SEQ_LENGTHS)
+    stored = used.intersection(_first_values(query, dataset, used))
+    test, sort = (expression.as_fields(node, stored) for node in (query.test, query.sort))
+    return replace(query, test=test, sort=sort)
 
 
 def _validate_fields(query: Query, dataset: Dataset) -> None:
@@ -90,7 +106,21 @@ def validate(query: Query, dataset: Dataset, setting: Setting) -> None:
             "For text, search your collator's rows with --collate and --stage batch. "
             "If a field holds ids, name it with --field input=NAME.",
         )
-    if (trained := names & {"trained", "trained_tokens"}) and not setting.has_loss:
+    if "target_length" in names and convention.task is not Task.SEQ2SEQ:
+        raise BatchlensError(
+            "These samples are not seq2seq, so they have no target_length.",
+            "trained_tokens counts the tokens that are trained.",
+        )
+    if (
+        "input_length" in names
+        and convention.task is Task.SEQ2SEQ
+        and Role.INPUT not in convention.roles
+    ):
+        raise BatchlensError(
+            "The input of these samples is not tokens, so they have no input_length.",
+            "target_length counts the tokens of the target.",
+        )
+    if (trained := names.intersection(LOSS_MEASURES)) and not setting.has_loss:
         raise BatchlensError(
             f"These samples have no labels or loss mask, so they have no {min(trained)}.",
             "If a collator makes the labels, search its rows with --collate and --stage batch. "
@@ -110,7 +140,7 @@ def _rules_in(query: Query) -> list[str]:
 def shadowed_fields(query: Query, dataset: Dataset) -> list[str]:
     """The built-in names in a query that are also fields of the first sample."""
     with suppress(SampleError):
-        if used := query.bare_names.intersection(_BUILT_INS):
+        if used := query.bare_names.intersection(_BUILT_INS).difference(SEQ2SEQ_LENGTHS):
             return sorted(used.intersection(dataset.split.sample(0).fields))
     return []
 

@@ -108,6 +108,8 @@ class SampleSummary:
                 for path, value in leaves(reading.sample.everything)
             },
         }
+        if (target := reading.target) is not None:
+            facts |= {"input_tokens": reading.tracks[0].tokens, "target_tokens": target.tokens}
         if reading.tokenizer is None and reading.tracks:
             facts["input_ids"] = None if self.source is None else self.source.stored.tolist()
             facts["target_ids"] = None if self.answer is None or kept is None else kept.tolist()
@@ -132,6 +134,8 @@ class ListEntry(NamedTuple):
     label: str | None = None
     preview: str = ""
     broken: bool = False
+    target_length: int | None = None
+    """For seq2seq. `length` is then the input's, and `share` and `profile` are the target's."""
 
 
 def list_entry(reading: Reading) -> ListEntry:
@@ -150,16 +154,20 @@ def list_entry(reading: Reading) -> ListEntry:
         text = raw_text.preview(reading.sample)
         preview = "; ".join(reading.problems) or text or ", ".join(reading.sample.fields)
         return ListEntry(label=reading.label_text, preview=preview[:200], broken=broken)
-    share, profile = None, ()
+    share, profile, target = None, (), reading.target
     if reading.trained is not None:
-        flags = np.concatenate([t.trained[~t.padding | t.trained] for t in reading.tracks])
+        tracks = reading.tracks if target is None else [target]
+        flags = np.concatenate([t.trained[~t.padding | t.trained] for t in tracks])
         share = reading.trained / max(len(flags), 1)
         lane = Lane("trained", "trained", *runs(flags))
         profile = tuple(lane.coverage(cell_edges(0, len(flags), PROFILE_CELLS)).tolist())
     preview = _preview(reading.tracks[0], reading)
     # A short masked-LM row may well draw no mask.
     broken |= share == 0 and reading.convention.task is not Task.MASKED_LM
-    return ListEntry(reading.tokens, share, profile, reading.label_text, preview, broken)
+    entry = ListEntry(reading.tokens, share, profile, reading.label_text, preview, broken)
+    if target is None:
+        return entry
+    return entry._replace(length=reading.tracks[0].tokens, target_length=target.tokens)
 
 
 def _preview(track: Track, reading: Reading) -> str:

@@ -97,7 +97,7 @@ def test_a_long_report_tells_each_fix_once_and_ends_with_the_rules(cli):
 def test_stats_counts_trained_padding_as_the_list_does(cli):
     row = {"input_ids": [5, 6, 7, 1], "labels": [8, 1, 0, 0, 0, 0]}
     save_lines("t5.jsonl", [row] * 3)
-    assert "18 tokens (60%)" in cli("stats", "t5.jsonl", "--tokenizer", T5).out
+    assert "18 tokens (100% of the targets)" in cli("stats", "t5.jsonl", "--tokenizer", T5).out
 
 
 def test_an_error_breaks_between_words_on_a_terminal(cli):

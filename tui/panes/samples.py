@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from textual import events
 
@@ -133,21 +133,35 @@ def _profile_cell(share: float) -> Span:
     return "━" if share >= 0.5 else "─", "share" if share else "border"
 
 
+def _tells_share(row: ListEntry) -> bool:
+    """A seq2seq target is trained whole, unless a loss mask says otherwise."""
+    if row.share is None:
+        return False
+    return row.target_length is None or (row.target_length > 0 and row.share < 1)
+
+
+def _cells_for(lengths: Iterable[int | None]) -> int:
+    return max((max(len(str(length)), 3) for length in lengths if length is not None), default=0)
+
+
 class _ListColumns:
     """A column that is empty for every row in view gives its room to the preview."""
 
     def __init__(self, rows: list[ListEntry], index_cells: int, width: int) -> None:
         self._index_cells = index_cells
-        lengths = [len(str(row.length)) for row in rows if row.length is not None]
-        self._length_cells = max(3, *lengths) if lengths else 0
+        self._length_cells = _cells_for(row.length for row in rows)
+        self._target_cells = _cells_for(row.target_length for row in rows)
         self._has_label = any(row.label is not None for row in rows)
-        self._has_share = any(row.share is not None for row in rows) and not self._has_label
+        self._has_share = any(map(_tells_share, rows)) and not self._has_label
         self._has_profile = self._has_share and width >= _PROFILE_FROM_CELLS
 
     def heading(self, score: str) -> list[Span]:
         text = f"  {'#':>{self._index_cells}} "
         text += f"{score:>{_SCORE_CELLS}} " if score else ""
-        text += f" {'len':>{self._length_cells}} " if self._length_cells else ""
+        if self._target_cells:
+            text += f" {'in':>{self._length_cells}} {'out':>{self._target_cells}} "
+        elif self._length_cells:
+            text += f" {'len':>{self._length_cells}} "
         if self._has_share:
             text += " trained" if self._has_profile else "trained"
         return [(f"{text} label" if self._has_label else text, "muted")]
@@ -157,6 +171,9 @@ class _ListColumns:
         if self._length_cells:
             length = "" if row.length is None else row.length
             spans.append((f" {length:>{self._length_cells}} ", "muted"))
+        if self._target_cells:
+            length = "" if row.target_length is None else row.target_length
+            spans.append((f"{length:>{self._target_cells}} ", "error" if row.broken else "share"))
         if self._has_share:
             share = "" if row.share is None else percent(row.share)
             spans.append((f"{share:>4} ", "error" if row.broken else "share"))

@@ -220,12 +220,16 @@ class TextPane(MainPane):
 
 def _token_counts(reading: Reading) -> list[Span]:
     spans: list[Span] = []
-    if reading.tracks:
+    if (target := reading.target) is not None:
+        spans.append((f" · {counted(reading.tracks[0].tokens, 'token')} in, ", "muted"))
+        spans.append((f"{target.tokens:,} out", "share" if target.tokens else "error"))
+    elif reading.tracks:
         spans.append((f" · {counted(reading.tokens, 'token')}", "muted"))
     padding = sum(int((track.trained & track.padding).sum()) for track in reading.tracks)
     if reading.trained is not None:
         real = reading.trained - padding  # Else more could be trained than there are tokens.
-        spans += [(", ", "muted"), (f"{real:,} trained", "share" if real else "error")]
+        if target is None or real != target.tokens:
+            spans += [(", ", "muted"), (f"{real:,} trained", "share" if real else "error")]
     if padding:
         spans.append((f" + {padding:,} padding", "error"))
     return spans

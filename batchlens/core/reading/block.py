@@ -135,11 +135,21 @@ class BlockReading:
 
     @cached_property
     def lengths(self) -> Array:
-        """For each row, its number of tokens or events, without padding."""
+        """For each row, its number of tokens in all tracks, or of events, without padding."""
         if self.convention.is_events:
             counts = [0 if e is None else len(e) - np.count_nonzero(e.padding) for e in self.events]
             return np.array(counts, np.int64)
         return sum((track.tokens for track in self.tracks), np.zeros(len(self.block), np.int64))
+
+    @cached_property
+    def target(self) -> BlockTrack | None:
+        """A seq2seq target beside an input of tokens. Each of the two has a length of its own."""
+        return self.tracks[1] if self.tracks[1:] and self.tracks[1].name == "target" else None
+
+    @property
+    def shown_lengths(self) -> Array:
+        """`lengths` as a user means them: without a `target`, which is a sequence of its own."""
+        return self.lengths if self.target is None else self.tracks[0].tokens
 
     @cached_property
     def trained_tokens(self) -> Array:
@@ -149,7 +159,7 @@ class BlockReading:
     def trainable(self) -> Array:
         """For each row, the denominator of `shares`. Trained padding counts too."""
         extra = (t.overhang + t.layout.count_in_runs(t.trained_padding) for t in self.scored)
-        return self.lengths + sum(extra)
+        return (self.lengths if self.target is None else self.target.tokens) + sum(extra)
 
     @cached_property
     def shares(self) -> Array:

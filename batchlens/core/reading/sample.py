@@ -67,6 +67,11 @@ class Track:
         return self.stored[~self.padding[: len(self.stored)]]
 
     @property
+    def tokens(self) -> int:
+        """Without padding."""
+        return int(self.row.tokens[0])
+
+    @property
     def trained(self) -> Array:
         return self.row.is_trained
 
@@ -104,7 +109,12 @@ class Reading:
 
     @cached_property
     def tokens(self) -> int:
-        return sum(int(track.row.tokens[0]) for track in self.tracks)
+        return sum(track.tokens for track in self.tracks)
+
+    @property
+    def target(self) -> Track | None:
+        """A seq2seq target beside an input of tokens. Each of the two has a length of its own."""
+        return self.track("target") if self.tracks[1:] else None
 
     @cached_property
     def trained(self) -> int | None:
