@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -10,16 +11,14 @@ import tomli
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "events"
 ROWS = """
-class Rows:
+class RowDataset:
     def __len__(self): return 2
     def __getitem__(self, index): return {"x": index}
 """
-# Importing the real torch would take seconds in each test.
-TORCH = """
-class Dataset: pass
-class DataLoader:
-    def __init__(self, dataset, batch_size, collate_fn):
-        self.dataset, self.collate_fn = dataset, collate_fn
+# Only the call is under test, and importing the real torch would take seconds each time.
+LOADER = """
+def DataLoader(dataset, batch_size=1, **options):
+    return [dataset, batch_size, options]
 """
 
 
@@ -36,7 +35,7 @@ def settings():
 def evaluate(expression):
     """In another interpreter, so that the project's modules stay out of this one."""
     code = f"import json, lens; print(json.dumps({expression}, default=repr))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr + Path("lens.py").read_text()
     return json.loads(done.stdout)
 
@@ -52,35 +51,197 @@ def init(cli):
     return run
 
 
-def test_the_example_project_is_wired_whole(init):
-    pytest.importorskip("torch")
-    left_out = shutil.ignore_patterns("lens.py", "batchlens.toml", "data")
-    shutil.copytree(EXAMPLE, ".", ignore=left_out, dirs_exist_ok=True)
-    subprocess.run([sys.executable, "make_cache.py", "cache", "--events", "200"], check=True)
-    out = init({})
-    assert "dataset.py:EventDataset" in out
-    assert "collator.py:EventCollator" in out
-    assert "run: batchlens --cache-dir FOLDER\n" in out
-    assert settings() == {
-        "version": 1,
-        "source": "lens.py:pipeline",
-        "event-names": "vocabulary:ID_TO_EVENT",
-    }
-    loader = "lens.pipeline(clickhouse_client=0, neo4j_driver=0, cache_dir='cache', max_seq_len=50)"
-    assert evaluate(f"next(iter({loader}))['event_type_ids'].shape") == [4, 50]
+@pytest.fixture
+def script(init):
+    """Runs init on a train.py, beside any other files."""
+
+    def run(text, *flags, **others):
+        files = {f"{name}.py": source for name, source in others.items()}
+        start = "import argparse\nfrom loading import DataLoader\n"
+        return init({"loading.py": LOADER, "train.py": start + dedent(text), **files}, *flags)
+
+    return run
+
+
+def test_the_arguments_are_those_of_the_projects_own_calls(script):
+    feed = """
+        from loading import DataLoader
+        class Window:
+            def __len__(self): return 1
+            def __getitem__(self, index): ...
+        def rows(folder, horizons=None, quantiles=()): return [folder, horizons, quantiles]
+        def make_loader(data, size, device, pad=7):
+            return DataLoader(data, size, True, num_workers=8, collate_fn=[device, pad])
+    """
+    out = script(
+        """
+        import feed
+        QUANTILES = [0.1, 0.9]
+        def options():
+            parser = argparse.ArgumentParser()
+            parser.add_argument("-H", "--horizons", nargs="+", default=[30, 60])
+            parser.add_argument("--batch-size", dest="size", type=int, default="2")
+            parser.add_argument("--out", required=True)
+            return parser.parse_args()
+        def main():
+            args = options()
+            val_loader = feed.make_loader(feed.rows("held"), 1, "cuda")
+            data = feed.rows("cache", horizons=args.horizons, quantiles=QUANTILES)
+            train_loader = feed.make_loader(data, args.size, "cuda:0")
+        if __name__ == "__main__":
+            main()
+        """,
+        feed=feed,
+    )
+    assert "UNKNOWN" not in out
+    rows = ["cache", [30, 60], [0.1, 0.9]]
+    assert evaluate("lens.pipeline()") == [rows, 2, {"collate_fn": ["cpu", 7]}]
+    assert evaluate("lens.pipeline(horizons=[5])[0][1]") == [5]
+
+
+def test_what_is_unknown_cannot_run_unnoticed(script, cli):
+    out = script("""
+        parser = argparse.ArgumentParser()
+        parser.add_argument("table")
+        parser.add_argument("--train-file")
+        parser.add_argument("--stats-file")
+        args = parser.parse_args()
+        def main(config):
+            DataLoader([args.table, args.train_file, args.stats_file or "none", config])
+    """)
+    assert sorted(settings()) == ["set", "version"]
+    assert "--set table=VALUE --set train_file=VALUE --set config=VALUE\n" in out
+    assert "    table,  # UNKNOWN\n" in Path("lens.py").read_text()
+    assert "Nothing supplies table, train_file, config" in cli("show", "lens.py:pipeline").err
+    assert evaluate("lens.pipeline(1, 2, 3)[0]") == [1, 2, "none", 3]
+
+
+def test_changes_are_kept_and_side_effects_are_not(script):
+    script("""
+        import random
+        class Words(list):
+            def save(self): open("ran", "w")
+        def add_marker(words): words.append("<m>")
+        open("ran", "w")
+        words = Words()
+        for word in ["a", "", "b"]:
+            if not word:
+                continue
+            open("ran", "w")
+            words.append(word)
+        add_marker(words)
+        words.save()
+        random.seed(3)
+        random.shuffle(words)
+        loader = DataLoader(words)
+        words.append("late")
+    """)
+    expected = ["a", "b", "<m>"]
+    random.Random(3).shuffle(expected)
+    assert evaluate("lens.pipeline()[0]") == expected
+    assert not Path("ran").exists()
+
+
+def test_a_needed_function_that_writes_is_named_and_not_run(script, cli):
+    out = script("def prepare(): return open('x', 'w').write('')\nDataLoader(prepare())")
+    assert "May write files prepare\n" in out
+    assert cli("init", "--force", "--load").status == 2
+    assert not Path("x").exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(a, b): DataLoader([a, b])\ndef g(a, b): f(b, a)\ng(2, 1)",
+        "def f(**kw): DataLoader([kw['a'], 2])\nf(a=1)",
+        "loaders = {k: DataLoader([k, 2]) for k in (1, 5)}",
+        "from config import args\nDataLoader([args.a, 2])",
+        "from config import *\nDataLoader([args.a, 2])",
+        "a = 2\nfrom config import args\nDataLoader([args.a, a])",
+        "from config import args\ndef both(options): return [options.a, 2]\nDataLoader(both(args))",
+        "class Run:\n def __init__(self, a):\n  self.a = a\n  DataLoader([self.a, 2])\nRun(1)",
+        "class Data:\n def __init__(self, a): self.a = a\n def setup(self, stage): self.b = 2\n"
+        " def train_dataloader(self): return DataLoader([self.a, self.b])\nprint(Data(1))",
+        "class Data:\n def __init__(self, a): self.a = a\n"
+        " def get(self, b): return DataLoader([self.a, b])\ndata = Data(1)\ndata.get(2)",
+        "import os.path\nDataLoader([int(os.path.isfile(__file__)), 2])",
+    ],
+)
+def test_values_are_followed_to_where_they_are_given(script, source):
+    config = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--a", default=1)
+        parser.add_argument("--unused", required=True)
+        args, _ = parser.parse_known_args()
+    """
+    script(source, config=config)
+    assert evaluate("lens.pipeline()[0]") == [1, 2]
+
+
+def test_database_connections_come_from_batchlens(script):
+    out = script("""
+        from clickhouse_driver import Client
+        import neo4j
+        DataLoader([Client(password="secret"), neo4j.GraphDatabase.driver("")])
+    """)
+    assert "UNKNOWN" not in out
+    assert evaluate("lens.pipeline(clickhouse_client=1, neo4j_driver=2)[0]") == [1, 2]
+
+
+def test_another_script_can_be_named(script, cli):
+    other = "from loading import DataLoader\nDataLoader('other')"
+    assert "train.py:3" in script("DataLoader('own')", evaluate=other)
+    assert "#   evaluate.py:2" in Path("lens.py").read_text()
+    assert "There is one at train.py:3" in cli("init", "--force", "loading.py").err
+    cli("init", "--force", "evaluate.py")
+    assert evaluate("lens.pipeline()[0]") == "other"
+
+
+def test_a_bare_batchlens_opens_what_it_did(init, cli):
+    write({"data/processed/train.jsonl": '{"input_ids": [1, 2]}\n'})
+    before = cli("show")
+    init({"rows.py": "import missing\nID_TO_EVENT = {}" + ROWS})
+    after = cli("show")
+    assert (after.status, after.out, after.err) == (0, before.out, before.err)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [
+        ("", 0),
+        ("import missing", 2),
+        ("    def __init__(self, path): ...", 2),
+        ("    def __getitem__(self, index): return 1 / 0", 2),
+        ("def collate(samples): return 1 / 0", 2),
+    ],
+)
+@pytest.mark.slow
+def test_only_a_source_that_loads_is_set(cli, fault, status):
+    write({"rows.py": ROWS + fault})
+    assert cli("init", "--load").status == status
+    assert settings().get("source") == (None if status else "lens.py:pipeline")
 
 
 def test_the_source_is_not_run(init):
-    assert "rows.py:Rows" in init({"rows.py": "open('ran', 'w')\n" + ROWS})
+    assert "rows.py:RowDataset" in init({"rows.py": "open('ran', 'w')\n" + ROWS})
     assert not Path("ran").exists()
 
 
 def test_what_is_not_the_projects_own_code_is_skipped(init):
-    places = ["env/lib/rows.py", ".old/rows.py", "tests/rows.py", "test_rows.py"]
-    unusable = {"huge.py": ROWS + "#" * 1_000_000, "broken.py": ROWS + "(", "nul.py": ROWS + "\0"}
-    out = init({**dict.fromkeys(places, ROWS), **unusable, "env/pyvenv.cfg": ""})
-    assert out.count("none found") == 2
-    assert "template" in out
+    places = ["env/rows.py", "conda/rows.py", "deps/lib/rows.py", "x/dist-packages/rows.py"]
+    places += ["shipped/rows.py", ".old/rows.py", "tests/rows.py", "test_rows.py"]
+    marks = ["env/pyvenv.cfg", "conda/conda-meta/history", "deps/other-1.dist-info/METADATA"]
+    files = {
+        **dict.fromkeys(places, ROWS),
+        **dict.fromkeys(marks, ""),
+        "by_pip-1.dist-info/RECORD": "shipped/rows.py,,",
+        "helper.py": ROWS.replace("RowDataset", "Vocabulary"),
+        "huge.py": ROWS + "#" * 1_000_000,
+        "broken.py": ROWS + "(",
+        "nul.py": ROWS + "\0",
+    }
+    assert "template" in init(files)
     assert evaluate("callable(lens.pipeline)")
 
 
@@ -115,101 +276,61 @@ def test_a_failure_to_write_leaves_nothing(cli):
     ],
 )
 def test_any_layout_can_be_imported(init, path):
-    assert "\x1b" not in init({path: ROWS + "ID_TO_EVENT = {0: 'pad'}"})
-    module, name = settings()["event-names"].split(":")
-    names = f"__import__('importlib').import_module({module!r}).{name}"
-    assert evaluate(f"[lens.pipeline()[1], {names}]") == [{"x": 1}, {"0": "pad"}]
+    assert "\x1b" not in init({path: ROWS})
+    assert evaluate("lens.pipeline()[1]") == {"x": 1}
 
 
 @pytest.mark.parametrize(
     ("folder", "origin"), [("src/shop", "shop."), ("src", "src."), ("scripts", ""), ("shop", ".")]
 )
 def test_the_projects_own_imports_keep_working(init, folder, origin):
-    child = f"from {origin}base import BaseRows\nclass Sales(BaseRows): pass"
-    base = ROWS.replace("Rows", "BaseRows")
-    init({f"{folder}/base.py": base, f"{folder}/sales.py": child})
+    child = f"from {origin}base import RowDataset\nclass Sales(RowDataset): pass"
+    init({f"{folder}/base.py": ROWS, f"{folder}/sales.py": child})
     assert evaluate("type(lens.pipeline()).__name__") == "Sales"
-    assert f"#   {folder}/base.py:BaseRows" in Path("lens.py").read_text()
 
 
-def test_inherited_and_dataclass_constructors_are_wired(init):
-    write({"venv/torch/utils/data.py": TORCH, "venv/torch/__init__.py": ""})
-    Path("torch").symlink_to("venv/torch")
+def test_with_no_call_to_go_by_an_empty_default_is_unknown(init):
+    constructor = "    def __init__(self, horizons=None, max_rows=None, width=3): ..."
+    collate = "\ndef collate(samples, pad=0): return [*samples, pad]"
+    out = init({"rows.py": ROWS + constructor + collate})
+    assert "lens.py:pipeline --collate lens.py:make_collator --set horizons=VALUE\n" in out
+    assert evaluate("lens.make_collator(pad=5)([1])") == [1, 5]
+
+
+@pytest.mark.slow
+def test_the_example_project_is_wired_whole(init, cli):
+    pytest.importorskip("torch")
+    left_out = shutil.ignore_patterns("lens.py", "batchlens.toml", "data")
+    shutil.copytree(EXAMPLE, ".", ignore=left_out, dirs_exist_ok=True)
+    subprocess.run([sys.executable, "make_cache.py", "cache", "--events", "200"], check=True)
+    command = "lens.py:pipeline --event-names vocabulary.py:ID_TO_EVENT --cache-dir"
+    assert f"run: batchlens {command} FOLDER\n" in init({})
+    result = cli("show", *command.split(), "cache", "--stage", "batch", "--json")
+    assert "Trade" in result.json["samples"][0]["event_counts"]
+
+
+@pytest.mark.slow
+def test_a_trainer_gives_its_batches(init, cli):
+    pytest.importorskip("transformers")
     source = """
         from dataclasses import dataclass, field
-        from pathlib import Path
-        from typing import ClassVar
-        from torch.utils.data import Dataset as TorchDataset
-
-        LONGEST = 64
-        LABEL2ID = {"a": 1}
-
-        class Dataset(TorchDataset):
-            def __init__(self, root: Path, kind, cache_dir=Path("kept"), shuffle=True):
-                self.seen = [root.name, kind, str(cache_dir), shuffle]
-            def __getitem__(self, index):
-                raise NotImplementedError
-
-        class Clicks(Dataset):
-            def __init__(self, split: str, /, **kwargs):
-                super().__init__(kind=split, **kwargs)
-            def __getitem__(self, index):
-                return self.seen
+        import datasets, tokenizers, transformers as hf
 
         @dataclass
-        class Padding:
-            label2id: dict
-            max_seq_len: int = LONGEST
+        class Options:
+            n: int = field(default=4)
 
-        @dataclass
-        class ClickCollator(Padding):
-            device: str = "cuda"
-            count: ClassVar[int]
-            cache: dict = field(init=False)
-            extras: list = field(default_factory=list)
-            def __call__(self, samples):
-                return [self.label2id, self.max_seq_len, self.device]
+        def main():
+            parser = hf.HfArgumentParser((Options, hf.TrainingArguments))
+            options, training = parser.parse_args_into_dataclasses()
+            words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"_": 0, "a": 1}, "_"))
+            tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="_")
+            model = open("missing weights")
+            rows = datasets.Dataset.from_dict({"text": ["a"], "input_ids": [[1]], "labels": [[1]]})
+            collator = hf.DataCollatorForSeq2Seq(tokenizer, model, pad_to_multiple_of=options.n)
+            hf.Seq2SeqTrainer(model, training, collator, rows).train()
     """
-    out = init({"clicks.py": source})
-    assert "  split  (str, for Clicks)\n  root  (Path, for Clicks)\n" in out
-    assert "[set]\n# split =" in Path("batchlens.toml").read_text()
-    assert settings()["set"] == {}
-    given = "lens.pipeline(split='a', root='b/c'"
-    assert evaluate(f"{given}).dataset[0]") == ["c", "a", "kept", True]
-    assert evaluate(f"{given}, cache_dir='d').dataset[0][2]") == "d"
-    assert evaluate(f"{given}).collate_fn([])") == [{"a": 1}, 64, "cpu"]
-
-
-@pytest.mark.parametrize(
-    ("source", "named"),
-    [
-        ("def collate(samples): ...", "rows:collate"),
-        ("class Collate:\n def __init__(s, pad): ...\n def __call__(s, x): ...", "rows:Collate"),
-    ],
-)
-def test_without_torch_the_settings_name_the_collator(init, source, named):
-    out = init({"rows.py": ROWS + source})
-    assert settings()["collate"] == named
-    assert ("pad" in out) == ("pad" in source)
-    assert evaluate("len(lens.pipeline())") == 2
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "def collate(samples, pad): return [*samples, pad]",
-        "def make_collator(pad): return lambda samples: [*samples, pad]",
-    ],
-)
-def test_a_collator_that_batchlens_cannot_build_is_wrapped(init, source):
-    init({"rows.py": ROWS + source})
-    assert settings()["collate"] == "lens:Collator"
-    assert evaluate("lens.Collator(pad=0)([1])") == [1, 0]
-
-
-def test_classes_that_need_each_other_do_not_loop(init):
-    reader = (
-        "    def __init__(self, reader): pass\nclass Reader:\n    def __init__(self, rows): pass"
-    )
-    assert "  rows  (for Reader)" in init({"rows.py": ROWS + reader})
-    assert evaluate("len(lens.pipeline(rows=None))") == 2
+    init({"train.py": source})
+    batch = cli("export", "lens.py:pipeline", "--out", "-")
+    assert batch.status == 0, batch.err
+    assert "[[1,-100,-100,-100]]" in "".join(batch.out.split())
