@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role
 from batchlens.core.conventions.roles import role_value, role_vector
+from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.sample import Sample
-from batchlens.core.times import seconds_of
-from batchlens.core.values import Array
+from batchlens.core.times import EPOCH_FROM, seconds_of
+from batchlens.core.values import Array, is_float
 
 PAD = "__PAD__"
 UNKNOWN = "UNKNOWN"
@@ -38,6 +39,9 @@ class Events:
     """For a collated row: the counts before the collator."""
     raw: Sequence[Any] | None = None
     """For a collated row: all the records before the collator."""
+    time_step: float = 0
+    """The seconds that a narrow float type rounds the times to. 0 if it does not."""
+    cutoff_step: float = 0
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -57,9 +61,33 @@ class Events:
         """After the cutoff. An event exactly at it is not."""
         return (self.times > self.cutoff) & ~self.padding
 
+    @cached_property
+    def leaked(self) -> Array:
+        """Late by more than rounding can explain."""
+        slack = max(self.time_step, self.cutoff_step) / 2
+        return self.late & (self.times > self.cutoff + slack)
+
+    @cached_property
+    def has_coarse_times(self) -> bool:
+        """Whether rounding is large beside the gaps between the events."""
+        if not (step := self.time_step):
+            return False
+        gaps = np.abs(np.diff(self.times[~self.padding]))
+        spaced = gaps.any() and gaps[gaps > 0].min(initial=np.inf) >= 64 * step
+        return bool(len(gaps) and (gaps <= 4 * step).mean() >= 0.1 and not spaced)
+
+    @cached_property
+    def _positions(self) -> dict[str, Array]:
+        real = np.flatnonzero(~self.padding)
+        kinds = self.kinds[real].astype(
+            np.min_scalar_type(len(self.names))
+        )  # Small ones sort fast.
+        ends = np.cumsum(np.bincount(kinds, minlength=len(self.names)))
+        groups = np.split(real[np.argsort(kinds, kind="stable")], ends)
+        return dict(zip(self.names, groups, strict=False))
+
     def positions_of(self, name: str) -> Array:
-        kind = self.names.index(name) if name in self.names else -1
-        return np.flatnonzero((self.kinds == kind) & ~self.padding)
+        return self._positions.get(name, NO_OFFSETS)
 
 
 def type_name(number: int, names: Mapping[int, str]) -> str:
@@ -95,13 +123,15 @@ def raw_times(records: Sequence[Any], convention: Convention) -> Array:
 
 
 def read_events(sample: Sample, convention: Convention) -> Events | None:
-    cutoff = float(seconds_of([role_value(sample, convention, Role.CUTOFF)])[0])
+    stored_cutoff = role_value(sample, convention, Role.CUTOFF)
+    cutoff, step = float(seconds_of([stored_cutoff])[0]), _time_step(stored_cutoff)
     ids = role_vector(sample, convention, Role.EVENT_TYPE)
     records = role_value(sample, convention, Role.EVENTS)
     if ids is not None:
         batch = sample.batch
         raw = batch.raw_events[sample.row] if batch and batch.raw_events else records
-        return _from_arrays(sample, convention, ids.astype(np.int64), cutoff, raw)
+        events = _from_arrays(sample, convention, ids.astype(np.int64), cutoff, step)
+        return _with_raw(events, raw, sample, convention) if isinstance(raw, list) else events
     if isinstance(records, np.ndarray) and not records.size:
         records = []
     if not isinstance(records, list):
@@ -111,11 +141,12 @@ def read_events(sample: Sample, convention: Convention) -> Events | None:
     kinds = np.array([numbers[name] for name in types], np.int64)
     payloads = [record if isinstance(record, dict) else {"value": record} for record in records]
     times = raw_times(records, convention)
-    return Events(list(numbers), kinds, times, np.zeros(len(kinds), np.bool_), cutoff, payloads)
+    padding = np.zeros(len(kinds), np.bool_)
+    return Events(list(numbers), kinds, times, padding, cutoff, payloads, cutoff_step=step)
 
 
 def _from_arrays(
-    sample: Sample, convention: Convention, ids: Array, cutoff: float, raw: Any
+    sample: Sample, convention: Convention, ids: Array, cutoff: float, cutoff_step: float
 ) -> Events:
     mask = role_vector(sample, convention, Role.ATTENTION_MASK)
     if mask is not None and len(mask) == len(ids):
@@ -128,44 +159,27 @@ def _from_arrays(
         times = np.where(padding, np.nan, seconds_of(stored))
     numbers, kinds = np.unique(ids, return_inverse=True)
     names = [type_name(number, convention.event_names) for number in numbers.tolist()]
-    if not isinstance(raw, list):
-        return Events(names, kinds, times, padding, cutoff)
-    types = raw_types(raw, convention)
-    seconds = raw_times(raw, convention)
-    if stored is not None and stored.dtype == np.float32:  # Round them as the collator did.
-        seconds = seconds.astype(np.float32).astype(np.float64)
-    matches = _match_raw_events(types, seconds, [names[k] for k in kinds.tolist()], times, padding)
+    step = _time_step(stored)
+    return Events(names, kinds, times, padding, cutoff, time_step=step, cutoff_step=cutoff_step)
+
+
+def _time_step(stored: Any) -> float:
+    """The seconds between neighbouring epoch times in a field's float type. 0 if that is fine."""
+    if not isinstance(stored, np.ndarray) or not is_float(stored) or stored.dtype.itemsize > 4:
+        return 0
+    largest = np.abs(stored[np.isfinite(stored)]).max(initial=0)
+    seconds = float(seconds_of([float(largest)])[0])
+    return float(np.spacing(largest)) * seconds / float(largest) if seconds >= EPOCH_FROM else 0
+
+
+def _with_raw(events: Events, raw: list[Any], sample: Sample, convention: Convention) -> Events:
+    from batchlens.core.event_matching import EventColumns, match_raw_events
+
+    types, numbers = raw_types(raw, convention), {n: at for at, n in enumerate(events.names)}
+    kinds = np.array([numbers.get(name, -1) for name in types], np.int64)
+    before = EventColumns(kinds, raw_times(raw, convention))
+    after = EventColumns(events.kinds, events.times)
+    matches = match_raw_events(raw, before, after, events.padding, sample.fields).tolist()
     payloads = [raw[at] if at >= 0 and isinstance(raw[at], dict) else None for at in matches]
     counts = Counter(types) if convention.event_names else None
-    return Events(names, kinds, times, padding, cutoff, payloads, counts, raw)
-
-
-def _match_raw_events(
-    types: list[str], seconds: Array, names: list[str], times: Array, padding: Array
-) -> list[int]:
-    """For each position, the raw event that it was made from, or -1."""
-    real = np.flatnonzero(~padding)
-    matches = np.full(len(names), -1)
-    kept_names, known = [names[position] for position in real.tolist()], set(types)
-    # Most collators keep all of the events, the last ones or the first ones.
-    starts = dict.fromkeys((len(types) - len(real), 0) if len(real) <= len(types) else ())
-    same_types = [
-        start
-        for start in starts
-        if all(a == b or b not in known for a, b in zip(types[start:], kept_names, strict=False))
-    ]
-    same_times = [at for at in same_types if np.array_equal(seconds[at:][: len(real)], times[real])]
-    # If the times were changed or left out, the types alone decide, when they can.
-    by_type = len(same_types) == 1 and not np.isin(times[real], seconds).any()
-    if same_times or (by_type and (len(real) == len(types) or not known.isdisjoint(kept_names))):
-        matches[real] = np.arange(len(real)) + (same_times or same_types)[0]
-        return list(matches.tolist())
-    by_time: dict[float, deque[int]] = defaultdict(deque)
-    for index, time in enumerate(seconds.tolist()):
-        by_time[time].append(index)
-    for position, name in zip(real.tolist(), kept_names, strict=True):
-        queue = by_time.get(float(times[position])) or deque()
-        if (match := next((p for p in queue if types[p] == name or name not in known), -1)) >= 0:
-            queue.remove(match)
-        matches[position] = match
-    return list(matches.tolist())
+    return replace(events, payloads=payloads, raw_counts=counts, raw=raw)

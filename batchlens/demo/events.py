@@ -94,7 +94,7 @@ class Visits:
     """A household's events up to a cutoff, and quantiles of what it spends after that."""
 
     horizons = (3600, 86400, 604800)
-    quantiles = (0.1, 0.5, 0.9)
+    quantiles = (0.1, 0.5, 0.9, 0.99)
 
     def __len__(self) -> int:
         return 500
@@ -108,13 +108,13 @@ class Visits:
         refund.clear()
         refund.update(event_type="Refund", timestamp=when, **_payload("Refund", "teal-mug", random))
         last = events[length * 9 // 10 if index == _LEAKY_INDEX else -1]["timestamp"]
-        spend = np.outer((0.05, 0.4, 1), (0.2, 1, 2.6)) * random.uniform(20, 90)
+        spend = np.outer((0.05, 0.4, 1), (0.2, 1, 2.6, 4)) * random.uniform(20, 90)
         return {
             "event_sequence": events,
             "entity": f"home-{random.randrange(16**4):04x}",
             "cutoff": dt.datetime.fromtimestamp(int(last) + 60, dt.timezone.utc),
-            "labels": spend.round(2).astype(np.float32).ravel(),
-            "labels_mask": np.repeat((True, True, index % 3 > 0), 3),
+            "labels": spend.round(2).astype(np.float32),
+            "labels_mask": np.array((True, True, index % 3 > 0)),
         }
 
 

@@ -108,7 +108,7 @@ def _event_changes(old: Events, new: Events) -> Iterator[Note]:
         yield Note(f"dropped every {_listed(gone)} event ({count:,} in all)", "warning")
     if padded := np.count_nonzero(new.padding) - np.count_nonzero(old.padding):
         yield Note(f"padded with {counted(padded, 'position')}")
-    if (late := np.count_nonzero(new.late) - np.count_nonzero(old.late)) > 0:
+    if (late := np.count_nonzero(new.leaked) - np.count_nonzero(old.late)) > 0:
         yield Note(f"moved {counted(late, 'event')} past the cutoff", "error")
 
 

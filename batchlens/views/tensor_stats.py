@@ -6,8 +6,9 @@ import reprlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os.path import commonprefix
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,12 +28,17 @@ from batchlens.core.values import (
     type_label,
 )
 from batchlens.speech.sound import unpadded
+from batchlens.views.event_detail import EventDetails
 from batchlens.views.note import Note
+
+if TYPE_CHECKING:
+    from batchlens.views.event_features import EventField
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MAX_LISTED = 8  # A field with no more values than this shows them.
 _MIN_FIELDS_TO_GROUP = 13
 _MIN_GROUP_SIZE = 3
+_MAX_COLUMNS = 64
 _ALL_ZERO = Note("all zero", "warning")
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxstring = _SHORT_REPR.maxother = 80
@@ -44,32 +50,92 @@ class FieldStats:
     kind: str
     """The dtype and shape."""
     role: Role | None
-    notes: tuple[Note, ...]
+    first_notes: tuple[Note, ...]
+    """For an event field, only those on its zeros. Its statistics wait until they are shown."""
     value: Any
+    event_field: EventField | None = None
+
+    @cached_property
+    def notes(self) -> tuple[Note, ...]:
+        if (field := self.event_field) is None or self.first_notes:
+            return self.first_notes
+        own = field.values.ravel()
+        numbers = _floats(own, own) if is_float(own) else _integers(own)
+        return *numbers, Note(f"at {field.its_events}", "muted")
 
     @property
     def all_zero(self) -> bool:
-        return _ALL_ZERO in self.notes
+        return self.event_field.is_zero if self.event_field else _ALL_ZERO in self.first_notes
+
+    @property
+    def is_suspect(self) -> bool:
+        """All zero or, for an event field, zero where it should not be."""
+        if self.event_field is None:
+            return self.all_zero
+        return any(note.tone == "warning" for note in self.first_notes)
+
+    def columns(self) -> list[list[Note]]:
+        """A line for each column of an event tensor, over the events that it is for."""
+        if (field := self.event_field) is None or not field.has_columns or field.is_zero:
+            return []
+        lines = []
+        for number, values in enumerate(field.values.T[:_MAX_COLUMNS]):
+            notes = _floats(values, values)
+            if number in field.zero_columns:
+                reason = field.why_zero_columns().note
+                notes = [Note(_ALL_ZERO.text, reason.tone), reason]
+            lines.append([Note(f"column {number}", "muted"), *notes])
+        if field.width > len(lines):
+            lines.append([Note(counted(field.width - len(lines), "more column"), "muted")])
+        return lines
 
     @property
     def has_error(self) -> bool:
-        return any(note.tone == "error" for note in self.notes)
+        return any(note.tone == "error" for note in self.first_notes)
 
 
 def sample_stats(reading: Reading) -> list[FieldStats]:
-    own = [_stats(path, value, [reading]) for path, value in leaves(reading.sample.fields)]
+    details, fields = _event_details([reading]), leaves(reading.sample.fields)
+    own = [_event_stats(p, value, details) or _stats(p, value, [reading]) for p, value in fields]
     return own + _shared_stats(reading)
 
 
 def batch_stats(readings: Sequence[Reading]) -> list[FieldStats]:
     """The same lines over several samples. The address of a NaN then starts with its row."""
     rows = [dict(leaves(reading.sample.fields)) for reading in readings]
-    lines = []
+    lines, details = [], _event_details(readings)
     for path in dict.fromkeys(path for row in rows for path in row):
         column = [row.get(path) for row in rows]
         stacked = stack(column)
-        lines.append(_stats(path, column if stacked is None else stacked, readings))
+        value = column if stacked is None else stacked
+        lines.append(_event_stats(path, value, details) or _stats(path, value, readings))
     return lines + _shared_stats(readings[0])
+
+
+def _event_details(readings: Sequence[Reading]) -> list[EventDetails]:
+    return [EventDetails(reading, reading.events) for reading in readings if reading.events]
+
+
+def _event_stats(path: str, value: Any, rows: list[EventDetails]) -> FieldStats | None:
+    """For a field with an entry for each event. Only its own events count."""
+    if not rows or not all(path in row.columns for row in rows):
+        return None
+    if len({row.columns[path].shape[1:] for row in rows}) > 1 or "mask" in path:
+        return None
+    from batchlens.views.event_features import EventField, name_columns
+
+    field, flat = EventField(path, rows), flattened(value)
+    if flat is None or (is_float(flat) and not np.isfinite(flat).all()):
+        return None  # A NaN spreads from the padding too.
+    notes = []
+    if field.is_zero:
+        reason = field.why_zero().note
+        notes = [Note(_ALL_ZERO.text, reason.tone), reason]
+    elif field.has_columns and field.zero_columns:
+        reason = field.why_zero_columns().note
+        notes = [Note(f"{name_columns(field.zero_columns)} zero {reason.text}", reason.tone)]
+    role = rows[0].reading.convention.role_of(path)
+    return FieldStats(path, type_label(value), role, tuple(notes), value, field)
 
 
 def _shared_stats(reading: Reading) -> list[FieldStats]:
@@ -247,11 +313,19 @@ class FieldGroup(NamedTuple):
             return ", ".join(field.path.removeprefix(start).removesuffix(end) for field in fields)
 
         broken = [field for field in self.fields if field.has_error]
-        zero, notes = [field for field in self.fields if field.all_zero], []
+        suspect, notes = [field for field in self.fields if field.is_suspect], []
         if broken:
             notes.append(Note(f"{len(broken)} not finite: {names(broken)}", "error"))
-        if zero:
+        if zero := [field for field in suspect if field.all_zero]:
             notes.append(Note(f"{len(zero)} all zero: {names(zero)}", "warning"))
+        if partly := [field for field in suspect if not field.all_zero]:
+            notes.append(Note(f"{len(partly)} with a zero column: {names(partly)}", "warning"))
+        others = [field for field in self.fields if field.all_zero and not field.is_suspect]
+        for tone, reason in (("text", "for no known reason"), ("muted", "as expected")):
+            if alike := [field for field in others if field.notes[0].tone == tone]:
+                notes.append(
+                    Note(f"{len(alike)} all zero {reason}: {names(alike)}", alike[0].notes[0].tone)
+                )
         if all(flattened(field.value) is not None for field in self.fields):
             return notes or [Note("none is all zero", "muted")]
         return notes or [Note(names(self.fields), "muted")]
@@ -271,8 +345,13 @@ def grouped(stats: Sequence[FieldStats]) -> list[FieldStats | FieldGroup]:
         if name and len(fields) >= _MIN_GROUP_SIZE:
             ending = commonprefix([field.path[::-1] for field in fields])[::-1]  # noqa: RUF071
             name = f"*{ending[ending.index('_') :]}" if name[0] == "*" and "_" in ending else name
-            order = sorted(fields, key=lambda field: (not field.has_error, not field.all_zero))
+            order = sorted(
+                fields, key=lambda f: (not f.has_error, not f.is_suspect, not f.all_zero)
+            )
             groups.append(FieldGroup(name, order))
     inside = {field.path for group in groups for field in group.fields}
-    groups.sort(key=lambda group: -sum(field.all_zero for field in group.fields))
-    return [*groups, *(field for field in stats if field.path not in inside)]
+    groups.sort(key=lambda group: -sum(field.is_suspect for field in group.fields))
+    # An event field that is zero by a fault must not be below the fold.
+    alone = [field for field in stats if field.path not in inside]
+    first = [field for field in alone if field.event_field and field.is_suspect]
+    return [*first, *groups, *(field for field in alone if field not in first)]

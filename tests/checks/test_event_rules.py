@@ -135,3 +135,67 @@ def test_times_that_cannot_be_read_do_not_pass_for_checked():
     rows = planted(samples(), lambda row: row["event_sequence"][3].update(timestamp="junk"), 2)
     found = finding("future-event", rows)
     assert (found.severity, places(found)) == ("info", [(2, "event_sequence", 3)])
+
+
+SHOP = """
+    import numpy as np
+
+    NAMES = {"__PAD__": 0, "Buy": 1, "Gift": 2, "Ping": 3}
+
+    def data():
+        def event(at):
+            kind = "Ping" if at == 10 else ("Buy", "Buy", "Gift")[at % 3]
+            payload = {"user": f"u{at % 5}", "price": 1.5 + at, "tax": 9.0 - at % 7, "returned": 0}
+            return {"event_type": kind, "timestamp": 1e9 + at, **payload}
+        return [{"event_sequence": [event(at) for at in range(20 + n)]} for n in range(3)]
+
+    def collate(samples, keys="price tax", user="user", skip="", first=1, ends=12):
+        rows = [s["event_sequence"] for s in samples]
+        rows = [row if len(row) <= 2 * ends else row[:ends] + row[-ends:] for row in rows]
+        shape, keys = (len(rows), max(map(len, rows))), keys.split()
+        ids, times, features = np.zeros(shape, int), np.zeros(shape), np.zeros((*shape, len(keys)))
+        pointers, users = np.full(shape, -(first == 0)), [f"u{n}" for n in range(5)]
+        for n, row in enumerate(rows):
+            for at, e in enumerate(row):
+                ids[n, at], times[n, at] = NAMES[e["event_type"]], e["timestamp"]
+                if e["event_type"] == "Buy":
+                    features[n, at] = [e.get(key, 0) for key in keys]
+                if user in e and e["event_type"] != skip:
+                    pointers[n, at] = users.index(e[user]) + first
+        return {
+            "event_type_ids": ids, "timestamps": times, "buy_features": features,
+            "user_indices": pointers, "user_names": users,
+        }
+"""
+LOST = "user_indices is 0 for events that have something to point at."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({}, []),
+        ({"keys": "price returned tax"}, []),
+        ({"keys": "price tax spare spare"}, []),
+        ({"first": 0}, []),
+        ({"ends": 4}, []),
+        ({"keys": "prize tax"}, ["In buy_features, column 0 is all zero."]),
+        ({"keys": "price taxes"}, ["In buy_features, column 1 is all zero."]),
+        ({"keys": "price returned taxes"}, ["In buy_features, columns 1, 2 are all zero."]),
+        ({"user": "usr"}, [LOST]),
+        ({"skip": "Gift"}, [LOST]),
+    ],
+)
+def test_dead_columns_and_pointers(arguments, expected):
+    write_code(SHOP)
+    options = {"collate": "lens.py:collate", "event_names": "lens.py:NAMES"}
+    report = report_on("lens.py:data", arguments=arguments, **options)
+    assert [f.summary for f in report.findings if f.severity != "info"] == expected
+
+
+def test_a_dead_column_of_a_saved_batch():
+    fields = batch()
+    fields["trade_numerical_features"] = fields["trade_numerical_features"] * [2.5, 0, 7]
+    assert "column 1 is all zero" in finding("dead-feature", fields, event_names=NAMES).message
+    fields["trade_numerical_features"][2, 0, 1] = 4
+    assert faults(fields, event_names=NAMES) == {}

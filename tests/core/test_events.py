@@ -8,7 +8,7 @@ import batchlens
 from batchlens.core.conventions.convention import Overrides
 from batchlens.core.reading.sample import read
 from batchlens.core.times import seconds_of
-from batchlens.views.event_detail import EventDetails, targets
+from batchlens.views.event_detail import EventDetails
 from batchlens.views.note import Note
 from batchlens.views.timeline import by_position, by_time
 from tests.support.data import readings
@@ -89,21 +89,8 @@ def test_features_and_pointers():
     )
     details = EventDetails(reading, reading.events)
     assert (details.features(0), details.features(1)) == ([("a_features", Note("[1]=1.5"))], [])
-    assert [note.text for _, note in details.pointers(0)] == ["2 → bob", "1 → gold"]
-    assert details.pointers(1)[0][1] == ("7, which wallet_addr_to_batch_idx lacks", "error")
-
-
-def test_targets_as_a_grid_with_their_mask():
-    row = {"event_sequence": RAW, "labels": np.arange(4.0), "labels_mask": [1, 0]}
-    (reading,) = readings([row])
-    shaped = read(
-        reading.sample, replace(reading.convention, horizons=(30, 60), quantiles=(0.1, 0.9))
-    )
-    assert [[note.text for note in cells] for cells in targets(shaped)] == [
-        ["", "q0.1", "q0.9"],
-        ["30 s", "0", "1"],
-        ["60 s", "(2)", "(3)"],
-    ]
+    assert [note.text for _, note in details.pointers.at(0)] == ["2 → bob", "1 → gold"]
+    assert details.pointers.at(1)[0][1] == ("7, which wallet_addr_to_batch_idx lacks", "error")
 
 
 def test_the_clock_axis():
@@ -138,7 +125,7 @@ def test_the_first_events_of_a_burst_are_not_taken_for_the_last():
 )
 def test_a_table_may_or_may_not_hold_the_padding(table):
     reading = collated([0], user_indices=np.array([[2, 0]]), user_to_index=table)
-    assert EventDetails(reading, reading.events).pointers(0)[0][1].text == "2 → b"
+    assert EventDetails(reading, reading.events).pointers.at(0)[0][1].text == "2 → b"
 
 
 def test_an_event_shows_the_features_of_its_kind_even_if_they_are_zero():

@@ -1,8 +1,13 @@
 """Small event samples, raw and collated."""
 
 import datetime as dt
+from dataclasses import replace
+from random import Random
 
 import numpy as np
+
+from batchlens.core.reading.sample import read
+from tests.support.data import readings
 
 NAMES = {0: "__PAD__", 1: "Trade", 2: "PoolCreated", 3: "Mint"}
 START = 1_760_000_000.0
@@ -45,3 +50,38 @@ def batch(**changes):
 
 def event(position, **fields):
     return lambda sample: sample["event_sequence"][position].update(fields)
+
+
+def collate(raw, kept=None, times=np.float64, names=NAMES, **fields):
+    """The reading of a row made of these raw events. A function gives a field's value at each."""
+    events = [raw[at] for at in (range(len(raw)) if kept is None else kept)]
+    ids = {name: number for number, name in NAMES.items()}
+    columns = {"event_type_ids": np.array([[*(ids[e["event_type"]] for e in events), 0]])}
+    if times is not None:
+        columns["timestamps"] = np.array([[*(e["timestamp"] for e in events), 0]]).astype(times)
+    for name, value in fields.items():
+        if callable(value):
+            cells = np.array([value(e) for e in events])
+            value = np.concatenate([cells, np.zeros_like(cells[:1])])[None]
+        columns[name] = value
+    (reading,) = readings(columns)
+    row = replace(reading.sample.batch, raw_events=[raw]).row(0)
+    return read(row, replace(reading.convention, event_names=names))
+
+
+def trades(count=60, seconds=0.25, seed=0):
+    random = Random(seed)
+    return [
+        {
+            "event_type": random.choice(["Trade", "Trade", "PoolCreated"]),
+            "timestamp": START + at * seconds,
+            "relative_ts": at * seconds / 7,
+            "venue": "main",
+            "n": at,
+            "wallet": random.choice("abcde"),
+            "usd": round(random.uniform(1, 99), 3),
+            "fee": round(random.uniform(1, 2), 3),
+            "failed": False,
+        }
+        for at in range(count)
+    ]

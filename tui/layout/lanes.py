@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,10 +17,15 @@ _DENSITY = "▂▃▄▅▆"
 _FIXED_COLOURS = {"user": 0, "input": 0, "prompt": 0, "assistant": 1, "target": 1, "system": 2}
 
 
-def colour_of(name: str) -> str:
-    """By name, so that a type keeps its colour from one sample to the next."""
-    number = zlib.crc32(name.encode("utf-8", "replace")) % LANE_COLOURS
-    return f"lane-{_FIXED_COLOURS.get(name, number)}"
+def lane_colours(lanes: Sequence[Lane]) -> dict[str, str]:
+    """By name, so that a type keeps its colour between samples, unless the lane above has it."""
+    colours, above = {}, None
+    for lane in lanes:
+        hashed = zlib.crc32(lane.name.encode("utf-8", "replace")) % LANE_COLOURS
+        number = _FIXED_COLOURS.get(lane.name, hashed)
+        above = (number + 1) % LANE_COLOURS if number == above else number
+        colours[lane.name] = f"lane-{above}"
+    return colours
 
 
 def cell_of(edges: Array, step: int) -> int | None:
@@ -43,10 +49,12 @@ def _glyphs(lane: Lane, edges: Array) -> list[str]:
     return ["┣" if cell in starts else "━" if share else " " for cell, share in enumerate(shares)]
 
 
-def lane_cells(lane: Lane, edges: Array, cursor: int | None, cutoff: int | None) -> list[Span]:
+def lane_cells(
+    lane: Lane, colour: str, edges: Array, cursor: int | None, cutoff: int | None
+) -> list[Span]:
     """One cell wider than the axis, so that a cutoff at its very end has a place."""
     roles = {"trained": "share", "padding": "muted", "others": "text"}
-    role = roles.get(lane.kind) or colour_of(lane.name)
+    role = roles.get(lane.kind, colour)
     spans = [(glyph, role) for glyph in (*_glyphs(lane, edges), " ")]
     if cutoff is not None:
         late = lane.starts[lane.starts >= cutoff]

@@ -14,22 +14,31 @@ from batchlens.core.events import Events
 from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import format_duration, format_time
-from batchlens.tui.layout.lanes import colour_of
-from batchlens.tui.layout.lines import ScreenLine, Span, fitted, list_line, note_span, padded
-from batchlens.tui.layout.scrolling import extent_of, scrolled
+from batchlens.tui.layout.lanes import lane_colours
+from batchlens.tui.layout.lines import (
+    ScreenLine,
+    Span,
+    clipped,
+    fitted,
+    list_line,
+    note_span,
+    padded,
+)
+from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.tui.panes.sample_pane import MainPane, collator_notices
 from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody
-from batchlens.views.event_detail import EventDetails, targets
+from batchlens.views.event_detail import EventDetails, target_mask, targets
 from batchlens.views.note import Note
 from batchlens.views.timeline import next_after
 
-_SIDE_BY_SIDE_FROM_CELLS = 88
+_SIDE_BY_SIDE_FROM_CELLS = 84
 _GAP_COLUMN_FROM_CELLS = 70
-_PAYLOAD_KEYS_FROM_CELLS = 24
+_PAYLOAD_KEYS_FROM_CELLS = 36
+_MIN_EVENT_ROWS = 3
 _RULES_WITH_OWN_NOTICE = ("future-event", "empty-data")
 
 
@@ -43,6 +52,7 @@ class EventsPane(MainPane):
     def __init__(self, session: Session, id: str, number: int) -> None:
         super().__init__(session, id, number)
         self._cached_details: EventDetails | None = None
+        self._colours: dict[str, str] = {}
         self._top = self._table_y = self._table_rows = 0
 
     @property
@@ -64,13 +74,17 @@ class EventsPane(MainPane):
             Word(*finding.line(shown.index))
             for finding in self.findings(shown)
             if finding.rule not in _RULES_WITH_OWN_NOTICE or finding.severity != "error"
+            if finding.rule != "time-precision"
         ]
 
     def _notices(self, shown: Snapshot, events: Events) -> list[Word]:
-        notices = collator_notices(shown) + self._finding_notices(shown)
-        if len(late := np.flatnonzero(events.late)):
-            text = f"✖ {counted(len(late), 'event')} after the cutoff, from #{late[0]} on"
-            notices.insert(0, Word(text, "error"))
+        from batchlens.views.event_summary import time_notes
+
+        signs = {"error": "✖", "warning": "!"}
+        notes = time_notes(shown.reading, events) if shown.reading else []
+        notices = [Word(f"{signs[tone]} {text}", tone) for text, tone in notes]
+        others = self._finding_notices(shown) + collator_notices(shown)
+        notices += sorted(others, key=lambda word: (word.role != "error", word.role != "warning"))
         if not len(events):
             notices.append(Word("This sample has no events.", "warning"))
         return notices
@@ -78,8 +92,12 @@ class EventsPane(MainPane):
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> PaneBody:
         if (details := self._details) is None:
             return PaneBody()
-        events = details.events
-        notices = self._notices(shown, events)[: max(height // 4, 1)]
+        events, self._colours = details.events, lane_colours(shown.axis.lanes if shown.axis else ())
+        notices = self._notices(shown, events)
+        if (hidden := len(notices) - max(height // 4, 1)) > 0:
+            *notices, last = notices[:-hidden]
+            text = clipped(last.text, max(width - 11, 1))
+            notices.append(Word(f"{text} (+{hidden} more)", last.role))
         lines = [ScreenLine([(f" {notice.text}", notice.role)]) for notice in notices]
         height -= len(lines)
         is_wide = width >= _SIDE_BY_SIDE_FROM_CELLS
@@ -102,20 +120,16 @@ class EventsPane(MainPane):
         self, details: EventDetails, in_view: range, width: int, height: int
     ) -> list[ScreenLine]:
         table = self._table(details, in_view, width)
-        below = _wrapped(self._event(details, brief=True) + _targets(details.reading), width - 2)
-        below = self._cut(below, height - len(table))
+        below = self._event_and_targets(details, width - 2, height - len(table), brief=True)
         return table + [ScreenLine([(" ", "text"), *row]) for row in below]
 
     def _side_by_side(
         self, details: EventDetails, in_view: range, width: int, height: int
     ) -> list[ScreenLine]:
-        side_width = width * 2 // 5
-        event = _wrapped(self._event(details), side_width)
-        target_rows = _wrapped(_targets(details.reading), side_width)
-        # The targets give way to the event once the user is moving through the events.
-        least = min(len(event), height) if self.shows_cursor else height // 2
-        room = max(height - len(target_rows), least)
-        side = self._cut(self._cut(event, room) + [[]] * (room - len(event)) + target_rows, height)
+        grid = _targets(details.reading)
+        needed = max((sum(len(w.text) for w in row) for row in grid if len(row) > 2), default=0)
+        side_width = clamp(needed, width * 3 // 8, width * 3 // 5)
+        side = self._event_and_targets(details, side_width, height, brief=False)
         table, lines = self._table(details, in_view, width - side_width - 3), []
         for left, right in zip_longest(table, side):
             spans = fitted(left.spans if left else [], width - side_width - 3)
@@ -123,11 +137,25 @@ class EventsPane(MainPane):
             lines.append(ScreenLine(row, left.overlay if left else None, range(len(spans))))
         return lines
 
-    def _cut(self, rows: list[list[Span]], height: int) -> list[list[Span]]:
+    def _event_and_targets(
+        self, details: EventDetails, width: int, height: int, brief: bool
+    ) -> list[list[Span]]:
+        """The targets give way to the event once the user is moving through the events."""
+        event = _wrapped(self._event(details, brief), width)
+        targets = _wrapped(_targets(details.reading), width)
+        least = min(len(event), height if self.shows_cursor else _MIN_EVENT_ROWS)
+        if (room := height - len(targets)) >= least:
+            return self._cut(event, room, "more") + [[]] * (room - len(event)) + targets
+        rows = event if self.shows_cursor else event[:1]
+        return self._cut(rows + targets, height, "the targets" if targets else "more")
+
+    def _cut(self, rows: list[list[Span]], height: int, rest: str) -> list[list[Span]]:
         if len(rows) <= height:
             return rows
         keys = "enter" if self.active else f"{self.keys['pane-2']} and enter"
-        return [*rows[: height - 1], [(f"⋯ press {keys} for more", "muted")]] if height > 0 else []
+        return (
+            [*rows[: height - 1], [(f"⋯ press {keys} for {rest}", "muted")]] if height > 0 else []
+        )
 
     def _table(self, details: EventDetails, in_view: range, width: int) -> list[ScreenLine]:
         events = details.events
@@ -140,14 +168,13 @@ class EventsPane(MainPane):
         for at in in_view:
             time, name, is_padding = float(events.times[at]), events.name_at(at), events.padding[at]
             gap = time - events.times[at - 1] if at else math.nan
-            payload = details.payload(at) or [(key, n.text) for key, n in details.pointers(at)]
             clock = "" if is_padding else format_time(time)
             spans = [
                 (f"{at:>{digits}}  ", "muted"),
                 (padded(clock, 12), "error" if events.late[at] else "text"),
                 (f"{format_duration(gap):>{gaps}.{gaps}}  ", "error" if gap < 0 else "muted"),
-                (padded(name, names) + "  ", "muted" if is_padding else colour_of(name)),
-                (_payload_preview(payload, with_keys), "muted"),
+                (padded(name, names) + "  ", "muted" if is_padding else self._colours[name]),
+                ("" if is_padding else details.preview(at, with_keys), "muted"),
             ]
             lines.append(list_line(spans, at == self.navigator.position))
         return lines
@@ -159,14 +186,14 @@ class EventsPane(MainPane):
             return []
         name, time = events.name_at(at), float(events.times[at])
         when = format_time(time, date=True)
-        title = [Word(name, colour_of(name)), Word(f" #{at} · {when}", "muted")]
+        title = [Word(name, self._colours.get(name, "muted")), Word(f" #{at} · {when}", "muted")]
         if events.late[at]:
             delay = format_duration(time - events.cutoff)
             title.append(Word(f" · {delay} after the cutoff", "error"))
         sections = {
-            "pointers": details.pointers(at),
+            "pointers": details.pointers.at(at),
             "features": details.features(at),
-            "payload": [(key, Note(text)) for key, text in details.payload(at, whole=not brief)],
+            "payload": details.payload(at, whole=not brief),
         }
         paragraphs = [title]
         for heading, entries in sections.items():
@@ -207,28 +234,21 @@ class EventsPane(MainPane):
     def copy_text(self) -> str:
         if (details := self._details) is None or (shown := self.session.shown) is None:
             return ""
-        paragraphs = self._event(details) + _targets(details.reading)
-        paragraphs += [[notice] for notice in collator_notices(shown)]
+        paragraphs = _targets(details.reading) + self._event(details)
+        paragraphs += [[notice] for notice in self._notices(shown, details.events)]
         return "\n".join("".join(word.text for word in words) for words in paragraphs)
-
-
-def _payload_preview(payload: list[tuple[str, str]], with_keys: bool) -> str:
-    """In a narrow column the first key would leave no room for any value."""
-    if with_keys:
-        return " ".join(f"{key}={shortened(text, 24)}" for key, text in payload[:8])
-    return " ".join(shortened(text, 8) for _, text in payload[:8])
 
 
 def _targets(reading: Reading) -> list[list[Word]]:
     if not (rows := targets(reading)):
         return []
-    notes = [note for row in rows for note in row]
-    width = max(len(note.text) for note in notes) + 1 if len(notes) > 1 else 0
+    columns = zip_longest(*(row for row in rows if len(row) > 1), fillvalue=Note(""))
+    widths = [max(len(note.text) for note in column) + 1 for column in columns] or [0]
     heading = [Word("targets", "heading")]
-    if Role.LOSS_MASK in reading.convention.roles:
-        heading.append(Word(" · masked ones in brackets", "muted"))
-    cells = [map(note_span, row) for row in rows]
-    return [heading, *([Word(text.rjust(width), role) for text, role in row] for row in cells)]
+    if target_mask(reading) is not None:
+        heading.append(Word(" · (masked)", "muted"))
+    cells = (zip(map(note_span, row), widths, strict=False) for row in rows)
+    return [heading, *([Word(text.rjust(n), role) for (text, role), n in row] for row in cells)]
 
 
 def _wrapped(paragraphs: list[list[Word]], width: int) -> list[list[Span]]:

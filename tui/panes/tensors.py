@@ -81,8 +81,11 @@ class TensorsPane(SamplePane, ListPane):
             if isinstance(entry, FieldGroup) and entry.name in self._expanded:
                 rows += entry.fields
         in_view, subtitle, status = self.in_view(height), [(self._scope, "text")], []
+        suspect = sum(field.is_suspect for field in stats)
         if (zero := sum(field.all_zero for field in stats)) > 1:
-            subtitle.append((f" · {zero} of {len(stats)} all zero", "warning"))
+            subtitle.append((f" · {zero} of {len(stats)} all zero", "muted"))
+        if suspect and any(field.event_field for field in stats):
+            subtitle.append((f" · {suspect} suspect", "warning"))
         if self.active and isinstance(current := rows[self.row], FieldStats) and current.role:
             status.append((f"role: {current.role.value}", "muted"))
         extent = extent_of(in_view, len(rows))
@@ -98,7 +101,7 @@ class TensorsPane(SamplePane, ListPane):
             name, kind = (_cell(cells[number][n], widths[n]) + gap for n in (0, 1))
             role = "heading"
             if isinstance(row, FieldStats):
-                role = "warning" if row.all_zero else "text"
+                role = "warning" if row.is_suspect else "text"
             notes = joined(map(note_span, row.notes), (" · ", "border"))
             current = self.active and number == self.row
             lines.append(list_line([(name, role), (kind, "type"), *notes], current))
@@ -136,9 +139,11 @@ class TensorsPane(SamplePane, ListPane):
             self.action_open()
 
     def copy_text(self) -> str:
-        return "\n".join(
-            f"{s.path}  {s.kind}  {' · '.join(note.text for note in s.notes)}" for s in self._stats
-        )
+        lines = []
+        for s in self._stats:
+            lines.append(f"{s.path}  {s.kind}  {' · '.join(note.text for note in s.notes)}")
+            lines += ["  " + " · ".join(note.text for note in notes) for notes in s.columns()]
+        return "\n".join(lines)
 
 
 def _short_dtype(kind: str) -> str:

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from textual import events
 
 from batchlens.core.reading.sample import Reading
-from batchlens.tui.layout.lanes import cell_of, lane_cells, ruler
+from batchlens.tui.layout.lanes import cell_of, lane_cells, lane_colours, ruler
 from batchlens.tui.layout.lines import ScreenLine, Span, joined, padded
 from batchlens.tui.layout.scrolling import clamp, extent_of
 from batchlens.tui.panes.sample_pane import SamplePane
@@ -86,18 +86,22 @@ class TimelinePane(SamplePane, ListPane):
         self._first_step = clamp(self._first_step, 0, axis.length - self._steps)
         edges = cell_edges(self._first_step, self._steps, self._cells)
         cursor, lines = cell_of(edges, step) if self.shows_cursor else None, []
+        colours = lane_colours(lanes)
         for number, lane in rows.items():
             name, (count, role) = padded(lane.name, names), _count(lane, reading)
             current = self.active and number == self.row
             spans = [(f"▸{name} ", "key") if current else (f" {name} ", "text")]
-            spans += [*lane_cells(lane, edges, cursor, axis.cutoff), (f" {count:>{digits}}", role)]
-            lines.append(ScreenLine(spans))
-        facts = [axis.describe(self._first_step, self._first_step + self._steps)]
+            spans += lane_cells(lane, colours.get(lane.name, "text"), edges, cursor, axis.cutoff)
+            lines.append(ScreenLine([*spans, (f" {count:>{digits}}", role)]))
+        facts = [(axis.describe(self._first_step, self._first_step + self._steps), "muted")]
+        if self._steps < axis.length:  # A zoom carries over to the next sample, and hides events.
+            zoom = f"zoom ×{axis.length / self._steps:,.1f}".removesuffix(".0")
+            facts.insert(0, (f"{zoom}, {self.keys['zoom-reset']} shows all", "warning"))
         if reading.events and reading.events.raw_counts:
-            facts.append("counts: stored→collated")
+            facts.append(("counts: stored→collated", "muted"))
         return PaneBody(
             lines,
-            subtitle=joined((fact, "muted") for fact in facts if fact),
+            subtitle=joined(fact for fact in facts if fact[0]),
             extent=extent_of(in_view, len(lanes)),
             ruler=ruler(axis, edges, self._first_cell, cursor),
         )

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from textual import events
 
 from batchlens.themes.colours import HEAT_LEVELS
-from batchlens.tui.layout.lines import ScreenLine, Span, clipped
+from batchlens.tui.layout.lines import ScreenLine, Span, clipped, joined, note_span
 from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
 from batchlens.tui.layout.wrap import wrap_text
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import Pane, PaneBody
 from batchlens.tui.widgets.pane_screen import PaneScreen
 from batchlens.views.grid import Grid, grid_of, outline
+from batchlens.views.note import Note
 from batchlens.views.tensor_stats import FieldStats
 
 _SHADES = "··░░▒▒▓█"  # So that the map can be read without colour too.
@@ -34,9 +36,17 @@ class GridPane(Pane):
         *bind("mode", "heat", label="Numbers or heat map"),
     ]
 
-    def __init__(self, title: str, subtitle: list[Span], grid: Grid, start: int = 0) -> None:
+    def __init__(
+        self,
+        title: str,
+        subtitle: list[Span],
+        grid: Grid,
+        start: int = 0,
+        column_stats: Sequence[list[Note]] = (),
+    ) -> None:
         """`start`: the index along the first axis at which the cursor starts."""
         super().__init__()
+        self._column_stats = column_stats
         self.TITLE = title
         self._grid, self._subtitle = grid, subtitle
         self._as_heat_map = False
@@ -45,7 +55,14 @@ class GridPane(Pane):
         self._row, self._column = grid.place_of(start)
 
     def body(self, width: int, height: int) -> PaneBody:
-        grid, height = self._grid, max(height - 1, 1)
+        count = len(self._column_stats)
+        listed = scrolled(0, clamp(self._column, 0, max(count - 1, 0)), height // 2, count)
+        stats = [
+            ScreenLine([(" ", "text"), *joined(map(note_span, notes), (" · ", "border"))])
+            for notes in self._column_stats[listed.start : listed.stop]
+        ]
+        self.banner_rows = len(stats)
+        grid, height = self._grid, max(height - 1 - len(stats), 1)
         self._margin = len(grid.row_name(grid.rows - 1)) + 3
         digits = max(grid.digits, len(str(grid.columns)) + 1)
         self._cell_width = 1 if self._as_heat_map else digits + 2
@@ -63,7 +80,7 @@ class GridPane(Pane):
         address = ",".join(map(str, grid.address(self._row, self._column)))
         status = [(f"[{address}] = {values[self._column]!s}", "text")] if len(values) else []
         return PaneBody(
-            [self._heading(columns), *(self._line(row, columns) for row in rows)],
+            [*stats, self._heading(columns), *(self._line(row, columns) for row in rows)],
             self._subtitle + (self._legend() if self._as_heat_map else []),
             status,
             extent_of(rows, grid.rows),
@@ -190,5 +207,5 @@ class OutlinePane(Pane):
 def values_pane(stats: FieldStats, scope: str, start: int) -> Pane:
     subtitle = [(stats.kind, "type"), (f" · {scope}", "muted")]
     if (grid := grid_of(stats.value)) is not None:
-        return GridPane(stats.path, subtitle, grid, start)
+        return GridPane(stats.path, subtitle, grid, start, stats.columns())
     return OutlinePane(stats.path, subtitle, outline(stats.value))

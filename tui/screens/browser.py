@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from batchlens.search.query import Query
     from batchlens.tui.state.triage import Triage
 
+_EVENT_PANE_ROWS = 14
+
 
 class Browser(Screen[None]):
     BLANK = True  # The panes cover it.
@@ -101,7 +103,11 @@ class Browser(Screen[None]):
         if (reading := self.session.reading) is not None:
             self._set_main(self.text if reading.events is None else self.events)
         self.set_heights(self.app.size.height)
-        for canvas in (self.header, *self.panes, self.key_bar):
+        for canvas in (
+            *self.panes,
+            self.header,
+            self.key_bar,
+        ):  # The header follows the list's marks.
             canvas.redraw_if_stale()
         if self.session.choices is not self._offered_choices and self.is_current:
             self._offered_choices = self.session.choices
@@ -128,7 +134,10 @@ class Browser(Screen[None]):
 
     def set_heights(self, height: int) -> None:
         """The lower panes grow to their content and never shrink, so that nothing jumps."""
-        for pane, most in ((self.timeline, height // 3 - 1), (self.tensors, height // 5 + 1)):
+        lanes, fields = height // 3 - 1, height // 5 + 1
+        if self._main is self.events:  # An event and a grid of targets need the rows more.
+            lanes = min(lanes, max(height - fields - _EVENT_PANE_ROWS - 2, 7))
+        for pane, most in ((self.timeline, lanes), (self.tensors, fields)):
             self._rows_wanted[pane] = rows = max(self._rows_wanted[pane], pane.rows_wanted)
             pane.set_height(height - 2 if pane is self.zoomed else clamp(rows + 2, 3, most))
 

@@ -27,6 +27,7 @@ class SampleChecks:
     ) -> None:
         """`result` gives that of the scan which has covered the most so far."""
         self.any_row_is_faulty = False
+        self.rows_in_view: Sequence[int] = ()
         self._reader, self._quick, self._result = reader, quick, result
         self._checks: LRUCache[Snapshot, SampleCheck] = LRUCache(CACHED_SNAPSHOTS)
         self._findings: LRUCache[Snapshot, tuple[object, list[Finding]]] = LRUCache(2)
@@ -98,5 +99,7 @@ class SampleChecks:
             if finding.hits:
                 listed = np.intersect1d(indices, finding.hits.indices, assume_unique=True)
                 found += [(index, finding.severity) for index in listed.tolist()]
+        self.rows_in_view = indices
+        self.any_row_is_faulty |= any(severity != "info" for _, severity in found)
         found.sort(key=lambda entry: -SEVERITIES.index(entry[1]))
         return {index: SIGNS[severity] for index, severity in found}

@@ -118,8 +118,11 @@ class Triage:
             self.cancel_full_scan()
             self._notices.inform(f"The scan is cancelled. {key} starts it again.")
 
-    def summary(self, brief: bool) -> list[tuple[str, str]]:
-        """For the header: the counts of findings, and how much of the data they cover."""
+    def summary(self, brief: bool, marked: bool = False) -> list[tuple[str, str]]:
+        """For the header: the counts of findings, and how much of the data they cover.
+
+        `marked`: the screen shows a fault, which no rule may have reached yet.
+        """
         if self.result is None:
             return []
         report = self.result.report
@@ -131,7 +134,7 @@ class Triage:
             ]
         else:
             parts = severity_counts(report, notes=False)
-            if not (parts or self.samples.any_row_is_faulty) and report.scanned:
+            if not (parts or marked or self.samples.any_row_is_faulty) and report.scanned:
                 parts = [(_NO_FINDINGS.get(report.most_read, "no faults found"), "muted")]
         if left_out := report.left_out:
             named = left_out[0].brief if len(left_out) == 1 and not brief else "data"

@@ -82,5 +82,14 @@ class HeaderBar(Canvas):
         if triage is None or (reading and reading.convention.is_parity):
             return []
         gap = "  " if wide else " "
-        spans = [(gap + text, role) for text, role in triage.summary(brief=not wide)]
+        summary = triage.summary(brief=not wide, marked=self._shows_a_fault())
+        spans = [(gap + text, role) for text, role in summary]
         return [*spans, (" ", "text")] if spans else []
+
+    def _shows_a_fault(self) -> bool:
+        """A marked row in the list, or an error of the collator."""
+        session, shown = self._session, self._session.shown
+        in_view = session.triage.samples.rows_in_view if session.triage else ()
+        notes = shown.changes.notes if shown and shown.changes else ()
+        rows = filter(None, map(session.cache.rows.get, in_view))
+        return any(row.broken for row in rows) or any(note.tone == "error" for note in notes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,9 +16,9 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.events import UNKNOWN, Events, raw_times, raw_types
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
-from batchlens.core.times import EPOCH_FROM, format_duration, seconds_of
-from batchlens.core.values import is_float
-from batchlens.views.event_detail import EventDetails, kind_of_features, plain_name
+from batchlens.core.times import format_duration
+from batchlens.views.event_detail import EventDetails, kind_of_features
+from batchlens.views.event_features import EventField, name_columns
 
 
 def _details(block: Inspection, row: int, events: Events) -> EventDetails:
@@ -29,17 +30,6 @@ def _times_path(block: Inspection) -> str | None:
     """Raw events hold their own times, and collated ones have them in a field."""
     roles = block.convention.roles
     return (Role.EVENT_TYPE in roles and roles.get(Role.TIME)) or block.convention.events_path
-
-
-def _time_resolution(block: Inspection, row: int, role: Role) -> float:
-    """The seconds between neighbouring epoch times in a field's float type. 0 if that is fine."""
-    column = block.field(role)
-    if column is None or not is_float(column) or column.dtype.itemsize > 4:
-        return 0
-    stored = column.row(row)[np.isfinite(column.row(row))]
-    largest = np.abs(stored).max(initial=0)
-    seconds = float(seconds_of([float(largest)])[0])
-    return float(np.spacing(largest)) * seconds / float(largest) if seconds >= EPOCH_FROM else 0
 
 
 class _EventRule(Rule):
@@ -89,13 +79,10 @@ class FutureEvent(_EventRule):
 
     def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
         self._flag_missing_times(block, row, events)
-        if events.late.any():
-            step = max(_time_resolution(block, row, role) for role in (Role.TIME, Role.CUTOFF))
-            late = np.flatnonzero(events.late & (events.times > events.cutoff + step / 2))
-            if len(late):
-                ahead = format_duration(events.times[late].max() - events.cutoff)
-                note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
-                block.flag_rows(self.name, [row], _times_path(block), late[:1], note)
+        if len(late := np.flatnonzero(events.leaked)):
+            ahead = format_duration(events.times[late].max() - events.cutoff)
+            note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
+            block.flag_rows(self.name, [row], _times_path(block), late[:1], note)
 
     def _flag_missing_times(self, block: Inspection, row: int, events: Events) -> None:
         """A row whose times cannot be compared must not pass as checked."""
@@ -156,14 +143,11 @@ class TimePrecision(_CollatedEventRule):
     message = "The times are too coarse for their gaps."
 
     def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
-        if (step := _time_resolution(block, row, Role.TIME)) and len(events) > 1:
-            gaps = np.abs(np.diff(events.times[~events.padding]))
-            spaced = gaps.any() and gaps[gaps > 0].min(initial=np.inf) >= 64 * step
-            if len(gaps) and (gaps <= 4 * step).mean() >= 0.1 and not spaced:
-                path = block.convention.roles[Role.TIME]
-                dtype = block.reading.block.columns[path].dtype
-                note = f"{path} is {dtype}, which steps by {step:,.0f} s there"
-                block.flag_rows(self.name, [row], path, note=note)
+        if events.has_coarse_times:
+            path = block.convention.roles[Role.TIME]
+            dtype = block.reading.block.columns[path].dtype
+            note = f"{path} is {dtype}, which steps by {events.time_step:,.0f} s there"
+            block.flag_rows(self.name, [row], path, note=note)
 
 
 class UnknownEventType(_EventRule):
@@ -221,10 +205,14 @@ class EventsDropped(_CollatedEventRule):
         types = np.array(raw_types(events.raw, block.convention))
         times = raw_times(events.raw, block.convention)
         kept, length = events.times[~events.padding], block.reading.lengths[row]
-        step = _time_resolution(block, row, Role.TIME)
+        step = events.time_step
         first, last = kept.min(initial=np.inf) + step, kept.max(initial=-np.inf) - step
-        # Truncation cannot remove an event from between those that were kept.
-        lost = [n for n in dropped if ((types == n) & (times > first) & (times < last)).any()]
+        inside = (times > first) & (times < last)
+        lost = [name for name in dropped if (inside & (types == name)).any()]
+        # Truncation removes an event from between those that were kept only along with others.
+        others = np.count_nonzero(inside & ~np.isin(types, dropped))
+        if others > np.count_nonzero((kept > first - step) & (kept < last + step)):
+            lost = []
         path, note = block.convention.events_path, f"it loses {', '.join(lost or dropped)}"
         if lost or not length:
             block.flag_rows(self.name, [row], path, note=note)
@@ -251,41 +239,74 @@ class EventsDropped(_CollatedEventRule):
 
 
 class DeadFeature(_CollatedEventRule):
-    """A feature tensor that is zero everywhere, although events of its kind occur.
+    """A feature tensor, a column of one, or a pointer that is zero at all events of its kind.
 
     Why: The model never gets those numbers. A key was misspelled, and `.get(key, 0)` hid it.
 
     Fix: Compare the payload of such an event with the keys that the collator reads.
 
-    Quiet: A tensor whose kind does not occur, or is not known from its name, is only a note.
+    Quiet: Zeros that the payloads have too, flags that are never set, and spare last columns. A
+    tensor whose kind does not occur, or is not known from its name, is only a note.
     """
 
     name = "dead-feature"
     severity = "warning"
 
     def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
-        kinds = {plain_name(name): name for name in events.counts}
         details = block.cached(_details, row, events)
-        for path, values in details.columns.items():
-            if (named := kind_of_features(path)) is None:
-                continue
-            alive = bool(values.any()) and bool(values[~events.padding].any())
-            block.tally.add(f"alive/{path}", int(alive))
-            if not alive and (kind := kinds.get(named)):
-                first = events.positions_of(kind)[:1]
-                note = f"it has {kind} events"
-                if keys := ", ".join(key for key, _ in details.payload(int(first[0]))):
-                    note += f", with the keys {keys}"
-                block.flag_rows(f"{self.name}/{path}", [row], path, first, note)
+        for path in details.columns:
+            if path in details.pointers.columns:
+                self._look_at_pointers(block, row, details, path)
+            elif "mask" not in path:
+                self._look_at_field(block, row, EventField(path, [details]))
+
+    def _look_at_field(self, block: Inspection, row: int, field: EventField) -> None:
+        path, zero = field.path, field.zero_columns
+        block.tally.add(f"alive/{path}", Counter(set(range(field.width)).difference(zero)))
+        if not len(field.values):
+            return
+        first = field.positions[0][:1]
+        if field.is_zero and (reason := field.why_zero()).is_fault:
+            block.flag_rows(
+                f"{self.name}/field/{path}", [row], path, first, f"it is 0 {reason.text}"
+            )
+        if field.is_zero:
+            block.tally.add(f"occurs/{path}", 1)
+        elif zero and field.has_columns and (reason := field.why_zero_columns()).is_fault:
+            for column in zero:
+                key = f"{self.name}/column/{path}/{column}"
+                block.flag_rows(key, [row], path, first, f"it is 0 {reason.text}")
+
+    def _look_at_pointers(
+        self, block: Inspection, row: int, details: EventDetails, path: str
+    ) -> None:
+        events, column = details.events, details.pointers.columns[path]
+        kinds = np.flatnonzero(np.bincount(events.kinds[(column != 0) & ~events.padding]))
+        block.tally.add(f"pointing/{path}", Counter(events.names[kind] for kind in kinds.tolist()))
+        for position, key, is_in_table in details.pointers.lost(path):
+            kind = events.name_at(position)
+            note = f"the {kind} event at {position:,} has {key}"
+            # 0 may stand for a name that the table lacks, unless it does so for a whole type.
+            variant = f"{self.name}/pointer/{path}/{'' if is_in_table else kind}"
+            block.flag_rows(variant, [row], path, [position], note)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
-        unused = []
-        dead = [path for path, rows in tallies.whole.with_prefix("alive/").items() if not rows]
-        for path in dead:
-            if hits := tallies.found.hits(f"{self.name}/{path}"):
+        unused, whole = [], tallies.whole
+        for path, alive in whole.with_prefix("alive/").items():
+            flagged = tallies.found.with_prefix(f"{self.name}/column/{path}/")
+            if dead := sorted(set(map(int, flagged)) - set(alive)):
+                verb = "are" if len(dead) > 1 else "is"
+                message = f"In {path}, {name_columns(dead)} {verb} all zero."
+                yield Violation(message, flagged[str(dead[0])])
+            elif not alive and (hits := tallies.found.hits(f"{self.name}/field/{path}")):
                 yield Violation(f"{path} is all zero, although its events occur.", hits)
-            elif not tallies.whole.hits(f"{self.name}/{path}"):
+            elif not alive and kind_of_features(path) and not whole.number(f"occurs/{path}"):
                 unused.append(path)
+        for path, pointing in whole.with_prefix("pointing/").items():
+            lost = tallies.found.with_prefix(f"{self.name}/pointer/{path}/")
+            if found := [hits for kind, hits in lost.items() if kind not in pointing]:
+                message = f"{path} is 0 for events that have something to point at."
+                yield Violation(message, max(found, key=lambda hits: hits.count))
         if unused:
             message = f"All zero, with no event of their kind: {', '.join(unused)}."
             yield Violation(message, severity="info")
@@ -299,7 +320,7 @@ class PointerOutOfRange(_CollatedEventRule):
     Fix: Build the table and the pointers in one pass. `--pointer FIELD=TABLE` names a table that
     the field's name does not give away.
 
-    Quiet: 0, which points at nothing.
+    Quiet: 0, and a -1 that means none where pointers count from 0.
     """
 
     name = "pointer-out-of-range"
@@ -308,11 +329,10 @@ class PointerOutOfRange(_CollatedEventRule):
 
     def look_at_row(self, block: Inspection, row: int, events: Events) -> None:
         details = block.cached(_details, row, events)
-        for path, column in details.pointer_columns.items():
-            pointers = np.ravel(column)
-            if pointers.any() and (table := details.last_pointer(path)) is not None:
-                last, name = table
-                outside = ((pointers < 0) | (pointers > last)) & ~events.padding
+        for path, pointers in details.pointers.columns.items():
+            if pointers.any() and (valid := details.pointers.valid_range(path)) is not None:
+                lowest, last, name = valid
+                outside = ((pointers < lowest) | (pointers > last)) & ~events.padding
                 if len(first := np.flatnonzero(outside)[:1]):
                     note = f"it is {pointers[first[0]]}, and {name} ends at {last:,}"
                     block.flag_rows(self.name, [row], path, first, note)
