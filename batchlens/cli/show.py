@@ -38,7 +38,8 @@ def show(settings: Settings) -> None:
         indices = chosen_indices(dataset, settings.idx or [first])
         _require_readable(dataset.split, indices)
         is_cheap = dataset.source.format in _COUNTED_CHEAPLY
-        if not dataset.source.remote or (settings.json and is_cheap):
+        is_local = not dataset.source.remote and dataset.source.format != "clickhouse"
+        if is_local or (settings.json and is_cheap):
             count_up_to(dataset.split, None, float("inf") if settings.json else _COUNTING_SECONDS)
         for each in dataset.source.left_out_of([dataset.split_name]):
             warn(each)

@@ -26,6 +26,9 @@ _CONFIG = """<clickhouse>
   <http_port>{http_port}</http_port>
   <users_config>users.xml</users_config>
   <query_log><database>system</database><table>query_log</table></query_log>
+  <remote_servers><alone><shard><replica>
+    <host>{host}</host><port>{port}</port><user>owner</user><password>{password}</password>
+  </replica></shard></alone></remote_servers>
 </clickhouse>"""
 # The engine logs in as `default`, which can have no password, so that user may read no table.
 _USERS = """<clickhouse>
@@ -137,7 +140,8 @@ class ClickHouseServer(Server):
         }
 
     def start(self) -> None:
-        config = _CONFIG.format(host=HOST, port=self.port, http_port=self.http_port)
+        ports = {"port": self.port, "http_port": self.http_port}
+        config = _CONFIG.format(host=HOST, password=self.password, **ports)
         (self.folder / "config.xml").write_text(config)
         profiles = "".join(f"<{name}>{xml}</{name}>" for name, xml in self._profiles.items())
         users = "".join(_USER.format(name=name, password=self.password) for name in self._profiles)

@@ -19,11 +19,18 @@ from batchlens.loaders.database.connection import (
     UnreachableError,
     redacted_line,
 )
+from batchlens.loaders.database.profile import (
+    PROFILE_HINT,
+    SETTINGS_SQL,
+    WHOLE_RESULT,
+    SettingsProfile,
+)
 from batchlens.loaders.pipeline.child.clients import NATIVE_PORT_HINT, ClickHouseLogin
 
 ResultRows = list[tuple[Any, ...]]
 THREADS = 2  # Leave the server's cores to the training job.
-_TOO_SLOW = 159
+_OVER_LIMIT = (158, 159, 191, 307, 396)
+_FINAL_REFUSED = 181
 _SETTING_REFUSED = (164, 452)
 _LOGIN_REFUSED = (192, 193, 194, 195, 516)
 
@@ -44,13 +51,16 @@ class SqlParameters(dict[str, Any]):
         return f"%({name})s"
 
 
+class FinalRefusedError(RefusedError):
+    """The table's engine has no FINAL."""
+
+
 @dataclass
 class _ClickHouseSession:
     login: ClickHouseLogin
     client: Any
     connected: bool = False
-    read_only: int | None = None
-    """The mode of the user's profile, which decides what settings may be sent."""
+    profile: SettingsProfile | None = None
     query_id: str = ""
     dropped: bool = False
 
@@ -59,29 +69,25 @@ class ClickHouse(Connection):
     title, section, logger = "ClickHouse", "clickhouse", "clickhouse_driver"
 
     def rows(
-        self, sql: str, parameters: Mapping[str, Any] | None = None, threads: int = THREADS
+        self, sql: str, parameters: Mapping[str, Any] | None = None, **preferred: int
     ) -> ResultRows:
-        """A literal % is %%. The caller gives the query its LIMIT."""
-        limits = {"max_execution_time": math.ceil(self.timeout) + 1, "max_threads": threads}
+        """A literal % is %%. The caller gives the query its LIMIT.
+
+        The `preferred` settings apply if the user's profile allows them.
+        """
+        seconds = math.ceil(self.timeout) + 1
+        preferred |= {"max_execution_time": seconds, "max_threads": THREADS, "use_query_cache": 0}
 
         def query(session: _ClickHouseSession) -> ResultRows:
-            def execute(settings: Mapping[str, int]) -> ResultRows:
-                if session.dropped:  # It was cancelled while it was connecting.
-                    session.client.disconnect()
-                    return []
-                session.query_id = f"batchlens-{uuid.uuid4()}"
-                options = {"settings": settings, "query_id": session.query_id}
-                return list(session.client.execute(sql, dict(parameters or {}), **options))
-
-            self._handshake(session)
-            read_only = {} if session.read_only else {"readonly": 2}
-            try:
-                return execute({} if session.read_only == 1 else read_only | limits)
-            except Exception as error:
-                if getattr(error, "code", None) not in _SETTING_REFUSED:
-                    raise
-            self._handshake(session)
-            return execute(read_only)  # The profile has limits of its own, and keeps them.
+            profile, client = self._handshake(session), session.client
+            if session.dropped:  # It was cancelled while it was connecting.
+                client.disconnect()
+                return []
+            session.query_id, settings = f"batchlens-{uuid.uuid4()}", profile.settings(preferred)
+            options = {"settings": settings, "query_id": session.query_id}
+            rows = list(client.execute(sql, dict(parameters or {}), **options))
+            profile.require_whole(settings, _usage(client.last_query, len(rows)))
+            return rows
 
         return self._run(query)
 
@@ -92,16 +98,17 @@ class ClickHouse(Connection):
         login = ClickHouseLogin.from_environment()
         return _ClickHouseSession(login, _client(login))
 
-    def _handshake(self, session: _ClickHouseSession) -> None:
+    def _handshake(self, session: _ClickHouseSession) -> SettingsProfile:
         """Connecting gets only a few seconds, however long a query may take."""
         connection, session.connected = session.client.connection, False
         if not (connection.connected and connection.ping()):
             connection.connect()
         session.connected = True
         connection.socket.settimeout(self.timeout + CONNECT_SECONDS)
-        if session.read_only is None:
-            sql = "SELECT value FROM system.settings WHERE name = 'readonly'"
-            session.read_only = int(session.client.execute(sql)[0][0])
+        if session.profile is None:
+            rows = session.client.execute(SETTINGS_SQL, settings=WHOLE_RESULT)
+            session.profile = SettingsProfile(rows)
+        return session.profile
 
     def _disconnect(self, session: _ClickHouseSession, running: bool) -> None:
         session.dropped = True
@@ -124,8 +131,14 @@ class ClickHouse(Connection):
             if error.code in _LOGIN_REFUSED:
                 hint = "Check CLICKHOUSE_USER and CLICKHOUSE_PASSWORD."
                 return LoginError(f"{server} refused the login.", hint)
-            if error.code == _TOO_SLOW:
-                return self._too_slow()
+            if error.code == _FINAL_REFUSED:
+                return FinalRefusedError(f"ClickHouse says: {message}.")
+            if error.code in _SETTING_REFUSED and session.profile is None:
+                cause = "The ClickHouse user's profile alters results, and forbids changing that"
+                return RefusedError(f"{cause}: {message}.", PROFILE_HINT)
+            if error.code in _OVER_LIMIT:
+                hint = "The limit is in the user's profile, or in your own query."
+                return RefusedError(f"ClickHouse says: {message}.", hint)
             hint = "" if session.connected else "Check CLICKHOUSE_DATABASE."
             return RefusedError(f"ClickHouse says: {message}.", hint)
         if session.connected:
@@ -138,6 +151,17 @@ class ClickHouse(Connection):
         if isinstance(error, errors.SocketTimeoutError):
             return UnreachableError(f"{server} does not answer.", hint)
         return UnreachableError(f"Cannot reach {server}: {message.partition(' (')[0]}.", hint)
+
+
+def _usage(query: Any, rows: int) -> dict[str, float]:
+    """What a query took, by the setting that limits it."""
+    return {
+        "max_result_rows": rows,
+        "max_result_bytes": query.profile_info.bytes,
+        "max_rows_to_read": query.progress.rows,
+        "max_bytes_to_read": query.progress.bytes,
+        "max_execution_time": query.elapsed,
+    }
 
 
 def _client(login: ClickHouseLogin) -> Any:

@@ -57,6 +57,11 @@ class Cutoff:
         return self.nanos / SECOND
 
     @property
+    def decimal(self) -> str:
+        """The seconds, with every digit."""
+        return f"{self.nanos // SECOND}.{self.nanos % SECOND:09}"
+
+    @property
     def utc(self) -> dt.datetime:
         return EPOCH + dt.timedelta(microseconds=self.nanos // 1000)
 

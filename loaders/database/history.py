@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,6 +21,7 @@ from batchlens.loaders.database.comparison import (
     is_after,
 )
 from batchlens.loaders.database.cutoff import FAR_FUTURE, Cutoff
+from batchlens.loaders.database.parameters import bind_query
 from batchlens.loaders.database.read_only import read_only_sql
 from batchlens.loaders.database.table import TableColumn, TableSchema
 from batchlens.settings.databases import TableSettings
@@ -87,7 +87,7 @@ class EventHistory:
         for same, time in zip(is_entity, times, strict=True):
             known.append(f"ifNull({same} AND {time}, 0)")
             later.append(f"ifNull({same} AND isNotNull({columns.time.sql}) AND NOT ({time}), 0)")
-        from_where = f"FROM {table.sql} WHERE {' OR '.join(dict.fromkeys(is_entity))}"
+        from_where = f"{table.from_sql} WHERE {' OR '.join(dict.fromkeys(is_entity))}"
         counting = ", ".join(f"countIf({condition})" for condition in known + later)
         counts = self.server.rows(f"SELECT {counting} {from_where}", parameters)[0]
 
@@ -125,22 +125,15 @@ class EventHistory:
 
     def _by_query(self, query: str, samples: Iterable[EntityEvents]) -> Iterator[EventDiff]:
         query, columns = read_only_sql(query), None
-        # A % that starts no parameter is the user's own, as in LIKE 'a%'.
-        query = re.sub(r"(%\(\w+\)s)|%%?", lambda found: found[1] or "%%", query)
         for entity, events in samples:
-            epochs = (Cutoff.of(events.cutoff) or FAR_FUTURE).epochs()
-            parameters = {"entity": entity, "cutoff": epochs["cutoff_s"], **epochs}
-            if unknown := set(re.findall(r"%\((\w+)\)s", query)) - parameters.keys():
-                raise BatchlensError(
-                    f"The query in [clickhouse] asks for {', '.join(sorted(unknown))}.",
-                    f"Its parameters are {', '.join(parameters)}.",
-                )
+            sql, parameters = bind_query(query, entity, Cutoff.of(events.cutoff) or FAR_FUTURE)
+            sql = f"(\n{sql}\n)"  # Its last line may be a comment.
             columns = columns or self._event_columns(
-                TableSchema.of_query(self.server, query, parameters)
+                TableSchema.of_query(self.server, sql, parameters)
             )
             table, limit = columns.table, self._row_limit(events)
             fetched = self.server.rows(
-                f"SELECT {table.select_sql} FROM {table.sql} "
+                f"SELECT {table.select_sql} FROM {sql} "
                 f"ORDER BY {table.order([columns.time], descending=True)} LIMIT {limit + 1}",
                 parameters,
             )

@@ -17,11 +17,12 @@ from batchlens.loaders.database.connection import DatabaseError
 from batchlens.loaders.database.cutoff import Cutoff
 from batchlens.loaders.database.table import TableColumn, TableSchema
 
-FIRST_PAGE = 32
 LARGEST_PAGE = 32_768
 CACHED_KEYS = 250_000
 _ROWS_PER_PAGE = 250_000
-_MAX_NARROWINGS = 8
+# How many rows of a sorted table a page spans, counting those after the cutoff too.
+_FIRST_SPAN, _WIDEST_SPAN = 4000, 16_000_000
+_GRANULE = 8192
 
 
 def changed_error(table: TableSchema) -> DatabaseError:
@@ -51,7 +52,7 @@ class TableSelection:
                 if value is not None:
                     conditions.append(f"{key.sql} {operator} {key.literal(value, parameters)}")
         where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
-        return f"FROM {self.table.sql}{where}"
+        return self.table.from_sql + where
 
 
 @dataclass(frozen=True)
@@ -80,23 +81,25 @@ class KeyIndex:
         self.complete = False
         self.starts = [PageStart(None, 0, 0)]
         self._selection, self._column = selection, column
-        self._is_sorted = selection.table.sorted_by[:1] == (column.name,)
-        # If the table is not sorted by the column, each page costs a full pass, so use few pages.
-        self._size = FIRST_PAGE if self._is_sorted else LARGEST_PAGE
+        self.is_sorted = selection.table.sorted_by[:1] == (column.name,)
+        """If not, each page costs a pass over the column."""
+        self._after: Any = None
+        is_small = 0 < selection.table.stored_rows <= _ROWS_PER_PAGE
+        self._span = _ROWS_PER_PAGE if is_small else _FIRST_SPAN
         self._pages: LRUCache[int, KeyPage] = LRUCache(CACHED_KEYS, lambda page: len(page.keys))
 
     def advance(self) -> None:
-        last, size = self.starts[-1], self._size
-        bound = self._bound(last.after, size) if self._is_sorted else None
-        page = self._fetch(last.after, bound, size)
-        self.complete = bound is None and len(page.keys) < size
-        if page.keys:
+        bound = self._bound() if self.is_sorted else None
+        page = self._fetch(self._after, bound, LARGEST_PAGE)
+        keys, rows, last = len(page.keys), sum(page.counts), self.starts[-1]
+        if keys:
             self._pages[len(self.starts) - 1] = page
-            keys, rows = len(page.keys), page.ends[-1]
             self.starts.append(PageStart(page.keys[-1], last.keys + keys, last.rows + rows))
-            if self._is_sorted:
-                fitting = _ROWS_PER_PAGE * keys // rows
-                self._size = min(max(fitting, FIRST_PAGE), LARGEST_PAGE)
+        self._after = page.keys[-1] if keys == LARGEST_PAGE else bound
+        self.complete = self._after is None
+        # Aim a little short of a full page, whose surplus would be read again.
+        growth = min(16, _ROWS_PER_PAGE / (rows + 1), 0.9 * LARGEST_PAGE / (keys + 1))
+        self._span = min(max(int(self._span * growth), _FIRST_SPAN), _WIDEST_SPAN)
 
     def page_of(self, unit: Literal["keys", "rows"], index: int) -> tuple[KeyPage, int]:
         """The page with this index among the "keys" or the "rows", and its place in the page."""
@@ -113,24 +116,24 @@ class KeyIndex:
             self._pages[number] = page
         return page, index - getattr(start, unit)
 
-    def _bound(self, after: Any, size: int) -> Any:
-        """A key with a full page before it, and little more. None if the end is that near.
+    def _bound(self) -> Any:
+        """The key at the end of the next span. None if the table ends before that.
 
-        An old server reads a whole column to sort it, even by the table's own key. But it stops
-        early when any keys will do, and each such answer narrows the range for the next.
+        The server reads the start of each part for this, in the table's order. A cutoff, FINAL,
+        DISTINCT or GROUP BY would make it read on, as would large blocks and read-ahead buffers.
         """
-        column, bound = self._column, None
-        for _ in range(_MAX_NARROWINGS):
-            parameters = SqlParameters()
-            clause = self._selection.clause(parameters, column, {">": after, "<=": bound})
-            some = f"SELECT DISTINCT {column.sql} {clause} LIMIT {size + 1}"
-            rows = self._selection.server.rows(
-                f"SELECT {column.select_sql} FROM ({some}) ORDER BY {column.sql}", parameters, 1
-            )
-            if len(rows) <= size:
-                break
-            bound = column.values(rows[size - 1])[0]
-        return bound
+        column, parameters = self._column, SqlParameters()
+        where = ""
+        if self._after is not None:
+            where = f"WHERE {column.sql} > {column.literal(self._after, parameters)}"
+        rows = self._selection.server.rows(
+            f"SELECT {column.select_sql} FROM {self._selection.table.sql} {where} "
+            f"ORDER BY {column.sql} LIMIT {self._span}, 1",
+            parameters,
+            max_block_size=_GRANULE,
+            read_in_order_use_buffering=0,
+        )
+        return column.values(rows[0])[0] if rows else None
 
     def _fetch(self, after: Any, bound: Any, size: int) -> KeyPage:
         column, parameters = self._column, SqlParameters()

@@ -138,13 +138,22 @@ class RowSplit(TableSplit):
     def __init__(self, selection: TableSelection) -> None:
         super().__init__(selection, _ROWS_PER_READ, 4 * _ROWS_PER_READ)
         table, parameters = selection.table, SqlParameters()
-        clause = selection.clause(parameters, None, {})
-        self.known = self.server.rows(f"SELECT count() {clause}", parameters)[0][0]
         leading = next((c for c in table.columns if (c.name,) == table.sorted_by[:1]), None)
         leading = leading or table.columns[0]
         self._key = leading if leading.is_key and not leading.is_nullable else None
         self._keys = KeyIndex(selection, self._key) if self._key else None
         self._size = _ROWS_PER_READ
+        # The server knows its count of rows, but not of those that a cutoff or FINAL leaves.
+        if self._keys and self._keys.is_sorted and (selection.cutoff or table.final):
+            self.complete = False
+        else:
+            clause = selection.clause(parameters, None, {})
+            self.known = self.server.rows(f"SELECT count() {clause}", parameters)[0][0]
+
+    def advance(self) -> None:
+        if self._keys and not self.complete:
+            self._keys.advance()
+            self.known, self.complete = self._keys.starts[-1].rows, self._keys.complete
 
     def _block(self, start: int, stop: int) -> list[Sample]:
         count, skipped, bounds = min(stop - start, self._size), start, {}
@@ -198,6 +207,8 @@ def open_table(
     notes = []
     if guessed := [f"--field {r.value}={c.name}" for r, c in columns.items() if r not in fields]:
         notes.append(f"Guessed from the columns of {table.name}: {' '.join(guessed)}.")
+    if table.final:
+        notes.append(f"{table.name} is read with FINAL, as if its parts were merged.")
     if table.left_out:
         notes.append(f"Columns of aggregate states were left out: {', '.join(table.left_out)}.")
     for column in (entity, cutoff and time):

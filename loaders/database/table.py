@@ -8,43 +8,44 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchlens.core.conventions.convention import Role
 from batchlens.core.conventions.roles import ROLE_NAMES
 from batchlens.core.errors import BatchlensError
-from batchlens.core.values import ListArray, normalise, stack
-from batchlens.loaders.database.clickhouse import ClickHouse, ResultRows, SqlParameters, identifier
-from batchlens.loaders.database.cutoff import EPOCH, FINER_UNITS, SECOND, Cutoff
+from batchlens.core.values import ListArray
+from batchlens.loaders.database.clickhouse import (
+    ClickHouse,
+    FinalRefusedError,
+    ResultRows,
+    SqlParameters,
+    identifier,
+)
+from batchlens.loaders.database.column_types import NUMBER, item_type, type_reader, unwrapped
+from batchlens.loaders.database.cutoff import FINER_UNITS, SECOND, Cutoff
 
-_WRAPPER = re.compile(r"(?:Nullable\(|LowCardinality\(|SimpleAggregateFunction\(\w+, )(.*)\)")
-_NUMBER = re.compile(r"U?Int(8|16|32|64)|Float(32|64)|Bool")
 _INTEGER = re.compile(r"U?Int\d+")
 _KEY = re.compile(r"U?Int\d+|String|FixedString.*|UUID|Enum.*|Date|Date32|DateTime(\(.*)?")
 _TIME = re.compile(r"U?Int\d+|Float\d+|Decimal.*|Date.*")
 _UNREADABLE = re.compile(r"\bAggregateFunction\(")
-# The driver cannot read these, or the server will not sort by them. They are read as text.
-_AS_TEXT = re.compile(r"\b(JSON|Object|Dynamic|Variant|BFloat16|Time|Time64)\b(?![^']*' =)")
 _LAST_DATE = dt.date(2105, 12, 31)
 _PART = r"(`[^`]+`|[^.`]+)"
+_PLAIN_ENGINE = re.compile(r"(Replicated|Shared)?MergeTree|View")
+# Where a Distributed table or a materialized view keeps its rows.
+_STORED_IN = re.compile(
+    r"ENGINE = Distributed\('[^']*', '([^']+)', '([^']+)'"
+    r"|^CREATE MATERIALIZED VIEW \S+ TO `?(\w+)`?\.`?(\w+)"
+)
 _USUAL_NAMES = {
     Role.ENTITY: ROLE_NAMES[Role.ENTITY],
     Role.TIME: ("timestamp", "time", "ts", "event_time"),
     Role.EVENT_TYPE: ("event_type", "type"),
 }
-
-
-def _unwrapped(kind: str) -> str:
-    return _unwrapped(inner[1]) if (inner := _WRAPPER.fullmatch(kind)) else kind
-
-
-def _item_type(kind: str) -> str | None:
-    return _unwrapped(kind[6:-1]) if kind.startswith("Array(") else None
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,7 @@ class TableColumn:
 
     @cached_property
     def kind(self) -> str:
-        """The type, without the wrappers that do not change a value."""
-        return _unwrapped(self.declared)
+        return unwrapped(self.declared)
 
     @property
     def sql(self) -> str:
@@ -76,25 +76,25 @@ class TableColumn:
 
     @property
     def holds_tokens(self) -> bool:
-        return bool(_INTEGER.fullmatch(_item_type(self.kind) or ""))
+        return bool(_INTEGER.fullmatch(item_type(self.kind) or ""))
 
     @property
     def sort_sql(self) -> str:
-        return f"toString({self.sql})" if _AS_TEXT.search(self.kind) else self.sql
+        return self.select_sql if type_reader(self.declared).has_text else self.sql
 
     @property
     def select_sql(self) -> str:
-        return _select_sql(self.sort_sql, self.kind)
+        return type_reader(self.declared).select(self.sql)
 
     def values(self, fetched: Sequence[Any]) -> Sequence[Any]:
         """Convert what `select_sql` fetched to the values that samples hold."""
-        if (convert := _converter(self.kind)) is None:
+        if (convert := type_reader(self.declared).convert) is None:
             return fetched
         return [None if value is None else convert(value) for value in fetched]
 
     def field(self, value: Any) -> Any:
         """One of `values` as a sample's own field, where a number keeps its dtype too."""
-        if value is None or not _NUMBER.fullmatch(self.kind):
+        if value is None or not NUMBER.fullmatch(self.kind):
             return value
         return np.array(value, self.kind.lower()).view(ListArray)
 
@@ -105,7 +105,7 @@ class TableColumn:
         if _INTEGER.fullmatch(self.kind):
             if not re.fullmatch(r"-?\d+", str(value)):
                 raise BatchlensError(f"{value!r} cannot be in the {self.kind} column {self.name}.")
-            if _NUMBER.fullmatch(self.kind):
+            if NUMBER.fullmatch(self.kind):
                 return parameters.bind(int(value))
         bound = parameters.bind(value if isinstance(value, bytes) else str(value))
         if self.kind == "String":
@@ -134,55 +134,22 @@ class TableColumn:
         finer = [f"({sql} > {size} AND {at_most(tick)})" for size, tick in FINER_UNITS.items()]
         seconds = at_most(SECOND)
         if kind.startswith("Decimal"):  # As a float, it could fall on the wrong side.
-            exact = bind(f"{cutoff.nanos // SECOND}.{cutoff.nanos % SECOND:09}")
+            exact = bind(cutoff.decimal)
             seconds = f"toDecimal128({self.sql}, 9) <= toDecimal128({exact}, 9)"
         return f"({' OR '.join([seconds, *finer])})"
-
-
-def _select_sql(sql: str, kind: str) -> str:
-    if _AS_TEXT.search(kind):
-        return sql
-    if (item := _item_type(kind)) is not None:
-        each = _select_sql("item", item)
-        return sql if each == "item" else f"arrayMap(item -> {each}, {sql})"
-    if kind.startswith("DateTime64"):
-        return f"toUnixTimestamp64Micro({sql})"
-    return f"toUInt32({sql})" if kind.startswith("DateTime") else sql
-
-
-def _converter(kind: str) -> Callable[[Any], Any] | None:
-    if _AS_TEXT.search(kind):
-        return None
-    if kind.startswith("DateTime64"):
-        return lambda micros: EPOCH + dt.timedelta(microseconds=micros)
-    if kind.startswith("DateTime"):
-        return lambda seconds: dt.datetime.fromtimestamp(seconds, dt.timezone.utc)
-    if kind in ("UUID", "IPv4", "IPv6"):
-        return str
-    if (item := _item_type(kind)) is None:
-        return normalise if kind.startswith(("Tuple", "Map", "Nested")) else None
-    if _NUMBER.fullmatch(item):
-        return lambda items: _numbers(items, item.lower())
-    convert = _converter(item) or (lambda value: value)
-    return lambda items: _stacked([None if part is None else convert(part) for part in items])
-
-
-def _numbers(items: Sequence[Any], dtype: str) -> Any:
-    return list(items) if None in items else np.array(items, dtype).view(ListArray)
-
-
-def _stacked(parts: list[Any]) -> Any:
-    return parts if (stacked := stack(parts)) is None else stacked.view(ListArray)
 
 
 @dataclass(frozen=True)
 class TableSchema:
     name: str
     sql: str
-    """What follows FROM."""
     columns: tuple[TableColumn, ...]
     left_out: tuple[str, ...] = ()
     sorted_by: tuple[str, ...] = ()
+    stored_rows: int = 0
+    """0 if the server cannot tell."""
+    final: bool = False
+    """Its engine replaces, cancels or sums rows as it merges parts, which it may not have yet."""
 
     @classmethod
     def named(cls, server: ClickHouse, name: str) -> TableSchema:
@@ -193,27 +160,29 @@ class TableSchema:
             )
         parts = [part.strip("`") for part in match.groups() if part]
         sql = ".".join(map(identifier, parts))
-        described = server.rows(f"DESCRIBE TABLE {sql}")
-        database = "%(database)s" if len(parts) > 1 else "currentDatabase()"
-        keys = server.rows(
-            f"SELECT sorting_key FROM system.tables WHERE database = {database} "
-            "AND name = %(table)s LIMIT 1",
-            {"database": parts[0], "table": parts[-1]},
+        listed = stored = _listing(server, *parts[::-1])
+        if not listed.sorting_key and (target := _STORED_IN.search(listed.definition)):
+            database, table = filter(None, target.groups())
+            stored = _listing(server, table, database)
+        final = _needs_final(server, sql, listed.engine)
+        keys = filter(None, stored.sorting_key.split(", "))
+        return replace(
+            cls._of(name, sql, server.rows(f"DESCRIBE TABLE {sql}")),
+            sorted_by=tuple(key.removesuffix(" DESC").strip("`") for key in keys),
+            stored_rows=stored.rows,
+            final=final,
         )
-        sorted_by = [part.strip("`") for (key,) in keys for part in key.split(", ")]
-        return cls._of(name, sql, described, sorted_by)
 
     @classmethod
-    def of_query(cls, server: ClickHouse, query: str, parameters: Mapping[str, Any]) -> TableSchema:
-        sql = f"(\n{query}\n)"  # Its last line may be a comment.
-        return cls._of("the query", sql, server.rows(f"DESCRIBE TABLE {sql}", parameters), [])
+    def of_query(cls, server: ClickHouse, sql: str, parameters: Mapping[str, Any]) -> TableSchema:
+        return cls._of("the query", sql, server.rows(f"DESCRIBE TABLE {sql}", parameters))
 
     @classmethod
-    def _of(cls, name: str, sql: str, described: ResultRows, sorted_by: list[str]) -> TableSchema:
+    def _of(cls, name: str, sql: str, described: ResultRows) -> TableSchema:
         columns = [TableColumn(row[0], row[1]) for row in described if row[2] != "EPHEMERAL"]
         readable = tuple(column for column in columns if not _UNREADABLE.search(column.declared))
         left_out = tuple(column.name for column in columns if column not in readable)
-        return cls(name, sql, readable, left_out, tuple(sorted_by))
+        return cls(name, sql, readable, left_out)
 
     def column(self, role: Role, name: str | None) -> TableColumn | None:
         """The named column, else the only one with a usual name. The name "" means no column."""
@@ -237,6 +206,10 @@ class TableSchema:
         return found
 
     @property
+    def from_sql(self) -> str:
+        return f"FROM {self.sql} FINAL" if self.final else f"FROM {self.sql}"
+
+    @property
     def columns_hint(self) -> str:
         return f"The columns are {', '.join(column.name for column in self.columns)}."
 
@@ -257,3 +230,31 @@ class TableSchema:
         values = zip(*(column.values(cells) for column, cells in fetched), strict=True)
         names = [column.name for column in self.columns]
         return [dict(zip(names, row, strict=True)) for row in values]
+
+
+class _TableListing(NamedTuple):
+    engine: str = ""
+    sorting_key: str = ""
+    definition: str = ""
+    rows: int = 0
+
+
+def _listing(server: ClickHouse, table: str, database: str = "") -> _TableListing:
+    rows = server.rows(
+        "SELECT engine, sorting_key, create_table_query, ifNull(total_rows, 0) FROM system.tables "
+        f"WHERE database = {'%(database)s' if database else 'currentDatabase()'} "
+        "AND name = %(table)s LIMIT 1",
+        {"database": database, "table": table},
+    )
+    return _TableListing(*rows[0]) if rows else _TableListing()
+
+
+def _needs_final(server: ClickHouse, sql: str, engine: str) -> bool:
+    if _PLAIN_ENGINE.fullmatch(engine):
+        return False
+    if not engine.endswith("MergeTree"):  # It may stand for other tables, on other servers too.
+        try:
+            server.rows(f"SELECT 1 FROM {sql} FINAL LIMIT 0")
+        except FinalRefusedError:
+            return False
+    return True

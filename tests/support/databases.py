@@ -81,3 +81,11 @@ def create(client, columns, rows, order="tuple()", name="events"):
         client.execute(f"INSERT INTO {name} {rows}")
     elif rows:
         client.execute(f"INSERT INTO {name} VALUES", rows)
+
+
+def in_parts(client, columns, engine, selects, name="events"):
+    """A table with a part for each SELECT, which the server leaves unmerged."""
+    client.execute(f"CREATE TABLE {name} ({columns}) ENGINE = {engine}")
+    client.execute(f"SYSTEM STOP MERGES {name}")
+    for select in selects:
+        client.execute(f"INSERT INTO {name} {select}")

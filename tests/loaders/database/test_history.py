@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from batchlens.core.conventions.convention import Role
 from batchlens.core.errors import BatchlensError
 from batchlens.core.events import Events
 from batchlens.files import strict_json
 from batchlens.loaders.database.connection import DatabaseError
 from batchlens.loaders.database.history import EventHistory
+from batchlens.loaders.database.source import open_table
 from batchlens.settings.databases import DatabaseSettings, TableSettings
-from tests.support.databases import create
+from tests.support.databases import create, in_parts
 
 T = 1_700_000_000
 WHO = "a'b%"
@@ -125,6 +127,63 @@ def test_what_a_configured_query_returns_after_the_cutoff_is_a_leak(table, slack
 
 
 @pytest.mark.parametrize(
+    ("condition", "leaked"),
+    [
+        ("at <= {cutoff:DateTime}", {}),
+        (
+            "at <= { cutoff : DateTime64(3, 'Europe/Paris') } + INTERVAL 1500 MILLISECOND",
+            {"leaked": 2},
+        ),
+        ("at <= toDateTime({cutoff:UInt32} + 1)", {"leaked": 1}),
+        ("toUInt32(at) <= {cutoff:Float64} + 0.5", {"leaked": 1}),
+        ("toUInt32(at) * 1000 <= {cutoff_ms:Int64} AND who = %(entity)s", {}),
+        ("at <= {cutoff_ms:DateTime64(3)} AND what != '{a:String}%' -- {b:String}", {}),
+    ],
+)
+def test_a_configured_query_takes_the_servers_own_parameters(table, condition, leaked):
+    query = f"SELECT at, what FROM events WHERE who = {{entity:String}} AND {condition}"
+    samples = [(WHO, cached(run(3, 20), cutoff=20.5)), ("a'bc", cached(run(3, 5), cutoff=5.5))]
+    assert [counts(found) for found in history(query=query).compare_many(samples)] == [
+        {"matched": matched, "before_window": 3, **leaked} for matched in (18, 3)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("engine", "flags", "kept"),
+    [
+        ("ReplacingMergeTree", (1, 1), 5),
+        ("ReplacingMergeTree(version, deleted)", (0, 1), 3),
+        ("SummingMergeTree", (1, 1), 5),
+        ("AggregatingMergeTree", (1, 1), 5),
+        ("CollapsingMergeTree(sign)", (1, -1), 3),
+        ("VersionedCollapsingMergeTree(sign, version)", (1, -1), 3),
+    ],
+)
+def test_rows_that_a_merge_will_remove_are_not_missing(clickhouse, engine, flags, kept):
+    select = f"SELECT 'a', {T} + number, 'x', 1, {{0}}, {{0}} = 1 FROM numbers({{1}})"
+    parts = [select.format(flags[0], "5"), select.format(flags[1], "3, 2")]
+    columns = f"{COLUMNS}, version UInt8, sign Int8, deleted UInt8"
+    in_parts(clickhouse, columns, f"{engine} ORDER BY (who, at)", parts)
+    assert counts(history().compare("a", cached(run(0, kept - 1), cutoff=9))) == {"matched": kept}
+    server = history().server
+    entities = open_table("events", server, {Role.ENTITY: "who"}).splits["train"]
+    assert len(entities.sample(0)["event_sequence"]) == kept
+    assert len(list(open_table("events", server).splits["train"].samples())) == kept
+
+
+@pytest.mark.parametrize(("engine", "missing"), [("Replacing", {}), ("", {"missing": 1})])
+def test_a_table_that_stands_for_another_is_merged_like_it(clickhouse, engine, missing):
+    parts = [f"SELECT 'a', {T} + number, 'x' FROM numbers({rows})" for rows in ("3", "2, 1")]
+    in_parts(clickhouse, COLUMNS, f"{engine}MergeTree ORDER BY (who, at)", parts)
+    clickhouse.execute("CREATE TABLE joined AS events ENGINE = Merge(currentDatabase(), '^events')")
+    create(clickhouse, COLUMNS, [], name="incoming")
+    clickhouse.execute("CREATE MATERIALIZED VIEW fed TO events AS SELECT * FROM incoming")
+    for name in ("joined", "fed"):
+        found = history(table=name).compare("a", cached(run(0, 2), cutoff=9))
+        assert counts(found) == {"matched": 3, **missing}
+
+
+@pytest.mark.parametrize(
     "query",
     [
         "INSERT INTO events SELECT * FROM events",
@@ -151,6 +210,8 @@ def test_a_configured_query_cannot_write(table, query):
         ({}, "No table of events is set up"),
         ({"table": "events", "time": "at"}, 'entity = "NAME"'),
         ({"query": "SELECT %(token)s"}, "asks for token"),
+        ({"query": "SELECT {token:String}"}, "asks for token"),
+        ({"query": "SELECT {cutoff_ms:UInt32} AS at"}, "cannot be safely converted"),
         ({"query": "SELECT what FROM events"}, "Name the time column of the query"),
         ({"query": "SELECT nothing FROM events"}, "ClickHouse says: .*nothing"),
     ],

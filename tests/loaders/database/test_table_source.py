@@ -2,11 +2,11 @@ import os
 import time
 from datetime import datetime, timezone
 from decimal import Decimal
+from itertools import product
 from uuid import UUID
 
 import numpy as np
 import pytest
-from clickhouse_driver import Client
 
 from batchlens.core.conventions.convention import Overrides, Role
 from batchlens.core.detection.detect import detect
@@ -19,11 +19,12 @@ from batchlens.loaders.database.clickhouse import ClickHouse
 from batchlens.loaders.database.connection import DatabaseError
 from batchlens.loaders.database.cutoff import Cutoff
 from batchlens.loaders.database.source import open_table
+from batchlens.loaders.database.table import TableSchema
 from batchlens.loaders.opening import open_with_tokenizer
 from batchlens.loaders.pipeline.child.clients import clickhouse_client
 from batchlens.loaders.request import Request
 from examples.databases.servers import ClickHouseServer
-from tests.support.databases import create, started
+from tests.support.databases import create, in_parts, started
 
 FIELDS = {Role.ENTITY: "who", Role.TIME: "at", Role.EVENT_TYPE: "what"}
 COLUMNS = "who String, at UInt32, what String"
@@ -248,36 +249,101 @@ def test_a_scan_holds_a_bounded_part_of_the_table(clickhouse, monkeypatch):
     monkeypatch.setattr(source, "EVENTS_PER_QUERY", 500)
     split, sizes = split_of(), []
     fetch = split.server.rows
-    split.server.rows = lambda *query: sizes.append(len(rows := fetch(*query))) or rows
+    split.server.rows = lambda *q, **s: sizes.append(len(rows := fetch(*q, **s))) or rows
     assert [s["who"] for s in split.samples()] == [str(100000 + n) for n in range(500)]
     assert max(sizes) == 500
-    assert split.sample(40)["who"] == "100040"
+    assert split.sample(140)["who"] == "100140"
     clickhouse.execute("INSERT INTO events VALUES", [("100001a", 1, "x")])
     with pytest.raises(DatabaseError, match="has changed"):
         split.sample(3)
 
 
-def test_the_first_samples_read_little_of_a_sorted_table(clickhouse, monkeypatch):
-    many(clickhouse, 3_000_000)
-    read, execute = [], Client.execute
+@pytest.mark.slow
+def test_the_first_samples_read_little_of_a_sorted_table(cli):
+    total = 4_000_000
+    with started(ClickHouseServer()) as server:
+        os.environ.update(server.settings)
+        client = clickhouse_client()
+        select = "SELECT toString(100000 + intDiv(number, 100)), number * 5 + {}, 'x'"
+        parts = [f"{select.format(part)} FROM numbers({total // 5})" for part in range(5)]
+        for name, engine in (("plain", "MergeTree"), ("replacing", "ReplacingMergeTree")):
+            in_parts(client, COLUMNS, f"{engine} ORDER BY (who, at)", parts, name)
+        client.execute("CREATE TABLE spread AS plain ENGINE = Distributed(alone, default, plain)")
+        client.execute("CREATE MATERIALIZED VIEW fed TO plain AS SELECT '' AS who FROM system.one")
+        cases = product(["owner", "locked"], [None, T], [FIELDS, {Role.TIME: "at"}])
+        for (user, cutoff, fields), name in product(cases, ["plain", "replacing", "spread"]):
+            os.environ["CLICKHOUSE_USER"], before = user, rows_read(client)
+            split = split_of(name, fields, cutoff)
+            found = [split.sample(index)["who"] for index in (0, 1)]
+            assert found == ["100000", "100001" if fields is FIELDS else "100000"]
+            assert 0 < rows_read(client) - before < total / 15, (user, cutoff, fields, name)
+        os.environ["CLICKHOUSE_USER"], before = "owner", rows_read(client)
+        words = ["clickhouse:plain", "--field", "entity=who", "--field", "time=at", "--idx", 0, 1]
+        assert cli("show", *words, "--json").json["count"] is None
+        assert rows_read(client) - before < total / 15
+        assert split_of("plain").count() == total // 500
+        assert rows_read(client) - before < total * 3.5
+        assert TableSchema.named(ClickHouse(), "fed").sorted_by == ("who", "at")
 
-    def counting(client, *arguments, **options):
-        rows = execute(client, *arguments, **options)
-        read.append(client.last_query.progress.rows)
-        return rows
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Client, "execute", counting)
-        split = split_of()
-        assert [split.sample(index)["who"] for index in (0, 1)] == ["100000", "100001"]
-    assert 0 < sum(read) < 600_000
+def rows_read(client):
+    client.execute("SYSTEM FLUSH LOGS")
+    ours = "type = 'QueryFinish' AND startsWith(query_id, 'batchlens-')"
+    return client.execute(f"SELECT sum(read_rows) FROM system.query_log WHERE {ours}")[0][0]
+
+
+@pytest.mark.parametrize("fields", [FIELDS, {Role.TIME: "at"}])
+def test_entities_are_found_beyond_a_long_run_that_is_after_the_cutoff(clickhouse, fields):
+    rows = f"SELECT toString(100000 + number), if(number IN (9000, 299999), 1, {T}), 'x'"
+    create(clickhouse, COLUMNS, f"{rows} FROM numbers(300000)", "who")
+    split = split_of(fields=fields, cutoff=T - 1)
+    assert [sample["who"] for sample in split.samples()] == ["109000", "399999"]
+
+
+MOMENT = datetime.fromtimestamp(T, timezone.utc)
+TYPES = [
+    ("Tuple(price Float64, side String)", "(0.5, 'buy')", {"price": 0.5, "side": "buy"}),
+    (
+        r"Tuple(`a, (b` Enum8('x, JSON)' = 1), `c\`%` Tuple(at DateTime('America/New_York')))",
+        f"('x, JSON)', tuple({T}))",
+        {"a, (b": "x, JSON)", "c`%": {"at": MOMENT}},
+    ),
+    ("Array(Tuple(n UInt8, s Nullable(String)))", "[(1, NULL)]", [{"n": 1, "s": None}]),
+    ("Map(String, Tuple(at DateTime64(3)))", f"map('k', tuple({T}))", {"k": {"at": MOMENT}}),
+    ("Map(LowCardinality(String), Array(UInt8))", "map('k', [1])", {"k": [1]}),
+    ("Nullable(Tuple(n UInt8))", "tuple(1)", {"n": 1}),
+    ("Nullable(Tuple(n UInt8))", "NULL", None),
+    ("Nested(n UInt8, s String)", "[(1, 'a')]", [{"n": 1, "s": "a"}]),
+    ("Tuple(UInt8, String)", "(1, 'a')", [1, "a"]),
+    ("SimpleAggregateFunction(max, Tuple(n UInt8))", "tuple(1)", {"n": 1}),
+    ("LineString", "[(1, 2), (3, 4)]", [[1.0, 2.0], [3.0, 4.0]]),
+    ("Array(BFloat16)", "[0.5]", [0.5]),
+    ("QBit(Float32, 2)", "[1, 2]", "[1,2]"),
+    ("Geometry", "CAST((1, 2), 'Point')", "(1,2)"),
+    ("Time", "'01:02:03'", "01:02:03"),
+    ("JSON", "'{\"a\": 1}'", '{"a":1}'),
+    ("Tuple(n UInt8, any Dynamic)", "(1, 'a')", {"n": 1, "any": "a"}),
+    ("Array(Variant(String, UInt8))", "['a']", ["a"]),
+    ("IPv6", "'::1'", "::1"),
+    ("Int256", "-5", -5),
+]
+
+
+def test_every_type_is_read_and_tuples_keep_their_names(clickhouse):
+    clickhouse.execute("SET flatten_nested = 0, allow_experimental_nullable_tuple_type = 1")
+    columns = ", ".join(f"c{n} {kind}" for n, (kind, _, _) in enumerate(TYPES))
+    values = ", ".join(f"CAST({sql} AS {kind})" for kind, sql, _ in TYPES)
+    create(clickhouse, f"{COLUMNS}, {columns}", f"SELECT 'a', 1, 'x', {values}")
+    expected = strict_json.dumps([value for _, _, value in TYPES])
+    for record in (split_of().sample(0)["event_sequence"][0], split_of(fields={}).sample(0)):
+        assert strict_json.dumps([record[f"c{n}"] for n in range(len(TYPES))]) == expected
 
 
 def test_a_lost_server_is_no_damage():
     with started(ClickHouseServer()) as server:
         os.environ.update(server.settings)
         with clickhouse_client() as client:
-            many(client, 2000)
+            many(client, 300_000)
         os.environ["CLICKHOUSE_USER"] = "locked"
         split = split_of()
         split.sample(0)
@@ -287,4 +353,4 @@ def test_a_lost_server_is_no_damage():
                 attempt()
             assert not isinstance(caught.value, SampleError)
         server.start()
-        assert (split.count(), split.damage, split.sample(1)["who"]) == (100, None, "100001")
+        assert (split.count(), split.damage, split.sample(1)["who"]) == (15_000, None, "100001")
