@@ -107,6 +107,10 @@ class FastTokenizer(Tokenizer):
         return int(self._backend.get_vocab_size(with_added_tokens=True))
 
     @cached_property
+    def base_size(self) -> int:
+        return int(self._backend.get_vocab_size(with_added_tokens=False))
+
+    @cached_property
     def fingerprint(self) -> str:
         specials = self.specials
         stops = specials.stops, specials.eos, specials.turn_ends, specials.generation_stops

@@ -7,12 +7,12 @@ import re
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.database.clickhouse import SqlParameters
 from batchlens.loaders.database.cutoff import Cutoff
-from batchlens.loaders.database.read_only import _SQL_IGNORED
+from batchlens.loaders.database.read_only import SQL_IGNORED
 
 _PLAIN = re.compile(r"%\((\w+)\)s|%%?")
 # Strings and comments come first: to the server, a parameter inside one is only text.
 _TYPED = re.compile(
-    rf"{_SQL_IGNORED.pattern}|\{{\s*(?P<name>\w+)\s*:\s*(?P<type>[^{{}}]+?)\s*\}}", re.DOTALL
+    rf"{SQL_IGNORED.pattern}|\{{\s*(?P<name>\w+)\s*:\s*(?P<type>[^{{}}]+?)\s*\}}", re.DOTALL
 )
 
 

@@ -13,7 +13,7 @@ from batchlens.loaders.database.connection import DatabaseError
 
 _STRINGS = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # Strings, quoted names and comments, in which a keyword means nothing.
-_SQL_IGNORED = re.compile(rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
+SQL_IGNORED = re.compile(rf"{_STRINGS}|`(?:\\.|[^`\\])*`|--[^\n]*|/\*.*?\*/", re.DOTALL)
 CYPHER_IGNORED = re.compile(rf"{_STRINGS}|`[^`]*`|//[^\n\r]*|/\*.*?\*/", re.DOTALL)
 _SQL_WRITES = re.compile(
     r"\b(INTO\s+OUTFILE|INSERT\s+INTO)\b|;"
@@ -37,7 +37,7 @@ _CYPHER_OPENERS = ("MATCH", "OPTIONAL", "WITH", "UNWIND", "RETURN", "CALL", "LET
 
 
 def read_only_sql(query: str) -> str:
-    return _require_read_only(query, "clickhouse", _SQL_IGNORED, ("SELECT", "WITH"), _SQL_WRITES)
+    return _require_read_only(query, "clickhouse", SQL_IGNORED, ("SELECT", "WITH"), _SQL_WRITES)
 
 
 def read_only_cypher(query: str) -> str:

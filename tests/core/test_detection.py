@@ -375,3 +375,8 @@ def test_one_broken_row_does_not_move_every_mask():
     ]
     rows[3] = plain_rows(one_early)[0]
     assert faults(rows, GPT2) == {"eos-masked": [3]}
+
+
+def test_targets_that_are_all_one_stop_token_are_no_classes():
+    rows = [{**hf(T5)(text), "labels": [1]} for text in SENTENCES]
+    assert faults(rows, T5) == {"no-targets": [*range(8)]}

@@ -81,7 +81,7 @@ def test_the_cache_alone_gives_the_raw_events(cli, cache):
 
 def test_what_init_writes_runs(cli, cache):
     assert cli("init", "--force").status == 0
-    result = cli("show", "--cache-dir", cache, "--idx", 1, "--json")
+    result = cli("show", "lens.py:pipeline", "--cache-dir", cache, "--idx", 1, "--json")
     assert "Trade" in result.json["samples"][0]["event_counts"]
 
 

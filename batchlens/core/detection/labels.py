@@ -141,6 +141,10 @@ def _are_targets(candidate: Candidate, winner: _Vote, votes: Counter[_Vote]) -> 
     """Whether the labels are seq2seq targets that only look like those of another task."""
     samples, guess, tokenizer = candidate
     is_encoder_decoder = tokenizer is not None and tokenizer.encoder_decoder
+    if winner is Task.CLASSIFICATION and is_encoder_decoder and not guess.classes:
+        # An empty target is a list of one stop token. A class is a bare number, and varies.
+        single = {int(row[0]) for s in samples if len(row := _labels(s, guess)) == 1}
+        return bool(single) and single <= candidate.specials.stops
     if winner is Task.CAUSAL:
         # Padded on the left, a target that quotes its input looks like a masked prompt.
         aligned = [s for s in samples if len(_ids(s, guess)) == len(_labels(s, guess))]
