@@ -15,7 +15,6 @@ from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
 from batchlens.export.shown_samples import ShownSample, doubts
 from batchlens.loaders.dataset import Dataset
-from batchlens.views.event_detail import targets
 from batchlens.views.note import Note
 from batchlens.views.passage import Passage, PieceKind
 from batchlens.views.summary import SampleSummary
@@ -80,11 +79,14 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
         yield "problem", Text(visible(problem), "red")
     if (events := reading.events) is not None:
         yield "events", Text(visible(", ".join(f"{n} {c:,}" for n, c in events.counts.items())))
+        from batchlens.views.event_summary import event_sections, rounding_notes
+
+        yield from (("times", _note(note)) for note in rounding_notes(reading, events))
         count = facts["events_after_cutoff"]
         late = f", with {counted(count, 'event')} after it" if events.late.any() else ""
         yield "cutoff", Text(format_time(events.cutoff, date=True) + late, "red" if late else "")
-        if rows := targets(reading):
-            yield "targets", Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
+        for label, rows in event_sections(reading, events).items():
+            yield label, Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
     for part in facts.get("text", ()):
         field, *speaker = part["title"].split(" · ")
         label = speaker[0] if speaker and not field.startswith(tuple(PAIR_SIDES)) else field

@@ -81,6 +81,8 @@ class EventDetails:
         record, ranks = self._record(position), self._ranks(self.events.name_at(position))
         keys = sorted(record, key=lambda key: ranks.get(key, 0))
         items = [(k, _brief(record[k])) for k in keys if k not in self._type_and_time_keys]
+        if not with_keys:  # A second time, without its key, would pass for a measurement.
+            items = [item for item in items if not self.is_type_or_time(item[0])] or items
         if not record:
             features = (f for f in self.features(position) if not self.is_type_or_time(f[0]))
             items = [(k, note.text) for k, note in (*self.pointers.at(position), *features)]

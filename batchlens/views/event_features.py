@@ -20,6 +20,7 @@ from batchlens.views.event_pointers import spread, words_of
 from batchlens.views.note import Note
 
 _EVENTS_COMPARED = 64
+_MAX_SPARSE_WIDTH = 32
 _COUNTERS = {"id", "idx", "index", "n", "no", "number", "seq", "slot", "version"}  # Not features.
 _MIN_EVENTS = 3  # With no payload to compare, a column may be zero at fewer events by chance.
 
@@ -44,7 +45,6 @@ class EventField:
     def __init__(self, path: str, rows: Sequence[EventDetails]) -> None:
         self.path, self._rows = path, rows
         self.width = rows[0].columns[path].size // len(rows[0].events)
-        self._holds_features = is_float(rows[0].columns[path]) or bool(kind_of_features(path))
 
     def _matrix(self, row: EventDetails) -> Array:
         return np.asarray(row.columns[self.path]).reshape(len(row.events), -1)
@@ -56,13 +56,18 @@ class EventField:
 
     @cached_property
     def _nonzero(self) -> list[tuple[Array, Array]]:
-        """For each row, the positions and the columns of its values that are not zero."""
+        """For each row, the positions and the columns at which it is not zero."""
         found = []
         for row in self._rows:
-            at = np.flatnonzero(self._matrix(row) != 0)
-            positions = at // self.width
-            is_real = ~row.events.padding[positions]
-            found.append((positions[is_real], (at - positions * self.width)[is_real]))
+            flags, real = self._matrix(row) != 0, ~row.events.padding
+            if self.width > _MAX_SPARSE_WIDTH:  # Listing every value of an embedding takes long.
+                positions = np.flatnonzero(flags.any(axis=1) & real)
+                found.append((positions, np.flatnonzero(flags[positions].any(axis=0))))
+            else:
+                at = np.flatnonzero(flags)
+                positions = at // self.width
+                is_real = real[positions]
+                found.append((positions[is_real], (at - positions * self.width)[is_real]))
         return found
 
     @cached_property
@@ -99,7 +104,8 @@ class EventField:
     @property
     def has_columns(self) -> bool:
         """Whether it is a tensor of features, and not one value for each event."""
-        return self.width > 1 and self._holds_features
+        column = self._rows[0].columns[self.path]
+        return self.width > 1 and (is_float(column) or bool(kind_of_features(self.path)))
 
     @property
     def its_events(self) -> str:
@@ -157,9 +163,9 @@ class EventField:
             if had := sum((row.events.raw_counts or {}).get(kind, 0) for row in self._rows):
                 return Reason(f"the collator kept none of {counted(had, f'{kind} event')}", None)
             return Reason(f"no {kind} event", False)
-        if not self._holds_features:
-            return self._why_no_ids()
-        if self._numbers and not any(numbers.any() for numbers in self._numbers.values()):
+        if self.width == 1 and not kind_of_features(self.path):
+            return self._why_no_values()
+        if not self._unread_keys and not all(numbers.any() for numbers in self._numbers.values()):
             return Reason(f"so are the payloads of {self.its_events}", False)
         return Reason(f"despite {self.its_events}{self._unread(self._unread_keys)}", True)
 
@@ -171,8 +177,8 @@ class EventField:
             return Reason(f"no {self.named_kind} event", False)
         return Reason("no payload has a key like it, other than for entry 0", None)
 
-    def _why_no_ids(self) -> Reason:
-        """0 is an id like any other, so only payloads that differ show a fault."""
+    def _why_no_values(self) -> Reason:
+        """0 may be an id or a true value, so only payloads that differ show a fault."""
         words, seen = set(words_of(self.path)) | {"id"}, Counter[str]()
         pairs = {
             (key, str(value))
@@ -187,7 +193,7 @@ class EventField:
             if count > 1:
                 return Reason(f"despite {count} values of {key} in {self.its_events}", True)
             return Reason(f"{key} has one value in {self.its_events}", False)
-        return Reason(f"at {self.its_events}, where 0 may be an id", None)
+        return Reason(f"at {self.its_events}, where 0 may be right", None)
 
     def why_zero_columns(self) -> Reason:
         """For a tensor of which only some columns are zero."""

@@ -18,25 +18,21 @@ from batchlens.views.tensor_stats import sample_stats
 _EVENTS_AT_EACH_END = 3
 
 
-def time_notes(reading: Reading, events: Events) -> list[Note]:
-    """What is wrong with the times. Rounding comes first, since it causes other faults."""
-    notes, rounded = [], np.count_nonzero(events.late & ~events.leaked)
-    if events.has_coarse_times or rounded:
-        role = Role.TIME if events.time_step >= events.cutoff_step else Role.CUTOFF
-        path, step = reading.convention.roles[role], max(events.time_step, events.cutoff_step)
-        text = f"{path} is {reading.sample[path].dtype}, which rounds to {step:,.0f} s"
-        effect = f", and may be why {counted(rounded, 'event')} passed the cutoff"
-        notes.append(Note(text + effect if rounded else text, "warning"))
-    if len(late := np.flatnonzero(events.leaked)):
-        text = f"{counted(len(late), 'event')} after the cutoff, from #{late[0]} on"
-        notes.append(Note(text, "error"))
-    return notes
+def rounding_notes(reading: Reading, events: Events) -> list[Note]:
+    """A float type too narrow for the times. It is shown first, as it causes other faults."""
+    rounded = np.count_nonzero(events.late & ~events.leaked)
+    if not events.has_coarse_times and not rounded:
+        return []
+    role = Role.TIME if events.time_step >= events.cutoff_step else Role.CUTOFF
+    path, step = reading.convention.roles[role], max(events.time_step, events.cutoff_step)
+    text = f"{path} is {reading.sample[path].dtype}, which rounds to {step:,.0f} s"
+    effect = f", and may be why {counted(rounded, 'event')} passed the cutoff"
+    return [Note(text + effect if rounded else text, "warning")]
 
 
 def event_sections(reading: Reading, events: Events) -> dict[str, list[list[Note]]]:
     """Rows of cells under each label."""
     sections = {
-        "times": [[note] for note in time_notes(reading, events)],
         "targets": targets(reading),
         "payloads": _first_and_last(EventDetails(reading, events)),
         "columns": [
@@ -60,9 +56,10 @@ def _first_and_last(details: EventDetails) -> list[list[Note]]:
 
 
 def event_facts(reading: Reading, events: Events) -> dict[str, Any]:
-    """The same sections as text, and the reason for each field that is zero."""
+    """The same as text, with the reason for each field that is zero."""
     sections = event_sections(reading, events).items()
     report = {label: [[note.text for note in row] for row in rows] for label, rows in sections}
     zero = [s for s in sample_stats(reading) if s.event_field and s.all_zero]
     report["all_zero"] = [[stats.path, stats.notes[-1].text] for stats in zero]
-    return {"event_details": report}
+    report["rounding"] = [[note.text] for note in rounding_notes(reading, events)]
+    return report

@@ -117,6 +117,9 @@ class SampleSummary:
             facts["input_length"] = len(events)
             facts["event_counts"] = events.counts
             facts["events_after_cutoff"] = int(np.count_nonzero(events.late))
+            from batchlens.views.event_summary import event_facts
+
+            facts["event_details"] = event_facts(reading, events)
         if reading.convention.task is Task.UNKNOWN:
             facts |= raw_text.facts(reading)
         if reading.problems:

@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import batchlens
 from batchlens.core.reading.sample import read
 from batchlens.views.event_detail import EventDetails, targets
-from batchlens.views.event_summary import event_facts, time_notes
+from batchlens.views.event_summary import event_facts, rounding_notes
 from batchlens.views.tensor_stats import batch_stats, grouped, sample_stats
 from tests.support.data import readings
 from tests.support.events import NAMES, START, batch, collate, trades
@@ -105,7 +106,7 @@ def test_columns_are_described_over_the_events_of_their_kind():
     assert first[1].text.startswith(f"{min(usd):.4g} ")
     assert first[2].text.startswith(f"μ {np.mean(usd):.3g} ")
     assert second[1] == ("all zero", "warning")
-    assert event_facts(reading, reading.events)["event_details"]["columns"][1][2] == "all zero"
+    assert event_facts(reading, reading.events)["columns"][1][2] == "all zero"
 
 
 def test_each_zero_has_its_reason_and_only_faults_are_suspect():
@@ -147,5 +148,24 @@ def test_a_batch_is_described_without_its_padding():
 def test_rounding_comes_before_the_events_that_it_moved():
     raw = [{**e, "timestamp": e["timestamp"] + 70} for e in trades(4)]
     reading = collate(raw, times=np.float32, cutoffs=[START + 71])
-    (note,) = time_notes(reading, reading.events)
+    (note,) = rounding_notes(reading, reading.events)
     assert note.text.startswith("timestamps is float32, which rounds to 128 s, and may be why 4")
+
+
+def test_show_gives_what_the_screen_does(capsys):
+    fields = batch()
+    fields["trade_numerical_features"] = fields["trade_numerical_features"] * [2.5, 0, 7]
+    data = batchlens.open(fields, event_names=NAMES)
+    assert data.describe(0)["event_details"]["payloads"][1] == ["", "wallet_indices 1 → a"]
+    data.show(0)
+    assert "column 1  all zero  at 3 Trade events" in capsys.readouterr().out
+
+
+def test_a_zero_column_of_a_wide_tensor_and_a_value_that_is_truly_zero():
+    wide = {
+        "trade_features": of_trades(*["usd"] * 40, "fees", "fee"),
+        "trade_failed": lambda e: 0.0,
+    }
+    stats = {s.path: s for s in sample_stats(collate(trades(), **wide))}
+    assert stats["trade_features"].notes[0].text.startswith("column 40 zero at 40 Trade events")
+    assert stats["trade_failed"].notes[1] == ("failed has one value in 40 Trade events", "muted")

@@ -37,9 +37,13 @@ from batchlens.views.timeline import next_after
 
 _SIDE_BY_SIDE_FROM_CELLS = 84
 _GAP_COLUMN_FROM_CELLS = 70
-_PAYLOAD_KEYS_FROM_CELLS = 36
+_PAYLOAD_KEYS_FROM_CELLS = 24
 _MIN_EVENT_ROWS = 3
-_RULES_WITH_OWN_NOTICE = ("future-event", "empty-data")
+_HAVE_OWN_NOTICE = (
+    ("future-event", "error"),
+    ("empty-data", "error"),
+    ("time-precision", "warning"),
+)
 
 
 class EventsPane(MainPane):
@@ -73,16 +77,17 @@ class EventsPane(MainPane):
         return [
             Word(*finding.line(shown.index))
             for finding in self.findings(shown)
-            if finding.rule not in _RULES_WITH_OWN_NOTICE or finding.severity != "error"
-            if finding.rule != "time-precision"
+            if (finding.rule, finding.severity) not in _HAVE_OWN_NOTICE
         ]
 
     def _notices(self, shown: Snapshot, events: Events) -> list[Word]:
-        from batchlens.views.event_summary import time_notes
+        from batchlens.views.event_summary import rounding_notes
 
-        signs = {"error": "✖", "warning": "!"}
-        notes = time_notes(shown.reading, events) if shown.reading else []
-        notices = [Word(f"{signs[tone]} {text}", tone) for text, tone in notes]
+        causes = rounding_notes(shown.reading, events) if shown.reading else []
+        notices = [Word(f"! {text}", tone) for text, tone in causes]
+        if len(late := np.flatnonzero(events.leaked)):
+            text = f"✖ {counted(len(late), 'event')} after the cutoff, from #{late[0]} on"
+            notices.append(Word(text, "error"))
         others = self._finding_notices(shown) + collator_notices(shown)
         notices += sorted(others, key=lambda word: (word.role != "error", word.role != "warning"))
         if not len(events):

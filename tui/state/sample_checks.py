@@ -55,15 +55,18 @@ class SampleChecks:
         self._reader.submit(Slot.CHECK_SAMPLE, snapshot, work, done)
 
     def findings_in(self, shown: Snapshot) -> list[Finding]:
-        """The worst first, one for each rule."""
+        """The worst first. Where the scan has a rule's findings for it, those count."""
         check, result = self._checks.get(shown), self._result()
         inputs, findings = self._findings.get(shown, (None, []))
         if inputs != (check, result):
-            by_rule = {f.rule: f for f in check.findings(result)} if check else {}
-            for f in self._split_findings():
-                if f.hits and f.hits.at(shown.index) and f.collated == shown.key.collated:
-                    by_rule[f.rule] = f
-            findings = sorted(by_rule.values(), key=lambda f: SEVERITIES.index(f.severity))
+            scanned = [
+                f
+                for f in self._split_findings()
+                if f.hits and f.hits.at(shown.index) and f.collated == shown.key.collated
+            ]
+            own = check.findings(result) if check else []
+            own = [f for f in own if all(f.rule != other.rule for other in scanned)]
+            findings = sorted(own + scanned, key=lambda f: SEVERITIES.index(f.severity))
             self._findings[shown] = (check, result), findings
         return findings
 

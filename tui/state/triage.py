@@ -54,7 +54,7 @@ class Triage:
             return False
         report = self.result.report
         whole = report.finished and len(report.splits) == len(self.quick.dataset.source.splits)
-        return whole and (self._full is not None or not self.quick.dataset.collator)
+        return whole and (self._full is not None or not self.quick.skips_work)
 
     def switch_to(self, dataset: Dataset) -> None:
         """A full scan covers every split, so it is kept when only the split changes."""
