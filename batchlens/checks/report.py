@@ -11,6 +11,7 @@ from batchlens.checks.finding import NOT_CHECKED, SIGNS, Finding
 from batchlens.checks.rule import SEVERITIES, NeedsOption, Severity
 from batchlens.checks.text import Spans, finding_lines, wrapped
 from batchlens.core.coverage import LeftOut
+from batchlens.core.model import SizeArgument
 from batchlens.core.printable import counted, percent, visible
 
 NO_TOKENS = (
@@ -56,6 +57,8 @@ class Report:
     collator: str | None = None
     sizes: Mapping[str, int | None] | None = None
     """With a model: the vocabulary sizes of the tokenizer, the embedding and the head."""
+    size_arguments: Sequence[SizeArgument] = ()
+    """The arguments that gave the user's model those sizes."""
     notes: Sequence[str] = ()
     """What was checked only in part."""
     left_out: Sequence[LeftOut] = ()
@@ -100,6 +103,7 @@ class Report:
             "tokenizer": self.tokenizer,
             "collator": self.collator,
             "sizes": self.sizes,
+            "size_arguments": [each._asdict() for each in self.size_arguments],
             "findings": [finding.as_json() for finding in self.findings],
             "checked": list(self.checked),
             "skipped": [{"rule": rule, "why": str(why)} for rule, why in self.skipped.items()],
@@ -127,7 +131,11 @@ def finding_title(finding: Finding, report: Report) -> Spans:
 
 def sizes_line(report: Report) -> Spans:
     sizes = (f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in (report.sizes or {}).items())
-    return [("Vocabulary sizes: ", "muted"), (" · ".join(sizes), "type")]
+    line = [("Vocabulary sizes: ", "muted"), (" · ".join(sizes), "type")]
+    origins = {each.origin for each in report.size_arguments}
+    if "supplied" in origins:
+        return [*line, (" (supplied by batchlens)", "warning")]
+    return [*line, (" (the code's default)", "muted")] if "default" in origins else line
 
 
 def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[Spans]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _EMBEDDING = re.compile(
     r"embed_tokens|wte|word_embeddings?|tok(en)?s?(_?emb\w*)?|shared|embed(_in|dings?)?|emb"
@@ -29,6 +29,22 @@ class WeightInfo(NamedTuple):
         return self.name.rpartition(".")[2].lower()
 
 
+class SizeArgument(NamedTuple):
+    """An argument of the user's model that sets its vocabulary size, and who gave its value."""
+
+    name: str
+    value: int | None
+    origin: Literal["set", "default", "supplied"]
+
+    def __str__(self) -> str:
+        argument = self.name if self.value is None else f"{self.name}={self.value}"
+        return {
+            "set": f"your {argument}",
+            "default": f"its default {argument}",
+            "supplied": f"{argument}, which batchlens supplied",
+        }[self.origin]
+
+
 @dataclass(frozen=True)
 class ModelInfo:
     """`embedding` and `head` are numbers of rows. None stands for what is not known."""
@@ -49,6 +65,14 @@ class ModelInfo:
     """The bins and frames that a Whisper takes."""
     stops: tuple[int, ...] = ()
     """The tokens that end generation, by its generation config."""
+    size_arguments: tuple[SizeArgument, ...] = ()
+    """Those that it was built with here. Training may pass others."""
+    rows_if_base_size: int | None = None
+    """The ids that it would hold if training built it with `tokenizer.vocab_size`, if fewer."""
+
+    @property
+    def built_with(self) -> str:
+        return " and ".join(map(str, self.size_arguments))
 
 
 def describe_model(

@@ -87,6 +87,11 @@ class Tokenizer(ABC):
 
     @property
     @abstractmethod
+    def base_size(self) -> int:
+        """Without them: transformers' `tokenizer.vocab_size`."""
+
+    @property
+    @abstractmethod
     def fingerprint(self) -> str:
         """It differs for two tokenizers that could decode or read any ids differently."""
 

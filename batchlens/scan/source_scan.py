@@ -223,6 +223,7 @@ class Scan:
             tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
             collator=dataset.collator if last.collated else None,
             sizes=sizes(stored) if stored.model else None,
+            size_arguments=stored.model.size_arguments if stored.model else (),
             notes=[*self.doubts, *self._notes(selected), *hidden_cause_notes(found, checked)],
             left_out=[gap.left_out for gap in gaps],
             contents={

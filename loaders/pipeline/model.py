@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from batchlens.core.errors import BatchlensError
-from batchlens.core.model import ModelInfo, WeightInfo, describe_model
+from batchlens.core.model import ModelInfo, SizeArgument, WeightInfo, describe_model
 from batchlens.core.tokenizer import Tokenizer, token_ids
 from batchlens.loaders.pipeline.child.model import model_sizes
 from batchlens.loaders.pipeline.code import is_code
@@ -19,14 +20,34 @@ if TYPE_CHECKING:
 def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -> ModelInfo:
     """From code, a hub name, a folder or a live `nn.Module`."""
     if process is not None and is_code(named):
-        reply = process.ask("Building the model", "model", tokenizer.size if tokenizer else None)
-    elif isinstance(named, str | os.PathLike):
+        return _built_model(named, process, tokenizer)
+    if isinstance(named, str | os.PathLike):
         return read_model(os.fspath(named))
-    elif hasattr(named, "named_modules"):
-        named, reply = type(named).__name__, model_sizes(named)
-    else:
-        raise BatchlensError(
-            f"A {type(named).__name__} is not a model.", "Pass an nn.Module or a name."
-        )
+    if hasattr(named, "named_modules"):
+        return _described(type(named).__name__, model_sizes(named))
+    raise BatchlensError(
+        f"A {type(named).__name__} is not a model.", "Pass an nn.Module or a name."
+    )
+
+
+def _described(name: str, reply: dict[str, Any]) -> ModelInfo:
     weights = [WeightInfo(*weight) for weight in reply["weights"]]
-    return describe_model(named, reply["config"], weights, token_ids(reply["stops"]))
+    return describe_model(name, reply["config"], weights, token_ids(reply["stops"]))
+
+
+def _built_model(name: str, process: Process, tokenizer: Tokenizer | None) -> ModelInfo:
+    sizes = (tokenizer.size, tokenizer.base_size) if tokenizer else (None, None)
+    reply = process.ask("Building the model", "model", *sizes)
+    arguments = tuple(SizeArgument(*each) for each in reply["arguments"])
+    model = replace(_described(name, reply), size_arguments=arguments)
+    if tokenizer is None or "smaller" not in reply:
+        return model
+    is_supplied = any(argument.origin == "supplied" for argument in arguments)
+    if model.embedding == tokenizer.size and not is_supplied:
+        return model  # Its own defaults count the added tokens.
+    if not reply["smaller"]["was_supplied"]:  # The size is inside a default configuration.
+        return replace(model, rows_if_base_size=tokenizer.base_size)
+    smaller = _described(name, reply["smaller"])
+    pairs = (smaller.embedding, model.embedding), (smaller.head, model.head)
+    shrunk = [rows for rows, before in pairs if rows and before and rows < before]
+    return replace(model, rows_if_base_size=min(shrunk, default=None))

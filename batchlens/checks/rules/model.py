@@ -20,6 +20,7 @@ from batchlens.checks.setting import Setting
 from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import TOKEN_ROLES
+from batchlens.core.model import ModelInfo
 from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
@@ -62,41 +63,76 @@ def _id_columns(block: Inspection, roles: Iterable[Role]) -> Iterator[tuple[str,
 
 class VocabMismatch(Rule):
     """A tokenizer that is longer than the embedding, or an embedding and head of different sizes.
+    If the model's size is an argument that you did not set, ids that `tokenizer.vocab_size` would
+    not hold are a warning.
 
     Why: An added token then indexes past the embedding, or can never be predicted. On a GPU that
     shows as a device-side assert, far from its cause.
 
     Fix: Call `model.resize_token_embeddings(len(tokenizer))`, or build both layers with
-    `len(tokenizer)` rows. `tokenizer.vocab_size` leaves the added tokens out.
+    `len(tokenizer)` rows. `tokenizer.vocab_size` leaves the added tokens out. To check the model
+    that you train, give its size with `--set`, or give `--model` the function that builds it.
 
-    Quiet: An embedding that is padded past the tokenizer, as T5's is, is only a note.
+    Quiet: An embedding that is padded past the tokenizer, as T5's is, is only a note. So is a size
+    that batchlens supplied, if no id depends on it.
     """
 
     name = "vocab-mismatch"
     severity = "error"
-    after_collator = False
 
     def lacks(self, setting: Setting) -> str | None:
         if setting.model is None:
             return NEEDS_MODEL
         return None if setting.model.embedding else NeedsOption("found no embedding in the model")
 
-    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
-        if tallies.earlier:  # Report it once, and not for each split.
+    def look(self, block: Inspection) -> None:
+        model = block.setting.model
+        if not (model and model.embedding and (rows := model.rows_if_base_size)):
             return
-        parts = sizes(tallies.setting)
+        has_token_labels = block.setting.generates or block.convention.task is Task.MASKED_LM
+        roles = (*TOKEN_ROLES, Role.LABELS) if has_token_labels else TOKEN_ROLES
+        for path, column in _id_columns(block, roles):
+            if column.values.max(initial=0) >= rows:  # Ids past the embedding have their own rule.
+                added = (column.values >= rows) & (column.values < model.embedding)
+                _flag_ids(block, self.name, path, added, "")
+
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        model, tokenizer = tallies.setting.model, tallies.setting.tokenizer
+        assert model is not None
+        if (hits := tallies.found.hits(self.name)) and tokenizer:
+            message = (
+                f"The data uses added tokens, and the model fails on them if it is built with "
+                f"tokenizer.vocab_size, which is {tokenizer.base_size:,} of {tokenizer.size:,}. "
+                f"Here it was built with {model.built_with}."
+            )
+            yield Violation(message, hits, "warning")
+        if not tallies.earlier and not tallies.setting.collated:  # Report the sizes once.
+            yield from self._judge_sizes(tallies.setting, model, is_warned=bool(hits))
+
+    def _judge_sizes(
+        self, setting: Setting, model: ModelInfo, is_warned: bool
+    ) -> Iterator[Violation]:
+        parts = sizes(setting)
         tokens, embedding, head = parts.values()
         assert embedding is not None
         listed = ", ".join(f"{k} {'unknown' if v is None else f'{v:,}'}" for k, v in parts.items())
+        built = f" The model was built with {model.built_with}." if model.size_arguments else ""
+        supplied = [each.name for each in model.size_arguments if each.origin == "supplied"]
         faults = []
         if tokens and tokens > embedding:
             faults.append("the tokenizer is longer than the embedding")
         if head not in (None, embedding):
             faults.append("the embedding and the head differ in size")
         if faults:
-            yield Violation(f"{', and '.join(faults).capitalize()}: {listed}.")
+            yield Violation(f"{', and '.join(faults).capitalize()}: {listed}.{built}")
+        elif is_warned:
+            return
+        elif supplied:
+            flags = " ".join(f"--set {name}=N" for name in supplied)
+            message = f"The sizes prove nothing.{built} To check yours, pass {flags}."
+            yield Violation(message, severity="info")
         elif tokens and tokens < embedding:
-            message = f"The embedding has rows that no token uses: {listed}."
+            message = f"The embedding has rows that no token uses: {listed}.{built}"
             yield Violation(message, severity="info")
 
 

@@ -5,15 +5,43 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .naming import UsageError
+from .naming import ArgumentInjector, UsageError, is_factory, resolve
+from .vocabulary import VocabularyInjector
 from .wire import is_instance
 
 
-def describe(spec: str, build: Callable[[], Any]) -> dict[str, Any]:
+def describe(
+    spec: str, given: ArgumentInjector, size: int | None, base_size: int | None
+) -> dict[str, Any]:
+    """`size` is the tokenizer's length, and `base_size` that without its added tokens."""
+    arguments = VocabularyInjector(given, size, over_defaults=False)
+    try:
+        reply = _build(spec, arguments)
+    except Exception:
+        if size is None or (None, "default") not in arguments.origins.values():
+            raise
+        arguments = VocabularyInjector(given, size, over_defaults=True)
+        reply = _build(spec, arguments)
+    reply["arguments"] = [(name, *origin) for name, origin in arguments.origins.items()]
+    if base_size != size and any(origin != "set" for _, origin in arguments.origins.values()):
+        # The code may pad or resize what it is given, so only building it tells what would fit.
+        smaller = VocabularyInjector(given, base_size, over_defaults=True)
+        with suppress(Exception):  # Then no training runs with that size either.
+            reply["smaller"] = _build(spec, smaller)
+            reply["smaller"]["was_supplied"] = (base_size, "supplied") in smaller.origins.values()
+    return reply
+
+
+def _build(spec: str, arguments: ArgumentInjector) -> dict[str, Any]:
+    # Import before entering the meta device, so that the module's own tensors are real.
+    value = resolve(spec, arguments)
+
+    def build() -> Any:
+        return arguments.call(value) if is_factory(value) else value
+
     model = None
     if importlib.util.find_spec("torch"):
         with suppress(Exception), importlib.import_module("torch").device("meta"):

@@ -92,14 +92,9 @@ class Pipeline:
             return []  # The model may use any of them, and is built only by `check`.
         return [name for name in self._setup["arguments"] if name not in self._arguments.used]
 
-    def model(self, vocab_size: int | None) -> dict[str, Any]:
+    def model(self, size: int | None, base_size: int | None) -> dict[str, Any]:
         runtime.seed("model")
-        if vocab_size is not None:
-            self._arguments.factories.setdefault("vocab_size", lambda: vocab_size)
-        spec = self._setup["model"]
-        # Import before entering the meta device, so that the module's own tensors are real.
-        value = resolve(spec, self._arguments)
-        return model.describe(spec, lambda: self._build(value))
+        return model.describe(self._setup["model"], self._arguments, size, base_size)
 
     def collate(self, split: str, indices: list[int], samples: list[Any] | None) -> Any:
         is_named = self._setup["collate"]
