@@ -42,8 +42,9 @@ class Reason(NamedTuple):
 class EventField:
     """One field, over the rows of a sample or of a batch that have it. Padding is left out."""
 
-    def __init__(self, path: str, rows: Sequence[EventDetails]) -> None:
-        self.path, self._rows = path, rows
+    def __init__(self, path: str, rows: Sequence[EventDetails], kind: str | None = None) -> None:
+        """`kind`: take only the events of this type."""
+        self.path, self._rows, self._kind = path, rows, kind
         self.width = rows[0].columns[path].size // len(rows[0].events)
 
     def _matrix(self, row: EventDetails) -> Array:
@@ -60,6 +61,10 @@ class EventField:
         found = []
         for row in self._rows:
             flags, real = self._matrix(row) != 0, ~row.events.padding
+            if self._kind is not None:
+                real &= np.array([name == self._kind for name in row.events.names])[
+                    row.events.kinds
+                ]
             if self.width > _MAX_SPARSE_WIDTH:  # Listing every value of an embedding takes long.
                 positions = np.flatnonzero(flags.any(axis=1) & real)
                 found.append((positions, np.flatnonzero(flags[positions].any(axis=0))))
@@ -76,7 +81,7 @@ class EventField:
         kinds: dict[str, None] = {}
         for row, (positions, _) in zip(self._rows, self._nonzero, strict=True):
             found = np.flatnonzero(np.bincount(row.events.kinds[positions])).tolist()
-            names = {self.named_kind, *(row.events.names[kind] for kind in found)}
+            names = {self._kind or self.named_kind, *(row.events.names[kind] for kind in found)}
             kinds |= {name: None for name in row.events.counts if name in names}
         return list(kinds)
 
@@ -96,6 +101,11 @@ class EventField:
     def zero_columns(self) -> list[int]:
         counts = [np.bincount(columns, minlength=self.width) for _, columns in self._nonzero]
         return list(np.flatnonzero(sum(counts) == 0).tolist())
+
+    def by_kind(self) -> list[EventField]:
+        """A part for each type, if the types share the tensor and fill different columns of it."""
+        parts = [EventField(self.path, self._rows, kind) for kind in self.kinds]
+        return parts if len({tuple(part.zero_columns) for part in parts}) > 1 else [self]
 
     @property
     def is_zero(self) -> bool:
@@ -202,6 +212,8 @@ class EventField:
         if is_flags := _is_flags(self.values):
             unread = [key for key in unread if _is_flags(self._numbers[key])]
         zero_keys = [key for key, numbers in self._numbers.items() if not numbers.any()]
+        if self._kind is not None:  # The columns may be those of the other types.
+            return Reason(at + self._unread(unread), None if unread else False)
         if unread:
             return Reason(at + self._unread(unread), True)
         if len(zero_keys) >= len(zero):

@@ -78,20 +78,26 @@ class FieldStats:
         """A line for each column of an event tensor, over the events that it is for."""
         if (field := self.event_field) is None or not field.has_columns or field.is_zero:
             return []
-        lines = []
-        for number, values in enumerate(field.values.T[:_MAX_COLUMNS]):
-            notes = _floats(values, values)
-            if number in field.zero_columns:
-                reason = field.why_zero_columns().note
-                notes = [Note(_ALL_ZERO.text, reason.tone), reason]
-            lines.append([Note(f"column {number}", "muted"), *notes])
-        if field.width > len(lines):
-            lines.append([Note(counted(field.width - len(lines), "more column"), "muted")])
-        return lines
+        if len(parts := field.by_kind()) == 1:
+            return _column_lines(field)
+        return [[Note(part.kinds[0]), *line] for part in parts for line in _column_lines(part)]
 
     @property
     def has_error(self) -> bool:
         return any(note.tone == "error" for note in self.first_notes)
+
+
+def _column_lines(field: EventField) -> list[list[Note]]:
+    lines = []
+    for number, values in enumerate(field.values.T[:_MAX_COLUMNS]):
+        notes = _floats(values, values)
+        if number in field.zero_columns:
+            reason = field.why_zero_columns().note
+            notes = [Note(_ALL_ZERO.text, reason.tone), reason]
+        lines.append([Note(f"column {number}", "muted"), *notes])
+    if field.width > len(lines):
+        lines.append([Note(counted(field.width - len(lines), "more column"), "muted")])
+    return lines
 
 
 def sample_stats(reading: Reading) -> list[FieldStats]:

@@ -169,3 +169,13 @@ def test_a_zero_column_of_a_wide_tensor_and_a_value_that_is_truly_zero():
     stats = {s.path: s for s in sample_stats(collate(trades(), **wide))}
     assert stats["trade_features"].notes[0].text.startswith("column 40 zero at 40 Trade events")
     assert stats["trade_failed"].notes[1] == ("failed has one value in 40 Trade events", "muted")
+
+
+def test_types_that_share_a_tensor_are_described_apart():
+    keys = {"Trade": ("usd", "fee"), "PoolCreated": ("usd", "fees")}
+    reading = collate(trades(), numbers=lambda e: [e.get(k, 0) for k in keys[e["event_type"]]])
+    stats = next(s for s in sample_stats(reading) if s.path == "numbers")
+    assert [note.text for note in stats.columns()[3]] == [
+        *("PoolCreated", "column 1", "all zero"),
+        "at 20 PoolCreated events; no column holds the payload's fee",
+    ]

@@ -55,8 +55,12 @@ class GridPane(Pane):
         self._row, self._column = grid.place_of(start)
 
     def body(self, width: int, height: int) -> PaneBody:
-        count = len(self._column_stats)
-        listed = scrolled(0, clamp(self._column, 0, max(count - 1, 0)), height // 2, count)
+        # If they do not all fit, they scroll as the cursor moves across.
+        count, rows_free = len(self._column_stats), max(height * 2 // 3, 1)
+        last = (
+            clamp(self._column, 0, self._grid.columns - 1) * count // max(self._grid.columns - 1, 1)
+        )
+        listed = scrolled(0, clamp(last, 0, max(count - 1, 0)), rows_free, count)
         stats = [
             ScreenLine([(" ", "text"), *joined(map(note_span, notes), (" · ", "border"))])
             for notes in self._column_stats[listed.start : listed.stop]
