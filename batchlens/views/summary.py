@@ -139,6 +139,8 @@ class ListEntry(NamedTuple):
     broken: bool = False
     target_length: int | None = None
     """For seq2seq. `length` is then the input's, and `share` and `profile` are the target's."""
+    errors: tuple[int, int] | None = None
+    """For a clip of a parity run: the words that PyTorch and ONNX each got wrong."""
 
 
 def list_entry(reading: Reading) -> ListEntry:
@@ -149,9 +151,13 @@ def list_entry(reading: Reading) -> ListEntry:
         count, late = sum(events.counts.values()), bool(events.late.any())
         return ListEntry(count, preview=" · ".join(words), broken=late or not count)
     if reading.convention.is_parity:
-        extra, reference = reading.sample["extra_errors"], reading.sample["reference"]
-        preview = f"{extra:+} {reference}" if extra else reference
-        return ListEntry(len(reference.split()), preview=preview, broken=extra > 0)
+        from batchlens.speech.parity.results import ClipResult
+
+        clip = ClipResult.of(reading.sample.fields)
+        errors = clip.pytorch.errors, clip.onnx.errors
+        return ListEntry(
+            clip.words, preview=clip.reference, broken=clip.extra_errors > 0, errors=errors
+        )
     broken = bool(reading.problems)
     if not reading.tracks:
         text = raw_text.preview(reading.sample)

@@ -81,8 +81,9 @@ def test_the_cache_alone_gives_the_raw_events(cli, cache):
 
 def test_what_init_writes_runs(cli, cache):
     assert cli("init", "--force").status == 0
-    result = cli("show", "lens.py:pipeline", "--cache-dir", cache, "--idx", 1, "--json")
-    assert "Trade" in result.json["samples"][0]["event_counts"]
+    for source in ([], ["lens.py:pipeline", "--event-names", "vocabulary.py:ID_TO_EVENT"]):
+        result = cli("show", *source, "--cache-dir", cache, "--idx", 1, "--json")
+        assert "Trade" in result.json["samples"][0]["event_counts"]
 
 
 async def test_finding_the_one_rare_event_of_a_batch(project, cache):

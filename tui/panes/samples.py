@@ -151,6 +151,7 @@ class _ListColumns:
         self._index_cells = index_cells
         self._length_cells = _cells_for(row.length for row in rows)
         self._target_cells = _cells_for(row.target_length for row in rows)
+        self._has_errors = any(row.errors is not None for row in rows)
         self._has_label = any(row.label is not None for row in rows)
         self._has_share = any(map(_tells_share, rows)) and not self._has_label
         self._has_profile = self._has_share and width >= _PROFILE_FROM_CELLS
@@ -162,6 +163,8 @@ class _ListColumns:
             text += f" {'in':>{self._length_cells}} {'out':>{self._target_cells}} "
         elif self._length_cells:
             text += f" {'len':>{self._length_cells}} "
+        if self._has_errors:
+            text += "errors "
         if self._has_share:
             text += " trained" if self._has_profile else "trained"
         return [(f"{text} label" if self._has_label else text, "muted")]
@@ -174,6 +177,9 @@ class _ListColumns:
         if self._target_cells:
             length = "" if row.target_length is None else row.target_length
             spans.append((f"{length:>{self._target_cells}} ", "error" if row.broken else "share"))
+        if self._has_errors:
+            errors = "→".join(map(str, row.errors or ()))
+            spans.append((f"{errors:>6} ", "error" if row.broken else "share"))
         if self._has_share:
             share = "" if row.share is None else percent(row.share)
             spans.append((f"{share:>4} ", "error" if row.broken else "share"))
