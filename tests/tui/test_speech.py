@@ -121,7 +121,7 @@ async def test_parity_results_open_on_the_worst_clip_with_a_word_diff():
         assert not ui.style("~fairy").reverse
         assert "ONNX has 3 more errors" in ui.pane("text")
         assert "failed: WER 14.3% in PyTorch, 42.9% in ONNX" in ui.pane("text")
-        assert "errors" in ui.pane("samples") and "0→3 ✖ the ferry" in ui.pane("samples")
+        assert "errors" in ui.pane("samples") and "1→4 ✖ the ferry" in ui.pane("samples")
         assert "no faults found" not in ui.text
         await ui.press("j", *"2jt3l.")
         assert "+you" in ui.pane("text")
