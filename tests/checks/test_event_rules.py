@@ -21,6 +21,24 @@ def test_future_event():
     assert faults(batch(timestamps_float=((1, 3), START + 99))) == {}
 
 
+@pytest.mark.parametrize("keeps_it", [True, False])
+def test_rounding_a_leaked_time_does_not_fix_it(keeps_it):
+    def float32_batch(rows):
+        events = [
+            [e for e in r["event_sequence"] if keeps_it or e["timestamp"] != START + 21]
+            for r in rows
+        ]
+        return {
+            "event_type_ids": [[1] * len(row) for row in events],
+            "timestamps_float": [np.float32([e["timestamp"] for e in row]) for row in events],
+            "t_cutoffs": [row["t_cutoff"] for row in rows],
+        }
+
+    rows = planted(samples(), event(-1, timestamp=START + 21), 2)
+    found = finding("future-event", rows, collate=float32_batch)
+    assert (found.severity, found.where[0].index) == ("error" if keeps_it else "info", 2)
+
+
 def test_time_backwards():
     found = finding("time-backwards", planted(samples(), event(5, timestamp=START), 1))
     assert places(found) == [(1, "event_sequence", 5)]
@@ -199,3 +217,9 @@ def test_a_dead_column_of_a_saved_batch():
     assert "column 1 is all zero" in finding("dead-feature", fields, event_names=NAMES).message
     fields["trade_numerical_features"][2, 0, 1] = 4
     assert faults(fields, event_names=NAMES) == {}
+
+
+def test_a_mask_in_the_shape_of_the_targets_covers_a_missing_one():
+    labels, mask = np.ones((3, 2, 3)), np.ones((3, 2, 3))
+    labels[1, 0, 2], mask[1, 0, 2], mask[2] = np.nan, 0, 0
+    assert faults({**batch(), "labels": labels, "labels_mask": mask}) == {"no-targets": [2]}

@@ -15,8 +15,10 @@ from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role
 from batchlens.core.events import UNKNOWN, Events, raw_times, raw_types
 from batchlens.core.printable import counted
+from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.reading.sample import Reading
 from batchlens.core.times import format_duration
+from batchlens.core.values import Array
 from batchlens.views.event_detail import EventDetails, kind_of_features
 from batchlens.views.event_features import EventField, name_columns
 
@@ -83,6 +85,9 @@ class FutureEvent(_EventRule):
             ahead = format_duration(events.times[late].max() - events.cutoff)
             note = f"it has {counted(len(late), 'such event')}, up to {ahead} after it"
             block.flag_rows(self.name, [row], _times_path(block), late[:1], note)
+        elif block.setting.collated and len(hidden := _rounded_leaks(block, row, events)):
+            note = "the collator kept it, and rounding its time hides that it is late"
+            block.flag_rows(self.name, [row], _times_path(block), hidden[-1:], note)
 
     def _flag_missing_times(self, block: Inspection, row: int, events: Events) -> None:
         """A row whose times cannot be compared must not pass as checked."""
@@ -104,6 +109,19 @@ class FutureEvent(_EventRule):
             yield Violation(message, hits, "warning")
         if hits := tallies.found.hits(self.untimed):
             yield Violation("A time is missing, so a leak there would not be seen.", hits, "info")
+
+
+def _rounded_leaks(block: Inspection, row: int, events: Events) -> Array:
+    """The positions of a collated row at a leaked event's time, if earlier events are too few."""
+    sample, slack = block.reading.block.sample(row), events.time_step / 2
+    for source in sample.batch.sources.get(sample.row, ()) if sample.batch else ():
+        if (raw := source.events) is not None and raw.leaked.any():
+            first = raw.times[raw.leaked].min()
+            suspects = np.flatnonzero((events.times >= first - slack) & ~events.padding)
+            floor = events.times[suspects].min(initial=np.inf) - slack
+            if len(suspects) > np.count_nonzero((raw.times >= floor) & ~raw.leaked):
+                return suspects
+    return NO_OFFSETS
 
 
 class TimeBackwards(_EventRule):

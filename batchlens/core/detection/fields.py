@@ -110,9 +110,16 @@ class Fields:
                 is_free = owners <= ({Role.LABELS} if role is Role.INPUT else set())
                 value = self.values[path]
                 is_usable = may_be_none if value is None else _can_play(role, value)
+                # The targets of events are a grid, and so may their mask be.
+                is_grid_mask = role is Role.LOSS_MASK and _are_events(roles)
+                is_usable |= is_grid_mask and real_array(value) is not None
                 if is_free and is_usable and path not in self.refused and is_named(path, name):
                     roles[role] = path
                     return
+
+
+def _are_events(roles: Mapping[Role, str]) -> bool:
+    return Role.INPUT not in roles and not roles.keys().isdisjoint((Role.EVENTS, Role.EVENT_TYPE))
 
 
 def _can_play(role: Role, value: Any) -> bool:
