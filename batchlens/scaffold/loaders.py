@@ -47,7 +47,8 @@ def trace_loader(trace: Trace, module: Module, call: ast.Call) -> ast.expr:
         call.args[2:] = []
         if not (call.args[1:] or keywords(call).keys() & {"batch_size", None}):
             call.keywords.append(ast.keyword("batch_size", ast.Constant(4)))
-        return call
+        tokenizer = _loaded_tokenizer(trace)
+        return ast.Tuple([call, tokenizer]) if tokenizer else call
 
     given = arguments(call, _TRAINER_ORDER)
     if "train_dataset" not in given:  # It is in `**data_module`.
@@ -79,6 +80,16 @@ def trace_loader(trace: Trace, module: Module, call: ast.Call) -> ast.expr:
     # Whisper's Trainer is often given the feature extractor in the tokenizer's place.
     is_tokenizer = tokenizer and "tok" in last_name(tokenizer).lower()
     return ast.Tuple([result, tokenizer]) if tokenizer and is_tokenizer else result
+
+
+def _loaded_tokenizer(trace: Trace) -> ast.expr | None:
+    """The variable that the script loads a tokenizer into. A collator may hold only its pad id."""
+    for statement in reversed(trace.statements):
+        match statement:
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(kind, "from_pretrained"))):
+                if "Tokenizer" in last_name(kind):
+                    return ast.Name(name, ast.Load())
+    return None
 
 
 _MODEL_INPUTS = '''

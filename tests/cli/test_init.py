@@ -189,6 +189,20 @@ def test_database_connections_come_from_batchlens(script):
     assert evaluate("lens.pipeline(clickhouse_client=1, neo4j_driver=2)[0]") == [1, 2]
 
 
+def test_the_scripts_tokenizer_comes_with_its_loader(cli):
+    source = """
+        from torch.utils.data import DataLoader
+        from transformers import AutoTokenizer
+        words = AutoTokenizer.from_pretrained("t5-small")
+        words.add_tokens(["<formal>"])
+        train = DataLoader([{"input_ids": [5, 6]}], batch_size=2)
+    """
+    write({"train.py": source})
+    assert cli("init").status == 0
+    text = Path("lens.py").read_text()
+    assert "words.add_tokens(['<formal>'])" in text and "batch_size=2), words)" in text
+
+
 def test_another_script_can_be_named(script, cli):
     other = "from loading import DataLoader\nDataLoader('other')"
     assert "train.py:3" in script("DataLoader('own')", evaluate=other)
