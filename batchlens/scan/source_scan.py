@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from batchlens.checks.finding import NOT_CHECKED, Finding, hidden_cause_notes, worst_first
@@ -30,6 +30,10 @@ from batchlens.scan.unchecked import ROW_RULES, CoverageGap
 from batchlens.scan.walk import ScanProgress
 
 _SAVE_SECONDS = 2.0
+_CLIPS_NOT_OPENED = (
+    "The audio files that the rows name were not opened. `show` and the app open those that they "
+    "show, and `onnx parity` all of them."
+)
 
 
 def _contents(setting: Setting) -> Contents:
@@ -170,11 +174,19 @@ class Scan:
 
     def _notes(self, selected: Sequence[str]) -> list[str]:
         if self.sees_no_tokens:
-            return [NO_TOKENS]
+            return [NO_TOKENS, _CLIPS_NOT_OPENED] if self._names_clips() else [NO_TOKENS]
         stored, rows = self.main.scanner(STORED).setting, self.main.state.tallies[STORED]
         lacks_labels = stored.generates and not stored.has_loss and not self.main.dataset.collator
         is_relevant = rows.number("rows") and "eos-masked" in selected
         return [NO_LABELS] if lacks_labels and is_relevant else []
+
+    def _names_clips(self) -> bool:
+        from batchlens.speech.audio_file import named_clip
+
+        with suppress(BatchlensError):
+            split = self.main.dataset.split
+            return split.is_stored and named_clip(split.sample(0)) is not None
+        return False
 
     def _gaps(self) -> list[CoverageGap]:
         gaps = list(map(CoverageGap, self.main.dataset.source.left_out_of(self.splits)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchlens.core.errors import SampleError, reason
 from batchlens.core.reading.sample import Reading
+from batchlens.core.sample import Sample
 from batchlens.core.values import leaves
 from batchlens.speech.parity.manifest import AUDIO_COLUMNS, AUDIO_SUFFIXES, clip_path
 from batchlens.speech.sound import AUDIO_FILE, decoded_audio
@@ -16,17 +17,22 @@ from batchlens.speech.sound import AUDIO_FILE, decoded_audio
 _MAX_BYTES = 256 << 20
 
 
-def with_audio_file(reading: Reading, folder: Path) -> Reading:
-    """With the sound as one more field, if the row names a clip and does not hold it."""
-    sample = reading.sample
-    named = [
+def named_clip(sample: Sample) -> str | None:
+    """The audio file that a row names, if it does not hold the sound itself."""
+    if any(sample.get(f"audio.{part}") is not None for part in ("array", "bytes")):
+        return None
+    names = (
         value.strip('" ')
         for path, value in leaves(sample.fields)
         if path.lower().strip().partition(".")[0] in AUDIO_COLUMNS and isinstance(value, str)
-    ]
-    name = next((name for name in named if name.lower().endswith(AUDIO_SUFFIXES)), None)
-    has_sound = any(sample.get(f"audio.{part}") is not None for part in ("array", "bytes"))
-    if name is None or has_sound or "://" in name:
+    )
+    return next((name for name in names if name.lower().endswith(AUDIO_SUFFIXES)), None)
+
+
+def with_audio_file(reading: Reading, folder: Path) -> Reading:
+    """With the sound of the row's clip as one more field."""
+    sample = reading.sample
+    if (name := named_clip(sample)) is None or "://" in name:
         return reading
     try:
         samples, rate = decoded_audio(_content(clip_path(folder, name)))

@@ -12,7 +12,7 @@ from batchlens.loaders.pipeline.code import Code
 from batchlens.views.speech_axis import SoundAxis
 from tests.support.app import running
 from tests.support.data import WHISPER, ours, save_dataset
-from tests.support.rules import faults
+from tests.support.rules import faults, report_on
 from tests.support.speech import collate, recordings, stored_rows
 
 ROOT = Path(__file__).parents[2]
@@ -153,6 +153,7 @@ async def test_a_clip_manifest_opens_with_its_waveforms(manifest, text, clip):
     async with running(manifest) as ui:
         assert ui.session.shown.axis.sound.seconds(ui.session.shown.axis.length) == "2.0 s"
         assert "I ni ce" in ui.pane("text") and "sound" in ui.pane("timeline")
+        assert "audio files that the rows name were not opened" in report_on(manifest).notes[-1]
         await ui.press("e")
         assert "audio_file" not in ui.exported[0].read_text()
         Path(clip).unlink()

@@ -88,7 +88,9 @@ def test_what_is_no_column_or_in_another_file_is_left_out():
         file.update({"input_ids": IDS, "labels": IDS[:3], "vocabulary": ["a", "b"]})
         file["linked"] = h5py.ExternalLink("b.h5", "x")
         file.create_dataset("outside", (4,), "u1", external=[("private", 0, 4)])
-        file.create_virtual_dataset("virtual", h5py.VirtualLayout((4, 3), "i8"))
+        layout = h5py.VirtualLayout((4, 3), "i8")
+        layout[:] = h5py.VirtualSource("b.h5", "x", (4, 3))
+        file.create_virtual_dataset("virtual", layout)
         file.create_dataset("zstd", (4,), "i8", compression=32015, allow_unknown_filter=True)
     opened = open_path(Path("a.h5"))
     assert rows(opened.splits["train"])[0] == {"input_ids": [5, 6, 7]}
