@@ -26,20 +26,33 @@ _FOREIGN = ("NO_COLOR", "FORCE_COLOR", "TMUX", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 # By the start of their ids: the long runs, which `make test` leaves to `make test-all`.
 _SLOW = (
+    "tests/checks/test_collators.py",
+    "tests/checks/test_data_rules.py::test_the_users_own_module",
     "tests/checks/test_speech_rules.py::test_double_start_after_a_collator",
     "tests/docs/test_blocks.py",
     "tests/examples/test_databases_demo.py",
+    "tests/examples/test_event_dump.py",
+    "tests/examples/test_plugin.py",
     "tests/loaders/database/test_connections.py::test_a_frozen_server",
     "tests/loaders/database/test_table_commands.py::test_browsing_a_table_that_freezes",
+    "tests/loaders/formats/test_damage.py::test_input_past_a_limit",
+    "tests/loaders/formats/test_damage.py::test_seeded_cuts",
+    "tests/loaders/pipeline/test_collators.py::test_a_files_samples",
     "tests/loaders/pipeline/test_collators.py::test_the_export_equals_a_direct_call",
+    "tests/loaders/remote/test_cached_scans.py::test_a_scan_stops_at_an_outage",
+    "tests/pretrained/test_tokenizers.py::test_a_hub_that_never_answers",
+    "tests/pretrained/test_tokenizers.py::test_older_files",
+    "tests/runs/test_folder.py::test_the_readmes_loop",
     "tests/runs/test_rank_loss.py",
     "tests/runs/test_trainers.py::test_two_ranks_under_torchrun",
     "tests/scan/ray/",
     "tests/speech/test_export.py",
     "tests/speech/test_parity.py",
     "tests/test_package.py",
+    "tests/tui/test_attach.py::test_on_a_terminal",
     "tests/tui/test_browsing.py::test_random_keys",
     "tests/tui/test_endurance.py",
+    "tests/tui/test_interruptions.py::test_a_held_key",
     "tests/tui/test_pipelines.py::test_random_keys",
 )
 # Each of these runs on one worker, which builds its cluster, models or environment once.

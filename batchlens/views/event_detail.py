@@ -160,6 +160,6 @@ def targets(reading: Reading) -> list[list[Note]]:
 
 
 def target_mask(reading: Reading) -> Array | None:
-    """Only a vector is given the role of a mask, and the mask of a grid may be a grid too."""
+    """The loss mask, or else a field that is named after the labels, such as `targets_mask`."""
     roles = reading.convention.roles
     return real_array(reading.sample.get(roles.get(Role.LOSS_MASK, f"{roles[Role.LABELS]}_mask")))

@@ -76,7 +76,7 @@ async def test_the_samples_of_a_partial_finding_are_not_passed_off_as_all(demo):
 async def test_trained_padding_is_counted_apart():
     rows = [{"input_ids": [5, 6, 7, 1], "labels": [8, 1, 0, 0, 0, 0]}]
     async with running(rows, tokenizer=ours(T5)) as ui:
-        assert "6 tokens, 2 trained + 4 padding" in ui.pane("text")
+        assert "4 tokens in, 2 out + 4 padding" in ui.pane("text")
         assert "60%" in ui.pane("samples")
 
 
