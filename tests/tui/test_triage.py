@@ -1,6 +1,7 @@
 """Findings, search and the overview in the app."""
 
 import json
+import re
 from pathlib import Path
 
 import psutil
@@ -77,7 +78,11 @@ async def test_trained_padding_is_counted_apart():
     rows = [{"input_ids": [5, 6, 7, 1], "labels": [8, 1, 0, 0, 0, 0]}]
     async with running(rows, tokenizer=ours(T5)) as ui:
         assert "4 tokens in, 2 out + 4 padding" in ui.pane("text")
-        assert "60%" in ui.pane("samples")
+        heading, row = ui.pane("samples").splitlines()[1:3]
+        assert (re.findall(r"\w+", heading), re.findall(r"\d+", row)[:3]) == (
+            ["in", "out"],
+            ["0", "4", "2"],
+        )
 
 
 async def test_the_sample_on_screen_is_checked_at_once(demo):
