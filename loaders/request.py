@@ -54,6 +54,10 @@ class Request:
     """A name, a path, or a live tokenizer."""
     model: Any = None
     """A hub name, a folder, code, or a live `nn.Module`."""
+    device: str = "cpu"
+    """Where the model runs when it scores."""
+    scores: str | None = None
+    """The folder that `score` wrote."""
     format: str | None = None
     stage: Stage | None = None
     seq_len: int | None = None
@@ -86,6 +90,8 @@ class Request:
             split=settings.split,
             tokenizer=settings.tokenizer,
             model=settings.model,
+            device=settings.device or "cpu",
+            scores=settings.scores,
             format=settings.format,
             stage=settings.stage,
             seq_len=settings.seq_len,

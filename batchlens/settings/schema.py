@@ -173,6 +173,11 @@ class Settings:
     sort: str | None = _single()
     reverse: bool = _switch()
 
+    # Scoring.
+    device: str | None = _single()
+    by: Sequence[str] = _list()
+    scores: str | None = _single()
+
     # The app.
     watch: bool = _switch()
     scan: bool = _switch()

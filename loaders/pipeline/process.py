@@ -25,9 +25,8 @@ from batchlens.loaders.pipeline.child import wire
 from batchlens.loaders.pipeline.code import interpreter
 
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
+_GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _ENVIRONMENT = {
-    **{f"{library}_NUM_THREADS": "2" for library in _THREADS},
-    **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"), ""),
     "JAX_PLATFORMS": "cpu",
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
@@ -56,8 +55,23 @@ class Activity(NamedTuple):
         return f"{self.what}… {time.monotonic() - self.since:.0f} s"
 
 
+class Allowance(NamedTuple):
+    """What a child may use."""
+
+    threads: int = 2
+    gpus: bool = False
+    own_modules: bool = True
+    """Whether it imports from the working directory."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        variables = {f"{library}_NUM_THREADS": str(self.threads) for library in _THREADS}
+        variables["_BATCHLENS_OWN_MODULES"] = "1" if self.own_modules else ""
+        return variables if self.gpus else variables | dict.fromkeys(_GPU_LISTS, "")
+
+
 class _ChildProcess:
-    def __init__(self, python: str, log: deque[bytes]) -> None:
+    def __init__(self, python: str, log: deque[bytes], allowance: Allowance) -> None:
         parent_end, child_end = socket.socketpair()
         script = Path(__file__).resolve().parent / "child" / "__main__.py"
         with child_end:
@@ -67,7 +81,7 @@ class _ChildProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[child_end.fileno()],
-                env={**os.environ, **_ENVIRONMENT},
+                env={**os.environ, **_ENVIRONMENT, **allowance.environment},
                 start_new_session=True,  # No terminal to write to, and one group to end.
             )
         self.connection = Connection(parent_end.detach())
@@ -104,10 +118,10 @@ def _kill(process: subprocess.Popen[bytes], watchdog: subprocess.Popen[bytes]) -
 class Process:
     """Starts the child at the first request, and again after a crash. Any thread may use it."""
 
-    def __init__(self, python: str | None = None) -> None:
+    def __init__(self, python: str | None = None, allowance: Allowance | None = None) -> None:
         self.activity: Activity | None = None
         self.crashes = 0
-        self._python = python
+        self._python, self._allowance = python, allowance or Allowance()
         self._log: deque[bytes] = deque(maxlen=_LOG_CHUNKS)
         self._lock = threading.Lock()
         self._child: _ChildProcess | None = None
@@ -177,7 +191,7 @@ class Process:
             raise failure.stopped(None, "")
         python = interpreter(self._python)
         try:
-            child = self._child = self._child or _ChildProcess(python, self._log)
+            child = self._child = self._child or _ChildProcess(python, self._log, self._allowance)
         except OSError as error:
             raise BatchlensError(
                 f"Cannot run {python}: {reason(error)}.", "Check --python."

@@ -29,7 +29,7 @@ class Pipeline:
             "neo4j_driver": clients.neo4j_driver,
         }
         if setup["tokenizer"] is not None:
-            factories["tokenizer"] = functools.partial(_load_tokenizer, setup["tokenizer"])
+            factories["tokenizer"] = functools.partial(load_tokenizer, setup["tokenizer"])
         for name, value in setup["arguments"].items():
             factories[name] = functools.partial(copy_sample, value)
         self._arguments = ArgumentInjector(factories)
@@ -138,7 +138,7 @@ def _splits(content: Any) -> dict[str, Any] | None:
     return named if len(named) == len(given) and not has_columns else None
 
 
-def _load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str) -> Any:
     try:
         transformers = importlib.import_module("transformers")
     except ImportError:

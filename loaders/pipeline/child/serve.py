@@ -15,6 +15,7 @@ from typing import Any
 from . import runtime, wire
 from .naming import UsageError
 from .pipeline import Pipeline
+from .scorer import Scorer
 
 
 class _RequestServer:
@@ -22,7 +23,7 @@ class _RequestServer:
         self._connection = connection
         self._pid = os.getpid()
         self._roots = [Path.cwd()]
-        self._pipeline: Pipeline
+        self._pipeline: Pipeline | Scorer
 
     def send(self, *message: Any) -> None:
         # The user's own threads and forks import too, and must not write into a reply.
@@ -57,7 +58,7 @@ class _RequestServer:
         files = (Path(place).expanduser() for place in places if place.endswith(".py"))
         self._roots[1:] = [file.absolute().parent for file in files]
         runtime.unload(runtime.user_modules(self._roots))
-        self._pipeline = Pipeline(setup)
+        self._pipeline = Scorer(setup) if "checkpoint" in setup else Pipeline(setup)
 
 
 def serve(descriptor: int) -> None:
