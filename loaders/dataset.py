@@ -191,7 +191,7 @@ class Dataset:
         """As `reading`, but raw text is tokenized and a named clip is read. Not for the rules."""
         if (reading := self.reading(index)).convention.task is not Task.UNKNOWN:
             return reading
-        from batchlens.core.reading.raw_text import rendered
+        from batchlens.core.reading.rendering import rendered
         from batchlens.speech.audio_file import with_audio_file
 
         reading = rendered(reading)

@@ -12,7 +12,7 @@ import numpy as np
 
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.events import raw_types, type_name
-from batchlens.core.reading.raw_text import Rendering, rendered
+from batchlens.core.reading.raw_text import Rendering
 from batchlens.core.reading.sample import Reading, read
 from batchlens.core.sample import Batch
 from batchlens.core.values import PLAIN_TYPES, is_float, is_real, leaves, lookup
@@ -73,6 +73,8 @@ def dump(
 def _decoded(reading: Reading, dataset: Dataset) -> dict[str, str | None]:
     """A stored row of raw text is tokenized by us, as in `show`."""
     if reading.convention.task is Task.UNKNOWN and not dataset.collator:
+        from batchlens.core.reading.rendering import rendered
+
         reading = rendered(reading)
     texts = SampleSummary(reading, dataset.request.skip_special).decoded()
     return texts | {"tokenized_by": "batchlens"} if isinstance(reading, Rendering) else texts

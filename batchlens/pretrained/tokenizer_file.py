@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
@@ -116,7 +116,7 @@ class FastTokenizer(Tokenizer):
         stops = specials.stops, specials.eos, specials.turn_ends, specials.generation_stops
         roles = specials.pad, specials.bos, specials.unk, specials.mask
         sets = [sorted(each) for each in (*stops, specials.ids)], sorted(specials.added.items())
-        rest = roles, sets, self.chat_format, self.encoder_decoder
+        rest = roles, sets, self.chat_format, self.encoder_decoder, self.chat_templates
         source = self._source or self._backend.to_str().encode()
         return hashlib.sha256(source + ascii(rest).encode()).hexdigest()
 
@@ -134,10 +134,18 @@ class FastTokenizer(Tokenizer):
         return encoder
 
     def encode(self, text: str, add_special: bool) -> list[int]:
+        return self.encode_batch([text], add_special)[0]
+
+    def encode_batch(self, texts: Sequence[str], add_special: bool) -> list[list[int]]:
         try:
-            return list(self._encoder.encode(text, add_special_tokens=add_special).ids)
+            encodings = self._encoder.encode_batch_fast(texts, add_special_tokens=add_special)
         except Exception as error:
             raise BatchlensError(f"{self.short_name} failed: {reason(error)}.") from error
+        return [encoding.ids for encoding in encodings]
+
+    def token_ends(self, text: str, add_special: bool) -> list[int]:
+        offsets = self._encoder.encode(text, add_special_tokens=add_special).offsets
+        return [end for _, end in offsets]
 
     @cached_property
     def eos_text(self) -> str | None:

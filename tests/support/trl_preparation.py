@@ -40,19 +40,30 @@ def _trainer(kind):
 
 def prepared(kind, data, tokenizer):
     """For each row, its one or two sequences. `data` is a list of rows, or a `Dataset`."""
-    trainer = _trainer(kind)
-    trainer.processing_class, trainer._tokenizer = (
-        tokenizer,
-        getattr(tokenizer, "tokenizer", tokenizer),
-    )
     if kind == "GRPO":
-        return [[ids] for ids in trainer._tokenize_prompts([row["prompt"] for row in data])[0]]
+        prompts = [row["prompt"] for row in data]
+        return [[ids] for ids in _using(kind, tokenizer)._tokenize_prompts(prompts)[0]]
+    rows = prepared_rows(kind, data, tokenizer)
+    answers = ("input_ids", "completion_ids", "chosen_ids", "rejected_ids")
+    return [[row.get("prompt_ids", []) + row[k] for k in answers if k in row] for row in rows]
+
+
+def _using(kind, tokenizer):
+    trainer = _trainer(kind)
+    trainer.processing_class = tokenizer
+    trainer._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+    return trainer
+
+
+def prepared_rows(kind, data, tokenizer, **options):
+    """With all their columns. `options` replace those of the trainer's config."""
+    trainer = _using(kind, tokenizer)
+    arguments = copy.copy(trainer.args)
+    vars(arguments).update(options)
     # A stream is not fingerprinted, which would pickle the tokenizer at every step.
     stream = datasets.IterableDataset.from_generator(_rows, gen_kwargs={"rows": tuple(data)})
     more = (False, None) if kind == "SFT" else ()
-    rows = trainer._prepare_dataset(stream, tokenizer, trainer.args, *more, "eval")
-    answers = ("input_ids", "completion_ids", "chosen_ids", "rejected_ids")
-    return [[row.get("prompt_ids", []) + row[k] for k in answers if k in row] for row in rows]
+    return list(trainer._prepare_dataset(stream, tokenizer, arguments, *more, "eval"))
 
 
 def _rows(rows):

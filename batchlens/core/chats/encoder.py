@@ -32,3 +32,8 @@ class TextEncoder(Protocol):
     specials: SpecialTokens
 
     def encode(self, text: str, add_special: bool) -> list[int]: ...
+
+    def encode_batch(self, texts: Sequence[str], add_special: bool) -> list[list[int]]: ...
+
+    def token_ends(self, text: str, add_special: bool) -> list[int]:
+        """The character after each token. It is 0 for the special tokens that are added."""

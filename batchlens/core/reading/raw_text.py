@@ -1,27 +1,26 @@
-"""Data that is not tokenized yet: which fields hold its text, and how they are shown.
-
-A rendering is only for display. Rules, collators and exports get the stored sample.
-"""
+"""Data that is not tokenized yet: which fields hold its text, and how they are shown."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from batchlens.core.errors import BatchlensError
-from batchlens.core.reading.sample import Reading, Track
+from batchlens.core.reading.sample import Reading
 from batchlens.core.sample import Sample
 from batchlens.core.values import leaves
+
+if TYPE_CHECKING:
+    from batchlens.core.chats.preparation import RawSequence
 
 Chat: TypeAlias = list[dict[str, Any]]
 
 NOT_TOKENIZED = "This is text that is not tokenized yet. With a tokenizer it is shown as tokens."
 RENDERED = "Tokenized by batchlens, not by your trainer, whose tokens and loss mask may differ."
 RENAMED_ROLES = "`human` and `gpt` are read as LLaMA-Factory reads them. TRL does not rename them."
+LEFT_OPEN = "A completion that may have been cut off gets no stop token."
 # The fields that make one sequence, in order of preference.
 _SEQUENCE_FIELDS = (
     *(("prompt", "chosen"), ("conversations", "chosen"), ("messages", "chosen")),
@@ -32,7 +31,7 @@ _SEQUENCE_FIELDS = (
     *(("instruction", "input", "output"), ("instruction", "output")),
     *(("text",), ("content",), ("sentence",), ("prompt",)),
 )
-_REJECTED = {"chosen": "rejected", "chosen_messages": "rejected_messages"}
+REJECTED_FIELDS = {"chosen": "rejected", "chosen_messages": "rejected_messages"}
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _MEDIA = ("image", "video", "audio")
 
@@ -91,7 +90,7 @@ def _part_text(part: Any) -> str:
     return text if kind == "text" or part.get("type") is None else f"{kind}: {text}"
 
 
-def _message_text(message: dict[str, Any]) -> str:
+def message_text(message: dict[str, Any]) -> str:
     content = message.get("content", [])
     words = list(map(_part_text, content)) if isinstance(content, list) else [_as_text(content)]
     rest = (f"{k}: {_as_text(v)}" for k, v in message.items() if k not in ("role", "content"))
@@ -104,7 +103,7 @@ def titled_texts(sample: Sample) -> Iterator[tuple[str, str]]:
     fields = {name: _stored_messages(value) or value for name, value in sample.fields.items()}
     for path, value in leaves(fields):
         if chat := chat_of(value):
-            yield from ((f"{path} · {m['role']}", _message_text(m)) for m in chat)
+            yield from ((f"{path} · {m['role']}", message_text(m)) for m in chat)
         elif isinstance(value, str) or (path in ("tools", "history") and isinstance(value, list)):
             yield path, _as_text(value)
         elif isinstance(value, list) and value and all(isinstance(word, str) for word in value):
@@ -130,15 +129,22 @@ def sequence_fields(sample: Sample) -> tuple[str, ...]:
     return next(filter(texts.issuperset, _SEQUENCE_FIELDS), ())
 
 
-def _speaks_sharegpt(sample: Sample) -> bool:
-    messages = (m for name in sequence_fields(sample) for m in _stored_messages(sample[name]))
+def _speaks_sharegpt(sample: Sample, names: tuple[str, ...]) -> bool:
+    messages = (m for name in names for m in _stored_messages(sample[name]))
     return any(str(message.get("from")) in _SHAREGPT_ROLES for message in messages)
 
 
 def notice(*readings: Reading) -> str | None:
     """What to say above samples that are not tokenized."""
     if samples := [reading.sample for reading in readings if isinstance(reading, Rendering)]:
-        return f"{RENDERED} {RENAMED_ROLES}" if any(map(_speaks_sharegpt, samples)) else RENDERED
+        from batchlens.core.chats.rollouts import may_be_cut_off
+
+        notes = [RENDERED]
+        if any(_speaks_sharegpt(sample, sequence_fields(sample)) for sample in samples):
+            notes.append(RENAMED_ROLES)
+        if any(may_be_cut_off(sample.everything) for sample in samples):
+            notes.append(LEFT_OPEN)
+        return " ".join(notes)
     return NOT_TOKENIZED if any(sequence_fields(each.sample) for each in readings) else None
 
 
@@ -150,27 +156,19 @@ def facts(reading: Reading) -> dict[str, Any]:
     return {"text": texts} if texts else {}
 
 
-def rendered(reading: Reading) -> Reading:
-    """The reading with its text tokenized, if it has a tokenizer and no ids of its own."""
-    sample, encoder = reading.sample, reading.tokenizer
-    if reading.length or reading.tracks or reading.problems or encoder is None:
-        return reading
-    from batchlens.core.chats.encoder import TextEncoder
-    from batchlens.core.chats.preparation import RawSequence, prepared_ids
+def raw_sequences(sample: Sample) -> dict[str, RawSequence]:
+    """By the name of its track: one sequence, the two of a pair, or none if it has no text."""
+    from batchlens.core.chats.preparation import RawSequence
 
-    if not isinstance(encoder, TextEncoder) or not (names := sequence_fields(sample)):
-        return reading
-    sequences = {"input": names}
-    rejected = _REJECTED.get(names[-1], "")
-    if rejected and (isinstance(other := sample.get(rejected), str) or _stored_messages(other)):
-        sequences = {"chosen": names, "rejected": (*names[:-1], rejected)}
-    tracks = []
-    for name, paths in sequences.items():
-        parts = {path: chat_of(sample[path]) or sample[path] for path in paths}
-        sequence = RawSequence(sample.everything, parts, _speaks_sharegpt(sample))
-        try:
-            ids = prepared_ids(sequence, encoder, _message_text)
-        except BatchlensError as error:
-            return replace(reading, problems=(f"batchlens cannot tokenize it. {error}",))
-        tracks.append(Track.of_ids(name, paths[-1], np.array(ids, np.int64)))
-    return Rendering(sample, reading.convention, encoder, tuple(tracks))
+    if not (names := sequence_fields(sample)):
+        return {}
+    row, sharegpt = sample.everything, _speaks_sharegpt(sample, names)
+    parts = {name: chat_of(row[name]) or row[name] for name in names}
+    stored = row.get(rejected := REJECTED_FIELDS.get(names[-1], ""))
+    if not rejected or (other := stored if isinstance(stored, str) else chat_of(stored)) is None:
+        return {"input": RawSequence(row, parts, sharegpt)}
+    prompt = {name: parts[name] for name in names[:-1]}
+    return {
+        "chosen": RawSequence(row, parts, sharegpt, other),
+        "rejected": RawSequence(row, prompt | {rejected: other}, sharegpt, parts[names[-1]]),
+    }

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 import batchlens
-from batchlens.core.reading.raw_text import RENAMED_ROLES, rendered
+from batchlens.core.reading.raw_text import RENAMED_ROLES
+from batchlens.core.reading.rendering import rendered
 from tests.support.chats import (
     ANSWER,
     ARGUMENTS,

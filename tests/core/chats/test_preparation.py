@@ -9,7 +9,7 @@ import pytest
 from transformers import Qwen2AudioProcessor, WhisperFeatureExtractor
 
 import batchlens
-from batchlens.core.reading.raw_text import rendered
+from batchlens.core.reading.rendering import rendered
 from tests.support.chats import (
     ANSWER,
     CHATS,
