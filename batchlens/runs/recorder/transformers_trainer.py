@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
-from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
+from batchlens.runs.recorder.loss_graph import is_divided_by
 from batchlens.runs.recorder.metrics import LOSS_PARTS, LOSS_SHARES
 from batchlens.runs.recorder.recorder import Recorder
+from batchlens.runs.recorder.row_losses import watched_losses
 
 _IGNORED_LABEL = -100
-# The autograd nodes between a loss and its reduction. Following only these keeps out of the model.
-_ARITHMETIC = re.compile(r"(Add|Sub|Mul|Div|Sum|Neg|ToCopy|Clone|View|Squeeze|Alias)Backward\d")
-_MAX_NODES = 64
 
 
 class TrainerTap:
@@ -39,8 +36,13 @@ class TrainerTap:
     def __call__(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         # The Trainer counts a step once it is done, and logs it under that count.
         self._recorder.batch(inputs, self._trainer.state.global_step + 1)
-        with self._share.watch(inputs, args[0] if args else kwargs.get("num_items_in_batch")):
+        with (
+            self._share.watch(inputs, args[0] if args else kwargs.get("num_items_in_batch")),
+            watched_losses(self._trainer, model, inputs) as row_losses,
+        ):
             loss = self._training_step(model, inputs, *args, **kwargs)
+        if row_losses:
+            self._recorder.log(row_losses, whole_step=False)
         self._losses.append(loss)  # Already scaled, so their sum is the loss of the step.
         return loss
 
@@ -134,7 +136,7 @@ class TokenShare:
             loss = compute_loss(*args, **kwargs)
             self._is_scaled = False
             with suppress(Exception):
-                self._is_scaled = _is_divided_by(loss, float(all_tokens))
+                self._is_scaled = is_divided_by(loss, float(all_tokens))
             return loss
 
         trainer.compute_loss = watched
@@ -145,25 +147,3 @@ class TokenShare:
                 trainer.compute_loss = compute_loss
             else:
                 del trainer.compute_loss
-
-
-def _is_divided_by(loss: Any, count: float) -> bool:
-    queue = deque([loss.grad_fn])
-    for _ in range(_MAX_NODES):
-        if not queue:
-            break
-        node = queue.popleft()
-        if (name := type(node).__name__).startswith("CompiledFunction"):
-            return True  # A compiled graph is opaque, so assume that it divides.
-        divisor: Any = node._saved_other if name.startswith("DivBackward") else None
-        # FSDP may have rounded the count to bfloat16.
-        if _is_scalar(divisor) and math.isclose(float(divisor), count, rel_tol=2**-8):
-            return True
-        # DDP and FSDP pass the loss through functions of their own, which have `apply`.
-        if _ARITHMETIC.fullmatch(name) or hasattr(node, "apply"):
-            queue += (child for child, _ in node.next_functions if child is not None)
-    return False
-
-
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, int | float) or (value is not None and value.numel() == 1)
