@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.registry import rules
 from batchlens.checks.rule import SEVERITIES, Rule, Severity, SplitTallies
-from batchlens.checks.tally import Hits, Place
+from batchlens.checks.tally import Difference, Hits, Place
 from batchlens.runs.format.folder import Origin, origin_json
 
 NOT_CHECKED = "not-checked"
@@ -34,6 +34,7 @@ class Finding:
     excerpt: Excerpt | None = None
     origins: Mapping[int, Origin] = field(default_factory=dict)
     """By index, for the rows of a recorded run."""
+    own_fix: str | None = None
 
     @property
     def count(self) -> int:
@@ -57,7 +58,12 @@ class Finding:
 
     @property
     def fix(self) -> str:
-        return rules()[self.rule].help.fix
+        return self.own_fix or rules()[self.rule].help.fix
+
+    @property
+    def difference(self) -> Difference | None:
+        """What the first sample stores, and what the model expects there."""
+        return self.hits.difference if self.hits else None
 
     def line(self, index: int) -> tuple[str, str]:
         """The text and the colour role to show beside one of its samples."""
@@ -78,17 +84,27 @@ class Finding:
             "count": self.count,
             "message": self.message,
             "excerpt": self.excerpt and str(self.excerpt),
+            **({"difference": _difference_json(self.difference)} if self.difference else {}),
             "fix": self.fix,
             "where": [vars(p) | origin_json(self.origins.get(p.index)) for p in self.where],
         }
 
 
-def findings_of(to_run: Iterable[Rule], tallies: SplitTallies) -> list[Finding]:
+def _difference_json(difference: Difference) -> dict[str, str]:
+    _, before, stored, expected = difference
+    return {"before": before, "stored": stored, "expected": expected}
+
+
+def findings_of(to_run: Sequence[Rule], tallies: SplitTallies) -> list[Finding]:
     split, collated = tallies.setting.split, tallies.setting.collated
+    whole = replace(tallies, found=tallies.whole)
+    causes = (r for r in to_run if r.silences and r.name not in tallies.setting.ignored)
+    silenced = {name for cause in causes if cause.spoils(whole) for name in cause.silences}
     return [
-        Finding(rule.name, severity or rule.severity, split, summary, hits, collated)
+        Finding(rule.name, severity or rule.severity, split, summary, hits, collated, own_fix=fix)
         for rule in to_run
-        for summary, hits, severity in rule.judge(tallies)
+        if rule.name not in silenced
+        for summary, hits, severity, fix in rule.judge(tallies)
     ]
 
 
@@ -132,11 +148,19 @@ def _covers(stored: Finding, collated: Finding, packs: bool) -> bool:
     return collated.count <= stored.count and bool(np.isin(listed, stored.hits.indices).all())
 
 
-def hidden_cause_notes(findings: Sequence[Finding], reported: Sequence[str]) -> list[str]:
+def hidden_cause_notes(
+    findings: Sequence[Finding], reported: Sequence[str], ignored: Collection[str]
+) -> list[str]:
     """A rule skips the samples of its `unless` rules. If those are not reported, say so."""
     notes = []
     for cause in dict.fromkeys(f.rule for f in findings if f.hits and f.rule not in reported):
-        if affected := [name for name in reported if cause in rules()[name].unless]:
+        silenced = [name for name in rules()[cause].silences if name in reported]
+        if silenced and cause not in ignored:
+            notes.append(
+                f"{cause} is not reported, but it found a fault, for which "
+                f"{', '.join(silenced)} may be silent. --select {cause} shows it."
+            )
+        elif affected := [name for name in reported if cause in rules()[name].unless]:
             notes.append(
                 f"{cause} is not reported, but it found samples, and those are left out of "
                 f"{', '.join(affected)}. --select {cause} lists them."

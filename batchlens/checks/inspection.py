@@ -17,7 +17,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from batchlens.checks.setting import Setting, speller
-from batchlens.checks.tally import MAX_LISTED, ByWidth, Hits, Tally
+from batchlens.checks.tally import MAX_LISTED, SAMPLED, ByWidth, Difference, Hits, Tally
 from batchlens.core.block import Block, BlockColumn
 from batchlens.core.conventions.convention import Role
 from batchlens.core.ragged import NO_OFFSETS, RowLayout
@@ -27,7 +27,7 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 
 T = TypeVar("T")
-Detail: TypeAlias = "str | Callable[[int], str]"
+Detail: TypeAlias = "str | Callable[[int], str | Difference]"
 """A clause about the first flagged sample, or a function that makes it for the nth one given."""
 Numbers: TypeAlias = "Array | Sequence[int]"
 
@@ -75,6 +75,10 @@ class Inspection:
         if (key := (compute, *arguments)) not in self._cache:
             self._cache[key] = compute(self, *arguments)
         return self._cache[key]  # type: ignore[no-any-return]
+
+    def note_sampled(self, name: str, rows: int) -> None:
+        """For a rule that is too slow for every row: the report says on how many it ran."""
+        self.tally.add(f"{SAMPLED}{name}", rows)
 
     def skip_flagged(self, key: str) -> None:
         """For the rest of this rule, do not flag a sample that is flagged under `key`."""

@@ -67,6 +67,8 @@ class Report:
     """By split, for those that have samples."""
     other_splits: Sequence[str] = ()
     """The splits of the source that were not asked for."""
+    sampled: Mapping[str, int] = field(default_factory=dict)
+    """The rules that ran on only a spread of the samples, and on how many."""
 
     @property
     def complete(self) -> bool:
@@ -108,6 +110,7 @@ class Report:
             "checked": list(self.checked),
             "skipped": [{"rule": rule, "why": str(why)} for rule, why in self.skipped.items()],
             "notes": list(self.notes),
+            **({"sampled": dict(self.sampled)} if self.sampled else {}),
         }
 
 
@@ -147,12 +150,13 @@ def report_lines(report: Report, width: int, verbose: bool = False) -> Iterator[
     yield [(visible(report.source), "heading"), (visible(facts), "muted")]
     if report.sizes is not None:
         yield sizes_line(report)
-    to_fix: list[str] = []  # A rule's fix is printed only under its first finding.
+    fixes: list[tuple[str, str]] = []  # A rule's fix is printed only under its first finding.
     for finding in report.findings:
-        is_new = finding.rule not in to_fix
+        is_new = (finding.rule, finding.fix) not in fixes
         yield from ([], finding_title(finding, report), *finding_lines(finding, width, is_new))
         if is_new and finding.severity != "info":
-            to_fix.append(finding.rule)
+            fixes.append((finding.rule, finding.fix))
+    to_fix = dict.fromkeys(rule for rule, _ in fixes)
     yield []
     yield summary_line(report)
     if len(report.findings) > _FINDINGS_PER_SCREEN and to_fix:
@@ -220,4 +224,5 @@ def coverage_lines(report: Report, width: int, verbose: bool) -> Iterator[Spans]
         if skipped:
             ran += "; skipped " + ", ".join(f"{len(names)} ({why})" for why, names in skipped)
         texts = [f"{ran}. --verbose names them."]
+    texts += (f"{name} ran on a spread of {n:,} samples." for name, n in report.sampled.items())
     yield from ([(row, "muted")] for text in texts for row in wrapped(text, width, "  "))

@@ -34,6 +34,8 @@ class Violation(NamedTuple):
     """None if the fault is not in particular samples."""
     severity: Severity | None = None
     """None for the rule's own severity."""
+    fix: str | None = None
+    """For a cause that the data shows. None for the rule's own `Fix:`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +89,8 @@ class Rule:
     message: ClassVar[str] = ""
     unless: ClassVar[tuple[str, ...]] = ()
     """Earlier rules whose faults would set this one off too. It skips the samples they flagged."""
+    silences: ClassVar[tuple[str, ...]] = ()
+    """The rules that would misread a whole split for which `spoils` holds."""
     collator_can_fix: ClassVar[bool] = False
     """If so, a fault in the stored samples is only a note when the collated batches are clean."""
     after_collator: ClassVar[bool] = True
@@ -102,6 +106,10 @@ class Rule:
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         if hits := tallies.found.hits(self.name):
             yield Violation(self.message, hits)
+
+    def spoils(self, tallies: SplitTallies) -> bool:
+        """Whether the fault runs through the split, so the rules in `silences` cannot judge."""
+        return any(self.judge(tallies))
 
     @property
     def help(self) -> RuleHelp:

@@ -43,6 +43,9 @@ class Setting:
     """None unless the scan may query them."""
     compare_with_table: bool = False
     """`--context`: compare every sample with the events table."""
+    source_format: str = ""
+    ignored: frozenset[str] = frozenset()
+    """The rules named in `--ignore`. They silence no others."""
 
     @property
     def specials(self) -> SpecialTokens:

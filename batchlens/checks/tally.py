@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from batchlens.core.values import Array
 
 MAX_LISTED = 1000
 """A finding counts all its samples, and lists this many."""
+SAMPLED = "sampled/"
+"""Before a rule's name: the number of samples that it ran on, if it leaves some out."""
 _JOINED_HASHES = 1 << 16  # Searching many short parts is slow.
 
 
@@ -22,6 +24,16 @@ class Place:
     index: int
     field: str | None = None
     position: int | None = None
+
+
+class Difference(NamedTuple):
+    """A note that comes with two texts: what is stored, and what the model expects in its place."""
+
+    note: str
+    before: str
+    """The text that leads up to both."""
+    stored: str
+    expected: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +48,23 @@ class Hits:
     note: str = ""
     """A detail about the first sample."""
     max_listed: int = MAX_LISTED
+    difference: Difference | None = None
 
     @classmethod
     def of(
-        cls, indices: Array, path: str | None, positions: Array | None, note: str, max_listed: int
+        cls,
+        indices: Array,
+        path: str | None,
+        positions: Array | None,
+        note: str | Difference,
+        max_listed: int,
     ) -> Hits:
         """The indices must be sorted and unique."""
         listed = indices[:max_listed].copy()
         at = np.full(len(listed), -1) if positions is None else positions[:max_listed]
         fields = np.full(len(listed), path or "")
-        return cls(len(indices), listed, fields, at.astype(np.int64), note, max_listed)
+        text, difference = (note, None) if isinstance(note, str) else (note.note, note)
+        return cls(len(indices), listed, fields, at.astype(np.int64), text, max_listed, difference)
 
     def __bool__(self) -> bool:
         return self.count > 0
@@ -60,7 +79,9 @@ class Hits:
             indices, fields, positions = map(np.concatenate, zip(listed, more, strict=True))
             order = np.argsort(indices, kind="stable")[: self.max_listed]
             listed = indices[order], fields[order], positions[order]
-        return Hits(self.count + other.count, *listed, first.note, self.max_listed)
+        return Hits(
+            self.count + other.count, *listed, first.note, self.max_listed, first.difference
+        )
 
     def place(self, number: int) -> Place:
         position = int(self.positions[number])

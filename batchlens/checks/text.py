@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import TypeAlias
 
 from batchlens.checks.excerpt import Excerpt
 from batchlens.checks.finding import SIGNS, Finding
 from batchlens.checks.registry import family_of, rules
 from batchlens.checks.rule import Rule
+from batchlens.checks.tally import Difference
 from batchlens.core.printable import shortened, visible
 
 Spans: TypeAlias = list[tuple[str, str]]
@@ -40,6 +41,19 @@ def excerpt_spans(excerpt: Excerpt, room: int) -> Spans:
     return [(before, "text"), (marked, "masked"), (after, "text")]
 
 
+def difference_lines(difference: Difference, width: int) -> Iterator[Spans]:
+    """The two texts, one above the other. The first character that differs is in one column."""
+    labels = ("  stored   ", "  expected ")
+    room = max(width - len(labels[0]), 20)
+    same = sum(takewhile(bool, map(str.__eq__, difference.stored, difference.expected)))
+    before = visible(difference.before + difference.stored[:same])
+    if len(before) > room // 2:
+        before = "…" + before[1 - room // 2 :]
+    for label, text in zip(labels, (difference.stored, difference.expected), strict=True):
+        rest = shortened(visible(text[same:]), room - len(before) - 2)
+        yield [(label, "muted"), (before, "text"), (f"«{rest}»", "masked")]
+
+
 def finding_lines(finding: Finding, width: int, fix: bool = True) -> Iterator[Spans]:
     yield from labelled("what", finding.message, width)
     if finding.hits is not None:
@@ -54,7 +68,9 @@ def finding_lines(finding: Finding, width: int, fix: bool = True) -> Iterator[Sp
     if origins := list(map(str, finding.origins.values())):
         more = " …" if finding.count > 4 else ""
         yield from labelled("run", "; ".join(origins[:4]) + more, width)
-    if finding.excerpt is not None:
+    if finding.difference is not None:
+        yield from difference_lines(finding.difference, width)
+    elif finding.excerpt is not None:
         yield [(" " * _MARGIN, "text"), *excerpt_spans(finding.excerpt, width - _MARGIN)]
     if fix and finding.severity != "info":
         yield from labelled("fix", finding.fix, width, "share")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from batchlens.checks.registry import rules
 from batchlens.checks.report import NO_LABELS, NO_TOKENS, Contents, Report
 from batchlens.checks.rules.model import sizes
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import Tally
+from batchlens.checks.tally import SAMPLED, Tally
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.conventions.roles import TOKEN_ROLES
 from batchlens.core.coverage import LeftOut, samples_left_out
@@ -78,6 +79,8 @@ class Scan:
             switched_off=request.overrides.switched_off,
             databases=self._databases,
             compare_with_table=bool(options.context),
+            source_format=dataset.source.format,
+            ignored=options.ignored,
         )
         # A field that the user named for one split may well be missing from another.
         datasets = {name: replace(dataset, split_name=name, strict=False) for name in names}
@@ -220,6 +223,7 @@ class Scan:
         stored, last = self.main.scanners[0].setting, self.main.scanners[-1].setting
         found, checked = self._findings(), [name for name in selected if name in ran]
         reported, gaps = [finding for finding in found if finding.rule in selected], self._gaps()
+        hidden = hidden_cause_notes(found, checked, self._options.ignored)
         return Report(
             dataset.request.title or dataset.request.name,
             str((last if stored.convention.task is Task.UNKNOWN else stored).convention),
@@ -236,13 +240,26 @@ class Scan:
             collator=dataset.collator if last.collated else None,
             sizes=sizes(stored) if stored.model else None,
             size_arguments=stored.model.size_arguments if stored.model else (),
-            notes=[*self.doubts, *self._notes(selected), *hidden_cause_notes(found, checked)],
+            notes=[*self.doubts, *self._notes(selected), *hidden],
             left_out=[gap.left_out for gap in gaps],
             contents={
                 n: _contents(s.scanners[-1].setting) for n, s in started.items() if s.scanned
             },
             other_splits=[name for name in dataset.source.splits if name not in self.splits],
+            sampled=self._sampled(checked),
         )
+
+    def _sampled(self, checked: Sequence[str]) -> dict[str, int]:
+        """The rules that left samples out, and how many they ran on, before any collator."""
+        ran_on: Counter[str] = Counter()
+        rows: Counter[str] = Counter()
+        for split in self._started.values():
+            stages = sorted(split.state.tallies.items(), reverse=True)
+            by_rule = {name: tally for _, tally in stages for name in tally.with_prefix(SAMPLED)}
+            for name, tally in by_rule.items():
+                ran_on[name] += tally.number(SAMPLED + name)
+                rows[name] += tally.number("rows")
+        return {name: ran_on[name] for name in checked if ran_on[name] < rows[name]}
 
     @property
     def doubts(self) -> list[str]:

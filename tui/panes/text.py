@@ -88,7 +88,7 @@ class TextPane(MainPane):
             self._page_of(snapshot, snapshot.reading, self._page.width).rows(0)
 
     def _page_of(self, shown: Snapshot, reading: Reading, width: int) -> SamplePage:
-        notices = self._notices(shown, reading)
+        notices = self._notices(shown, reading, width)
         inputs = (width, self.by_token, notices)
         if (cached := self._pages.get(shown)) is not None and cached[0] == inputs:
             return cached[1]
@@ -105,9 +105,15 @@ class TextPane(MainPane):
         self._pages[shown] = inputs, page
         return page
 
-    def _notices(self, shown: Snapshot, reading: Reading) -> list[Word]:
+    def _notices(self, shown: Snapshot, reading: Reading, width: int) -> list[Word]:
         notices = collator_notices(shown)
-        notices += [Word(*finding.line(shown.index)) for finding in self.findings(shown)]
+        for finding in self.findings(shown):
+            notices.append(Word(*finding.line(shown.index)))
+            if finding.difference and finding.where[0].index == shown.index:
+                from batchlens.checks.text import difference_lines
+
+                lines = difference_lines(finding.difference, width)
+                notices += [Word("".join(text for text, _ in line), "type") for line in lines]
         notices += [Word(f"✖ {problem}", "error") for problem in reading.problems]
         if reading.convention.task is Task.UNKNOWN:
             from batchlens.core.reading import raw_text

@@ -65,6 +65,8 @@ class SampleChecks:
                 if f.hits and f.hits.at(shown.index) and f.collated == shown.key.collated
             ]
             own = check.findings(result) if check else []
+            compared = {f.rule for f in own if f.difference}  # A scan keeps only the first one.
+            scanned = [f for f in scanned if f.rule not in compared]
             own = [f for f in own if all(f.rule != other.rule for other in scanned)]
             findings = sorted(own + scanned, key=lambda f: SEVERITIES.index(f.severity))
             self._findings[shown] = (check, result), findings
