@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from batchlens.core.block import BlockRange, BlockSpec, blocks_of, estimate_bytes
 from batchlens.core.conventions.convention import Convention
@@ -19,7 +19,7 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
 
 if TYPE_CHECKING:
-    from batchlens.files.remote.path import RemoteFiles
+    from batchlens.files.remote.path import Location, RemoteFiles
     from batchlens.files.remote.store import Store
     from batchlens.runs.format.folder import Origin
 
@@ -31,6 +31,17 @@ _MAX_RANGE_SECONDS = 0.2  # However slow the samples are, a scan shows progress.
 
 class NoSamplesError(BatchlensError):
     """Its cause starts "holds ...", and the caller puts the file's name before that."""
+
+
+class SplitFiles(NamedTuple):
+    """The file that holds a split's samples, or one for each part of a `ConcatSplit`."""
+
+    folder: Location
+    names: Sequence[str]
+
+    @property
+    def paths(self) -> list[Location]:
+        return [self.folder / name for name in self.names]
 
 
 class Split(ABC):
@@ -50,6 +61,8 @@ class Split(ABC):
     """Why counting ended early. Reading the last index raises it."""
     class_names: Mapping[str, Sequence[str]] = {}
     """By field, where the format names its class labels."""
+    files: SplitFiles | None = None
+    """Set on opening, so a format need not."""
 
     # The rest is for splits that are not local files.
     on_demand: bool = False

@@ -27,7 +27,7 @@ from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import is_real, leaves, normalise
 from batchlens.loaders.samples.record import sample_of
-from batchlens.loaders.source import Split
+from batchlens.loaders.source import Split, SplitFiles
 
 _OPEN_PARTS = 16
 _CACHED_CHUNKS = 4
@@ -153,6 +153,10 @@ class ChunkedSplit(Split):
     def read(self, index: int) -> Sample:
         return sample_of(index, self.record_at(index))
 
+    def rows_of(self, number: int) -> range:
+        """The indices of a chunk."""
+        return range(self._starts[number], self._starts[number] + self.chunks[number].rows)
+
     def record_at(self, index: int) -> Any:
         records, position = self.locate(index)
         return records[position]
@@ -171,8 +175,10 @@ class ChunkedSplit(Split):
 class ConcatSplit(Split):
     """Parts end to end. Each is opened when it is reached, and only a few stay open."""
 
-    def __init__(self, openers: Sequence[Callable[[], Split]]) -> None:
-        self.complete = not openers
+    def __init__(
+        self, openers: Sequence[Callable[[], Split]], files: SplitFiles | None = None
+    ) -> None:
+        self.complete, self.files = not openers, files
         self.parts = len(openers)
         self._starts = [0]
         self._counting: Split | None = None
@@ -207,6 +213,10 @@ class ConcatSplit(Split):
         """Use counts that were made elsewhere, so that a part is opened only to be read."""
         self._starts, self._counting = [0, *accumulate(rows)], None
         self.known, self.complete = self._starts[-1], True
+
+    def rows_of(self, number: int) -> range:
+        """The indices of a part that has been counted."""
+        return range(self._starts[number], self._starts[number + 1])
 
     def _locate(self, index: int) -> tuple[Split, int]:
         """The part that holds an index, and that part's first index."""

@@ -6,7 +6,7 @@ from importlib import import_module
 from types import ModuleType
 
 COMMANDS = (
-    *("demo", "show", "explain", "export", "check", "stats", "find", "rules"),
+    *("demo", "show", "explain", "export", "check", "stats", "find", "drop", "rules"),
     *("attach", "onnx", "init", "doctor", "completion"),
 )
 DEFAULT_COMMAND = "browse"

@@ -9,6 +9,7 @@ commands:
   batchlens check [SOURCE]    run the rules over every sample
   batchlens stats [SOURCE]    draw the distributions of each split
   batchlens find [SOURCE]     print the indices that match a text or an expression
+  batchlens drop [SOURCE]     write the data without some of its samples
   batchlens rules [NAME]      list the rules, or explain one
   batchlens attach [RUN]      follow a recorded training run
   batchlens onnx export       merge Whisper adapters into ONNX models

@@ -39,6 +39,8 @@ class SettingsLoader:
         """Each setting that the command takes, with its allowed values if they are limited."""
         self.config_names: Collection[str] | None = None
         """The settings to take from `batchlens.toml`, if not all."""
+        self.typed_only: Collection[str] = ()
+        """The settings that neither the environment nor `batchlens.toml` may set."""
 
     def load(self, flags: Layer) -> Settings:
         typed = self._parsed(flags, "The command line")
@@ -46,6 +48,9 @@ class SettingsLoader:
             warn(warning)
         environment = self._parsed(_environment(), "The environment")
         config_layer = self._config_layer(Settings().merged(environment).merged(typed))
+        for name in self.typed_only:
+            config_layer.pop(name, None)
+            environment.pop(name, None)
         return Settings().merged(config_layer).merged(environment).merged(typed)
 
     def _parsed(self, values: Mapping[str, Any], origin: str) -> Layer:

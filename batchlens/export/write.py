@@ -49,7 +49,7 @@ def render(
 
 def require_target(dataset: Dataset, path: Path, force: bool) -> str:
     """Refuse a path that must not be written. Returns the suffix of its format."""
-    with _writing(path):
+    with writing(path):
         suffix = format_of(path)
         require_replaceable(dataset, path, force)
     return suffix
@@ -65,7 +65,7 @@ def export_to(
 ) -> Path:
     """Write to `path`. It may replace an earlier export or, with `force`, another file."""
     content = render(dataset, indices, require_target(dataset, path, force), keep_all, contexts)
-    with _writing(path), replacing(path) as stream:
+    with writing(path), replacing(path) as stream:
         stream.write(content)
         require_replaceable(dataset, path, force)  # Another job may have written it meanwhile.
     return path
@@ -76,7 +76,7 @@ def export_new(
 ) -> Path:
     """Write to `path`, or beside it under a free name. No file is ever replaced."""
     content = render(dataset, indices, format_of(path), keep_all, contexts)
-    with _writing(path):
+    with writing(path):
         return write_new(path, content)
 
 
@@ -87,7 +87,7 @@ def suggested_name(split: str, indices: Sequence[int]) -> str:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

@@ -26,7 +26,7 @@ from batchlens.core.values import Array, is_float, leaves
 from batchlens.scan.unchecked import ROW_RULES
 from batchlens.search.expression import FINDING_COUNTS, LOSS_MEASURES, MEASURES, Name, Search
 
-_SEVERITIES = {
+SEVERITIES_OF = {
     "findings": ("error", "warning", "info"),
     "errors": ("error",),
     "warnings": ("warning",),
@@ -61,8 +61,8 @@ class SearchedRows:
     def value(self, name: str, is_field: bool = False) -> Array:
         if name == "index" and not is_field:
             return self.indices
-        if name in _SEVERITIES and not is_field:
-            return self._count(f for f in self._findings if f.severity in _SEVERITIES[name])
+        if name in SEVERITIES_OF and not is_field:
+            return self._count(f for f in self._findings if f.severity in SEVERITIES_OF[name])
         if (reading := self._reading) is None:
             is_measure = name in MEASURES and not is_field
             return np.full(len(self), np.nan if is_measure else None)

@@ -27,9 +27,9 @@ from batchlens.scan.options import Options
 from batchlens.scan.source_scan import new_scan
 from batchlens.scan.unchecked import fields_without_role, gaps_in
 from batchlens.scan.walk import ScanProgress, WalkStep, unreached
-from batchlens.search.block_values import SearchedRows
+from batchlens.search.block_values import SEVERITIES_OF, SearchedRows
 from batchlens.search.evaluation import Evaluation
-from batchlens.search.expression import LOSS_MEASURES, MEASURES
+from batchlens.search.expression import LOSS_MEASURES, MEASURES, Search
 from batchlens.search.query import Query
 from batchlens.search.validation import (
     preferring_fields,
@@ -58,6 +58,8 @@ class SearchUpdate(NamedTuple):
     """The rules are still running, since the query asks about findings."""
     left_out: Sequence[LeftOut] = ()
     """What was not searched. Only the last update has it."""
+    findings: Sequence[Finding] = ()
+    """Those of the split, if the query asks about them. Only the last update has them."""
 
 
 def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUpdate, None, None]:
@@ -83,7 +85,8 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUp
     if reached > total.number(_UNREAD):
         require_fields_seen(query, dataset, total.counter(_SEEN))
     left_out = _left_out(dataset, query, total) + unreached(dataset, reached, options.limit)
-    yield SearchUpdate((), ScanProgress.of(dataset, reached, options.limit), left_out=left_out)
+    progress = ScanProgress.of(dataset, reached, options.limit)
+    yield SearchUpdate((), progress, left_out=left_out, findings=findings)
 
 
 def _search_step(
@@ -159,6 +162,22 @@ def _matches(query: Query, rows: SearchedRows, tally: Tally) -> list[Match]:
         Match(rows.places.get(index, Place(index)), *values)
         for index, *values in zip(*(column[hits].tolist() for column in columns), strict=True)
     ]
+
+
+def reasons_for(
+    query: Query, findings: Sequence[Finding], indices: Sequence[int]
+) -> dict[str, list[int]]:
+    """For each rule that the query asks about, those of these samples that it flagged."""
+    names = {
+        part.wanted[0] for part in query.parts if isinstance(part, Search) and part.kind == "has"
+    }
+    severities = {each for name in query.bare_names for each in SEVERITIES_OF.get(name, ())}
+    reasons: dict[str, list[int]] = {}
+    for finding in findings:
+        if finding.hits is not None and (finding.rule in names or finding.severity in severities):
+            flagged = np.intersect1d(finding.hits.indices, indices).astype(np.int64).tolist()
+            reasons[finding.rule] = sorted({*reasons.get(finding.rule, ()), *flagged})
+    return {rule: flagged for rule, flagged in reasons.items() if flagged}
 
 
 def sort_matches(

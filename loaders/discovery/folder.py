@@ -29,7 +29,7 @@ from batchlens.loaders.discovery.saved_dataset import (
 from batchlens.loaders.file import data_file
 from batchlens.loaders.formats.registry import FORMATS, SHARD_INDEX, TokenWindow, format_by_suffix
 from batchlens.loaders.formats.sniffing import open_file
-from batchlens.loaders.source import Source, Split, Stage
+from batchlens.loaders.source import Source, Split, SplitFiles, Stage
 from batchlens.loaders.splits import ConcatSplit
 
 MAX_DEPTH = 4
@@ -268,7 +268,7 @@ class FolderReader:
         probes = (first_name, names[len(names) // 2], names[-1])
         if may_hold_one and len(names) > _COUNTED_FILES and all(map(holds_one, probes)):
             return _OneSamplePerFile(names, self._open_part)
-        return ConcatSplit([partial(part, name) for name in names])
+        return ConcatSplit([partial(part, name) for name in names], SplitFiles(self.root, names))
 
 
 class _OneSamplePerFile(Split):

@@ -15,7 +15,7 @@ from batchlens.core.values import TensorArray
 from batchlens.files.remote.path import Location
 from batchlens.files.text import read_json_object
 from batchlens.loaders.discovery.file_names import natural_key
-from batchlens.loaders.source import DEFAULT_SPLIT, SPLIT_WORDS, Source, Split
+from batchlens.loaders.source import DEFAULT_SPLIT, SPLIT_WORDS, Source, Split, SplitFiles
 from batchlens.loaders.splits import ConcatSplit, UnreadableSplit
 
 STATE_FILE, DICT_FILE = "state.json", "dataset_dict.json"
@@ -69,7 +69,9 @@ class SavedDatasets(NamedTuple):
             cause = f"{self.root / state} is missing or damaged."
             return UnreadableSplit(BatchlensError(cause, "Save it again."))
         self.mark_read(names)
-        return _SavedSplit([partial(self.open_shard, name) for name in names], saved)
+        split = _SavedSplit([partial(self.open_shard, name) for name in names], saved)
+        split.files = SplitFiles(self.root, names)
+        return split
 
 
 class _SavedSplit(ConcatSplit):

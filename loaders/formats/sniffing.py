@@ -24,7 +24,8 @@ from batchlens.loaders.formats.registry import (
     olmo_pair,
     plugin_formats,
 )
-from batchlens.loaders.source import NoSamplesError, Source, Stage
+from batchlens.loaders.source import NoSamplesError, Source, SplitFiles, Stage
+from batchlens.loaders.splits import ConcatSplit
 
 _HEAD_BYTES = 4096
 _BINARY = re.compile(r"[\0-\x08]")
@@ -67,6 +68,9 @@ def open_file(
         raise
     except Exception as error:  # A damaged file can make a loader fail in any way.
         raise file.damaged(reason(error)) from error
+    for split in source.splits.values():
+        if not isinstance(split, ConcatSplit):
+            split.files = SplitFiles(path.parent, [path.name])
     return source
 
 

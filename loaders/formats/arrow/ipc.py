@@ -93,6 +93,16 @@ def _message(file: DataFile, start: int) -> _IpcMessage | None:
     return _IpcMessage(root.number(1, "<B"), root.table(2), stop)
 
 
+def compression_of(file: DataFile) -> str | None:
+    """The codec of its first record batch."""
+    message = _message(file, 8 if file.read(0, 6) == b"ARROW1" else 0)
+    while message is not None and message.kind != _BATCH:
+        message = _message(file, message.stop)
+    if message is None or not message.header.number(3, "<I"):
+        return None
+    return "zstd" if message.header.table(3).number(0, "<B") else "lz4"
+
+
 class _ArrowSplit(RecordBatchSplit, ChunkedSplit):
     """A chunk is one record batch. A local file is memory-mapped."""
 

@@ -19,10 +19,10 @@ _PROBED_ROWS = 32
 _INDEX_NAMES = ("", "Unnamed: 0")
 
 
-class _CsvSplit(ChunkedSplit):
+class CsvSplit(ChunkedSplit):
     def __init__(self, file: DataFile, head: CsvHead) -> None:
         super().__init__()
-        self._file, self._delimiter = file, head.delimiter
+        self.file, self._delimiter = file, head.delimiter
         first = 0 if head.header is None else head.header + 1
         self._start = head.ends[first - 1] if first else 0
         self._header = head.rows[first - 1] if first else None
@@ -44,13 +44,13 @@ class _CsvSplit(ChunkedSplit):
 
     def _rows(self, start: int) -> tuple[list[Cells], int]:
         """Files that were joined repeat their header."""
-        records, stop = read_records(self._file, start, self._delimiter)
+        records, stop = read_records(self.file, start, self._delimiter)
         return [cells for _, cells in records if cells is None or cells != self._header], stop
 
     def find_chunk(self, start: int) -> Chunk | None:
         start = start or self._start
         if start - (self.chunks[-1].stop if self.chunks else 0) > MAX_RECORD_BYTES:
-            raise self._file.damaged(f"over {MAX_RECORD_BYTES >> 20} MB of it hold no record")
+            raise self.file.damaged(f"over {MAX_RECORD_BYTES >> 20} MB of it hold no record")
         rows, stop = self._rows(start)
         valid = [cells for cells in rows if cells and self._fits(cells)]
         for n, column in self.types.items():
@@ -59,6 +59,16 @@ class _CsvSplit(ChunkedSplit):
 
     def load_chunk(self, chunk: Chunk) -> list[Cells]:
         return self._rows(chunk.start)[0]
+
+    def record_spans(self, chunk: Chunk) -> list[range]:
+        """The bytes of each row, from the end of the record before it."""
+        records, _ = read_records(self.file, chunk.start, self._delimiter)
+        starts = [chunk.start, *(end for end, _ in records)]
+        return [
+            range(start, end)
+            for start, (end, cells) in zip(starts, records, strict=False)
+            if cells is None or cells != self._header
+        ]
 
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) >= len(self.names) and not any(cells[len(self.names) :])
@@ -73,16 +83,16 @@ class _CsvSplit(ChunkedSplit):
 
     def read(self, index: int) -> Sample:
         if (cells := self.record_at(index)) is None:
-            raise self._file.damaged("a quote in this row is not closed, or not doubled")
+            raise self.file.damaged("a quote in this row is not closed, or not doubled")
         if not self._fits(cells):
-            raise self._file.damaged(
+            raise self.file.damaged(
                 f"this row has {counted(len(cells), 'cell')} for {len(self.names)} columns"
             )
         try:
             "".join(cells).encode()
         except UnicodeEncodeError as error:
             raise BatchlensError(
-                f"Its row in {self._file.path} is not UTF-8.", "Save the file as CSV UTF-8."
+                f"Its row in {self.file.path} is not UTF-8.", "Save the file as CSV UTF-8."
             ) from error
         return sample_of(index, {self.names[n]: c.parse(cells[n]) for n, c in self.types.items()})
 
@@ -93,7 +103,7 @@ def _printable(cell: str) -> str:
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     head = CsvHead.of(file)
-    split = _CsvSplit(file, head)
+    split = CsvSplit(file, head)
     if twice := [name for name in split.names if split.names.count(name) > 1]:
         raise BatchlensError(f"{file.path} has two columns named {twice[0]!r}.", "Rename one.")
     notes = []

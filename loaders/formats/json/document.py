@@ -56,10 +56,15 @@ class JsonArray(JsonRecords):
         raise self.file.damaged("its JSON array never closes")
 
     def split_records(self, chunk: Chunk) -> list[bytes]:
-        raw = self.file.read(chunk.start, chunk.stop)
+        raw, first = self.file.read(chunk.start, chunk.stop), chunk.start
+        return [raw[span.start - first : span.stop - first] for span in self.record_spans(chunk)]
+
+    def record_spans(self, chunk: Chunk) -> list[range]:
+        """The bytes of each element, without the commas."""
         windows = _separators(self.file, chunk.start, chunk.stop)
-        ends = [at - chunk.start for commas, _ in windows for at in commas.tolist()]
-        return [raw[a + 1 : b] for a, b in zip([-1, *ends], [*ends, len(raw)], strict=True)]
+        ends = [at for commas, _ in windows for at in commas.tolist()]
+        starts = [chunk.start, *(at + 1 for at in ends)]
+        return list(map(range, starts, [*ends, chunk.stop]))
 
 
 class _LazyJsonArray(DeferredRows):

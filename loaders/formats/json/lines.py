@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import io
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate, pairwise
 from typing import Any
 
 from batchlens.core.errors import BatchlensError, reason
@@ -128,6 +131,21 @@ class JsonLines(JsonRecords):
 
     def split_records(self, chunk: Chunk) -> list[bytes]:
         return _lines(self.file.read(chunk.start, chunk.stop))
+
+    def record_spans(self, chunk: Chunk) -> list[range]:
+        """The bytes of each record, with its line break."""
+        raw = self.file.read(chunk.start, chunk.stop)
+        if not raw.endswith(b"\n"):  # A chunk may end before its line break, or inside it.
+            rest = b"\n?" if raw.endswith(b"\r") else b"\r?\n?"
+            with suppress(BatchlensError):
+                raw += re.findall(rest, self.file.read(chunk.stop, chunk.stop + 2))[0]
+        lines = raw.splitlines(keepends=True)
+        ends = pairwise(accumulate(map(len, lines), initial=chunk.start))
+        return [
+            range(*span)
+            for span, line in zip(ends, lines, strict=True)
+            if without_bom(line).strip()
+        ]
 
 
 def open_file(file: DataFile, stage: Stage | None) -> Source:

@@ -1,0 +1,176 @@
+"""Write the source again, in its own format, without some samples of one split.
+
+  batchlens drop chats.jsonl --idx 3 9 20:28 --out clean.jsonl
+  batchlens drop data/sft --where 'errors > 0' --out data/clean
+
+An expression is as in `find`. With both flags, a sample goes if either names it. A sample that
+cannot be read stays, unless --idx or has("unreadable-sample") names it. The source is not changed.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from batchlens.cli import arguments, printing, scanning
+from batchlens.cli.arguments import CommandLine, Parser
+from batchlens.cli.opening import chosen_indices, opened, request_from
+from batchlens.cli.stderr import progress, warn
+from batchlens.core.coverage import LeftOut, first_names, samples_left_out
+from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.indices import IndexRange, format_indices
+from batchlens.core.printable import counted, visible
+from batchlens.export.copy.drop import write_without
+from batchlens.export.copy.plan import plan_for, require_files
+from batchlens.loaders.dataset import Dataset
+from batchlens.scan.walk import ScanProgress
+from batchlens.search import expression
+from batchlens.search.find import SearchUpdate, find, reasons_for
+from batchlens.search.query import Query, term
+from batchlens.search.validation import shadowed_fields
+from batchlens.settings.schema import Settings
+
+_UNREADABLE = "unreadable-sample"
+
+
+class _Choice(NamedTuple):
+    indices: list[int]
+    reasons: dict[str, list[int]]
+    left_out: list[LeftOut]
+
+
+def configure(parser: Parser) -> None:
+    parser.start_section("what to drop")
+    add = parser.add_setting
+    add("idx", "samples, such as 3 9 20:28", "N")
+    add("where", "the samples that match an expression", "EXPR")
+    add("ignore_case", "ignore case in text and regular expressions", also=["-i"])
+    add("out", "the new file or, for a folder, the new folder", "PATH")
+    force = "let --out replace a file, or an earlier copy of a folder (never the source)"
+    parser.add_argument("--force", action="store_true", help=force)
+    arguments.add_source(parser)
+    arguments.add_reading(parser)
+    parser.start_section("the scan")
+    add("no_cache", "do not read or write cached scan results")
+    add("workers", "the number of processes (default: up to 4)", "N")
+    add("json", "print what was dropped as JSON")
+    # In a settings file, these are meant for `show`, `find` and `export`.
+    parser.loader.typed_only = ("idx", "where", "ignore_case", "out")
+
+
+def run(args: CommandLine) -> None:
+    settings = args.settings
+    if not settings.idx and settings.where is None:
+        raise BatchlensError("Say what to drop.", "Give --idx or --where.")
+    if not settings.out:
+        raise BatchlensError(
+            "Say where to write the rest.", "Give --out. The source stays as it is."
+        )
+    query = None if settings.where is None else Query(expression.parse(settings.where))
+    out = Path(settings.out).expanduser()
+    require_files(request_from(settings))
+    with opened(settings, IndexRange(0, 3)) as dataset:
+        plan = plan_for(dataset, out, args.force)
+        choice = _choose(settings, dataset, query)
+        with progress(lambda: f"Writing {out}"):
+            deque(write_without(dataset, choice.indices, out, args.force), maxlen=0)
+    for each in choice.left_out:
+        warn(each)
+    if plan.not_copied:
+        warn(
+            f"Did not copy {counted(len(plan.not_copied), 'file')}: {first_names(plan.not_copied)}."
+        )
+    if settings.json:
+        printing.print_json(_as_json(dataset, choice, out, plan.not_copied))
+    else:
+        print(*map(visible, _summary(dataset, choice, out)), sep="\n", file=sys.stderr)
+
+
+def _choose(settings: Settings, dataset: Dataset, query: Query | None) -> _Choice:
+    named = sorted(set(chosen_indices(dataset, settings.idx)))
+    reasons = {"--idx": named} if named else {}
+    if query is None:
+        return _Choice(named, reasons, [])
+    is_collated = settings.stage == "batch" and bool(dataset.collator)
+    query = replace(query, ignore_case=settings.ignore_case, collated=is_collated)
+    for name in shadowed_fields(query, dataset):
+        warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
+    matches, last = _search(settings, dataset, query)
+    # The files that the source leaves out are reported as not copied.
+    left_out = [_as_kept(each) for each in last.left_out if each.kind in ("sample", "field")]
+    if spared := _unreadable(dataset, query, last, matches).difference(named):
+        matches = [index for index in matches if index not in spared]
+        hint = f'They stay. To drop them, add `or has("{_UNREADABLE}")`, or name them with --idx.'
+        why = f"they cannot be read ({format_indices(sorted(spared))})"
+        left_out.append(samples_left_out(dataset.split_name, len(spared), why, hint))
+    by_rule = reasons_for(query, last.findings, matches)
+    if rest := sorted(set(matches).difference(*by_rule.values())):
+        by_rule[str(settings.where)] = rest
+    return _Choice(sorted({*named, *matches}), reasons | by_rule, left_out)
+
+
+def _as_kept(each: LeftOut) -> LeftOut:
+    return replace(each, hint=f"They stay. {each.hint}") if each.kind == "sample" else each
+
+
+def _search(settings: Settings, dataset: Dataset, query: Query) -> tuple[list[int], SearchUpdate]:
+    matches: list[int] = []
+    last = SearchUpdate((), ScanProgress.of(dataset, 0, None))
+    with (
+        progress(lambda: f"{'Checking' if last.checking else 'Searching'} {last.progress}"),
+        closing(find(dataset, query, scanning.options_from(settings))) as steps,
+    ):
+        for last in steps:
+            matches += [match.place.index for match in last.matches]
+    return matches, last
+
+
+def _unreadable(
+    dataset: Dataset, query: Query, last: SearchUpdate, matches: Sequence[int]
+) -> set[int]:
+    """The matches that only count as an error because nothing is known of them."""
+    if term("has", _UNREADABLE) in query.parts:
+        return set()
+    flagged = (f.hits.indices for f in last.findings if f.rule == _UNREADABLE and f.hits)
+    failed = set()
+    for index in (index for each in flagged for index in np.intersect1d(each, matches).tolist()):
+        try:
+            dataset.split.sample(index)
+        except SampleError:
+            failed.add(index)
+    return failed
+
+
+def _summary(dataset: Dataset, choice: _Choice, out: Path) -> list[str]:
+    total, count = dataset.split.known, len(choice.indices)
+    others = [name for name in dataset.source.splits if name != dataset.split_name]
+    where = f" in {dataset.split_name}" if others else ""
+    lines = [f"Dropped {count:,} of {counted(total, 'sample')}{where}."]
+    width = max((len(f"{len(indices):,}") for indices in choice.reasons.values()), default=0)
+    for why, indices in choice.reasons.items():
+        lines.append(f"  {len(indices):>{width},}  {why}: {format_indices(indices, most=8)}")
+    unchanged = f", with {first_names(others)} unchanged" if others else ""
+    return [*lines, f"Wrote the other {total - count:,} to {out}{unchanged}."]
+
+
+def _as_json(
+    dataset: Dataset, choice: _Choice, out: Path, not_copied: Sequence[str]
+) -> dict[str, object]:
+    return {
+        "source": dataset.request.name,
+        "split": dataset.split_name,
+        "path": str(out),
+        "dropped": len(choice.indices),
+        "kept": dataset.split.known - len(choice.indices),
+        "indices": choice.indices,
+        "reasons": [{"why": why, "count": len(each)} for why, each in choice.reasons.items()],
+        "left_out": [each.as_json() for each in choice.left_out],
+        "not_copied": list(not_copied),
+    }

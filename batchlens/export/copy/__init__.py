@@ -1,0 +1,1 @@
+"""A copy of a source in its own format, without some of its rows."""
