@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Rule
+from batchlens.checks.rule import Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.reading.track import BlockTrack
@@ -61,9 +61,12 @@ class PositionsNotReset(Rule):
 
 
 class MaskCancelsPacking(Rule):
-    """Positions that restart, beside an attention mask of plain 0s and 1s.
+    """Positions that restart, beside an attention mask of plain 0s and 1s. It is a warning if the
+    mask is all 1s and the row is, or may become, a batch of its own.
 
     Why: Given that mask, transformers does not look for documents, and they attend to each other.
+    Only flash attention drops a mask of all 1s, and it then finds the documents by their positions
+    only at batch size 1.
 
     Fix: Leave `attention_mask` out of a packed batch, or pass a block mask.
 
@@ -74,6 +77,7 @@ class MaskCancelsPacking(Rule):
     severity = "error"
     message = "An attention mask of 0s and 1s undoes the packing."
     collator_can_fix = True
+    all_ones = f"{name}/ones"
 
     def lacks(self, setting: Setting) -> str | None:
         both = setting.convention.roles.keys() >= {Role.POSITIONS, Role.ATTENTION_MASK}
@@ -87,7 +91,25 @@ class MaskCancelsPacking(Rule):
             is_binary = mask.layout.count(np.flatnonzero(mask.values > 1)) == 0
             offsets = restarts[is_binary[track.layout.rows_of(restarts)]]
             path = block.convention.roles[Role.ATTENTION_MASK]
-            block.flag_values(self.name, path, track.layout, offsets)
+            rows = track.layout.rows_of(offsets)
+            may_be_dropped = (track.tokens + track.overhang == track.layout.lengths)[rows]
+            if len(rows) and (rows_block := block.reading.block).from_batches:
+                is_alone = [s.batch is not None and s.batch.size == 1 for s in rows_block.samples()]
+                may_be_dropped &= np.array(is_alone)[rows]
+            block.flag_values(self.name, path, track.layout, offsets[~may_be_dropped])
+            block.flag_values(self.all_ones, path, track.layout, offsets[may_be_dropped])
+
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        hits = tallies.found.hits(self.all_ones)
+        if tallies.whole.hits(self.name):
+            if hits := hits + tallies.found.hits(self.name):
+                yield Violation(self.message, hits)
+        elif hits:
+            message = (
+                "An attention mask of all 1s undoes the packing, except under flash attention at "
+                "batch size 1."
+            )
+            yield Violation(message, hits, "warning")
 
 
 class LabelCrossesDocuments(Rule):

@@ -16,15 +16,19 @@ from batchlens.core.values import Array
 
 DOUBLED_EOS = "padding-supervised/one"
 _MIN_PADDING_RUN = 3
+_PART_MASKS = {Role.PROMPT_MASK, Role.COMPLETION_MASK, Role.CHOSEN_MASK, Role.REJECTED_MASK}
 
 
 class AttentionHole(Rule):
-    """A 0 between 1s in the attention mask.
+    """A 0 between 1s in the attention mask. A prompt and its answer count as one sequence, also
+    where each has a mask of its own.
 
     Why: The model cannot see that token. It is often an end of turn, hidden because the mask was
-    made from `ids != pad_token_id` and the pad token is the EOS.
+    made from `ids != pad_token_id` and the pad token is the EOS. After padding that follows a
+    prompt, the answer's first token is predicted from a pad token.
 
-    Fix: Take the mask from the tokenizer, or from the lengths.
+    Fix: Take the mask from the tokenizer, or from the lengths. Pad prompts on the left, and answers
+    on the right.
 
     Quiet: Padding on both sides, and loss masks.
     """
@@ -33,6 +37,7 @@ class AttentionHole(Rule):
     severity = "warning"
     message = "The attention mask hides a token inside the text."
     collator_can_fix = True
+    gap = f"{name}/gap"
 
     def _paths(self, setting: Setting) -> list[str]:
         roles, is_known = setting.convention.roles, setting.convention.task is not Task.UNKNOWN
@@ -40,9 +45,15 @@ class AttentionHole(Rule):
         return [path for path in roles.values() if path == own or "attention_mask" in path]
 
     def lacks(self, setting: Setting) -> str | None:
-        return None if self._paths(setting) else "needs an attention mask"
+        has_mask = self._paths(setting) or setting.convention.roles.keys() & _PART_MASKS
+        return None if has_mask else "needs an attention mask"
 
     def look(self, block: Inspection) -> None:
+        if (parts := block.reading.tracks)[1:] and parts[0].name == "prompt":
+            for answer in parts[1:]:
+                if answer.labels_path is None:  # A side with labels of its own holds its prompt.
+                    self._look_at_joined(block, parts[0], answer)
+        block.skip_flagged(self.gap)
         # The input's runs are already computed, and lie as its mask does unless it was shifted.
         tracks = {t.mask_path: t for t in block.reading.tracks if t.name == "input" and not t.shift}
         for path in self._paths(block.setting):
@@ -51,6 +62,29 @@ class AttentionHole(Rule):
                 runs = track.unpadded_runs if track else mask.layout.runs(mask.values != 0)
                 holes = runs.stops[~last_of_group(runs.rows)]
                 block.flag_values(self.name, path, mask.layout, holes)
+
+    def _look_at_joined(self, block: Inspection, prompt: BlockTrack, answer: BlockTrack) -> None:
+        # Masks that hide the whole prompt are loss masks, whatever their names.
+        is_joined = (prompt.tokens > 0) & (answer.tokens > 0)
+        whole_mask = block.convention.roles.get(Role.ATTENTION_MASK)
+        for track, edges, gaps in (
+            (prompt, prompt.end, prompt.layout.stops - prompt.end),
+            (answer, answer.layout.starts, answer.first - answer.layout.starts),
+        ):
+            if track.mask_path or whole_mask:
+                rows = np.flatnonzero(is_joined & (gaps > 0))
+                side = "right" if track is prompt else "left"
+                note = f"{track.path} is padded on the {side}"
+                block.flag_tokens(self.gap, track, edges[rows], note)
+            if track.mask_path:
+                runs = track.unpadded_runs
+                holes = runs.stops[~last_of_group(runs.rows) & is_joined[runs.rows]]
+                block.flag_values(self.name, track.mask_path, track.layout, holes)
+
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        yield from super().judge(tallies)
+        if hits := tallies.found.hits(self.gap):
+            yield Violation("There is padding between the prompt and its answer.", hits)
 
 
 class PaddingSupervised(Rule):
