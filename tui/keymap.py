@@ -30,6 +30,7 @@ DEFAULT_KEYS = {
     "tokens": "t",
     "export": "e",
     "export-as": "E",
+    "drop": "X",
     "copy": "y",
     "collate": "c",
     "output": "o",
@@ -70,7 +71,10 @@ DEFAULT_KEYS = {
     "quit": "q",
 }
 # A released `[keys]` table may have taken the keys of these. They are then only in the palette.
-_MAY_LOSE_KEY = ("explain",)
+_MAY_LOSE_KEY = (
+    "explain",
+    "drop",
+)
 _UNBOUND = "unbound"
 FIXED_KEYS = {
     *("up", "down", "left", "right", "shift+left", "shift+right", "home", "end", "pageup"),

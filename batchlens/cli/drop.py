@@ -10,7 +10,6 @@ cannot be read stays, unless --idx or has("unreadable-sample") names it. The sou
 from __future__ import annotations
 
 import sys
-from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -77,18 +76,16 @@ def run(args: CommandLine) -> None:
     out = Path(settings.out).expanduser()
     require_files(request_from(settings))
     with opened(settings, IndexRange(0, 3)) as dataset:
-        plan = plan_for(dataset, out, args.force)
+        plan_for(dataset, out, args.force)  # A refusal should come before a long search.
         choice = _choose(settings, dataset, query)
         with progress(lambda: f"Writing {out}"):
-            deque(write_without(dataset, choice.indices, out, args.force), maxlen=0)
+            result = write_without(dataset, choice.indices, out, args.force)
     for each in choice.left_out:
         warn(each)
-    if plan.not_copied:
-        warn(
-            f"Did not copy {counted(len(plan.not_copied), 'file')}: {first_names(plan.not_copied)}."
-        )
+    if result.warning:
+        warn(result.warning)
     if settings.json:
-        printing.print_json(_as_json(dataset, choice, out, plan.not_copied))
+        printing.print_json(_as_json(dataset, choice, out, result.not_copied))
     else:
         print(*map(visible, _summary(dataset, choice, out)), sep="\n", file=sys.stderr)
 

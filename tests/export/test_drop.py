@@ -45,7 +45,7 @@ def test_kept_lines_are_the_same_bytes(ends, gone, has_last_break, window):
     Path("a.jsonl").write_bytes(content)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_lines, "WINDOW", window)
-        list(write_without(dataset_at("a.jsonl"), gone, Path("b.jsonl"), force=True))
+        write_without(dataset_at("a.jsonl"), gone, Path("b.jsonl"), force=True)
     expected = [
         line for line in content.splitlines(True) if line.strip() not in [LINES[n] for n in gone]
     ]
@@ -177,13 +177,11 @@ def test_a_refusal_changes_nothing(cli, words, message):
     assert message in result.err
 
 
-def test_a_copy_that_is_stopped_or_outgrown_leaves_nothing():
+def test_a_file_that_is_still_growing_is_not_copied():
     save_lines("a.jsonl", numbered_rows(4))
     (dataset := dataset_at("a.jsonl")).split.count()
-    next(steps := write_without(dataset, [1], Path("b.jsonl")))
-    steps.close()
     with Path("a.jsonl").open("a") as file:
         file.write('{"late": 1}\n')
     with pytest.raises(Exception, match="has changed"):
-        list(write_without(dataset, [1], Path("b.jsonl")))
+        write_without(dataset, [1], Path("b.jsonl"))
     assert list(everything()) == [Path("a.jsonl")]

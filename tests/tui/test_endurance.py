@@ -15,7 +15,7 @@ from batchlens.demo import demo_folder
 from batchlens.demo.speech import write_tokenizer
 from batchlens.loaders.pipeline.code import Code
 from batchlens.tui.keymap import DEFAULT_KEYS, FIXED_KEYS
-from batchlens.tui.screens.export import ExportDialog
+from batchlens.tui.screens.export import DropDialog, ExportDialog
 from batchlens.tui.screens.pickers import TokenizerDialog
 from tests.support.app import DEMO, attached, running
 from tests.support.data import SMOL, chat_rows
@@ -90,7 +90,9 @@ async def test_random_keys_raise_nothing(kind, databases_down, monkeypatch):
             key = random.choice(COSTLY if random.random() < 0.003 else KEYS)
             screens.add(type(ui.app.screen))
             # What is typed there would be a path to write, or a name to download.
-            if key == "enter" and isinstance(ui.app.screen, ExportDialog | TokenizerDialog):
+            if key == "enter" and isinstance(
+                ui.app.screen, DropDialog | ExportDialog | TokenizerDialog
+            ):
                 key = "escape"
             ui.send(key)
             await asyncio.sleep(0)

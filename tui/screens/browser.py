@@ -23,6 +23,10 @@ from batchlens.tui.widgets.key_bar import KeyBar, bind, declared_bindings
 from batchlens.tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from pathlib import Path
+
+    from batchlens.loaders.dataset import Dataset
     from batchlens.search.query import Query
     from batchlens.tui.state.triage import Triage
 
@@ -34,6 +38,7 @@ class Browser(Screen[None]):
     AUTO_FOCUS = "#samples"
     BINDINGS = [
         *bind("export", "export", "Export the current batch", "Export batch"),
+        *bind("drop", "drop", "Write the data without the selected samples", "Drop ✓"),
         *bind("export-as", "export_as", "Export with a choice of path and format"),
         *bind("collate", "collate", "Show the sample as stored, or collated", "Collate"),
         *bind("select", "select", "Select the sample", "Select"),
@@ -41,7 +46,7 @@ class Browser(Screen[None]):
         *bind("findings", "triage(False)", "List what the rules found", "Findings"),
         *bind("next-match", "match(1)", label="Next match"),
         *bind("previous-match", "match(-1)", "Previous match"),
-        *bind("select-all", "select_all", "Select all matches", "Select all"),
+        *bind("select-all", "select_all", "Add all matches to the selection", "Select all"),
         *bind("sort", "sort", "Sort the matches", "Sort"),
         *bind("<escape>", "back", "Unzoom, leave the matches, or clear the selection"),
         *bind("tokens", "tokens", "Show running text, or one token a row", "Tokens"),
@@ -170,7 +175,9 @@ class Browser(Screen[None]):
 
     def key_labels(self) -> dict[str, str | None]:
         """The labels of the key bar that depend on the state. None hides a key."""
-        labels: dict[str, str | None] = {"export": "Export ✓"} if self.navigator.selection else {}
+        labels: dict[str, str | None] = (
+            {"export": "Export ✓"} if self.navigator.selection else {"drop": None}
+        )
         if not (self.session.dataset and self.session.dataset.collator):
             labels["collate"] = None  # The key still works, and says how to name a collator.
         elif self.navigator.collated:
@@ -211,8 +218,10 @@ class Browser(Screen[None]):
         self.navigator.step(step, wrap=True)
 
     def action_select_all(self) -> None:
+        from batchlens.tui.state.search import select_matches
+
         if self.navigator.matches is not None:
-            self.navigator.select(self.navigator.matches.rows)
+            select_matches(self.session, self.navigator.matches)
 
     def action_sort(self) -> None:
         if (matches := self.navigator.matches) is not None and matches.search is None:
@@ -265,6 +274,28 @@ class Browser(Screen[None]):
             exporter, batch = self.session.exporter, self.navigator.batch
             path = exporter.folder / suggested_name(dataset.split_name, batch)
             ExportDialog(path, batch).ask(self.app, lambda choice: exporter.export(*choice))
+
+    def action_drop(self) -> None:
+        if not (selection := self.navigator.selection):
+            keys = self.session.keys
+            self.session.notices.inform(
+                f"Select the samples to drop first: {keys['select']} takes one, or those of a "
+                f"finding, and {keys['select-all']} takes all matches."
+            )
+        elif (dataset := self.session.dataset) is not None:
+            self.ask_to_drop(dataset, sorted(selection))
+
+    def ask_to_drop(self, dataset: Dataset, indices: Sequence[int]) -> None:
+        from batchlens.tui.screens.export import DropDialog
+
+        exporter = self.session.exporter
+
+        def ask(suggested: Path) -> None:
+            if self.is_current:
+                dialog = DropDialog(suggested, indices)
+                dialog.ask(self.app, lambda path: exporter.drop(dataset, indices, path))
+
+        exporter.suggest_copy(dataset, ask)
 
     def action_go_to(self) -> None:
         from batchlens.tui.screens.dialog import NumberDialog

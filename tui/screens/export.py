@@ -1,4 +1,4 @@
-"""Export with a choice of path and format."""
+"""The dialogs that ask where to write: some samples, or all but them."""
 
 from __future__ import annotations
 
@@ -75,3 +75,27 @@ class ExportDialog(Dialog[tuple[Path, bool]]):
         elif path.suffix.lower() not in _SUFFIXES:
             path = path.with_name(path.name + suffix)
         self.dismiss((path, keep_all))
+
+
+class DropDialog(Dialog[Path]):
+    """Asks where to write the source without some samples."""
+
+    def __init__(self, suggested: Path, indices: Sequence[int]) -> None:
+        super().__init__()
+        self._suggested = suggested
+        self._title = f"Write all but {counted(len(indices), 'sample')}: {format_indices(indices)}"
+
+    def compose(self) -> ComposeResult:
+        with self.box(self._title, "enter write · esc cancel"):
+            yield Input(visible(str(self._suggested)))
+            yield self.note("The copy has the source's format. Nothing is changed or replaced.")
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        text = os.path.expanduser(event.value.strip())  # noqa: PTH111
+        path = Path(text, self._suggested.name) if text.endswith("/") else Path(text)
+        if not text:
+            self.set_note("Type the path to write.", is_problem=True)
+        elif os.path.lexists(path):
+            self.set_note(f"{path} exists. Type another name.", is_problem=True)
+        else:
+            self.dismiss(path)

@@ -13,7 +13,7 @@ from batchlens.scan.charts import overview_lines
 from batchlens.tui.layout.lines import ScreenLine, Span, list_line, width_of
 from batchlens.tui.layout.scrolling import clamp, extent_of
 from batchlens.tui.layout.word_diff import LIST_LEGEND
-from batchlens.tui.state.search import show_finding
+from batchlens.tui.state.search import select_finding, show_finding
 from batchlens.tui.state.session import Session
 from batchlens.tui.state.triage import Triage
 from batchlens.tui.widgets.header import HeaderBar
@@ -65,7 +65,10 @@ class OverviewPane(_ReportPane):
 
 class FindingsPane(ListPane):
     TITLE = "Findings"
-    BINDINGS = [*bind("<enter>", "open", label="Go to its samples")]
+    BINDINGS = [
+        *bind("<enter>", "open", label="Go to its samples"),
+        *bind("select", "select", label="Select them"),
+    ]
 
     def __init__(self, session: Session, triage: Triage) -> None:
         super().__init__("findings")
@@ -98,8 +101,16 @@ class FindingsPane(ListPane):
             (name, role), (fact, _) = titles[row]
             fact = fact.replace(" · ", "  ", 1).ljust(facts + 1)
             spans = [(name.ljust(names), role), (fact, "muted"), (findings[row].summary, "text")]
-            lines.append(list_line(spans, row == self.row))
+            mark = "✓" if self._is_selected(findings[row]) else " "
+            marks = [(mark, "key")] if self._session.navigator.selection else []
+            lines.append(list_line([*marks, *spans], row == self.row))
         return PaneBody(lines, subtitle, extent=extent_of(in_view, self.count))
+
+    def _is_selected(self, finding: Finding) -> bool:
+        dataset, selection = self._session.dataset, self._session.navigator.selection
+        if not (finding.hits and dataset and dataset.split_name == finding.split):
+            return False
+        return selection.issuperset(finding.hits.indices.tolist())
 
     def _no_findings(self, report: Report, width: int) -> PaneBody:
         if (dataset := self._session.dataset) and dataset.convention.is_parity:
@@ -116,12 +127,20 @@ class FindingsPane(ListPane):
         super().action_step(lines)
         self._session.worker.wake()  # The detail pane follows.
 
+    def _current_with_samples(self) -> Finding | None:
+        if (finding := self.current) is not None and not finding.hits:
+            self._session.notices.inform("This finding is not about any one sample.")
+            return None
+        return finding
+
     def action_open(self) -> None:
-        if (finding := self.current) is not None and finding.hits:
+        if (finding := self._current_with_samples()) is not None:
             show_finding(self._session, finding)
             self.screen.dismiss()
-        elif finding is not None:
-            self._session.notices.inform("This finding is not about any one sample.")
+
+    def action_select(self) -> None:
+        if (finding := self._current_with_samples()) is not None:
+            select_finding(self._session, finding)
 
 
 class DetailPane(_ReportPane):

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from batchlens.core.printable import counted
 from batchlens.tui.state.navigator import Navigator
 from batchlens.tui.state.notices import Notice, NoticeQueue
 from batchlens.tui.state.reader import DatasetReader
 from batchlens.tui.state.worker import Slot
+
+if TYPE_CHECKING:
+    from batchlens.export.copy.drop import Dropped
+    from batchlens.loaders.dataset import Dataset
 
 
 class ExportFailure(Notice):
@@ -52,4 +58,34 @@ class Exporter:
             self._notices.inform(f"Exported {counted(count, 'sample')} to {written}")
 
         failed = partial(self._notices.error, prefix="Not exported. ", kind=ExportFailure)
+        self._reader.worker.submit(Slot.EXPORT, work, done, failed)
+
+    def suggest_copy(self, dataset: Dataset, then: Callable[[Path], None]) -> None:
+        """Finds a free name for `drop`, or says why rows cannot be dropped from this source."""
+
+        def work() -> Path:
+            from batchlens.export.copy.plan import suggested_path
+
+            return suggested_path(dataset, self.folder)
+
+        self._reader.worker.submit(Slot.EXPORT, work, then, self._notices.error)
+
+    def drop(self, dataset: Dataset, indices: Collection[int], path: Path) -> None:
+        """Write the source without these samples. `dataset` need not be the one on screen."""
+
+        def work() -> Dropped:
+            from batchlens.export.copy.drop import write_without
+
+            return write_without(dataset, indices, path)
+
+        def done(result: Dropped) -> None:
+            self.paths.append(path.absolute())
+            text = f"Dropped {counted(result.dropped, 'sample')}."
+            text += f" Wrote the other {result.kept:,} to {path.absolute()}"
+            if result.warning:
+                self._notices.warn(result.warning)
+            self._notices.inform(text)
+
+        self._notices.inform(f"Writing {path}…")
+        failed = partial(self._notices.error, prefix="Not written. ", kind=ExportFailure)
         self._reader.worker.submit(Slot.EXPORT, work, done, failed)

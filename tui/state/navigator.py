@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -141,6 +141,12 @@ class Navigator:
     def select(self, indices: Iterable[int]) -> None:
         self.selection = set(indices)
         self._show()  # The selection is the batch that a collated row is part of.
+
+    def toggle_all(self, indices: Collection[int]) -> bool:
+        """Add them to the selection or, if it has them all, take them out. True if it added."""
+        adds = not self.selection.issuperset(indices)
+        self.select(self.selection.union(indices) if adds else self.selection.difference(indices))
+        return adds
 
     def toggle_selected(self, index: int) -> None:
         if index < self._reader.count:

@@ -57,7 +57,7 @@ def start_search(session: Session, title: str, query: Query) -> None:
     matches.search = StreamingJob(session.worker, Slot.FIND, dataset, work, on_update, on_end)
 
 
-def show_finding(session: Session, finding: Finding) -> None:
+def _matches_of(session: Session, finding: Finding) -> Matches:
     places, matches = finding.where, Matches(finding.rule)
     matches.extend([Match(place, math.nan, math.nan) for place in places])
     result = session.triage and session.triage.result
@@ -65,6 +65,11 @@ def show_finding(session: Session, finding: Finding) -> None:
         matches.status = f"of {finding.count:,}"
     elif not (result and result.report.finished):  # The list does not grow as the scan goes on.
         matches.status = "so far"
+    return matches
+
+
+def show_finding(session: Session, finding: Finding) -> None:
+    matches = _matches_of(session, finding)
 
     def show() -> None:
         session.navigator.collated = finding.collated
@@ -72,3 +77,21 @@ def show_finding(session: Session, finding: Finding) -> None:
         session.navigator.move_to_match(0)
 
     session.switch_split(finding.split, show)
+
+
+def select_finding(session: Session, finding: Finding) -> None:
+    """Each split has its own selection, so it goes to the finding's."""
+    matches = _matches_of(session, finding)
+    session.switch_split(finding.split, partial(select_matches, session, matches))
+
+
+def select_matches(session: Session, matches: Matches) -> None:
+    """Warns if there may be more, since a copy without these would look clean."""
+    if not session.navigator.toggle_all(matches.rows) or not matches.status:
+        return
+    text = f"Selected {counted(len(matches.rows), 'sample')}, and there may be more"
+    if matches.search is not None:
+        session.notices.warn(f"{text} ({matches.status}).")
+    else:
+        hint = f'For all of them, press {session.keys["find"]} and type has("{matches.title}")'
+        session.notices.warn(f"{text}. {hint}")

@@ -22,7 +22,7 @@ _WRITER_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 _MAX_NANOSECONDS = 2**63 - 1
 
 
-def copy_arrow(file: DataFile, keep: Array, out: IO[bytes], is_damaged: bool) -> Iterator[None]:
+def copy_arrow(file: DataFile, keep: Array, out: IO[bytes], is_damaged: bool) -> None:
     """If it is damaged, the last entry of `keep` stands for what cannot be read, and is False."""
     with file.stream() as stream:
         if file.read(0, 6) == b"ARROW1":
@@ -35,10 +35,9 @@ def copy_arrow(file: DataFile, keep: Array, out: IO[bytes], is_damaged: bool) ->
         with new_writer(out, reader.schema, options=options) as writer:
             for table in _kept(file, batches, keep[:-1] if is_damaged else keep):
                 writer.write_table(table)
-                yield
 
 
-def copy_parquet(file: DataFile, keep: Array, out: IO[bytes]) -> Iterator[None]:
+def copy_parquet(file: DataFile, keep: Array, out: IO[bytes]) -> None:
     """Row groups keep their bounds, except that a very large one is divided."""
     with file.stream() as stream:
         source = _open_parquet(stream)
@@ -52,7 +51,7 @@ def copy_parquet(file: DataFile, keep: Array, out: IO[bytes]) -> Iterator[None]:
                 if kept.any():
                     rows = _BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1
                     batches = source.iter_batches(min(rows, _MAX_BATCH_ROWS), [number])
-                    yield from _write_group(writer, _kept(file, batches, kept))
+                    _write_group(writer, _kept(file, batches, kept))
             if extra := _metadata_beside_schema(source):
                 writer.add_key_value_metadata(extra)
 
@@ -102,7 +101,7 @@ def _metadata_beside_schema(source: pq.ParquetFile) -> dict[bytes, bytes]:
     }
 
 
-def _write_group(writer: pq.ParquetWriter, tables: Iterable[pa.Table]) -> Iterator[None]:
+def _write_group(writer: pq.ParquetWriter, tables: Iterable[pa.Table]) -> None:
     held: list[pa.Table] = []
     size = 0
 
@@ -117,7 +116,6 @@ def _write_group(writer: pq.ParquetWriter, tables: Iterable[pa.Table]) -> Iterat
             size = 0
         held.append(table)
         size += table.get_total_buffer_size()
-        yield
     flush()
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
+from batchlens.core.coverage import first_names
 from batchlens.core.errors import BatchlensError
+from batchlens.core.printable import counted
 from batchlens.core.values import Array
 from batchlens.export.copy import side_files
 from batchlens.export.copy.plan import CopyPlan, name_under, plan_for
@@ -28,18 +30,19 @@ class Dropped(NamedTuple):
     not_copied: list[str]
     """The files of the source's folder that are neither its data nor a description of it."""
 
+    @property
+    def warning(self) -> str:
+        names = self.not_copied
+        return f"Did not copy {counted(len(names), 'file')}: {first_names(names)}." if names else ""
+
 
 def write_without(
     dataset: Dataset, indices: Collection[int], out: Path, force: bool = False
-) -> Generator[None, None, Dropped]:
-    """It yields every few milliseconds. If it is closed early, nothing is left behind."""
+) -> Dropped:
     plan, split = plan_for(dataset, out, force), dataset.split
-    while not split.complete:
-        split.advance()
-        yield
+    keep = np.ones(split.count(), np.bool_)
     if outside := [index for index in indices if not 0 <= index < split.known]:
         raise split.out_of_range(outside[0])
-    keep = np.ones(split.known, np.bool_)
     keep[list(indices)] = False
     if not keep.any():
         raise BatchlensError(
@@ -49,18 +52,18 @@ def write_without(
     with writing(out):
         if plan.is_folder:
             with draft_folder(out) as draft:
-                yield from _fill(draft, dataset, plan, keep)
+                _fill(draft, dataset, plan, keep)
                 plan_for(dataset, out, force)  # Another job may have written it meanwhile.
                 put_folder(draft, out)
         else:
             with replacing(out) as stream:
-                yield from copy_shard(shards_of(split, keep)[0], stream, out.name)
+                copy_shard(shards_of(split, keep)[0], stream, out.name)
                 plan_for(dataset, out, force)
     kept = int(keep.sum())
     return Dropped(len(keep) - kept, kept, plan.not_copied)
 
 
-def _fill(folder: Path, dataset: Dataset, plan: CopyPlan, keep: Array) -> Iterator[None]:
+def _fill(folder: Path, dataset: Dataset, plan: CopyPlan, keep: Array) -> None:
     shards = {name_under(plan.root, each.path): each for each in shards_of(dataset.split, keep)}
     _require_unshared(dataset, {each.path for each in shards.values() if not each.keep.all()})
     omitted = {name for name, shard in shards.items() if shard.is_omitted}
@@ -71,7 +74,7 @@ def _fill(folder: Path, dataset: Dataset, plan: CopyPlan, keep: Array) -> Iterat
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as stream:
             if name in shards:
-                yield from copy_shard(shards[name], stream, path.name)
+                copy_shard(shards[name], stream, path.name)
             elif name in states and not keep.all():
                 gone = {PurePosixPath(each).name for each in omitted}
                 stream.write(side_files.new_state(plan.root / name, keep, gone))
@@ -79,7 +82,7 @@ def _fill(folder: Path, dataset: Dataset, plan: CopyPlan, keep: Array) -> Iterat
                 card, kept = (plan.root / name).read_bytes(), int(keep.sum())
                 stream.write(side_files.new_card(card, dataset.split_name, len(keep), kept))
             else:
-                yield from copy_bytes(data_file(plan.root / name), stream)
+                copy_bytes(data_file(plan.root / name), stream)
 
 
 def _require_unshared(dataset: Dataset, changed: Collection[object]) -> None:

@@ -6,6 +6,7 @@ import glob
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -119,12 +120,14 @@ def _require_outside(dataset: Dataset, out: Path) -> None:
     if request.path is None or not request.path.is_dir():
         return
     for name in request.selected_paths or [""]:
-        if (folder := request.path / name).is_dir() and out.resolve().is_relative_to(
-            folder.resolve()
-        ):
+        if (folder := request.path / name).is_dir() and _is_inside(out, folder):
             raise BatchlensError(
                 f"{out} would be part of the data being read.", f"Name a place outside {folder}."
             )
+
+
+def _is_inside(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())
 
 
 def _require_same_format(dataset: Dataset, name: str, out: Path) -> None:
@@ -139,13 +142,22 @@ def _require_same_format(dataset: Dataset, name: str, out: Path) -> None:
         )
 
 
-def cleaned_name(name: str) -> str:
+def suggested_path(dataset: Dataset, folder: Path) -> Path:
+    """A free name in `folder` or, if that is inside the source, beside the source."""
+    plan = plan_copy(dataset)
+    source = plan.root.absolute()
+    if plan.is_folder and isinstance(source, Path) and _is_inside(folder, source):
+        folder = source.resolve().parent
+    name = (source.resolve() if isinstance(source, Path) else source).name
+    names = (cleaned_name(name if plan.is_folder else plan.data[0], n) for n in count(1))
+    return next(folder / each for each in names if not os.path.lexists(folder / each))
+
+
+def cleaned_name(name: str, number: int = 1) -> str:
     """`chats-clean.jsonl.gz` for `chats.jsonl.gz`."""
-    path = PurePosixPath(name)
-    suffix = "".join(
-        path.suffixes[-2 if codec_named(name) else -1 :] if format_by_suffix(name) else ()
-    )
-    return f"{name.removesuffix(suffix)}-clean{suffix}"
+    suffixes = PurePosixPath(name).suffixes if format_by_suffix(name) else []
+    suffix = "".join(suffixes[-2 if codec_named(name) else -1 :])
+    return f"{name.removesuffix(suffix)}-clean{f'-{number}' if number > 1 else ''}{suffix}"
 
 
 def _require_folder(dataset: Dataset, plan: CopyPlan, out: Path, force: bool) -> None:

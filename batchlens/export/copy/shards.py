@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from batchlens.core.errors import BatchlensError
@@ -52,26 +51,22 @@ def shards_of(split: Split, keep: Array) -> list[Shard]:
     ]
 
 
-def copy_bytes(file: DataFile, out: IO[bytes]) -> Iterator[None]:
+def copy_bytes(file: DataFile, out: IO[bytes]) -> None:
     for start in range(0, file.size, _PIECE_BYTES):
         out.write(file.read(start, start + _PIECE_BYTES))
-        yield
 
 
-def copy_shard(shard: Shard, out: IO[bytes], name: str) -> Iterator[None]:
+def copy_shard(shard: Shard, out: IO[bytes], name: str) -> None:
     """`name` is that of the new file. If it is not the shard's, it says how to compress text."""
     stored, keep = data_file(shard.path), shard.keep
     has_codec = codec_of(stored)
     codec = has_codec if name == shard.path.name else codec_named(name)
     if keep.all() and codec == has_codec:
-        yield from copy_bytes(stored, out)
+        copy_bytes(stored, out)
         return
     split = shard.split
-    while not split.complete:
-        split.advance()
-        yield
     size = split.file.stored.size if isinstance(split, TextSplit) else stored.size
-    if (split.known, size) != (len(keep), stored.size):
+    if (split.count(), size) != (len(keep), stored.size):
         raise BatchlensError(
             f"{shard.path} has changed since it was opened.", "Wait until it is written."
         )
@@ -81,14 +76,14 @@ def copy_shard(shard: Shard, out: IO[bytes], name: str) -> Iterator[None]:
             f"Index {shard.rows[-1]} stands for all of that. Drop it too, to keep the rest.",
         )
     if isinstance(split, TextSplit):
-        yield from copy_text(split, keep, out, codec)
+        copy_text(split, keep, out, codec)
         return
     from batchlens.export.copy import arrow  # Only these need pyarrow.
 
     if stored.read(0, 4) == b"PAR1":
-        yield from arrow.copy_parquet(stored, keep, out)
+        arrow.copy_parquet(stored, keep, out)
     elif is_copyable(split):
-        yield from arrow.copy_arrow(stored, keep, out, split.damage is not None)
+        arrow.copy_arrow(stored, keep, out, split.damage is not None)
     else:
         raise BatchlensError(f"{shard.path} does not hold one record after another.", INSTEAD)
 

@@ -34,7 +34,7 @@ def codec_of(stored: DataFile) -> str | None:
     return "gzip" if stored.read(0, 1) == b"\x1f" else "zstd"
 
 
-def copy_text(split: TextSplit, keep: Array, out: IO[bytes], codec: str | None) -> Iterator[None]:
+def copy_text(split: TextSplit, keep: Array, out: IO[bytes], codec: str | None) -> None:
     unpacked = decompressed(split.file.stored)
     file = as_utf8(unpacked)
     # After damage, what is left cannot be read. The caller has made sure that it is to go.
@@ -48,7 +48,6 @@ def copy_text(split: TextSplit, keep: Array, out: IO[bytes], codec: str | None) 
     with _compressing(out, codec) as stream:
         for piece in pieces:
             stream.write(piece)
-            yield
 
 
 def _records(split: TextSplit, keep: Array) -> Iterator[range]:
