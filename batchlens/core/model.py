@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from batchlens.core.model_inputs import Processor, Subsampling, Tiles, subsampling_of, tiles_of
+
 _EMBEDDING = re.compile(
     r"embed_tokens|wte|word_embeddings?|tok(en)?s?(_?emb\w*)?|shared|embed(_in|dings?)?|emb"
 )
@@ -61,6 +63,10 @@ class ModelInfo:
     image_token: int | None = None
     merge: int | None = None
     """A square of `merge` by `merge` image patches makes one token."""
+    tiles: Tiles | None = None
+    subsampling: Subsampling | None = None
+    processor: Processor | None = None
+    """From the processor's own file, beside the model's."""
     mel: tuple[int, int] | None = None
     """The bins and frames that a Whisper takes."""
     stops: tuple[int, ...] = ()
@@ -84,6 +90,8 @@ def describe_model(
     classifies = "Classification" in arch or "QuestionAnswering" in arch
     vocabulary = _size(text, "vocab_size")
     embedding, head = _embedding(weights), None if classifies else _head(weights)
+    if subsampling := subsampling_of(config):  # It takes sound, so its tables are not of tokens.
+        embedding = None
     rows = embedding.rows if embedding else vocabulary
     if head is None and arch and not classifies:  # A tied head is not saved.
         tied = text.get("tie_word_embeddings", True)
@@ -103,6 +111,8 @@ def describe_model(
         shifts=causal if causal or config.get("is_encoder_decoder") else None,
         image_token=_size(config, "image_token_id", "image_token_index"),
         merge=_size(config.get("vision_config") or {}, "spatial_merge_size"),
+        tiles=tiles_of(config),
+        subsampling=subsampling,
         mel=(bins, 2 * sources) if bins and sources and is_whisper else None,
         stops=stops,
     )

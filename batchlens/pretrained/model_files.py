@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from batchlens.core.errors import BatchlensError, reason
@@ -13,9 +14,11 @@ from batchlens.files.remote.url import is_url
 from batchlens.files.text import read_json_object
 from batchlens.pretrained import hub
 from batchlens.pretrained.generation import GENERATION_FILE, generation_stops
+from batchlens.pretrained.processor import PROCESSOR_FILE, read_processor
 
 _CONFIG, _ADAPTER = "config.json", "adapter_config.json"
 _GENERATIVE = re.compile("CausalLM|LMHead|ConditionalGeneration")
+_PROCESSOR_KEYS = {"vision_config", "image_size", "num_channels", "conv_stride"}
 _MAX_HEADER_BYTES = 32 << 20
 _HINT = "--model takes a hub name, a folder that holds config.json, or module:name."
 
@@ -27,17 +30,19 @@ def read_model(name: str, download: bool = True) -> ModelInfo:
     config, weights = read_json_object(folder / _CONFIG), _weights(folder)
     base = read_json_object(folder / _ADAPTER).get("base_model_name_or_path")
     generates = _GENERATIVE.search(str(config.get("architectures")))
-    may_fetch = download and generates and folder in hub.snapshots(name)
-    if may_fetch and hub.may_have(folder, GENERATION_FILE):
+    wanted = {GENERATION_FILE: generates, PROCESSOR_FILE: _PROCESSOR_KEYS & config.keys()}
+    may_fetch = download and folder in hub.snapshots(name)
+    if may_fetch and any(hub.may_have(folder, file) for file in wanted if wanted[file]):
         hub.fetch_configs(folder)
-    stops = generation_stops(folder)
+    stops, processor = generation_stops(folder), read_processor(folder)
     if not config and isinstance(base, str):  # A name that comes from a file is never downloaded.
         base_folder = _folder(base, download=False)
         config = read_json_object(base_folder / _CONFIG)
         stops = stops or generation_stops(base_folder)
+        processor = processor or read_processor(base_folder)
     if not config:
         raise BatchlensError(f"{folder / _CONFIG} is not a model's configuration.", _HINT)
-    return describe_model(name, config, weights, stops)
+    return replace(describe_model(name, config, weights, stops), processor=processor)
 
 
 def _folder(name: str, download: bool) -> Path:

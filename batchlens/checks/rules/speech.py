@@ -9,10 +9,12 @@ from itertools import takewhile
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NeedsOption, Rule, SplitTallies, Violation
+from batchlens.checks.rule import NEEDS_MODEL, NeedsOption, Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits
 from batchlens.core.conventions.convention import Role
+from batchlens.core.printable import counted
+from batchlens.core.ragged import first_of_group
 from batchlens.core.values import Array, type_label
 from batchlens.speech.sound import (
     ENGLISH_START,
@@ -217,3 +219,53 @@ class SilentAudio(Rule):
             return any(token < ENGLISH_START - 1 for token in tokens)
         added = set(setting.specials.added.values())
         return any(token not in added and not setting.is_blank(token) for token in tokens)
+
+
+class AudioTooShort(Rule):
+    """For a CTC model: a clip that gives fewer frames than its labels need. Each label takes a
+    frame, and so does the blank between two equal ones.
+
+    Why: No alignment exists, so the loss is infinite. With `ctc_zero_infinity` the clip silently
+    teaches nothing.
+
+    Fix: Drop these clips, or mend their cuts: the transcript is often that of a longer one. If most
+    are too short, check that the sound is at the model's sampling rate, or use longer label units.
+
+    Quiet: A clip with exactly as many frames as it needs, and models with a decoder.
+    """
+
+    name = "audio-too-short"
+    severity = "error"
+    message = "The clip has too few frames for its labels."
+    unless = ("non-finite", "padding-supervised")
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not _has_transcripts(setting):
+            return _NEEDS_TRANSCRIPTS
+        if setting.model is None:
+            return "needs a CTC model" if START in setting.specials.added else NEEDS_MODEL
+        return None if setting.model.subsampling else "needs a CTC model"
+
+    def look(self, block: Inspection) -> None:
+        model, sound = block.setting.model, block.field(Role.FEATURES)
+        if sound is None or not block.reading.scored or not (model and model.subsampling):
+            return
+        if sound.is_vector != (model.subsampling.width == 1):  # Not yet what the model takes.
+            return
+        steps = sound.layout.lengths // model.subsampling.width
+        if (mask := block.reading.column(Role.ATTENTION_MASK)) is not None:
+            attended = mask.layout.count_in_runs(mask.layout.runs(mask.values != 0))
+            steps = np.where(mask.layout.lengths == steps, attended, steps)
+        frames, target = model.subsampling.frames(steps), block.reading.scored[0]
+        offsets = np.flatnonzero(target.is_trained & (target.ids >= 0))
+        is_repeat = ~first_of_group(target.ids[offsets])
+        is_repeat &= ~first_of_group(target.layout.rows_of(offsets))
+        labels, repeats = target.layout.count(offsets), target.layout.count(offsets[is_repeat])
+        rows = np.flatnonzero(frames < labels + repeats)
+
+        def note(number: int) -> str:
+            row = rows[number]
+            needs = f"{counted(labels[row], 'label')} need {labels[row] + repeats[row]:,}"
+            return f"it gives {counted(frames[row], 'frame')}, and its {needs}"
+
+        block.flag_rows(self.name, rows, block.convention.roles[Role.FEATURES], note=note)

@@ -24,8 +24,14 @@ from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import leaves, real_array, vector
 
-_ANY_TYPE = (Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.TIME, Role.ENTITY, Role.CUTOFF)
-_NUMBER_ROLES = (Role.PROMPT_LENGTH, Role.RESPONSE_LENGTH, Role.SAMPLE_MASK, Role.DROP_FLAG)
+_ANY_TYPE = (
+    *(Role.LABELS, Role.FEATURES, Role.IMAGE_GRID, Role.PAST, Role.FUTURE),
+    *(Role.TIME, Role.ENTITY, Role.CUTOFF),
+)
+_NUMBER_ROLES = (
+    *(Role.PROMPT_LENGTH, Role.RESPONSE_LENGTH, Role.SAMPLE_MASK, Role.DROP_FLAG),
+    *(Role.SPAN_START, Role.SPAN_END),
+)
 
 
 class Fields:

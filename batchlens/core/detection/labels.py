@@ -129,6 +129,8 @@ def _elect(candidate: Candidate, votes: Counter[_Vote]) -> _Vote:
         return Task.MASKED_LM
     if winner is Task.TAGGING and not guess.classes and _has_mask_tokens(candidate):
         return Task.MASKED_LM
+    if winner is Task.SEQ2SEQ and _are_class_lists(candidate):
+        return Task.CLASSIFICATION
     # With a decoder's tokenizer, "targets" that all have their input's length are broken labels.
     decoder = tokenizer is not None and not tokenizer.encoder_decoder and len(samples) > 1
     if winner is Task.SEQ2SEQ and decoder and all(_is_per_token(s, guess) for s in samples):
@@ -156,6 +158,15 @@ def _are_targets(candidate: Candidate, winner: _Vote, votes: Counter[_Vote]) -> 
         return not all(_is_per_token(s, guess) or any(_labels(s, guess)[:1] < 0) for s in samples)
     # A corrected text differs from its input in few places, too.
     return winner is Task.MASKED_LM and is_encoder_decoder and not _has_mask_tokens(candidate)
+
+
+def _are_class_lists(candidate: Candidate) -> bool:
+    """Small numbers beside an encoder's ids: a sample's classes, or a tag for each word."""
+    samples, guess, tokenizer = candidate
+    if tokenizer is None or tokenizer.encoder_decoder or candidate.specials.mask is None:
+        return False
+    are_small = all(_labels(sample, guess).max(initial=0) < _MAX_CLASSES for sample in samples)
+    return are_small and tokenizer.size > 4 * _MAX_CLASSES
 
 
 def _has_mask_tokens(candidate: Candidate) -> bool:

@@ -1,0 +1,1 @@
+"""What the rules about pictures, sound and time series measure."""
