@@ -30,7 +30,8 @@ def excerpt(reading: Reading, place: Place) -> Excerpt | None:
         after = map(events.name_at, range(at + 1, len(events))[:_EVENTS_AROUND])
         marked = f"{events.name_at(at)} {format_time(events.times[at], date=True)}"
         return Excerpt(" ".join([*before, ""]), marked, " ".join(["", *after]))
-    if not reading.length or (place.field and reading.convention.role_of(place.field) is None):
+    paths = (None, *reading.convention.roles.values(), *(track.path for track in reading.tracks))
+    if not reading.length or place.field not in paths:
         return None
     position = min(reading.position_of(place.field, place.position), reading.length - 1)
     number, at = reading.locate(position)

@@ -22,6 +22,7 @@ from batchlens.core.block import Block, BlockColumn
 from batchlens.core.conventions.convention import Role
 from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.block import BlockReading
+from batchlens.core.reading.rendering import RenderedBlock, RenderedRows, render_block
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
@@ -54,6 +55,23 @@ class Inspection:
         """For a rule whose `lacks` asks for one."""
         assert self.setting.tokenizer is not None
         return self.setting.tokenizer
+
+    @cached_property
+    def rendering(self) -> RenderedBlock | None:
+        """The tokens that batchlens makes of these rows, if they are raw and the scan does that."""
+        if self.setting.rendered is None or self.convention.has_tokens:
+            return None
+        return render_block(self.reading.block, self.tokenizer)
+
+    def of_rendering(self, rows: RenderedRows, setting: Setting) -> Inspection:
+        """It shares the tally of this one, and what has been flagged."""
+        other = Inspection(rows.all_rows, setting, self._max_listed)
+        other.reading, other.tally, other._flagged = rows, self.tally, self._flagged
+        return other
+
+    def flagged(self, key: str) -> Array:
+        """The indices of this block that were flagged under `key`."""
+        return self._flagged.get(key, NO_OFFSETS)
 
     def field(self, role: Role) -> BlockColumn | None:
         """A role's numeric field of any shape. `reading.column` gives only vectors."""

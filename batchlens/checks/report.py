@@ -18,10 +18,14 @@ NO_TOKENS = (
     "These samples hold no token ids. To check what is trained, open the tokenized data, or name "
     "the collator that tokenizes them with --collate. If a field has ids, pass --field input=NAME."
 )
+NOT_RENDERED = "With --tokenizer NAME, batchlens tokenizes this text itself."
+NOT_AS_TRAINED = "To check what is trained, open the tokenized data, or pass --collate."
 NO_LABELS = (
     "These samples have no labels. If a collator makes them, name it with --collate, since it may "
     "mask every EOS along with the padding. If a field holds them, pass --field labels=NAME."
 )
+TOKENIZED_BY = {"tokenized_by": "batchlens"}
+"""What the JSON of a result gains if it counts tokens that batchlens made of raw text."""
 
 
 class Contents(Enum):
@@ -31,6 +35,7 @@ class Contents(Enum):
     LABELLED_FEATURES = "features and labels"
     EVENTS = "events"
     TOKENS = "tokens"
+    RENDERED = "text and rendered tokens"
     VALUES = "stored values"
 
 
@@ -110,6 +115,7 @@ class Report:
             "checked": list(self.checked),
             "skipped": [{"rule": rule, "why": str(why)} for rule, why in self.skipped.items()],
             "notes": list(self.notes),
+            **(TOKENIZED_BY if Contents.RENDERED in self.contents.values() else {}),
             **({"sampled": dict(self.sampled)} if self.sampled else {}),
         }
 
@@ -193,7 +199,9 @@ def _caveats(report: Report) -> Iterator[str]:
         if splits := [name for name, read in report.contents.items() if read is contents]:
             is_all = len(splits) == len(report.contents)
             yield clause if is_all else f"{clause} in {', '.join(splits)}"
-    unchecked = [each.brief for each in report.left_out]
+    unchecked = [each.brief for each in report.left_out if each.kind != "sample"]
+    if samples := sum(each.count for each in report.left_out if each.kind == "sample"):
+        unchecked.append(counted(samples, "sample"))
     unchecked += (f"the split {name}" for name in report.other_splits)
     if unchecked:
         yield f"not checked: {', '.join(unchecked)}"

@@ -95,6 +95,9 @@ class Rule:
     """If so, a fault in the stored samples is only a note when the collated batches are clean."""
     after_collator: ClassVar[bool] = True
     """Whether it is run again on what the collator returns."""
+    on_rendering: ClassVar[bool] = False
+    """Whether it also runs on the tokens that batchlens makes of raw text. If so, it must find only
+    faults of the text, the tokenizer or the model: the mask and the stop token are our guess."""
 
     def lacks(self, setting: Setting) -> str | None:
         """Why the rule cannot run, or None if it can. See `NeedsOption`."""

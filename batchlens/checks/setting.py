@@ -15,6 +15,7 @@ from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.loaders.source import Stage
 
 if TYPE_CHECKING:
+    from batchlens.core.reading.raw_form import RawForm
     from batchlens.loaders.database.context import Databases
 
 _ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
@@ -46,6 +47,10 @@ class Setting:
     source_format: str = ""
     ignored: frozenset[str] = frozenset()
     """The rules named in `--ignore`. They silence no others."""
+    raw: RawForm | None = None
+    """The form of most samples, if they are raw text."""
+    rendered: Convention | None = None
+    """If the scan tokenizes that text itself: the convention of the tokens that it makes."""
 
     @property
     def specials(self) -> SpecialTokens:

@@ -16,6 +16,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from batchlens.checks.report import TOKENIZED_BY
 from batchlens.cli import arguments, printing, scanning
 from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import opened
@@ -118,11 +119,14 @@ def run(args: CommandLine) -> None:
         if out is not None and indices:
             write.export_to(dataset, indices, out, force=args.force)
     scanned, left_out = last.progress.done, last.left_out
+    for note in last.notes:
+        warn(note)
     scanning.report_left_out(args, left_out)
     if settings.json:
         about = {"source": dataset.request.name, "split": dataset.split_name, "scanned": scanned}
         about["complete"] = is_finished and not left_out
         about["left_out"] = [each.as_json() for each in left_out]
+        about |= TOKENIZED_BY if last.notes else {}
         places = [vars(m.place) | origin_json(dataset.split.origin(m.place.index)) for m in matches]
         printing.print_json({**about, "count": count, "indices": indices, "matches": places})
     elif indices:

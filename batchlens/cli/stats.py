@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from batchlens.checks.report import NO_TOKENS
+from batchlens.checks.report import TOKENIZED_BY
 from batchlens.cli import printing, scanning
 from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.stderr import warn
@@ -20,17 +20,17 @@ def run(args: CommandLine) -> None:
     with scanning.scanned(settings, with_stats=True, context=False) as scan:
         overviews, name = scan.overviews(), scan.main.dataset.request.name
         left_out = scan.left_out()
-    for doubt in scan.doubts:
-        warn(doubt)
-    if scan.sees_no_tokens:
-        warn(NO_TOKENS)
+        notes = [*scan.doubts, *scan.notes_on_tokens]
+    for note in notes:
+        warn(note)
     scanning.report_left_out(args, left_out)
     complete = scan.finished and not left_out
     if settings.json:
         result = {"source": name, "scanned": scan.scanned, "complete": complete}
         result["left_out"] = [each.as_json() for each in left_out]
         result["splits"] = [overview.as_json() for overview in overviews]
-        printing.print_json(result)
+        is_rendered = any(overview.is_rendered for overview in overviews)
+        printing.print_json(result | TOKENIZED_BY if is_rendered else result)
     else:
         lines = [[(visible(name), "heading"), ("" if complete else " · partial", "warning")]]
         for overview in overviews:

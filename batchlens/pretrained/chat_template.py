@@ -48,6 +48,10 @@ class ChatTemplates(NamedTuple):
         source = self._choose(values.pop("chat_template", None), values["tools"] is not None)
         return template_sandbox.render(source, values)
 
+    def names_role(self, role: str) -> bool:
+        quoted = (f"'{role}'", f'"{role}"') if role.strip() else ()
+        return any(name in source for name in quoted for source in self.sources.values())
+
     def _choose(self, name: Any, has_tools: bool) -> str:
         if name is None:
             name = "tool_use" if has_tools and "tool_use" in self.sources else "default"

@@ -14,6 +14,7 @@ from jinja2 import Template, nodes, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from batchlens.core.chats.encoder import TemplateRefusalError
 from batchlens.core.errors import BatchlensError, reason
 
 MAX_SECONDS = 2.0
@@ -43,7 +44,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _raise_exception(message: str) -> NoReturn:
-    raise ValueError(message)
+    raise TemplateRefusalError(f"The chat template failed: {reason(ValueError(message))}.")
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
@@ -72,5 +73,7 @@ def _compiled(source: str) -> Template:
 def render(source: str, values: Mapping[str, Any]) -> str:
     try:
         return _compiled(source).render({**values, _DEADLINE: time.monotonic() + MAX_SECONDS})
+    except TemplateRefusalError:
+        raise
     except Exception as error:
         raise BatchlensError(f"The chat template failed: {reason(error)}.") from error

@@ -82,7 +82,10 @@ def _summary_rows(overview: Overview) -> Iterator[tuple[str, str, str]]:
         middle = f"median {each.percentile(50):,}, 99% up to {each.percentile(99):,}"
         span = f"{min(each.counts):,} to {each.longest:,}"
         yield name, f"{span}, mean {each.mean:,.1f}, {middle}", "text"
-    if overview.lengths:
+    if overview.lengths and overview.is_rendered:
+        for number, (text, role) in enumerate(_cut_rows(overview)):
+            yield "" if number else "truncated", text, role
+    elif overview.lengths:
         yield "padding", f"{percent(overview.padding_share)} of all positions", "text"
         for number, (text, role) in enumerate(_truncation_rows(overview, overview.lengths)):
             yield "" if number else "truncated", text, role
@@ -91,7 +94,22 @@ def _summary_rows(overview: Overview) -> Iterator[tuple[str, str, str]]:
         share += " of the targets" if overview.target_lengths else ""
         yield "trained", f"{counted(overview.trained, 'token')} ({share})", "text"
     if overview.unreadable:
-        yield "left out", f"{counted(overview.unreadable, 'sample')} that cannot be read", "text"
+        verb = "read or tokenized" if overview.is_rendered else "read"
+        yield "left out", f"{counted(overview.unreadable, 'sample')} that cannot be {verb}", "text"
+
+
+def _cut_rows(overview: Overview) -> Iterator[tuple[str, str]]:
+    def rows(count: int) -> str:
+        return f"{counted(count, 'row')} ({percent(count / overview.samples)})"
+
+    if (cut := overview.truncation) is None:
+        yield "--max-seq-len N says what a maximum length would cut", "muted"
+        return
+    yield f"{rows(cut.longer)} would be cut at {cut.limit:,} tokens", "text"
+    if cut.longer and overview.trained is not None:
+        losses = {"the whole answer": cut.loses_answer, "the end of an answer": cut.loses_end}
+        for lost, count in losses.items():
+            yield f"{rows(count)} would lose {lost}", "warning" if count else "text"
 
 
 def _truncation_rows(overview: Overview, lengths: Lengths) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,14 @@ from dataclasses import replace
 
 from batchlens.checks.finding import NOT_CHECKED, Finding, hidden_cause_notes, worst_first
 from batchlens.checks.registry import rules
-from batchlens.checks.report import NO_LABELS, NO_TOKENS, Contents, Report
+from batchlens.checks.report import (
+    NO_LABELS,
+    NO_TOKENS,
+    NOT_AS_TRAINED,
+    NOT_RENDERED,
+    Contents,
+    Report,
+)
 from batchlens.checks.rules.model import sizes
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import SAMPLED, Tally
@@ -26,7 +33,7 @@ from batchlens.scan.block_scan import STORED
 from batchlens.scan.executors import executor_for
 from batchlens.scan.options import Options
 from batchlens.scan.split_scan import SplitScan
-from batchlens.scan.statistics import Overview
+from batchlens.scan.statistics import Overview, convention_title
 from batchlens.scan.unchecked import ROW_RULES, CoverageGap
 from batchlens.scan.walk import ScanProgress
 
@@ -39,6 +46,8 @@ _CLIPS_NOT_OPENED = (
 
 def _contents(setting: Setting) -> Contents:
     convention = setting.convention
+    if setting.rendered is not None:
+        return Contents.RENDERED
     if not convention.has_tokens:
         return Contents.EVENTS if convention.is_events else Contents.VALUES
     if convention.roles.keys().isdisjoint(TOKEN_ROLES):
@@ -170,14 +179,24 @@ class Scan:
         return findings
 
     @property
-    def sees_no_tokens(self) -> bool:
+    def _has_no_ids(self) -> bool:
         """Samples were read, and at no stage did they have ids or events."""
         tasks = {scanner.setting.convention.task for scanner in self.main.scanners}
         return tasks == {Task.UNKNOWN} and bool(self.main.state.tallies[STORED].number("rows"))
 
+    @property
+    def notes_on_tokens(self) -> list[str]:
+        """That there were none to count, or that batchlens made them."""
+        notes = [note for split in self._started.values() for note in split.raw.notes]
+        if self._has_no_ids and not (raw := self.main.raw).is_rendered:
+            is_text = raw.form is not None and self.main.dataset.tokenizer is None
+            notes += [NO_TOKENS, NOT_RENDERED] if is_text else [NO_TOKENS]
+        return list(dict.fromkeys(notes))
+
     def _notes(self, selected: Sequence[str]) -> list[str]:
-        if self.sees_no_tokens:
-            return [NO_TOKENS, _CLIPS_NOT_OPENED] if self._names_clips() else [NO_TOKENS]
+        if self._has_no_ids:
+            notes = [NOT_AS_TRAINED] if self.main.raw.is_rendered else []
+            return [*notes, _CLIPS_NOT_OPENED] if self._names_clips() else notes
         stored, rows = self.main.scanner(STORED).setting, self.main.state.tallies[STORED]
         lacks_labels = stored.generates and not stored.has_loss and not self.main.dataset.collator
         is_relevant = rows.number("rows") and "eos-masked" in selected
@@ -226,21 +245,17 @@ class Scan:
         hidden = hidden_cause_notes(found, checked, self._options.ignored)
         return Report(
             dataset.request.title or dataset.request.name,
-            str((last if stored.convention.task is Task.UNKNOWN else stored).convention),
+            convention_title(last if stored.convention.task is Task.UNKNOWN else stored),
             {name: split.scanned for name, split in self.splits.items()},
             worst_first([*reported, *self._not_checked(gaps, reported)]),
             checked=checked,
-            skipped={
-                name: rules()[name].lacks(last) or rules()[name].lacks(stored) or ""
-                for name in selected
-                if name not in ran
-            },
+            skipped={name: self._why_skipped(name) for name in selected if name not in ran},
             finished=self.finished,
             tokenizer=dataset.tokenizer.name if dataset.tokenizer else None,
             collator=dataset.collator if last.collated else None,
             sizes=sizes(stored) if stored.model else None,
             size_arguments=stored.model.size_arguments if stored.model else (),
-            notes=[*self.doubts, *self._notes(selected), *hidden],
+            notes=[*self.doubts, *self.notes_on_tokens, *self._notes(selected), *hidden],
             left_out=[gap.left_out for gap in gaps],
             contents={
                 n: _contents(s.scanners[-1].setting) for n, s in started.items() if s.scanned
@@ -248,6 +263,10 @@ class Scan:
             other_splits=[name for name in dataset.source.splits if name not in self.splits],
             sampled=self._sampled(checked),
         )
+
+    def _why_skipped(self, name: str) -> str:
+        reasons = (scanner.lacks(rules()[name]) for scanner in reversed(self.main.scanners))
+        return next(filter(None, reasons), "")
 
     def _sampled(self, checked: Sequence[str]) -> dict[str, int]:
         """The rules that left samples out, and how many they ran on, before any collator."""

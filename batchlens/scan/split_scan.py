@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from batchlens.checks.excerpt import Excerpt, excerpt
 from batchlens.checks.finding import Finding, findings_of, merge_stages
@@ -14,6 +14,7 @@ from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Place, Tally
 from batchlens.core.conventions.convention import Convention
 from batchlens.core.errors import BatchlensError
+from batchlens.core.reading.rendering import rendered
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.block_scan import (
     COLLATED,
@@ -24,6 +25,7 @@ from batchlens.scan.block_scan import (
 )
 from batchlens.scan.executors.base import Executor
 from batchlens.scan.options import Options
+from batchlens.scan.raw_split import RawSplit
 from batchlens.scan.statistics import Overview
 from batchlens.scan.unchecked import UNREADABLE, CoverageGap, fetch_gaps, gaps_in, read_failures
 from batchlens.scan.walk import WalkStep, unreached
@@ -65,6 +67,12 @@ class SplitScan:
         wanted = self._options.collate and self.dataset.request.stage != "sample"
         return wanted and bool(self.dataset.collator)
 
+    @cached_property
+    def raw(self) -> RawSplit:
+        """With a collator, its rows are judged in place of our rendering."""
+        dataset = self.dataset
+        return RawSplit.of(dataset, not dataset.collator or dataset.request.stage == "sample")
+
     @property
     def scanned(self) -> int:
         return self.state.reached + self.viewed
@@ -81,6 +89,8 @@ class SplitScan:
                 setting = replace(
                     setting, convention=convention, stage="batch", collated=True, databases=None
                 )
+            else:
+                setting = self.raw.applied_to(setting)
             self._scanners[collated] = BlockScanner(setting, self._options)
         return self._scanners[collated]
 
@@ -103,6 +113,7 @@ class SplitScan:
         stored, collated = self.scanner(STORED), self.scanner(COLLATED) if self.collates else None
         convention = collated.setting.convention if collated else None
         walk = self._options.walk(self.dataset, self.state.reached, convention)
+        walk = replace(walk, rows=min(walk.rows, self.raw.step_rows))
         with closing(executor.tally(partial(_scan_step, stored, collated), walk)) as results:
             for stop, tallies in results:
                 self.is_merging = True
@@ -163,7 +174,10 @@ class SplitScan:
             excerpts[place, collated] = None
             with suppress(BatchlensError):
                 if not collated:
-                    excerpts[place, collated] = excerpt(dataset.reading(index), place)
+                    reading = dataset.reading(index)
+                    if self.raw.is_rendered and place.position is not None:
+                        reading = rendered(reading)
+                    excerpts[place, collated] = excerpt(reading, place)
                 elif dataset.can_read_ahead:
                     row, _ = dataset.collated_reading(index, dataset.batch_at(index))
                     excerpts[place, collated] = excerpt(row, place)
@@ -174,5 +188,6 @@ class SplitScan:
         return [
             Overview.of(stage, self.scanned)
             for stage in (self._to_judge(scanner, {}) for scanner in self.scanners)
-            if "lengths" in stage.whole or (self._options.with_stats and not stage.rows)
+            if "lengths" in stage.whole
+            or (self._options.with_stats and (not stage.rows or stage.setting.rendered))
         ]

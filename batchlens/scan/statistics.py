@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
+from batchlens.checks.report import TOKENIZED_BY
 from batchlens.checks.rule import SplitTallies
 from batchlens.checks.rules.labels import truncated_without_targets
 from batchlens.checks.rules.stops import Truncated, rows_without_stop
+from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bins, Bounds, Tally, counter_of
 from batchlens.core.conventions.convention import Role
+from batchlens.core.reading.truncation import cuts_at
 from batchlens.core.values import Array, is_float
 
 SHARE_BINS = 10
@@ -24,8 +27,15 @@ _PERCENTILES = (5, 25, 50, 75, 95, 99)
 _LOWEST_LIMIT = 8  # Shorter targets are class names or the like, which share a length anyway.
 
 
-def measure(block: Inspection) -> None:
+def convention_title(setting: Setting) -> str:
+    return "raw, tokenized by batchlens" if setting.rendered else str(setting.convention)
+
+
+def measure_tokens(block: Inspection) -> None:
     reading, tally = block.reading, block.tally
+    if block.setting.rendered and (limit := block.setting.max_length):
+        for name, rows in cuts_at(limit, reading)._asdict().items():
+            tally.add(f"cut/{name}", int(np.count_nonzero(rows)))
     tally.add("lengths", counter_of(reading.shown_lengths))
     if reading.target is not None:
         tally.add("target lengths", counter_of(reading.target.tokens))
@@ -44,6 +54,10 @@ def measure(block: Inspection) -> None:
     for events in (events for events in reading.events if events is not None):
         tally.add("padding", int(np.count_nonzero(events.padding)))
         tally.add("event counts", Counter(events.counts))
+
+
+def measure_values(block: Inspection) -> None:
+    reading, tally = block.reading, block.tally
     for path, column in reading.all_rows.columns.items():
         if is_float(column):
             values = column.values
@@ -130,6 +144,15 @@ class Lengths(NamedTuple):
         }
 
 
+class Truncation(NamedTuple):
+    """How many rendered rows `--max-seq-len` would cut, and what they would lose."""
+
+    limit: int
+    longer: int = 0
+    loses_answer: int = 0
+    loses_end: int = 0
+
+
 @dataclass(frozen=True)
 class Overview:
     split: str
@@ -151,6 +174,11 @@ class Overview:
     events: dict[str, int]
     floats: dict[str, tuple[Bounds | None, int]]
     """Each field's finite range, and how many of its values are not finite."""
+    total: int
+    """The tokens or events of all samples, without padding."""
+    is_rendered: bool = False
+    """batchlens made the tokens, from raw text."""
+    truncation: Truncation | None = None
 
     @classmethod
     def of(cls, tallies: SplitTallies, scanned: int) -> Overview:
@@ -163,13 +191,19 @@ class Overview:
         not_finite, truncated = tally.with_prefix("not finite/"), None
         if Truncated().lacks(setting) is None:
             truncated = rows_without_stop(tallies)[0].count + truncated_without_targets(tallies)
+        samples, truncation = tallies.rows, None
+        if setting.rendered:
+            samples = tally.counter("lengths").total()
+            if setting.max_length:
+                truncation = Truncation(setting.max_length, **tally.with_prefix("cut/"))
+                truncated = truncation.loses_answer + truncation.loses_end
         return cls(
             split=setting.split,
             collated=setting.collated,
-            convention=str(setting.convention),
+            convention=convention_title(setting),
             unit="event" if setting.convention.is_events else "token",
-            samples=tallies.rows,
-            unreadable=0 if setting.collated else scanned - tallies.rows,
+            samples=samples,
+            unreadable=0 if setting.collated else scanned - samples,
             lengths=Lengths.of(tally.counter("lengths")) if tally.get("tokens") else None,
             target_lengths=Lengths.of(tally.counter("target lengths")),
             padding=tally.number("padding"),
@@ -180,11 +214,10 @@ class Overview:
             tokens=list(zip(top_ids, texts, counts[top_ids].tolist(), strict=True)),
             events=dict(events),
             floats={path: (tally.get(f"range/{path}"), n) for path, n in not_finite.items()},
+            total=tally.number("tokens"),
+            is_rendered=setting.rendered is not None,
+            truncation=truncation,
         )
-
-    @property
-    def total(self) -> int:
-        return sum(each.total for each in (self.lengths, self.target_lengths) if each)
 
     @property
     def padding_share(self) -> float:
@@ -213,4 +246,6 @@ class Overview:
                 path: {"min": b and b.low, "max": b and b.high, "non_finite": not_finite}
                 for path, (b, not_finite) in self.floats.items()
             },
+            **(TOKENIZED_BY if self.is_rendered else {}),
+            **({"max_seq_len": self.truncation._asdict()} if self.truncation else {}),
         }

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from batchlens.checks.inspection import Inspection
+from batchlens.checks.rules.chats import MALFORMED, MAYBE_MALFORMED
 from batchlens.checks.rules.databases import FETCH_GAPS, UNCHECKED_FETCH
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Hits, Tally
@@ -29,12 +31,12 @@ from batchlens.core.reading.block import BlockReading
 from batchlens.core.values import Array
 
 UNREADABLE = "unreadable-sample"
-ROW_RULES = (UNREADABLE, "length-mismatch", "non-finite")
+ROW_RULES = (UNREADABLE, "length-mismatch", "non-finite", MALFORMED)
 """The rules that report a row which the other rules cannot judge."""
 
 _ROWS, _FIELDS, _VOTES = "unread rows/", "unread field/", "unread votes/"
 _FAILED, _BROKEN, _MISMATCHED, _CHOICE = "failed", "broken", "mismatched", "choice"
-_NO_MASK = "no mask"
+_NO_MASK, _MALFORMED, _UNRENDERED = "no mask", "malformed", "unrendered"
 # Each block votes on whether a field without a role is supervision. A field is reported on one
 # certain vote, or on votes for and none against. The other two votes only choose the message.
 _CERTAIN, _FOR, _AGAINST, _NO_TOKENS = "certain", "for", "against", "no tokens"
@@ -48,6 +50,8 @@ _WHY = {
     _MISMATCHED: "fields that go together differ in length",
     _NO_MASK: "their loss mask is missing or holds no numbers, so what is trained is not known",
     _CHOICE: "multiple-choice data is not supported",
+    _MALFORMED: "they are malformed, so batchlens cannot tokenize them",
+    _UNRENDERED: "batchlens cannot tokenize them",
 }
 _LOSS_ROLES = (Role.LABELS, *MASK_ROLES)
 _ESSENTIAL_ROLES = (
@@ -98,6 +102,18 @@ def unjudged_rows(reading: BlockReading, max_listed: int) -> Tally:
         _flag(tally, _ROWS + _NO_MASK, unknown, roles[min(masks)], max_listed)
     missing = [row for row, events in enumerate(reading.events) if events is None]
     _flag(tally, _ROWS + _BROKEN, reading.block.indices[missing], None, max_listed)
+    return tally
+
+
+def unrendered_rows(
+    block: Inspection, failures: Mapping[int, BatchlensError], max_listed: int
+) -> Tally:
+    tally, indices = Tally(), np.array(sorted(failures), np.int64)
+    is_malformed = np.isin(indices, [*block.flagged(MALFORMED), *block.flagged(MAYBE_MALFORMED)])
+    _flag(tally, _ROWS + _MALFORMED, indices[is_malformed], None, max_listed)
+    if len(others := indices[~is_malformed]):
+        note = reason(failures[others[0]])
+        tally.add(_ROWS + _UNRENDERED, Hits.of(others, None, None, note, max_listed))
     return tally
 
 
@@ -200,7 +216,7 @@ def gaps_in(tally: Tally, split: str, collated: bool = False) -> Iterator[Covera
     for kind, hits in tally.with_prefix(_ROWS).items():
         hint = f"`batchlens show --idx {hits.indices[0]}` shows the first."
         left_out = samples_left_out(split, hits.count, _WHY[kind] + after, hint, was_scanned=True)
-        yield CoverageGap(left_out, hits, has_rule=kind not in (_CHOICE, _NO_MASK))
+        yield CoverageGap(left_out, hits, has_rule=kind not in (_CHOICE, _NO_MASK, _UNRENDERED))
     for path, hits in tally.with_prefix(_FIELDS).items():
         votes = tally.counter(_VOTES + path)
         if votes[_CERTAIN] or (votes[_FOR] and not votes[_AGAINST]):

@@ -24,6 +24,7 @@ from batchlens.core.reading.block import BlockReading
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.executors import executor_for
 from batchlens.scan.options import Options
+from batchlens.scan.raw_split import RawSplit
 from batchlens.scan.source_scan import new_scan
 from batchlens.scan.unchecked import fields_without_role, gaps_in
 from batchlens.scan.walk import ScanProgress, WalkStep, unreached
@@ -31,6 +32,7 @@ from batchlens.search.block_values import SEVERITIES_OF, SearchedRows
 from batchlens.search.evaluation import Evaluation
 from batchlens.search.expression import LOSS_MEASURES, MEASURES, Search
 from batchlens.search.query import Query
+from batchlens.search.rendered_rows import searched_renderings
 from batchlens.search.validation import (
     preferring_fields,
     require_comparable,
@@ -60,6 +62,8 @@ class SearchUpdate(NamedTuple):
     """What was not searched. Only the last update has it."""
     findings: Sequence[Finding] = ()
     """Those of the split, if the query asks about them. Only the last update has them."""
+    notes: Sequence[str] = ()
+    """If batchlens made the searched tokens from raw text, the last update says so."""
 
 
 def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUpdate, None, None]:
@@ -72,21 +76,25 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUp
         switched_off=dataset.request.overrides.switched_off,
     )
     query = preferring_fields(query, dataset)
+    raw = RawSplit.of(dataset) if query.reads_tokens and not query.collated else RawSplit()
+    setting, walk = raw.applied_to(setting), options.walk(dataset, 0, collated)
+    walk = replace(walk, rows=min(walk.rows, raw.step_rows))
     validate(query, dataset, setting)
     total, reached = Tally(), 0
     with executor.running():
         findings = (yield from _findings(dataset, query, options)) if query.needs_findings else []
         search = partial(_search_step, query, setting, findings)
-        with closing(executor.map(search, options.walk(dataset, 0, collated))) as results:
+        with closing(executor.map(search, walk)) as results:
             for reached, (matches, tally) in results:
                 total.merge(tally)
                 require_comparable(total.counter(_USES))
                 yield SearchUpdate(matches, ScanProgress.of(dataset, reached, options.limit))
     if reached > total.number(_UNREAD):
         require_fields_seen(query, dataset, total.counter(_SEEN))
-    left_out = _left_out(dataset, query, total) + unreached(dataset, reached, options.limit)
+    left_out = _left_out(dataset, query, total, raw.is_rendered)
+    left_out += unreached(dataset, reached, options.limit)
     progress = ScanProgress.of(dataset, reached, options.limit)
-    yield SearchUpdate((), progress, left_out=left_out, findings=findings)
+    yield SearchUpdate((), progress, left_out=left_out, findings=findings, notes=raw.notes)
 
 
 def _search_step(
@@ -94,25 +102,31 @@ def _search_step(
 ) -> tuple[list[Match], Tally]:
     block_range, tally = step.collated or step.stored, Tally()
     readings = [BlockReading(b, setting.convention, setting.specials) for b in block_range.blocks]
-    groups: list[tuple[Any, BlockReading | None]] = [(r.all_rows.indices, r) for r in readings]
-    if failed := {*step.stored.failures, *block_range.failures}:
-        groups.append((np.array(sorted(failed)), None))
+    groups: list[SearchedRows] = []
+    tokenizer, ignore_case = setting.tokenizer, query.ignore_case
+    for reading in readings:
+        tally.merge(fields_without_role(reading, setting, max_listed=1))
+        if setting.rendered and tokenizer:
+            groups += searched_renderings(reading, tokenizer, findings, ignore_case)
+        else:
+            indices = reading.all_rows.indices
+            groups.append(SearchedRows(indices, reading, tokenizer, findings, ignore_case))
+    if failed := sorted({*step.stored.failures, *block_range.failures}):
+        groups.append(SearchedRows(np.array(failed), None, tokenizer, findings, ignore_case))
     matches: dict[int, Match] = {}
-    for indices, reading in groups:
-        rows = SearchedRows(indices, reading, setting.tokenizer, findings, query.ignore_case)
+    for rows in groups:
         for match in _matches(query, rows, tally):
             matches.setdefault(match.place.index, match)  # A collator may make several rows of one.
-        if reading is not None:
-            tally.merge(fields_without_role(reading, setting, max_listed=1))
     return [matches[index] for index in sorted(matches)], tally
 
 
-def _left_out(dataset: Dataset, query: Query, tally: Tally) -> list[LeftOut]:
+def _left_out(dataset: Dataset, query: Query, tally: Tally, is_rendered: bool) -> list[LeftOut]:
     split = dataset.split_name
     left_out = dataset.source.left_out_of([split])
     if count := tally.number(_UNREAD):
         hint = "`batchlens check` says why."
-        left_out.append(samples_left_out(split, count, "they cannot be read", hint, True))
+        why = "they cannot be read or tokenized" if is_rendered else "they cannot be read"
+        left_out.append(samples_left_out(split, count, why, hint, True))
     if count := tally.number(_MISTYPED):
         why = "their value has a type that cannot be compared, such as text with a number"
         left_out.append(samples_left_out(split, count, why, was_scanned=True))

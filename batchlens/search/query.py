@@ -8,7 +8,7 @@ from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.search import expression
-from batchlens.search.expression import FINDING_COUNTS, Name, Search, parts_of
+from batchlens.search.expression import FINDING_COUNTS, MEASURES, Name, Search, parts_of
 
 _PREFIX = re.compile(r"(text|regex|re|ids?|event|where):\s*(.*)", re.DOTALL)
 _LOOKS_LIKE_EXPRESSION = re.compile(
@@ -38,6 +38,11 @@ class Query:
     @property
     def needs_findings(self) -> bool:
         return "has" in self.search_kinds or not self.bare_names.isdisjoint(FINDING_COUNTS)
+
+    @property
+    def reads_tokens(self) -> bool:
+        searches = self.search_kinds & {"text", "regex", "ids"}
+        return bool(searches or self.bare_names.intersection(MEASURES) - {"index"})
 
     @property
     def search_kinds(self) -> set[str]:

@@ -92,7 +92,7 @@ def _validate_fields(query: Query, dataset: Dataset) -> None:
 
 
 def validate(query: Query, dataset: Dataset, setting: Setting) -> None:
-    convention = setting.convention
+    convention = setting.rendered or setting.convention
     _validate_fields(query, dataset)
     names, kinds = query.bare_names, query.search_kinds
     if kinds & {"text", "regex"} and convention.has_tokens and dataset.tokenizer is None:
@@ -103,7 +103,8 @@ def validate(query: Query, dataset: Dataset, setting: Setting) -> None:
     if counted and convention.task is Task.UNKNOWN:
         raise BatchlensError(
             f"These samples hold no token ids, so they have no {counted[0]}.",
-            "For text, search your collator's rows with --collate and --stage batch. "
+            "For text, name a tokenizer with --tokenizer, or search your collator's rows with "
+            "--collate and --stage batch. "
             "If a field holds ids, name it with --field input=NAME.",
         )
     if "target_length" in names and convention.task is not Task.SEQ2SEQ:
@@ -120,7 +121,7 @@ def validate(query: Query, dataset: Dataset, setting: Setting) -> None:
             "The input of these samples is not tokens, so they have no input_length.",
             "target_length counts the tokens of the target.",
         )
-    if (trained := names.intersection(LOSS_MEASURES)) and not setting.has_loss:
+    if (trained := names.intersection(LOSS_MEASURES)) and not convention.has_loss:
         raise BatchlensError(
             f"These samples have no labels or loss mask, so they have no {min(trained)}.",
             "If a collator makes the labels, search its rows with --collate and --stage batch. "

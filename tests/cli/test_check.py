@@ -129,7 +129,7 @@ def test_text_that_is_not_tokenized_says_what_was_not_seen(cli, sft):
     save_lines("a.jsonl", [{"text": text} for text in texts()])
     result = cli("check", "a.jsonl", "--tokenizer", GPT2)
     assert result.status == 0
-    assert "hold no token ids" in result.out and "--collate" in result.out
+    assert "tokenized by batchlens" in result.out and "--collate" in result.out
     assert "--field input=NAME" in cli("check", "a.jsonl", "--json").json["notes"][0]
     assert "hold no token ids" in cli("stats", "a.jsonl").err
     for words in (["--where", "length > 5"], ["--ids", "13"], ["--sort", "trained"]):

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
+from batchlens.checks.rules.chats import MALFORMED, MAYBE_MALFORMED, flag_raw_pairs
 from batchlens.checks.rules.model import IdOutOfRange, sizes, unknown_to
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role, Task
@@ -361,7 +362,7 @@ class PairWithoutSignal(Rule):
     Why: Its loss is ln 2 whatever the model does, and its gradient is 0.
 
     Fix: Drop such pairs. If truncation made them so, raise the maximum length. `--max-seq-len`
-    checks stored pairs against that length.
+    checks stored pairs against that length. Raw pairs need a tokenizer only for that.
 
     Quiet: Answers that only start alike.
     """
@@ -369,17 +370,24 @@ class PairWithoutSignal(Rule):
     name = "pair-without-signal"
     severity = "error"
     message = "The pair teaches no preference."
-    unless = ("empty-data",)
+    unless = ("empty-data", MALFORMED, MAYBE_MALFORMED)
+    on_rendering = True
 
     def lacks(self, setting: Setting) -> str | None:
+        if setting.convention.task is Task.UNKNOWN and setting.raw and setting.raw.is_pair:
+            return None
         return None if setting.convention.task is Task.PREFERENCE else "needs preference pairs"
 
     def look(self, block: Inspection) -> None:
+        if block.convention.task is Task.UNKNOWN:
+            flag_raw_pairs(block, self.name)
+            return
         reading, limit = block.reading, block.setting.max_length
         rows = np.arange(len(reading.block))
-        if len(reading.scored) == 2 and not limit:
+        if len(reading.scored) == 2 and (not limit or block.setting.rendered):
             chosen, rejected = (track.trained_tokens for track in reading.scored)
-            rows = rows[(chosen == rejected) | (chosen == 0) | (rejected == 0)]
+            is_cut = block.widths > limit if limit else False
+            rows = rows[(chosen == rejected) | (chosen == 0) | (rejected == 0) | is_cut]
         for row in rows.tolist():
             pair = read(reading.block.sample(row), block.convention, block.setting.tokenizer)
             sides = [track for track in pair.tracks if track.weights is not None]

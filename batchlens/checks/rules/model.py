@@ -79,6 +79,7 @@ class VocabMismatch(Rule):
 
     name = "vocab-mismatch"
     severity = "error"
+    on_rendering = True
 
     def lacks(self, setting: Setting) -> str | None:
         if setting.model is None:
@@ -177,6 +178,7 @@ class IdOutOfRange(Rule):
     severity = "error"
     unless = ("dtype-too-narrow",)
     collator_can_fix = True
+    on_rendering = True
     past_tokenizer = f"{name}/tokenizer"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -225,6 +227,7 @@ class TooLong(Rule):
     severity = "error"
     message = "The row is longer than the model takes."
     collator_can_fix = True
+    on_rendering = True
 
     def _limits(self, setting: Setting) -> tuple[int | None, int | None]:
         """For the input and for the target."""
@@ -235,8 +238,9 @@ class TooLong(Rule):
     def lacks(self, setting: Setting) -> str | None:
         if not setting.has_tokens:
             return NEEDS_TOKENS
-        if any(self._limits(setting)):
-            return None
+        if any(limits := self._limits(setting)):
+            is_cut = setting.rendered and 0 < (setting.max_length or 0) <= (limits[0] or 0)
+            return "--max-seq-len cuts the rows to fit" if is_cut else None
         return "the model states no maximum length" if setting.model else NEEDS_MODEL
 
     def look(self, block: Inspection) -> None:

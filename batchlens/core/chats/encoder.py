@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
+from batchlens.core.errors import BatchlensError
 from batchlens.core.tokenizer import SpecialTokens
+
+
+class TemplateRefusalError(BatchlensError):
+    """A template called `raise_exception`, so it would stop a trainer too."""
 
 
 class ChatRenderer(Protocol):
@@ -14,6 +19,8 @@ class ChatRenderer(Protocol):
 
     @property
     def of_processor(self) -> bool: ...
+
+    def names_role(self, role: str) -> bool: ...
 
     def render(
         self,
