@@ -253,7 +253,7 @@ def test_image_placeholders():
     rows = [row(6, [1, 4, 6]), row(5, [1, 4, 6]), row(1, [1, 4, 6]), row(7, [1, 4, 6], [1, 2, 2])]
     assert faults([*rows, row(0)], tokenizer, notes=True) == {"image-tokens-mismatch": [1]}
     ids = torch.tensor([[5, 50257, 50257, 50257], [6, 50257, 50257, 7]])
-    for last, found in ((4, {}), (8, {"image-tokens-mismatch": [0]})):
+    for last, found in ((4, {}), (8, {"image-tokens-mismatch": [1]})):
         grids = torch.tensor([[1, 2, 2], [1, 2, 4], [1, 2, last]])
         assert faults({"input_ids": ids, "image_grid_thw": grids}, tokenizer) == found
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from batchlens.checks.features.placeholders import needs_by_row, needs_of_grid, needs_of_tiles
 from batchlens.checks.features.scale import Scale
 from batchlens.checks.features.windows import varied_windows
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import Rule, SplitTallies, Violation
+from batchlens.checks.rule import NEEDS_MODEL, NeedsOption, Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds
 from batchlens.core.block import BlockColumn
@@ -18,15 +19,85 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.conventions.roles import is_named
 from batchlens.core.model_inputs import Processor
 from batchlens.core.printable import counted
+from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_float
 from batchlens.speech.sound import START
 
+_IMAGE_TOKENS = ("<|image_pad|>", "<|image|>", "<image>")
+_DEFAULT_MERGE_SIZE = 2
 _WHISPER_RANGE = (-1.6, 2.2)  # Its floor is -1.5, and a clip at full volume stays under 2.
 _UNSCALED_PIXELS = (32, 1200)  # The brightest pixel, up to 255 over a standard deviation.
 _UNSCALED_SOUND = 200
 _USUAL_RANGES = {"unit": (0.0, 1.0), "signed": (-1.0, 1.0)}
 _RARE_REPEATS = 0.25
 _MIN_TELLING = 8  # Steps that coincide. Each does so by chance less often than the above.
+
+
+class ImageTokensMismatch(Rule):
+    """Image placeholder tokens whose number does not follow from `image_grid_thw`. With `--model`,
+    also from the tiles in `pixel_values`, for LLaVA, Gemma 3, PaliGemma, Idefics3, SmolVLM,
+    InternVL, BLIP-2 and InstructBLIP.
+
+    Why: The model cannot put the image's features in their place, and raises.
+
+    Fix: Truncation is the usual cause: raise the maximum length, or lower the images' size.
+
+    Quiet: One placeholder for each image, which some models expand themselves.
+    """
+
+    name = "image-tokens-mismatch"
+    severity = "error"
+    message = "The image placeholders do not match the images."
+
+    def _placeholder(self, setting: Setting) -> int | None:
+        named = (setting.specials.added.get(text) for text in _IMAGE_TOKENS)
+        configured = setting.model and setting.model.image_token
+        return configured or next((token for token in named if token is not None), None)
+
+    def lacks(self, setting: Setting) -> str | None:
+        roles, model = setting.convention.roles, setting.model
+        has_grid = Role.IMAGE_GRID in roles
+        if Role.INPUT not in roles or not (has_grid or "pixel" in roles.get(Role.FEATURES, "")):
+            return "needs token ids and images"
+        if not has_grid and not (model and model.tiles):
+            return "does not know this model's tokens for an image" if model else NEEDS_MODEL
+        if self._placeholder(setting) is None:
+            return NeedsOption("needs a tokenizer or --model that has an image token")
+        return None
+
+    def look(self, block: Inspection) -> None:
+        batch, notes = None, {}
+        for row, sample in enumerate(block.reading.block.samples()):
+            if sample.batch is None or sample.batch is not batch:
+                batch = sample.batch
+                notes = self._wrong_rows(block.setting, sample)
+            if note := notes.get(sample.row if batch else 0):
+                last = self._positions(block.setting, sample)[-1:].tolist() or None
+                block.flag_rows(self.name, [row], block.convention.roles[Role.INPUT], last, note)
+
+    def _positions(self, setting: Setting, sample: Sample) -> Array:
+        ids = sample[setting.convention.roles[Role.INPUT]]
+        return np.flatnonzero(np.ravel(ids) == self._placeholder(setting))
+
+    def _wrong_rows(self, setting: Setting, sample: Sample) -> dict[int, str]:
+        """Notes by row, for the sample's whole batch, which may list its images together."""
+        roles, model, batch = setting.convention.roles, setting.model, sample.batch
+        path = roles.get(Role.IMAGE_GRID) or roles[Role.FEATURES]
+        rows = [batch.row(n) for n in range(batch.size)] if batch else [sample]
+        stored = [each.get(path) for each in (rows[:1] if batch and path in batch.shared else rows)]
+        if Role.IMAGE_GRID not in roles and model and model.tiles:
+            pictures = [needs_of_tiles(pixels, model.tiles) for pixels in stored]
+        else:
+            merge = (model and model.merge) or _DEFAULT_MERGE_SIZE
+            pictures = [needs_of_grid(grid, merge) for grid in stored]
+        counts = np.array([len(self._positions(setting, each)) for each in rows])
+        total, needed = int(counts.sum()), sum(int(each.sum()) for each in pictures)
+        if total in (needed, sum(map(len, pictures))):
+            return {}
+        if (needs := needs_by_row(counts, pictures)) is None:
+            return {0: f"its batch has {total:,}, and {path} needs {needed:,}"}
+        wrong = np.flatnonzero(counts != needs).tolist()
+        return {row: f"it has {counts[row]:,}, and {path} needs {needs[row]:,}" for row in wrong}
 
 
 class FeatureScale(Rule):

@@ -21,14 +21,11 @@ from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import TOKEN_ROLES
 from batchlens.core.model import ModelInfo
-from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 from batchlens.speech.sound import START
 
 _WHISPER_MAX_TARGET = 448
-_IMAGE_TOKENS = ("<|image_pad|>", "<|image|>", "<image>")
-_DEFAULT_MERGE_SIZE = 2
 
 
 def lacks_tokenizer(setting: Setting) -> str | None:
@@ -261,51 +258,3 @@ class TooLong(Rule):
             totals = (lengths - rooms + limit)[over]
             note = f"it has {totals[0]:,} tokens, and the limit is {limit:,}" if len(over) else ""
             block.flag_tokens(self.name, track, (starts + rooms)[over], note)
-
-
-class ImageTokensMismatch(Rule):
-    """Image placeholder tokens whose number does not follow from `image_grid_thw`.
-
-    Why: The model cannot put the image's features in their place, and raises.
-
-    Fix: Truncation is the usual cause: raise the maximum length, or lower the images' size.
-
-    Quiet: One placeholder for each image, which some models expand themselves.
-    """
-
-    name = "image-tokens-mismatch"
-    severity = "error"
-    message = "The image placeholders do not match the image grid."
-
-    def _placeholder(self, setting: Setting) -> int | None:
-        named = (setting.specials.added.get(text) for text in _IMAGE_TOKENS)
-        configured = setting.model and setting.model.image_token
-        return configured or next((token for token in named if token is not None), None)
-
-    def lacks(self, setting: Setting) -> str | None:
-        if not setting.convention.roles.keys() >= {Role.IMAGE_GRID, Role.INPUT}:
-            return "needs image_grid_thw"
-        if self._placeholder(setting) is None:
-            return NeedsOption("needs a tokenizer or --model that has an image token")
-        return None
-
-    def look(self, block: Inspection) -> None:
-        token, model = self._placeholder(block.setting), block.setting.model
-        merge, roles = (model and model.merge) or _DEFAULT_MERGE_SIZE, block.convention.roles
-        for row, sample in enumerate(block.reading.block.samples()):
-            if sample.row:  # A batch lists its images together, so it is checked at its first row.
-                continue
-            batch = sample.batch
-            rows = [batch.row(n) for n in range(batch.size)] if batch else [sample]
-            owners = rows[:1] if batch and roles[Role.IMAGE_GRID] in batch.shared else rows
-            grids = [each.get(roles[Role.IMAGE_GRID]) for each in owners]
-            arrays = [grid for grid in grids if isinstance(grid, np.ndarray)]
-            flat = np.concatenate([NO_OFFSETS, *arrays], axis=None)
-            images = flat[: len(flat) // 3 * 3].reshape(-1, 3)
-            needed = int(images.prod(axis=1).sum()) // merge**2
-            is_placeholder = [np.ravel(each[roles[Role.INPUT]]) == token for each in rows]
-            if (count := sum(map(np.count_nonzero, is_placeholder))) not in (needed, len(images)):
-                subject = "its batch" if batch else "it"
-                note = f"{subject} has {count:,}, and the grid needs {needed:,}"
-                last = np.flatnonzero(is_placeholder[0])[-1:].tolist() or None
-                block.flag_rows(self.name, [row], roles[Role.INPUT], last, note)
