@@ -92,7 +92,7 @@ MALFORMED = {
 @pytest.mark.parametrize("note", MALFORMED)
 def test_a_malformed_row_gives_one_finding_that_names_its_fault(note):
     form, changes = MALFORMED[note]
-    for tokenizer, at in ((None, 1), (SMOL, 3)):
+    for tokenizer, at in ((None, 0), (SMOL, 3)):
         (only,) = report_on(rows_with(form, at, **changes), tokenizer).findings
         assert (only.rule, only.note) == ("malformed-chat", note)
         assert [place.index for place in only.where] == [at]

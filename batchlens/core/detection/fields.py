@@ -49,7 +49,10 @@ class Fields:
         """By path, why a field gets no role although its name or type suggests one."""
         for sample in samples:
             for path, value in leaves(sample.everything):
-                if self.values.get(path) is None:
+                first = self.values.get(path)
+                # An empty list is read as an array, and may be a chat without turns.
+                is_empty = isinstance(first, np.ndarray) and not first.size
+                if first is None or (is_empty and isinstance(value, list)):
                     self.values[path] = value
                 mask = vector(value) if "mask" in path else None
                 if mask is not None and (mask.astype(np.float64) <= -1000).any():
