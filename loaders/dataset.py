@@ -76,6 +76,10 @@ class Dataset:
         return self.request.batch_size or self.split.batch_size or BATCH_SIZE
 
     @property
+    def max_length(self) -> int | None:
+        return self.request.max_seq_len or self.source.max_length
+
+    @property
     def can_read_ahead(self) -> bool:
         """False while reading a sample that nobody asked for would cost a restart or a time-out."""
         keeps_crashing = self.process is not None and self.process.crashes > _TOLERATED_CRASHES
@@ -177,9 +181,9 @@ class Dataset:
         return replace(self, tokenizer=None if tokenizer is None else adopt_tokenizer(tokenizer))
 
     def model(self) -> ModelInfo | None:
-        """What `--model` takes. It reads no sample, but may run the user's code or ask the hub."""
+        """`--model`, else a trainer's. It reads no sample, but may run code or ask the hub."""
         if self.request.model is None:
-            return None
+            return self.source.model
         from batchlens.loaders.pipeline.model import model_of
 
         return model_of(self.request.model, self.process, self.tokenizer)
@@ -265,8 +269,8 @@ class Dataset:
     def unused_settings(self) -> list[str]:
         """A warning for each setting that no function of the user's takes as an argument."""
         names = self.process.ask("Loading the collator", "unused") if self.process else []
-        if not self.request.is_code:  # The source itself takes one of them.
-            used = "max_seq_len" if self.request.is_table else "cache_dir"
+        if not is_code(self.request.source):  # The source itself takes one of them.
+            used = "max_seq_len" if self.request.is_table or self.request.script else "cache_dir"
             names = [name for name in names if name != used]
         return [f"Your code has no argument {name}." for name in names]
 

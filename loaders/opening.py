@@ -75,7 +75,10 @@ def _open_source(request: Request, stage: Stage | None) -> Source:
         return open_url(request.url, request.format, stage, request.window, request.split)
     if request.path is None:
         from batchlens.loaders.pipeline import in_process
+        from batchlens.loaders.pipeline.child.trainers import is_trainer
 
+        if is_trainer(request.source):
+            return in_process.open_trainer(request.source)
         if request.code.is_live or in_process.holds_loader(request.source):
             return in_process.open_live(request.source, stage)
         return in_process.open_object(request.source, stage)
@@ -125,7 +128,8 @@ def _child_setup(request: Request, tokenizer: Any) -> dict[str, Any]:
     if not isinstance(tokenizer, str):
         tokenizer = getattr(tokenizer, "name", None) or getattr(tokenizer, "name_or_path", None)
     return {
-        "source": request.source if request.is_code else None,
+        "source": request.source if is_code(request.source) else None,
+        "script": request.script and request.script._asdict(),
         "collate": None if request.code.is_live else request.code.collate,
         "event_names": request.events.names if is_code(request.events.names) else None,
         "model": request.model if is_code(request.model) else None,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from batchlens.core.conventions.convention import Overrides
 from batchlens.files.remote.url import Url, is_url
 from batchlens.loaders.formats.registry import TokenWindow
-from batchlens.loaders.pipeline.code import Code, is_code, is_table
+from batchlens.loaders.pipeline.code import Code, Script, is_code, is_table
 from batchlens.loaders.source import Stage
 from batchlens.settings.databases import DatabaseSettings
 from batchlens.settings.schema import Settings
@@ -48,7 +48,7 @@ class RunPart(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False)
 class Request:
     source: Any
-    """A path, a glob, a URL, `module:name`, `clickhouse:DB.TABLE`, or a live object."""
+    """A path, a glob, a URL, `module:name`, `clickhouse:DB.TABLE`, a `Script` or a live object."""
     split: str | None = None
     tokenizer: Any = None
     """A name, a path, or a live tokenizer."""
@@ -84,6 +84,7 @@ class Request:
     ) -> Request:
         named = {"cache_dir": settings.cache_dir, "max_seq_len": settings.max_seq_len}
         arguments = {**settings.set, **{name: v for name, v in named.items() if v is not None}}
+        python = settings.python or (source.python if isinstance(source, Script) else None)
         return cls(
             source,
             selected_paths=selected_paths,
@@ -102,7 +103,7 @@ class Request:
             batch_size=settings.batch_size,
             skip_special=settings.skip_special,
             title=settings.title,
-            code=Code(settings.collate, settings.python, arguments, settings.watch),
+            code=Code(settings.collate, python, arguments, settings.watch),
             events=EventSettings(
                 settings.event_names, settings.horizons, settings.quantiles, settings.pointer
             ),
@@ -112,9 +113,13 @@ class Request:
             part=RunPart(settings.step, settings.rank, settings.attempt),
         )
 
+    @property
+    def script(self) -> Script | None:
+        return self.source if isinstance(self.source, Script) else None
+
     @cached_property
     def is_code(self) -> bool:
-        return is_code(self.source)
+        return self.script is not None or is_code(self.source)
 
     @cached_property
     def is_table(self) -> bool:
@@ -154,6 +159,8 @@ class Request:
     def name(self) -> str:
         if self.url:
             return str(self.url)
+        if self.script:
+            return self.script.name  # Its arguments may hold a secret.
         if self.selected_paths:
             first, *rest = self.selected_paths
             return f"{self.source}/{{{first} and {len(rest):,} more}}"

@@ -19,6 +19,7 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.loaders.file import release_mappings
 
 if TYPE_CHECKING:
+    from batchlens.core.model import ModelInfo
     from batchlens.files.remote.path import Location, RemoteFiles
     from batchlens.files.remote.store import Store
     from batchlens.runs.format.folder import Origin
@@ -197,6 +198,9 @@ class Source:
     """For a source that stores its own roles and task, such as an export."""
     tokenizer: Tokenizer | str | None = None
     """The one that the source recorded, or that the pipeline returned."""
+    model: ModelInfo | None = None
+    max_length: int | None = None
+    """These two are a trainer's."""
     origin: str = ""
     """For an export: where its rows came from."""
     event_names: Mapping[str, str] | None = None

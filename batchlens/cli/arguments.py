@@ -134,6 +134,11 @@ def add_source(parser: Parser) -> None:
     add("dtype", "the dtype of a flat token file, such as uint16 (default: detected)", "T")
     add_run_part(parser)
     parser.start_section("your code")
+    add(
+        "script",
+        "run this until it starts to train, and open what it would train on",
+        '"FILE ARGS"',
+    )
     add("collate", "a collator, or a class or function that makes one", "MODULE:NAME")
     add("cache_dir", "passed to your code; also the default source", "D", also=["--cache_dir"])
     add("max_seq_len", "passed to your code", "N", also=["--max_seq_len"])

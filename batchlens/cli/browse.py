@@ -2,6 +2,7 @@
 
 commands:
   batchlens [SOURCE]          browse samples in the terminal
+  batchlens --script "FILE"   browse what a training script would train on
   batchlens demo              browse built-in data
   batchlens show [SOURCE]     print samples
   batchlens explain [SOURCE]  say how the fields are read, and why

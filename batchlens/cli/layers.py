@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from batchlens.cli.stderr import warn
@@ -26,6 +27,10 @@ def key_of(name: str) -> str:
 _NAMES = {key_of(name): name for name in VALUE_TYPES} | {n: n for n in ("cache_dir", "max_seq_len")}
 _EXPORT_KEYS = {"export.omit": "omit", "export.copy": "copy"}
 _DATABASE_TABLES = ("clickhouse", "neo4j")
+_ABOUT_THE_SOURCE = (
+    "collate", "tokenizer", "model", "batch_size", "max_seq_len", "set", "cache_dir", "split",
+    "format", "field", "convention", "mask_on",
+)  # fmt: skip
 _TRUE = ("1", "true", "yes", "on")
 
 
@@ -47,11 +52,11 @@ class SettingsLoader:
         for warning in load_dotenv():  # The environment keeps its own values, so it wins.
             warn(warning)
         environment = self._parsed(_environment(), "The environment")
-        config_layer = self._config_layer(Settings().merged(environment).merged(typed))
+        config_layer = self._config_layer(_merged(environment, typed))
         for name in self.typed_only:
             config_layer.pop(name, None)
             environment.pop(name, None)
-        return Settings().merged(config_layer).merged(environment).merged(typed)
+        return _merged(config_layer, environment, typed)
 
     def _parsed(self, values: Mapping[str, Any], origin: str) -> Layer:
         layer = {}
@@ -65,6 +70,11 @@ class SettingsLoader:
             except ValueError as error:
                 cause = f"{origin} has a bad value for {key_of(name)}: {error}."
                 raise BatchlensError(cause, self.hint) from None
+        if "script" in layer and layer.get("source"):
+            raise BatchlensError(
+                f"{origin} can name a source or a script, but not both.",
+                'The script\'s own arguments go inside the quotes: --script "train.py ARGS".',
+            )
         return layer
 
     def _config_layer(self, above: Settings) -> Layer:
@@ -78,6 +88,18 @@ class SettingsLoader:
         databases = DatabaseSettings.parse(config.values)
         layer = self._parsed(_by_name(config), str(config.path))
         return {**_without_untrusted_code(layer, above, config), "databases": databases}
+
+
+def _merged(*layers: Layer) -> Settings:
+    """A script replaces the source of the layers below it, and a source their script."""
+    settings = Settings()
+    for layer in layers:
+        if "script" in layer:
+            settings = replace(settings, source=())
+        elif layer.get("source"):
+            settings = replace(settings, script=None)
+        settings = settings.merged(layer)
+    return settings
 
 
 def _environment() -> Layer:
@@ -103,7 +125,16 @@ def _by_name(config: ConfigFile) -> Layer:
 
 def _without_untrusted_code(layer: Layer, above: Settings, config: ConfigFile) -> Layer:
     """A downloaded folder may hold a config, so opening some data there must not run its code."""
-    opens_own_source = not above.source and "source" in layer
+    if above.script and "script" not in layer:  # These are about other data than the script's.
+        layer = {name: value for name, value in layer.items() if name not in _ABOUT_THE_SOURCE}
+    if "script" in layer and not above.config:
+        layer = {name: value for name, value in layer.items() if name != "script"}
+        if not (above.source or above.script):
+            raise BatchlensError(
+                f"{config.path} names a script, which is not run unasked.",
+                f"Pass --config {config.path} to run it.",
+            )
+    opens_own_source = not above.source and ("source" in layer or above.script)
     if opens_own_source or above.config or any(map(is_code, above.source)):
         return layer
     code = [name for name in ("collate", "python") if layer.get(name)]

@@ -28,6 +28,10 @@ _DEFAULT_SOURCES = ("data/processed", "data/cache")
 
 
 def request_from(settings: Settings) -> Request:
+    if settings.script is not None:
+        from batchlens.loaders.pipeline.script import parse_script
+
+        return Request.from_settings(settings, parse_script(settings.script))
     if len(settings.source) > 1:
         return Request.from_settings(settings, *_common_folder(settings.source))
     candidates = [*settings.source, settings.cache_dir, *filter(os.path.isdir, _DEFAULT_SOURCES)]

@@ -83,7 +83,7 @@ class Scan:
             dataset.tokenizer,
             model,
             split_count=len(names),
-            max_length=request.max_seq_len,
+            max_length=dataset.max_length,
             convention_given=request.overrides.convention is not None,
             switched_off=request.overrides.switched_off,
             databases=self._databases,

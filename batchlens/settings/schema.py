@@ -133,6 +133,7 @@ class Settings:
     skip_special: bool = _switch()
 
     # The user's code.
+    script: str | None = _single()
     collate: Any = _single()
     cache_dir: str | None = _single()
     max_seq_len: int | None = _single(positive)

@@ -109,7 +109,8 @@ def detect_format(file: DataFile) -> str:
     file.refuse_pointer()
     if file.path.suffix == ".py":
         raise BatchlensError(
-            f"{file.path} is code.", f"Name what to run, as in {file.path}:pipeline."
+            f"{file.path} is code.",
+            f"Name what to run, as in {file.path}:pipeline, or a training script with --script.",
         )
     for name, format in () if by_suffix else plugin_formats().items():
         if head.startswith(format.magic) or file.path.name.lower().endswith(format.suffixes):

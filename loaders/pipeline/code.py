@@ -8,10 +8,21 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchlens.core.errors import BatchlensError
 from batchlens.settings.files import TABLE_PREFIX, names_code
+
+
+class Script(NamedTuple):
+    """What `--script` names. It runs as `__main__` until it starts to train."""
+
+    name: str
+    arguments: list[str]
+    variables: dict[str, str]
+    is_module: bool = False
+    python: str | None = None
+    """The interpreter, if the command gave its path."""
 
 
 def is_code(name: object) -> bool:

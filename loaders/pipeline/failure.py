@@ -44,11 +44,18 @@ def without_secrets(text: str) -> str:
     return text
 
 
+def short_path(file: str) -> str:
+    return file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
+
+
+def _last_lines(output: str) -> str:
+    return "\n".join(output.rpartition(END_OF_PROCESS)[2].splitlines()[-_LAST_LINES:])
+
+
 def _with_frames(error: CodeError, frames: Iterable[Frame]) -> CodeError:
     lines = []
     for file, number, function, line in frames:
-        name = file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
-        error.user_frame = without_secrets(f"{name}:{number} in {function}")
+        error.user_frame = without_secrets(f"{short_path(file)}:{number} in {function}")
         lines.append(error.user_frame)
         if line:
             lines.append(f"    {without_secrets(line.strip())}")
@@ -57,8 +64,21 @@ def _with_frames(error: CodeError, frames: Iterable[Frame]) -> CodeError:
     return error
 
 
-def refused(cause: str, hint: str, frames: list[Frame]) -> CodeError:
-    return _with_frames(CodeError(cause, hint), frames)
+def refused(cause: str, hint: str, frames: list[Frame], output: str = "") -> CodeError:
+    """A script's `output` may say why it ended, as argparse's does."""
+    error = _with_frames(CodeError(cause, hint), frames)
+    if printed := _last_lines(output):
+        error.detail = "\n".join(filter(None, (error.detail, "It last printed:", printed)))
+    return error
+
+
+def weights_needed(size: int, frames: list[Frame]) -> CodeError:
+    return refused(
+        f"The script uses its model before it trains, and batchlens does not load {size / 1e9:,.0f}"
+        " GB of weights beside a running job.",
+        'Skip that line while os.environ.get("BATCHLENS_DRY_RUN") is set.',
+        frames,
+    )
 
 
 def raised(python: str | None, kind: str, text: str, frames: list[Frame]) -> CodeError:
@@ -69,6 +89,8 @@ def raised(python: str | None, kind: str, text: str, frames: list[Frame]) -> Cod
         hint = f"It ran in {python}: activate your environment, or name it with --python."
     elif python is not None and ("CUDA" in text or "NVIDIA" in text):
         hint = "batchlens hides the GPU from your code: use the CPU there."
+    elif python is not None and kind == "KeyError" and re.search("RANK|WORLD_SIZE", text):
+        hint = 'If a launcher sets it, name that too, as in --script "torchrun train.py".'
     cause = f"Your code raised {kind}: {message}." if message else f"Your code raised {kind}."
     return _with_frames(CodeError(cause, hint), frames)
 
@@ -88,7 +110,7 @@ def stopped(status: int | None, output: str) -> CodeError:
         for file, number, function in _DUMPED_FRAME.findall(dump if found else "")
         if not is_library(file) and not file.startswith(_CHILD)
     ]
-    last = "" if status is None else "\n".join(output.splitlines()[-_LAST_LINES:])
+    last = "" if status is None else _last_lines(output)
     hint = "It may have run out of memory." if status == -signal.SIGKILL else ""
     error = StoppedError(cause, hint, last)
     error.cancelled = status is None

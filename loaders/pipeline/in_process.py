@@ -12,10 +12,12 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.values import container_of
 from batchlens.loaders.pipeline import failure
-from batchlens.loaders.pipeline.child import runtime, wire
+from batchlens.loaders.pipeline.child import runtime, trainers, wire
 from batchlens.loaders.pipeline.child.dataset import UserDataset, collator_name, copy_sample
+from batchlens.loaders.pipeline.child.model import trained_model
 from batchlens.loaders.pipeline.child.naming import UsageError
 from batchlens.loaders.pipeline.child.wire import is_instance
+from batchlens.loaders.pipeline.model import described_model
 from batchlens.loaders.pipeline.process import BUILDERS
 from batchlens.loaders.pipeline.splits import UserSplit
 from batchlens.loaders.samples.record import sample_of
@@ -37,7 +39,7 @@ class LiveSplit(UserSplit):
     def __init__(self, value: Any) -> None:
         self.data = data = UserDataset(value, is_loader(value), _CACHED_SAMPLES)
         super().__init__(None if data.is_iterable else len(data.dataset))
-        self.collator, self.batch_size = collator_name(data.collator), data.batch_size
+        self.collator, self.batch_size = collator_name(data.own_collator), data.batch_size
 
     def _draw(self, index: int) -> bool:
         with _user_code():
@@ -60,6 +62,17 @@ def holds_loader(content: Any) -> bool:
     return any(map(is_loader, content.values() if isinstance(content, dict) else [content]))
 
 
+def open_trainer(trainer: Any) -> Source:
+    with _user_code():
+        data = trainers.data_of(trainer)
+    source = Source("memory", {name: LiveSplit(value) for name, value in data.splits.items()})
+    if data.tokenizer is not None:
+        source = replace(source, tokenizer=adopt_tokenizer(data.tokenizer))
+    sizes = trained_model(data)
+    model = described_model(sizes["name"], sizes) if sizes else None
+    return replace(_with_own_tokenizer(source), model=model, max_length=data.max_length)
+
+
 def open_live(content: Any, stage: Stage | None) -> Source:
     """Loaders, or samples that a collator is to get as they are."""
 
@@ -80,8 +93,12 @@ def open_live(content: Any, stage: Stage | None) -> Source:
         source = Source("memory", {name: next(iter(s.values())) for name, s in opened.items()})
     else:
         source = open_object(content, stage)
+    return _with_own_tokenizer(source)
+
+
+def _with_own_tokenizer(source: Source) -> Source:
     live = [split for split in source.splits.values() if isinstance(split, LiveSplit)]
-    owners = (owner for split in live for owner in (split.data.collator, split.data.dataset))
+    owners = (owner for split in live for owner in (split.data.own_collator, split.data.dataset))
     return with_tokenizer_of(source, *owners)
 
 

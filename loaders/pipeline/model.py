@@ -24,13 +24,13 @@ def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -
     if isinstance(named, str | os.PathLike):
         return read_model(os.fspath(named))
     if hasattr(named, "named_modules"):
-        return _described(type(named).__name__, model_sizes(named))
+        return described_model(type(named).__name__, model_sizes(named))
     raise BatchlensError(
         f"A {type(named).__name__} is not a model.", "Pass an nn.Module or a name."
     )
 
 
-def _described(name: str, reply: dict[str, Any]) -> ModelInfo:
+def described_model(name: str, reply: dict[str, Any]) -> ModelInfo:
     weights = [WeightInfo(*weight) for weight in reply["weights"]]
     return describe_model(name, reply["config"], weights, token_ids(reply["stops"]))
 
@@ -39,7 +39,7 @@ def _built_model(name: str, process: Process, tokenizer: Tokenizer | None) -> Mo
     sizes = (tokenizer.size, tokenizer.base_size) if tokenizer else (None, None)
     reply = process.ask("Building the model", "model", *sizes)
     arguments = tuple(SizeArgument(*each) for each in reply["arguments"])
-    model = replace(_described(name, reply), size_arguments=arguments)
+    model = replace(described_model(name, reply), size_arguments=arguments)
     if tokenizer is None or "smaller" not in reply:
         return model
     is_supplied = any(argument.origin == "supplied" for argument in arguments)
@@ -47,7 +47,7 @@ def _built_model(name: str, process: Process, tokenizer: Tokenizer | None) -> Mo
         return model  # Its own defaults count the added tokens.
     if not reply["smaller"]["was_supplied"]:  # The size is inside a default configuration.
         return replace(model, rows_if_base_size=tokenizer.base_size)
-    smaller = _described(name, reply["smaller"])
+    smaller = described_model(name, reply["smaller"])
     pairs = (smaller.embedding, model.embedding), (smaller.head, model.head)
     shrunk = [rows for rows, before in pairs if rows and before and rows < before]
     return replace(model, rows_if_base_size=min(shrunk, default=None))

@@ -22,10 +22,10 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.values import CONTAINERS, Opaque, dtype_named
 from batchlens.loaders.pipeline import failure
 from batchlens.loaders.pipeline.child import wire
+from batchlens.loaders.pipeline.child.runtime import GPU_LISTS
 from batchlens.loaders.pipeline.code import interpreter
 
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
-_GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "PYTHONHASHSEED": "0",
@@ -35,6 +35,7 @@ _ENVIRONMENT = {
 }
 _LOG_CHUNKS = 256
 _POLL_SECONDS = 0.05
+_MAX_SCRIPT_WEIGHTS = 4e9  # In bytes.
 
 
 def _array(container: str, dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
@@ -67,7 +68,11 @@ class Allowance(NamedTuple):
     def environment(self) -> dict[str, str]:
         variables = {f"{library}_NUM_THREADS": str(self.threads) for library in _THREADS}
         variables["_BATCHLENS_OWN_MODULES"] = "1" if self.own_modules else ""
-        return variables if self.gpus else variables | dict.fromkeys(_GPU_LISTS, "")
+        return variables if self.gpus else variables | dict.fromkeys(GPU_LISTS, "")
+
+
+class _RunAgain(Exception):
+    """The user's code needs the weights that were skipped, so a new process is to load them."""
 
 
 class _ChildProcess:
@@ -128,6 +133,7 @@ class Process:
         self._setup: Mapping[str, Any] = {}
         self._opened: dict[str, Any] | None = None
         self._mtimes: dict[str, int | None] = {}
+        self._skips_weights = True
         self._failed_to_open = self._edited = self._cancelled = self._closed = False
 
     @property
@@ -141,6 +147,8 @@ class Process:
             self.code_was_saved()
             if self._failed_to_open and not self._edited:
                 self._discard()  # The code is unchanged, so only a clean process could help.
+            elif self._opened is not None and "stopped_at" in self._opened:
+                self._discard()  # The process is still inside the code that it stopped.
             self._setup, self._opened, self.crashes = setup, None, 0
             self._edited = False
 
@@ -158,8 +166,10 @@ class Process:
     def ask(self, what: str, *request: Any) -> Any:
         """`what` is the progress text. `request` names a `Pipeline` method, then its arguments."""
         with self._lock:
-            self._open()
-            return self._exchange(what, request)
+            while True:
+                self._open()
+                with suppress(_RunAgain):
+                    return self._exchange(what, request)
 
     def cancel(self) -> None:
         """Give up the request in progress, if there is one. It raises `StoppedError`."""
@@ -179,12 +189,19 @@ class Process:
         self._child = self._opened = None
 
     def _open(self) -> dict[str, Any]:
-        if self._opened is None:
+        what = "Running your script" if self._runs_script else "Loading your code"
+        while self._opened is None:
             self._failed_to_open = True
-            self._opened = self._exchange("Loading your code", ("open", self._setup))
-            self._failed_to_open = False
-        assert self._opened is not None
+            setup = {**self._setup, "skips_weights": self._skips_weights}
+            with suppress(_RunAgain):
+                self._opened = self._exchange(what, ("open", setup))
+        self._failed_to_open = False
         return self._opened
+
+    @property
+    def _runs_script(self) -> bool:
+        """Whether a script is still to reach its trainer. If it fails, it spoils the process."""
+        return self._opened is None and self._setup.get("script") is not None
 
     def _exchange(self, what: str, request: tuple[Any, ...]) -> Any:
         if self._closed:
@@ -203,7 +220,10 @@ class Process:
                 self.activity = self.activity._replace(what=f"{what}: importing {message[1]}")
         except (EOFError, OSError):
             raise self._stopped(child) from None
-        except BaseException:  # Interrupted: the late reply would be taken for the next request's.
+        except BaseException as error:  # The late reply would be taken for the next request's.
+            if isinstance(error, KeyboardInterrupt) and self._runs_script:
+                self.cancel()  # So that a script which never reaches a loader shows where it is.
+                raise self._stopped(child) from None
             self._discard()
             raise
         finally:
@@ -212,7 +232,21 @@ class Process:
         self._mtimes = {file: _mtime(file) for file in files} | self._mtimes
         if outcome == "done":
             return answer
-        raise failure.refused(*answer) if outcome == "refused" else failure.raised(python, *answer)
+        if outcome == "needs weights":
+            self._discard()
+            if self._setup.get("script") and answer[0] > _MAX_SCRIPT_WEIGHTS:
+                raise failure.weights_needed(*answer)
+            self._skips_weights = False
+            raise _RunAgain
+        output = ""
+        if self._runs_script:
+            self._discard()
+            output = self.output
+            self._log.append(failure.END_OF_PROCESS.encode())
+        if outcome == "refused":
+            cause, hint, frames = answer
+            raise failure.refused(cause, hint, frames, output)
+        raise failure.raised(python, *answer)
 
     def _receive(self, child: _ChildProcess) -> Any:
         # A fork of the child may hold the connection open, so also check that the child is alive.

@@ -10,7 +10,8 @@ from cachetools import LRUCache
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
-from batchlens.loaders.pipeline.failure import StoppedError
+from batchlens.loaders.pipeline.failure import StoppedError, short_path
+from batchlens.loaders.pipeline.model import described_model
 from batchlens.loaders.pipeline.process import Process
 from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Source, Split, Stage
@@ -97,4 +98,11 @@ def open_code(process: Process, stage: Stage | None) -> Source:
         source = Source("pipeline", splits)
     described = reply["tokenizer"]
     tokenizer = tokenizer_from_json(**described) if isinstance(described, dict) else described
-    return replace(source, tokenizer=tokenizer)
+    model = reply["model"] and described_model(reply["model"]["name"], reply["model"])
+    notes = source.notes
+    if place := reply.get("stopped_at"):
+        line = f"{short_path(place[0])}:{place[1]}"
+        notes = (f"Your code ran up to {line}, and was stopped before its first step.", *notes)
+    return replace(
+        source, tokenizer=tokenizer, model=model, max_length=reply["max_length"], notes=notes
+    )

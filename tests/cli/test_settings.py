@@ -137,7 +137,7 @@ def test_the_flags_with_two_spellings_have_both_in_the_config(cli, splits):
 def test_dotenv_takes_every_setting_but_those_that_run_code():
     Path(".env").write_text("\n".join(f"BATCHLENS_{name.upper()}=1" for name in VALUE_TYPES))
     refused = {re.search(r"BATCHLENS_(\w+)", warning)[1] for warning in load_dotenv()}
-    assert refused == {"CONFIG", "COLLATE", "PYTHON", "EVENT_NAMES"}
+    assert refused == {"CONFIG", "COLLATE", "PYTHON", "EVENT_NAMES", "SCRIPT"}
 
 
 def test_every_setting_is_a_flag_of_some_command():

@@ -73,7 +73,9 @@ class Session:
         self.reader = DatasetReader(self.worker, self.notices.error)
         self.cache = SampleCache(self.reader)
         self.navigator = Navigator(self.reader, self.cache, self.notices, start)
-        self.navigator.collated = request.stage == "batch"
+        self.navigator.collated = request.stage == "batch" or bool(
+            request.script and not request.stage
+        )
         self.exporter = Exporter(self.reader, self.navigator, self.notices, export_folder)
         self.tokenizer_loader = TokenizerLoader(self.worker)
         self.triage_loader = TriageLoader(self.reader, self.notices)

@@ -20,7 +20,7 @@ class Recorder:
         self.settings = settings
         self._writer: WriterThread | None = None
         self._serial = -1
-        self._disabled = False
+        self._disabled = bool(os.environ.get("BATCHLENS_DRY_RUN"))  # As under `--script`.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in a spawned process records as that process's rank."""

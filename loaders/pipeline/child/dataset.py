@@ -25,7 +25,7 @@ class UserDataset:
         self.loader = value if is_loader else None
         self.dataset = value.dataset if is_loader else value
         sampler = getattr(self.loader, "batch_sampler", None)
-        self.collator = None if sampler is None else value.collate_fn
+        self.collator: Any = None if sampler is None else value.collate_fn
         sampler = getattr(sampler, "batch_sampler", sampler)  # accelerate wraps it.
         self.batch_size = getattr(sampler, "batch_size", None)
         indexed = hasattr(self.dataset, "__len__") and hasattr(self.dataset, "__getitem__")
@@ -35,6 +35,12 @@ class UserDataset:
         self._drawn = 0
         self._cache: OrderedDict[int, Any] = OrderedDict()
         self._cache_size = cache_size
+
+    @property
+    def own_collator(self) -> Any:
+        """Without the wrapper in which a Trainer removes unused columns."""
+        is_wrapped = type(self.collator).__name__ == "RemoveColumnsCollator"
+        return self.collator.data_collator if is_wrapped else self.collator
 
     def _before_read(self, index: int) -> None:
         """A hook for `ChildDataset`."""
@@ -109,7 +115,7 @@ class ChildDataset(UserDataset):
 
         return {
             "length": None if self.is_iterable else len(self.dataset),
-            "collator": collator_name(self.collator),
+            "collator": collator_name(self.own_collator),
             "batch_size": self.batch_size if isinstance(self.batch_size, int) else None,
             "horizons": attribute("horizons", "horizons_seconds"),
             "quantiles": attribute("quantiles"),

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from .naming import ArgumentInjector, UsageError, is_factory, resolve
+from .trainers import TrainingData
 from .vocabulary import VocabularyInjector
 from .wire import is_instance
 
@@ -62,6 +63,29 @@ def model_sizes(model: Any) -> dict[str, Any]:
     return {"config": _config(model), "weights": _weights(model), "stops": plain}
 
 
+def trained_model(data: TrainingData) -> dict[str, Any] | None:
+    """The name and sizes of a trainer's model."""
+    if not is_instance(data.model, "torch.nn", "Module"):
+        return None
+    model = _unwrapped(data.model)
+    sizes = model_sizes(model)
+    if data.added_stop is not None and (stops := sizes["stops"]) is not None:
+        sizes["stops"] = [*(stops if isinstance(stops, list) else [stops]), data.added_stop]
+    return {"name": sizes["config"].get("_name_or_path") or type(model).__name__, **sizes}
+
+
+def _unwrapped(model: Any) -> Any:
+    """The model of transformers that has all its weights, as inside a LightningModule or DDP."""
+    count = len(list(model.parameters()))
+    stock = (
+        m
+        for m in model.modules()
+        if is_instance(m, "transformers.modeling_utils", "PreTrainedModel")
+    )
+    inner = next(stock, None)
+    return inner if inner is not None and len(list(inner.parameters())) == count else model
+
+
 def _weights(model: Any) -> list[tuple[str, int, str]]:
     embedding_kinds = {}
     for kind in ("output", "input"):
@@ -84,6 +108,6 @@ def _config(model: Any) -> dict[str, Any]:
     if not is_instance(config, "transformers", "PretrainedConfig"):
         return {}
     plain = json.loads(json.dumps(config.to_dict(), default=str))
-    inner = model.get_base_model() if hasattr(model, "peft_config") else model
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
     is_stock = type(inner).__module__.startswith("transformers")
     return {**plain, "architectures": [type(inner).__name__] if is_stock else []}

@@ -12,7 +12,10 @@ from typing import Any
 
 from . import clients, model, runtime
 from .dataset import ChildDataset, copy_sample
+from .dry_run import script
+from .dry_run.guard import DryRun
 from .naming import ArgumentInjector, UsageError, is_factory, resolve
+from .trainers import TrainingData, data_of, is_trainer
 from .wire import to_wire
 
 _SPLIT_WORDS = ("train", "valid", "val", "dev", "eval", "test")
@@ -22,8 +25,9 @@ _CTC_SETTINGS = ("word_delimiter_token", "do_lower_case")
 class Pipeline:
     """Each public method answers a request. `setup` names the code, and has its `arguments`."""
 
-    def __init__(self, setup: Mapping[str, Any]) -> None:
-        self._setup = setup
+    def __init__(self, setup: Mapping[str, Any], dry_run: DryRun) -> None:
+        self._setup, self._dry_run = setup, dry_run
+        self._event_names: dict[str, Any] = {}
         factories: dict[str, Callable[[], Any]] = {
             "clickhouse_client": clients.clickhouse_client,
             "neo4j_driver": clients.neo4j_driver,
@@ -40,37 +44,49 @@ class Pipeline:
 
     def open(self) -> dict[str, Any]:
         runtime.seed("open")
-        reply: dict[str, Any] = {}
         if (spec := self._setup["event_names"]) is not None:
             value = resolve(spec, self._arguments)
             enum = {name: each.value for name, each in getattr(value, "__members__", {}).items()}
-            reply["event_names"] = to_wire(enum or self._build(value))
+            self._event_names = {"event_names": to_wire(enum or self._build(value))}
+        if self._setup["script"] is not None:
+            script.run(self._setup["script"], self._dry_run)
         if (spec := self._setup["source"]) is None:
-            return reply
+            return self._event_names
+        self._dry_run.guard_trainers()
         content, tokenizer = self._build(resolve(spec, self._arguments)), None
         if isinstance(content, tuple) and len(content) == 2 and _is_tokenizer(content[1]):
             content, tokenizer = content
+        if is_trainer(content):
+            data = data_of(content)
+            return self.adopt(data if tokenizer is None else data._replace(tokenizer=tokenizer))
         if content is None:
             raise UsageError(
                 f"{spec} returned None, so there is no data.",
-                "It should return a dataset, a DataLoader or a mapping of splits.",
+                "It should return a trainer, a dataset, a DataLoader or a mapping of splits.",
             )
-        if (named := _splits(content)) is None:
-            if not isinstance(content, Mapping | tuple | list) and not hasattr(content, "dtype"):
-                raise UsageError(
-                    f"{spec} gave a value of type {type(content).__name__}, not samples.",
-                    "It should be a dataset, a DataLoader or a mapping of splits.",
-                )
-            reply["content"] = to_wire(content)
-        self.splits = {name: ChildDataset(name, value) for name, value in (named or {}).items()}
-        owners = (o for split in self.splits.values() for o in (split.collator, split.dataset))
-        known = [tokenizer, *(getattr(owner, "tokenizer", None) for owner in owners)]
+        if (named := _splits(content)) is not None:
+            return self.adopt(TrainingData(named, tokenizer))
+        if not isinstance(content, Mapping | tuple | list) and not hasattr(content, "dtype"):
+            raise UsageError(
+                f"{spec} gave a value of type {type(content).__name__}, not samples.",
+                "It should be a trainer, a dataset, a DataLoader or a mapping of splits.",
+            )
+        return self.adopt(TrainingData({}, tokenizer)) | {"content": to_wire(content)}
+
+    def adopt(self, data: TrainingData) -> dict[str, Any]:
+        """Serve these splits from now on. Returns the reply to `open`."""
+        self.splits = {name: ChildDataset(name, value) for name, value in data.splits.items()}
+        owners = (o for split in self.splits.values() for o in (split.own_collator, split.dataset))
+        known = [data.tokenizer, *(getattr(owner, "tokenizer", None) for owner in owners)]
         tokenizer = next((each for each in known if each is not None and _is_tokenizer(each)), None)
         if tokenizer is not None and not isinstance(tokenizer, str):
             self._arguments.factories.setdefault("tokenizer", lambda: tokenizer)
-        reply["tokenizer"] = _describe_tokenizer(tokenizer)
-        reply["splits"] = {name: split.describe() for name, split in self.splits.items()}
-        return reply
+        return self._event_names | {
+            "tokenizer": _describe_tokenizer(tokenizer),
+            "splits": {name: split.describe() for name, split in self.splits.items()},
+            "model": model.trained_model(data),
+            "max_length": data.max_length,
+        }
 
     @functools.cached_property
     def _named_collator(self) -> Any:

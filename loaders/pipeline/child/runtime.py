@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import importlib
-import importlib.machinery
 import linecache
+import os
 import random
 import sys
 import traceback
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
+
+from .patching import pin_environment, when_imported
 
 _CHILD_FOLDER = str(Path(__file__).parent)
 _STANDARD = str(Path(traceback.__file__).parent)
+GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _seed = 0
 
 
@@ -45,24 +49,26 @@ _PREPARE: dict[str, Callable[[Any], object]] = {
 }
 
 
+def prepare_libraries() -> None:
+    """Seed NumPy and torch as they arrive. A hidden GPU stays hidden, whatever the code sets."""
+    for name, prepare in _PREPARE.items():
+        when_imported(name, prepare)
+    pin_environment({name: "" for name in GPU_LISTS if os.environ.get(name) == ""})
+
+
 class ImportWatch:
-    """Reports what the user's code imports, and prepares NumPy and torch as they arrive."""
+    """Reports what the user's code imports."""
 
     def __init__(self, report: Callable[[str], None]) -> None:
         self._report = report
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         if path is None and name not in sys.stdlib_module_names:
             frame: Any = sys._getframe(1)
             while frame.f_back and "importlib" in frame.f_code.co_filename:
                 frame = frame.f_back
             if not is_library(frame.f_code.co_filename):
                 self._report(name)
-        spec: Any = importlib.machinery.PathFinder.find_spec(name) if name in _PREPARE else None
-        if spec is not None and spec.origin is not None:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), _PREPARE[name](module))
-        return spec
 
 
 def is_library(file: str) -> bool:
@@ -71,7 +77,7 @@ def is_library(file: str) -> bool:
     return (installed or is_standard) and not file.startswith(_CHILD_FOLDER)
 
 
-def _is_user_code(file: str) -> bool:
+def is_user_code(file: str) -> bool:
     return not is_library(file) and not file.startswith(_CHILD_FOLDER)
 
 
@@ -81,7 +87,7 @@ def user_modules(roots: list[Path]) -> dict[str, str]:
     for name, module in list(sys.modules.items()):
         file: Any = getattr(module, "__dict__", {}).get("__file__")
         is_source = isinstance(file, str) and file.endswith(".py")
-        if is_source and file.startswith(prefixes) and _is_user_code(file):
+        if is_source and file.startswith(prefixes) and is_user_code(file):
             found[name] = file
     return found
 
@@ -96,10 +102,23 @@ def unload(modules: dict[str, str]) -> None:
     linecache.clearcache()
 
 
+def user_frames() -> Iterator[FrameType]:
+    """Those that are running, innermost first. A script counts even if it is installed."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        is_ours = file.startswith((_CHILD_FOLDER, "<")) or module.startswith("batchlens.")
+        if not is_ours and (module == "__main__" or not is_library(file)):
+            yield frame
+
+
+def summary_of(frame: FrameType) -> traceback.FrameSummary:
+    return traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
 def frames_of(error: BaseException) -> list[traceback.FrameSummary]:
     """The user's own frames, and the library's last one if it was a library that raised."""
     frames = traceback.extract_tb(error.__traceback__)
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
     last = [f for f in frames[-1:] if is_library(f.filename) and not f.filename.startswith("<")]
-    return [frame for frame in frames if _is_user_code(frame.filename)][-12:] + last
+    return [frame for frame in frames if is_user_code(frame.filename)][-12:] + last
