@@ -141,7 +141,7 @@ def add_source(parser: Parser) -> None:
     )
     add("collate", "a collator, or a class or function that makes one", "MODULE:NAME")
     add("cache_dir", "passed to your code; also the default source", "D", also=["--cache_dir"])
-    add("max_seq_len", "passed to your code", "N", also=["--max_seq_len"])
+    add("max_seq_len", "the trainer's limit; passed to your code", "N", also=["--max_seq_len"])
     add("set", "pass a keyword argument to your code", "NAME=VALUE")
     add("python", "its interpreter (default: the active environment's, else batchlens's)", "PATH")
     parser.start_section("events")

@@ -20,6 +20,7 @@ from batchlens.views.passage import TIMESTAMP
 from batchlens.views.timeline import Lane, cell_edges
 
 PROFILE_CELLS = 6
+_MAX_RENDERED_CHARACTERS = 1 << 16
 _PREVIEW_TOKENS = 40
 _ANSWER_TRACKS = ("target", "chosen", "completion")
 
@@ -158,11 +159,28 @@ def list_entry(reading: Reading) -> ListEntry:
         return ListEntry(
             clip.words, preview=clip.reference, broken=clip.extra_errors > 0, errors=errors
         )
+    return _token_entry(reading) if reading.tracks else _raw_entry(reading)
+
+
+def _raw_entry(reading: Reading) -> ListEntry:
+    """With the length and the trained share of its rendering, if that is quick to make."""
+    sample, broken = reading.sample, bool(reading.problems)
+    preview = "; ".join(reading.problems) or raw_text.preview(sample) or ", ".join(sample.fields)
+    entry = ListEntry(label=reading.label_text, preview=preview[:200], broken=broken)
+    if reading.tokenizer is None or reading.convention.task is not Task.UNKNOWN:
+        return entry
+    if sum(len(text) for _, text in raw_text.titled_texts(sample)) > _MAX_RENDERED_CHARACTERS:
+        return entry
+    from batchlens.core.reading.rendering import rendered
+
+    if not (reading := rendered(reading)).tracks:
+        return entry
+    tokens, longest = _token_entry(reading), max(track.tokens for track in reading.tracks)
+    return tokens._replace(length=longest, preview=entry.preview)
+
+
+def _token_entry(reading: Reading) -> ListEntry:
     broken = bool(reading.problems)
-    if not reading.tracks:
-        text = raw_text.preview(reading.sample)
-        preview = "; ".join(reading.problems) or text or ", ".join(reading.sample.fields)
-        return ListEntry(label=reading.label_text, preview=preview[:200], broken=broken)
     share, profile, target = None, (), reading.target
     if reading.trained is not None:
         tracks = reading.tracks if target is None else [target]

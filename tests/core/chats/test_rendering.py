@@ -14,6 +14,7 @@ from batchlens.core.reading.raw_text import LEFT_OPEN
 from batchlens.core.reading.rendering import render_block, render_samples
 from batchlens.loaders.samples.record import sample_of
 from batchlens.pretrained.tokenizer_file import adopt_tokenizer
+from batchlens.views.summary import list_entry
 from tests.support.chats import (
     ANSWER,
     CHATS,
@@ -140,6 +141,18 @@ def test_show_draws_the_answers_as_trained(cli):
     assert whole == f"{ANSWER['content']}<|im_end|>\nOnly before noon.<|im_end|>\n"
     assert cut == ANSWER["content"]
     assert LEFT_OPEN in " ".join(cli(*command).out.split())
+
+
+def test_the_list_has_the_length_and_share_of_the_rendering():
+    rows = [CHATS["system"], PAIRS[2], {"text": "Calm. " * 20_000}]
+    dataset = batchlens.open(rows, tokenizer=hf(SMOL))._dataset
+    chat, pair, long = (list_entry(dataset.reading(index)) for index in range(3))
+    length = len(hf(SMOL).apply_chat_template(rows[0]["messages"])["input_ids"])
+    answer = len(hf(SMOL).encode(f"{ANSWER['content']}<|im_end|>\n"))
+    assert (chat.length, chat.share) == (length, answer / length)
+    assert chat.preview == QUESTION["content"]
+    assert pair.length == len(hf(SMOL).encode("The sea is calm.<|im_end|>"))
+    assert long.length is None and long.preview.startswith("Calm.")
 
 
 def test_a_block_gives_what_the_screen_shows():
