@@ -156,7 +156,10 @@ class Dataset:
         named = isinstance(request.model, str | os.PathLike) and not is_code(request.model)
         model = os.fspath(request.model) if named else None  # Code brings no tokenizer.
         if model and os.path.isdir(model) and not tokenizer_search.holds_tokenizer(Path(model)):  # noqa: PTH112
-            model = None
+            from batchlens.pretrained.model_files import adapter_base
+
+            base = adapter_base(Path(model))
+            model = base if base and tokenizer_search.is_available_offline(base) else None
         key = None if model else request.cache_key
         # A name that comes from a file is used only if it is on disk: data starts no download.
         for found in (key and tokenizer_search.remembered_tokenizer(key), self.source.tokenizer):

@@ -7,7 +7,7 @@ from types import ModuleType
 
 COMMANDS = (
     *("demo", "show", "explain", "export", "check", "stats", "find", "drop", "rules"),
-    *("attach", "onnx", "init", "doctor", "completion"),
+    *("score", "attach", "onnx", "init", "doctor", "completion"),
 )
 DEFAULT_COMMAND = "browse"
 

@@ -26,17 +26,17 @@ _HINT = "--model takes a hub name, a folder that holds config.json, or module:na
 def read_model(name: str, download: bool = True) -> ModelInfo:
     if is_url(name):
         raise BatchlensError("A model cannot be read from a URL.", _HINT)
-    folder = _folder(name, download)
+    folder = model_folder(name, download)
     config, weights = read_json_object(folder / _CONFIG), _weights(folder)
-    base = read_json_object(folder / _ADAPTER).get("base_model_name_or_path")
+    base = adapter_base(folder)
     generates = _GENERATIVE.search(str(config.get("architectures")))
     wanted = {GENERATION_FILE: generates, PROCESSOR_FILE: _PROCESSOR_KEYS & config.keys()}
     may_fetch = download and folder in hub.snapshots(name)
     if may_fetch and any(hub.may_have(folder, file) for file in wanted if wanted[file]):
         hub.fetch_configs(folder)
     stops, processor = generation_stops(folder), read_processor(folder)
-    if not config and isinstance(base, str):  # A name that comes from a file is never downloaded.
-        base_folder = _folder(base, download=False)
+    if not config and base is not None:  # A name that comes from a file is never downloaded.
+        base_folder = model_folder(base, download=False)
         config = read_json_object(base_folder / _CONFIG)
         stops = stops or generation_stops(base_folder)
         processor = processor or read_processor(base_folder)
@@ -45,7 +45,14 @@ def read_model(name: str, download: bool = True) -> ModelInfo:
     return replace(describe_model(name, config, weights, stops), processor=processor)
 
 
-def _folder(name: str, download: bool) -> Path:
+def adapter_base(folder: Path) -> str | None:
+    """The name of the model that the folder's adapter goes on, if it holds one."""
+    base = read_json_object(folder / _ADAPTER).get("base_model_name_or_path")
+    return base if isinstance(base, str) else None
+
+
+def model_folder(name: str, download: bool) -> Path:
+    """The one that holds its configuration. Nothing else is downloaded."""
     path = Path(name).expanduser()
     path = path.parent if path.is_file() else path
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.core.values import Array, type_label
+
+if TYPE_CHECKING:
+    from batchlens.core.token_scores import TokenScores
 
 _TRACK_OF = {
     **{role: side for side, roles in PAIR_SIDES.items() for role in roles},
@@ -98,6 +101,8 @@ class Reading:
     problems: tuple[str, ...] = ()
     """What is wrong with a broken row. The tracks show as much of it as can be read."""
     events: Events | None = None
+    scores: TokenScores | None = None
+    """What a model made of it, if it has been scored."""
 
     @cached_property
     def offsets(self) -> list[int]:

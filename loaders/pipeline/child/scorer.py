@@ -13,6 +13,7 @@ from .naming import UsageError
 from .wire import to_wire
 
 _GUESSES = 3
+_WEIGHTS_AT_ONCE = 1 << 22
 _PROBE = [5, 6, 7, 8]
 _POSITION_OFFSET = 2  # BART and OPT have that many rows more than they have positions.
 
@@ -41,14 +42,15 @@ class Scorer:
         return {
             "is_seq2seq": self._is_seq2seq,
             "vocabulary": min(len(embedding), self._logits.size),
-            "positions": self._learned_positions(),
+            "max_positions": self._learned_positions(),
             "is_sliced": self._logits.is_sliced,
         }
 
     def fingerprint(self) -> str:
         """For a model that code built, and so has no files to compare."""
-        weights = self._model.state_dict().values()
-        sums = [float(each.float().abs().sum(dtype=self._torch.float64)) for each in weights]
+        weights = filter(self._torch.is_tensor, self._model.state_dict().values())
+        parts = (part for each in weights for part in each.flatten().split(_WEIGHTS_AT_ONCE))
+        sums = [float(part.cpu().double().abs().sum()) for part in parts]
         return hashlib.sha256(" ".join(f"{total:.9g}" for total in sums).encode()).hexdigest()
 
     def score(self, rows: Sequence[Mapping[str, Any]]) -> Any:
@@ -56,7 +58,7 @@ class Scorer:
         torch, parts = self._torch, []
         try:
             with torch.inference_mode():
-                at = [(n, position) for n, row in enumerate(rows) for position in row["positions"]]
+                at = [(n, position) for n, row in enumerate(rows) for position in row["outputs"]]
                 targets = self._padded([[token for row in rows for token in row["targets"]]])[0]
                 for logits in self._logits.slices(self._batch(rows), *torch.tensor(at).T):
                     wanted, targets = targets[: len(logits), None], targets[len(logits) :]
