@@ -2,7 +2,7 @@
 
 An expression may use length, trained (0 to 1), trained_tokens, padding, index, findings, errors,
 warnings, any scalar field, and text("..."), regex("..."), ids(1, 2), event("...") and has("rule").
-Seq2seq samples also have input_length and target_length. For example:
+Seq2seq samples also have input_length and target_length, and --scores adds loss. For example:
 
   batchlens find data/sft --where 'trained == 0 and length > 500'
 
@@ -45,6 +45,7 @@ def configure(parser: Parser) -> None:
     add("where", "an expression, as described above", "EXPR")
     add("ignore_case", "ignore case in text and regular expressions", also=["-i"])
     add("sort", "order the matches by an expression, such as length", "EXPR")
+    add("scores", "the folder that `score` wrote. It gives each sample a loss", "D")
     add("reverse", "put the largest first")
     add("out", "also export the matches, as `export` does", "FILE")
     parser.add_argument("--force", action="store_true", help=arguments.FORCE_HELP)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from batchlens.cli import arguments, printing
 from batchlens.cli.arguments import CommandLine, Parser
@@ -11,6 +12,8 @@ from batchlens.cli.stderr import warn
 from batchlens.core.errors import SampleError
 from batchlens.core.indices import IndexRange
 from batchlens.export import printout, shown_samples
+from batchlens.export.shown_samples import ShownSample
+from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.source import Split
 from batchlens.settings.schema import Settings
 
@@ -25,6 +28,7 @@ def configure(parser: Parser) -> None:
     arguments.add_reading(parser, "samples, such as 3 9 20:28 (default: the first five)")
     parser.start_section("the output")
     parser.add_setting("context", "add what the databases held at each sample's cutoff")
+    parser.add_setting("scores", "add each sample's loss, from the folder that `score` wrote", "D")
     parser.add_setting("json", "print strict JSON")
 
 
@@ -44,10 +48,24 @@ def show(settings: Settings) -> None:
         for each in dataset.source.left_out_of([dataset.split_name]):
             warn(each)
         entries = shown_samples.read_samples(dataset, indices, settings.context)
+        if settings.scores is not None:
+            entries = _with_losses(dataset, entries)
     if settings.json:
         printing.print_json(shown_samples.as_json(dataset, entries))
     else:
         printout.print_samples(dataset, entries)
+
+
+def _with_losses(dataset: Dataset, entries: list[ShownSample]) -> list[ShownSample]:
+    from batchlens.scoring.saved import SavedScores
+
+    scores = SavedScores.of(dataset)
+    return [
+        entry
+        if isinstance(entry.content, SampleError)
+        else replace(entry, loss=scores.loss_of(dataset.split.sample(entry.index)))
+        for entry in entries
+    ]
 
 
 def _require_readable(split: Split, indices: list[int]) -> None:

@@ -62,6 +62,8 @@ def _sample_rows(dataset: Dataset, entry: ShownSample) -> Iterator[tuple[str, Te
         yield "error", Text("\n".join(lines), "red")
     else:
         yield from _content_rows(content)
+    if entry.loss is not None:
+        yield "loss", Text(f"{entry.loss:.3f}")
     if entry.context is not None:
         from batchlens.export.context import context_sections
 

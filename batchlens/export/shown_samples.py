@@ -27,6 +27,8 @@ class ShownSample:
     batch_size: int = 0
     """Of the batch that it was collated in, or 0."""
     context: SampleContext | None = None
+    loss: float | None = None
+    """From `--scores`."""
 
 
 def read_samples(
@@ -89,5 +91,10 @@ def as_json(dataset: Dataset, shown: Sequence[ShownSample]) -> dict[str, Any]:
         "collator": dataset.collator,
         "convention": str(dataset.convention),
         "notes": doubts(shown),
-        "samples": [_entry_json(e) | origin_json(dataset.split.origin(e.index)) for e in shown],
+        "samples": [
+            _entry_json(e)
+            | origin_json(dataset.split.origin(e.index))
+            | ({} if dataset.request.scores is None else {"loss": e.loss})
+            for e in shown
+        ],
     }

@@ -52,6 +52,8 @@ class SearchedRows:
         self.indices = indices
         self.places: dict[int, Place] = {}
         """By index, where a search first matched."""
+        self.columns: dict[str, tuple[Array, Array]] = {}
+        """Values from beside the data, by name: one for each row, and which rows have none."""
         self._reading, self._tokenizer, self._findings = reading, tokenizer, findings
         self._flags = re.IGNORECASE if ignore_case else 0
 
@@ -59,6 +61,8 @@ class SearchedRows:
         return len(self.indices)
 
     def value(self, name: str, is_field: bool = False) -> Array:
+        if name in self.columns and not is_field:
+            return self.columns[name][0]
         if name == "index" and not is_field:
             return self.indices
         if name in SEVERITIES_OF and not is_field:
@@ -74,6 +78,8 @@ class SearchedRows:
 
     def unread(self, part: Name | Search) -> Array:
         """The rows that are too broken to evaluate that part of the expression."""
+        if isinstance(part, Name) and part.name in self.columns and not part.is_field:
+            return self.columns[part.name][1]
         if isinstance(part, Search):
             needs_roles = part.kind in ("has", "event")
             is_known = part.kind == "has" and part.wanted[0] in (*ROW_RULES, NOT_CHECKED)
@@ -92,7 +98,7 @@ class SearchedRows:
 
     def float_type(self, name: str) -> np.dtype[Any] | None:
         """The type that a field of floats is stored in."""
-        if self._reading is None:
+        if self._reading is None or name in self.columns:
             return None
         block = self._reading.all_rows
         stored = block.columns.get(name) or (block.from_batches and block.sample(0).get(name))

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,10 +30,12 @@ from batchlens.scan.unchecked import fields_without_role, gaps_in
 from batchlens.scan.walk import ScanProgress, WalkStep, unreached
 from batchlens.search.block_values import SEVERITIES_OF, SearchedRows
 from batchlens.search.evaluation import Evaluation
-from batchlens.search.expression import LOSS_MEASURES, MEASURES, Search
+from batchlens.search.expression import LOSS_MEASURES, MEASURES, Name, Search
 from batchlens.search.query import Query
 from batchlens.search.rendered_rows import searched_renderings
 from batchlens.search.validation import (
+    LOSS,
+    asks_for_scores,
     preferring_fields,
     require_comparable,
     require_fields_seen,
@@ -41,6 +43,10 @@ from batchlens.search.validation import (
     validate,
 )
 
+if TYPE_CHECKING:
+    from batchlens.scoring.saved import SavedScores
+
+_UNSCORED = "unscored"
 _UNREAD, _MISTYPED, _USES, _SEEN = "unread", "mistyped", "uses", "fields seen"
 
 
@@ -80,10 +86,10 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUp
     setting, walk = raw.applied_to(setting), options.walk(dataset, 0, collated)
     walk = replace(walk, rows=min(walk.rows, raw.step_rows))
     validate(query, dataset, setting)
-    total, reached = Tally(), 0
+    total, reached, scores = Tally(), 0, _scores(dataset, query)
     with executor.running():
         findings = (yield from _findings(dataset, query, options)) if query.needs_findings else []
-        search = partial(_search_step, query, setting, findings)
+        search = partial(_search_step, query, setting, findings, scores)
         with closing(executor.map(search, walk)) as results:
             for reached, (matches, tally) in results:
                 total.merge(tally)
@@ -97,8 +103,21 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUp
     yield SearchUpdate((), progress, left_out=left_out, findings=findings, notes=raw.notes)
 
 
+def _scores(dataset: Dataset, query: Query) -> SavedScores | None:
+    if not asks_for_scores(query, dataset):
+        return None
+    from batchlens.scoring.saved import SavedScores
+
+    (scores := SavedScores.of(dataset)).spot_check(dataset)
+    return scores
+
+
 def _search_step(
-    query: Query, setting: Setting, findings: Sequence[Finding], step: WalkStep
+    query: Query,
+    setting: Setting,
+    findings: Sequence[Finding],
+    scores: SavedScores | None,
+    step: WalkStep,
 ) -> tuple[list[Match], Tally]:
     block_range, tally = step.collated or step.stored, Tally()
     readings = [BlockReading(b, setting.convention, setting.specials) for b in block_range.blocks]
@@ -114,7 +133,11 @@ def _search_step(
     if failed := sorted({*step.stored.failures, *block_range.failures}):
         groups.append(SearchedRows(np.array(failed), None, tokenizer, findings, ignore_case))
     matches: dict[int, Match] = {}
+    if scores is not None:
+        scores.require_unchanged(each for block in step.stored.blocks for each in block.samples())
     for rows in groups:
+        if scores is not None:
+            rows.columns[LOSS] = scores.column(rows.indices)
         for match in _matches(query, rows, tally):
             matches.setdefault(match.place.index, match)  # A collator may make several rows of one.
     return [matches[index] for index in sorted(matches)], tally
@@ -127,6 +150,9 @@ def _left_out(dataset: Dataset, query: Query, tally: Tally, is_rendered: bool) -
         hint = "`batchlens check` says why."
         why = "they cannot be read or tokenized" if is_rendered else "they cannot be read"
         left_out.append(samples_left_out(split, count, why, hint, True))
+    if count := tally.number(_UNSCORED):
+        hint = "`batchlens score` adds them, or says why not."
+        left_out.append(samples_left_out(split, count, "they have no score", hint, True))
     if count := tally.number(_MISTYPED):
         why = "their value has a type that cannot be compared, such as text with a number"
         left_out.append(samples_left_out(split, count, why, was_scanned=True))
@@ -166,7 +192,9 @@ def _matches(query: Query, rows: SearchedRows, tally: Tally) -> list[Match]:
         mistyped = unknown & evaluation.mistyped
         keys = evaluation.value(query.sort)
     tally.add(_MISTYPED, len(np.unique(rows.indices[mistyped])))
-    tally.add(_UNREAD, len(np.unique(rows.indices[unknown & ~mistyped])))
+    unscored = unknown & ~mistyped & (rows.unread(Name(LOSS)) if LOSS in rows.columns else False)
+    tally.add(_UNSCORED, len(np.unique(rows.indices[unscored])))
+    tally.add(_UNREAD, len(np.unique(rows.indices[unknown & ~mistyped & ~unscored])))
     tally.add(_USES, evaluation.uses)
     tally.add(_SEEN, Counter(evaluation.fields_seen))
     if not len(hits := np.flatnonzero(is_match)):

@@ -29,7 +29,15 @@ from batchlens.search.expression import (
 from batchlens.search.query import Query
 
 _SAMPLES_FOR_NAMES = 64
-_BUILT_INS = (*MEASURES, *FINDING_COUNTS)
+LOSS = "loss"
+
+
+def _built_ins(dataset: Dataset) -> tuple[str, ...]:
+    return (*MEASURES, *FINDING_COUNTS, *([] if dataset.request.scores is None else [LOSS]))
+
+
+def asks_for_scores(query: Query, dataset: Dataset) -> bool:
+    return dataset.request.scores is not None and LOSS in query.bare_names
 
 
 def _first_values(query: Query, dataset: Dataset, wanted: set[str]) -> dict[str, Any]:
@@ -66,10 +74,14 @@ def preferring_fields(query: Query, dataset: Dataset) -> Query:
 def _validate_fields(query: Query, dataset: Dataset) -> None:
     """A misspelled name, or an array used as one value, would silently match nothing."""
     names = (part for part in query.parts if isinstance(part, Name))
-    named = [part for part in names if part.is_field or part.name not in _BUILT_INS]
+    built_ins = _built_ins(dataset)
+    named = [part for part in names if part.is_field or part.name not in built_ins]
     fields = _first_values(query, dataset, {part.name for part in named})
-    known = [*_BUILT_INS, *fields]
+    known = [*built_ins, *fields]
     if name := min(query.bare_names.difference(known), default=""):
+        if name == LOSS:
+            hint = "Pass --scores with the folder that `batchlens score` wrote."
+            raise BatchlensError("These samples have no loss.", hint)
         close = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(known)}."
         raise BatchlensError(
@@ -141,7 +153,7 @@ def _rules_in(query: Query) -> list[str]:
 def shadowed_fields(query: Query, dataset: Dataset) -> list[str]:
     """The built-in names in a query that are also fields of the first sample."""
     with suppress(SampleError):
-        if used := query.bare_names.intersection(_BUILT_INS).difference(SEQ2SEQ_LENGTHS):
+        if used := query.bare_names.intersection(_built_ins(dataset)).difference(SEQ2SEQ_LENGTHS):
             return sorted(used.intersection(dataset.split.sample(0).fields))
     return []
 
