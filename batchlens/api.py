@@ -218,17 +218,19 @@ def browse(
     idx: int = 0,
     export_dir: str | os.PathLike[str] = ".",
     theme: str | None = None,
+    scores: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> list[Path]:
     """Open the app, and return the paths that were exported from it.
 
     It takes a `Data`, or the source and keywords of `open`, and also `batch_size`. With no
-    terminal it prints samples.
+    terminal it prints samples. `scores` is a folder that `batchlens score` wrote.
     """
     from batchlens.tui.launch import has_terminal, launch
     from batchlens.tui.preferences import Preferences
 
     _, request = _resolve(source, options)
+    request = replace(request, scores=None if scores is None else os.fspath(scores))
     if not has_terminal():
         Data(open_with_tokenizer(request)).show(idx or None)
         return []

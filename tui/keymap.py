@@ -42,6 +42,7 @@ DEFAULT_KEYS = {
     "scan": "F",
     "stats": "%",
     "explain": "i",
+    "score": "p",
     "cancel": "x",
     "reload": "r",
     "split": "s",
@@ -74,6 +75,7 @@ DEFAULT_KEYS = {
 _MAY_LOSE_KEY = (
     "explain",
     "drop",
+    "score",
 )
 _UNBOUND = "unbound"
 FIXED_KEYS = {

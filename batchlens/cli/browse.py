@@ -11,6 +11,7 @@ commands:
   batchlens stats [SOURCE]    draw the distributions of each split
   batchlens find [SOURCE]     print the indices that match a text or an expression
   batchlens drop [SOURCE]     write the data without some of its samples
+  batchlens score [SOURCE]    compute the loss of each sample under a model
   batchlens rules [NAME]      list the rules, or explain one
   batchlens attach [RUN]      follow a recorded training run
   batchlens onnx export       merge Whisper adapters into ONNX models
@@ -37,6 +38,7 @@ from batchlens.tui.preferences import Preferences
 def configure(parser: Parser) -> None:
     arguments.add_source(parser)
     configure_app(parser)
+    parser.add_setting("scores", "the folder that `score` wrote: list and shade by loss", "D")
 
 
 def configure_app(parser: Parser, json_help: str = "print what `show --json` prints") -> None:
@@ -46,6 +48,7 @@ def configure_app(parser: Parser, json_help: str = "print what `show --json` pri
     add("watch", "reload your code when it is saved")
     add("scan", "start the full scan at once")
     add("export_dir", "where the export key writes (default: the working directory)", "D")
+    add("device", "where the score key runs --model, such as cuda (default: cpu)", "NAME")
     add("theme", "the theme (default: the last one chosen with Ctrl+P)", choices=THEME_NAMES)
     add("keys", f"rebind a key, as in export=ctrl+s. Names: {', '.join(DEFAULT_KEYS)}", "NAME=KEY")
     add("json", json_help)
@@ -66,6 +69,10 @@ def browse(settings: Settings) -> None:
 
 def open_app(settings: Settings, attach: bool = False) -> None:
     request, start = request_from(settings), settings.idx[0].start if settings.idx else 0
+    if settings.scores is not None:
+        from batchlens.scoring.folder import ScoreFolder
+
+        ScoreFolder(Path(settings.scores).expanduser()).manifest()  # A typo is a plain error.
     export_folder = Path(settings.export_dir or ".").expanduser()
     preferences = Preferences.load(settings.theme, settings.keys)
     launch(request, start, export_folder, preferences, settings.scan, attach)

@@ -36,6 +36,10 @@ def row_loss(sample: Sample) -> float | None:
 
 def token_losses(reading: Reading, track: Track) -> Array | None:
     """The loss of predicting each token of a track. None if they were logged for another track."""
+    if (scores := reading.scores) is not None:
+        losses, number = np.zeros(reading.length), reading.tracks.index(track)
+        losses[scores.positions] = scores.losses
+        return losses[reading.offsets[number] : reading.offsets[number + 1]]
     scored = [t for t in reading.tracks if t.weights is not None] or reading.tracks
     logged = vector(reading.sample.get(f"{track.name}.{TOKEN_LOSS}"))
     if logged is None and track in scored[:1]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from batchlens.core.conventions.convention import MaskOn, Role, Task
 from batchlens.core.conventions.roles import LABEL_ROLES, TOKEN_ROLES, role_vector
 from batchlens.core.reading.sample import Reading, Track
@@ -95,4 +97,8 @@ def _per_token_fields(reading: Reading, track: Track) -> dict[str, Array]:
             belongs = reading.track("target") is None or of_target == (track.name == "target")
         if belongs:
             fields[path] = values.astype("int8") if values.dtype == bool else values
+    if (scores := reading.scores) is not None:
+        losses, start = np.zeros(reading.length), reading.offsets[reading.tracks.index(track)]
+        losses[scores.positions] = scores.losses
+        fields["loss"] = losses[start : start + length].round(2)
     return fields

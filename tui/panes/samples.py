@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from textual import events
 
@@ -63,7 +63,7 @@ class SamplesPane(Pane):
         return PaneBody(lines, subtitle, self._status(), extent_of(in_view, count))
 
     def _lines_in_view(self, width: int) -> list[ScreenLine]:
-        session, navigator, matches = self.session, self.navigator, self.navigator.matches
+        session, navigator = self.session, self.navigator
         signs = {}
         if session.triage is not None:
             session.triage.samples.check_rows(self._indices)
@@ -71,19 +71,30 @@ class SamplesPane(Pane):
         rows = {index: session.cache.rows.get(index) for index in self._indices}
         digits = max(len(str(max(rows, default=0))), min(len(str(session.reader.count - 1)), 4))
         columns = _ListColumns(list(filter(None, rows.values())), digits, width)
-        lines = [ScreenLine(columns.heading(matches.score_heading if matches else ""))]
+        score_heading, scores = self._scores()
+        lines = [ScreenLine(columns.heading(score_heading))]
         batch = navigator.selection or navigator.batch
         for index, row in rows.items():
             current, mark = index == navigator.index, ("•" if index in batch else " ", "accent")
             spans = [("✓", "key") if index in navigator.selection else mark]
             spans += [("▸" if current else " ", "key"), (f"{index:>{digits}} ", "text")]
-            if matches and index in matches.scores:
-                score, role = matches.scores[index]
+            if score_heading:
+                score, role = scores.get(index, ("", "text"))
                 spans.append((f"{score:>{_SCORE_CELLS}} ", role))
             if row is not None:
                 spans += columns.spans(row, signs.get(index))
             lines.append(ScreenLine(spans, "row" if current else None))
         return lines
+
+    def _scores(self) -> tuple[str, Mapping[int, Span]]:
+        """The heading of the column of scores, and its cells by index."""
+        matches, scoring = self.navigator.matches, self.session.scoring
+        if matches is not None and matches.score_heading:
+            return matches.score_heading, matches.scores
+        if scoring is None or not scoring.has_losses:
+            return "", {}
+        losses = zip(self._indices, map(scoring.loss_of, self._indices), strict=True)
+        return "loss", {i: (f"{loss:.2f}", "type") for i, loss in losses if loss is not None}
 
     def _status(self) -> list[Span]:
         navigator = self.navigator

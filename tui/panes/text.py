@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from itertools import islice
 
+import numpy as np
 from cachetools import LRUCache
 from textual import events
 
 from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
-from batchlens.runs.losses import token_losses
+from batchlens.runs.losses import SHADES, token_losses
 from batchlens.tui.layout.lines import DOT, ScreenLine, Span
 from batchlens.tui.layout.pages import PageRow, RowAddress, SamplePage, TextPage, TokenPage
 from batchlens.tui.layout.scrolling import clamp
@@ -33,6 +34,8 @@ class TextPane(MainPane):
     BINDINGS = [
         *bind("<right> right", "token(1)", "Next token"),
         *bind("<left> left", "token(-1)", "Previous token"),
+        *bind("next-span", "high_loss(1)", "Next token with a high loss"),
+        *bind("previous-span", "high_loss(-1)", "Previous token with a high loss"),
     ]
 
     def __init__(self, session: Session, id: str, number: int) -> None:
@@ -69,7 +72,8 @@ class TextPane(MainPane):
         status = status or list(page.legend)
         if page.heading:
             lines.append(self._line(PageRow(page.heading), None))
-        self._height = max(height - len(lines), 1)
+        footer = self._score_lines(reading, cursor)[: height > 2]
+        self._height = max(height - len(lines) - len(footer), 1)
         self._reveal_cursor(page, position)
         in_view = list(islice(page.walk(self._top, 1), self._height))
         if len(reading.tracks) > 1 and not self.shows_cursor and self._top == (0, 0):
@@ -78,9 +82,19 @@ class TextPane(MainPane):
             self._rows = list(map(page.row_at, in_view))
         drawn = None if cursor is None else page.drawn_position(cursor)
         lines += [self._line(row, drawn) for row in self._rows]
+        if footer:
+            lines = [*lines, *[ScreenLine()] * height][: height - 1] + footer
         block, row = in_view[-1]
         extent = page.fraction_at(*self._top), page.fraction_at(block, row + 1)
         return PaneBody(lines, subtitle, status, extent)
+
+    def _score_lines(self, reading: Reading, cursor: int | None) -> list[ScreenLine]:
+        if (scoring := self.session.scoring) is None:
+            return []
+        from batchlens.tui.layout.score_line import score_line
+
+        spans = [(scoring.status, "accent")] if scoring.status else score_line(reading, cursor)
+        return [ScreenLine([("  ", "text"), *spans], "bar")] if spans else []
 
     def lay_out(self, snapshot: Snapshot) -> None:
         """Wrap the start of the sample that may be shown next, which halves the time to draw it."""
@@ -130,6 +144,8 @@ class TextPane(MainPane):
             status = self.session.tokenizer_loader.status or "No tokenizer, so these are ids."
             hint = f"Press {self.keys['tokenizer']} to choose one, or pass --tokenizer."
             notices.append(Word(f"{status} {hint}", "warning"))
+        if shown.score_notice:
+            notices.append(Word(shown.score_notice, "warning"))
         if reading.convention.doubts:
             hint = f"Two readings fit this data. Press {self.keys['explain']} to see both."
             notices.append(Word(hint, "warning"))
@@ -189,6 +205,19 @@ class TextPane(MainPane):
             within = passage.shown[place] if place < len(passage) else len(reading.tracks[track])
             position = reading.offsets[track] + int(within)
         self.navigator.move_cursor(position)
+
+    def action_high_loss(self, step: int) -> None:
+        """High is the second shade or more or, in a sample that has none, its own highest loss."""
+        if (reading := self.session.reading) is None:
+            return
+        losses = np.zeros(reading.length)
+        for track, offset in zip(reading.tracks, reading.offsets, strict=False):
+            if (own := token_losses(reading, track)) is not None:
+                losses[offset : offset + len(own)] = np.nan_to_num(own, nan=np.inf)
+        if losses.any():
+            high = np.flatnonzero(losses >= min(SHADES[1], losses.max()))[::step]
+            ahead = high[(high - self.navigator.position) * step > 0]
+            self.navigator.move_cursor(int(ahead[0] if len(ahead) else high[0]))
 
     def action_edge(self, direction: int) -> None:
         self._scrolled_to = None

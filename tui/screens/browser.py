@@ -55,6 +55,7 @@ class Browser(Screen[None]):
         *bind("go-to", "go_to", "Go to an index", "Go to"),
         *bind("scan", "scan", "Scan every sample, or cancel that", "Full scan"),
         *bind("stats", "triage(True)", "Show statistics of the data", "Stats"),
+        *bind("score", "score", "Score the sample with --model", "Score"),
         *bind("explain", "explain", "Explain how the fields are read", "Explain"),
         *bind("next-sample", "sample(1)", "Next sample, from any pane"),
         *bind("previous-sample", "sample(-1)", "Previous sample, from any pane"),
@@ -161,6 +162,8 @@ class Browser(Screen[None]):
         match action:
             case "export_as" | "go_to" | "tokenizer" | "select" | "find":
                 return self.session.reader.count > 0
+            case "sort" if self.session.scoring and self.session.scoring.has_losses:
+                return True
             case "match" | "select_all" | "sort":
                 return self.navigator.matches is not None
             case "dataset":
@@ -182,6 +185,8 @@ class Browser(Screen[None]):
             labels["collate"] = None  # The key still works, and says how to name a collator.
         elif self.navigator.collated:
             labels["collate"] = "Stored"
+        if self.session.request.model is None:
+            labels["score"] = None
         return labels
 
     def action_pane(self, number: int) -> None:
@@ -224,10 +229,13 @@ class Browser(Screen[None]):
             select_matches(self.session, self.navigator.matches)
 
     def action_sort(self) -> None:
-        if (matches := self.navigator.matches) is not None and matches.search is None:
+        if (matches := self.navigator.matches) is None:
+            if self.session.scoring is not None:
+                self.session.scoring.rank()
+        elif len(matches.orders) == 1:
             hint = f'Press {self.session.keys["find"]} and type has("{matches.title}")'
             self.session.notices.inform(f"Only the results of a search can be sorted. {hint}")
-        elif matches is not None:
+        else:
             matches.next_order()
             self.navigator.move_to_match(0)
 
@@ -235,6 +243,9 @@ class Browser(Screen[None]):
         if self.session.dataset is not None:
             key = self.session.keys["scan"]
             self.session.triage_loader.when_loaded(lambda triage: triage.toggle_full_scan(key))
+
+    def action_score(self) -> None:
+        self.session.start_scoring().score_shown()
 
     def action_split(self) -> None:
         self.session.next_split()

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from batchlens.search.find import Match, SearchUpdate
     from batchlens.tui.state.streaming_job import StreamingJob
 
-# The label, the attribute of a match to sort by, and whether to descend.
-_ORDERS = (
+Order: TypeAlias = tuple[str, "Callable[[Match], object] | None", bool]
+"""The label, the value of a match to sort by, and whether to descend."""
+
+SEARCH_ORDERS: tuple[Order, ...] = (
     ("", None, False),
-    ("longest first", "length", True),
-    ("shortest first", "length", False),
-    ("most trained first", "trained", True),
-    ("least trained first", "trained", False),
+    ("longest first", attrgetter("length"), True),
+    ("shortest first", attrgetter("length"), False),
+    ("most trained first", attrgetter("trained"), True),
+    ("least trained first", attrgetter("trained"), False),
 )
+
+
+def loss_orders(loss_of: Callable[[int], float | None]) -> tuple[Order, ...]:
+    def loss(match: Match) -> float | None:
+        return loss_of(match.place.index)
+
+    return ("hardest first", loss, True), ("easiest first", loss, False)
 
 
 @dataclass(eq=False, repr=False)
@@ -32,11 +42,13 @@ class Matches:
     score_heading: str = ""
     scores: dict[int, tuple[str, str]] = field(default_factory=dict)
     """By dataset index, the text of the score column and its colour role."""
+    orders: Sequence[Order] = SEARCH_ORDERS[:1]
+    """Those that the sort key goes through."""
     _order: int = 0
 
     @property
     def order_label(self) -> str:
-        return _ORDERS[self._order][0]
+        return self.orders[self._order][0]
 
     def extend(self, more: Sequence[Match]) -> None:
         self.rows.update((m.place.index, row) for row, m in enumerate(more, len(self.items)))
@@ -50,16 +62,16 @@ class Matches:
         return next(later, len(self.items)) + step - (step > 0)
 
     def next_order(self) -> None:
-        self._order = (self._order + 1) % len(_ORDERS)
+        self._order = (self._order + 1) % len(self.orders)
         self.sort()
 
     def sort(self) -> None:
         from batchlens.search.find import sort_matches
 
-        _, name, descending = _ORDERS[self._order]
+        _, key, descending = self.orders[self._order]
         items = sorted(self.items, key=lambda match: match.place.index)
-        if name is not None:
-            items = sort_matches(items, [getattr(match, name) for match in items], descending)
+        if key is not None:
+            items = sort_matches(items, list(map(key, items)), descending)
         self.items, self.rows = [], {}
         self.extend(items)
 

@@ -101,7 +101,7 @@ class Navigator:
     def move_to(self, index: int) -> None:
         """Move to the nearest sample that is known."""
         self.index, self.pending_move = max(min(index, self._reader.count - 1), 0), None
-        self._show()
+        self.refresh()
         if self._may_count:
             self.counter.count_past(self.index)
 
@@ -140,7 +140,7 @@ class Navigator:
 
     def select(self, indices: Iterable[int]) -> None:
         self.selection = set(indices)
-        self._show()  # The selection is the batch that a collated row is part of.
+        self.refresh()  # The selection is the batch that a collated row is part of.
 
     def toggle_all(self, indices: Collection[int]) -> bool:
         """Add them to the selection or, if it has them all, take them out. True if it added."""
@@ -157,18 +157,18 @@ class Navigator:
             self._notices.inform("There is no collator. Name one with --collate module:name.")
         else:
             self.collated = not self.collated
-            self._show()
+            self.refresh()
 
     # Reading
 
-    def _show(self) -> None:
+    def refresh(self) -> None:
         """Show the wanted sample, now if it is cached and else once it has been read."""
         self._reader.worker.wake()
         if (dataset := self._reader.dataset) is None or not dataset.split.known:
             self.shown = None
             return
         if (snapshot := self._cache.snapshots.get(wanted := self.wanted)) is None:
-            self._cache.load_snapshot(Slot.SAMPLE, wanted, self._show)
+            self._cache.load_snapshot(Slot.SAMPLE, wanted, self.refresh)
             return
         position = self.position if self.shown and self.shown.index == self.index else 0
         if (place := self._match_place) is not None and place.index == self.index:
@@ -185,7 +185,7 @@ class Navigator:
             allowed = wanted.selection or self._window(dataset)
         for key in self._neighbour_keys():
             if key.index in allowed and self._cache.snapshots.get(key) is None:
-                self._cache.load_snapshot(Slot.PREFETCH_SAMPLE, key, self._show)
+                self._cache.load_snapshot(Slot.PREFETCH_SAMPLE, key, self.refresh)
                 return
 
     def _neighbour_keys(self) -> list[SampleKey]:

@@ -47,6 +47,8 @@ class Snapshot:
     stats: Sequence[FieldStats] = ()
     changes: CollatorChanges | None = None
     error: BatchlensError | None = None
+    score_notice: str | None = None
+    """Why its saved scores are not shown."""
 
     @property
     def index(self) -> int:
@@ -68,6 +70,8 @@ class SampleCache:
         self.rows: LRUCache[int, ListEntry] = LRUCache(CACHED_ROWS)
         self._stats: tuple[object, list[FieldStats] | BatchlensError] = (None, [])
         self._reader = reader
+        self.annotate: Callable[[Dataset, Snapshot], Snapshot] = lambda _, snapshot: snapshot
+        """Adds the scores, on the worker's thread."""
 
     def clear(self) -> None:
         self.snapshots.clear()
@@ -79,7 +83,10 @@ class SampleCache:
             self.snapshots[key] = snapshot
             then()
 
-        self._reader.submit(slot, key, partial(_read_snapshot, key=key), done)
+        def work(dataset: Dataset) -> Snapshot:
+            return self.annotate(dataset, _read_snapshot(dataset, key))
+
+        self._reader.submit(slot, key, work, done)
 
     def load_rows(self, in_view: Sequence[int], near: Sequence[int]) -> None:
         """`near`: those just out of view, so that the list scrolls with no blank row."""

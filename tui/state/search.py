@@ -12,7 +12,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted
 from batchlens.search.find import Match, SearchUpdate, find
 from batchlens.search.query import Query
-from batchlens.tui.state.matches import Matches
+from batchlens.tui.state.matches import SEARCH_ORDERS, Matches, loss_orders
 from batchlens.tui.state.session import Session
 from batchlens.tui.state.streaming_job import StreamingJob, options_for
 from batchlens.tui.state.worker import Slot
@@ -25,6 +25,9 @@ def start_search(session: Session, title: str, query: Query) -> None:
     if (dataset := session.dataset) is None:
         return
     navigator, matches = session.navigator, Matches(title, "searching…")
+    scoring = session.scoring
+    by_loss = loss_orders(scoring.loss_of) if scoring and scoring.has_losses else ()
+    matches.orders = (SEARCH_ORDERS[0], *by_loss, *SEARCH_ORDERS[1:])
     navigator.set_matches(matches)
     left_out: list[LeftOut] = []
 

@@ -33,6 +33,7 @@ from batchlens.tui.state.samples import SampleCache, Snapshot
 from batchlens.tui.state.worker import Slot, Worker
 
 if TYPE_CHECKING:
+    from batchlens.tui.state.scoring import Scoring
     from batchlens.tui.state.triage import Triage
 
 _EXPORT_WAIT_SECONDS = 3
@@ -79,6 +80,7 @@ class Session:
         self.exporter = Exporter(self.reader, self.navigator, self.notices, export_folder)
         self.tokenizer_loader = TokenizerLoader(self.worker)
         self.triage_loader = TriageLoader(self.reader, self.notices)
+        self.scoring: Scoring | None = None
         self.steps: StepSource | None = None
         self.failure: BatchlensError | None = None
         """Why no dataset is open."""
@@ -110,6 +112,7 @@ class Session:
         return (
             self.reader.is_pending(Slot.OPEN)
             or self.reader.is_pending(Slot.TOKENIZER)
+            or self.reader.is_pending(Slot.SCORES)
             or self._full_tokenizer is not None
             or self.tokenizer_loader.user_is_waiting
             or self.navigator.pending_move is not None
@@ -157,11 +160,22 @@ class Session:
             self.process.cancel()
         if self.dataset is not None:
             self.dataset.split.cancel()
+        if self.scoring is not None and self.scoring.status is not None:
+            self.scoring.unload_model()
+
+    def start_scoring(self) -> Scoring:
+        if self.scoring is None:
+            from batchlens.tui.state.scoring import Scoring
+
+            self.scoring = Scoring(self.reader, self.cache, self.navigator, self.notices, self.keys)
+        return self.scoring
 
     def close(self) -> list[Notice]:
         """Wait for the exports. Returns their failures that came too late for the screen."""
         self.navigator.set_matches(None)
         self.triage_loader.unload()
+        if self.scoring is not None:
+            self.scoring.unload_model()
         if self.dataset is not None and not self.worker.exporting:
             self.dataset.split.cancel()
         self.reader.switch_to(None)  # Or a result that is on its way could start more work.
@@ -194,6 +208,8 @@ class Session:
         self.failure, self.tokenizer_loader.status = None, opened.tokenizer_problem
         self.navigator.set_matches(None)
         self.triage_loader.unload()  # The model's code may have changed too.
+        if self.scoring is not None and self.steps is None:
+            self.scoring.unload_model()
         self._full_tokenizer = opened.full_tokenizer
         self.show_dataset(opened.dataset)
         if (name := opened.pending_tokenizer) is not None:
@@ -205,6 +221,8 @@ class Session:
         """For a new source, and also for another split, tokenizer or step of the same one."""
         self.reader.switch_to(dataset)
         self.cache.clear()
+        if self.scoring is not None or dataset.request.scores is not None:
+            self.start_scoring().switch_to(dataset)
         self.navigator.enter(dataset)
         chosen = self.request.tokenizer
         if isinstance(chosen, Tokenizer) and chosen not in (

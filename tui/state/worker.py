@@ -28,6 +28,7 @@ class Slot(IntEnum):
     OPEN = auto()
     TOKENIZER = auto()
     SAMPLE = auto()
+    SCORES = auto()
     ROWS = auto()
     CHECK_SAMPLE = auto()  # From here on, no frame waits for the result.
     RECORD_LEAK = auto()
