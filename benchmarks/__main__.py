@@ -16,6 +16,7 @@ from benchmarks.moving import next_sample
 from benchmarks.opening import first_paint
 from benchmarks.scale import scale
 from benchmarks.scan import scan
+from benchmarks.score import score
 from benchmarks.speech import speech
 from benchmarks.tap import tap
 
@@ -27,6 +28,7 @@ def main() -> None:
         "export": export,
         "scale": scale,
         "scan": scan,
+        "score": score,
         "machines": machines,
         "tables": tables,
         "tap": tap,
