@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import batchlens
+from benchmarks.chats import chats
 from benchmarks.databases import tables
 from benchmarks.export import export
 from benchmarks.machines import machines
@@ -28,6 +29,7 @@ def main() -> None:
         "export": export,
         "scale": scale,
         "scan": scan,
+        "chats": chats,
         "score": score,
         "machines": machines,
         "tables": tables,
