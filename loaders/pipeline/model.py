@@ -12,6 +12,7 @@ from batchlens.core.tokenizer import Tokenizer, token_ids
 from batchlens.loaders.pipeline.child.model import model_sizes
 from batchlens.loaders.pipeline.code import is_code
 from batchlens.pretrained.model_files import read_model
+from batchlens.pretrained.processor import processor_named
 
 if TYPE_CHECKING:
     from batchlens.loaders.pipeline.process import Process
@@ -32,7 +33,8 @@ def model_of(named: Any, process: Process | None, tokenizer: Tokenizer | None) -
 
 def described_model(name: str, reply: dict[str, Any]) -> ModelInfo:
     weights = [WeightInfo(*weight) for weight in reply["weights"]]
-    return describe_model(name, reply["config"], weights, token_ids(reply["stops"]))
+    model = describe_model(name, reply["config"], weights, token_ids(reply["stops"]))
+    return replace(model, processor=processor_named(reply["config"].get("_name_or_path") or ""))
 
 
 def _built_model(name: str, process: Process, tokenizer: Tokenizer | None) -> ModelInfo:

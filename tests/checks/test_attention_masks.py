@@ -8,7 +8,7 @@ from transformers.modeling_flash_attention_utils import _is_packed_sequence
 from trl.trainer.utils import pad
 
 from tests.support.data import SMOL
-from tests.support.rules import IM_END, faults, finding, places
+from tests.support.rules import IM_END, chats, faults, finding, padded, places, planted, put
 from tests.support.trainers import flattened, pairs
 
 GAP = "There is padding between the prompt and its answer."
@@ -59,6 +59,39 @@ def test_masks_that_hide_the_whole_prompt_are_for_the_loss():
     batch = parts(prompt="left", completion="right")
     batch["prompt_mask"][:] = batch["completion_mask"][:, 2:4] = 0
     assert "attention-hole" not in faults(batch, SMOL)
+
+
+def test_a_mask_that_is_padded_like_the_labels():
+    rows = [padded(row, 96, IM_END) for row in chats(6)]
+    rows = planted(
+        rows, lambda r: r.update(attention_mask=[m or -100 for m in r["attention_mask"]]), 4
+    )
+    assert faults(rows, SMOL) == {"bad-mask": [4]}
+    assert places(finding("bad-mask", rows)) == [(4, "attention_mask", 95)]
+
+
+@pytest.mark.parametrize("tokenizer", [SMOL, None])
+def test_a_mask_that_hides_the_start_of_the_text(tokenizer):
+    rows = [padded(row, 96, 0, left=True) for row in chats(6)]
+    assert faults(rows, tokenizer) == {}
+    hidden = planted(chats(6), put(slice(4), [0] * 4, "attention_mask"), 1)
+    assert faults(hidden, tokenizer) == {"bad-mask": [1]}
+    assert finding("bad-mask", hidden).note == "it hides 4 tokens"
+
+
+def test_a_mask_of_another_name_may_hide_the_prompt():
+    rows = [
+        {
+            f"{side}_{name}": values
+            for side in ("chosen", "rejected")
+            for name, values in (
+                ("ids", pair["prompt_ids"] + pair[f"{side}_ids"]),
+                ("mask", [0] * len(pair["prompt_ids"]) + [1] * len(pair[f"{side}_ids"])),
+            )
+        }
+        for pair in pairs()
+    ]
+    assert faults(rows, SMOL) == {}
 
 
 def flash_attention_finds_documents(batch):

@@ -67,6 +67,14 @@ def test_pictures_against_the_models_processor(own, models, expected):
     assert summary(pictures(lambda p: processed(p, own)), model="vit") == f"The pictures {expected}"
 
 
+def test_a_live_model_brings_the_processor_of_its_folder():
+    sizes = {"hidden_size": 4, "num_attention_heads": 1, "num_hidden_layers": 1, "image_size": 16}
+    transformers.ViTModel(transformers.ViTConfig(**sizes)).save_pretrained(vit())
+    model = transformers.ViTModel.from_pretrained("vit")
+    assert faults(pictures(processed), model=model) == {}
+    assert "gives -1 to 1" in summary(pictures(lambda p: processed(p, None)), model=model)
+
+
 def test_pictures_that_only_look_wrong():
     model = vit(IMAGENET)
     for brightest in (0, 1, 4, 20):

@@ -10,12 +10,15 @@ import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Rule, SplitTallies, Violation
+from batchlens.checks.setting import Setting
 from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.reading.sample import read
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_float, leaves, ragged_arrays, real_array
+
+BAD_MASKS = ("bad-mask", "bad-mask/text")
 
 
 class NotChecked(Rule):
@@ -235,3 +238,62 @@ class LengthMismatch(Rule):
         path = block.convention.roles[Role.DOC_LENGTHS]
         notes = [f"{path} adds up to {sums[row]:,}, of {text.tokens[row]:,}" for row in rows]
         block.flag_rows(self.name, rows, path, note=lambda n: notes[n])
+
+
+class BadMask(Rule):
+    """An attention mask that is not the mask of its ids: it starts or ends with a negative integer,
+    or hides text at the start of the row.
+
+    Why: Any value but 0 is attended, so padding of -100 is seen. A mask that is shifted, or padded
+    on the other side, hides the start of the text and shows padding in its place.
+
+    Fix: Pad the mask with 0, on the same side and in the same step as the ids. To keep a prompt out
+    of the loss, ignore its labels, and leave its attention mask at 1.
+
+    Quiet: Padding of any one token, hidden special tokens, additive masks, and masks that number
+    the documents.
+    """
+
+    name = "bad-mask"
+    severity = "error"
+    message = "The attention mask holds a negative number."
+    collator_can_fix = True
+    hides_text = f"{name}/text"
+
+    def lacks(self, setting: Setting) -> str | None:
+        masks = {Role.ATTENTION_MASK, Role.PROMPT_MASK, Role.CHOSEN_MASK}
+        has_mask = setting.has_tokens and setting.convention.roles.keys() & masks
+        return None if has_mask else "needs an attention mask"
+
+    def look(self, block: Inspection) -> None:
+        for track in block.reading.tracks:
+            if (path := track.mask_path) is not None:
+                self._look_at_ends(block, path)
+                if "attention" in path or "attn" in path:  # Else it may be meant for the loss.
+                    self._look_at_start(block, track, path)
+
+    def _look_at_ends(self, block: Inspection, path: str) -> None:
+        mask = block.reading.block.columns[path]
+        if mask.dtype.kind == "i":
+            rows = mask.layout.lengths > 0
+            ends = np.column_stack([mask.layout.starts[rows], mask.layout.stops[rows] - 1]).ravel()
+            bad = ends[mask.values[ends] < 0]
+            block.flag_values(
+                self.name, path, mask.layout, bad, lambda n: f"it is {mask.values[bad[n]]}"
+            )
+
+    def _look_at_start(self, block: Inspection, track: BlockTrack, path: str) -> None:
+        starts = track.layout.starts
+        rows = np.flatnonzero(track.first - starts > 1)
+        last = track.ids[track.first[rows] - 1]
+        is_text = (last != track.ids[starts[rows]]) & (last >= 0)
+        rows = rows[is_text & ~np.isin(last, list(block.setting.specials.ids))]
+        hidden = (track.first - starts)[rows]
+        block.flag_rows(
+            self.hides_text, rows, path, hidden - 1, lambda n: f"it hides {hidden[n]:,} tokens"
+        )
+
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        yield from super().judge(tallies)
+        if hits := tallies.found.hits(self.hides_text):
+            yield Violation("The attention mask hides text at the start of the row.", hits)

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Rule, SplitTallies, Violation
+from batchlens.checks.rules.data import BAD_MASKS
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.reading.track import BlockTrack
@@ -76,6 +77,7 @@ class MaskCancelsPacking(Rule):
     name = "mask-cancels-packing"
     severity = "error"
     message = "An attention mask of 0s and 1s undoes the packing."
+    unless = BAD_MASKS
     collator_can_fix = True
     all_ones = f"{name}/ones"
 
