@@ -180,8 +180,24 @@ class Dataset:
             request = self.request
             is_from_data = tokenizer == self.source.tokenizer and request.tokenizer is None
             download = request.is_code or not is_from_data  # Data starts no download.
-            return replace(self, tokenizer=tokenizer_search.load_tokenizer(tokenizer, download))
+            try:
+                return replace(self, tokenizer=tokenizer_search.load_tokenizer(tokenizer, download))
+            except BatchlensError:
+                if (
+                    request.tokenizer is None
+                    and tokenizer == request.model
+                    and self._takes_no_ids()
+                ):
+                    return replace(self, tokenizer=None)
+                raise
         return replace(self, tokenizer=None if tokenizer is None else adopt_tokenizer(tokenizer))
+
+    def _takes_no_ids(self) -> bool:
+        """A model of pictures, sound or time series may well have no tokenizer."""
+        with suppress(BatchlensError):
+            model = self.model()
+            return model is not None and (model.embedding is None or model.subsampling is not None)
+        return False
 
     def model(self) -> ModelInfo | None:
         """`--model`, else a trainer's. It reads no sample, but may run code or ask the hub."""

@@ -10,6 +10,7 @@ import torch
 import transformers
 from transformers import image_transforms, image_utils
 
+from batchlens.core.errors import BatchlensError
 from tests.support.data import WHISPER, hf
 from tests.support.rules import faults, finding, planted, report_on
 from tests.support.speech import recordings, stored_rows
@@ -73,6 +74,18 @@ def test_a_live_model_brings_the_processor_of_its_folder():
     model = transformers.ViTModel.from_pretrained("vit")
     assert faults(pictures(processed), model=model) == {}
     assert "gives -1 to 1" in summary(pictures(lambda p: processed(p, None)), model=model)
+
+
+def test_a_hub_model_of_pictures_needs_no_tokenizer(monkeypatch):
+    snapshots = Path("hub/models--acme--vit/snapshots").absolute()
+    snapshots.mkdir(parents=True)
+    Path(vit()).rename(snapshots / "0")
+    monkeypatch.setenv("HF_HUB_CACHE", str(snapshots.parent.parent))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "acme/vit gives" in summary(pictures(lambda p: processed(p, None)), model="acme/vit")
+    transformers.BertConfig().save_pretrained(snapshots / "0")
+    with pytest.raises(BatchlensError, match="Tokenizer not found"):
+        report_on(pictures(processed), model="acme/vit")
 
 
 def test_pictures_that_only_look_wrong():
