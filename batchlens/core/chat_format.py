@@ -22,9 +22,24 @@ class Header(NamedTuple):
         return "".join(self.parts[: self.required])
 
 
+class Seam(NamedTuple):
+    """What a template writes between two turns, whatever they hold."""
+
+    previous: str
+    speaker: str
+    lead: str
+    """The end of the previous turn."""
+    header: str
+
+
 class ChatFormat(NamedTuple):
     """What a chat template writes. It is empty for a tokenizer that has none."""
 
     headers: tuple[Header, ...] = ()
     stops: tuple[str, ...] = ()
     """The markers that end an answer or a tool call. Generation need not stop on all of them."""
+    seams: tuple[Seam, ...] = ()
+    opens_with_bos: bool = False
+    """Every chat starts with a BOS that is no part of a header."""
+    always_prompts: bool = False
+    """It writes a generation prompt after the last answer, whether asked to or not."""

@@ -12,6 +12,7 @@ from batchlens.core.chat_format import ASSISTANT, ChatFormat, Header
 from batchlens.core.errors import BatchlensError
 from batchlens.core.tokenizer import COMMON_TURN_ENDS
 from batchlens.pretrained.chat_template import ChatTemplates
+from batchlens.pretrained.template_seams import seams
 
 Parts: TypeAlias = "tuple[str, ...]"
 
@@ -54,7 +55,7 @@ class _Probe:
         user = self._without_bos(_after(_common_end(opening, to_user), user_end))
         ends = self._markers(to_user[: len(to_user) - len(user)])
         ends = [text for text in ends if text != self._bos or text == self._eos] or [""]
-        closing = _without_end(closing, prompt)  # Some templates always write it.
+        written, closing = closing, _without_end(closing, prompt)
         # A turn without an end of its own stops on the next speaker's marker.
         stops = [ends[-1], *(self._markers(closing)[-1:] or self._markers(user[:1]))]
         headers = [Header("user", user, 0, user_end), Header(ASSISTANT, prompt, 0, ends[-1])]
@@ -68,7 +69,15 @@ class _Probe:
         # A setting that we cannot know may choose another end, such as Llama 3's `<|eom_id|>`.
         sources = self._templates.sources.values()
         stops += [end for end in COMMON_TURN_ENDS if any(end in source for source in sources)]
-        return ChatFormat(tuple(self._told_apart(headers)), tuple(sorted(set(stops) - {""})))
+        headers = list(self._told_apart(headers))
+        return ChatFormat(
+            tuple(headers),
+            tuple(sorted(set(stops) - {""})),
+            tuple(seams(self._templates, headers, self._as_parts)),
+            opens_with_bos=opening[:1] == (self._bos,)
+            and all(h.parts[0] != self._bos for h in headers),
+            always_prompts=written != closing,
+        )
 
     def _gaps(self, roles: list[str], prompt: bool = False) -> list[Parts]:
         """What the template writes before, between and after the messages."""

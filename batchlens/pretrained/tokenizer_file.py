@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from batchlens.core.chat_format import ChatFormat, Header
+from batchlens.core.chat_format import ChatFormat, Header, Seam
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer, is_ctc, token_ids
 from batchlens.files.cache import DiskCache
@@ -39,7 +39,7 @@ _ENCODER_DECODERS = (
 )
 _MAX_EMPTY_STEPS = 16
 # Raise the version when `template_probe.py` would give another result.
-_CHAT_FORMATS = DiskCache("chat-formats", version=1)
+_CHAT_FORMATS = DiskCache("chat-formats", version=2)
 
 
 class FastTokenizer(Tokenizer):
@@ -78,9 +78,9 @@ class FastTokenizer(Tokenizer):
         if self.chat_templates is None:
             return ChatFormat()
         with suppress(TypeError, ValueError):  # Not cached, or damaged.
-            headers, stops = _CHAT_FORMATS.get(self._template_key)
+            headers, stops, seams, *flags = _CHAT_FORMATS.get(self._template_key)
             headers = (Header(speaker, tuple(parts), *rest) for speaker, parts, *rest in headers)
-            return ChatFormat(tuple(headers), tuple(stops))
+            return ChatFormat(tuple(headers), tuple(stops), tuple(map(Seam._make, seams)), *flags)
         return None
 
     @property
@@ -134,14 +134,21 @@ class FastTokenizer(Tokenizer):
         return encoder
 
     def encode(self, text: str, add_special: bool) -> list[int]:
-        return self.encode_batch([text], add_special)[0]
+        """Not as a batch, which starts threads, so that a later fork would print a warning."""
+        with self._encoding():
+            return list(self._encoder.encode(text, add_special_tokens=add_special).ids)
 
     def encode_batch(self, texts: Sequence[str], add_special: bool) -> list[list[int]]:
-        try:
+        with self._encoding():
             encodings = self._encoder.encode_batch_fast(texts, add_special_tokens=add_special)
+        return [encoding.ids for encoding in encodings]
+
+    @contextmanager
+    def _encoding(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             raise BatchlensError(f"{self.short_name} failed: {reason(error)}.") from error
-        return [encoding.ids for encoding in encodings]
 
     def token_ends(self, text: str, add_special: bool) -> list[int]:
         offsets = self._encoder.encode(text, add_special_tokens=add_special).offsets
