@@ -294,18 +294,22 @@ def test_faulty_first_rows_do_not_turn_the_healthy_ones_into_faults():
     assert faults(planted(rows, lambda r: {**r, "y": r["x"]}, *first)) == {"copy-task": first}
 
 
-@pytest.mark.parametrize(("width", "rule"), [(64, "truncated"), (61, "eos-missing")])
-def test_rows_of_one_length_with_masked_prompts_and_no_stop_are_no_chunks(width, rule):
+@pytest.mark.parametrize(
+    ("width", "prompts", "rule"),
+    [(64, 1, "truncated"), (61, 4, "truncated"), (61, 1, "eos-missing")],
+)
+def test_rows_of_one_length_with_masked_prompts_and_no_stop_are_no_chunks(width, prompts, rule):
     ids = [token for chunk in stream(80) for token in chunk if token != EOS]
     rows = [ids[n * 7 :][:width] for n in ALL]
-    assert faults([causal(ids, 5 + n % 4) for n, ids in enumerate(rows)], GPT2) == {rule: ALL}
+    assert faults([causal(ids, 5 + n % prompts) for n, ids in enumerate(rows)], GPT2) == {rule: ALL}
 
 
 def test_chats_that_are_mostly_cut_in_a_prompt_show_the_limit():
     rows = [cut(row, 39) for row in chats()]
     in_answer = [n for n, row in enumerate(rows) if row["labels"][-1] not in (-100, IM_END)]
     assert 0 < len(in_answer) < 12 and {len(row["labels"]) for row in rows} == {39}
-    assert faults(rows, SMOL) == {"truncated": in_answer}
+    in_prompt = [n for n, row in enumerate(rows) if set(row["labels"][-4:]) == {-100}]
+    assert in_prompt and faults(rows, SMOL) == {"truncated": sorted(in_answer + in_prompt)}
 
 
 def test_chunks_of_a_stream_of_chats_are_not_truncated():

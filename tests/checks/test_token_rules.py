@@ -171,8 +171,12 @@ def test_a_label_that_crosses_documents_is_a_note():
 
 
 def test_a_stream_with_no_separators():
-    ids = np.random.default_rng(0).integers(300, 40000, (1000, 1000))
+    text = hf(SMOL)(" ".join(texts(200)), verbose=False)["input_ids"]
+    ids = np.array([text[n:][:1000] for n in range(1000)])
     assert faults({"input_ids": ids, "labels": ids}, SMOL) == {"no-separators": []}
+    assert "Megatron" not in finding("no-separators", {"input_ids": ids}, SMOL).fix
+    ragged = [{"input_ids": np.append(row, row[: n % 9])} for n, row in enumerate(ids)]
+    assert "differ in length" in finding("no-separators", ragged, SMOL).fix
     assert faults({"input_ids": ids[:999], "labels": ids[:999]}, SMOL) == {}
     ids[::50, 7] = hf(SMOL).bos_token_id
     assert faults({"input_ids": ids, "labels": ids}, SMOL) == {}

@@ -42,7 +42,7 @@ def test_the_printed_report(cli, demo):
     assert "✖ eos-masked · train · 1 sample\n" in out
     assert "  where #11 · in labels[63]\n" in out
     assert "linear time.«<|im_end|>»↵" in out
-    assert "  fix   The pad token is probably the EOS" in out
+    assert "  fix   Make the trained span include the stop token" in out
 
 
 def test_a_clean_report_says_what_was_checked_and_skipped(cli, sft):
@@ -50,7 +50,7 @@ def test_a_clean_report_says_what_was_checked_and_skipped(cli, sft):
     assert result.status == 0
     _, _, verdict, *rest = result.out.splitlines()
     assert verdict == "No findings in the tokens and labels of all 60 samples."
-    assert len(rest) <= 2 and "2 (needs --model)" in rest[0] and "empty-data" not in result.out
+    assert len(rest) <= 2 and "3 (needs --model)" in rest[0] and "empty-data" not in result.out
     result = cli("check", sft, "--verbose")
     assert "Checked: not-checked, empty-data," in result.out
     assert "Skipped (needs --model): vocab-mismatch, too-long." in result.out
@@ -89,7 +89,7 @@ def test_a_long_report_tells_each_fix_once_and_ends_with_the_rules(cli):
         row["labels"][-1] = -100
     splits = {"train": rows[:20], "validation": rows[20:40], "test": rows[40:]}
     out = cli("check", save_dataset("data", splits, tokenizer=GPT2)).out
-    assert (out.count("✖ eos-masked"), out.count("The pad token is probably")) == (3, 1)
+    assert (out.count("✖ eos-masked"), out.count("Make the trained span")) == (3, 1)
     assert "To fix: eos-masked.\n" in out
     assert "mel-shape" not in out
 

@@ -127,7 +127,7 @@ class NoTargets(Rule):
 
     name = "no-targets"
     severity = "error"
-    unless = ("empty-data",)
+    unless = ("empty-data", "mask-misaligned")
     collator_can_fix = True
     no_stop, empty, only_stop = f"{name}/open", f"{name}/empty", f"{name}/stop"
 

@@ -100,6 +100,7 @@ class PaddingSupervised(Rule):
     name = "padding-supervised"
     severity = "error"
     message = "Padding is trained."
+    unless = ("mask-misaligned",)
     collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:

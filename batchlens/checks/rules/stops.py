@@ -3,26 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENIZER, Rule, SplitTallies, Violation
+from batchlens.checks.rule import (
+    NEEDS_LOSS,
+    NEEDS_MODEL,
+    NEEDS_TOKENIZER,
+    NeedsOption,
+    Rule,
+    SplitTallies,
+    Violation,
+)
 from batchlens.checks.rules.padding import DOUBLED_EOS
+from batchlens.checks.rules.template import ENDS_OTHERWISE
 from batchlens.checks.rules.tokens import SPELLED_STOP, specials_are_spelled_out, spells_exactly
+from batchlens.checks.rules.turns import turns_of
 from batchlens.checks.setting import Setting
-from batchlens.checks.tally import Bounds, Hits, counter_of
+from batchlens.checks.tally import Bounds, ByWidth, Hits, counter_of
+from batchlens.core.chat_format import ASSISTANT
 from batchlens.core.conventions.convention import Task
 from batchlens.core.printable import percent
-from batchlens.core.ragged import is_in, last_of_group
+from batchlens.core.ragged import NO_OFFSETS, first_of_group, is_in, last_of_group
 from batchlens.core.reading.headers import header_reader
 from batchlens.core.reading.track import BlockTrack
+from batchlens.core.tokenizer import COMMON_TURN_ENDS
 from batchlens.core.values import Array
 
 _UNCLOSED = "unclosed"
 _ENDS_IN_PROMPT = "ends in a prompt"
+_CUT_IN_PROMPT = "cut in a prompt"
+_OPEN_ROLLOUTS, _ROLLOUT_LENGTHS = "open rollouts", "rollout lengths"
+_STOP_IS_PADDING, _STOP_IS_LATER = "a stop follows as padding", "a stop comes later"
+_LAST_TRAINED = "last trained token"
 _MIN_STREAM_TOKENS = 1_000_000
-_BROKEN_LABELS = ("dtype-too-narrow", "bad-label", "label-shift", "padding-supervised")
+_MIN_CUT_ROWS, _MIN_CUT_LENGTH = 4, 8
+_CLOSING_TOKENS = 3  # An end of turn, a line break, and an end of text.
+_BROKEN_LABELS = (
+    *("dtype-too-narrow", "bad-label", "label-shift", "padding-supervised", "mask-misaligned"),
+)
+_BY_PAD_ID = (
+    "If the labels are masked by the pad token's id, mask by the attention mask instead, or give "
+    "the tokenizer a pad token of its own."
+)
 
 
 def _lacks_stops(setting: Setting) -> str | None:
@@ -66,8 +92,8 @@ class EosMasked(_StopRule):
 
     Why: The model never learns to stop, and generates until it is cut off.
 
-    Fix: The pad token is probably the EOS, and the collator masks every pad id. Mask by the
-    attention mask, or give the tokenizer a pad token of its own.
+    Fix: Make the trained span include the stop token. Check where your mask ends, or the template's
+    `{% endgeneration %}`.
 
     Quiet: Padding, the end of a turn that is not trained, and masked LM.
     """
@@ -76,15 +102,33 @@ class EosMasked(_StopRule):
     severity = "error"
     message = "The stop token after a trained span is not trained."
     unless = _BROKEN_LABELS
+    masked, trained, pads = f"{name}/masked", f"{name}/trained", f"{name}/pads"
 
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
             ends, has_stop = block.cached(_span_ends, track)
+            stops = block.find_tokens(track, block.setting.stops)
+            block.tally.add(self.trained, counter_of(track.ids[stops[track.is_trained[stops]]]))
+            is_padded = (track.end < track.layout.stops) & (track.end > track.first)
+            pads = track.ids[track.end[is_padded]]
+            block.tally.add(self.pads, counter_of(pads[is_in(pads, block.setting.stops)]))
             ends = ends[~has_stop & (ends < track.end[track.layout.rows_of(ends - 1)])]
             ends = _past_a_closing_token(block, track, ends)
             ends = ends[is_in(track.ids[ends], block.setting.stops) & ~track.padding[ends]]
             ends = np.setdiff1d(ends, track.boundaries, assume_unique=True)
             block.flag_tokens(self.name, track, ends, label=True)
+            block.tally.add(self.masked, counter_of(track.ids[ends]))
+
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if not (hits := tallies.found.hits(self.name)):
+            return
+        whole, setting = tallies.whole, tallies.setting
+        pads = {setting.specials.pad, *whole.counter(self.pads)} - set(whole.counter(self.trained))
+        if (masked := set(whole.counter(self.masked))) and masked <= pads:
+            cause = f"{setting.token_text(min(masked))} is also the pad token, and never is."
+            yield Violation(f"{self.message} {cause}", hits, fix=_BY_PAD_ID)
+        else:
+            yield Violation(self.message, hits)
 
 
 def _past_a_closing_token(block: Inspection, track: BlockTrack, ends: Array) -> Array:
@@ -100,6 +144,91 @@ def _past_a_closing_token(block: Inspection, track: BlockTrack, ends: Array) -> 
     return np.asarray(ends + (near & is_in(tokens, closing)))
 
 
+class StopMismatch(_StopRule):
+    """A target that ends on a token on which generation does not stop.
+
+    Why: The model ends its answer, and generation goes on until it is cut off.
+
+    Fix: End the targets on a token that generation stops on, or add theirs to `eos_token_id` in the
+    generation config.
+
+    Quiet: An end of turn and then an end of text, earlier turns, and documents without a prompt. If
+    the token is the tokenizer's EOS it is a note, since `Trainer` adds that to the config.
+    """
+
+    name = "stop-mismatch"
+    severity = "error"
+    unless = (*_BROKEN_LABELS, "eos-masked")
+    on_eos = f"{name}/eos"
+
+    def lacks(self, setting: Setting) -> str | None:
+        if why := super().lacks(setting):
+            return why
+        unknown = NeedsOption("found no generation config") if setting.model else NEEDS_MODEL
+        return None if _generation_stops(setting) else unknown
+
+    def look(self, block: Inspection) -> None:
+        setting, wanted = block.setting, _generation_stops(block.setting)
+        added = setting.specials.added
+        others = setting.stops | {added[text] for text in COMMON_TURN_ENDS if text in added}
+        for track in block.reading.scored if others - wanted else ():
+            at = _last_stops(block, track, others - wanted, wanted)
+            is_eos = is_in(track.ids[at], setting.specials.eos)
+            for key, offsets in ((self.name, at[~is_eos]), (self.on_eos, at[is_eos])):
+                widths = block.widths[track.layout.rows_of(offsets)]
+                note = partial(_stop_note, setting, track.ids[offsets])
+                block.flag_tokens(key, track, offsets, note, label=True, widths=widths)
+
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        setting = tallies.setting
+        wanted = " or ".join(map(setting.token_text, sorted(_generation_stops(setting))))
+        message = f"Generation stops on {wanted}, and the target ends on another token."
+        # A few rows may be cut right after an earlier turn, which some templates end differently.
+        is_meant = tallies.by_width(self.name, whole=True)[1] or tallies.share(self.name) > 0.5
+        hits = tallies.found.hits(self.name)
+        if hits and (is_meant or not tallies.is_limit(tallies.longest)):
+            yield Violation(message, hits)
+        if hits := tallies.found.hits(self.on_eos):
+            trainer = "That is the tokenizer's EOS, which Trainer adds to the generation config."
+            yield Violation(f"{message} {trainer} With another loop, add it.", hits, "info")
+
+
+def _generation_stops(setting: Setting) -> frozenset[int]:
+    """A config may keep its class's default id, which is ordinary text in another vocabulary."""
+    specials, model = setting.specials, setting.model
+    listed = model.stops if model and model.stops else specials.generation_stops
+    return frozenset(listed) & {*specials.added.values(), *specials.eos}
+
+
+def _stop_note(setting: Setting, tokens: Array, number: int) -> str:
+    return f"it ends on {setting.token_text(int(tokens[number]))}"
+
+
+def _last_stops(
+    block: Inspection, track: BlockTrack, others: frozenset[int], wanted: frozenset[int]
+) -> Array:
+    """Where an answer ends its document on one of `others`, with none of `wanted` beside it."""
+    at = block.find_tokens(track, others)
+    at = at[track.is_trained[at]]
+    ends = np.append(track.boundaries, track.layout.total)
+    ends = np.minimum(ends[np.searchsorted(ends, at, "right")], track.end[track.layout.rows_of(at)])
+    at, ends = at[ends - at <= _CLOSING_TOKENS], ends[ends - at <= _CLOSING_TOKENS]
+    if not len(at):
+        return NO_OFFSETS
+    starts = track.document_starts[np.searchsorted(track.document_starts, at, "right") - 1]
+    near = np.clip(at[:, None] + np.arange(-2, _CLOSING_TOKENS), starts[:, None], ends[:, None] - 1)
+    tokens, is_trained = track.ids[near], track.is_trained[near]
+    blanks = list(filter(block.setting.is_blank, np.unique(tokens[:, 3:]).tolist()))
+    is_bad = ~(is_in(tokens, wanted) & is_trained).any(axis=1)
+    is_bad &= (is_in(tokens, [*others, *wanted, *blanks]) | ~is_trained)[:, 3:].all(axis=1)
+    if block.convention.task is Task.CAUSAL:  # Documents for pretraining end as their corpus does.
+        turns = block.cached(turns_of, track)
+        answers = track.document_of(turns.starts[turns.by_model])
+        has_prompt = track.trained_runs.overlap(starts, at) < at - starts - 1
+        is_bad &= has_prompt | np.isin(track.document_of(at), answers)
+    return np.asarray(at[is_bad])
+
+
 class EosMissing(_StopRule):
     """A last trained span that ends without a stop token.
 
@@ -113,11 +242,15 @@ class EosMissing(_StopRule):
 
     name = "eos-missing"
     severity = "warning"
-    unless = (*_BROKEN_LABELS, "eos-masked", "attention-hole", "pair-without-signal")
+    unless = (
+        *(*_BROKEN_LABELS, "eos-masked", "stop-mismatch", "attention-hole", "pair-without-signal"),
+        *ENDS_OTHERWISE,
+    )
 
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
             self._flag_last_spans(block, track)
+            _flag_cuts_in_prompts(block, track)
             _count_row_shapes(block, track)
 
     def _flag_last_spans(self, block: Inspection, track: BlockTrack) -> None:
@@ -141,10 +274,71 @@ class EosMissing(_StopRule):
 
         widths = np.where(ends_row, block.widths[rows], 0)
         block.flag_tokens(_UNCLOSED, track, ends - 1, note, label=True, widths=widths)
+        if len(last := track.ids[ends - 1]):
+            block.tally.add(_LAST_TRAINED, Bounds(int(last.min()), int(last.max())))
+        block.flag_rows(_STOP_IS_PADDING, rows[stop_follows])
+        ends_on_stop = is_in(track.ids_at(track.end[rows, None] - [1, 2]), block.setting.stops)
+        block.flag_rows(_STOP_IS_LATER, rows[(ends < track.end[rows] - 1) & ends_on_stop.any(1)])
+        if block.convention.rollouts and len(runs := track.trained_runs):
+            # A sampler's limit is on the response, whatever the length of the prompt.
+            runs, lengths = runs[first_of_group(runs.rows)], np.zeros_like(track.end)
+            lengths[runs.rows] = track.end[runs.rows] - runs.starts
+            block.tally.add(_ROLLOUT_LENGTHS, Bounds(0, int(lengths.max())))
+            widths = np.where(ends_row, lengths[rows], 0)
+            block.flag_tokens(_OPEN_ROLLOUTS, track, ends - 1, note, label=True, widths=widths)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
-        if hits := rows_without_stop(tallies)[1]:
-            yield Violation("The last trained span has no stop token.", hits)
+        if not (hits := rows_without_stop(tallies)[1]):
+            return
+        message, found = "The last trained span has no stop token.", tallies.found
+        if found.hits(_STOP_IS_LATER).count >= hits.count:
+            fix = "Make the trained span reach the stop token. Check where your mask ends."
+            yield Violation(f"{message} The row has one, after more text.", hits, fix=fix)
+        elif 2 * found.hits(_STOP_IS_PADDING).count > hits.count:
+            fix = f"{_BY_PAD_ID} If the text has no EOS of its own, append one, and train on it."
+            yield Violation(message, hits, fix=fix)
+        elif token := _common_ending(tallies):
+            fix = (
+                "If another tokenizer has that id as its stop token, tokenize again with this one. "
+                "If not, append the EOS, and train on it."
+            )
+            yield Violation(f"{message} Every target ends on {token}.", hits, fix=fix)
+        else:
+            yield Violation(message, hits, fix=_fix_for_template(tallies.setting))
+
+
+def _common_ending(tallies: SplitTallies) -> str:
+    """The one token that all targets end on, if text would not end so."""
+    last = tallies.whole.get(_LAST_TRAINED, Bounds(0, 1))
+    if last.low < last.high or tallies.share(_UNCLOSED) < 1 or tallies.rows < _MIN_CUT_ROWS:
+        return ""
+    text = tallies.setting.token_text(int(last.low))
+    return "" if text.rstrip()[-1:] in ".?!。}]`" else f'"{text}" (id {int(last.low)})'
+
+
+def _fix_for_template(setting: Setting) -> str | None:
+    """GLM's answers end only on the header of the next turn, so the last one has no end."""
+    headers = setting.tokenizer.chat_format.headers if setting.tokenizer else ()
+    ends = {header.speaker: header for header in reversed(headers)}
+    if ASSISTANT not in ends or ends[ASSISTANT].end or "user" not in ends:
+        return None
+    if setting.specials.added.get(marker := ends["user"].parts[0]) not in setting.stops:
+        return None
+    return (
+        f"The chat template writes no end after the last answer. Append {marker}, and train on it."
+    )
+
+
+def _flag_cuts_in_prompts(block: Inspection, track: BlockTrack) -> None:
+    """Rows that go on after a whole answer, and end before the next one."""
+    if block.convention.packed:
+        return
+    ends, has_stop = block.cached(_span_ends, track)
+    rows = track.layout.rows_of(ends - 1)
+    rows = rows[last_of_group(rows) & has_stop & (track.end[rows] - ends > _CLOSING_TOKENS)]
+    last = track.end[rows] - 1
+    is_text = track.ids[last] != track.ids[last - 1]  # Else it is padding that no mask marks.
+    block.flag_tokens(_CUT_IN_PROMPT, track, last[is_text], widths=block.widths[rows[is_text]])
 
 
 def _without_spelled_stops(block: Inspection, track: BlockTrack, ends: Array) -> Array:
@@ -175,6 +369,11 @@ def _count_row_shapes(block: Inspection, track: BlockTrack) -> None:
     lacks_stop = ~(is_in(track.ids[last], stops) | is_in(track.ids[last - 1], stops))
     ends_in_prompt = lacks_stop & ~trained[last]
     block.tally.add("first token", Bounds(int(first_tokens.min()), int(first_tokens.max())))
+    for key, values in (
+        ("last token", track.ids[last]),
+        ("prompt length", (block.reading.lengths - block.reading.trained_tokens)[rows]),
+    ):
+        block.tally.add(key, Bounds(int(values.min()), int(values.max())))
     block.tally.add("prompted", np.count_nonzero(has_prompt))
     block.tally.add("packs", _count_packs(block, track, rows[has_prompt & lacks_stop], headers))
     block.tally.add("stops", np.count_nonzero(block.cached(_span_ends, track)[1]))
@@ -197,7 +396,8 @@ def _count_packs(block: Inspection, track: BlockTrack, rows: Array, headers: fro
 
 
 class Truncated(_StopRule):
-    """Rows that are cut at the maximum length in the middle of a target.
+    """Rows that are cut at the maximum length: in the middle of a target, or in a later prompt or
+    tool result, so that the answer to it is lost.
 
     Why: They teach answers that do not end, and the longest answers are the ones that are lost.
 
@@ -211,15 +411,38 @@ class Truncated(_StopRule):
     severity = "warning"
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
-        if hits := rows_without_stop(tallies)[0]:
-            share = percent(tallies.by_width(_UNCLOSED, whole=True)[0].count / tallies.rows)
-            where = f"{share} of the rows are cut at {tallies.longest:,} tokens"
-            yield Violation(f"The target is truncated, and loses its stop token: {where}.", hits)
+        if not (hits := rows_without_stop(tallies)[0]):
+            return
+        whole = replace(tallies, found=tallies.whole)
+        count, fix = rows_without_stop(whole)[0].count, None
+        where = f"{percent(count / tallies.rows)} of the rows are cut at {tallies.longest:,} tokens"
+        if length := _sampling_limit(tallies):
+            where = f"{percent(count / tallies.rows)} of the rollouts are cut at {length:,} tokens"
+            fix = "Raise the most tokens that the sampler may generate, or mask these rollouts."
+        in_prompt = 0 if length else tallies.by_width(_CUT_IN_PROMPT)[0].count
+        if not in_prompt:
+            what = "The target is truncated, and loses its stop token"
+        elif in_prompt >= hits.count:
+            what = "The row is truncated in a turn that is not trained, and loses its last answer"
+        else:
+            what = "The row is truncated, and loses its last answer or the end of it"
+        yield Violation(f"{what}: {where}.", hits, fix=fix)
+
+
+def _sampling_limit(tallies: SplitTallies) -> int:
+    """The length at which rollouts were cut off, or 0."""
+    length = int(tallies.whole.get(_ROLLOUT_LENGTHS, Bounds(0, 0)).high)
+    longest, shorter = tallies.whole.get(_OPEN_ROLLOUTS, ByWidth()).by_width(length)
+    is_limit = longest.count > 1 or (longest and tallies.is_limit(length))
+    return length if is_limit and longest.count > shorter.count else 0
 
 
 def rows_without_stop(tallies: SplitTallies) -> tuple[Hits, Hits]:
-    """The rows without a stop token: those that were truncated, and those that never had one."""
+    """The rows without a last stop token: those that were truncated, and those that had none."""
     whole, rows = tallies.whole, tallies.rows
+    if length := _sampling_limit(tallies):
+        rollouts: ByWidth = tallies.found.get(_OPEN_ROLLOUTS, ByWidth())
+        return rollouts.by_width(length)
     longest, shorter = tallies.by_width(_UNCLOSED)
     open_full, open_short = (hits.count for hits in tallies.by_width(_UNCLOSED, whole=True))
     full = whole.counter("widths")[tallies.longest]  # The rows of the longest length.
@@ -236,10 +459,19 @@ def rows_without_stop(tallies: SplitTallies) -> tuple[Hits, Hits]:
     is_causal = tallies.setting.convention.task is Task.CAUSAL
     if is_causal and one_length and mostly_open and not are_samples:
         return Hits(), Hits()  # Chunks of a stream.
-    piled_up = mostly_open and full > 1 and (full < rows or in_prompt > 0)
+    piled_up = mostly_open and full > 1 and (full < rows or in_prompt > 0 or _all_are_cut(tallies))
     if 2 * open_short <= rows - full and (piled_up or tallies.is_limit(tallies.longest)):
-        return longest, shorter
+        # If every long row ends on a whole turn, the chats may just end with the user's.
+        in_prompts = tallies.by_width(_CUT_IN_PROMPT)[0] if open_full + in_prompt else Hits()
+        return longest + in_prompts, shorter
     return Hits(), longest + shorter
+
+
+def _all_are_cut(tallies: SplitTallies) -> bool:
+    """For rows of one length. A task of a fixed size has prompts of one length too."""
+    bounds = (tallies.whole.get(key, Bounds(0, 0)) for key in ("last token", "prompt length"))
+    is_enough = tallies.rows >= _MIN_CUT_ROWS and tallies.longest >= _MIN_CUT_LENGTH
+    return is_enough and all(each.low < each.high for each in bounds)
 
 
 class RepeatedStop(Rule):
@@ -292,7 +524,7 @@ class NoSeparators(Rule):
 
     Why: Nothing tells the model where a document ends, so it learns to run one into the next.
 
-    Fix: Append the EOS to each document before joining them. Megatron's flag is `--append-eod`.
+    Fix: Append the EOS to each document before joining them.
 
     Quiet: Streams that separate documents with a BOS only.
     """
@@ -318,4 +550,14 @@ class NoSeparators(Rule):
         is_stream = tokens >= _MIN_STREAM_TOKENS and not any(rows_without_stop(tallies))
         has_separators = tallies.whole.number("separators") or specials_are_spelled_out(tallies)
         if is_stream and not has_separators:
-            yield Violation(f"There is no BOS or EOS in {tokens:,} tokens.")
+            yield Violation(f"There is no BOS or EOS in {tokens:,} tokens.", fix=self._fix(tallies))
+
+    def _fix(self, tallies: SplitTallies) -> str | None:
+        if tallies.setting.source_format == "megatron":
+            return "Run Megatron's `preprocess_data.py` again with `--append-eod`."
+        if 2 * max(tallies.whole.counter("widths").values()) < tallies.rows:
+            return (
+                "The rows differ in length, as documents do before they are joined. Append the EOS "
+                "to each, unless the code that joins them does."
+            )
+        return None

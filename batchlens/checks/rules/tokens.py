@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.checks.rule import NEEDS_TOKENS, Rule, SplitTallies, Violation
+from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENS, Rule, SplitTallies, Violation
 from batchlens.checks.rules.model import lacks_tokenizer
 from batchlens.checks.setting import Setting
 from batchlens.core.printable import percent
-from batchlens.core.ragged import first_of_group
+from batchlens.core.ragged import Runs, first_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
@@ -24,6 +25,8 @@ _MAX_PERIOD = 12
 _PROBED_TOKENS = 4
 _MIN_REPETITIVE_LENGTH = 32
 _MIN_REPEATED_SHARE = 0.75
+_MIN_SPECIAL_RUN = 16
+_CODEBOOK_TOKEN = re.compile(r"(?!.*(reserved|unused|extra|placeholder)).*\d", re.IGNORECASE)
 
 
 class DoubleBos(Rule):
@@ -162,6 +165,58 @@ class UnknownTokens(Rule):
             yield Violation(f"{percent(share)} of all tokens are the unknown token.", hits)
         elif hits := found.hits(self.mostly):
             yield Violation("Much of the input is the unknown token.", hits)
+
+
+class SpecialTokenRun(Rule):
+    """Sixteen or more of one special token in a row, all trained: placeholders or filler.
+
+    Why: They are trivial to predict, so the loss looks fine while the text counts for little. The
+    model also learns to write placeholders.
+
+    Fix: Set the labels of that token to the ignore value, -100.
+
+    Quiet: Padding, which `padding-supervised` reports, and the numbered tokens of an audio codec.
+    """
+
+    name = "special-token-run"
+    severity = "warning"
+    message = "A run of one special token is trained."
+    unless = ("dtype-too-narrow", "padding-supervised", "mask-misaligned", "repeated-stop")
+    collator_can_fix = True
+
+    def lacks(self, setting: Setting) -> str | None:
+        if not setting.generates:
+            return "needs data for a model that generates"
+        return lacks_tokenizer(setting) or (None if setting.has_loss else NEEDS_LOSS)
+
+    def look(self, block: Inspection) -> None:
+        for track in block.reading.scored:
+            self._check(block, track)
+
+    def _check(self, block: Inspection, track: BlockTrack) -> None:
+        step = _MIN_SPECIAL_RUN // 2  # A run then holds two neighbouring probes.
+        probes = track.ids[::step]
+        at = np.flatnonzero(probes[1:] == probes[:-1]) * step
+        at = at[track.is_trained[at] & ~track.padding[at]]
+        at = at[track.ids[at] == track.ids[at + 1]]
+        fillers = [t for t in np.unique(track.ids[at]).tolist() if _is_filler(block.setting, t)]
+        for token in fillers:
+            runs = track.layout.runs((track.ids == token) & track.is_trained & ~track.padding)
+            runs = runs[runs.stops - runs.starts >= _MIN_SPECIAL_RUN]
+            note = partial(_run_note, runs, block.setting.token_text(token))
+            block.flag_tokens(self.name, track, runs.starts, note, label=True)
+
+
+def _is_filler(setting: Setting, token: int) -> bool:
+    if setting.model and token == setting.model.image_token:
+        return True
+    if token not in setting.specials.ids or token == setting.specials.unk:
+        return False
+    return _CODEBOOK_TOKEN.match(setting.token_text(token)) is None
+
+
+def _run_note(runs: Runs, text: str, number: int) -> str:
+    return f"{text} is there {runs.stops[number] - runs.starts[number]:,} times"
 
 
 class Repetition(Rule):

@@ -12,11 +12,17 @@ from batchlens.checks.setting import Setting
 from batchlens.core.chat_format import ChatFormat
 from batchlens.core.conventions.convention import Task
 from batchlens.core.reading.sample import Reading, read
-from batchlens.core.reading.turns import find_turns
+from batchlens.core.reading.track import BlockTrack
+from batchlens.core.reading.turns import BlockTurns, find_turns
 from batchlens.views.collator_changes import compare
 
 _PROMPT_SPEAKERS = ("user", "system", "human", "developer")
 _CLOSING_TOKENS = 2  # A turn's stop and line break, which templates mask either way.
+
+
+def turns_of(block: Inspection, track: BlockTrack) -> BlockTurns:
+    """For `block.cached`."""
+    return find_turns(track, block.tokenizer, partial(block.find_spelled, track))
 
 
 class PromptSupervised(Rule):
@@ -33,7 +39,7 @@ class PromptSupervised(Rule):
     name = "prompt-supervised"
     severity = "warning"
     message = "A user or system turn is trained, although other turns are masked."
-    unless = ("bad-label", "label-shift")
+    unless = ("bad-label", "label-shift", "mask-misaligned", "prompt-repeated")
     collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:
@@ -45,7 +51,7 @@ class PromptSupervised(Rule):
 
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
-            turns = find_turns(track, block.tokenizer, partial(block.find_spelled, track))
+            turns = block.cached(turns_of, track)
             if len(turns.starts) < 2:
                 continue
             runs, bodies = track.trained_runs, turns.bodies
