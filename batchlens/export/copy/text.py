@@ -56,7 +56,8 @@ def _records(split: TextSplit, keep: Array) -> Iterator[range]:
         rows = split.rows_of(number)
         if (kept := keep[rows.start : rows.stop]).all():
             continue
-        spans = zip(split.record_spans(chunk), kept.tolist(), strict=True)
+        # A comma may follow the last element of an array, with no record after it.
+        spans = zip(split.record_spans(chunk)[: chunk.rows], kept.tolist(), strict=True)
         yield from (span for span, is_kept in spans if not is_kept)
 
 
