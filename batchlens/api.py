@@ -174,6 +174,7 @@ def check(
     *,
     select: Iterable[str] = (),
     ignore: Iterable[str] = (),
+    against: Any = None,
     limit: int | None = None,
     workers: int = 1,
     cache: bool = True,
@@ -184,9 +185,11 @@ def check(
     """Run the rules over every sample, and return the report. `print` shows it as `check` does.
 
     It takes a `Data`, or the source and keywords of `open`, and also `batch_size` and
-    `max_seq_len`. `model` may be an `nn.Module`.
+    `max_seq_len`. `model` may be an `nn.Module`. `against` is a source or a `Data` of held-out
+    samples, or a list of them.
     """
     from batchlens.checks.registry import rules_named, select_rules
+    from batchlens.scan.against import read_held_out
     from batchlens.scan.options import Options
     from batchlens.scan.source_scan import new_scan
 
@@ -205,11 +208,19 @@ def check(
             cache=cache,
             context=context,
             engine=engine,
+            held_out=read_held_out(dataset, sources) if (sources := _sources(against)) else None,
         )
         return new_scan(dataset, scan_options).finish().report()
     finally:
         if process is not None:
             process.close()
+
+
+def _sources(against: Any) -> list[Any]:
+    """A list of dicts is one source: its samples."""
+    is_several = isinstance(against, list | tuple) and dict not in map(type, against)
+    sources = against if is_several else [] if against is None else [against]
+    return [each._dataset if isinstance(each, Data) else each for each in sources]
 
 
 def browse(

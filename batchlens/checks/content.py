@@ -18,11 +18,11 @@ _CONTENT_NAME = re.compile(
     r"|rejected(_messages)?|chat_template_kwargs|summary|answers?|output|target|response|completion|solution|translation|caption"
     r"|(.+_)?(image|img|audio|video|speech|path|file)s?(_.+)?"
 )
-_BOOKKEEPING_NAME = re.compile(
+BOOKKEEPING_NAME = re.compile(
     r"(.*[_.])?([a-z]?u?id|guid|idx|index|key|hash|url|source|origin|dataset|split|subset|date"
     r"|timestamp|at|license|no|row)"
 )
-_MEDIA_FILE = re.compile(r"\.(jpe?g|png|gif|webp|wav|flac|mp3|ogg|mp4|webm)($|\?)", re.IGNORECASE)
+MEDIA_FILE = re.compile(r"\.(jpe?g|png|gif|webp|wav|flac|mp3|ogg|mp4|webm)($|\?)", re.IGNORECASE)
 
 
 def content_of(sample: Sample, excluded: Collection[str | None]) -> dict[str, Any]:
@@ -52,11 +52,11 @@ def _is_content(name: str, value: Any, fields: Collection[str], is_self_containe
     is_array = isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 0)
     if is_array or _is_prose(value) or _CONTENT_NAME.fullmatch(name):
         return True
-    if isinstance(value, str) and _MEDIA_FILE.search(value):
+    if isinstance(value, str) and MEDIA_FILE.search(value):
         return True
     if (name == "source" and "target" in fields) or (name == "url" and "caption" in fields):
         return True
-    return not (is_self_contained or _BOOKKEEPING_NAME.fullmatch(name))
+    return not (is_self_contained or BOOKKEEPING_NAME.fullmatch(name))
 
 
 def _is_prose(value: Any) -> bool:
@@ -69,5 +69,5 @@ def _without_turn_ids(value: Any) -> Any:
     if (chat := chat_of(value)) is None:
         return value
     return [
-        {k: v for k, v in turn.items() if not _BOOKKEEPING_NAME.fullmatch(str(k))} for turn in chat
+        {k: v for k, v in turn.items() if not BOOKKEEPING_NAME.fullmatch(str(k))} for turn in chat
     ]

@@ -15,6 +15,7 @@ from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.loaders.source import Stage
 
 if TYPE_CHECKING:
+    from batchlens.checks.leaks.held_out import HeldOut
     from batchlens.core.reading.raw_form import RawForm
     from batchlens.loaders.database.context import Databases
 
@@ -44,6 +45,8 @@ class Setting:
     """None unless the scan may query them."""
     compare_with_table: bool = False
     """`--context`: compare every sample with the events table."""
+    held_out: HeldOut | None = None
+    """`--against`."""
     source_format: str = ""
     ignored: frozenset[str] = frozenset()
     """The rules named in `--ignore`. They silence no others."""

@@ -21,13 +21,16 @@ def configure(parser: Parser) -> None:
     add("verbose", "list the rules that ran and those that were skipped")
     add("context", "compare each sample's events with the database table")
     add("no_context", "run no database query, not even those in batchlens.toml")
+    scanning.add_against(parser, "held-out data whose prompts must not be here; may be repeated")
 
 
 def run(args: CommandLine) -> None:
     settings = args.settings
     rules, ignored = select_rules(settings.select, settings.ignore), rules_named(settings.ignore)
     context = False if settings.no_context else settings.context or None
-    with scanning.scanned(settings, rules=rules, ignored=ignored, context=context) as scan:
+    with scanning.scanned(
+        settings, args.against, rules=rules, ignored=ignored, context=context
+    ) as scan:
         report = scan.report()
     if not report.checked:  # A CI gate that checks nothing must not pass.
         reasons = "\n".join(f"{name}: {why}" for name, why in report.skipped.items())

@@ -2,8 +2,9 @@
 
   batchlens drop chats.jsonl --idx 3 9 20:28 --out clean.jsonl
   batchlens drop data/sft --where 'errors > 0' --out data/clean
+  batchlens drop chats.jsonl --against gsm8k.jsonl --out clean.jsonl
 
-An expression is as in `find`. With both flags, a sample goes if either names it. A sample that
+An expression is as in `find`. A sample goes if any of the three flags names it. A sample that
 cannot be read stays, unless --idx or has("unreadable-sample") names it. The source is not changed.
 """
 
@@ -29,6 +30,7 @@ from batchlens.core.printable import counted, visible
 from batchlens.export.copy.drop import write_without
 from batchlens.export.copy.plan import plan_for, require_files
 from batchlens.loaders.dataset import Dataset
+from batchlens.scan.options import Options
 from batchlens.scan.walk import ScanProgress
 from batchlens.search import expression
 from batchlens.search.find import SearchUpdate, find, reasons_for
@@ -54,6 +56,7 @@ def configure(parser: Parser) -> None:
     add("out", "the new file or, for a folder, the new folder", "PATH")
     force = "let --out replace a file, or an earlier copy of a folder (never the source)"
     parser.add_argument("--force", action="store_true", help=force)
+    scanning.add_against(parser, "the samples that have a prompt of this held-out data")
     arguments.add_source(parser)
     arguments.add_reading(parser)
     parser.start_section("the scan")
@@ -66,18 +69,20 @@ def configure(parser: Parser) -> None:
 
 def run(args: CommandLine) -> None:
     settings = args.settings
-    if not settings.idx and settings.where is None:
-        raise BatchlensError("Say what to drop.", "Give --idx or --where.")
+    query = _query(settings.where, args.against)
+    if not settings.idx and query is None:
+        raise BatchlensError("Say what to drop.", "Give --idx, --where or --against.")
     if not settings.out:
         raise BatchlensError(
             "Say where to write the rest.", "Give --out. The source stays as it is."
         )
-    query = None if settings.where is None else Query(expression.parse(settings.where))
     out = Path(settings.out).expanduser()
     require_files(request_from(settings))
     with opened(settings, IndexRange(0, 3)) as dataset:
         plan_for(dataset, out, args.force)  # A refusal should come before a long search.
-        choice = _choose(settings, dataset, query)
+        held_out = scanning.held_out_for(dataset, args.against)
+        options = replace(scanning.options_from(settings), held_out=held_out)
+        choice = _choose(settings, dataset, query, options)
         with progress(lambda: f"Writing {out}"):
             result = write_without(dataset, choice.indices, out, args.force)
     for each in choice.left_out:
@@ -90,7 +95,16 @@ def run(args: CommandLine) -> None:
         print(*map(visible, _summary(dataset, choice, out)), sep="\n", file=sys.stderr)
 
 
-def _choose(settings: Settings, dataset: Dataset, query: Query | None) -> _Choice:
+def _query(where: str | None, against: Sequence[str]) -> Query | None:
+    """`--against` drops the leaks too, unless the expression says what to do with them."""
+    query = None if where is None else Query(expression.parse(where))
+    leaks = term("has", "eval-leak")
+    if not against or (query is not None and leaks in query.parts):
+        return query
+    return Query(leaks if query is None else expression.any_of([query.test, leaks]))
+
+
+def _choose(settings: Settings, dataset: Dataset, query: Query | None, options: Options) -> _Choice:
     named = sorted(set(chosen_indices(dataset, settings.idx)))
     reasons = {"--idx": named} if named else {}
     if query is None:
@@ -99,9 +113,10 @@ def _choose(settings: Settings, dataset: Dataset, query: Query | None) -> _Choic
     query = replace(query, ignore_case=settings.ignore_case, collated=is_collated)
     for name in shadowed_fields(query, dataset):
         warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
-    matches, last = _search(settings, dataset, query)
+    matches, last = _search(dataset, query, options)
     # The files that the source leaves out are reported as not copied.
     left_out = [_as_kept(each) for each in last.left_out if each.kind in ("sample", "field")]
+    left_out += options.held_out.left_out if options.held_out else ()
     if spared := _unreadable(dataset, query, last, matches).difference(named):
         matches = [index for index in matches if index not in spared]
         hint = f'They stay. To drop them, add `or has("{_UNREADABLE}")`, or name them with --idx.'
@@ -117,12 +132,12 @@ def _as_kept(each: LeftOut) -> LeftOut:
     return replace(each, hint=f"They stay. {each.hint}") if each.kind == "sample" else each
 
 
-def _search(settings: Settings, dataset: Dataset, query: Query) -> tuple[list[int], SearchUpdate]:
+def _search(dataset: Dataset, query: Query, options: Options) -> tuple[list[int], SearchUpdate]:
     matches: list[int] = []
     last = SearchUpdate((), ScanProgress.of(dataset, 0, None))
     with (
         progress(lambda: f"{'Checking' if last.checking else 'Searching'} {last.progress}"),
-        closing(find(dataset, query, scanning.options_from(settings))) as steps,
+        closing(find(dataset, query, options)) as steps,
     ):
         for last in steps:
             matches += [match.place.index for match in last.matches]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from batchlens.checks.finding import NOT_CHECKED
+from batchlens.checks.leaks.held_out import HeldOut
 from batchlens.checks.registry import rules_named
 from batchlens.cli import arguments
 from batchlens.cli.arguments import CommandLine, Parser
@@ -15,6 +16,8 @@ from batchlens.cli.opening import opened
 from batchlens.cli.stderr import progress, warn
 from batchlens.core.coverage import LeftOut
 from batchlens.core.indices import IndexRange
+from batchlens.loaders.dataset import Dataset
+from batchlens.scan.against import read_held_out
 from batchlens.scan.executors.local import default_workers
 from batchlens.scan.options import ENGINES, Options
 from batchlens.scan.source_scan import Scan, new_scan
@@ -38,6 +41,16 @@ def add_ignore(parser: Parser) -> None:
     parser.add_setting("ignore", "with not-checked: exit with 0 even if data was left out", "RULE")
 
 
+def add_against(parser: Parser, help: str) -> None:
+    """It must be typed, since a source may be code and a settings file may be a stranger's."""
+    parser.add_argument("--against", action="append", default=[], metavar="PATH", help=help)
+
+
+def held_out_for(dataset: Dataset, against: Sequence[str]) -> HeldOut | None:
+    with progress(lambda: "Reading the held-out data"):
+        return read_held_out(dataset, against) if against else None
+
+
 def options_from(settings: Settings) -> Options:
     return Options(
         split=settings.split,
@@ -49,9 +62,10 @@ def options_from(settings: Settings) -> Options:
 
 
 @contextmanager
-def scanned(settings: Settings, **options: Any) -> Iterator[Scan]:
+def scanned(settings: Settings, against: Sequence[str] = (), **options: Any) -> Iterator[Scan]:
     """A finished scan. `options` are fields of `Options`."""
     with opened(settings, IndexRange(0, 3), empty=True) as dataset:
+        options["held_out"] = held_out_for(dataset, against)
         scan = new_scan(dataset, replace(options_from(settings), **options))
         if not settings.limit and any(split.on_demand for split in dataset.source.splits.values()):
             warn("An iterable may have no end. --limit N stops after N samples.")

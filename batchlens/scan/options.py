@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
+from batchlens.checks.leaks.held_out import HeldOut
 from batchlens.checks.tally import MAX_LISTED
 from batchlens.core.conventions.convention import Convention
 from batchlens.core.errors import BatchlensError
@@ -34,6 +35,8 @@ class Options:
     engine: str = "local"
     ignored: frozenset[str] = frozenset()
     """The rules named in `--ignore`. That hides `not-checked`, and `--select` does not."""
+    held_out: HeldOut | None = None
+    """What `--against` named."""
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:

@@ -88,6 +88,7 @@ class Scan:
             switched_off=request.overrides.switched_off,
             databases=self._databases,
             compare_with_table=bool(options.context),
+            held_out=options.held_out,
             source_format=dataset.source.format,
             ignored=options.ignored,
         )
@@ -124,7 +125,7 @@ class Scan:
         if not (options.cache and self._executor.resumable and is_repeatable):
             return False
         limits = options.limit, options.max_listed, options.finds_duplicates
-        settings = [*self.splits], limits, self._model
+        settings = [*self.splits], limits, self._model, options.held_out
         if key := cache.key_for(self.main.dataset, settings, only_if_quick):
             self._cache_key = [key, options.with_stats]
             cached = cache.load([key, True], only_if_quick)  # A finished `stats` serves `check`.
@@ -213,6 +214,8 @@ class Scan:
     def _gaps(self) -> list[CoverageGap]:
         gaps = list(map(CoverageGap, self.main.dataset.source.left_out_of(self.splits)))
         gaps += (gap for split in self.splits.values() for gap in split.gaps())
+        if (held_out := self._options.held_out) is not None:
+            gaps += map(CoverageGap, held_out.left_out)
         for error in self._database_errors:
             why = f"your query for their rows failed ({reason(error)})"
             left_out = samples_left_out(", ".join(self.splits), self.scanned, why, error.hint)
@@ -243,6 +246,8 @@ class Scan:
         found, checked = self._findings(), [name for name in selected if name in ran]
         reported, gaps = [finding for finding in found if finding.rule in selected], self._gaps()
         hidden = hidden_cause_notes(found, checked, self._options.ignored)
+        held_out = self._options.held_out
+        against = held_out.notes if held_out and "eval-leak" in checked else ()
         return Report(
             dataset.request.title or dataset.request.name,
             convention_title(last if stored.convention.task is Task.UNKNOWN else stored),
@@ -255,7 +260,7 @@ class Scan:
             collator=dataset.collator if last.collated else None,
             sizes=sizes(stored) if stored.model else None,
             size_arguments=stored.model.size_arguments if stored.model else (),
-            notes=[*self.doubts, *self.notes_on_tokens, *self._notes(selected), *hidden],
+            notes=[*self.doubts, *self.notes_on_tokens, *self._notes(selected), *hidden, *against],
             left_out=[gap.left_out for gap in gaps],
             contents={
                 n: _contents(s.scanners[-1].setting) for n, s in started.items() if s.scanned

@@ -68,6 +68,10 @@ def all_of(parts: list[Any]) -> Any:
     return parts[0] if len(parts) == 1 else Operation(ast.And, tuple(parts))
 
 
+def any_of(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else Operation(ast.Or, tuple(parts))
+
+
 def parse(text: str) -> Any:
     try:
         if len(text) > _MAX_CHARACTERS:

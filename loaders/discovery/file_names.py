@@ -96,6 +96,15 @@ def _last_split_word(parts: Iterable[str]) -> str:
     return next((found[-1] for part in parts if (found := SPLIT_WORD.findall(part.lower()))), "")
 
 
+def is_for_training(split: str) -> bool:
+    """Such as `train` or `train_sft`."""
+    return _last_split_word([split]) in ("train", "training")
+
+
+def is_for_evaluation(split: str) -> bool:
+    return bool(_last_split_word([split])) and not is_for_training(split)
+
+
 def hub_split(name: str) -> str:
     """The NAME of `NAME-00000-of-00004`, unless that is only a word such as `part`."""
     if "-of-" not in name or not (shard := _HUB_SHARD.fullmatch(name.rpartition("/")[2])):

@@ -78,6 +78,12 @@ def test_a_json_array_is_as_if_it_was_dumped_without_them(cli, gone, indent):
     assert Path("b.json").read_text() == json.dumps(kept, indent=indent, separators=(",", ":"))
 
 
+def test_a_comma_after_the_last_element_is_no_row(cli):
+    Path("a.json").write_text('[{"n": 0}, {"n": 1}, {"n": 2},]')
+    assert cli("drop", "a.json", "--idx", 0, 2, "--out", "b.json").status == 0
+    assert Path("b.json").read_text() == '[ {"n": 1},]'
+
+
 def test_csv_keeps_its_header_and_its_quoting(cli):
     def table(rows):
         csv.writer(text := io.StringIO(), delimiter=";").writerows([["id", "text"], *rows])
@@ -158,7 +164,7 @@ def test_what_follows_damage_goes_only_if_it_is_named(cli):
         ("a.jsonl --idx -1 --out b.jsonl", "-1"),
         ("a.jsonl --idx 0: --out b.jsonl", "every sample"),
         ("a.jsonl --where missing>1 --out b.jsonl", "missing"),
-        ("a.jsonl --out b.jsonl", "--idx or --where"),
+        ("a.jsonl --out b.jsonl", "--idx, --where"),
         ("a.jsonl --idx 0", "--out"),
         ("columns.json --idx 0 --out b.json", "one record after another"),
         ("lens.py:rows --idx 0 --out b.jsonl", "come from code"),

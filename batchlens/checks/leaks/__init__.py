@@ -1,0 +1,1 @@
+"""Finding the prompts of held-out data in training samples, whatever the form of either."""
