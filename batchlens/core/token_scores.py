@@ -28,6 +28,11 @@ class TokenScores(NamedTuple):
         """The mean. NaN if no token is trained."""
         return float(self.losses.mean(dtype=np.float64)) if len(self.losses) else math.nan
 
+    @property
+    def peak(self) -> int:
+        """The position with the highest loss, or 0 if no token is trained."""
+        return int(self.positions[self.losses.argmax()]) if len(self.losses) else 0
+
     def expected_at(self, position: int) -> list[tuple[int, float]]:
         """Each guess with its probability. There are none for a token that is not trained."""
         rows = self.positions == position

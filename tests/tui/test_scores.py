@@ -34,6 +34,7 @@ async def test_the_hardest_rows_come_first(scored):
     assert order != sorted(order)
     async with running("d", scores="scores") as ui:
         assert (listed(ui), ui.navigator.index) == (order, order[0])
+        await ui.press("2", "g")
         assert f"mean loss {max(scored):.2f}" in ui.pane("text")
         await ui.press("S")
         assert listed(ui) == order[::-1]
@@ -54,7 +55,9 @@ async def test_the_text_is_shaded_and_the_cursor_shows_what_was_expected(scored,
         row = ROWS[ui.navigator.index]
         with torch.no_grad():
             table = model(torch.tensor([row["input_ids"]])).logits[0].softmax(-1)
-        await ui.press("2", ".")
+        each = -table[:-1].log()[range(len(table) - 1), row["input_ids"][1:]]
+        assert ui.navigator.position == 1 + (each * (torch.tensor(row["labels"][1:]) > 0)).argmax()
+        await ui.press("2", "g", ".")
         at = ui.navigator.position
         loss, best = -table[at - 1, row["input_ids"][at]].log().item(), table[at - 1].max(0)
         assert loss >= 4
@@ -82,15 +85,15 @@ async def test_one_key_scores_the_sample_as_it_is_shown(model):
 
     ids = ROWS[1]["input_ids"][:5]
     async with running("d", model="model", code=Code(last_two)) as ui:
-        await ui.press("j", "p")
+        await ui.press("j", "p", "2", "g")
         stored = f"mean loss {own_loss(model, **ROWS[1]):.2f}"
         assert stored in ui.pane("text")
         await ui.press("c")
         assert "mean loss" not in ui.pane("text")
-        await ui.press("p")
+        await ui.press("p", "g")
         collated = own_loss(model, input_ids=ids, labels=[-100] * 3 + ids[3:])
         assert f"mean loss {collated:.2f}" in ui.pane("text")
-        await ui.press("c", "G", "g", "j")
+        await ui.press("c", "1", "G", "g", "j", "2", "g")
         assert stored in ui.pane("text")
 
 

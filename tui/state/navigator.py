@@ -170,10 +170,13 @@ class Navigator:
         if (snapshot := self._cache.snapshots.get(wanted := self.wanted)) is None:
             self._cache.load_snapshot(Slot.SAMPLE, wanted, self.refresh)
             return
-        position = self.position if self.shown and self.shown.index == self.index else 0
+        reading = snapshot.reading
+        start = reading.scores.peak if reading and reading.scores else 0
+        position = self.position if self.shown and self.shown.index == self.index else start
         if (place := self._match_place) is not None and place.index == self.index:
-            reading, self._match_place = snapshot.reading, None
-            position = reading.position_of(place.field, place.position) if reading else 0
+            self._match_place, position = None, start
+            if reading and (place.field is not None or place.position is not None):
+                position = reading.position_of(place.field, place.position)
         self.shown = snapshot
         self.move_cursor(position)
         if dataset.can_read_ahead:

@@ -178,6 +178,8 @@ class Scoring:
         reading = replace(shown.reading, scores=scores)
         self._cache.snapshots[shown.key] = replace(shown, reading=reading, score_notice=None)
         self._navigator.refresh()
+        if self._navigator.wanted == shown.key and not self._navigator.position:
+            self._navigator.move_cursor(scores.peak)
 
     def unload_model(self) -> None:
         """It also ends the scoring that is in progress."""
