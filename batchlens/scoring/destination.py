@@ -38,6 +38,7 @@ def destination(dataset: Dataset, model: str, out: str | None) -> ScoreFolder:
 def prepare(folder: ScoreFolder, dataset: Dataset, model: ScoringModel, replace: bool) -> Manifest:
     """Resume if the folder has scores of this data under these weights. Else start it anew."""
     subject = _subject(dataset)
+    is_used = not folder.is_unused  # Asked now, since another run may start while the model loads.
     if (folder.path / MANIFEST).exists():
         stored = folder.manifest()
         others = [text for text, a, b in zip(_DIFFERENCES, stored, subject, strict=False) if a != b]
@@ -51,6 +52,8 @@ def prepare(folder: ScoreFolder, dataset: Dataset, model: ScoringModel, replace:
                 "Name another folder, or replace them with --force.",
             )
     facts = model.facts  # If the model cannot be loaded, nothing is deleted.
+    if is_used:
+        folder.clear()
     folder.start(manifest := Manifest(*subject, model.name, model.fingerprint, *facts, GUESSES))
     return manifest
 

@@ -148,10 +148,11 @@ class ScoreFolder(NamedTuple):
                             arrays[3:] = [array.reshape(-1, guesses) for array in arrays[3:]]
                             yield int(indices[row]), TokenScores(*arrays)
 
-    def start(self, manifest: Manifest) -> None:
-        """Any earlier scores are deleted."""
+    def clear(self) -> None:
         for file in self.path.glob(_PARTS):
             file.unlink()
+
+    def start(self, manifest: Manifest) -> None:
         content = {"format": _FORMAT, "version": _VERSION, **manifest._asdict()}
         atomic.write_bytes(self.path / MANIFEST, json.dumps(content, indent=2).encode() + b"\n")
 

@@ -74,7 +74,9 @@ def _targets(track: Track, at: Array) -> Array:
 
 def require_scorable(reading: Reading) -> None:
     """Raises for a kind of data that no model can be scored on, before one is loaded."""
-    task = reading.convention.task
+    task, roles = reading.convention.task, reading.convention.roles
+    if Role.FEATURES in roles and Role.INPUT not in roles:
+        raise BatchlensError(f"The input is {roles[Role.FEATURES]}, and score takes only tokens.")
     if task is Task.UNKNOWN:
         if reading.tokenizer is None and sequence_fields(reading.sample):
             raise BatchlensError("This text is not tokenized.", "Name a tokenizer: --tokenizer.")

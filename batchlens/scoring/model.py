@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -124,9 +125,12 @@ class ScoringModel:
         except StoppedError as error:
             raise _stopped(error) from None
         except BatchlensError as error:
+            lacks_memory = re.search("out of memory|allocate memory", error.cause, re.I)
             if len(batch) == 1:
-                return [SampleError(error.cause, error.hint)]
-            if "out of memory" in error.cause.lower():
+                return [
+                    SampleError("The model ran out of memory." if lacks_memory else error.cause)
+                ]
+            if lacks_memory:
                 self._batch_tokens = min(self._batch_tokens, len(batch) * batch[0].length // 2)
             return self._run(batch[: len(batch) // 2]) + self._run(batch[len(batch) // 2 :])
         cuts = np.cumsum([len(each.targets) for each in batch])[:-1]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +65,7 @@ class ScoreRun:
         """Rows of `_stored` whose samples have changed."""
         self._unsaved: list[ScoredSample] = []
         self._saved_at = time.monotonic()
-        self._failures: dict[tuple[str, str], list[int]] = {}
+        self._failures: dict[str, tuple[SampleError, list[int]]] = {}
         self._unused_fields = Tally()
 
     def score(self, indices: Iterable[int]) -> ScoreTable:
@@ -82,8 +84,9 @@ class ScoreRun:
     def left_out(self) -> list[LeftOut]:
         dataset, split = self._dataset, self._dataset.split_name
         left_out = dataset.source.left_out_of([split])
-        for (cause, hint), indices in self._failures.items():
-            names = first_names([f"#{index}" for index in sorted(indices)[:3]], len(indices))
+        for error, indices in self._failures.values():
+            cause, hint = error.cause, error.hint
+            names = first_names([f"#{index}" for index in indices[:3]], len(indices))
             why = f"{cause[:1].lower()}{cause[1:].rstrip('.')} ({names})"
             left_out.append(samples_left_out(split, len(indices), why, hint))
         gaps = gaps_in(self._unused_fields, split, collator_of(dataset) is not None)
@@ -149,7 +152,9 @@ class ScoreRun:
         return None
 
     def _fail(self, index: int, error: SampleError) -> None:
-        self._failures.setdefault((error.cause, error.hint), []).append(index)
+        """Causes that differ only in their numbers are one, which the first sample's stands for."""
+        kind = re.sub(r"[\d,]+", "", error.cause)
+        self._failures.setdefault(kind, (copy(error), []))[1].append(index)
 
     def _score_window(self, window: Sequence[_Waiting]) -> None:
         owners = [waiting for waiting in window for _ in waiting.inputs]

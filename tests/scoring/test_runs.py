@@ -160,6 +160,7 @@ def test_a_batch_that_is_too_large_is_halved(score, model, monkeypatch):
         ([{"input_ids": [5, 6, 7, 8], "labels": [9, 1]}], "gpt2", "the model is causal"),
         (ROWS, "t5", "The model is seq2seq"),
         ([{"text": "Some words."}], "gpt2", "--tokenizer"),
+        ([{"input_features": [[0.5, 0.1]] * 2, "labels": [5, 6]}], "t5", "takes only tokens"),
         ([{"input_ids": [5, 500]}], "gpt2", "No sample could be scored"),
     ],
 )
