@@ -41,7 +41,14 @@ def content_of(sample: Sample, excluded: Collection[str | None]) -> dict[str, An
     )
     rest = {name: value for name, value in fields.items() if name not in sequence}
     kept = {k: v for k, v in rest.items() if _is_content(k, v, fields, is_self_contained)}
-    return {**kept, "": texts}
+    return {**{name: _without_ids(name, value) for name, value in kept.items()}, "": texts}
+
+
+def _without_ids(name: str, value: Any) -> Any:
+    """verl's `extra_info` holds the row's index beside its question."""
+    if not isinstance(value, Mapping) or _CONTENT_NAME.fullmatch(name):
+        return value
+    return {k: v for k, v in value.items() if _is_content(str(k), v, value, False)}
 
 
 def _is_content(name: str, value: Any, fields: Collection[str], is_self_contained: bool) -> bool:

@@ -269,6 +269,7 @@ def chat(text, **more):
     "make",
     [
         lambda text, n: chat(text, id=n),
+        lambda text, n: chat(text, extra_info={"index": n, "split": str(n), "question": text}),
         lambda text, n: chat(text, annotator=f"number {n}", score=n / 2, meta={"row": n}),
         lambda text, n: {"text": text, "url": f"https://example.com/{n}", "crawl": f"c{n}"},
         lambda text, n: {"prompt": text, "chosen": "Yes.", "rejected": "No.", "source": str(n)},
@@ -304,6 +305,8 @@ def test_a_leak_is_found_behind_columns_that_differ(make):
         lambda n: {"caption": "A dog on a beach.", "url": f"https://example.com/{n}"},
         lambda n: chat(texts()[n], ratings=[4, 5, 3][: 2 + n // 8]) if n else chat("Hello."),
         lambda n: {"text": "A dog on a beach.", "url": f"https://example.com/{n}.jpg"},
+        lambda n: chat("Add them.", extra_info={"note": texts()[0], "numbers": n}),
+        lambda n: {"translation": {"en": "It is not known to me.", "id": f"Kata {n}"}},
         lambda n: {"user_id": n, "item_id": 7, "rating": 5},
     ],
 )
