@@ -52,6 +52,7 @@ def configure(parser: Parser) -> None:
     add = parser.add_setting
     add("idx", "samples, such as 3 9 20:28", "N")
     add("where", "the samples that match an expression", "EXPR")
+    add("scores", "the folder that `score` wrote, for an expression such as loss > 5", "D")
     add("ignore_case", "ignore case in text and regular expressions", also=["-i"])
     add("out", "the new file or, for a folder, the new folder", "PATH")
     force = "let --out replace a file, or an earlier copy of a folder (never the source)"
@@ -86,7 +87,8 @@ def run(args: CommandLine) -> None:
         with progress(lambda: f"Writing {out}"):
             result = write_without(dataset, choice.indices, out, args.force)
     for each in choice.left_out:
-        warn(each)
+        is_kept = each.kind == "sample" and each.split == dataset.split_name
+        warn(f"Kept {each.brief}: {each.why}. {each.hint}".rstrip() if is_kept else each)
     if result.warning:
         warn(result.warning)
     if settings.json:
@@ -114,22 +116,20 @@ def _choose(settings: Settings, dataset: Dataset, query: Query | None, options: 
     for name in shadowed_fields(query, dataset):
         warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
     matches, last = _search(dataset, query, options)
+    for note in last.notes:
+        warn(note)
     # The files that the source leaves out are reported as not copied.
-    left_out = [_as_kept(each) for each in last.left_out if each.kind in ("sample", "field")]
+    left_out = [each for each in last.left_out if each.kind in ("sample", "field")]
     left_out += options.held_out.left_out if options.held_out else ()
     if spared := _unreadable(dataset, query, last, matches).difference(named):
         matches = [index for index in matches if index not in spared]
-        hint = f'They stay. To drop them, add `or has("{_UNREADABLE}")`, or name them with --idx.'
+        hint = f'To drop them, add `or has("{_UNREADABLE}")`, or name them with --idx.'
         why = f"they cannot be read ({format_indices(sorted(spared))})"
         left_out.append(samples_left_out(dataset.split_name, len(spared), why, hint))
     by_rule = reasons_for(query, last.findings, matches)
     if rest := sorted(set(matches).difference(*by_rule.values())):
         by_rule[str(settings.where)] = rest
     return _Choice(sorted({*named, *matches}), reasons | by_rule, left_out)
-
-
-def _as_kept(each: LeftOut) -> LeftOut:
-    return replace(each, hint=f"They stay. {each.hint}") if each.kind == "sample" else each
 
 
 def _search(dataset: Dataset, query: Query, options: Options) -> tuple[list[int], SearchUpdate]:

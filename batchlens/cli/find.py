@@ -16,6 +16,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from batchlens.checks.leaks.held_out import HeldOut
 from batchlens.checks.report import TOKENIZED_BY
 from batchlens.cli import arguments, printing, scanning
 from batchlens.cli.arguments import CommandLine, Parser
@@ -46,6 +47,7 @@ def configure(parser: Parser) -> None:
     add("ignore_case", "ignore case in text and regular expressions", also=["-i"])
     add("sort", "order the matches by an expression, such as length", "EXPR")
     add("scores", "the folder that `score` wrote. It gives each sample a loss", "D")
+    scanning.add_against(parser, 'held-out data, for has("eval-leak")')
     add("reverse", "put the largest first")
     add("out", "also export the matches, as `export` does", "FILE")
     parser.add_argument("--force", action="store_true", help=arguments.FORCE_HELP)
@@ -72,7 +74,7 @@ def _query(settings: Settings) -> Query:
 
 
 def _search(
-    settings: Settings, dataset: Dataset, query: Query
+    settings: Settings, dataset: Dataset, query: Query, held_out: HeldOut | None
 ) -> tuple[list[Match], int, SearchUpdate]:
     """Returns the matches that were not printed, the count of all, and the search's last update.
 
@@ -87,7 +89,8 @@ def _search(
             return f"Checking {last.progress}"
         return f"Searching {last.progress} · {count:,} found"
 
-    with progress(status), closing(find(dataset, query, scanning.options_from(settings))) as steps:
+    options = replace(scanning.options_from(settings), held_out=held_out)
+    with progress(status), closing(find(dataset, query, options)) as steps:
         for last in steps:
             count += len(last.matches)
             if not is_streaming:
@@ -114,12 +117,16 @@ def run(args: CommandLine) -> None:
             write.require_target(dataset, out, args.force)
         for name in shadowed_fields(query, dataset):
             warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
-        matches, count, last = _search(settings, dataset, query)
+        held_out = scanning.held_out_for(dataset, args.against)
+        matches, count, last = _search(settings, dataset, query, held_out)
         indices = [match.place.index for match in matches]
         is_finished = not dataset.split.reaches(last.progress.done)
         if out is not None and indices:
             write.export_to(dataset, indices, out, force=args.force)
-    scanned, left_out = last.progress.done, last.left_out
+    scanned, left_out = (
+        last.progress.done,
+        [*last.left_out, *(held_out.left_out if held_out else ())],
+    )
     for note in last.notes:
         warn(note)
     scanning.report_left_out(args, left_out)

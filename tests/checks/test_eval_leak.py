@@ -189,6 +189,8 @@ def test_several_sources_and_the_way_to_a_clean_file(cli):
     assert (result.status, [place["index"] for place in found["where"]]) == (1, LEAKS)
     assert "b.parquet (4), a.jsonl (1). In #8: that of #0 in a.jsonl" in found["message"]
     assert leaks("train.jsonl", [Path("a.jsonl"), batchlens.open("b.parquet")]) == LEAKS
+    listed = cli("find", "train.jsonl", *against, "--where", 'has("eval-leak")', "--json")
+    assert listed.json["indices"] == LEAKS
     assert cli("drop", "train.jsonl", *against, "--idx", 0, "--out", "clean.jsonl").status == 0
     assert len(batchlens.open("clean.jsonl")) == len(LOOK_ALIKES) - 1
     assert cli("check", "clean.jsonl", *against).status == 0

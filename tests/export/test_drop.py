@@ -167,6 +167,7 @@ def test_what_follows_damage_goes_only_if_it_is_named(cli):
         ("a.jsonl --out b.jsonl", "--idx, --where"),
         ("a.jsonl --idx 0", "--out"),
         ("columns.json --idx 0 --out b.json", "one record after another"),
+        ("--script lens.py --idx 0 --out b.jsonl", "come from code"),
         ("lens.py:rows --idx 0 --out b.jsonl", "come from code"),
     ],
 )

@@ -108,6 +108,18 @@ def test_a_hub_folder_still_loads_with_its_card(cli):
     assert (copy["train"].to_list(), copy["test"].to_list()) == (KEPT, ROWS)
 
 
+def test_a_config_is_copied_as_the_folder_that_was_named(cli):
+    card = "---\nconfigs:\n"
+    for name in ("de", "fr"):
+        for n, rows in enumerate((ROWS[:4], ROWS[4:])):
+            table_of(rows).to_parquet(f"repo/{name}/train-0000{n}-of-00002.parquet")
+        card += f"- config_name: {name}\n  data_files: {name}/train-*\n"
+    Path("repo/README.md").write_text(f"{card}---\n")
+    assert cli("drop", "repo/de", *GONE, "--out", "clean").status == 0
+    assert datasets.load_dataset("./clean", cache_dir="cache")["train"].to_list() == KEPT
+    assert not Path("clean/fr").exists()
+
+
 def test_shards_that_lose_nothing_are_copied_even_if_damaged(cli):
     save_lines("shards/part-0.jsonl", numbered_rows(3))
     Path("shards/part-1.jsonl").write_bytes(b"")

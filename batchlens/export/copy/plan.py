@@ -68,6 +68,8 @@ def plan_copy(dataset: Dataset) -> CopyPlan:
         data += each.files.paths
     if len(data) == 1 and source.format != "datasets" and not _names_folder(request):
         return CopyPlan(data[0].parent, [data[0].name], [], [], is_folder=False)
+    if (named := request.path) and all(Path(str(path)).is_relative_to(named) for path in data):
+        root = named  # The files of a config are named from the card's folder, above this one.
     names = list(dict.fromkeys(name_under(root, path) for path in data))
     others = sorted(_names_under(root, source_files(request)).difference(names))
     is_whole = not request.selected_paths and not glob.has_magic(request.name)
