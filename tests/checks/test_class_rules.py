@@ -66,7 +66,9 @@ ALIGNED = {
 @pytest.mark.parametrize("name", [BERT, GPT2, T5])
 def test_aligned_tags_are_quiet(name):
     for scheme, label in ALIGNED.items():
-        assert "tags-misaligned" not in faults(tagged(label, name), name), scheme
+        report = report_on(tagged(label, name), name)
+        assert "tags-misaligned" in report.checked, scheme
+        assert report.ok, scheme
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ class TagsMisaligned(Rule):
     unless = ("dtype-too-narrow", "id-out-of-range", "bad-label")
     collator_can_fix = True
     exact, lengths = f"{name}/exact", f"{name}/lengths"
-    filled, starts = f"{name}/filled", f"{name}/starts"
+    filled, starts, unfilled = f"{name}/filled", f"{name}/starts", f"{name}/unfilled"
 
     def lacks(self, setting: Setting) -> str | None:
         convention, tokenizer = setting.convention, setting.tokenizer
@@ -119,7 +119,9 @@ class TagsMisaligned(Rule):
         is_other = tags[text] != filler[rows]
         word_counts = layout.count(np.flatnonzero(words.is_text & ~words.continues))
         is_past_words = text - track.first[rows] > word_counts[rows]
-        may_be_filled = ~np.isin(rows, rows[is_other & is_past_words])
+        unfilled = np.unique(rows[is_other & is_past_words])
+        block.tally.add(self.unfilled, len(unfilled))
+        may_be_filled = ~np.isin(rows, unfilled)
         # Where later pieces have a tag of their own, such as X, none of them has the filler.
         may_be_filled &= np.isin(rows, rows[words.continues[text] & ~is_other])
         starts = text[is_other & (tags[text - 1] == filler[rows]) & may_be_filled]
@@ -143,7 +145,9 @@ class TagsMisaligned(Rule):
         if is_by_word and (hits := tallies.found.hits(self.name)):
             yield Violation(self.message, hits)
             return
-        is_common = whole.hits(self.filled).count >= max(whole.number(self.starts) / 20, 3)
+        # Spans that were marked by hand start inside a word now and then.
+        least = max(whole.number(self.starts) / 100, 4 * whole.number(self.unfilled), 3)
+        is_common = whole.hits(self.filled).count >= least
         if is_common and (hits := tallies.found.hits(self.filled)):
             yield Violation("Tags start inside words, as if there were one for each word.", hits)
 

@@ -305,8 +305,9 @@ class LabelShift(Rule):
     twice, stray = f"{name}/twice", f"{name}/stray"
 
     def lacks(self, setting: Setting) -> str | None:
-        causal = setting.convention.task is Task.CAUSAL and _has_labels(setting)
-        return None if causal else "needs causal labels"
+        task, roles = setting.convention.task, setting.convention.roles
+        causal = task is Task.CAUSAL and _has_labels(setting)
+        return None if causal or Role.CHOSEN_LABELS in roles else "needs causal labels"
 
     def look(self, block: Inspection) -> None:
         for track in block.reading.scored:
@@ -326,7 +327,7 @@ class LabelShift(Rule):
 
     def _model_shifts_again(self, block: Inspection) -> bool:
         roles, setting = block.convention.roles, block.setting
-        labels = roles[Role.LABELS].rpartition(".")[2]
+        labels = roles.get(Role.LABELS, "").rpartition(".")[2]
         if labels != "labels" or not roles[Role.INPUT].endswith("input_ids"):
             return False
         is_tuple = block.reading.block.sample(0).form == "tuple"  # Then batchlens gave the names.

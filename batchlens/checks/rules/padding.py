@@ -8,6 +8,7 @@ import numpy as np
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
+from batchlens.checks.rules.data import BAD_MASKS
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import MaskOn, Role, Task
 from batchlens.core.ragged import is_in, last_of_group
@@ -36,6 +37,7 @@ class AttentionHole(Rule):
     name = "attention-hole"
     severity = "warning"
     message = "The attention mask hides a token inside the text."
+    unless = BAD_MASKS
     collator_can_fix = True
     gap = f"{name}/gap"
 
@@ -100,7 +102,7 @@ class PaddingSupervised(Rule):
     name = "padding-supervised"
     severity = "error"
     message = "Padding is trained."
-    unless = ("mask-misaligned",)
+    unless = ("mask-misaligned", *BAD_MASKS)
     collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:

@@ -155,7 +155,7 @@ def _are_targets(candidate: Candidate, winner: _Vote, votes: Counter[_Vote]) -> 
         return not aligned and votes[Task.SEQ2SEQ] > 0 and samples[0].batch is not None
     if winner is Task.TAGGING and is_encoder_decoder and not guess.classes:
         # A short target has small ids too, but fewer of them than its input has tokens.
-        return not all(_is_per_token(s, guess) or any(_labels(s, guess)[:1] < 0) for s in samples)
+        return not all(_is_per_token(s, guess) or _lie_as_tags(s, guess) for s in samples)
     # A corrected text differs from its input in few places, too.
     return winner is Task.MASKED_LM and is_encoder_decoder and not _has_mask_tokens(candidate)
 
@@ -195,6 +195,16 @@ def _masks_prompt(sample: Sample, guess: Convention) -> bool:
         return False
     start = labels[labels >= 0][:_ANSWER_START].astype(np.int64)
     return start.tobytes() in ids.astype(np.int64).tobytes()
+
+
+def _lie_as_tags(sample: Sample, guess: Convention) -> bool:
+    """A target has no gap, and seldom reaches to its input's last word."""
+    labels, mask = _labels(sample, guess), role_vector(sample, guess, Role.ATTENTION_MASK)
+    at = np.flatnonzero(labels >= 0)
+    if not len(at) or at[-1] >= len(at):
+        return len(labels) > 0
+    tokens = len(_ids(sample, guess)) if mask is None else np.count_nonzero(mask)
+    return bool(max(tokens - 4, 5) <= len(at) <= tokens)
 
 
 def _is_per_token(sample: Sample, guess: Convention) -> bool:
