@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 import datasets
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -51,6 +52,13 @@ def test_sparks_far_dates_do_not_wrap_around(cli):
     assert (
         pq.read_table("b.parquet", coerce_int96_timestamp_unit="us")["t"].to_pylist() == times[1:]
     )
+
+
+def test_a_type_that_pyarrow_cannot_write_is_refused(cli):
+    duckdb.sql("copy (select interval (n) day as wait from range(3) t(n)) to 'a.parquet'")
+    result = cli("drop", "a.parquet", "--idx", 0, "--out", "b.parquet")
+    assert (result.status, Path("b.parquet").exists()) == (2, False)
+    assert "wait" in result.err and "Interval" in result.err
 
 
 @pytest.mark.parametrize("codec", ["zstd", "lz4", "uncompressed"])

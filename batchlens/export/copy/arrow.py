@@ -43,6 +43,7 @@ def copy_parquet(file: DataFile, keep: Array, out: IO[bytes]) -> None:
         source = _open_parquet(stream)
         if _has_far_dates(stream, _int96_columns(source)):
             source = _open_parquet(stream, coerce_int96_timestamp_unit="us")
+        _require_same_types(file, source)
         footer, first = source.metadata, 0
         with pq.ParquetWriter(out, source.schema_arrow, **_writer_options(source)) as writer:
             for number in range(footer.num_row_groups):
@@ -60,6 +61,20 @@ def _open_parquet(stream: IO[bytes], **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(
         stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options
     )
+
+
+def _require_same_types(file: DataFile, source: pq.ParquetFile) -> None:
+    """pyarrow reads a few of Parquet's types, such as INTERVAL, as bare bytes."""
+    empty = pa.BufferOutputStream()
+    pq.ParquetWriter(empty, source.schema_arrow, **_writer_options(source)).close()
+    written = pq.read_metadata(pa.BufferReader(empty.getvalue())).schema
+    for old, new in zip(source.schema, written, strict=True):
+        is_bare = new.logical_type.type == "NONE" and "BYTE_ARRAY" in new.physical_type
+        if is_bare and old.logical_type.type != "NONE":
+            raise BatchlensError(
+                f"The column {old.path} of {file.path} would lose its type, {old.logical_type}.",
+                "Filter it with the tool that wrote it. `find` lists the indices.",
+            )
 
 
 def _int96_columns(source: pq.ParquetFile) -> list[str]:
