@@ -139,9 +139,10 @@ class FastTokenizer(Tokenizer):
             return list(self._encoder.encode(text, add_special_tokens=add_special).ids)
 
     def encode_batch(self, texts: Sequence[str], add_special: bool) -> list[list[int]]:
+        from batchlens.pretrained.word_cache import encode_batch
+
         with self._encoding():
-            encodings = self._encoder.encode_batch_fast(texts, add_special_tokens=add_special)
-        return [encoding.ids for encoding in encodings]
+            return encode_batch(self._encoder, texts, add_special)
 
     @contextmanager
     def _encoding(self) -> Iterator[None]:
