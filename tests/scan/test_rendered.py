@@ -7,8 +7,9 @@ import pytest
 
 from batchlens.checks.report import NOT_RENDERED
 from batchlens.core.reading.raw_text import RENDERED
-from tests.support.chats import ANSWER, QUESTION, WRONG, turn
-from tests.support.data import GPT2, SMOL, hf, save_lines
+from batchlens.pretrained.tokenizer_search import load_tokenizer
+from tests.support.chats import ANSWER, FOLLOW_UP, QUESTION, TEMPLATES, WRONG, small_tokenizer, turn
+from tests.support.data import GPT2, SMOL, T5, hf, save_lines
 from tests.support.rules import faults, report_on
 
 LIMIT = 64
@@ -60,6 +61,76 @@ def test_stats_gives_the_lengths_and_what_a_limit_would_cut(run):
     printed = run("stats", ROWS, "--max-seq-len", LIMIT)
     assert f"{len(whole)} rows ({len(whole) / 60:.0%}) would lose the whole answer" in printed.out
     assert "tokenized by batchlens" in printed.out
+
+
+def test_check_names_the_rows_that_a_limit_would_cut():
+    findings = report_on(ROWS, SMOL, max_seq_len=LIMIT).findings
+    assert [finding.rule for finding in findings] == ["truncated"] * 2
+    assert tuple([place.index for place in f.where] for f in findings) == expected_cuts()
+    first = findings[0].where[0]
+    ids = hf(SMOL).apply_chat_template(ROWS[first.index]["messages"])["input_ids"]
+    assert findings[0].excerpt.marked == hf(SMOL).decode(ids[LIMIT])
+    assert report_on(ROWS, SMOL).skipped["truncated"] == "needs --max-seq-len"
+    # Only a question that nothing answers is lost.
+    unanswered = [{"messages": [QUESTION, ANSWER, turn("user", "And why not?")]}]
+    assert faults(unanswered, SMOL, max_seq_len=length([QUESTION, ANSWER])) == {}
+
+
+def test_a_pair_that_a_limit_leaves_equal_is_reported_once():
+    def pair(start):
+        sides = (
+            [turn("assistant", f"{start} {word}, as the chart says.")] for word in ("Yes", "No")
+        )
+        return {"prompt": [QUESTION], **dict(zip(("chosen", "rejected"), sides, strict=True))}
+
+    rows, limit = [pair("Well."), pair("Let me think about it.")], length([QUESTION], True) + 4
+    assert faults(rows, SMOL) == {}
+    assert faults(rows, SMOL, max_seq_len=limit) == {"pair-without-signal": [1], "truncated": [0]}
+
+
+def test_faults_of_the_text_that_only_its_tokens_show():
+    def answering(text):
+        return [*ROWS[:4], {"messages": [QUESTION, turn("assistant", text)]}]
+
+    assert faults(answering("Yes.<|im_end|>"), SMOL) == {"repeated-stop": [4]}
+    assert faults(answering("ha " * 400), SMOL, notes=True) == {"repetition": [4]}
+    assert faults([{"text": "Calm."}, {"text": "日本 {語} 日本 {語}"}], T5) == {
+        "unknown-tokens": [1]
+    }
+    assert faults([{"text": "Calm."}, {"text": "<|im_start|>" * 2}], SMOL) == {"double-bos": [1]}
+
+
+def test_a_template_whose_end_of_turn_does_not_stop_generation():
+    hf(SMOL).save_pretrained("base")
+    config = json.loads(Path("base/tokenizer_config.json").read_text())
+    Path("base/tokenizer_config.json").write_text(
+        json.dumps(config | {"eos_token": "<|endoftext|>"})
+    )
+    Path("base/generation_config.json").write_text(json.dumps({"eos_token_id": 0}))
+    assert set(faults(ROWS, load_tokenizer("base"))) == {"stop-mismatch"}
+
+
+def test_cut_off_rollouts_are_not_told_to_append_a_stop_token():
+    rows = [{"prompt": [QUESTION], "completion": f"It is {n}", "advantage": 0.5} for n in range(9)]
+    assert faults(rows, SMOL) == {}
+
+
+@pytest.mark.slow
+def test_healthy_chats_raise_nothing_under_any_stock_template():
+    chats = [{"messages": [*row["messages"], *FOLLOW_UP]} for row in ROWS[:3]]
+    pairs = [
+        {"prompt": r["messages"][:1], "chosen": [ANSWER], "rejected": [WRONG]} for r in ROWS[:3]
+    ]
+    rendered, stock = 0, [file for file in TEMPLATES if not file.stem.endswith("_training")]
+    for file in stock:
+        theirs, ours = small_tokenizer(file.read_text(encoding="utf-8"))
+        try:
+            assert "Row 0" in theirs.apply_chat_template(chats[0]["messages"], tokenize=False)
+        except Exception:  # It takes only content in parts.
+            continue
+        rendered += 1
+        assert faults(pairs + chats, ours, max_seq_len=8192) == {}, file.name
+    assert rendered > len(stock) / 2
 
 
 def test_the_length_of_a_pair_is_that_of_its_longer_side(run):

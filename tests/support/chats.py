@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.support.data import SMOL, hf
 
 # Found without importing TRL, which takes seconds.
 TEMPLATES = sorted((Path(find_spec("trl").origin).parent / "chat_templates").glob("*.jinja"))
+_MARKERS = re.compile(r"<[|｜][^<>\s'\"]+>|<\w+\|>|<\w+_\w+>|</?think>|\[/?[A-Z_]{4,}\]")
 
 TOOLS = [
     {
@@ -107,3 +109,21 @@ def with_template(source):
     theirs.chat_template = source
     ours.chat_templates = chat_templates({**theirs.special_tokens_map, "chat_template": source})
     return theirs, ours
+
+
+def small_tokenizer(template):
+    """One of bytes, with a token for each marker of the template, as its model has."""
+    import tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.BPE({c: n for n, c in enumerate(alphabet)}, [])
+    )
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    theirs = PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+    theirs.add_tokens(sorted(set(_MARKERS.findall(template))), special_tokens=True)
+    return theirs, adopt_tokenizer(theirs)

@@ -30,6 +30,7 @@ from batchlens.core.printable import percent
 from batchlens.core.ragged import NO_OFFSETS, first_of_group, is_in, last_of_group
 from batchlens.core.reading.headers import header_reader
 from batchlens.core.reading.track import BlockTrack
+from batchlens.core.reading.truncation import cuts_at
 from batchlens.core.tokenizer import COMMON_TURN_ENDS
 from batchlens.core.values import Array
 
@@ -159,6 +160,7 @@ class StopMismatch(_StopRule):
     name = "stop-mismatch"
     severity = "error"
     unless = (*_BROKEN_LABELS, "eos-masked")
+    on_rendering = True
     on_eos = f"{name}/eos"
 
     def lacks(self, setting: Setting) -> str | None:
@@ -397,7 +399,8 @@ def _count_packs(block: Inspection, track: BlockTrack, rows: Array, headers: fro
 
 class Truncated(_StopRule):
     """Rows that are cut at the maximum length: in the middle of a target, or in a later prompt or
-    tool result, so that the answer to it is lost.
+    tool result, so that the answer to it is lost. In raw data, rows that `--max-seq-len`
+    would cut so.
 
     Why: They teach answers that do not end, and the longest answers are the ones that are lost.
 
@@ -409,8 +412,40 @@ class Truncated(_StopRule):
 
     name = "truncated"
     severity = "warning"
+    on_rendering = True
+    whole_answer, answer_end = f"{name}/whole answer", f"{name}/end"
+
+    def lacks(self, setting: Setting) -> str | None:
+        if setting.rendered is None or not setting.has_loss:
+            return super().lacks(setting)
+        return None if setting.max_length else NeedsOption("needs --max-seq-len")
+
+    def look(self, block: Inspection) -> None:
+        """Stored rows are cut already, and `eos-missing` counts those. Rendered ones are whole."""
+        if block.setting.rendered is None or not (limit := block.setting.max_length):
+            return
+        reading, cuts = block.reading, cuts_at(limit, block.reading)
+        block.skip_flagged("pair-without-signal")
+        for key, is_cut in (
+            (self.whole_answer, cuts.loses_answer),
+            (self.answer_end, cuts.loses_end),
+        ):
+            for track in reading.scored:
+                rows = np.flatnonzero(is_cut & (track.tokens > limit))
+                notes = [f"it has {length:,} tokens" for length in track.tokens[rows]]
+                block.flag_tokens(key, track, track.first[rows] + limit, notes.__getitem__)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if tallies.setting.rendered is None:
+            yield from self._judge_stored(tallies)
+            return
+        losses = {self.whole_answer: "its whole answer", self.answer_end: "the end of an answer"}
+        for key, lost in losses.items():
+            if hits := tallies.found.hits(key):
+                cut = f"Cut at {tallies.setting.max_length:,} tokens"
+                yield Violation(f"{cut}, the row would lose {lost}.", hits)
+
+    def _judge_stored(self, tallies: SplitTallies) -> Iterator[Violation]:
         if not (hits := rows_without_stop(tallies)[0]):
             return
         whole = replace(tallies, found=tallies.whole)
@@ -487,6 +522,7 @@ class RepeatedStop(Rule):
     name = "repeated-stop"
     severity = "warning"
     message = "A stop token is repeated."
+    on_rendering = True
     unless = ("padding-supervised",)
     collator_can_fix = True
 

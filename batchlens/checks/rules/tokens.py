@@ -41,6 +41,7 @@ class DoubleBos(Rule):
 
     name = "double-bos"
     severity = "warning"
+    on_rendering = True
     message = "The BOS token is there twice."
     collator_can_fix = True
 
@@ -132,6 +133,7 @@ class UnknownTokens(Rule):
 
     name = "unknown-tokens"
     severity = "warning"
+    on_rendering = True
     collator_can_fix = True
     in_input, mostly = f"{name}/input", f"{name}/mostly"
 
@@ -231,6 +233,7 @@ class Repetition(Rule):
 
     name = "repetition"
     severity = "info"
+    on_rendering = True
     message = "The row is mostly one short pattern."
     unless = ("padding-supervised",)
 

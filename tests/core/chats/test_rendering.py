@@ -4,8 +4,6 @@ import re
 
 import numpy as np
 import pytest
-import tokenizers
-from transformers import PreTrainedTokenizerFast
 
 import batchlens
 from batchlens.core.block import blocks_of
@@ -24,12 +22,12 @@ from tests.support.chats import (
     TEMPLATES,
     WRONG,
     call,
+    small_tokenizer,
     stock_template,
     turn,
 )
 from tests.support.data import GPT2, SMOL, hf, save_lines
 
-MARKERS = re.compile(r"<[|｜][^<>\s'\"]+>|<\w+\|>|<\w+_\w+>|</?think>|\[/?[A-Z_]{4,}\]")
 PAIRS = [
     {"prompt": [QUESTION], "chosen": [call(), RESULT, ANSWER], "rejected": [WRONG]},
     {"chosen": [QUESTION, ANSWER, *FOLLOW_UP], "rejected": [QUESTION, ANSWER, FOLLOW_UP[0], WRONG]},
@@ -41,21 +39,6 @@ COMPLETIONS = [
     {"prompt": "The sea is", "completion": " calm."},
     {"prompt": "The sea is ca", "completion": "lm."},
 ]
-
-
-def small_tokenizer(template):
-    """One of bytes, with a token for each marker of the template, as its model has."""
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    backend = tokenizers.Tokenizer(
-        tokenizers.models.BPE({c: n for n, c in enumerate(alphabet)}, [])
-    )
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    theirs = PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
-    )
-    theirs.add_tokens(sorted(set(MARKERS.findall(template))), special_tokens=True)
-    return theirs, adopt_tokenizer(theirs)
 
 
 def rendering(row, tokenizer):
