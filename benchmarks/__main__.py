@@ -18,6 +18,7 @@ from benchmarks.opening import first_paint
 from benchmarks.scale import scale
 from benchmarks.scan import scan
 from benchmarks.score import score
+from benchmarks.source_rows import source_rows
 from benchmarks.speech import speech
 from benchmarks.tap import tap
 
@@ -34,6 +35,7 @@ def main() -> None:
         "machines": machines,
         "tables": tables,
         "tap": tap,
+        "source-rows": source_rows,
         "speech": speech,
     }
     parser = argparse.ArgumentParser(description=__doc__)

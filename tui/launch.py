@@ -6,11 +6,16 @@ import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from batchlens.core.printable import visible
 from batchlens.loaders.request import Request
 from batchlens.tui.preferences import Preferences
 from batchlens.tui.state.session import Session
+
+if TYPE_CHECKING:
+    from batchlens.tui.attach.run_navigator import RunNavigator
+    from batchlens.tui.screens.browser import Browser
 
 # How long the first frame waits for the data, so that a quick failure is a plain error message.
 _OPEN_WAIT_SECONDS = 0.6
@@ -29,15 +34,20 @@ def launch(
     preferences: Preferences,
     scan: bool = False,
     attach: bool = False,
+    data: Request | None = None,
 ) -> list[Path]:
-    """Run until the user quits. Prints and returns the paths that were exported."""
+    """Run until the user quits. Prints and returns the paths that were exported.
+
+    `data`: for `attach`, the source in which to name the recorded rows.
+    """
     session, run = Session(request, start, export_folder, preferences.keys), None
     with ExitStack() as signal_handling:  # It ends last, so that a signal waits for the clean-up.
         try:
             if attach:
                 from batchlens.tui.attach.run_navigator import RunNavigator
 
-                run = RunNavigator(session)
+                run = RunNavigator(session, data)
+                signal_handling.callback(run.close)
             if scan:
                 session.triage_loader.when_loaded(lambda triage: triage.start_full_scan())
             session.load()  # The data opens on a thread while Textual is imported.
@@ -48,9 +58,8 @@ def launch(
             session.wait_for_first_sample(0 if request.is_code else _OPEN_WAIT_SECONDS)
             if session.failure and not (request.is_code or request.is_table or session.choices):
                 raise session.failure
-            if run is not None:
-                from batchlens.tui.attach.browser import RunBrowser
-            app = BatchlensApp(RunBrowser(run) if run else Browser(session), preferences.theme)
+            browser = Browser(session) if run is None else browser_for(run)
+            app = BatchlensApp(browser, preferences.theme)
             signal_handling.enter_context(app.deferring_signals())
             app.run()
         finally:
@@ -61,3 +70,13 @@ def launch(
     if app.crash is not None:
         raise app.crash
     return session.exporter.paths
+
+
+def browser_for(run: RunNavigator) -> Browser:
+    if run.finder is None:
+        from batchlens.tui.attach.browser import RunBrowser
+
+        return RunBrowser(run)
+    from batchlens.tui.attach.source_browser import SourceBrowser
+
+    return SourceBrowser(run)

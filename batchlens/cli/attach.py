@@ -2,13 +2,16 @@
 
 It only reads the folder, so the job may run on another machine, or may have ended.
 Without a terminal it prints the spikes, each with the rows that most likely caused it.
+With --data it names those rows in your own file, and prints the command that drops them.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from batchlens.cli import arguments, browse
 from batchlens.cli.arguments import CommandLine, Parser
@@ -19,13 +22,22 @@ from batchlens.loaders.formats.registry import RUN
 from batchlens.loaders.request import Request, RunPart
 from batchlens.runs.format.folder import RunFolder, newest_run
 from batchlens.settings.schema import Settings
-from batchlens.tui.launch import has_terminal
+from batchlens.tui.launch import has_terminal, launch
+from batchlens.tui.preferences import Preferences
+
+if TYPE_CHECKING:
+    from batchlens.loaders.dataset import Dataset
+    from batchlens.runs.format.folder import StepId
+    from batchlens.runs.history import RunState
+    from batchlens.scan.source_summary import SourceRows
 
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
         "run", nargs="?", metavar="RUN", help="the run's folder (default: the newest below here)"
     )
+    data = "the data that the job read, raw or tokenized: name its samples (--split picks a split)"
+    parser.add_argument("--data", metavar="PATH", help=data)
     arguments.add_run_part(parser)
     parser.add_setting("event_names", "names of event ids (default: the run's)", "FILE_OR_CODE")
     browse.configure_app(parser, "print the metrics, and the spikes with their ranked rows")
@@ -34,16 +46,21 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: CommandLine) -> None:
-    attach(args.run, args.settings)
+    attach(args.run, args.settings, args.data)
 
 
-def attach(name: str | None, settings: Settings) -> None:
-    folder = _find_run(name)
+def attach(name: str | None, settings: Settings, data: str | None = None) -> None:
+    folder, source = _find_run(name), None
+    if data is not None:  # A run has one split, so --split is about the data.
+        source, settings = Request(data, settings.split), replace(settings, split=None)
     settings = replace(settings, source=[str(folder.path)], format=RUN)
     if settings.json or not has_terminal():
-        _summarise(folder, request_from(settings), settings.json)
+        _summarise(folder, request_from(settings), source, settings.json)
     else:
-        browse.open_app(settings, attach=True)
+        exports = Path(settings.export_dir or ".").expanduser()
+        preferences = Preferences.load(settings.theme, settings.keys)
+        start = settings.idx[0].start if settings.idx else 0
+        launch(request_from(settings), start, exports, preferences, settings.scan, True, source)
 
 
 def _find_run(name: str | None) -> RunFolder:
@@ -59,7 +76,7 @@ def _find_run(name: str | None) -> RunFolder:
     )
 
 
-def _summarise(folder: RunFolder, request: Request, as_json: bool) -> None:
+def _summarise(folder: RunFolder, request: Request, source: Request | None, as_json: bool) -> None:
     from batchlens.cli import printing
     from batchlens.loaders.opening import open_dataset
     from batchlens.loaders.run.source import require_rank
@@ -73,8 +90,37 @@ def _summarise(folder: RunFolder, request: Request, as_json: bool) -> None:
     with suppress(BatchlensError):  # A run that has no batch yet still has a state.
         dataset = open_dataset(replace(request, part=RunPart()), None)
     dataset = dataset and dataset.with_tokenizer(dataset.wanted_tokenizer())
+    every_spike = {spike.step_id for spike in state.spikes}
     state = replace(state, spikes=spikes)
+    data = _name_rows(source, state, dataset, every_spike) if source else None
     if as_json:
-        printing.print_json(summary_json(folder, state, dataset))
+        printing.print_json(summary_json(folder, state, dataset, data))
     else:
-        printing.print_lines(summary_lines(folder, state, dataset, printing.width()))
+        printing.print_lines(summary_lines(folder, state, dataset, data, printing.width()))
+
+
+def _name_rows(
+    request: Request, state: RunState, run: Dataset | None, spikes: Collection[StepId]
+) -> SourceRows:
+    from batchlens.cli.stderr import progress, warn
+    from batchlens.scan.executors.local import default_workers
+    from batchlens.scan.options import Options
+    from batchlens.scan.recorded_step import spike_steps
+    from batchlens.scan.source_rows import SourceSearch, find_parts, open_source
+    from batchlens.scan.source_summary import SourceRows
+
+    source, update = open_source(request, run.tokenizer if run else None), None
+    try:
+        if not (steps := spike_steps(state, run) if run else []):
+            return SourceRows(source, {}, ())
+        search = SourceSearch(steps, spikes)
+        with progress(lambda: update and f"Searching {request.name}: {update.progress}"):
+            for update in find_parts(source, search.texts, Options(workers=default_workers())):
+                if update.parts is not None:
+                    rows = SourceRows(source, search.members(update.parts), update.left_out)
+    finally:
+        if source.process is not None:
+            source.process.close()
+    for note in (*source.source.notes, *rows.left_out):
+        warn(note)
+    return rows

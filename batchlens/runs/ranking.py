@@ -20,7 +20,7 @@ OUTLIER_THRESHOLD = 4.0
 _MIN_REFERENCE_ROWS = 4
 _PEAK_TOKENS = 12
 _NON_FINITE = 999.0
-_MAD_TO_DEVIATION = 1.4826
+MAD_TO_DEVIATION = 1.4826
 # In the order of `_features`. The minimum is for data in which a feature never varies.
 _MIN_DEVIATIONS = np.array([0.1, 0.04, 0.04, 0.04])
 _ONLY_IF_HIGH = np.array([False, False, True, True])
@@ -50,6 +50,8 @@ class RankedRow:
     reasons: tuple[str, ...]
     peak: _Peak
     locator: RowLocator
+    has_odd_content: bool
+    """It is an outlier by what it holds. A length or a trained share says nothing against it."""
 
 
 def rank_rows(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[RankedRow]:
@@ -62,7 +64,7 @@ def rank_rows(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Ran
     row_counts = np.unique(np.concatenate(distinct_tokens), return_counts=True)
     normal = np.array([_features(row, row_counts, is_reference=True) for row in reference])
     median = np.median(normal, axis=0)
-    deviation = _MAD_TO_DEVIATION * np.median(np.abs(normal - median), axis=0)
+    deviation = MAD_TO_DEVIATION * np.median(np.abs(normal - median), axis=0)
     spread = np.maximum(deviation, _MIN_DEVIATIONS)
     losses = [row_loss(row.sample) for row in rows]
     ranked = []
@@ -76,7 +78,9 @@ def rank_rows(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[Ran
         reasons = tuple(text for score, text in scored if score >= OUTLIER_THRESHOLD)
         loss, peak = None if None in losses else loss, _peak(row)
         locator = _locate(row, row_counts, peak)
-        ranked.append(RankedRow(row.sample.index, loss, scored[0][0], reasons, peak, locator))
+        score = scored[0][0]
+        is_odd = score == _NON_FINITE or bool(z_scores[_ONLY_IF_HIGH].max() >= OUTLIER_THRESHOLD)
+        ranked.append(RankedRow(row.sample.index, loss, score, reasons, peak, locator, is_odd))
     return sorted(ranked, key=lambda s: (loss_sort_key(s.loss or 0), s.outlier_score), reverse=True)
 
 
@@ -167,11 +171,15 @@ def _id_field(row: Reading) -> tuple[str, int | str] | None:
     return min(found, key=lambda field: field[0] == entity, default=None)
 
 
+def ids_before_masking(row: Reading, track: Track) -> Array:
+    if row.convention.task is Task.MASKED_LM and track.targets is not None:
+        return np.where(track.trained, track.targets, track.stored)
+    return track.stored
+
+
 def _documents(row: Reading, track: Track, peak: int | None) -> list[Array]:
     """Undoes what a collator does: masking, packing, padding, and special tokens at the ends."""
-    ids = track.stored
-    if row.convention.task is Task.MASKED_LM and track.targets is not None:
-        ids = np.where(track.trained, track.targets, ids)
+    ids = ids_before_masking(row, track)
     parts = np.split(np.arange(len(ids)), track.documents)
     parts = [part for part in parts if peak is not None and peak in part] or parts
     specials = list(row.tokenizer.specials.ids) if row.tokenizer else []

@@ -61,12 +61,15 @@ class RecordedStep:
                 yield self.dataset.reading(index)
 
     def suspects(self, spikes: Collection[StepId]) -> list[RankedRow]:
-        """Rank the rows against those of the nearest kept steps without a spike, earlier first."""
+        return rank_rows(list(self.rows()), self.baseline(spikes))
+
+    def baseline(self, spikes: Collection[StepId]) -> list[Reading]:
+        """The rows of the nearest kept steps without a spike, earlier first."""
         others = sorted({kept.step_id for kept in self.kept} - {self.step_id, *spikes})
         near = [s for s in others[::-1] if s < self.step_id]
         near += [s for s in others if s > self.step_id]
         baseline = chain.from_iterable(map(self._rows_of, near[:_BASELINE_STEPS]))
-        return rank_rows(list(self.rows()), list(islice(baseline, _BASELINE_ROWS)))
+        return list(islice(baseline, _BASELINE_ROWS))
 
     def _rows_of(self, step_id: StepId) -> Iterator[Reading]:
         with suppress(BatchlensError):
@@ -79,6 +82,19 @@ class RecordedStep:
 
         report = Scan(self.dataset, Options(cache=False), None).finish().report()
         return [finding for finding in report.findings if finding.severity != "info"]
+
+
+def spike_steps(
+    run_state: RunState, template: Dataset, skipped: Collection[StepId] = ()
+) -> list[RecordedStep]:
+    """Those that were kept, with the rank to look at if a loss was averaged over the ranks."""
+    firsts = (spike for spike in run_state.first_spikes if spike.step_id not in skipped)
+    located = (step_to_inspect(spike, run_state, template) for spike in firsts)
+    steps = []
+    for step_id in sorted({*located, *(spike.step_id for spike in run_state.spikes)} - {*skipped}):
+        with suppress(BatchlensError):
+            steps.append(RecordedStep.at(step_id, template))
+    return steps
 
 
 def worst_spike(run_state: RunState) -> Spike | None:

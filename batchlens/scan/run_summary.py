@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.indices import format_indices
@@ -22,10 +22,14 @@ from batchlens.runs.ranking import RankedRow
 from batchlens.scan.recorded_step import RecordedStep, step_to_inspect, worst_spike
 from batchlens.views.summary import list_entry
 
+if TYPE_CHECKING:
+    from batchlens.scan.source_summary import SourceRows
+
 Span: TypeAlias = tuple[str, str]
 _STALLED_SECONDS = 60
 _MAX_SPIKES = 10
 _MAX_ROWS = 3
+_INDENT = " " * 10
 HOW_TO_LOG = "Call log(loss=...) on the tapped loader."
 
 
@@ -100,12 +104,13 @@ class SpikeSummary:
             return None
         return "difference" if self.rows[0][0].loss is None else "loss"
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, data: SourceRows | None) -> dict[str, Any]:
         spike = self.spike
         rows = [
             {"row": s.index, "loss": s.loss, "oddity": round(s.outlier_score, 2)}
             | {"reasons": list(s.reasons), "preview": preview}
             | {"id": s.locator.field and dict([s.locator.field]), "find_ids": list(s.locator.ids)}
+            | (data.row_json(spike.step_id, s.index) if data else {})
             for s, preview in self.rows
         ]
         return {
@@ -117,20 +122,28 @@ class SpikeSummary:
             "rows": rows,
         }
 
-    def lines(self, width: int) -> Iterator[list[Span]]:
+    def lines(self, width: int, data: SourceRows | None) -> Iterator[list[Span]]:
         order = f"rows by {self.ranked_by}" if self.rows else "its batch was not kept"
         facts = "".join(f" · {fact}" for fact in (order, *self.rules))
         yield [(f"{self.spike.step_id} ", "heading"), spike_span(self.spike), (facts, "muted")]
-        for suspect, preview in self.rows[:_MAX_ROWS]:
-            loss = "" if suspect.loss is None else f"loss {format_number(suspect.loss):<7}"
+        step_id = self.spike.step_id
+        for place, (suspect, preview) in enumerate(self.rows):
+            if place >= _MAX_ROWS and not (data and data.has_suspect(step_id, suspect.index)):
+                continue
+            loss = "" if suspect.loss is None else f"loss {format_number(suspect.loss):<6} "
             name = visible(f"({suspect.locator.name}) ") if suspect.locator.field else ""
             lead = f"  row {suspect.index:<4}{loss}{name}"
             yield [(lead, "type"), (shortened(visible(preview), width - len(lead)), "text")]
+            if data is not None:
+                for text, role in data.row_lines(step_id, suspect.index, width - len(_INDENT)):
+                    yield [(_INDENT + text, role)]
             if suspect.reasons:
-                yield [(" " * 10 + visible("; ".join(suspect.reasons)), "warning")]
+                yield [(_INDENT + visible("; ".join(suspect.reasons)), "warning")]
 
 
-def summary_json(run: RunFolder, run_state: RunState, template: Dataset | None) -> dict[str, Any]:
+def summary_json(
+    run: RunFolder, run_state: RunState, template: Dataset | None, data: SourceRows | None
+) -> dict[str, Any]:
     ranks = []
     for rank in run_state.ranks:
         kept, status = run.kept(rank), run_state.statuses.get(rank)
@@ -147,14 +160,19 @@ def summary_json(run: RunFolder, run_state: RunState, template: Dataset | None) 
         "state": run_state.state,
         "attempt": run_state.attempt,
         "ranks": ranks,
-        "spikes": [SpikeSummary.of(s, run_state, template).as_json() for s in run_state.spikes],
+        "spikes": [SpikeSummary.of(s, run_state, template).as_json(data) for s in run_state.spikes],
+        **({"data": data.as_json()} if data else {}),
         "rank": run_state.rank,
         "metrics": metrics,
     }
 
 
 def summary_lines(
-    run: RunFolder, run_state: RunState, template: Dataset | None, width: int
+    run: RunFolder,
+    run_state: RunState,
+    template: Dataset | None,
+    data: SourceRows | None,
+    width: int,
 ) -> Iterator[list[Span]]:
     facts = [counted(len(run_state.ranks), "rank")] if len(run_state.ranks) > 1 else []
     if run_state.attempt > 1:
@@ -180,15 +198,19 @@ def summary_lines(
     located = [replace(s, step_id=step_to_inspect(s, run_state, template)) for s in last]
     shown = [SpikeSummary.of(spike, run_state, template) for spike in located]
     for summary in shown:
-        yield from ([], *summary.lines(width))
+        yield from ([], *summary.lines(width, data))
     yield []
     if more := len(run_state.spikes) - len(shown):
         text = f"--json lists {more:,} more: earlier, just after these, or on other ranks."
         yield [(text, "muted")]
-    yield from _next_steps(shown[last.index(worst)], run, run_state)
+    worst_summary = shown[last.index(worst)]
+    yield from _how_to_export(worst_summary, run, run_state)
+    yield from data.closing_lines() if data else _how_to_find(worst_summary)
 
 
-def _next_steps(worst: SpikeSummary, run: RunFolder, run_state: RunState) -> Iterator[list[Span]]:
+def _how_to_export(
+    worst: SpikeSummary, run: RunFolder, run_state: RunState
+) -> Iterator[list[Span]]:
     at = worst.spike.step_id
     yield [(f"The worst spike is at step {at.step}.", "heading")]
     flags = f"--step {at.step}"
@@ -198,10 +220,14 @@ def _next_steps(worst: SpikeSummary, run: RunFolder, run_state: RunState) -> Ite
         flags += f" --attempt {at.attempt}"
     command = visible(f"batchlens export {shlex.quote(str(run.path))} {flags}")
     yield [("To write its batch to a file: ", "muted"), (command, "text")]
+
+
+def _how_to_find(worst: SpikeSummary) -> Iterator[list[Span]]:
     for suspect, _ in worst.rows[:1]:
         row, locator = f"Row {suspect.index} of that batch", suspect.locator
         if locator.field is not None:
             yield [(f"{row} has ", "muted"), (visible(locator.name), "text"), (".", "muted")]
         elif locator.ids:
+            yield [("To name the rows of your own file, add --data FILE.", "muted")]
             yield [(f"{row} has no id. For its index in DATA, the tokenized dataset:", "muted")]
             yield [(f"  {locator.command}", "text")]

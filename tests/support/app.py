@@ -11,9 +11,9 @@ from textual.events import Key
 from batchlens.loaders.pipeline.code import Code
 from batchlens.loaders.request import EventSettings, Request, RunPart
 from batchlens.tui.app import BatchlensApp
-from batchlens.tui.attach.browser import RunBrowser
 from batchlens.tui.attach.run_navigator import RunNavigator
 from batchlens.tui.keymap import Keymap, binding_keys
+from batchlens.tui.launch import browser_for
 from batchlens.tui.screens.browser import Browser
 from batchlens.tui.state.session import Session
 
@@ -118,9 +118,9 @@ async def browse_once(source, tokenizer):
         assert ui.exported
 
 
-def attached(size=(160, 45), **part):
-    run = RunNavigator(Session(Request("run", part=RunPart(**part))))
-    return _driven(BatchlensApp(RunBrowser(run)), size)
+def attached(size=(160, 45), data=None, **part):
+    run = RunNavigator(Session(Request("run", part=RunPart(**part))), data and Request(data))
+    return _driven(BatchlensApp(browser_for(run)), size)
 
 
 DEMO = {

@@ -42,6 +42,7 @@ class RowOriginDialog(Dialog[str]):
             elif locator.ids:
                 yield self.note("This command prints its index. DATA is the tokenized dataset.")
                 yield Static(Content(locator.command))
+                yield self.note("To name the rows of your own file, attach with --data FILE.")
             else:
                 yield self.note("It has neither an id nor tokens. Put an idx field in the batch.")
 
@@ -102,7 +103,7 @@ class RunBrowser(Browser):
 
     def key_labels(self) -> dict[str, str | None]:
         # The ranked rows are matches, but the keys for matches matter little in a run.
-        hidden = ["split", "match(1)", "sort", "select_all", "scan"]
+        hidden = ["split", "match(1)", "sort", "select_all", "scan", "drop"]
         if len(self.run.state.ranks) < 2:
             hidden.append("rank")
         if len(self.run.state.metrics) < 2:
@@ -134,6 +135,9 @@ class RunBrowser(Browser):
                 dialog.ask(self.app, lambda text: copy(self.app, self.session, text))
 
         self.run.find_origin(show)
+
+    def action_drop(self) -> None:
+        self.session.notices.inform("To drop samples from your data, attach with --data FILE.")
 
     def action_go_to_step(self) -> None:
         kept = format_indices(sorted({step_id.step for step_id in self.run.state.step_ids}), 8)

@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Place
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
-from batchlens.loaders.request import RunPart
+from batchlens.loaders.request import Request, RunPart
 from batchlens.loaders.run.source import not_kept_error, require_rank, select_batches
 from batchlens.runs.format.folder import RunFolder, StepId
 from batchlens.runs.format.journal import Spike
@@ -27,6 +28,9 @@ from batchlens.tui.state.samples import read_rows
 from batchlens.tui.state.session import Session
 from batchlens.tui.state.worker import Slot, Worker
 from batchlens.views.summary import ListEntry
+
+if TYPE_CHECKING:
+    from batchlens.tui.attach.source_finder import SourceFinder
 
 ChooseStep = Callable[[RunState], StepId | None]
 
@@ -92,7 +96,7 @@ class StepChecker:
 class RunNavigator:
     """It becomes the session's `StepSource`."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, data: Request | None = None) -> None:
         assert session.request.path is not None
         self.session, session.steps = session, self
         self.state = RunState()
@@ -106,6 +110,15 @@ class RunNavigator:
         self._ranked_rows: dict[int, RankedRow] = {}
         self._pending_move: object = None
         self._warnings_shown: set[str] = set()
+        self.finder: SourceFinder | None = None
+        if data is not None:
+            from batchlens.tui.attach import source_finder
+
+            self.finder = source_finder.SourceFinder(session, data)
+
+    def close(self) -> None:
+        if self.finder is not None:
+            self.finder.reset()
 
     @property
     def is_moving(self) -> bool:
@@ -121,6 +134,9 @@ class RunNavigator:
             return []
         hint = f"Press {self.session.keys['trail']} to find it in your data."
         remarks = [(row.locator.name or hint, "accent" if row.locator.field else "muted")]
+        if self.finder is not None:
+            own_id = remarks if row.locator.field else []
+            remarks = [*self.finder.remarks(self.step_id, index), *own_id]
         if row.reasons:
             remarks.append((" · ".join(row.reasons), "warning"))
         return remarks
@@ -140,6 +156,22 @@ class RunNavigator:
             self.pause_at(lambda _: step, report)
         else:
             report()
+
+    def search_source(self) -> None:
+        """Not while following, when the step changes sooner than a search could end."""
+        session = self.session
+        is_still = session.painted and not (self.following or session.is_moving)
+        if is_still and self.finder and self.step_id and session.dataset:
+            self.finder.search(self.step_id, self.state, session.dataset)
+
+    def keep_selection(self) -> None:
+        """Select the source's samples of the selected rows, once the search has found them."""
+        finder, step_id, navigator = self.finder, self.step_id, self.session.navigator
+        if finder is None or step_id is None or self.session.dataset is None:
+            return
+        if step_id in finder.steps or not (finder.is_searching or self.following):
+            finder.select_rows(step_id, navigator.selection, navigator.position)
+            navigator.selection = finder.rows_selected(step_id)
 
     # Polling
 
@@ -184,6 +216,9 @@ class RunNavigator:
     def load(self) -> None:
         self._last_opened = None
         self.checker.worst.clear()
+        if self.finder is not None:
+            self.finder.reset()
+            self.session.navigator.select(())
         step, part, run = self.step_id, self.session.request.part, self._history.run
         if self.following:
             self._move(_newest)
@@ -193,7 +228,8 @@ class RunNavigator:
     def toggle_following(self) -> None:
         """Pausing ranks the rows that are on screen."""
         self.following, step = not self.following, self.step_id
-        self.session.navigator.select(())
+        if self.finder is None:  # The source's samples stay selected from step to step.
+            self.session.navigator.select(())
         self.session.navigator.set_matches(None)
         self._move(_newest if self.following or step is None else lambda _: step)
 
@@ -250,6 +286,7 @@ class RunNavigator:
         )
 
     def _move(self, choose: ChooseStep, then: Callable[[], None] = lambda: None) -> None:
+        self.keep_selection()
         self._pending_move = move = object()
         session = self.session
 
@@ -309,6 +346,8 @@ class RunNavigator:
             else:
                 session.show_opened(opened.opened_run._replace(dataset=dataset))
             session.cache.rows.update(opened.rows)
+            if self.finder is not None:
+                navigator.select(self.finder.rows_selected(self.step_id))
             if opened.ranked_rows:
                 navigator.set_matches(_as_matches(opened.ranked_rows))
                 navigator.move_to_match(0)

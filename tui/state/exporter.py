@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,13 +41,27 @@ class Exporter:
             self._notices.warn("There is nothing to export.")
             return
         selected, index = sorted(self._navigator.selection), self._navigator.index
+        if context:
+            self.export_samples(dataset, lambda: [index], path, keep_all, {index: context})
+        else:  # The cursor's sample may not have been read yet, so its batch is found later.
+            self.export_samples(
+                dataset, lambda: selected or dataset.batch_at(index), path, keep_all
+            )
+
+    def export_samples(
+        self,
+        dataset: Dataset,
+        find_indices: Callable[[], Sequence[int]],
+        path: Path | None = None,
+        keep_all: bool = False,
+        contexts: Mapping[int, object] | None = None,
+    ) -> None:
+        """`dataset` need not be the one on screen."""
 
         def work() -> tuple[Path, int]:
             from batchlens.export import write
 
-            # Found here, since the cursor's sample may not have been read when the key came.
-            indices = [index] if context else selected or dataset.batch_at(index)
-            contexts = {index: context} if context else None
+            indices = find_indices()
             target = path or self.folder / write.suggested_name(dataset.split_name, indices)
             written = write.export_new(dataset, indices, target.absolute(), keep_all, contexts)
             return written, len(indices)
