@@ -172,6 +172,16 @@ def test_ids_of_another_tokenizer(maker, reader):
     assert difference.stored != difference.expected
 
 
+def test_a_tokenizer_that_is_not_the_models():
+    def found(tokenizer, folder):
+        transformers.LlamaConfig(vocab_size=60000).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return faults(documents(), GPT2, model=folder)
+
+    assert found(hf(SMOL), "other") == {"tokenizer-mismatch": []}
+    assert found(hf(GPT2), "same") == {}
+
+
 def test_the_rules_that_it_silences_say_so_or_speak_when_it_is_ignored():
     report = report_on(made_by(SMOL), GPT2, select=["eos-missing"])
     assert not report.findings and "--select tokenizer-mismatch" in report.notes[0]

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import groupby, pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -25,6 +27,7 @@ from batchlens.core.reading.headers import header_reader
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
+from batchlens.pretrained.tokenizer_search import is_available_offline, load_tokenizer
 
 _FIRST_ROWS = 64
 _ROWS_PER_DOUBLING = 8
@@ -34,10 +37,12 @@ _MIN_SPARE_TOKENS = 24
 _MIN_SHARE_OF_TOKENS = 0.01
 _MIN_SHARE_OF_ROWS = 0.1
 _SHOWN_TOKENS = 8
+_COMPARED_IDS = 64
 
 
 class TokenizerMismatch(Rule):
-    """Ids that this tokenizer would not make from their own text.
+    """Ids that this tokenizer would not make from their own text. It is a warning if they fit
+    the tokenizer, and `--model` comes with another one.
 
     Why: Another tokenizer made them, so to this model they are other words. The loss starts high,
     and the model learns nonsense.
@@ -81,25 +86,54 @@ class TokenizerMismatch(Rule):
             block.tally.add(self.words, Counter(difference.stored for _, difference in words))
             block.flag_tokens(self.name, track, np.array([words[0][0]]), lambda _: words[0][1])
 
-    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
-        whole, tokenizer = tallies.whole, tallies.setting.tokenizer
+    def spoils(self, tallies: SplitTallies) -> bool:
+        whole = tallies.whole
         words, changed = whole.counter(self.words), whole.hits(self.name).count
         if len(spare := [word for word in words if _is_spare(word)]) < _MIN_SPARE_TOKENS:
             words = words - Counter({word: words[word] for word in spare})  # They are markers.
         # Where pieces were joined inside a word, few words change, or few rows.
-        is_general = (
+        return (
             len(words) > 1
-            and words.total() >= _MIN_WORDS
-            and words.total() >= _MIN_SHARE_OF_TOKENS * whole.number(self.tokens)
+            and words.total() >= max(_MIN_WORDS, _MIN_SHARE_OF_TOKENS * whole.number(self.tokens))
             and changed >= _MIN_SHARE_OF_ROWS * whole.number(self.rows)
         )
-        if is_general and tokenizer and (hits := tallies.found.hits(self.name)):
-            tried = counted(whole.number(self.rows), "sample")
-            yield Violation(
-                f"The ids look like another tokenizer's: {tokenizer.short_name} would split words "
-                f"differently in {changed:,} of the {tried} tried.",
-                hits,
-            )
+
+    def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
+        setting, whole = tallies.setting, tallies.whole
+        assert setting.tokenizer is not None
+        name = setting.tokenizer.short_name
+        if self.spoils(tallies):
+            if hits := tallies.found.hits(self.name):
+                changed, tried = whole.hits(self.name).count, whole.number(self.rows)
+                yield Violation(
+                    f"The ids look like another tokenizer's: {name} would split words differently "
+                    f"in {changed:,} of the {counted(tried, 'sample')} tried.",
+                    hits,
+                )
+            return
+        model = None if tallies.earlier or setting.collated else setting.model  # Report it once.
+        if model and (example := _other_meaning(setting.tokenizer, model.name)):
+            message = f"The ids are read with {name}, and the model has another tokenizer"
+            fix = "Tokenize the data with the model's, unless you train its embedding anew."
+            yield Violation(f"{message}: {example}.", severity="warning", fix=fix)
+
+
+@lru_cache(2)
+def _other_meaning(tokenizer: Tokenizer, model: str) -> str:
+    """An id that the model's own tokenizer reads in another way, if it does so for most."""
+    is_same = Path(model).expanduser().absolute() == Path(tokenizer.name).absolute()
+    if is_same or not is_available_offline(model):
+        return ""
+    try:
+        own = load_tokenizer(model, download=False)
+    except BatchlensError:
+        return ""
+    tokens = np.linspace(0, min(own.base_size, tokenizer.base_size) - 1, _COMPARED_IDS, dtype=int)
+    others = [token for token in tokens.tolist() if own.piece(token) != tokenizer.piece(token)]
+    if 2 * len(others) <= _COMPARED_IDS:
+        return ""
+    token = others[len(others) // 2]
+    return f'id {token} is "{tokenizer.spelling(token)}" here, and "{own.spelling(token)}" there'
 
 
 def _is_tried(indices: Array) -> Array:
