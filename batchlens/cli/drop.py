@@ -52,7 +52,6 @@ def configure(parser: Parser) -> None:
     add = parser.add_setting
     add("idx", "samples, such as 3 9 20:28", "N")
     add("where", "the samples that match an expression", "EXPR")
-    add("scores", "the folder that `score` wrote, for an expression on loss", "D")
     add("scores", "the folder that `score` wrote, for an expression such as loss > 5", "D")
     add("ignore_case", "ignore case in text and regular expressions", also=["-i"])
     add("out", "the new file or, for a folder, the new folder", "PATH")
