@@ -49,7 +49,10 @@ def short_path(file: str) -> str:
 
 
 def _last_lines(output: str) -> str:
-    return "\n".join(output.rpartition(END_OF_PROCESS)[2].splitlines()[-_LAST_LINES:])
+    """Of a progress bar, which redraws after a carriage return, only its last state."""
+    lines = output.rpartition(END_OF_PROCESS)[2].split("\n")
+    shown = (line.rstrip().rpartition("\r")[2] for line in lines)
+    return "\n".join(list(filter(None, shown))[-_LAST_LINES:])
 
 
 def _with_frames(error: CodeError, frames: Iterable[Frame]) -> CodeError:

@@ -76,7 +76,7 @@ class _RunAgain(Exception):
 
 
 class _ChildProcess:
-    def __init__(self, python: str, log: deque[bytes], allowance: Allowance) -> None:
+    def __init__(self, python: str, log: deque[bytes], variables: Mapping[str, str]) -> None:
         parent_end, child_end = socket.socketpair()
         script = Path(__file__).resolve().parent / "child" / "__main__.py"
         with child_end:
@@ -86,7 +86,7 @@ class _ChildProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[child_end.fileno()],
-                env={**os.environ, **_ENVIRONMENT, **allowance.environment},
+                env={**os.environ, **variables},
                 start_new_session=True,  # No terminal to write to, and one group to end.
             )
         self.connection = Connection(parent_end.detach())
@@ -207,8 +207,10 @@ class Process:
         if self._closed:
             raise failure.stopped(None, "")
         python = interpreter(self._python)
+        typed = (self._setup.get("script") or {}).get("variables", {})
+        variables = typed | _ENVIRONMENT | self._allowance.environment
         try:
-            child = self._child = self._child or _ChildProcess(python, self._log, self._allowance)
+            child = self._child = self._child or _ChildProcess(python, self._log, variables)
         except OSError as error:
             raise BatchlensError(
                 f"Cannot run {python}: {reason(error)}.", "Check --python."

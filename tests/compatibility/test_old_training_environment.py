@@ -135,3 +135,28 @@ def test_the_tap_in_a_trainer(cli):
     assert curve() == pytest.approx(dict(enumerate(plain, 1)), abs=1e-4)  # It logs 4 decimals.
     shown = cli("show", "run", "--idx", "0:", "--json").json
     assert all(any(text in row["input"] for row in shown["samples"]) for text in SENTENCES)
+
+
+def test_a_script(cli):
+    hf(T5)
+    write_code(
+        f"""
+        import transformers
+
+        tokenizer = transformers.AutoTokenizer.from_pretrained({T5!r})
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained({T5!r}, device_map="auto")
+        tokenizer.add_tokens(["<new>"])
+        model.resize_token_embeddings(len(tokenizer))
+        assert model.device.type == "meta"
+        rows = [dict(tokenizer(text, text_target=text[:20]), text=text) for text in {SENTENCES}]
+        arguments = transformers.Seq2SeqTrainingArguments("out", fp16=True, report_to="all")
+        collator = transformers.DataCollatorForSeq2Seq(tokenizer, model)
+        transformers.Seq2SeqTrainer(model, arguments, collator, rows, tokenizer=tokenizer).train()
+        """,
+        "train.py",
+    )
+    words = ("--script", "train.py", "--python", PYTHON)
+    dump = cli("export", *words, "--idx", 0, "--out", "-").json
+    assert dump["input_ids"] == [hf(T5)(SENTENCES[0])["input_ids"]]
+    assert dump["decoder_input_ids"] == [[0, *dump["labels"][0][:-1]]]
+    assert "embedding 32,101" in cli("check", *words).out

@@ -117,7 +117,7 @@ class Reader:
         )
         log = f"{command}\n{done.stdout[-4000:]}"
         assert done.returncode == status, log
-        assert not re.search("^batchlens: ", done.stdout, re.MULTILINE), log
+        assert not re.search("^batchlens: (?!Your code ran up to)", done.stdout, re.MULTILINE), log
         assert "cannot be read" not in done.stdout, log
         return done.stdout
 

@@ -117,8 +117,11 @@ def summary_of(frame: FrameType) -> traceback.FrameSummary:
 
 def frames_of(error: BaseException) -> list[traceback.FrameSummary]:
     """The user's own frames, and the library's last one if it was a library that raised."""
-    frames = traceback.extract_tb(error.__traceback__)
+    walked = list(traceback.walk_tb(error.__traceback__))
+    frames = list(traceback.StackSummary.extract(iter(walked)))
+    main = {f.f_code.co_filename for f, _ in walked if f.f_globals.get("__name__") == "__main__"}
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
+    own = [f for f in frames if is_user_code(f.filename) or f.filename in main]
     last = [f for f in frames[-1:] if is_library(f.filename) and not f.filename.startswith("<")]
-    return [frame for frame in frames if is_user_code(frame.filename)][-12:] + last
+    return own[-12:] + [f for f in last if f not in own and Path(f.filename).stem != "argparse"]

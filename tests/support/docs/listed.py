@@ -37,6 +37,7 @@ STAND_INS = PLACES | {
 # Commands that are meant to end with another status than 0.
 STATUSES = {
     "batchlens check answers.frames": 1,
+    'batchlens check --script "train.py --config sft.yaml"': 1,
     "batchlens check data/demo": 1,
     "batchlens check data/demo --select no-targets --json": 1,
 }

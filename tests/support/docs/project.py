@@ -8,6 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from textwrap import dedent
 
 import datasets
 import torch
@@ -18,6 +19,7 @@ from batchlens.demo import demo_folder
 from tests.support import databases, stores
 from tests.support.data import (
     GPT2,
+    SENTENCES,
     SMOL,
     T5,
     chat_row,
@@ -27,7 +29,7 @@ from tests.support.data import (
     save_lines,
     write_code,
 )
-from tests.support.docs.pages import ROOT
+from tests.support.docs.pages import ROOT, Page
 from tests.support.rules import documents, stream
 from tests.support.speech import recordings, train_adapter
 from tests.support.trainers import translations
@@ -41,21 +43,6 @@ _COLLATOR = """
             name: [row[name] + [fill] * (width - len(row[name])) for row in rows]
             for name, fill in fills.items()
         }
-"""
-_DATASET = """
-    import json
-    from torch.utils.data import Dataset
-
-    class Chats(Dataset):
-        def __init__(self, path="data/processed/train.jsonl"):
-            with open(path) as lines:
-                self.rows = [json.loads(line) for line in lines]
-
-        def __len__(self):
-            return len(self.rows)
-
-        def __getitem__(self, index):
-            return self.rows[index]
 """
 _PROCESSOR = """
     import json
@@ -135,10 +122,22 @@ def _event_project(request):
 
 
 @contextmanager
-def _before_init(request):
-    write_code(_DATASET, "chats.py")
-    write_code(_COLLATOR, "train.py")
+def _raw_chats(request):
+    turns = [{"user": f"Question {n}?", "assistant": text} for n, text in enumerate(SENTENCES)]
+    chats = [[{"role": role, "content": text} for role, text in each.items()] for each in turns]
+    save_lines("chats.jsonl", [{"messages": chat} for chat in chats])
+    os.environ["HF_DATASETS_CACHE"] = str(Path("datasets-cache").absolute())
     yield
+
+
+@contextmanager
+def _training_script(request):
+    """That of the page about scripts, with a collator."""
+    files = {block.file: block.text for block in Page("docs/scripts.md").blocks}
+    Path("train.py").write_text(files["train.py"] + dedent(_COLLATOR))
+    Path("sft.yaml").write_text(files["sft.yaml"])
+    with _raw_chats(request):
+        yield
 
 
 @contextmanager
@@ -241,7 +240,7 @@ def _speech(request):
 
 # What a page finds besides, for as long as it runs.
 EXTRAS = {
-    "README.md": _before_init,
+    "README.md": _training_script,
     "docs/checking.md": _collator,
     "docs/databases.md": _databases,
     "docs/events.md": _event_project,
@@ -250,6 +249,7 @@ EXTRAS = {
     "docs/machines.md": _ray,
     "docs/pipelines.md": _pipelines,
     "docs/remote.md": _stores,
+    "docs/scripts.md": _raw_chats,
     "docs/speech.md": _speech,
     "examples/events/README.md": _clone,
     "examples/plugin/README.md": _plugin,

@@ -10,6 +10,8 @@ from ..patching import force_keywords, pin_environment, wrap
 _ENVIRONMENT = {
     "BATCHLENS_DRY_RUN": "1",  # For the user's code, and for the tap.
     "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "SWANLAB_MODE": "disabled",
     "COMET_MODE": "DISABLED",
     "NEPTUNE_MODE": "debug",

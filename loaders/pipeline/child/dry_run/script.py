@@ -28,7 +28,8 @@ def run(script: Mapping[str, Any], dry_run: DryRun) -> NoReturn:
     """It either raises, or is stopped by `dry_run`. `script` is the parent's `Script`."""
     name = script["name"]
     dry_run.guard_script()
-    os.environ.update(script["variables"])
+    for key, value in script["variables"].items():  # That removed those about ranks.
+        os.environ.setdefault(key, value)
     sys.argv = [name, *script["arguments"]]
     main: list[FrameType] = []
 

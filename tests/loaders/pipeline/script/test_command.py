@@ -76,6 +76,12 @@ def test_it_runs_as_python_would_run_it(cli, command):
     assert f"__main__ {first} []" in cli("show", "--script", command).err
 
 
+def test_variables_before_the_command(cli):
+    write_code("import os, sys; sys.exit(os.environ['RANK'] + os.environ['SIZE'])", "lib/own.py")
+    write_code("import own", "train.py")
+    assert "0xl" in cli("show", "--script", "PYTHONPATH=lib SIZE=xl torchrun train.py").err
+
+
 def test_a_downloaded_settings_file_runs_no_script(cli):
     Path("train.py").write_text("open('ran', 'w')")
     Path("batchlens.toml").write_text('script = "train.py"\n')
