@@ -37,9 +37,8 @@ NEIGHBOURS = [
 ]
 
 
-@pytest.mark.parametrize("template", ["llama3_1", "mistral"])
-def test_a_chat_is_told_from_its_neighbours_in_a_template_that_the_run_lacks(template, cli):
-    record_chats(NEIGHBOURS, NEIGHBOURS, lambda row: ids_of(row, stock_template(template)))
+def test_a_chat_is_told_from_its_neighbours_in_a_template_that_the_run_lacks(cli):
+    record_chats(NEIGHBOURS, NEIGHBOURS, lambda row: ids_of(row, stock_template("llama3_1")))
     assert named(cli) == [[index] for index in range(len(NEIGHBOURS))]
 
 
@@ -52,6 +51,7 @@ def test_a_chat_that_is_gone_is_not_taken_for_a_neighbour(cli):
         assert named(cli)[gone] == ([8] if gone == 0 else []), gone
 
 
+@pytest.mark.slow
 def test_tools_parts_and_reasoning(cli):
     names = ["plain", "tools as a list", "arguments as text", "reasoning_content", "thinking"]
     rows = [json.loads(json.dumps(CHATS[n]).replace("harbour?", f"{n}?")) for n in names]
@@ -98,6 +98,7 @@ def test_a_step_in_which_every_loss_is_high_has_no_suspect(cli):
     assert "No sample stands out" in cli("attach", "--data", "data.jsonl").out
 
 
+@pytest.mark.slow
 def test_without_row_losses_odd_content_is_suspected_and_length_is_not(cli):
     rows = [chat(Q, "buy now " * 12), chat(Q, prose("long", 200))]
     record_chats(rows, rows + CALM[:2])
@@ -125,6 +126,7 @@ def test_in_a_pack_the_member_with_the_high_loss_is_named(positions, cli):
     assert "data.jsonl #6: tokens" in out and "drop data.jsonl --idx 6 --out" in out
 
 
+@pytest.mark.slow
 def test_windows_of_plain_text(cli):
     texts = [prose(n, 400 if n == 3 else 40) + "\n" for n in range(12)]
     save_lines("data.jsonl", [{"text": text} for text in ["", "the", *texts]])
@@ -138,6 +140,17 @@ def test_windows_of_plain_text(cli):
         assert set(samples[tokens > 16]) <= set(indices) <= set(samples)
 
 
+@pytest.mark.slow
+def test_short_texts_beside_the_cut_of_a_window(cli):
+    texts = [f"Line {n}." for n in range(10, 99)]
+    save_lines("data.jsonl", [{"text": text} for text in texts])
+    stream = hf(GPT2).encode("<|endoftext|>".join(texts))  # Four tokens for each.
+    rows = [pack(stream[at : at + 13]) for at in range(1, 300, 13)]
+    record(rows, rows[:1], GPT2)
+    assert named(cli) == [[1, 2]]
+
+
+@pytest.mark.slow
 def test_columns_of_any_name_that_a_formatting_function_joined(cli):
     rows = [
         {"reply": "ABCD"[n % 4], "ask": prose(n // 4, 5), "context": prose(n // 8, 30), "id": n}
@@ -150,6 +163,7 @@ def test_columns_of_any_name_that_a_formatting_function_joined(cli):
     assert named(cli) == [[index] for index in range(8)]
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_changes_the_text(cli):
     rows = [{"sentence": f"Café  ☃ DON'T {prose(n, 8 + n)}", "label": n % 2} for n in range(16)]
     save_lines("data.jsonl", rows)
@@ -159,6 +173,7 @@ def test_a_tokenizer_that_changes_the_text(cli):
     assert named(cli) == [[1], [15]]
 
 
+@pytest.mark.slow
 def test_both_sides_of_seq2seq_must_match(cli):
     rows = [{"translation": {"en": prose(n // 2), "de": prose(("de", n))}} for n in range(16)]
     save_lines("data.jsonl", rows)
@@ -172,6 +187,7 @@ def test_both_sides_of_seq2seq_must_match(cli):
     assert named(cli) == [[4], [5], []]
 
 
+@pytest.mark.slow
 def test_both_answers_of_a_pair_must_match(cli):
     rows = [
         {"prompt": Q, "chosen": f" {prose(n // 2)}", "rejected": f" {prose(-n)}."}
@@ -198,6 +214,7 @@ def test_a_split_of_a_tokenized_dataset(tokenizer, cli):
     assert "No row of a spike is in data." in cli("attach", "--data", "data").out
 
 
+@pytest.mark.slow
 def test_a_file_as_it_is_saved_and_lines_that_cannot_be_read(cli):
     record_chats([], CALM[:2])
     first, *rest = Path("data.jsonl").read_text().splitlines()

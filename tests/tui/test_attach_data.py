@@ -10,6 +10,8 @@ from tests.support.app import attached
 from tests.support.data import save_lines
 from tests.support.recorded_chats import CALM, chat, ids_of, pack, prose, record, record_chats
 
+pytestmark = pytest.mark.slow
+
 JUNK = [chat(prose(n), "Accept all cookies?") for n in ("one", "two")]
 
 
@@ -38,7 +40,6 @@ async def test_samples_stay_selected_from_step_to_step_and_are_exported_or_dropp
         assert ui.notices[-1].startswith("Select the samples to drop first")
 
 
-@pytest.mark.slow
 async def test_a_pack_gives_its_suspect_and_a_row_that_is_not_in_the_file_nothing():
     save_lines("data.jsonl", [JUNK[0], *CALM])
     members = list(map(ids_of, [CALM[0], JUNK[0], CALM[1]]))
@@ -55,7 +56,6 @@ async def test_a_pack_gives_its_suspect_and_a_row_that_is_not_in_the_file_nothin
         assert "Write all but 1 sample: 0" in ui.text
 
 
-@pytest.mark.slow
 async def test_a_file_that_cannot_be_opened_is_reported_and_reloading_tries_again():
     record_chats([], CALM[:2])
     async with attached(data="later.jsonl", step=24) as ui:

@@ -59,6 +59,11 @@ class Template:
         lines = self._markers.sub("\n", text[gap[0] : gap[1]]).splitlines()
         return list(filter(None, map(str.strip, lines)))
 
+    def encloses(self, recorded: RecordedText, span: Span) -> bool:
+        """Whether a special token, or the edge of the text, is on each side."""
+        before, after = recorded.text[: span[0]], recorded.text[span[1] :]
+        return not (self._markers.split(before)[-1] + self._markers.split(after)[0]).strip()
+
     def explains(self, recorded: RecordedText, gap: Span, words: frozenset[str]) -> bool:
         """`words`: those that the samples beside the gap may have put there."""
         lines = self._lines(recorded.text, gap)
@@ -158,7 +163,8 @@ def parts_of(
     parts = [] if is_template[0] else [Part(*between[0], {}, recorded.may_lack_start)]
     for number, choice in enumerate(chosen):
         is_clear = is_template[number] and is_template[number + 1]
-        is_named = is_clear or (is_stream and _is_substantial(choice.placement))
+        is_apart = _is_substantial(choice.placement) or template.encloses(recorded, choice.extent)
+        is_named = is_clear or (is_stream and is_apart)
         candidates = choice.candidates if is_named else {}
         parts.append(Part(*choice.extent, candidates, choice.placement.lacks_start))
         if not is_template[number + 1]:
