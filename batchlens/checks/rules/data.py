@@ -285,9 +285,9 @@ class BadMask(Rule):
     def _look_at_start(self, block: Inspection, track: BlockTrack, path: str) -> None:
         starts = track.layout.starts
         rows = np.flatnonzero(track.first - starts > 1)
-        last = track.ids[track.first[rows] - 1]
-        is_text = (last != track.ids[starts[rows]]) & (last >= 0)
-        rows = rows[is_text & ~np.isin(last, list(block.setting.specials.ids))]
+        probes = track.ids[np.stack([starts[rows] + 1, track.first[rows] - 1])]
+        is_text = (probes != track.ids[starts[rows]]) & (probes >= 0)
+        rows = rows[(is_text & ~np.isin(probes, list(block.setting.specials.ids))).any(0)]
         hidden = (track.first - starts)[rows]
         block.flag_rows(
             self.hides_text, rows, path, hidden - 1, lambda n: f"it hides {hidden[n]:,} tokens"

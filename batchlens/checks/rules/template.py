@@ -84,7 +84,10 @@ class TemplateMismatch(Rule):
 
     def look(self, block: Inspection) -> None:
         chats = [_Chats(block, track) for track in block.reading.tracks]
-        for test in (_Chats.flag_stray_headers, _Chats.flag_seams, _Chats.flag_missing_headers):
+        for test in (
+            *(_Chats.flag_stray_headers, _Chats.flag_doubled_markers),
+            *(_Chats.flag_seams, _Chats.flag_missing_headers, _Chats.flag_bare_questions),
+        ):
             for each in chats:
                 if len(each.turns.starts):
                     test(each)
@@ -183,6 +186,20 @@ class _Chats:
         setting = self.block.setting
         return all(t in setting.stops or setting.is_blank(t) for t in self._tokens(start, stop))
 
+    def flag_doubled_markers(self) -> None:
+        """Other rules have a stop token that is doubled, and a BOS that opens a document twice."""
+        track, setting, starts = self.track, self.block.setting, self.turns.starts
+        markers = set(header_reader(self.block.tokenizer).markers) - setting.stops
+        starts = starts[track.ids_at(starts + 1) == track.ids[starts]]
+        starts = starts[is_in(track.ids[starts], markers)]
+        opens = np.isin(starts, track.document_starts) & (track.ids[starts] == setting.specials.bos)
+        twice = starts[~opens & (starts + 1 < track.end[track.layout.rows_of(starts)])]
+
+        def note(n: int) -> Difference:
+            return self._difference(twice[n], twice[n] + 2, self._text(twice[n], twice[n] + 1))
+
+        self._flag(_NAME, twice, note)
+
     def flag_seams(self) -> None:
         track, starts, reader = self.track, self.turns.starts, self._reader
         # Prose may quote a header that is plain text.
@@ -268,6 +285,22 @@ class _Chats:
             self._flag(
                 _NO_HEADER, bad, lambda n: self._difference(bad[n], bad[n] + size, whole.header)
             )
+
+    def flag_bare_questions(self) -> None:
+        """Between two answers: text that has the end of a turn, and no header."""
+        turns, seam = self.turns, self._seams.get((ASSISTANT, "user"))
+        again = self._by(ASSISTANT) & self._after(ASSISTANT) & self._in_own_format[self._rows]
+        if not again.any() or seam is None or (end := self._end_token(seam)) is None:
+            return
+        which, ends = (
+            np.flatnonzero(again) - 1,
+            self.block.find_tokens(self.track, frozenset([end])),
+        )
+        first = np.searchsorted(ends, turns.bodies[which])
+        first = first[np.searchsorted(ends, turns.stops[which]) > first + 1]
+        bad = ends[first][ends[first + 1] - ends[first] > _CLOSING_TOKENS]
+        expected = seam.lead + seam.header
+        self._flag(_NAME, bad, lambda n: self._difference(bad[n], bad[n] + _SHOWN_TOKENS, expected))
 
     def flag_joint(self, answer: _Chats) -> None:
         """Between a prompt and an answer in a field of its own there must be just one header."""
