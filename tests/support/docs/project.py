@@ -44,6 +44,10 @@ _COLLATOR = """
             for name, fill in fills.items()
         }
 """
+_CAPITALS = (
+    *(("France", "Paris"), ("Kenya", "Nairobi"), ("Peru", "Lima"), ("Nepal", "Kathmandu")),
+    *(("Mali", "Bamako"), ("Norway", "Oslo"), ("Canada", "Ottawa"), ("Vietnam", "Hanoi")),
+)
 _PROCESSOR = """
     import json
 
@@ -238,6 +242,25 @@ def _speech(request):
     yield
 
 
+@contextmanager
+def _chats_to_score(request):
+    """Two sources, and one garbled answer."""
+    from huggingface_hub import snapshot_download
+
+    snapshot_download(SMOL, allow_patterns=["*config.json", "model.safetensors"])
+    sums = [(f"What is {n} plus 7?", f"The sum of {n} and 7 is {n + 7}.") for n in range(10, 22)]
+    facts = [(f"What is the capital of {a}?", f"The capital of {a} is {b}.") for a, b in _CAPITALS]
+    facts[2] = facts[2][0], "Accept cookies | Sign in | Subscribe &nbsp;&raquo; Skip to menu 404"
+    rows = [
+        {"messages": [{"role": "user", "content": q}, {"role": "assistant", "content": a}]}
+        | {"source": source}
+        for source, pairs in (("sums", sums), ("geography", facts))
+        for q, a in pairs
+    ]
+    save_lines("chats.jsonl", rows)
+    yield
+
+
 # What a page finds besides, for as long as it runs.
 EXTRAS = {
     "README.md": _training_script,
@@ -249,6 +272,7 @@ EXTRAS = {
     "docs/machines.md": _ray,
     "docs/pipelines.md": _pipelines,
     "docs/remote.md": _stores,
+    "docs/scoring.md": _chats_to_score,
     "docs/scripts.md": _raw_chats,
     "docs/speech.md": _speech,
     "examples/events/README.md": _clone,
