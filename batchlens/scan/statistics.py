@@ -13,7 +13,7 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.report import TOKENIZED_BY
 from batchlens.checks.rule import SplitTallies
 from batchlens.checks.rules.labels import truncated_without_targets
-from batchlens.checks.rules.stops import Truncated, rows_without_stop
+from batchlens.checks.rules.truncation import Truncated, rows_without_stop
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bins, Bounds, Tally, counter_of
 from batchlens.core.conventions.convention import Role

@@ -26,6 +26,7 @@ ENDS_OTHERWISE = (_STRAY_HEADER, _OWN_STRAY, _NO_END)
 """The faults that explain why a row has no stop token at its end."""
 _NO_HEADER, _FORMAT, _NO_BOS = f"{_NAME}/header", f"{_NAME}/format", f"{_NAME}/bos"
 _MAYBE_PROSE = f"{_NAME}/prose"
+_NEW_CHAT = f"{_NAME}/new chat"
 _SPELLINGS = {"user": ("user", "User", "human", "Human"), ASSISTANT: (ASSISTANT, "Assistant")}
 _SHOWN_TOKENS = 12
 _CLOSING_TOKENS = 3  # An end of turn, a line break, and an end of text.
@@ -34,6 +35,11 @@ _MIN_PROMPT_TOKENS = 3
 _RENDER = "Render the chats with the tokenizer's `apply_chat_template`"
 # In the order in which a row is tested. It is flagged for the first fault only.
 _FAULTS = {
+    _NEW_CHAT: (
+        "The answer starts with a system turn, as a new chat does.",
+        "Render the prompt and its answer together, and take what follows the prompt. The template "
+        "puts its system prompt before an answer that is rendered alone.",
+    ),
     _STRAY_HEADER: (
         "A generation prompt opens an answer that is empty.",
         "Pass `add_generation_prompt=False` for a chat that holds its answer. If a prompt and an "
@@ -85,8 +91,12 @@ class TemplateMismatch(Rule):
     def look(self, block: Inspection) -> None:
         chats = [_Chats(block, track) for track in block.reading.tracks]
         for test in (
-            *(_Chats.flag_stray_headers, _Chats.flag_doubled_markers),
-            *(_Chats.flag_seams, _Chats.flag_missing_headers, _Chats.flag_bare_questions),
+            _Chats.flag_new_chats,
+            _Chats.flag_stray_headers,
+            _Chats.flag_doubled_markers,
+            _Chats.flag_seams,
+            _Chats.flag_missing_headers,
+            _Chats.flag_bare_questions,
         ):
             for each in chats:
                 if len(each.turns.starts):
@@ -160,6 +170,21 @@ class _Chats:
                 spelled[rows[fits]] = True
             is_chat |= spelled
         return is_chat
+
+    def flag_new_chats(self) -> None:
+        """The first trained turn is the system's, although a prompt has come before."""
+        track, turns, prompt = self.track, self.turns, self.block.reading.tracks[0]
+        if track.trained is None or not (is_new := self._by("system")).any():
+            return
+        is_new &= track.is_trained.take(turns.bodies, mode="clip")
+        if prompt.name == "prompt" and track.labels_path is None:
+            prompted = prompt.layout.count(self.block.cached(turns_of, prompt).starts) > 0
+            is_new &= first_of_group(self._rows) & prompted[self._rows]
+        else:
+            is_new &= ~first_of_group(self._documents)
+            is_new &= track.trained_runs.overlap(track.first[self._rows], turns.starts) <= 1
+        starts = turns.starts[is_new]
+        self._flag(_NEW_CHAT, starts, partial(self._at_start, starts, ""))
 
     def flag_stray_headers(self) -> None:
         turns, by_model = self.turns, self._by(ASSISTANT)

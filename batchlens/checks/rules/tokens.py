@@ -12,8 +12,10 @@ from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENS, Rule, SplitTallies, Violation
 from batchlens.checks.rules.model import lacks_tokenizer
 from batchlens.checks.setting import Setting
+from batchlens.core.conventions.convention import Task
 from batchlens.core.printable import percent
-from batchlens.core.ragged import Runs, first_of_group
+from batchlens.core.ragged import Runs, first_of_group, is_in
+from batchlens.core.reading.headers import header_reader
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
@@ -30,20 +32,23 @@ _CODEBOOK_TOKEN = re.compile(r"(?!.*(reserved|unused|extra|placeholder)).*\d", r
 
 
 class DoubleBos(Rule):
-    """Two BOS tokens at the start of a row or of a document.
+    """Two BOS tokens at the start of a row or of a document, or a second one after the prompt.
 
     Why: The model is served with one, so it is trained on a start that it never sees again.
 
     Fix: The template holds a BOS and the tokenizer adds another: pass `add_special_tokens=False`.
 
-    Quiet: Left padding where the pad token is the BOS, and BART's `</s><s>`.
+    Quiet: Left padding where the pad token is the BOS, BART's `</s><s>`, and a BOS that opens each
+    turn or exchange.
     """
 
     name = "double-bos"
     severity = "warning"
     on_rendering = True
     message = "The BOS token is there twice."
+    unless = ("prompt-repeated",)
     collator_can_fix = True
+    in_answer = f"{name}/answer"
 
     def lacks(self, setting: Setting) -> str | None:
         has_bos = setting.specials.bos is not None
@@ -59,10 +64,36 @@ class DoubleBos(Rule):
             block.flag_tokens(self.name, track, starts[twice] + 1)
             if track.mask_path is None and specials.bos in (specials.pad, *specials.stops):
                 block.tally.add("padded with BOS", np.count_nonzero(twice & is_bos[2]))
+        block.skip_flagged(self.name)
+        for track in block.reading.scored if _bos_only_opens_texts(block) else ():
+            block.flag_tokens(self.in_answer, track, _bos_before_answers(block, track))
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         if not tallies.whole.number("padded with BOS"):
             yield from super().judge(tallies)
+        if hits := tallies.found.hits(self.in_answer):
+            fix = "Pass `add_special_tokens=False` for an answer that is tokenized on its own."
+            yield Violation("There is a BOS between the prompt and its answer.", hits, fix=fix)
+
+
+def _bos_only_opens_texts(block: Inspection) -> bool:
+    setting = block.setting
+    if not setting.generates or block.convention.task is Task.SEQ2SEQ:
+        return False
+    others = {setting.specials.pad, *setting.stops, *header_reader(block.tokenizer).markers}
+    return setting.specials.bos not in others
+
+
+def _bos_before_answers(block: Inspection, track: BlockTrack) -> Array:
+    """Where a BOS follows a prompt, and it or the next token is trained."""
+    at = block.find_tokens(track, frozenset([block.setting.specials.bos or 0]))
+    rows, prompt = track.layout.rows_of(at), block.reading.tracks[0]
+    if prompt.name == "prompt" and track.labels_path is None:
+        return np.asarray(at[(at == track.first[rows]) & (prompt.tokens[rows] > 0)])
+    at = at[(at > track.first[rows] + 1) & (at + 1 < track.end[rows])]
+    at = at[~track.is_trained[at - 1] & track.is_trained[at + 1] & ~np.isin(at, track.boundaries)]
+    follows_stop = is_in(track.ids_at(at[:, None] - [1, 2]), block.setting.stops).any(axis=1)
+    return np.asarray(at[~follows_stop])
 
 
 class SpecialTokenAsText(Rule):

@@ -39,7 +39,10 @@ class PromptSupervised(Rule):
     name = "prompt-supervised"
     severity = "warning"
     message = "A user or system turn is trained, although other turns are masked."
-    unless = ("bad-label", "label-shift", "mask-misaligned", "prompt-repeated")
+    unless = (
+        *("bad-label", "label-shift", "mask-misaligned", "prompt-repeated"),
+        "template-mismatch/new chat",
+    )
     collator_can_fix = True
 
     def lacks(self, setting: Setting) -> str | None:

@@ -216,6 +216,12 @@ class TrackReader(NamedTuple):
             return None
         if self.convention.roles.keys() & {labels, mask, Role.PROMPT_LENGTH}:
             return self._with_loss(track, labels, (mask, *LOSS_MASKS))
+        if track.mask_path is None and self.specials.pad in self.specials.stops:
+            # TRL stores answers unpadded and trains all of them, so one EOS more is no padding.
+            lone = track.end[(track.layout.stops - track.end == 1) & (track.tokens > 0)]
+            padding = track.padding.copy()
+            padding[lone] = False
+            track = replace(track, padding=padding)
         return self._masked(track, ~track.padding, ())
 
     def _prompt_and_completion(self) -> list[BlockTrack | None]:
