@@ -150,12 +150,12 @@ def open(
     rank: int | None = None,
     attempt: int | None = None,
 ) -> Data:
-    """Open a path, a glob, `module:name`, a DataLoader or samples. The keywords are the flags.
+    """Open a path, a glob, `module:name`, a DataLoader, a trainer or samples.
 
-    `tokenizer` and `collate` may also be live objects, `fields` maps roles to field names, and
-    `arguments` is what `--set` hands to your code. `databases` has the `clickhouse` and `neo4j`
-    tables of `batchlens.toml`. A DataLoader gives its dataset, collator and batch size, and is not
-    iterated: no worker starts, and its sampler is not used.
+    The keywords are the flags. `tokenizer` and `collate` may also be live objects, `fields` maps
+    roles to field names, and `arguments` is what `--set` hands to your code. `databases` has the
+    `clickhouse` and `neo4j` tables of `batchlens.toml`. A DataLoader or trainer gives its dataset,
+    collator and batch size, and is not iterated: no worker starts, and its sampler is not used.
     """
     keywords = dict(locals())
     settings, request = _resolve(keywords.pop("source"), keywords)

@@ -78,7 +78,8 @@ class InThisProcess:
     """Answers as the child process does, which would import torch again for each model."""
 
     def __init__(self, spec, arguments):
-        self.pipeline = Pipeline({"model": spec, "tokenizer": None, "arguments": arguments})
+        setup = {"model": spec, "tokenizer": None, "arguments": arguments}
+        self.pipeline = Pipeline(setup, dry_run=None)
 
     def ask(self, _activity, method, *arguments):
         return getattr(self.pipeline, method)(*arguments)

@@ -53,7 +53,7 @@ def test_a_clean_report_says_what_was_checked_and_skipped(cli, sft):
     assert len(rest) <= 2 and "3 (needs --model)" in rest[0] and "empty-data" not in result.out
     result = cli("check", sft, "--verbose")
     assert "Checked: not-checked, empty-data," in result.out
-    assert "Skipped (needs --model): vocab-mismatch, too-long." in result.out
+    assert "Skipped (needs --model): vocab-mismatch, too-long, stop-mismatch." in result.out
 
 
 def test_no_labels_is_not_passed_off_as_healthy_labels(cli):

@@ -60,10 +60,10 @@ def test_a_mask_on_its_tokens_needs_no_note():
 
 def test_an_early_mask_is_a_fault_where_the_loss_reads_it_aligned():
     rows, _ = masked_chats(one_early)
-    assert faults(rows, SMOL, convention="aligned") == {"eos-masked": [*range(6)]}
+    assert faults(rows, SMOL, convention="aligned") == {"mask-misaligned": [*range(6)]}
     assert not report_on(rows, SMOL, convention="aligned").notes
     of_trl, _ = masked_chats(one_early, "completion_mask")
-    assert faults(of_trl, SMOL) == {"eos-masked": [*range(6)]}
+    assert faults(of_trl, SMOL) == {"mask-misaligned": [*range(6)]}
     too_short, _ = masked_chats(lambda mask: mask[:-1])
     assert faults(too_short, SMOL) == {"length-mismatch": [*range(6)]}
 
