@@ -181,7 +181,7 @@ class _Chats:
             prompted = prompt.layout.count(self.block.cached(turns_of, prompt).starts) > 0
             is_new &= first_of_group(self._rows) & prompted[self._rows]
         else:
-            is_new &= ~first_of_group(self._documents)
+            is_new &= self._after("user")
             is_new &= track.trained_runs.overlap(track.first[self._rows], turns.starts) <= 1
         starts = turns.starts[is_new]
         self._flag(_NEW_CHAT, starts, partial(self._at_start, starts, ""))

@@ -55,6 +55,7 @@ VARYING = (
     r"(?<=finished )\d\d:\d\d:\d\d",  # When a run ended.
     r"(?<=MB) +[\d.]+ s\b",  # How long a transcription took.
     r"\b\d(?:\.\d)?e-0\d\b",  # A rounding error, which depends on the CPU.
+    r"(?<=Loss \d\.\d\d)\d",  # So does a loss's last digit.
 )
 
 # What an output calls the folder that the page runs in.
