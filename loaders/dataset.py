@@ -91,7 +91,14 @@ class Dataset:
 
     @cached_property
     def _paired(self) -> tuple[Convention, Split]:
-        if (convention := _as_pairs(self._stored_convention())).of_rows is None:
+        return self._with_split(_as_pairs(self._stored_convention()))
+
+    def assume(self, convention: Convention) -> None:
+        """Take the convention that another process has detected, and read no sample for it."""
+        vars(self)["_paired"] = self._with_split(convention)
+
+    def _with_split(self, convention: Convention) -> tuple[Convention, Split]:
+        if convention.of_rows is None:
             return convention, self._stored_split
         from batchlens.loaders.pair_split import PairSplit
 

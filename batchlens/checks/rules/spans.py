@@ -144,6 +144,8 @@ class _Edges:
         distances = runs.starts - bodies[answer]
         is_shift = self._is_moved(answer, distances)
         bad_start = is_shift & self._loses_its_end(answer)
+        # Templates that put `<think>` in the generation prompt may train on it all the same.
+        bad_start[bad_start] = self._texts(self._track.ids[runs.starts[bad_start]]) != "<think>"
         bad_end = np.zeros_like(is_shift)
         if not self._setting.convention.rollouts:  # A sampler may go on from any prefix.
             bad_start, bad_end = bad_start | self._starts_inside_text(), self._ends_inside_text()

@@ -81,11 +81,11 @@ class SplitJob:
             )
         try:
             dataset = open_dataset(self.request, None, empty=True)
+            dataset.assume(self.convention)
             if self.shard_rows is not None:
                 Shards(dataset.split).assume(self.shard_rows)
         except BatchlensError as error:
             raise _cannot_read(reason(error)) from error
-        vars(dataset)["convention"] = self.convention  # Or it would be detected again.
         return dataset
 
     def results(self, start: int, stop: int) -> Results[Any]:
