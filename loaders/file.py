@@ -113,6 +113,11 @@ class LocalFile(DataFile):
         self.check()
         return os.pread(self._descriptor, max(min(stop, self.size) - start, 0), start)
 
+    def read_into(self, buffer: memoryview, start: int) -> None:
+        self.check()
+        if os.preadv(self._descriptor, [buffer], start) < buffer.nbytes:
+            raise self.damaged("it ends early")
+
     def stream(self) -> IO[bytes]:
         return self.path.open("rb")
 

@@ -29,8 +29,8 @@ from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array
 from batchlens.pretrained.tokenizer_search import is_available_offline, load_tokenizer
 
-_FIRST_ROWS = 64
-_ROWS_PER_DOUBLING = 8
+_FIRST_ROWS = 32
+_ROWS_PER_DOUBLING = 4
 _TRIED_TOKENS = 128
 _MIN_WORDS = 5
 _MIN_SPARE_TOKENS = 24

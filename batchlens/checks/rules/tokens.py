@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial, reduce
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import NEEDS_LOSS, NEEDS_TOKENS, Rule, SplitTallies, Violation
@@ -228,7 +229,7 @@ class SpecialTokenRun(Rule):
 
     def _check(self, block: Inspection, track: BlockTrack) -> None:
         step = _MIN_SPECIAL_RUN // 2  # A run then holds two neighbouring probes.
-        probes = track.ids[::step]
+        probes = track.ids[::step].copy()
         at = np.flatnonzero(probes[1:] == probes[:-1]) * step
         at = at[track.is_trained[at] & ~track.padding[at]]
         at = at[track.ids[at] == track.ids[at + 1]]
@@ -293,7 +294,9 @@ def _periodic_rows(track: BlockTrack) -> Iterator[tuple[int, int, int]]:
     rows = np.flatnonzero(track.end - track.first >= _MIN_REPETITIVE_LENGTH)
     width = _PROBED_TOKENS + _MAX_PERIOD
     middle = (track.first[rows] + track.end[rows]) // 2 - width // 2
-    probe = track.ids[middle + np.arange(width)[:, None]]
+    if not len(rows):
+        return
+    probe = sliding_window_view(track.ids, width)[middle].T.copy()
     recurs = (probe[at + 1 :][:_MAX_PERIOD] == probe[at] for at in range(_PROBED_TOKENS))
     has_period = reduce(np.logical_and, recurs).T
     for number in np.flatnonzero(has_period.any(axis=1)).tolist():

@@ -23,7 +23,7 @@ from batchlens.scan.walk import R, Results, Walk, WalkStep
 
 _MAX_DEFAULT_WORKERS = 4  # The other cores are left to the training job.
 NICENESS = 10
-_STEPS_PER_TASK = 4
+_STEPS_PER_TASK = 2
 _COUNTING_SECONDS = 0.2
 _Gather: TypeAlias = Callable[[Results[R]], list[tuple[int, R]]]
 """What a worker does with the results of a task, before it sends them."""

@@ -23,45 +23,58 @@ from batchlens.loaders.formats.arrow.values import (
     row_fields,
 )
 
-Fetch: TypeAlias = Callable[[pa.Array], Array]
+Fetch: TypeAlias = Callable[[Sequence[pa.Array]], Array]
+_MAX_SEPARATE_PARTS = 8  # More are joined first. That copies them, and saves calls for each.
 
 
 class _NeedsRowByRow(Exception):
     """There are nulls or damage among the values. Read one by one, only the bad rows fail."""
 
 
+def joined_numbers(arrays: Sequence[pa.Array]) -> Array:
+    return numbers(arrays[0]) if len(arrays) == 1 else np.concatenate(list(map(numbers, arrays)))
+
+
 def arrow_block(
-    start: int, parts: Sequence[pa.RecordBatch], paths: Collection[str], fetch: Fetch = numbers
+    start: int,
+    parts: Sequence[pa.RecordBatch],
+    paths: Collection[str],
+    fetch: Fetch = joined_numbers,
 ) -> Block | None:
     """None if the rows must be read one by one."""
     in_json = json_columns(parts[0].schema) if parts else {}
-    if any(is_in_json(path, in_json) for path in paths):
+    if not parts or any(is_in_json(path, in_json) for path in paths):
         return None
     try:
         for part in parts:
-            part.validate(full=len(parts) > 1)
-        if len(parts) > 1:
+            part.validate(full=len(parts) > _MAX_SEPARATE_PARTS)
+        if len(parts) > _MAX_SEPARATE_PARTS:
             parts = pa.Table.from_batches(parts).combine_chunks().to_batches()
-        (batch,) = parts
-        arrays = dict(_leaves(zip(batch.schema.names, batch.columns, strict=True)))
-        found = {path: _column(array, path in paths, fetch) for path, array in arrays.items()}
+        leaves = [dict(_leaves(zip(p.schema.names, p.columns, strict=True))) for p in parts]
+        arrays = {path: [each[path] for each in leaves] for path in leaves[0]}
+        found = {path: _column(each, path in paths, fetch) for path, each in arrays.items()}
     except (_NeedsRowByRow, pa.ArrowException, ValueError):
         return None
+    rows = RowLayout.of([part.num_rows for part in parts])
+
+    def sample(row: int) -> Sample:
+        number, within = rows.locate(np.array(row))
+        return Sample(row, row_fields(parts[number], int(within), in_json))
 
     def cells(path: str) -> list[Any]:
         if is_in_json(path, in_json):
-            columns = batch.select([name for name in in_json if f"{path}.".startswith(f"{name}.")])
-            rows = range(batch.num_rows)
-            return [Sample(row, row_fields(columns, row, in_json)).get(path) for row in rows]
-        return list(arrays[path].to_pylist()) if path in arrays else [None] * batch.num_rows
+            names = [name for name in in_json if f"{path}.".startswith(f"{name}.")]
+            return [
+                Sample(row, row_fields(columns, row, in_json)).get(path)
+                for columns in (part.select(names) for part in parts)
+                for row in range(columns.num_rows)
+            ]
+        if path not in arrays:
+            return [None] * rows.total
+        return [cell for array in arrays[path] for cell in array.to_pylist()]
 
-    return block_of_columns(
-        np.arange(start, start + batch.num_rows),
-        {path: column for path, column in found.items() if column is not None},
-        paths,
-        lambda row: Sample(row, row_fields(batch, row, in_json)),
-        cells,
-    )
+    columns = {path: column for path, column in found.items() if column is not None}
+    return block_of_columns(np.arange(start, start + rows.total), columns, paths, sample, cells)
 
 
 def _leaves(columns: Any, prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
@@ -73,7 +86,8 @@ def _leaves(columns: Any, prefix: str = "") -> Iterator[tuple[str, pa.Array]]:
             yield prefix + name, array
 
 
-def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> BlockColumn | None:
+def _flattened(array: pa.Array, has_role: bool) -> tuple[pa.Array, Array, list[Array]]:
+    """The innermost values, the offset of each row in them, and the widths at each depth."""
     offsets, nulls, widths = np.arange(len(array) + 1), 0, []
     while True:
         array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
@@ -88,16 +102,23 @@ def _column(array: pa.Array, has_role: bool, fetch: Fetch) -> BlockColumn | None
         offsets = (inner - inner[0])[offsets]
     if has_role and (nulls or pa.types.is_null(array.type)):
         raise _NeedsRowByRow
-    if not is_number(array.type):
+    return array, offsets, widths
+
+
+def _column(parts: Sequence[pa.Array], has_role: bool, fetch: Fetch) -> BlockColumn | None:
+    arrays, offsets, depths = zip(*(_flattened(part, has_role) for part in parts), strict=True)
+    if not is_number(arrays[0].type):
         return None
+    widths = list(map(np.concatenate, zip(*depths, strict=True)))
     is_vector = len(widths) == 1
     if len(widths) == 2:  # A tokenizer's [1, L], or [L, 1].
         is_vector = any((width == 1).all() for width in widths)
         if has_role and not is_vector and any((width == 1).any() for width in widths):
             raise _NeedsRowByRow
-    dtype = dtype_of(array.type)
-    if not array.null_count:
-        return BlockColumn(RowLayout(offsets), dtype, lambda: fetch(array), is_vector)
-    valid = numbers(array.is_valid())  # A missing number is left out.
-    layout = RowLayout(RowLayout.of(valid).offsets[offsets])
-    return BlockColumn(layout, dtype, lambda: numbers(array)[valid], is_vector)
+    dtype = dtype_of(arrays[0].type)
+    layout = RowLayout.of(np.concatenate(list(map(np.diff, offsets))))
+    if not any(array.null_count for array in arrays):
+        return BlockColumn(layout, dtype, lambda: fetch(arrays), is_vector)
+    valid = joined_numbers([array.is_valid() for array in arrays])  # A missing number is left out.
+    layout = RowLayout(RowLayout.of(valid).offsets[layout.offsets])
+    return BlockColumn(layout, dtype, lambda: joined_numbers(arrays)[valid], is_vector)

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import struct
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.ragged import RowLayout
 from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile, LocalFile
 from batchlens.loaders.formats.arrow.rows import RecordBatchSplit, arrow_errors
@@ -106,7 +108,7 @@ def compression_of(file: DataFile) -> str | None:
 class _ArrowSplit(RecordBatchSplit, ChunkedSplit):
     """A chunk is one record batch. A local file is memory-mapped."""
 
-    _budget_share = 0.25  # Joining batches copies them, which a slice of one avoids.
+    _budget_factor = 3.0  # Rules cost milliseconds for each block, and these are read only once.
 
     def __init__(self, file: DataFile) -> None:
         super().__init__()
@@ -116,14 +118,19 @@ class _ArrowSplit(RecordBatchSplit, ChunkedSplit):
     def batch_at(self, index: int) -> tuple[pa.RecordBatch, int]:
         return self.locate(index)
 
-    def _values(self, array: pa.Array) -> Array:
+    def _values(self, arrays: Sequence[pa.Array]) -> Array:
         """Not through the memory map, where a truncated file would crash the process."""
-        dtype = dtype_of(array.type)
-        start = array.buffers()[1].address - self._buffer.address if len(array) else -1
-        if dtype.kind == "b" or not 0 <= start < self._buffer.size:
-            return numbers(array)
-        start += array.offset * dtype.itemsize
-        return np.frombuffer(self._file.read(start, start + len(array) * dtype.itemsize), dtype)
+        layout = RowLayout.of(list(map(len, arrays)))
+        values = np.empty(layout.total, dtype_of(arrays[0].type))
+        for number, array in enumerate(arrays):
+            start = array.buffers()[1].address - self._buffer.address if len(array) else -1
+            is_mapped = values.dtype.kind != "b" and 0 <= start < self._buffer.size
+            if is_mapped and isinstance(self._file, LocalFile):
+                part = values[layout.span(number)].view(np.uint8)
+                self._file.read_into(part.data, start + array.offset * values.itemsize)
+            else:
+                values[layout.span(number)] = numbers(array)
+        return values
 
     def find_chunk(self, start: int) -> Chunk | None:
         self._file.check()

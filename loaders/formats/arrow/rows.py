@@ -20,8 +20,8 @@ from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
-from batchlens.loaders.formats.arrow.blocks import arrow_block
-from batchlens.loaders.formats.arrow.values import class_names, json_columns, numbers, row_fields
+from batchlens.loaders.formats.arrow.blocks import arrow_block, joined_numbers
+from batchlens.loaders.formats.arrow.values import class_names, json_columns, row_fields
 from batchlens.loaders.source import Split
 
 
@@ -42,8 +42,8 @@ class RecordBatchSplit(Split):
     """A subclass calls `set_schema` once, and writes `batch_at`."""
 
     _file: DataFile
-    _budget_share = 1.0
-    """A range takes no further batch once it has this share of its byte budget."""
+    _budget_factor = 1.0
+    """A range may be so many times its byte budget."""
 
     def set_schema(self, schema: pa.Schema) -> None:
         self.class_names = class_names(schema)
@@ -58,8 +58,8 @@ class RecordBatchSplit(Split):
     def batch_at(self, index: int) -> tuple[pa.RecordBatch, int]:
         """The record batch that holds an index, and the row in it."""
 
-    def _values(self, array: pa.Array) -> Array:
-        return numbers(array)
+    def _values(self, arrays: Sequence[pa.Array]) -> Array:
+        return joined_numbers(arrays)
 
     def _without_index(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch if self._kept_columns is None else batch.select(self._kept_columns)
@@ -77,12 +77,12 @@ class RecordBatchSplit(Split):
     def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         self._file.check()
         parts, index, size = [], start, 0
-        stop = min(stop, start + spec.rows)
+        stop, budget = min(stop, start + spec.rows), int(spec.bytes * self._budget_factor)
         with suppress(BatchlensError, pa.ArrowException, OSError):  # Reading that row reports it.
-            while index < stop and size < spec.bytes * self._budget_share and self.reaches(index):
+            while index < stop and size < budget and self.reaches(index):
                 batch, row = self.batch_at(index)
                 row_bytes = batch.get_total_buffer_size() // batch.num_rows + 1
-                part = batch.slice(row, min(stop - index, (spec.bytes - size) // row_bytes + 1))
+                part = batch.slice(row, min(stop - index, (budget - size) // row_bytes + 1))
                 parts.append(part)
                 index, size = index + part.num_rows, size + part.num_rows * row_bytes
         if (block := self._block(start, parts, spec.paths)) is None:
