@@ -59,7 +59,7 @@ def arrow_block(
 
     def sample(row: int) -> Sample:
         number, within = rows.locate(np.array(row))
-        return Sample(row, row_fields(parts[number], int(within), in_json))
+        return Sample(row, row_fields(parts[int(number)], int(within), in_json))
 
     def cells(path: str) -> list[Any]:
         if is_in_json(path, in_json):
