@@ -193,7 +193,7 @@ def test_a_later_shard_of_another_tokenizer_is_among_the_rows_tried():
     data = made_by(GPT2) * 10 + made_by(SMOL) * 40
     report = report_on(data, GPT2, select=["tokenizer-mismatch"])
     assert report.findings[0].where[0].index >= 400
-    assert 64 < report.sampled["tokenizer-mismatch"] < 128
+    assert 32 < report.sampled["tokenizer-mismatch"] < 64
     assert "tokenizer-mismatch ran on a spread of" in repr(report)
 
 
