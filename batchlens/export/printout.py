@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+import numpy as np
 from rich.text import Text
 
 from batchlens.core.conventions.convention import NO_TOKENS, PAIR_SIDES, Task
 from batchlens.core.errors import SampleError
 from batchlens.core.printable import counted, visible, visible_lines
+from batchlens.core.ragged import runs
 from batchlens.core.reading.sample import Track
 from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
@@ -22,6 +24,7 @@ from batchlens.views.tensor_stats import sample_stats
 
 _MAX_LISTED_LABELS = 12
 _MARGIN = 12
+_PASSAGES = ("input", "rejected")
 _STYLES = {"text": "", "muted": "dim", "trained": "green", "warning": "yellow", "error": "red"}
 
 
@@ -31,12 +34,23 @@ def print_samples(dataset: Dataset, shown: Sequence[ShownSample]) -> None:
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
     for notice in filter(None, (_notice(dataset, shown), *doubts(shown))):
         console.print(Text(visible(notice), "yellow"))
+    is_plain = console.color_system is None or console.no_color
     for entry in shown:
         collated = f", collated in a batch of {entry.batch_size}" if entry.batch_size else ""
         console.print(Text(f"\nSample {entry.index}{collated}", "bold magenta"))
         for label, text in _sample_rows(dataset, entry):
+            text = _with_marks(text) if is_plain and label in _PASSAGES else text
             indented = Text("\n" + " " * _MARGIN).join(text.split("\n"))
             console.print(Text.assemble((f"  {label}".ljust(_MARGIN), "dim"), indented))
+
+
+def _with_marks(passage: Text) -> Text:
+    """Without colour, `«»` enclose each trained span."""
+    trained = np.zeros(len(passage), np.bool_)
+    for span in passage.spans:
+        trained[span.start : span.end] = "green" in str(span.style)
+    parts = passage.divide(np.column_stack(runs(trained)).ravel().tolist())
+    return Text().join(Text.assemble("«", p, "»") if n % 2 else p for n, p in enumerate(parts))
 
 
 def _notice(dataset: Dataset, shown: Sequence[ShownSample]) -> str | None:

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from batchlens.core.events import Events
-from batchlens.core.ragged import Runs, runs
+from batchlens.core.ragged import NO_OFFSETS, Runs, runs
 from batchlens.core.reading.sample import Reading
 from batchlens.core.reading.turns import turns
 from batchlens.core.times import EPOCH_FROM, format_duration, format_time
@@ -187,6 +187,14 @@ def by_time(reading: Reading) -> Axis | None:
     lanes = _event_lanes(events, steps)
     length = max(int(steps.max()) + 1, cutoff or 0)
     return TimeAxis(reading, length, lanes, cutoff, origin, step_seconds, steps)
+
+
+def span_starts(lanes: Sequence[Lane]) -> Array:
+    """Where a turn, a document or a track starts. Without turns, where any other span does too."""
+    has_turns = any(lane.kind == "speaker" for lane in lanes)
+    skipped = ("padding", "trained") if has_turns else ("padding",)
+    starts = (lane.starts for lane in lanes if lane.kind not in skipped)
+    return np.unique(np.concatenate([NO_OFFSETS, *starts]))
 
 
 def next_after(starts: Array, position: int, direction: int) -> int | None:

@@ -129,7 +129,7 @@ async def test_it_follows_a_live_job_until_it_is_paused():
             assert "step 13" in title(ui) and "paused" in title(ui)
             await ui.press("j", "/", *"length > 3", "enter", "e")  # Its file is gone by now.
             assert json.loads(ui.exported[0].read_text())["input_ids"][0][0] == 113
-            await ui.press("f", "m")
+            await ui.press("f", "m", "enter")
             assert "lr · step 23 · lr 0.125" in title(ui)
             loader.close()
             await poll(ui)

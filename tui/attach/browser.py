@@ -61,7 +61,7 @@ class RunBrowser(Browser):
         *bind("next-batch", "batch(1)", "Next kept step", "Next step"),
         *bind("rank", "rank", "The same step on the next rank", "Rank"),
         *bind("step", "go_to_step", "Go to a step", "Step"),
-        *bind("mode", "metric", "Plot the next metric", "Metric"),
+        *bind("mode", "metric", "Choose the metric to plot", "Metric"),
         *bind("pane-5", "pane(5)", "Focus a pane"),
     ]
 
@@ -86,11 +86,9 @@ class RunBrowser(Browser):
         rows = height - 2 if self.zoomed else clamp(height // 4, _MIN_CURVE_ROWS, _MAX_CURVE_ROWS)
         self.curve.set_height(rows)
         super().set_heights(height if self.zoomed else height - rows)
-        # On a short screen, a lower pane is only its title until it has the focus.
-        for pane in (self.timeline, self.tensors):
-            folded = height < _FOLD_BELOW_ROWS and pane not in (self.focused, self.zoomed)
-            if folded != pane.has_class("folded"):
-                pane.set_class(folded, "folded")
+
+    def folds(self, pane: Pane) -> bool:
+        return self.app.size.height < _FOLD_BELOW_ROWS or super().folds(pane)
 
     def zoom(self, zoomed: Pane | None) -> None:
         self.columns.set_class(zoomed is self.curve, "hidden")
@@ -104,11 +102,11 @@ class RunBrowser(Browser):
     def key_labels(self) -> dict[str, str | None]:
         # The ranked rows are matches, but the keys for matches matter little in a run.
         hidden = ["split", "match(1)", "sort", "select_all", "scan", "drop"]
-        if len(self.run.state.ranks) < 2:
-            hidden.append("rank")
-        if len(self.run.state.metrics) < 2:
-            hidden.append("metric")
         return super().key_labels() | dict.fromkeys(hidden)
+
+    def unused_actions(self) -> set[str]:
+        choices = {"rank": self.run.state.ranks, "metric": self.run.state.metrics}
+        return super().unused_actions() | {name for name, each in choices.items() if len(each) < 2}
 
     def action_batch(self, step: int) -> None:
         self.run.next_step(step)
@@ -126,7 +124,12 @@ class RunBrowser(Browser):
         self.run.next_rank()
 
     def action_metric(self) -> None:
-        self.curve.next_metric()
+        from batchlens.tui.attach.metric_picker import MetricDialog
+
+        if metrics := self.run.state.metrics:
+            MetricDialog(metrics, self.curve.metric).ask(self.app, self.curve.plot)
+        else:
+            self.session.notices.inform("No metric has been logged.")
 
     def action_row_origin(self) -> None:
         def show(index: int, locator: RowLocator) -> None:

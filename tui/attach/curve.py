@@ -50,23 +50,20 @@ class CurvePane(Pane):
     def __init__(self, run: RunNavigator, id: str, number: int) -> None:
         super().__init__(id, number)
         self.run = run
-        self._metric = "loss"
+        self.metric = "loss"
         self._zoomed_steps: int | None = None
         self._window = StepWindow(0, 1, 1)
         self._plotted: tuple[Series, object, _MetricPlot] | None = None
 
-    def next_metric(self) -> None:
-        names = ["loss", *sorted(self.run.state.metrics.keys() - {"loss"})]
-        following = names[names.index(self._metric) + 1 :] if self._metric in names else []
-        self._metric = following[0] if following else "loss"
-        self.TITLE = "Loss" if self._metric == "loss" else self._metric
+    def plot(self, metric: str) -> None:
+        self.metric, self.TITLE = metric, "Loss" if metric == "loss" else metric
         self.redraw()
 
     def body(self, width: int, height: int) -> PaneBody:
         state = self.run.state
         if (failure := self.run.poll_failure) is not None:
             return message(f"✖ {failure.cause}", "error", width, "Retrying every second.")
-        series, subtitle = state.metrics.get(self._metric), self._subtitle(width)
+        series, subtitle = state.metrics.get(self.metric), self._subtitle(width)
         steps = [step_id.step for step_id in (*state.step_ids, *(s.step_id for s in state.spikes))]
         steps += [*series.steps[:1], *series.steps[-1:]] if series else []
         if not steps:
@@ -78,7 +75,7 @@ class CurvePane(Pane):
         if here is not None:
             lane[here] = (lane[here][0], "cursor")
         if series is None:
-            text = f"No {self._metric} has been logged. {HOW_TO_LOG}"
+            text = f"No {self.metric} has been logged. {HOW_TO_LOG}"
             lines = message(text, "muted", width).lines
             lines, warning, scale = [*lines, *[ScreenLine()] * rows][:rows], "", ""
         else:
@@ -164,8 +161,8 @@ class CurvePane(Pane):
         if spike := next((spike for spike in state.spikes if spike.step_id == step_id), None):
             values["loss"] = spike_span(spike, brief)
         facts = [(place, "heading")]
-        if self._metric in values:
-            facts.append(values.pop(self._metric))
+        if self.metric in values:
+            facts.append(values.pop(self.metric))
         starts = [(spike.step_id.attempt, spike.step_id.step) for spike in state.first_spikes]
         if (here := (step_id.attempt, step_id.step)) in starts:
             facts.append((f"spike {starts.index(here) + 1} of {len(starts)}", "muted"))

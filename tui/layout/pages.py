@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain, groupby, islice, pairwise
+from itertools import accumulate, chain, groupby, islice
 from typing import NamedTuple, TypeAlias
 
 from rich.cells import cell_len
 
+from batchlens.core.chat_format import ASSISTANT
+from batchlens.core.conventions.convention import PAIR_SIDES
 from batchlens.core.printable import counted, shortened
+from batchlens.core.ragged import common_prefix
 from batchlens.core.reading.sample import Reading
+from batchlens.core.reading.turns import turns
 from batchlens.runs.losses import shade, token_losses
 from batchlens.tui.layout.lines import Span, padded
 from batchlens.tui.layout.scrolling import clamp
@@ -108,21 +112,45 @@ class SamplePage:
 
     def overview(self, height: int, hint: str) -> list[PageRow]:
         """The start of every track, so that a long input does not push its target off screen."""
-        tracks = [
-            list(islice(chain.from_iterable(map(self.rows, range(first, last))), height + 1))
-            for first, last in pairwise(self._first_blocks)
-        ]
-        if sum(map(len, tracks)) > height:  # Drop the blank rows between tracks.
-            tracks[1:] = [rows[1:] for rows in tracks[1:]]
-        shares = [len(rows) for rows in tracks]
-        while sum(shares) > height and max(shares) > 3:
-            shares[shares.index(max(shares))] -= 1
+        starts = enumerate(self._first_blocks[:-1])
+        tracks = [self._rows_from(number, (block, 0), height + 1) for number, block in starts]
         more = PageRow([Word(hint, "muted")])
+        if sum(map(len, tracks)) > height:
+            if partings := _partings(self.reading):
+                return [*self._pair_overview(partings, height - 1), more]
+            tracks[1:] = [rows[1:] for rows in tracks[1:]]  # Drop the blank rows between tracks.
+        shares = _shares(list(map(len, tracks)), height, least=3)
         return [
             row
             for rows, share in zip(tracks, shares, strict=True)
             for row in (rows if share == len(rows) else [*rows[: share - 1], more])
         ]
+
+    def _pair_overview(self, partings: Mapping[int, int], height: int) -> list[PageRow]:
+        """The end of the prompt, and each answer from the row in which the two part."""
+        reading, tracks = self.reading, []
+        for number in range(len(reading.tracks)):
+            if number in partings:
+                start = self.address_of(partings[number])
+                if number == 0:  # It holds the prompt too.
+                    start = self.moved(start, -(height // 6))
+            else:
+                start = self.moved(self.address_of(_end_of_question(reading)), -height)
+            rows = [row for row in self._rows_from(number, start, height + 1) if row.positions]
+            last = reading.length if number in partings else _end_of_question(reading)
+            tracks.append([row for row in rows if row.positions[0] <= last])
+        rows = self._notices[: max(height - 2 * len(tracks), 0)]
+        shares = _shares(list(map(len, tracks)), height - len(rows) - len(tracks), least=1)
+        for number, (own, share) in enumerate(zip(tracks, shares, strict=True)):
+            own = own[:share] if number in partings else own[len(own) - share :]
+            first = reading.offsets[number] + _first_token(reading, number)
+            rows += [self._title(number, own[0].positions[0] - first if own else 0), *own]
+        return rows
+
+    def _rows_from(self, track: int, start: RowAddress, count: int) -> list[PageRow]:
+        end = self._first_blocks[track + 1]
+        rows = chain.from_iterable(map(self.rows, range(start[0], end)))
+        return list(islice(rows, start[1], start[1] + count))
 
     def _lay_out(self, block: int) -> list[PageRow]:
         rows, tracks = [] if block else list(self._notices), self.reading.tracks
@@ -137,9 +165,11 @@ class SamplePage:
         rest = self.width - sum(cell_len(word.text) for word in words) - 1
         return PageRow([*words, Word(" " + "─" * rest, "border")])
 
-    def _title(self, number: int) -> PageRow:
+    def _title(self, number: int, skipped: int = 0) -> PageRow:
         track = self.reading.tracks[number]
         size = counted(len(track.stored) - int(track.padding.sum()), "token")
+        if skipped > 0:
+            size += f", after the first {skipped:,}"
         return self.divider(Word(track.name, "heading"), Word(f" {size}", "muted"))
 
     def _untokenized_rows(self) -> list[PageRow]:
@@ -150,6 +180,36 @@ class SamplePage:
             text = Word(shortened(value, _PLAIN_TEXT_CHARACTERS), "text")
             rows += [self.divider(Word(path, "heading")), *map(PageRow, wrap([text], self.width))]
         return rows
+
+
+def _shares(wanted: list[int], height: int, least: int) -> list[int]:
+    """Rows are taken from the longest until all fit."""
+    while sum(wanted) > height and max(wanted) > least:
+        wanted[wanted.index(max(wanted))] -= 1
+    return wanted
+
+
+def _first_token(reading: Reading, track: int) -> int:
+    return int(reading.tracks[track].row.first[0])
+
+
+def _end_of_question(reading: Reading) -> int:
+    """The prompt's last token, not counting a generation prompt."""
+    prompt = reading.tracks[0].row
+    opened = [t.start for t in turns(prompt, reading.tokenizer)[-1:] if t.speaker == ASSISTANT]
+    return max(min([int(prompt.end[0]), *opened]) - 1, 0)
+
+
+def _partings(reading: Reading) -> dict[int, int]:
+    """For each side of a pair, by its number, the position of the first token that differs."""
+    sides = {n: track for n, track in enumerate(reading.tracks) if track.name in PAIR_SIDES}
+    if len(sides) != 2 or not all(track.tokens for track in sides.values()):
+        return {}
+    shared = common_prefix(*(track.unpadded for track in sides.values()))
+    return {
+        n: reading.offsets[n] + min(_first_token(reading, n) + shared, len(track) - 1)
+        for n, track in sides.items()
+    }
 
 
 def _role_of(piece: Piece, full_weight: float) -> str:

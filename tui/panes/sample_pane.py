@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from batchlens.core.reading.sample import Reading
@@ -49,6 +50,8 @@ class MainPane(SamplePane):
     """The second pane, which also explains whatever keeps a sample off the screen."""
 
     TITLE = "Input / Target"
+    rows_needed = 0
+    """The most rows that a sample has taken. `sys.maxsize` once one has filled the pane."""
 
     def body(self, width: int, height: int) -> PaneBody:
         session, shown, keys = self.session, self.session.shown, self.keys
@@ -71,7 +74,11 @@ class MainPane(SamplePane):
         ][: max(height // 2, 1)]
         self.banner_rows = len(banner)
         body = super().body(width, max(height - len(banner), 1))
-        return body._replace(lines=[*banner, *body.lines])
+        lines = [*banner, *body.lines]
+        if session.reading is not None and height > 1:
+            rows = len(lines) if len(lines) < height else sys.maxsize
+            self.rows_needed = max(self.rows_needed, rows)
+        return body._replace(lines=lines)
 
     def click_scroll_bar(self, fraction: float) -> None:
         if (reading := self.session.reading) is not None:

@@ -11,6 +11,7 @@ from textual import events
 from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
+from batchlens.core.values import Array
 from batchlens.runs.losses import SHADES, token_losses
 from batchlens.tui.layout.lines import DOT, ScreenLine, Span
 from batchlens.tui.layout.pages import PageRow, RowAddress, SamplePage, TextPage, TokenPage
@@ -24,6 +25,7 @@ from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody
 from batchlens.views.speech_axis import SoundAxis
 from batchlens.views.summary import SampleSummary
+from batchlens.views.timeline import next_after, span_starts
 
 _GUTTER = 2
 
@@ -34,8 +36,8 @@ class TextPane(MainPane):
     BINDINGS = [
         *bind("<right> right", "token(1)", "Next token"),
         *bind("<left> left", "token(-1)", "Previous token"),
-        *bind("next-span", "high_loss(1)", "Next token with a high loss"),
-        *bind("previous-span", "high_loss(-1)", "Previous token with a high loss"),
+        *bind("next-span", "landmark(1)", "Next turn or, with losses, next high loss"),
+        *bind("previous-span", "landmark(-1)", "Previous turn, or high loss"),
     ]
 
     def __init__(self, session: Session, id: str, number: int) -> None:
@@ -206,18 +208,15 @@ class TextPane(MainPane):
             position = reading.offsets[track] + int(within)
         self.navigator.move_cursor(position)
 
-    def action_high_loss(self, step: int) -> None:
-        """High is the second shade or more or, in a sample that has none, its own highest loss."""
-        if (reading := self.session.reading) is None:
+    def action_landmark(self, step: int) -> None:
+        if (shown := self.session.shown) is None or shown.reading is None:
             return
-        losses = np.zeros(reading.length)
-        for track, offset in zip(reading.tracks, reading.offsets, strict=False):
-            if (own := token_losses(reading, track)) is not None:
-                losses[offset : offset + len(own)] = np.nan_to_num(own, nan=np.inf)
-        if losses.any():
-            high = np.flatnonzero(losses >= min(SHADES[1], losses.max()))[::step]
-            ahead = high[(high - self.navigator.position) * step > 0]
-            self.navigator.move_cursor(int(ahead[0] if len(ahead) else high[0]))
+        positions = _high_losses(shown.reading)
+        if not len(positions) and shown.axis is not None:
+            positions = span_starts(shown.axis.lanes)
+        if len(positions):
+            found = next_after(positions, self.navigator.position, step)
+            self.navigator.move_cursor(int(positions[::step][0]) if found is None else found)
 
     def action_edge(self, direction: int) -> None:
         self._scrolled_to = None
@@ -251,6 +250,15 @@ class TextPane(MainPane):
         if len(reading.tracks) == 1:
             return texts["input"] or texts["target"] or ""
         return "\n\n".join(filter(None, texts.values()))
+
+
+def _high_losses(reading: Reading) -> Array:
+    """High is the second shade or more or, in a sample that has none, its own highest loss."""
+    losses = np.zeros(reading.length)
+    for track, offset in zip(reading.tracks, reading.offsets, strict=False):
+        if (own := token_losses(reading, track)) is not None:
+            losses[offset : offset + len(own)] = np.nan_to_num(own, nan=np.inf)
+    return np.flatnonzero((losses > 0) & (losses >= min(SHADES[1], losses.max(initial=0))))
 
 
 def _token_counts(reading: Reading) -> list[Span]:

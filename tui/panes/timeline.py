@@ -66,6 +66,12 @@ class TimelinePane(SamplePane, ListPane):
 
     rows_wanted = count  # One for each lane.
 
+    @property
+    def is_blank(self) -> bool:
+        """It would be empty, or one solid bar."""
+        lanes = axis.lanes if (axis := self._axis) else ()
+        return [lane.kind for lane in lanes] in ([], ["track"])
+
     def draw_inputs(self) -> object:
         return self.sample_inputs()
 

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
     from batchlens.search.query import Query
     from batchlens.tui.state.triage import Triage
 
+_NEED_MATCHES = ("match", "select_all", "sort")  # The help lists them before there are any.
 _EVENT_PANE_ROWS = 14
+_ROWS_OF_A_FOLDED_PANE = 2
+_FRAME_AND_SPARE_ROWS = 7  # The header, the key bar, a frame, and room for a longer sample.
 
 
 class Browser(Screen[None]):
@@ -93,6 +96,7 @@ class Browser(Screen[None]):
         self.zoomed: Pane | None = None
         self._main: MainPane = self.text
         self._rows_wanted = {self.timeline: 3, self.tensors: 3}
+        self._timeline_was_drawn = False
         self._last_query = ""
         self._offered_choices: object = None
 
@@ -115,6 +119,7 @@ class Browser(Screen[None]):
             self.key_bar,
         ):  # The header follows the list's marks.
             canvas.redraw_if_stale()
+        self.set_heights(self.app.size.height)  # The main pane now knows how much it needs.
         if self.session.choices is not self._offered_choices and self.is_current:
             self._offered_choices = self.session.choices
             self.action_dataset()
@@ -139,13 +144,29 @@ class Browser(Screen[None]):
                 self.set_focus(pane)
 
     def set_heights(self, height: int) -> None:
-        """The lower panes grow to their content and never shrink, so that nothing jumps."""
+        """A pane keeps the most rows that it has needed, so that the screen soon stops changing."""
         lanes, fields = height // 3 - 1, height // 5 + 1
         if self._main is self.events:  # An event and a grid of targets need the rows more.
             lanes = min(lanes, max(height - fields - _EVENT_PANE_ROWS - 2, 7))
-        for pane, most in ((self.timeline, lanes), (self.tensors, fields)):
-            self._rows_wanted[pane] = rows = max(self._rows_wanted[pane], pane.rows_wanted)
-            pane.set_height(height - 2 if pane is self.zoomed else clamp(rows + 2, 3, most))
+        self._timeline_was_drawn |= not self.timeline.is_blank
+        taken = self._set_height(self.timeline, lanes, height)
+        fields += _ROWS_OF_A_FOLDED_PANE * (taken == 1)
+        if self._main.rows_needed:  # Tensors gets what the other two leave empty.
+            fields = max(fields, height - taken - self._main.rows_needed - _FRAME_AND_SPARE_ROWS)
+        self._set_height(self.tensors, fields, height)
+
+    def _set_height(self, pane: TimelinePane | TensorsPane, most: int, height: int) -> int:
+        folded = pane not in (self.focused, self.zoomed) and self.folds(pane)
+        if folded != pane.has_class("folded"):
+            pane.set_class(folded, "folded")
+        self._rows_wanted[pane] = rows = max(self._rows_wanted[pane], pane.rows_wanted)
+        pane.set_height(rows := height - 2 if pane is self.zoomed else clamp(rows + 2, 3, most))
+        return 1 if folded else rows
+
+    def folds(self, pane: Pane) -> bool:
+        """Whether a lower pane is only its title until it has the focus."""
+        is_blank = self.session.reading is not None and not self._timeline_was_drawn
+        return pane is self.timeline and is_blank
 
     def zoom(self, zoomed: Pane | None) -> None:
         self.zoomed = zoomed
@@ -181,13 +202,9 @@ class Browser(Screen[None]):
         labels: dict[str, str | None] = (
             {"export": "Export ✓"} if self.navigator.selection else {"drop": None}
         )
-        if not (self.session.dataset and self.session.dataset.collator):
-            labels["collate"] = None  # The key still works, and says how to name a collator.
-        elif self.navigator.collated:
+        if self.navigator.collated:
             labels["collate"] = "Stored"
-        if self.session.request.model is None:
-            labels["score"] = None
-        return labels
+        return labels | dict.fromkeys(self.unused_actions())  # Their keys work, and say why not.
 
     def action_pane(self, number: int) -> None:
         pane = self.panes[number - 1]
@@ -377,9 +394,28 @@ class Browser(Screen[None]):
     def action_help(self) -> None:
         from batchlens.tui.screens.help import HelpDialog
 
-        sections = {"Everywhere": self.global_bindings(), "In a pane": declared_bindings([Pane])}
-        sections |= {p.TITLE: own for p in self.panes if (own := declared_bindings([type(p)]))}
-        self.app.push_screen(HelpDialog(sections))
+        anywhere = [*declared_bindings([Pane]), *self._applicable_bindings()]
+        by_pane = {pane.TITLE: declared_bindings([type(pane)]) for pane in self.panes}
+        self.app.push_screen(HelpDialog(anywhere, by_pane))
+
+    def _applicable_bindings(self) -> list[Binding]:
+        unused = self.unused_actions()
+        return [
+            binding
+            for binding in self.global_bindings()
+            if (action := binding.action.partition("(")[0]) not in unused
+            and (action in _NEED_MATCHES or self.check_action(action, ()))
+        ]
+
+    def unused_actions(self) -> set[str]:
+        """Those that would only say that this data has no use for them."""
+        dataset = self.session.dataset
+        is_used = {
+            "collate": dataset and dataset.collator,
+            "split": dataset and len(dataset.source.splits) > 1,
+            "score": self.session.request.model is not None,
+        }
+        return {action for action, used in is_used.items() if not used}
 
     def action_copy(self) -> None:
         from batchlens.tui.clipboard import copy

@@ -1,4 +1,4 @@
-"""Help, made from the live bindings."""
+"""Help, made from the live bindings and grouped by task."""
 
 from __future__ import annotations
 
@@ -15,6 +15,17 @@ from batchlens.tui.widgets.key_bar import bind
 
 _KEY_CELLS = 16
 _NAMES = {"pagedown": "PgDn", "pageup": "PgUp", "home": "Home", "end": "End", "escape": "esc"}
+# Each task, with the actions that serve it in the order in which they are listed.
+_TASKS = {
+    "Move": "step page edge sample batch go_to random pane next_pane zoom back",
+    "Follow a run": "spike worst_spike row_origin go_to_step follow rank metric",
+    "Find and sort": "find match sort columns group pin",
+    "Check": "triage scan explain score context",
+    "Select and export": "select select_all restore_selection export export_as drop copy",
+    "Look closer": "tokens picture collate clock",
+    "Data and code": "split dataset tokenizer reload output cancel",
+}
+_LAST_TASK = "The app"
 _LEGEND = (
     ("▌ text", "trained", "The loss is computed on these tokens"),
     ("<|end|>", "trained-special", "A special token that is trained"),
@@ -31,12 +42,26 @@ _LEGEND = (
 )
 
 
+def _by_task(bindings: Iterable[Binding]) -> dict[str, list[Binding]]:
+    by_action: dict[str, list[Binding]] = {}
+    for binding in bindings:
+        by_action.setdefault(binding.action.partition("(")[0], []).append(binding)
+    tasks = {
+        task: [binding for action in actions.split() for binding in by_action.pop(action, ())]
+        for task, actions in _TASKS.items()
+    }
+    return tasks | {_LAST_TASK: [binding for rest in by_action.values() for binding in rest]}
+
+
 class HelpDialog(ScrollingDialog):
     BINDINGS = [*bind("help", "dismiss")]
 
-    def __init__(self, sections: Mapping[str, Iterable[Binding]]) -> None:
+    def __init__(self, anywhere: list[Binding], by_pane: Mapping[str, list[Binding]]) -> None:
         super().__init__()
-        self._sections = sections
+        by_task = _by_task(anywhere)
+        last = by_task.pop(_LAST_TASK)
+        panes = {f"In {pane}": bindings for pane, bindings in by_pane.items()}
+        self._sections = {**by_task, **panes, _LAST_TASK: last}
 
     def compose(self) -> ComposeResult:
         styles, text = palette(self.app.theme), Text()
@@ -45,6 +70,8 @@ class HelpDialog(ScrollingDialog):
             for binding in (each for each in bindings if each.description):
                 shown = _NAMES.get(binding.key) or self.app.get_key_display(binding)
                 keys.setdefault(binding.description, []).append(shown)
+            if not keys:
+                continue
             text.append(f"{title}\n", styles["heading"])
             for description, names in keys.items():
                 text.append(f"  {' '.join(dict.fromkeys(names)):<{_KEY_CELLS}}", styles["key"])
