@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from cachetools import LRUCache
 
 from batchlens.core.conventions.convention import Convention, Overrides, Role, Task
+from batchlens.core.detection.class_names import with_class_names
 from batchlens.core.detection.detect import detect, is_told_by_names
 from batchlens.core.detection.labels import is_undecided
 from batchlens.core.errors import BatchlensError
@@ -114,11 +115,24 @@ class Dataset:
         seeks_fields = self.strict and not self.collator
         return sampler.convention(partial(self._detect, overrides=overrides), seeks_fields)
 
-    def _detect(self, samples: Sequence[Sample], overrides: Overrides) -> Convention:
+    def _detect(
+        self, samples: Sequence[Sample], overrides: Overrides, stored: Sequence[Sample] = ()
+    ) -> Convention:
+        """`stored`: what a collator made the samples from."""
         # With a collator, an override may be meant for the other stage.
         strict = self.strict and not self.collator
-        found = detect(samples, overrides, self.tokenizer, self._stored_split.class_names, strict)
+        names = self._stored_split.class_names
+        found = detect(samples, overrides, self.tokenizer, names, strict)
+        stored = stored[: len(samples)] or samples
+        found = with_class_names(found, samples, stored, names, lambda: self._model_classes)
         return self._with_event_settings(found)
+
+    @cached_property
+    def _model_classes(self) -> tuple[str, ...]:
+        with suppress(BatchlensError):  # Whatever needs the model says what is wrong with it.
+            if (model := self.model()) is not None:
+                return model.class_names
+        return ()
 
     def _with_event_settings(self, convention: Convention) -> Convention:
         events, arguments = self.request.events, self.request.code.arguments
@@ -281,7 +295,7 @@ class Dataset:
         were_pairs = self.convention.task is Task.PREFERENCE or "rejected" in samples[0]
         if were_pairs and batch.size == 2 * len(samples) and overrides.convention is None:
             overrides = overrides._replace(convention=Task.PREFERENCE.value)
-        return _as_pairs(self._detect(_first_rows(batch), overrides))
+        return _as_pairs(self._detect(_first_rows(batch), overrides, samples))
 
     def collated_rows(self, indices: Sequence[int]) -> list[Reading]:
         return self.collated(indices).readings()

@@ -76,6 +76,9 @@ class ModelInfo:
     rows_if_base_size: int | None = None
     """The ids that it would hold if training built it with `tokenizer.vocab_size`, if fewer."""
 
+    class_names: tuple[str, ...] = ()
+    """By id, from a classifier's `id2label`."""
+
     @property
     def built_with(self) -> str:
         return " and ".join(map(str, self.size_arguments))
@@ -115,7 +118,15 @@ def describe_model(
         subsampling=subsampling,
         mel=(bins, 2 * sources) if bins and sources and is_whisper else None,
         stops=stops,
+        class_names=_class_names(config.get("id2label")),
     )
+
+
+def _class_names(id2label: Any) -> tuple[str, ...]:
+    """`LABEL_0` and so on are transformers' stand-ins, and say no more than the ids."""
+    by_id = {str(k): str(v) for k, v in id2label.items()} if isinstance(id2label, Mapping) else {}
+    names = tuple(by_id.get(str(number), str(number)) for number in range(len(by_id)))
+    return () if all(name == f"LABEL_{n}" for n, name in enumerate(names)) else names
 
 
 def _size(config: Mapping[str, Any], *keys: str) -> int | None:

@@ -36,6 +36,7 @@ from batchlens.search.rendered_rows import searched_renderings
 from batchlens.search.validation import (
     LOSS,
     asks_for_scores,
+    naming_classes,
     preferring_fields,
     require_comparable,
     require_fields_seen,
@@ -81,7 +82,7 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUp
         tokenizer=dataset.tokenizer,
         switched_off=dataset.request.overrides.switched_off,
     )
-    query = preferring_fields(query, dataset)
+    query = naming_classes(preferring_fields(query, dataset), dataset, setting.convention)
     raw = RawSplit.of(dataset) if query.reads_tokens and not query.collated else RawSplit()
     setting, walk = raw.applied_to(setting), options.walk(dataset, 0, collated)
     walk = replace(walk, rows=min(walk.rows, raw.step_rows))

@@ -14,7 +14,7 @@ _PREFIX = re.compile(r"(text|regex|re|ids?|event|where):\s*(.*)", re.DOTALL)
 _LOOKS_LIKE_EXPRESSION = re.compile(
     rf"[(\s]*(not\s+)?[(\s]*(({'|'.join(expression.SEARCHES)}|field)\(|"
     rf"[\w.]+(\s*[-+*/%]\s*[\w.]+)*\s*([<>]=?|[=!]=)\s*\S|.+\sin\s+(findings|text|events)\b|"
-    rf"[\w.]+\s+(not\s+)?in\s+[(\[])"
+    rf"[\w.]+\s+(not\s+)?in\s+[(\[]|(\"[^\"]+\"|'[^']+')\s+(not\s+)?in\s+[\w.]+(\)|$|\s+(and|or)\b))"
 )
 
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from batchlens.checks.registry import rule_named
 from batchlens.checks.setting import Setting
-from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.errors import BatchlensError, SampleError
-from batchlens.core.values import leaves
+from batchlens.core.values import flattened, is_float, leaves
 from batchlens.loaders.dataset import Dataset
 from batchlens.search import expression
+from batchlens.search.class_names import with_class_ids
 from batchlens.search.evaluation import NUMBER, TEXT, FieldUse
 from batchlens.search.expression import (
     FINDING_COUNTS,
@@ -68,6 +69,18 @@ def preferring_fields(query: Query, dataset: Dataset) -> Query:
     used = query.bare_names.intersection(SEQ2SEQ_LENGTHS)
     stored = used.intersection(_first_values(query, dataset, used))
     test, sort = (expression.as_fields(node, stored) for node in (query.test, query.sort))
+    return replace(query, test=test, sort=sort)
+
+
+def naming_classes(query: Query, dataset: Dataset, convention: Convention) -> Query:
+    """The query with the id of each class that it names."""
+    names = (part for part in query.parts if isinstance(part, Name))
+    fields = {part.name for part in names if part.is_field or part.name not in _built_ins(dataset)}
+    classes = {path: named for path in fields if (named := convention.classes_of(path))}
+    for path, value in _first_values(query, dataset, set(classes)).items():
+        if (numbers := flattened(value)) is not None and is_float(numbers) and numbers.size > 1:
+            classes.pop(path, None)  # It holds a flag for each class, and no ids.
+    test, sort = (with_class_ids(node, classes) for node in (query.test, query.sort))
     return replace(query, test=test, sort=sort)
 
 
@@ -165,7 +178,8 @@ def require_comparable(uses: Collection[FieldUse]) -> None:
         if (name, expected) not in agreed:
             hints = {
                 TEXT: "Put the value in quotes.",
-                NUMBER: "Write a number, True or False without quotes. For a class, use its id.",
+                NUMBER: "Write a number, True or False without quotes. For a class, use its id, "
+                "or pass a --model whose id2label names it.",
             }
             raise BatchlensError(
                 f"{name} holds {actual}, but the expression expects {expected}.",

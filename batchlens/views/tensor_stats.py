@@ -169,8 +169,10 @@ def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> F
         notes = _labels(flat, labelled, convention)
     elif role in TOKEN_ROLES:
         notes = _token_ids(flat, [track for track in tracks if track.path == path])
-    elif role is Role.LABELS and convention.task is Task.CLASSIFICATION:
-        notes = _value_counts(Counter(map(convention.class_name, flat.tolist())))
+    elif convention.classes_of(path) or (
+        role is Role.LABELS and convention.task is Task.CLASSIFICATION
+    ):
+        notes = _value_counts(Counter(convention.class_name(n, path) for n in flat.tolist()))
     elif flat.size > 1 and _is_mask(path, flat):
         on = np.count_nonzero(flat)
         notes = [Note(f"{on:,} on", "text" if on else "warning"), Note(f"{flat.size - on:,} off")]
@@ -207,11 +209,13 @@ def _labels(flat: Array, tracks: list[Track], convention: Convention) -> list[No
     parts = [(t.ids if t.targets is None else t.targets)[t.trained] for t in tracks]
     trained = np.concatenate(parts)
     ignored = np.count_nonzero(flat == convention.ignore)
-    return [
+    notes = [
         Note(f"{len(trained):,} trained", "trained" if len(trained) else "error"),
         Note(f"{ignored:,} ignored", "muted"),
-        *reversed(_range(trained)),
     ]
+    if convention.task is Task.TAGGING and convention.classes:
+        return notes + _value_counts(Counter(map(convention.class_name, trained.tolist())))
+    return notes + _range(trained)[::-1]
 
 
 def _event_notes(role: Role, rows: list[Events]) -> list[Note]:

@@ -13,7 +13,12 @@ from batchlens.core.sample import Sample
 from batchlens.core.values import container_of
 from batchlens.loaders.pipeline import failure
 from batchlens.loaders.pipeline.child import runtime, trainers, wire
-from batchlens.loaders.pipeline.child.dataset import UserDataset, collator_name, copy_sample
+from batchlens.loaders.pipeline.child.dataset import (
+    UserDataset,
+    class_names_of,
+    collator_name,
+    copy_sample,
+)
 from batchlens.loaders.pipeline.child.model import trained_model
 from batchlens.loaders.pipeline.child.naming import UsageError
 from batchlens.loaders.pipeline.child.wire import is_instance
@@ -40,6 +45,7 @@ class LiveSplit(UserSplit):
         self.data = data = UserDataset(value, is_loader(value), _CACHED_SAMPLES)
         super().__init__(None if data.is_iterable else len(data.dataset))
         self.collator, self.batch_size = collator_name(data.own_collator), data.batch_size
+        self.class_names = class_names_of(data.dataset)
 
     def _draw(self, index: int) -> bool:
         with _user_code():

@@ -57,6 +57,7 @@ class CodeSplit(UserSplit):
         self._process, self._name = process, name
         self.collator, self.batch_size = about["collator"], about["batch_size"]
         self.horizons, self.quantiles = about["horizons"], about["quantiles"]
+        self.class_names = about["class_names"]
         self._is_arrow: bool = about["is_arrow"]
         self._cache: LRUCache[int, Sample] = LRUCache(_CACHED_SAMPLES)
 

@@ -129,6 +129,9 @@ class Convention:
     horizons: tuple[float, ...] = ()
     quantiles: tuple[float, ...] = ()
 
+    field_classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By path, the class names of any field that has some. `classes_of` knows `classes` too."""
+
     @property
     def has_tokens(self) -> bool:
         return self.task not in (Task.EVENTS, Task.PARITY, Task.UNKNOWN)
@@ -166,11 +169,22 @@ class Convention:
     def role_of(self, path: str) -> Role | None:
         return next((role for role, name in self.roles.items() if name == path), None)
 
-    def class_name(self, label: Any) -> str:
-        named = isinstance(label, int) and 0 <= label < len(self.classes)
-        return self.classes[label] if named else str(label)
+    def classes_of(self, path: str) -> tuple[str, ...]:
+        is_labels = path == self.roles.get(Role.LABELS)
+        return self.classes if is_labels else self.field_classes.get(path, ())
+
+    def class_name(self, label: Any, path: str | None = None) -> str:
+        """Of a value of the labels, or of the field at `path`."""
+        names = self.classes if path is None else self.classes_of(path)
+        return names[label] if isinstance(label, int) and 0 <= label < len(names) else str(label)
+
+    @property
+    def has_answer_spans(self) -> bool:
+        return self.roles.keys() >= {Role.INPUT, Role.SPAN_START, Role.SPAN_END}
 
     def __str__(self) -> str:
+        if self.has_answer_spans and Role.LABELS not in self.roles:
+            return "question answering"
         words = [_TITLES.get(self.task, self.task.value)]
         if self.task is Task.MASKED_LM and Role.LABELS not in self.roles:
             words = ["encoder", "no labels"]

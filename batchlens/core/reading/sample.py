@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from batchlens.core.block import block_of_one
 from batchlens.core.conventions.convention import PAIR_SIDES, Convention, Role, Task
-from batchlens.core.conventions.roles import MASK_ROLES, role_value
+from batchlens.core.conventions.roles import MASK_ROLES, is_choice, role_value
 from batchlens.core.events import Events, read_events
 from batchlens.core.ragged import NO_OFFSETS, RowLayout
 from batchlens.core.reading.block import BlockReading
@@ -21,7 +21,7 @@ from batchlens.core.reading.loss import TrackReader
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import SpecialTokens, Tokenizer
-from batchlens.core.values import Array, type_label
+from batchlens.core.values import Array, is_float, type_label
 
 if TYPE_CHECKING:
     from batchlens.core.token_scores import TokenScores
@@ -103,6 +103,8 @@ class Reading:
     events: Events | None = None
     scores: TokenScores | None = None
     """What a model made of it, if it has been scored."""
+    has_options: bool = False
+    """It is a multiple choice, and each track is one of its options."""
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -130,6 +132,9 @@ class Reading:
     @property
     def label(self) -> Any:
         """A label of the whole sample: its class, or KTO's desirable flag."""
+        if self.convention.task is Task.UNKNOWN and self.convention.classes:
+            value = role_value(self.sample, self.convention, Role.LABELS)
+            return None if isinstance(value, list) or np.ndim(value) else value
         if self.convention.task not in (Task.CLASSIFICATION, Task.COMPLETION):
             return role_value(self.sample, self.convention, Role.SAMPLE_LABEL)
         value = role_value(self.sample, self.convention, Role.LABELS)
@@ -140,6 +145,10 @@ class Reading:
     def label_text(self) -> str | None:
         if (label := self.label) is None:
             return None
+        if self.has_options and not self.convention.classes:
+            return f"option {label}"
+        if isinstance(label, np.ndarray) and is_multi_hot(label, self.convention):
+            label = np.flatnonzero(label) if label.any() else "none"
         if isinstance(label, np.ndarray):
             label = label.ravel().tolist() if label.dtype.kind in "iub" else list(label.ravel())
         return ", ".join(map(self.convention.class_name, label if type(label) is list else [label]))
@@ -161,16 +170,47 @@ class Reading:
         return number, position - self.offsets[number]
 
 
+def is_multi_hot(label: Array, convention: Convention) -> bool:
+    """A float for each class, which is 1 if the sample has it."""
+    fits = is_float(label) and label.size == len(convention.classes) > 1
+    return fits and bool(((label == 0) | (label == 1)).all())
+
+
 def read(sample: Sample, convention: Convention, tokenizer: Tokenizer | None = None) -> Reading:
     specials = tokenizer.specials if tokenizer else SpecialTokens()
     block = block_of_one(sample, convention.roles.values())
     reader = TrackReader(block, convention, specials)
     tracks = tuple(_view(row, reader) for row in reader.tracks())
+    if not tracks and convention.task is Task.CLASSIFICATION:
+        ids, label = (role_value(sample, convention, role) for role in (Role.INPUT, Role.LABELS))
+        if is_choice(ids, label):
+            return _read_options(sample, convention, tokenizer, len(ids), int(label))
     problems = list(_problems(sample, BlockReading(block, convention, specials)))
     events = read_events(sample, convention) if convention.is_events else None
     if convention.is_events and events is None:
         problems.append("its events are missing")
     return Reading(sample, convention, tokenizer, tracks, tuple(dict.fromkeys(problems)), events)
+
+
+def _read_options(
+    sample: Sample, convention: Convention, tokenizer: Tokenizer | None, count: int, label: int
+) -> Reading:
+    values: dict[str, Any] = {path: sample.get(path) for path in convention.roles.values()}
+    rows = {
+        path: value
+        for path, value in values.items()
+        if (isinstance(value, list) or np.ndim(value) == 2) and len(value) == count
+    }
+    tracks: list[Track] = []
+    problems: list[str] = []
+    for number in range(count):
+        fields = {path: value[number] for path, value in rows.items()}
+        option, name = read(Sample(sample.index, fields), convention, tokenizer), f"option {number}"
+        tracks += [replace(t, name=f"{name} ✓" if number == label else name) for t in option.tracks]
+        problems += [f"in {name}, {problem}" for problem in option.problems]
+    if label >= count:
+        problems.append(f"the label is {label}, and the options are 0 to {count - 1}")
+    return Reading(sample, convention, tokenizer, tuple(tracks), tuple(problems), has_options=True)
 
 
 def _problems(sample: Sample, reading: BlockReading) -> Iterator[str]:

@@ -120,6 +120,7 @@ class ChildDataset(UserDataset):
             "horizons": attribute("horizons", "horizons_seconds"),
             "quantiles": attribute("quantiles"),
             "is_arrow": self._is_arrow(),
+            "class_names": class_names_of(self.dataset),
         }
 
     def _is_arrow(self) -> bool:
@@ -172,3 +173,12 @@ def copy_sample(value: Any) -> Any:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):  # It holds a file or a lock.
         return value
+
+
+def class_names_of(dataset: Any) -> dict[str, list[str]]:
+    """Those of the `ClassLabel` columns of a dataset from `datasets`."""
+    kinds = ("Dataset", "IterableDataset")
+    if not any(is_instance(dataset, "datasets", kind) for kind in kinds):
+        return {}
+    inner = {n: getattr(f, "feature", f) for n, f in (dataset.features or {}).items()}
+    return {n: list(map(str, f.names)) for n, f in inner.items() if hasattr(f, "int2str")}
