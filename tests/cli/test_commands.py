@@ -88,7 +88,7 @@ def test_skip_special(cli, sft):
 def test_without_a_tokenizer_ids_are_shown(cli):
     path = save_lines("a.jsonl", numbered_rows(1))
     assert "--tokenizer" in cli("show", path).out
-    assert "input     0 5 6 7" in cli("show", path).out
+    assert "input     0 «5 6 7 »" in cli("show", path).out
     sample = cli("show", path, "--json").json["samples"][0]
     assert (sample["input"], sample["target_ids"]) == (None, [5, 6, 7])
 
