@@ -49,7 +49,9 @@ def _with_marks(passage: Text) -> Text:
     trained = np.zeros(len(passage), np.bool_)
     for span in passage.spans:
         trained[span.start : span.end] = "green" in str(span.style)
-    parts = passage.divide(np.column_stack(runs(trained)).ravel().tolist())
+    starts, stops = runs(trained)
+    stops -= np.array([passage.plain[stop - 1] == "\n" for stop in stops], np.int64)
+    parts = passage.divide(np.column_stack([starts, stops]).ravel().tolist())
     return Text().join(Text.assemble("«", p, "»") if n % 2 else p for n, p in enumerate(parts))
 
 
