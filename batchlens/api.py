@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
@@ -226,7 +226,10 @@ def _sources(against: Any) -> list[Any]:
 def browse(
     source: Any,
     *,
-    idx: int = 0,
+    idx: int | None = None,
+    columns: Sequence[str] | str = (),
+    sort: str | None = None,
+    reverse: bool = False,
     export_dir: str | os.PathLike[str] = ".",
     theme: str | None = None,
     scores: str | os.PathLike[str] | None = None,
@@ -239,10 +242,12 @@ def browse(
     """
     from batchlens.tui.launch import has_terminal, launch
     from batchlens.tui.preferences import Preferences
+    from batchlens.tui.state.table import TableSettings
 
     _, request = _resolve(source, options)
     request = replace(request, scores=None if scores is None else os.fspath(scores))
     if not has_terminal():
         Data(open_with_tokenizer(request)).show(idx or None)
         return []
-    return launch(request, idx, Path(export_dir).expanduser(), Preferences.load(theme))
+    table = TableSettings.parse(columns, sort, reverse)
+    return launch(request, idx, Path(export_dir).expanduser(), Preferences.load(theme), table=table)

@@ -57,6 +57,7 @@ _SOURCES = {
 
 def _visit(path: Path, cache: str) -> tuple[float, float, float]:
     command = [Path(sys.executable).with_name("batchlens"), path, "--tokenizer", TOKENIZER]
+    command += ["--idx", "0"]  # Or it would open where the last visit ended.
     with Terminal(command, env={"BATCHLENS_CACHE_DIR": cache}) as terminal:
         terminal.wait_for(OPENING)
         opened = terminal.arrived - terminal.started

@@ -38,6 +38,11 @@ DEFAULT_KEYS = {
     "next-match": "n",
     "previous-match": "N",
     "sort": "S",
+    "columns": "C",
+    "group": "B",
+    "random": "~",
+    "pin": "P",
+    "restore-selection": "u",
     "findings": "!",
     "scan": "F",
     "stats": "%",
@@ -75,6 +80,11 @@ DEFAULT_KEYS = {
 _MAY_LOSE_KEY = (
     "explain",
     "drop",
+    "columns",
+    "group",
+    "random",
+    "pin",
+    "restore-selection",
     "score",
 )
 _UNBOUND = "unbound"

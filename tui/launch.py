@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from batchlens.core.printable import visible
 from batchlens.loaders.request import Request
 from batchlens.tui.preferences import Preferences
+from batchlens.tui.state.places import Places
 from batchlens.tui.state.session import Session
+from batchlens.tui.state.table import TableSettings
 
 if TYPE_CHECKING:
     from batchlens.tui.attach.run_navigator import RunNavigator
@@ -29,18 +31,21 @@ def has_terminal() -> bool:
 
 def launch(
     request: Request,
-    start: int,
+    start: int | None,
     export_folder: Path,
     preferences: Preferences,
     scan: bool = False,
     attach: bool = False,
     data: Request | None = None,
+    table: TableSettings | None = None,
 ) -> list[Path]:
     """Run until the user quits. Prints and returns the paths that were exported.
 
+    `start`: None goes on where the user left off.
     `data`: for `attach`, the source in which to name the recorded rows.
     """
-    session, run = Session(request, start, export_folder, preferences.keys), None
+    session, run = Session(request, start or 0, export_folder, preferences.keys), None
+    set_up_list(session, table or TableSettings(), start is not None, keeps_place=not attach)
     with ExitStack() as signal_handling:  # It ends last, so that a signal waits for the clean-up.
         try:
             if attach:
@@ -70,6 +75,17 @@ def launch(
     if app.crash is not None:
         raise app.crash
     return session.exporter.paths
+
+
+def set_up_list(
+    session: Session, settings: TableSettings, has_start: bool, keeps_place: bool = True
+) -> None:
+    session.table.configure(settings, goes_to_top=not has_start)
+    if keeps_place:
+        # An order and scores both start at their first row.
+        has_start |= settings.order is not None or session.request.scores is not None
+        parts = session.reader, session.navigator, session.table, session.notices
+        session.places = Places(*parts, has_start)
 
 
 def browser_for(run: RunNavigator) -> Browser:

@@ -24,6 +24,7 @@ from batchlens.runs.format.folder import RunFolder, newest_run
 from batchlens.settings.schema import Settings
 from batchlens.tui.launch import has_terminal, launch
 from batchlens.tui.preferences import Preferences
+from batchlens.tui.state.table import TableSettings
 
 if TYPE_CHECKING:
     from batchlens.loaders.dataset import Dataset
@@ -60,7 +61,9 @@ def attach(name: str | None, settings: Settings, data: str | None = None) -> Non
         exports = Path(settings.export_dir or ".").expanduser()
         preferences = Preferences.load(settings.theme, settings.keys)
         start = settings.idx[0].start if settings.idx else 0
-        launch(request_from(settings), start, exports, preferences, settings.scan, True, source)
+        table = TableSettings.parse(settings.columns, settings.sort, settings.reverse)
+        request = request_from(settings)
+        launch(request, start, exports, preferences, settings.scan, True, source, table)
 
 
 def _find_run(name: str | None) -> RunFolder:

@@ -33,6 +33,7 @@ from batchlens.themes import THEME_NAMES
 from batchlens.tui.keymap import DEFAULT_KEYS
 from batchlens.tui.launch import has_terminal, launch
 from batchlens.tui.preferences import Preferences
+from batchlens.tui.state.table import TableSettings
 
 
 def configure(parser: Parser) -> None:
@@ -45,6 +46,9 @@ def configure_app(parser: Parser, json_help: str = "print what `show --json` pri
     arguments.add_reading(parser, "the sample to start at")
     parser.start_section("the app")
     add = parser.add_setting
+    add("columns", "the list's columns, with commas: fields, length, trained or loss", "A,B")
+    add("sort", "order the list by a column or an expression, the smallest first", "EXPR")
+    add("reverse", "put the largest first")
     add("watch", "reload your code when it is saved")
     add("scan", "start the full scan at once")
     add("export_dir", "where the export key writes (default: the working directory)", "D")
@@ -68,11 +72,12 @@ def browse(settings: Settings) -> None:
 
 
 def open_app(settings: Settings, attach: bool = False) -> None:
-    request, start = request_from(settings), settings.idx[0].start if settings.idx else 0
+    request, start = request_from(settings), settings.idx[0].start if settings.idx else None
     if settings.scores is not None:
         from batchlens.scoring.folder import ScoreFolder
 
         ScoreFolder(Path(settings.scores).expanduser()).manifest()  # A typo is a plain error.
     export_folder = Path(settings.export_dir or ".").expanduser()
     preferences = Preferences.load(settings.theme, settings.keys)
-    launch(request, start, export_folder, preferences, settings.scan, attach)
+    table = TableSettings.parse(settings.columns, settings.sort, settings.reverse)
+    launch(request, start, export_folder, preferences, settings.scan, attach, table=table)

@@ -50,7 +50,7 @@ def _stamp(files: Iterator[Path], max_files: int | None = None) -> str | None:
         return None
 
 
-def _data_stamp(dataset: Dataset, only_if_quick: bool) -> object | None:
+def data_stamp(dataset: Dataset, only_if_quick: bool) -> object | None:
     if dataset.source.remote is not None:
         return dataset.source.remote.stamp(only_if_quick)
     if dataset.request.path is None or dataset.source.changing:
@@ -74,7 +74,7 @@ def _code_files() -> Iterator[Path]:
 def key_for(dataset: Dataset, settings: object, only_if_quick: bool) -> object | None:
     """None if the data cannot be shown to be unchanged: code, a live object, or too many files."""
     request, tokenizer = dataset.request, dataset.tokenizer
-    data = _data_stamp(dataset, only_if_quick)
+    data = data_stamp(dataset, only_if_quick)
     if data is None or (code := _stamp(_code_files())) is None:
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names

@@ -98,6 +98,11 @@ def _list(parse: Callable[[str], Any] = str) -> Any:
     return _setting(tuple, ValueType("list", lambda value: tuple(map(parse, _texts(value)))))
 
 
+def _names() -> Any:
+    """One word with commas in it, so that the flag cannot swallow the source. Or a TOML list."""
+    return _setting(tuple, ValueType("single", lambda value: tuple(_texts(value))))
+
+
 def _indices() -> Any:
     return _setting(tuple, ValueType("list", lambda value: tuple(parse_indices(_texts(value)))))
 
@@ -180,6 +185,7 @@ class Settings:
     scores: str | None = _single()
 
     # The app.
+    columns: Sequence[str] = _names()
     watch: bool = _switch()
     scan: bool = _switch()
     export_dir: str | None = _single()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,12 +18,17 @@ from batchlens.core.reading import raw_text
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.reading.turns import turns
 from batchlens.core.values import Array, dtype_and_shape, leaves
+from batchlens.views.cells import MAX_TEXT, column_name, field_cells, label_column, values_preview
 from batchlens.views.passage import TIMESTAMP
 from batchlens.views.timeline import Lane, cell_edges
 
 PROFILE_CELLS = 6
 _MAX_RENDERED_CHARACTERS = 1 << 16
 _PREVIEW_TOKENS = 40
+_OPENING_TOKENS = 160
+_OPENING_CHARACTERS = 800
+_MIN_TABLE_NUMBERS = 3
+_USER_HEADER = re.compile(r"^(user|User:|USER:|Human:)\s*")
 _ANSWER_TRACKS = ("target", "chosen", "completion")
 
 
@@ -142,9 +149,40 @@ class ListEntry(NamedTuple):
     """For seq2seq. `length` is then the input's, and `share` and `profile` are the target's."""
     errors: tuple[int, int] | None = None
     """For a clip of a parity run: the words that PyTorch and ONNX each got wrong."""
+    opening: str = ""
+    """More of the preview, for rows that start alike."""
+    ending: str = ""
+    """A later part, such as the answer, for rows whose openings are equal."""
+    cells: Mapping[str, Any] = {}
+    """Its measures and single values, by the names of their columns."""
+    plain_fields: Sequence[str] = ()
+    """The columns that are fields without a role."""
+    label_column: str | None = None
+
+    def cell(self, name: str) -> Any:
+        """A class is shown by its name."""
+        if name == "input_length" and name not in self.cells:
+            return self.length
+        return self.label if name == self.label_column else self.cells.get(name)
 
 
 def list_entry(reading: Reading) -> ListEntry:
+    entry, fields, label = _entry(reading), field_cells(reading), label_column(reading)
+    measures = {
+        "length": entry.length,
+        "target_length": entry.target_length,
+        "trained": entry.share,
+        **entry.cells,
+    }
+    cells = {name: value for name, value in measures.items() if value is not None} | fields
+    if label is not None:
+        cells.setdefault(label, entry.label)
+    roles = set(map(column_name, reading.convention.roles.values()))
+    plain = [] if reading.convention.is_parity else [n for n in fields if n not in roles]
+    return entry._replace(cells=cells, plain_fields=plain, label_column=label)
+
+
+def _entry(reading: Reading) -> ListEntry:
     if (events := reading.events) is not None:
         entity = role_value(reading.sample, reading.convention, Role.ENTITY)
         words = [] if entity is None else [shortened(str(entity), 12)]
@@ -165,8 +203,9 @@ def list_entry(reading: Reading) -> ListEntry:
 def _raw_entry(reading: Reading) -> ListEntry:
     """With the length and the trained share of its rendering, if that is quick to make."""
     sample, broken = reading.sample, bool(reading.problems)
-    preview = "; ".join(reading.problems) or raw_text.preview(sample) or ", ".join(sample.fields)
-    entry = ListEntry(label=reading.label_text, preview=preview[:200], broken=broken)
+    opening, ending = _raw_texts(reading)
+    entry = ListEntry(label=reading.label_text, preview=opening[:200], broken=broken)
+    entry = entry._replace(opening=opening, ending=ending)
     if reading.tokenizer is None or reading.convention.task is not Task.UNKNOWN:
         return entry
     if sum(len(text) for _, text in raw_text.titled_texts(sample)) > _MAX_RENDERED_CHARACTERS:
@@ -176,7 +215,29 @@ def _raw_entry(reading: Reading) -> ListEntry:
     if not (reading := rendered(reading)).tracks:
         return entry
     tokens, longest = _token_entry(reading), max(track.tokens for track in reading.tracks)
-    return tokens._replace(length=longest, preview=entry.preview)
+    return tokens._replace(length=longest, preview=entry.preview, opening=opening, ending=ending)
+
+
+def _raw_texts(reading: Reading) -> tuple[str, str]:
+    """The opening and the ending. A row of a table has neither, since its cells say it all."""
+    if reading.problems:
+        return "; ".join(reading.problems), ""
+    sample, cells = reading.sample, field_cells(reading)
+    texts = [text for _, text in raw_text.titled_texts(sample) if text]
+    numbers = sum(not isinstance(value, str) for value in cells.values())
+    is_table = numbers >= _MIN_TABLE_NUMBERS and all(len(text) <= MAX_TEXT for text in texts)
+    if raw_text.sequence_fields(sample):
+        first = raw_text.preview(sample) or ""
+    elif is_table or not texts:
+        return values_preview(reading) or ("" if cells else ", ".join(sample.fields)), ""
+    else:  # Prose tells more than an id or a path.
+        first = max(texts, key=lambda text: (min(text.count(" "), 3), min(len(text), MAX_TEXT)))
+    texts = [text for text in texts if " " in text] or texts
+    answers = [sample[name] for name in raw_text.sequence_fields(sample)[1:][-1:]]
+    others = (text for text in (*answers, *reversed(texts)) if isinstance(text, str))
+    later = next((text for text in others if text != first), first[-200:])
+    opening, ending = (" ".join(text[:_OPENING_CHARACTERS].split()) for text in (first, later))
+    return opening, ending
 
 
 def _token_entry(reading: Reading) -> ListEntry:
@@ -188,25 +249,38 @@ def _token_entry(reading: Reading) -> ListEntry:
         share = reading.trained / max(len(flags), 1)
         lane = Lane("trained", "trained", *runs(flags))
         profile = tuple(lane.coverage(cell_edges(0, len(flags), PROFILE_CELLS)).tolist())
-    preview = _preview(reading.tracks[0], reading)
+    ids, header = _opening_ids(reading.tracks[0], reading)
+    preview = _words(ids[:_PREVIEW_TOKENS], reading, header)
     # A short masked-LM row may well draw no mask.
     broken |= share == 0 and reading.convention.task is not Task.MASKED_LM
     entry = ListEntry(reading.tokens, share, profile, reading.label_text, preview, broken)
+    padding = sum(len(track.stored) - track.tokens for track in reading.tracks)
+    last = reading.tracks[-1]
+    is_partly_trained = share is not None and 0 < last.row.trained_tokens[0] < last.tokens - 1
+    ending = last.ids[last.trained] if is_partly_trained else last.unpadded[-_PREVIEW_TOKENS:]
+    entry = entry._replace(
+        opening=_words(ids, reading, header) if len(ids) > _PREVIEW_TOKENS else preview,
+        ending=_words(ending[:_PREVIEW_TOKENS], reading),
+        cells={"trained_tokens": reading.trained, "padding": padding},
+    )
     if target is None:
         return entry
     return entry._replace(length=reading.tracks[0].tokens, target_length=target.tokens)
 
 
-def _preview(track: Track, reading: Reading) -> str:
-    """The first words. In a chat those of the user, since rows share their system prompt."""
-    tokenizer = reading.tokenizer
+def _opening_ids(track: Track, reading: Reading) -> tuple[Array, bool]:
+    """In a chat those of the user, since rows share their system prompt. True if they are."""
     ids = track.ids[~track.padding][:1024]
-    if tokenizer is None:
-        return " ".join(map(str, ids[:_PREVIEW_TOKENS].tolist()))
-    opening = turns(Track.of_ids("", "", ids).row, tokenizer)
+    opening = turns(Track.of_ids("", "", ids).row, reading.tokenizer)
     if question := next((turn for turn in opening if turn.speaker == "user"), None):
         ids = ids[question.start : question.stop]
+    return ids[:_OPENING_TOKENS], question is not None
+
+
+def _words(ids: Array, reading: Reading, has_header: bool = False) -> str:
+    if (tokenizer := reading.tokenizer) is None:
+        return " ".join(map(str, ids.tolist()))
     hidden = tokenizer.specials.ids - {tokenizer.specials.mask}
-    words = [token for token in ids[:_PREVIEW_TOKENS].tolist() if token not in hidden]
+    words = [token for token in ids.tolist() if token not in hidden]
     text = " ".join(TIMESTAMP.sub("", tokenizer.decode(words)).split())
-    return text.removeprefix("user").lstrip() if question else text
+    return _USER_HEADER.sub("", text) if has_header else text

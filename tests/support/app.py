@@ -13,7 +13,7 @@ from batchlens.loaders.request import EventSettings, Request, RunPart
 from batchlens.tui.app import BatchlensApp
 from batchlens.tui.attach.run_navigator import RunNavigator
 from batchlens.tui.keymap import Keymap, binding_keys
-from batchlens.tui.launch import browser_for
+from batchlens.tui.launch import browser_for, set_up_list
 from batchlens.tui.screens.browser import Browser
 from batchlens.tui.state.session import Session
 
@@ -102,10 +102,13 @@ async def _driven(app, size, settle=True):
 
 
 def running(
-    source, size=(160, 45), start=0, folder=".", theme=None, settle=True, scan=False, **options
+    source, size=(160, 45), start=None, folder=".", theme=None, settle=True, scan=False, **options
 ):
     keys = Keymap.parse(options.pop("keys", {}))
-    session = Session(Request(source, **options), start, Path(folder), keys)
+    table = options.pop("table", None)
+    session = Session(Request(source, **options), start or 0, Path(folder), keys)
+    if table is not None:  # As the command does, which also keeps the place.
+        set_up_list(session, table, start is not None)
     if scan:
         session.triage_loader.when_loaded(lambda triage: triage.start_full_scan())
     return _driven(BatchlensApp(Browser(session), theme), size, settle)

@@ -231,7 +231,7 @@ async def test_mouse(sft):
 
 
 async def test_help_and_palette(sft):
-    async with running(sft, (160, 90)) as ui:
+    async with running(sft, (160, 110)) as ui:
         await ui.press("?")
         assert "Export the current batch" in ui.text and "Padding that is trained" in ui.text
         assert "Next span or event in this lane" in ui.text

@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from textual import events
 
 from batchlens.core.indices import format_indices
 from batchlens.core.printable import percent
-from batchlens.tui.layout.lines import ScreenLine, Span, padded
+from batchlens.tui.layout import list_columns
+from batchlens.tui.layout.lines import ScreenLine, Span, clipped, fitted
+from batchlens.tui.layout.list_columns import Column, Rows
 from batchlens.tui.layout.scrolling import clamp, extent_of, scrolled
+from batchlens.tui.state.matches import Groups, ListOrder
 from batchlens.tui.state.reader import END
 from batchlens.tui.state.session import Session
+from batchlens.tui.state.table import LOSS
+from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import Pane, PaneBody, message
-from batchlens.views.summary import PROFILE_CELLS, ListEntry
+from batchlens.views.cells import cell_text
+from batchlens.views.previews import distinctive
 
-_PROFILE_FROM_CELLS = 44
-_LABEL_CELLS = 8
-_SCORE_CELLS = 6
 _PREFETCHED_ROWS = 2
 
 
 class SamplesPane(Pane):
     TITLE = "Samples"
+    BINDINGS = [
+        *bind("<right> right", "across(1)", "Scroll the columns"),
+        *bind("<left> left", "across(-1)", "Scroll the columns"),
+        *bind("<enter>", "screen.groups", "List the groups, if it is grouped"),
+    ]
 
     def __init__(self, session: Session, id: str, number: int) -> None:
         super().__init__(id, number)
         self.session, self.navigator = session, session.navigator
-        self._top = 0
+        self.shown_columns: Sequence[str] = ()
+        self._top = self._left = 0
+        self._column_edges: list[tuple[int, str]] = []
+        """Where each column ends, and its name."""
+        self._rows: Sequence[int | None] = ()
+        """For each line in view, its row of the list. None for the heading of a group."""
         self._scrolled_to: object = None
         self._indices: Sequence[int] = ()
         """Of the samples in view."""
@@ -36,6 +49,10 @@ class SamplesPane(Pane):
     def _count(self) -> int:
         matches = self.navigator.matches
         return self.session.reader.count if matches is None else len(matches.items)
+
+    @property
+    def _groups(self) -> Groups | None:
+        return self.navigator.matches.groups if self.navigator.matches else None
 
     def body(self, width: int, height: int) -> PaneBody:
         session, navigator, matches = self.session, self.navigator, self.navigator.matches
@@ -46,14 +63,22 @@ class SamplesPane(Pane):
             return message("This split is empty.", "warning", width, hint)
         count, height = self._count, max(height - 1, 1)
         current = matches.rows.get(navigator.index, self._top) if matches else navigator.index
+        if (groups := self._groups) is not None:
+            current, count = groups.line_of(current), count + len(groups.starts)
         # The wheel may leave the cursor behind, until the cursor moves again.
         if self._scrolled_to != (cursor := (current, dataset.split_name, height, matches)):
+            if groups is not None:  # The top line is always a heading.
+                self._top = min(self._top, current - 1)
             self._top, self._scrolled_to = scrolled(self._top, current, height, count).start, cursor
         self._top = clamp(self._top, 0, count - height)
-        self._indices = in_view = range(self._top, min(self._top + height, count))
+        self._rows = self._indices = in_view = range(self._top, min(self._top + height, count))
+        if groups is not None:
+            self._rows = [None, *(groups.at_line(line)[1] for line in in_view[1:])]
         near: Sequence[int] = ()
         if matches is not None:
-            self._indices = [matches.items[row].place.index for row in in_view]
+            self._indices = [
+                matches.items[row].place.index for row in self._rows if row is not None
+            ]
         elif dataset.split.is_stored:  # The user's code and a server are asked only what is viewed.
             after, before = range(in_view.stop, count), range(in_view.start)
             near = (*after[:_PREFETCHED_ROWS], *before[-_PREFETCHED_ROWS:])
@@ -68,23 +93,90 @@ class SamplesPane(Pane):
         if session.triage is not None:
             session.triage.samples.check_rows(self._indices)
             signs = session.triage.samples.row_signs(self._indices, session.shown)
-        rows = {index: session.cache.rows.get(index) for index in self._indices}
-        digits = max(len(str(max(rows, default=0))), min(len(str(session.reader.count - 1)), 4))
-        columns = _ListColumns(list(filter(None, rows.values())), digits, width)
-        score_heading, scores = self._scores()
-        lines = [ScreenLine(columns.heading(score_heading))]
-        batch = navigator.selection or navigator.batch
-        for index, row in rows.items():
+        rows = {i: row for i in self._indices if (row := session.cache.rows.get(i)) is not None}
+        digits = len(str(max(self._indices, default=0)))
+        digits = max(digits, min(len(str(session.reader.count - 1)), 4))
+        columns = self._columns(rows, width, width - digits - 3)
+        edge, self._column_edges = digits + 3, [(digits + 3, "")]
+        self._column_edges += [(edge := edge + each.width, each.name) for each in columns]
+        texts = [(row.opening or row.preview, row.ending) for row in rows.values()]
+        previews = dict(zip(rows, distinctive(texts, width - edge), strict=True))
+        heading = f"{'‹' if self._left else ' '} {'#':>{digits}} "
+        lines = [ScreenLine([(heading + "".join(each.heading for each in columns), "muted")])]
+        batch, pinned = navigator.selection or navigator.batch, session.table.pinned_index
+        indices = iter(self._indices)
+        for line, place in enumerate(self._rows, self._top):
+            if place is None:
+                lines.append(self._group_heading(line, width))
+                continue
+            index = next(indices)
             current, mark = index == navigator.index, ("•" if index in batch else " ", "accent")
             spans = [("✓", "key") if index in navigator.selection else mark]
-            spans += [("▸" if current else " ", "key"), (f"{index:>{digits}} ", "text")]
-            if score_heading:
-                score, role = scores.get(index, ("", "text"))
-                spans.append((f"{score:>{_SCORE_CELLS}} ", role))
-            if row is not None:
-                spans += columns.spans(row, signs.get(index))
+            spans += [("▸" if current else " ", "key"), (f"{index:>{digits}}", "text")]
+            spans.append(("◆", "warning") if index == pinned else (" ", "text"))
+            for each in columns:
+                spans += each.cells.get(index) or [(" " * each.width, "text")]
+            if (row := rows.get(index)) is not None:
+                if sign := ("✖", "error") if row.broken else signs.get(index):
+                    spans.append((f"{sign[0]} ", sign[1]))
+                spans.append((previews[index][: 2 * width], "text"))
             lines.append(ScreenLine(spans, "row" if current else None))
         return lines
+
+    def _columns(self, rows: Rows, width: int, room: int) -> list[Column]:
+        table, matches = self.session.table, self.navigator.matches
+        order = table.order or ListOrder()
+        suggested = table.suggested(list(rows.values()), len(rows) == len(self._indices))
+        score_heading, scores = self._scores()
+        names = list(list_columns.default_names(rows) if table.chosen is None else table.chosen)
+        if score_heading and (table.chosen is None or (matches and matches.score_heading)):
+            names.insert(0, score_heading)
+        if order.sort is not None and order.sort not in names:
+            names.insert(0, order.sort)
+        names = [name for name in dict.fromkeys(names) if name != "index"]
+        more = [n for n in suggested if n not in (*names, order.group) and table.chosen is None]
+        self._left = left = clamp(self._left, 0, len(names) + len(more) - 1)
+        names, more = names[left:], more[max(left - len(names), 0) :]
+        if not names:
+            names, more = more[:1], more[1:]
+        is_crowded = len(names) > 3 or bool(more and width < 60)
+        columns = []
+        for name in names:
+            mark = ("↓" if order.descending else "↑") if name == order.sort else ""
+            is_cell = any(name in row.cells for row in rows.values())
+            if name == score_heading or (name == LOSS and not is_cell):
+                columns.append(list_columns.score_column(name, name + mark, scores, rows))
+            elif mark and not is_cell and matches is not None and matches.numbers is not None:
+                numbers = {i: float(matches.numbers[matches.rows[i]]) for i in rows}
+                cells = {i: (cell_text(n), "type") for i, n in numbers.items() if n == n}
+                columns.append(list_columns.score_column(name, f"value{mark}", cells, rows))
+            else:
+                columns.append(list_columns.column(name, rows, width, mark, is_crowded))
+        room -= sum(each.width for each in columns)
+        columns += list_columns.those_that_fit(more, rows, width, room)
+        self.shown_columns = [each.name for each in columns]
+        return [*map(list_columns.widened, columns[:-1]), *columns[-1:]]
+
+    def group_name(self, group: int) -> str:
+        """A class has the name that its rows show."""
+        groups, order, dataset = self._groups, self.session.table.order, self.session.dataset
+        assert groups is not None and order is not None and dataset is not None
+        value, rows = groups.values[group], self.session.cache.rows.values()
+        if value is None:
+            return "no value"
+        if order.group == next((row.label_column for row in rows), None):
+            return dataset.convention.class_name(value)
+        return cell_text(value) or "empty"
+
+    def _group_heading(self, line: int, width: int) -> ScreenLine:
+        groups = self._groups
+        assert groups is not None
+        group = groups.at_line(line)[0]
+        size = len(groups.rows_of(group))
+        facts = f" · {size:,} · {percent(size / groups.rows)} "
+        name = clipped(self.group_name(group), max(width - len(facts) - 2, 8))
+        spans = [("─ ", "border"), (name, "heading"), (facts, "muted")]
+        return ScreenLine(fitted(spans, width, ("─", "border")))
 
     def _scores(self) -> tuple[str, Mapping[int, Span]]:
         """The heading of the column of scores, and its cells by index."""
@@ -103,12 +195,16 @@ class SamplesPane(Pane):
         if (move := navigator.pending_move) is not None:
             target = "the end" if move.target == END else f"#{move.target}"
             return [(f"counting up to {target}…", "warning")]
+        if (sorter := self.session.table.sorter) is not None and sorter.status:
+            return [(f"{sorter.status} ", "warning"), (f"{self.keys['cancel']} cancels", "muted")]
         if navigator.selection:
             return [(f"✓ {len(navigator.selection):,} selected", "accent")]
         if (matches := navigator.matches) is not None:
             row, count = matches.rows.get(navigator.index), len(matches.items)
             place = f"{count:,} found" if row is None else f"{row + 1:,}/{count:,}"
             note = matches.status or matches.order_label or "esc shows all"
+            if matches.order is not None and not matches.status:
+                note = "enter lists groups" if matches.groups else "esc unsorts"
             return [(f"{place} ", "accent"), (note, "warning" if matches.status else "muted")]
         return [("• ", "accent"), (f"batch {format_indices(navigator.batch)}", "muted")]
 
@@ -128,77 +224,20 @@ class SamplesPane(Pane):
         self._move_to_row(round(fraction * (self._count - 1)))
 
     def click_at(self, x: int, y: int, event: events.MouseDown) -> None:
-        if 0 < y <= len(self._indices):
-            self._move_to_row(self._top + y - 1)
+        if y == 0 and (name := next((n for end, n in self._column_edges if x < end), None)):
+            self.session.table.sort_by(name)
+        elif 0 < y <= len(self._rows) and (row := self._rows[y - 1]) is not None:
+            self._move_to_row(row)
             if x < 2 or event.ctrl:
-                self.navigator.toggle_selected(self._indices[y - 1])
+                matches = self.navigator.matches
+                self.navigator.toggle_selected(matches.items[row].place.index if matches else row)
+
+    def action_across(self, columns: int) -> None:
+        self._left += columns
+        self.redraw()
 
     def _move_to_row(self, row: int) -> None:
         if self.navigator.matches is not None:
             self.navigator.move_to_match(row)
         else:
             self.navigator.move_to(row)
-
-
-def _profile_cell(share: float) -> Span:
-    return "━" if share >= 0.5 else "─", "share" if share else "border"
-
-
-def _tells_share(row: ListEntry) -> bool:
-    """A seq2seq target is trained whole, unless a loss mask says otherwise."""
-    if row.share is None:
-        return False
-    return row.target_length is None or (row.target_length > 0 and row.share < 1)
-
-
-def _cells_for(lengths: Iterable[int | None]) -> int:
-    return max((max(len(str(length)), 3) for length in lengths if length is not None), default=0)
-
-
-class _ListColumns:
-    """A column that is empty for every row in view gives its room to the preview."""
-
-    def __init__(self, rows: list[ListEntry], index_cells: int, width: int) -> None:
-        self._index_cells = index_cells
-        self._length_cells = _cells_for(row.length for row in rows)
-        self._target_cells = _cells_for(row.target_length for row in rows)
-        self._has_errors = any(row.errors is not None for row in rows)
-        self._has_label = any(row.label is not None for row in rows)
-        self._has_share = any(map(_tells_share, rows)) and not self._has_label
-        self._has_profile = self._has_share and width >= _PROFILE_FROM_CELLS
-
-    def heading(self, score: str) -> list[Span]:
-        text = f"  {'#':>{self._index_cells}} "
-        text += f"{score:>{_SCORE_CELLS}} " if score else ""
-        if self._target_cells:
-            text += f" {'in':>{self._length_cells}} {'out':>{self._target_cells}} "
-        elif self._length_cells:
-            text += f" {'len':>{self._length_cells}} "
-        if self._has_errors:
-            text += "errors "
-        if self._has_share:
-            text += " trained" if self._has_profile else "trained"
-        return [(f"{text} label" if self._has_label else text, "muted")]
-
-    def spans(self, row: ListEntry, sign: Span | None) -> list[Span]:
-        spans = []
-        if self._length_cells:
-            length = "" if row.length is None else row.length
-            spans.append((f" {length:>{self._length_cells}} ", "muted"))
-        if self._target_cells:
-            length = "" if row.target_length is None else row.target_length
-            spans.append((f"{length:>{self._target_cells}} ", "error" if row.broken else "share"))
-        if self._has_errors:
-            errors = "→".join(map(str, row.errors or ()))
-            spans.append((f"{errors:>6} ", "error" if row.broken else "share"))
-        if self._has_share:
-            share = "" if row.share is None else percent(row.share)
-            spans.append((f"{share:>4} ", "error" if row.broken else "share"))
-        if self._has_profile:
-            spans += map(_profile_cell, row.profile)
-            spans.append((" " * (PROFILE_CELLS - len(row.profile) + 2), "text"))
-        if self._has_label:
-            spans.append((f" {padded(row.label or '', _LABEL_CELLS)} ", "share"))
-        if sign := ("✖", "error") if row.broken else sign:
-            spans.append((f"{sign[0]} ", sign[1]))
-        return [*spans, (row.preview, "text")]

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from batchlens.search.query import Query
     from batchlens.tui.state.triage import Triage
 
-_NEED_MATCHES = ("match", "select_all", "sort")  # The help lists them before there are any.
+_NEED_MATCHES = ("match", "select_all")  # The help lists them before there are any.
 _EVENT_PANE_ROWS = 14
 _ROWS_OF_A_FOLDED_PANE = 2
 _FRAME_AND_SPARE_ROWS = 7  # The header, the key bar, a frame, and room for a longer sample.
@@ -50,7 +50,12 @@ class Browser(Screen[None]):
         *bind("next-match", "match(1)", label="Next match"),
         *bind("previous-match", "match(-1)", "Previous match"),
         *bind("select-all", "select_all", "Add all matches to the selection", "Select all"),
-        *bind("sort", "sort", "Sort the matches", "Sort"),
+        *bind("sort", "sort", "Sort by a column, or reorder the matches", "Sort"),
+        *bind("columns", "columns", "Choose the list's columns", "Columns"),
+        *bind("group", "group", "Group the list by a column"),
+        *bind("pin", "pin", "Pin the sample, or compare it with the pinned one"),
+        *bind("random", "random", "Go to a random sample"),
+        *bind("restore-selection", "restore_selection", "Restore the cleared selection"),
         *bind("<escape>", "back", "Unzoom, leave the matches, or clear the selection"),
         *bind("tokens", "tokens", "Show running text, or one token a row", "Tokens"),
         *bind("clock", "clock", "Draw the timeline by position, or by time", "By time"),
@@ -70,7 +75,7 @@ class Browser(Screen[None]):
         *bind("tokenizer", "tokenizer", "Choose a tokenizer", "Tokenizer"),
         *bind("copy", "copy", "Copy the pane's text", "Copy"),
         *bind("reload", "reload", "Reload the data and your code", "Reload"),
-        *bind("cancel", "cancel", "Cancel a search, a query, or your code"),
+        *bind("cancel", "cancel", "Cancel a search, a sort, a query, or your code"),
         *bind("output", "output", "Show what your code printed", "Output"),
         *(b for n in range(1, 5) for b in bind(f"pane-{n}", f"pane({n})", "Focus a pane")),
         *bind("<tab>", "next_pane(1)", "Next pane"),
@@ -183,9 +188,9 @@ class Browser(Screen[None]):
         match action:
             case "export_as" | "go_to" | "tokenizer" | "select" | "find":
                 return self.session.reader.count > 0
-            case "sort" if self.session.scoring and self.session.scoring.has_losses:
-                return True
-            case "match" | "select_all" | "sort":
+            case "sort" | "columns" | "group" | "pin" | "random":
+                return self.session.reader.count > 0
+            case "match" | "select_all":
                 return self.navigator.matches is not None
             case "dataset":
                 return self.session.choices is not None
@@ -222,8 +227,10 @@ class Browser(Screen[None]):
     def action_back(self) -> None:
         if self.zoomed is not None:
             self.zoom(None)
+        elif self.session.table.cancel():
+            return
         elif self.navigator.matches is not None:
-            self.navigator.set_matches(None)
+            self.navigator.set_matches(self.navigator.matches.within)
         else:
             self.navigator.select(())
 
@@ -237,7 +244,16 @@ class Browser(Screen[None]):
         self.navigator.step_batch(step)
 
     def action_match(self, step: int) -> None:
-        self.navigator.step(step, wrap=True)
+        if self.navigator.matches is not None and self.navigator.matches.groups is not None:
+            self.navigator.step_group(step)
+        else:
+            self.navigator.step(step, wrap=True)
+
+    def action_random(self) -> None:
+        self.navigator.move_to_random()
+
+    def action_restore_selection(self) -> None:
+        self.navigator.restore_selection()
 
     def action_select_all(self) -> None:
         from batchlens.tui.state.search import select_matches
@@ -246,15 +262,14 @@ class Browser(Screen[None]):
             select_matches(self.session, self.navigator.matches)
 
     def action_sort(self) -> None:
-        if (matches := self.navigator.matches) is None:
-            if self.session.scoring is not None:
-                self.session.scoring.rank()
-        elif len(matches.orders) == 1:
-            hint = f'Press {self.session.keys["find"]} and type has("{matches.title}")'
-            self.session.notices.inform(f"Only the results of a search can be sorted. {hint}")
-        else:
+        matches, scoring = self.navigator.matches, self.session.scoring
+        if matches is not None and len(matches.orders) > 1:
             matches.next_order()
             self.navigator.move_to_match(0)
+        elif matches is None and scoring is not None and scoring.has_losses:
+            scoring.rank()
+        else:
+            self._ask_for_order(group=False)
 
     def action_scan(self) -> None:
         if self.session.dataset is not None:
@@ -276,6 +291,7 @@ class Browser(Screen[None]):
     def action_cancel(self) -> None:
         if self.navigator.matches is not None:
             self.navigator.matches.stop()
+        self.session.table.cancel()
         self.session.cancel()
         self.session.worker.wake()
 
@@ -293,6 +309,44 @@ class Browser(Screen[None]):
         self.app.exit()
 
     # These import what they open when it is first asked for, which keeps start-up fast.
+
+    def _ask_for_order(self, group: bool) -> None:
+        from batchlens.tui.screens.table import ask_for_order
+
+        ask_for_order(self.app, self.session, self.samples.shown_columns, group)
+
+    def action_group(self) -> None:
+        self._ask_for_order(group=True)
+
+    def action_groups(self) -> None:
+        navigator = self.navigator
+        if (matches := navigator.matches) is not None and (groups := matches.groups) is not None:
+            from batchlens.tui.screens.table import GroupsDialog
+
+            dialog = GroupsDialog(matches.title, groups, self.samples.group_name)
+            dialog.ask(self.app, lambda group: navigator.move_to_match(int(groups.starts[group])))
+
+    def action_columns(self) -> None:
+        from batchlens.tui.screens.table import ColumnsDialog
+
+        self.app.push_screen(ColumnsDialog(self.session, self.samples.shown_columns))
+
+    def action_pin(self) -> None:
+        table, shown, key = self.session.table, self.session.shown, self.session.keys["pin"]
+        if shown is None or shown.reading is None:
+            return
+        if table.pinned is None:
+            table.pin_shown()
+            self.session.notices.inform(
+                f"#{shown.index} is pinned. {key} compares another with it."
+            )
+        elif table.pinned_index == shown.index and table.pinned.key.collated == shown.key.collated:
+            table.pinned = None
+            self.redraw()
+        else:
+            from batchlens.tui.screens.compare import CompareScreen
+
+            self.app.push_screen(CompareScreen(self.session))
 
     def action_export_as(self) -> None:
         from batchlens.export.write import suggested_name

@@ -39,6 +39,8 @@ class Navigator:
         self.shown: Snapshot | None = None
         """It lags behind `index` while a sample is being read."""
         self.selection: set[int] = set()
+        self.cleared: set[int] = set()
+        """The last selection that was emptied."""
         self.matches: Matches | None = None
         """What the list is filtered to."""
         self.counter = SampleCounter(reader, self._keep_counting)
@@ -67,7 +69,7 @@ class Navigator:
         return SampleKey(self.index, True, tuple(self.batch) if together else ())
 
     def reset(self, index: int = 0, selection: Iterable[int] = ()) -> None:
-        self.index, self.selection = index, set(selection)
+        self.index, self.selection, self.cleared = index, set(selection), set()
         self.pending_move = self.shown = self._match_place = None
         self.set_matches(None)
 
@@ -122,6 +124,23 @@ class Navigator:
             if (target := window.stop if step > 0 else window.start - size) < self._reader.count:
                 self.move_to(target)
 
+    def step_group(self, step: int) -> None:
+        """To the first row of another group. It wraps around."""
+        if (matches := self.matches) is not None and (groups := matches.groups) is not None:
+            group = groups.group_of(matches.rows.get(self.index, 0)) + step
+            self.move_to_match(int(groups.starts[group % len(groups.starts)]))
+
+    def move_to_random(self) -> None:
+        """To another row of the list, among those that have been counted."""
+        from random import randrange
+
+        matches = self.matches
+        count = self._reader.count if matches is None else len(matches.items)
+        if count > 1:
+            now = self.index if matches is None else matches.rows.get(self.index, 0)
+            move = self.move_to if matches is None else self.move_to_match
+            move((now + randrange(1, count)) % count)
+
     def move_to_match(self, row: int) -> None:
         if self.matches is not None and (items := self.matches.items):
             self._match_place = items[max(min(row, len(items) - 1), 0)].place
@@ -139,8 +158,18 @@ class Navigator:
         self._reader.worker.wake()
 
     def select(self, indices: Iterable[int]) -> None:
-        self.selection = set(indices)
+        before, self.selection = self.selection, set(indices)
+        if before and not self.selection:
+            self.cleared = before
         self.refresh()  # The selection is the batch that a collated row is part of.
+
+    def restore_selection(self) -> None:
+        """It adds to what has been selected since."""
+        cleared = {index for index in self.cleared if index < self._reader.count}
+        if cleared <= self.selection:
+            self._notices.inform("There is no cleared selection to restore.")
+        else:
+            self.select(self.selection | cleared)
 
     def toggle_all(self, indices: Collection[int]) -> bool:
         """Add them to the selection or, if it has them all, take them out. True if it added."""

@@ -60,7 +60,7 @@ class TokenizerLoader:
     def __init__(self, worker: Worker) -> None:
         self.status: str | None = None
         """Why there is no tokenizer: it is loading, or it failed to."""
-        self.user_is_waiting = False
+        self.user_is_waiting = self.is_loading = False
         self._worker = worker
         self._latest: str | None = None
 
@@ -68,7 +68,7 @@ class TokenizerLoader:
         def finished(result: Tokenizer | BatchlensError) -> None:
             if self._latest != name:
                 return
-            self.status, self.user_is_waiting = None, False
+            self.status, self.user_is_waiting, self.is_loading = None, False, False
             if isinstance(result, BatchlensError):
                 self.status = str(result)
                 failed(result)
@@ -76,6 +76,7 @@ class TokenizerLoader:
                 done(result)
 
         self._latest, self.status = name, f"Loading the tokenizer {without_secrets(name)}…"
+        self.is_loading = True
         self._worker.spawn(partial(tokenizer_search.load_tokenizer, name), finished, finished)
         self._worker.wake()
 

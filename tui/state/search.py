@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -28,6 +29,7 @@ def start_search(session: Session, title: str, query: Query) -> None:
     scoring = session.scoring
     by_loss = loss_orders(scoring.loss_of) if scoring and scoring.has_losses else ()
     matches.orders = (SEARCH_ORDERS[0], *by_loss, *SEARCH_ORDERS[1:])
+    session.table.cancel()
     navigator.set_matches(matches)
     left_out: list[LeftOut] = []
 
@@ -90,9 +92,14 @@ def select_finding(session: Session, finding: Finding) -> None:
 
 def select_matches(session: Session, matches: Matches) -> None:
     """Warns if there may be more, since a copy without these would look clean."""
-    if not session.navigator.toggle_all(matches.rows) or not matches.status:
+    indices: Collection[int] = matches.rows
+    if (groups := matches.groups) is not None:  # Only the group that the cursor is in.
+        rows = groups.rows_of(groups.group_of(matches.rows.get(session.navigator.index, 0)))
+        indices = [matches.items[row].place.index for row in rows]
+    if not session.navigator.toggle_all(indices) or not matches.status:
         return
-    text = f"Selected {counted(len(matches.rows), 'sample')}, and there may be more"
+    text = f"Selected {counted(len(indices), 'sample')}, and there may be more"
+    matches = matches.within or matches
     if matches.search is not None:
         session.notices.warn(f"{text} ({matches.status}).")
     else:

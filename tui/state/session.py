@@ -30,9 +30,11 @@ from batchlens.tui.state.opening import (
 )
 from batchlens.tui.state.reader import END, DatasetReader
 from batchlens.tui.state.samples import SampleCache, Snapshot
+from batchlens.tui.state.table import Table
 from batchlens.tui.state.worker import Slot, Worker
 
 if TYPE_CHECKING:
+    from batchlens.tui.state.places import Places
     from batchlens.tui.state.scoring import Scoring
     from batchlens.tui.state.triage import Triage
 
@@ -78,6 +80,9 @@ class Session:
             request.script and not request.stage
         )
         self.exporter = Exporter(self.reader, self.navigator, self.notices, export_folder)
+        self.table = Table(self.reader, self.cache, self.navigator, self.notices)
+        self.places: Places | None = None
+        """If the place in each dataset is kept across a restart."""
         self.tokenizer_loader = TokenizerLoader(self.worker)
         self.triage_loader = TriageLoader(self.reader, self.notices)
         self.scoring: Scoring | None = None
@@ -145,6 +150,19 @@ class Session:
         self.painted = True
         self.navigator.start_counting()
         self._finish_opening()
+        self._restore_list()
+
+    def _restore_list(self) -> None:
+        """The order waits for the tokenizer, without which raw text has no length."""
+        if self.places is not None:
+            self.places.restore_selection()
+        if not (self.reader.is_pending(Slot.TOKENIZER) or self.tokenizer_loader.is_loading):
+            self.table.arrange_as_wanted()
+
+    def _leave_split(self) -> None:
+        self.table.cancel()
+        if self.places is not None:
+            self.places.save()
 
     def _finish_opening(self) -> None:
         """The rules wait for the chat template, since they judge by its stop tokens."""
@@ -172,6 +190,7 @@ class Session:
 
     def close(self) -> list[Notice]:
         """Wait for the exports. Returns their failures that came too late for the screen."""
+        self._leave_split()
         self.navigator.set_matches(None)
         self.triage_loader.unload()
         if self.scoring is not None:
@@ -206,14 +225,15 @@ class Session:
             self.notices.inform("Reloaded.")
         self._warn_each(opened.dataset.source.notes)
         self.failure, self.tokenizer_loader.status = None, opened.tokenizer_problem
+        self.table.wanted = self.table.order or self.table.wanted
         self.navigator.set_matches(None)
         self.triage_loader.unload()  # The model's code may have changed too.
         if self.scoring is not None and self.steps is None:
             self.scoring.unload_model()
         self._full_tokenizer = opened.full_tokenizer
-        self.show_dataset(opened.dataset)
         if (name := opened.pending_tokenizer) is not None:
             self.tokenizer_loader.load(name, self._use_tokenizer, self._tokenizer_failed)
+        self.show_dataset(opened.dataset)
         if self.process is not None:  # This also loads the collator before it is needed.
             self.worker.spawn(opened.dataset.unused_settings, self._warn_each, self.notices.error)
 
@@ -223,6 +243,9 @@ class Session:
         self.cache.clear()
         if self.scoring is not None or dataset.request.scores is not None:
             self.start_scoring().switch_to(dataset)
+        self.table.switch_to(dataset)
+        if self.places is not None:
+            self.places.enter(dataset)
         self.navigator.enter(dataset)
         chosen = self.request.tokenizer
         if isinstance(chosen, Tokenizer) and chosen not in (
@@ -234,8 +257,11 @@ class Session:
             self.triage.switch_to(dataset)
         elif self.painted:
             self._finish_opening()
+        if self.painted:
+            self._restore_list()
 
     def show_failure(self, error: BatchlensError) -> None:
+        self._leave_split()
         self.failure, self.navigator.shown, self._full_tokenizer = error, None, None
         self.reader.switch_to(None)
         if isinstance(error, SeveralDatasetsError):
@@ -249,6 +275,8 @@ class Session:
         assert self.choices is not None
         folder = self.choices.folder
         move = self.navigator.pending_move if self.dataset is None else None  # From --idx.
+        self._leave_split()
+        self.table.pinned = None
         self.cancel()
         source = (folder.url / name).address if folder.url else str(Path(folder.source, name))
         self.request = replace(folder, source=source)
@@ -273,6 +301,7 @@ class Session:
             return
 
         def done(other: Dataset) -> None:
+            self._leave_split()
             self._split_places[dataset.split_name] = self.navigator.index, self.navigator.selection
             self.navigator.reset(*self._split_places.get(name, (0, set())))
             self.show_dataset(other)
@@ -309,3 +338,5 @@ class Session:
         # With no tokenizer at all, the text pane already shows the loader's status.
         if self.dataset is not None and self.dataset.tokenizer is not None:
             self.notices.error(error)
+        if self.painted:
+            self.table.arrange_as_wanted()

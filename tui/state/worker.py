@@ -29,6 +29,7 @@ class Slot(IntEnum):
     TOKENIZER = auto()
     SAMPLE = auto()
     SCORES = auto()
+    COMPARE = auto()
     ROWS = auto()
     CHECK_SAMPLE = auto()  # From here on, no frame waits for the result.
     RECORD_LEAK = auto()
@@ -38,6 +39,7 @@ class Slot(IntEnum):
     PREFETCH_ROWS = auto()
     CHECK_ROWS = auto()
     FIND = auto()
+    SORT = auto()
     QUICK_SCAN = auto()
     COUNT = auto()
     FULL_SCAN = auto()

@@ -1,0 +1,142 @@
+"""A whole split in the order of an expression, or in groups. It takes a few numbers a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from batchlens.core.coverage import LeftOut
+from batchlens.core.values import Array
+from batchlens.loaders.dataset import Dataset
+from batchlens.scan.options import Options
+from batchlens.scan.walk import ScanProgress
+from batchlens.search.find import find
+from batchlens.search.query import Query
+
+_KEPT_CHARACTERS = 200
+_NUMBER, _TEXT, _MISSING = range(3)
+
+
+class Ordered(NamedTuple):
+    indices: Array
+    numbers: Array | None
+    """In that order, what was sorted by: NaN where it is no number. None if it is text."""
+    group_starts: Array
+    group_values: Sequence[Any]
+    left_out: Sequence[LeftOut]
+
+
+class _Keys:
+    """The values of one expression. They are ranked as `sort_matches` ranks them."""
+
+    def __init__(self) -> None:
+        self.left_out: Sequence[LeftOut] = ()
+        self._all_flags = True
+        self._texts: dict[str, int] = {}
+        self._indices = [np.empty(0, np.int64)]
+        self._kinds = [np.empty(0, np.int8)]
+        self._numbers = [np.empty(0)]
+        self._remainders = [np.empty(0, np.int16)]
+        """What a float lacks of a 64-bit id or time."""
+
+    def read(self, dataset: Dataset, node: Any, options: Options) -> Iterator[ScanProgress]:
+        with closing(find(dataset, Query(True, node), options)) as updates:
+            for update in updates:
+                if matches := update.matches:
+                    kinds, numbers, remainders = zip(
+                        *(self._coded(match.key) for match in matches), strict=True
+                    )
+                    self._indices.append(np.array([m.place.index for m in matches], np.int64))
+                    self._kinds.append(np.array(kinds, np.int8))
+                    self._numbers.append(np.array(numbers, np.float64))
+                    self._remainders.append(np.array(remainders, np.int16))
+                self.left_out = update.left_out
+                yield update.progress
+        self.indices, self.kinds = np.concatenate(self._indices), np.concatenate(self._kinds)
+        self.numbers = np.concatenate(self._numbers)
+        self.remainders = np.concatenate(self._remainders)
+        del self._indices, self._kinds, self._numbers, self._remainders
+        self._sorted_texts = sorted(self._texts)
+        ranks = np.argsort([self._texts[text] for text in self._sorted_texts])
+        is_text = self.kinds == _TEXT
+        self.numbers[is_text] = ranks[self.numbers[is_text].astype(np.int64)]
+
+    def _coded(self, key: Any) -> tuple[int, float, int]:
+        self._all_flags &= key is None or isinstance(key, bool)
+        if isinstance(key, float):
+            return (_NUMBER, key, 0) if key == key else (_MISSING, 0, 0)
+        if isinstance(key, int) and abs(key) <= 2**64:
+            return _NUMBER, key, key - int(float(key))
+        if key is None or isinstance(key, list | dict) or np.size(key) != 1:
+            return _MISSING, 0, 0
+        if len(text := str(key)) > _KEPT_CHARACTERS:  # Dates sort as their text does.
+            digest = xxhash.xxh64_hexdigest(text.encode(errors="replace"))
+            text = f"{text[:_KEPT_CHARACTERS]}… {digest}"
+        return _TEXT, self._texts.setdefault(text, len(self._texts)), 0
+
+    def order(self, descending: bool = False) -> Array:
+        sign = -1 if descending else 1
+        return np.lexsort((sign * self.remainders, sign * self.numbers, self.kinds))
+
+    def value(self, row: int) -> Any:
+        number = float(self.numbers[row])
+        if self.kinds[row] != _NUMBER:
+            return self._sorted_texts[int(number)] if self.kinds[row] == _TEXT else None
+        if self._all_flags:
+            return bool(number)
+        return int(number) + int(self.remainders[row]) if number.is_integer() else number
+
+
+def ordered(
+    dataset: Dataset,
+    sort: Any,
+    descending: bool,
+    group: Any,
+    within: Array | None,
+    options: Options,
+) -> Generator[ScanProgress | Ordered, None, None]:
+    """Its progress, and then the result. `sort` and `group` are expressions, and one may be None.
+
+    The largest group comes first, and ties stay in index order. `within`: only these indices.
+    """
+    keys, groups = _Keys(), _Keys()
+    for each, node in ((keys, sort), (groups, group)):
+        if node is not None:
+            yield from each.read(dataset, node, options)
+    first = groups if sort is None else keys
+    rows = np.arange(len(first.indices)) if sort is None else keys.order(descending)
+    if within is not None:
+        rows = rows[np.isin(first.indices[rows], within)]
+    starts, values = np.empty(0, np.int64), []
+    if group is not None:
+        rows = rows[np.isin(first.indices[rows], groups.indices)]  # A file may grow meanwhile.
+        places = np.searchsorted(groups.indices, first.indices[rows])
+        _, examples, members, sizes = np.unique(
+            _group_numbers(groups)[places],
+            return_index=True,
+            return_inverse=True,
+            return_counts=True,
+        )
+        largest_first = np.argsort(-sizes, kind="stable")
+        rows = rows[np.argsort(np.argsort(largest_first)[members], kind="stable")]
+        starts = np.cumsum(sizes[largest_first]) - sizes[largest_first]
+        values = list(map(groups.value, places[examples[largest_first]].tolist()))
+    numbers = None
+    if sort is not None and not (keys.kinds == _TEXT).any():
+        numbers = np.where(keys.kinds == _NUMBER, keys.numbers, np.nan)[rows]
+    yield Ordered(first.indices[rows], numbers, starts, values, first.left_out)
+
+
+def _group_numbers(keys: _Keys) -> Array:
+    """For each row, the rank of its value among the distinct ones."""
+    order = keys.order()
+    changes = np.zeros(len(order), np.bool_)
+    for part in (keys.kinds[order], keys.numbers[order], keys.remainders[order]):
+        changes[1:] |= part[1:] != part[:-1]
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(changes)
+    return numbers
