@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 
+from rich.color import Color
 from rich.style import Style
 from textual.theme import BUILTIN_THEMES, Theme
 
@@ -70,6 +71,23 @@ def _role_styles(c: Colours) -> dict[str, str]:
     }
 
 
+class _Palette(dict[str, Style]):
+    """It also has `pixel UPPER LOWER`: a picture's cell, in `#rrggbb` or numbers of the 256."""
+
+    def __missing__(self, role: str) -> Style:
+        kind, *colours = role.split()
+        if kind != "pixel":
+            raise KeyError(role)
+        return Style.from_color(*map(_pixel_colour, colours))
+
+
+@lru_cache(4096)
+def _pixel_colour(name: str) -> Color:
+    return (
+        Color.from_rgb(*bytes.fromhex(name[1:])) if name[0] == "#" else Color.from_ansi(int(name))
+    )
+
+
 @cache
 def palette(theme: str) -> Mapping[str, Style]:
     """By role. `row` and `bar` are laid over a whole line."""
@@ -79,7 +97,7 @@ def palette(theme: str) -> Mapping[str, Style]:
     colours = COLOURS[theme]
     base = Style(bgcolor=colours.background)
     styles = {role: base + Style.parse(text) for role, text in _role_styles(colours).items()}
-    return {**styles, "row": Style(bgcolor=colours.highlight), "bar": Style(bgcolor=colours.raised)}
+    return _Palette(styles, row=Style(bgcolor=colours.highlight), bar=Style(bgcolor=colours.raised))
 
 
 def textual_themes() -> list[Theme]:

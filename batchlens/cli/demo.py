@@ -1,4 +1,4 @@
-"""Browse built-in data: chats with planted faults, a shop's events, speech, or a training run."""
+"""Browse built-in data: chats with planted faults, events, speech, pictures, or a training run."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from batchlens.settings.schema import Settings
 
 _EVENTS = "batchlens.demo.events"
 _SPEECH = "batchlens.demo.speech"
+_VISION = "batchlens.demo.vision"
 
 
 def configure(parser: Parser) -> None:
-    kinds = ["text", "events", "speech", "run"]
+    kinds = ["text", "events", "speech", "vision", "run"]
     parser.add_argument("kind", nargs="?", choices=kinds, default="text", help="default: text")
     browse.configure_app(parser)
     parser.loader.config_names = ()  # A project's settings describe its own data, not the demo.
@@ -34,6 +35,13 @@ def run(args: CommandLine) -> None:
     elif args.kind == "events":
         settings = replace(settings, event_names=f"{_EVENTS}:EVENT_NAMES")
         _browse_pipeline(settings, f"{_EVENTS}:Visits", f"{_EVENTS}:Collator")
+    elif args.kind == "vision":
+        from batchlens.demo.vision import write_processor
+
+        with tempfile.TemporaryDirectory() as scratch:
+            write_processor(processor := Path(scratch, "tiny-vision"))
+            settings = replace(settings, tokenizer=str(processor))
+            _browse_pipeline(settings, f"{_VISION}:Chats", f"{_VISION}:collate")
     else:
         from batchlens.demo.speech import write_tokenizer
 

@@ -1,4 +1,4 @@
-"""Write a batch as JSON, or its samples as a .jsonl, .parquet or .pt dataset."""
+"""Write a batch as JSON, its samples as .jsonl, .parquet or .pt, or its pictures as .png."""
 
 from __future__ import annotations
 

@@ -37,6 +37,15 @@ class Subsampling(NamedTuple):
         return np.asarray(np.maximum(steps, 0))
 
 
+class Normalization(NamedTuple):
+    """A level from 0 to 255 becomes `(level * rescale - mean) / std`, in one channel or three."""
+
+    name: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    rescale: float = 1 / 255
+
+
 class Processor(NamedTuple):
     """None stands for what is not known."""
 
@@ -44,6 +53,9 @@ class Processor(NamedTuple):
     """The lowest and the highest value that it gives a pixel."""
     normalizes_sound: bool | None = None
     """Whether it scales each waveform to a variance of 1."""
+    normalization: Normalization | None = None
+    merge: int = 2
+    """A square of `merge` by `merge` patches is stored together."""
 
 
 def tiles_of(config: Mapping[str, Any]) -> Tiles | None:
@@ -98,13 +110,18 @@ def processor_of(settings: Mapping[str, Any]) -> Processor:
         return Processor()  # These take further steps.
     with suppress(*_MALFORMED):
         rescales = settings.get("do_rescale", True)
-        ends = np.array(
-            [[0.0], [255 * settings.get("rescale_factor", 1 / 255) if rescales else 255]]
-        )
-        if normalizes:
-            ends = (ends - np.array(settings["image_mean"])) / np.array(settings["image_std"])
-        elif "do_rescale" not in settings:
+        rescale = float(settings.get("rescale_factor", 1 / 255) if rescales else 1)
+        if not normalizes and "do_rescale" not in settings:
             return Processor()
+        stated = (settings["image_mean"], settings["image_std"]) if normalizes else (0, 1)
+        mean, std = (np.array(each, float).ravel() for each in stated)
+        ends = (np.array([[0.0], [255 * rescale]]) - mean) / std
         if np.isfinite(ends).all():
-            return Processor((float(ends.min()), float(ends.max())))
+            colours = Normalization("the processor's colours", tuple(mean), tuple(std), rescale)
+            merge = settings.get("merge_size")
+            return Processor(
+                (float(ends.min()), float(ends.max())),
+                normalization=colours if ends.shape[1] in (1, 3) and rescale else None,
+                merge=merge if type(merge) is int and merge > 0 else 2,
+            )
     return Processor()

@@ -9,10 +9,11 @@ import numpy as np
 from rich.text import Text
 
 from batchlens.core.conventions.convention import NO_TOKENS, PAIR_SIDES, Task
+from batchlens.core.conventions.roles import may_hold_pictures
 from batchlens.core.errors import SampleError
 from batchlens.core.printable import counted, visible, visible_lines
 from batchlens.core.ragged import runs
-from batchlens.core.reading.sample import Track
+from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
 from batchlens.export.shown_samples import ShownSample, doubts
@@ -78,6 +79,8 @@ def _sample_rows(dataset: Dataset, entry: ShownSample) -> Iterator[tuple[str, Te
         yield "error", Text("\n".join(lines), "red")
     else:
         yield from _content_rows(content)
+        if pictures := _pictures(dataset, content.reading):
+            yield "pictures", Text("\n".join(map(visible, pictures)))
     if entry.loss is not None:
         yield "loss", Text(f"{entry.loss:.3f}")
     if entry.context is not None:
@@ -85,6 +88,14 @@ def _sample_rows(dataset: Dataset, entry: ShownSample) -> Iterator[tuple[str, Te
 
         for label, rows in context_sections(entry.context):
             yield label, Text("\n").join(Text().join(map(_note, row)) for row in rows)
+
+
+def _pictures(dataset: Dataset, reading: Reading) -> list[str]:
+    if not may_hold_pictures(reading.sample):
+        return []
+    from batchlens.loaders.pictures import gallery_in
+
+    return list(map(str, gallery_in(dataset, reading, longest=1).pictures))
 
 
 def _note(note: Note) -> Text:

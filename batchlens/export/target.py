@@ -11,7 +11,7 @@ from batchlens.files.export_format import HEAD_BYTES, starts_an_export
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.discovery.source_files import files_below, source_files
 
-SUFFIXES = (".json", ".jsonl", ".parquet", ".pt")
+SUFFIXES = (".json", ".jsonl", ".parquet", ".pt", ".png")
 
 
 def format_of(path: Path) -> str:

@@ -40,6 +40,10 @@ def render(
         raise BatchlensError(
             f"A {suffix} file cannot hold the context.", "Export to .json instead."
         )
+    if suffix == ".png":
+        from batchlens.export.pictures import contact_sheet
+
+        return contact_sheet(dataset, indices)
     if suffix == ".parquet":
         from batchlens.export.subset.parquet import parquet  # Only this one needs pyarrow.
 

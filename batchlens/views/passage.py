@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from batchlens.core.conventions.convention import Task
+from batchlens.core.conventions.roles import IMAGE_TOKENS
 from batchlens.core.reading.sample import Reading, Track
 
 # Tokens decoded on either side of a window, so that a character or a word across its edge
@@ -34,15 +36,33 @@ class Piece(NamedTuple):
 
 
 class Passage:
-    """A run of padding is folded into one piece, so a window is a range of `shown` positions."""
+    """A run of padding or of image placeholders is folded into one piece.
 
-    def __init__(self, reading: Reading, track: Track, skip_special: bool = False) -> None:
+    So a window is a range of `shown` positions.
+    """
+
+    def __init__(
+        self,
+        reading: Reading,
+        track: Track,
+        skip_special: bool = False,
+        pictures: Sequence[range] = (),
+    ) -> None:
+        """`pictures`: for each, the positions in this track that its placeholders span."""
         self._reading = reading
         self._track = track
         self._skip_special = skip_special
-        # Only padding that is all alike folds: a fold must not hide a token or a label.
+        self._pictures = pictures
+        added = reading.tokenizer.specials.added if reading.tokenizer else {}
+        firsts = [span.start for span in pictures if span]
+        self._placeholders = {added[text] for text in IMAGE_TOKENS if text in added}
+        self._placeholders.update(track.ids[firsts].tolist() if firsts else ())
+        # Only a run that is all alike folds: a fold must not hide a token or a label.
         folded = np.zeros(len(track), np.bool_)
         folded[1:] = track.padding[1:] & track.padding[:-1]
+        for token in self._placeholders:
+            folded[1:] |= (track.ids[1:] == token) & (track.padding[1:] == track.padding[:-1])
+        folded[firsts] = False
         for values in (track.ids, track.weights, track.targets):
             if values is not None:
                 folded[1:] &= values[1:] == values[:-1]
@@ -73,6 +93,8 @@ class Passage:
         ):
             if padding:
                 text, kind = self._padding_text(token, text, repeats), PieceKind.PADDING
+            elif token in self._placeholders:
+                text, kind = self._placeholder_text(position, text, repeats), PieceKind.SPECIAL
             elif token in unknown:
                 kind = PieceKind.UNKNOWN
             elif token in special or (text[-2:] == "|>" and TIMESTAMP.fullmatch(text)):
@@ -91,6 +113,12 @@ class Passage:
         first = max(start - _CONTEXT_TOKENS, 0)
         texts = tokenizer.texts(ids[self.shown[first : stop + _CONTEXT_TOKENS]], self._skip_special)
         return texts[start - first : stop - first]
+
+    def _placeholder_text(self, position: int, text: str, repeats: int) -> str:
+        for number, span in enumerate(self._pictures, 1):
+            if position in span:
+                return f"⟨picture {number} × {repeats:,}⟩"
+        return text if repeats == 1 or not text else f"⟨{text.strip()} × {repeats:,}⟩"
 
     def _padding_text(self, token: int, text: str, repeats: int) -> str:
         tokenizer = self._reading.tokenizer

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 from cachetools import LRUCache
@@ -13,7 +15,7 @@ from batchlens.core.printable import counted
 from batchlens.core.reading.sample import Reading
 from batchlens.core.values import Array
 from batchlens.runs.losses import SHADES, token_losses
-from batchlens.tui.layout.lines import DOT, ScreenLine, Span
+from batchlens.tui.layout.lines import DOT, ScreenLine, Span, clipped
 from batchlens.tui.layout.pages import PageRow, RowAddress, SamplePage, TextPage, TokenPage
 from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.sound_strip import SoundStrip
@@ -26,6 +28,9 @@ from batchlens.tui.widgets.pane import PaneBody
 from batchlens.views.speech_axis import SoundAxis
 from batchlens.views.summary import SampleSummary
 from batchlens.views.timeline import next_after, span_starts
+
+if TYPE_CHECKING:
+    from batchlens.tui.layout.picture_column import PictureColumn
 
 _GUTTER = 2
 
@@ -44,6 +49,7 @@ class TextPane(MainPane):
         super().__init__(session, id, number)
         self.by_token = False
         self._sound: SoundStrip | None = None
+        self._column: PictureColumn | None = None
         self._page: SamplePage | None = None
         self._pages: LRUCache[Snapshot, tuple[object, SamplePage]] = LRUCache(3)
         self._top: RowAddress = (0, 0)
@@ -54,10 +60,27 @@ class TextPane(MainPane):
 
     def body(self, width: int, height: int) -> PaneBody:
         if self.session.reading is None:
-            self._page = self._sound = None
+            self._page = self._sound = self._column = None
         return super().body(width, height)
 
     def sample_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> PaneBody:
+        self._column = None
+        if not shown.pictures or self.by_token:
+            return self._text_body(shown, reading, width, height)
+        from batchlens.tui.layout.half_blocks import depth_of
+        from batchlens.tui.layout.picture_column import PictureColumn
+
+        self.rows_needed, position = sys.maxsize, self.navigator.position
+        column = PictureColumn(shown.pictures, position, bool(reading.tracks), width, height)
+        self._column, picture = column, shown.pictures[column.current]
+        body = self._text_body(shown, reading, width - column.width, height)
+        lines = column.beside(
+            body.lines, depth_of(self.app.no_color, self.app.console.color_system)
+        )
+        origin = clipped(" · ".join((picture.source, *picture.facts)), width - 4)
+        return body._replace(lines=lines, status=body.status or [(origin, "muted")])
+
+    def _text_body(self, shown: Snapshot, reading: Reading, width: int, height: int) -> PaneBody:
         position = self.navigator.position
         cursor = position if self.shows_cursor and reading.length else None
         lines, subtitle, status = [], self.index_label(shown), self.loading_status(shown)
@@ -131,6 +154,9 @@ class TextPane(MainPane):
                 lines = difference_lines(finding.difference, width)
                 notices += [Word("".join(text for text, _ in line), "type") for line in lines]
         notices += [Word(f"✖ {problem}", "error") for problem in reading.problems]
+        notices += [
+            Word(f"! {p.source}: {p.problem}", "warning") for p in shown.pictures if p.problem
+        ]
         if reading.convention.task is Task.UNKNOWN:
             from batchlens.core.reading import raw_text
 
@@ -138,7 +164,7 @@ class TextPane(MainPane):
             can_collate = dataset and dataset.collator and not self.navigator.wanted.collated
             if notice := raw_text.notice(reading):
                 notices.append(Word(notice, "warning"))
-            elif not can_collate and not isinstance(shown.axis, SoundAxis):  # Raw audio has none.
+            elif not (can_collate or shown.pictures or isinstance(shown.axis, SoundAxis)):
                 notices.append(Word(NO_TOKENS, "warning"))
             if can_collate:
                 notices.append(Word(f"Press {self.keys['collate']} to see it collated.", "warning"))
@@ -229,6 +255,12 @@ class TextPane(MainPane):
             self._top = min(page.moved(self._top, lines), lowest_top)
 
     def click_at(self, x: int, y: int, event: events.MouseDown) -> None:
+        if self._column is not None:
+            if (picture := self._column.picture_under(x, y)) is not None:
+                if picture.tokens:
+                    self.navigator.move_cursor(picture.placeholders.start)
+                return
+            x -= self._column.width
         y -= self._sound.height if self._sound else 0
         if self._sound and y < 0:
             self.navigator.move_cursor(self._sound.position_at(x))

@@ -21,6 +21,7 @@ _FORMATS = (
     (".jsonl", False, "one sample per line"),
     (".parquet", False, "a table for datasets or pandas"),
     (".pt", False, "a list of samples for torch.load"),
+    (".png", False, "the pictures, a row for each sample"),
 )
 _SUFFIXES = [suffix for suffix, _, _ in _FORMATS]
 

@@ -74,6 +74,23 @@ class Exporter:
         failed = partial(self._notices.error, prefix="Not exported. ", kind=ExportFailure)
         self._reader.worker.submit(Slot.EXPORT, work, done, failed)
 
+    def write(self, name: str, content: Callable[[], bytes]) -> None:
+        """A new file in the export folder, of what `content` makes on the worker's thread."""
+
+        def work() -> Path:
+            from batchlens.export.write import writing
+            from batchlens.files.atomic import write_new
+
+            with writing(path := (self.folder / name).absolute()):
+                return write_new(path, content())
+
+        def done(written: Path) -> None:
+            self.paths.append(written)
+            self._notices.inform(f"Exported {written}")
+
+        failed = partial(self._notices.error, prefix="Not exported. ", kind=ExportFailure)
+        self._reader.worker.submit(Slot.EXPORT, work, done, failed)
+
     def suggest_copy(self, dataset: Dataset, then: Callable[[Path], None]) -> None:
         """Finds a free name for `drop`, or says why rows cannot be dropped from this source."""
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
+from batchlens.core.conventions.roles import may_hold_pictures
 from batchlens.core.errors import BatchlensError, as_batchlens_error
 from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
@@ -22,10 +23,12 @@ from batchlens.views.tensor_stats import FieldStats, batch_stats, sample_stats
 from batchlens.views.timeline import Axis, by_position
 
 if TYPE_CHECKING:
+    from batchlens.pictures.picture import Picture
     from batchlens.views.collator_changes import CollatorChanges
 
 CACHED_SNAPSHOTS = 5
 CACHED_ROWS = 4096
+_SCREEN_PIXELS = 512  # On a side: more than a terminal has cells.
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Snapshot:
     error: BatchlensError | None = None
     score_notice: str | None = None
     """Why its saved scores are not shown."""
+    pictures: Sequence[Picture] = ()
 
     @property
     def index(self) -> int:
@@ -120,11 +124,23 @@ def _read_snapshot(dataset: Dataset, key: SampleKey) -> Snapshot:
             reading, changes = dataset.collated_reading(key.index, batch)
         else:
             reading, changes = dataset.display_reading(key.index), None
-        passages = [Passage(reading, t, dataset.request.skip_special) for t in reading.tracks]
+        pictures, own = _pictures(dataset, reading)
+        passages = [
+            Passage(reading, t, dataset.request.skip_special, [p.within(t, at) for p in pictures])
+            for t, at in zip(reading.tracks, reading.offsets, strict=False)
+        ]
         axis = speech_axis(reading) or by_position(reading)
-        return Snapshot(key, reading, passages, axis, sample_stats(reading), changes)
+        return Snapshot(key, reading, passages, axis, sample_stats(own), changes, pictures=pictures)
     except Exception as error:
         return Snapshot(key, error=as_batchlens_error(error))
+
+
+def _pictures(dataset: Dataset, reading: Reading) -> tuple[Sequence[Picture], Reading]:
+    if not may_hold_pictures(reading.sample):
+        return (), reading
+    from batchlens.loaders.pictures import gallery_in
+
+    return gallery_in(dataset, reading, _SCREEN_PIXELS)
 
 
 def read_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, ListEntry]:

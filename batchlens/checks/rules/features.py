@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from batchlens.checks.features.placeholders import needs_by_row, needs_of_grid, needs_of_tiles
 from batchlens.checks.features.scale import Scale
 from batchlens.checks.features.windows import varied_windows
 from batchlens.checks.inspection import Inspection
@@ -16,14 +15,14 @@ from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds
 from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Role
-from batchlens.core.conventions.roles import is_named
+from batchlens.core.conventions.roles import IMAGE_TOKENS, is_named
 from batchlens.core.model_inputs import Processor
+from batchlens.core.placeholders import needs_by_row, needs_of_grid, needs_of_tiles
 from batchlens.core.printable import counted
 from batchlens.core.sample import Sample
 from batchlens.core.values import Array, is_float
 from batchlens.speech.sound import START
 
-_IMAGE_TOKENS = ("<|image_pad|>", "<|image|>", "<image>")
 _DEFAULT_MERGE_SIZE = 2
 _WHISPER_RANGE = (-1.6, 2.2)  # Its floor is -1.5, and a clip at full volume stays under 2.
 _UNSCALED_PIXELS = (32, 1200)  # The brightest pixel, up to 255 over a standard deviation.
@@ -50,7 +49,7 @@ class ImageTokensMismatch(Rule):
     message = "The image placeholders do not match the images."
 
     def _placeholder(self, setting: Setting) -> int | None:
-        named = (setting.specials.added.get(text) for text in _IMAGE_TOKENS)
+        named = (setting.specials.added.get(text) for text in IMAGE_TOKENS)
         configured = setting.model and setting.model.image_token
         return configured or next((token for token in named if token is not None), None)
 

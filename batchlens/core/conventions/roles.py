@@ -10,7 +10,7 @@ import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role
 from batchlens.core.sample import Sample
-from batchlens.core.values import Array, is_integer, vector
+from batchlens.core.values import Array, is_integer, leaves, vector
 
 
 def _under(prefix: str, *names: str) -> tuple[str, ...]:
@@ -86,8 +86,22 @@ _NOT_TRAINED = {
     re.compile(r"(^|\.)kl_", re.I): "KTO's mismatched answer, which only gives the KL baseline",
     re.compile(r"(^|\.)sampling_mask$"): "the tokens that the sampler could choose from",
 }
+IMAGE_TOKENS = ("<|image_pad|>", "<|image|>", "<image>", "<image_soft_token>", "<IMG_CONTEXT>")
+"""The placeholders that a model replaces with a picture's features."""
+PICTURE_NAME = re.compile(r"pixel|image|img|picture|photo|file_name", re.I)
 # Four or more, since a class may be named `[18, 25]`.
 _PRINTED_ROW = re.compile(r"(\w+\()?[\[(\s]*((-?[\d.]+|true|false)[,\s]+){3}[-\dtf]", re.I)
+
+
+def may_hold_pictures(sample: Sample) -> bool:
+    """A quick test, so that other samples do not pay for the search or its imports."""
+    return any(
+        isinstance(value, bytes)
+        or getattr(value, "ndim", 0) > 2
+        or (type(value) is list and value and isinstance(value[0], bytes))
+        or PICTURE_NAME.search(path)
+        for path, value in leaves(sample.everything)
+    )
 
 
 def is_printed_row(value: Any) -> bool:
