@@ -77,6 +77,7 @@ def test_the_base_install_is_light(base):
         ("text", "Multiply by", "!", "eos-masked"),
         ("events", "SessionStart", "c", "#0 collated"),
         ("speech", "The ferry leaves", "c", "Collator: cut the start token"),
+        ("vision", "⟨picture 1 × 56⟩", "v", "Export PNG"),
         ("run", "2 spikes", "<", "spike 2 of 2"),
     ],
 )

@@ -28,6 +28,7 @@ DEFAULT_KEYS = {
     "select-all": "a",
     "zoom": "z",
     "tokens": "t",
+    "picture": "v",
     "export": "e",
     "export-as": "E",
     "drop": "X",
@@ -86,6 +87,7 @@ _MAY_LOSE_KEY = (
     "pin",
     "restore-selection",
     "score",
+    "picture",
 )
 _UNBOUND = "unbound"
 FIXED_KEYS = {

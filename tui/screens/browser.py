@@ -58,6 +58,7 @@ class Browser(Screen[None]):
         *bind("restore-selection", "restore_selection", "Restore the cleared selection"),
         *bind("<escape>", "back", "Unzoom, leave the matches, or clear the selection"),
         *bind("tokens", "tokens", "Show running text, or one token a row", "Tokens"),
+        *bind("picture", "picture", "Fill the screen with the picture", "Picture"),
         *bind("clock", "clock", "Draw the timeline by position, or by time", "By time"),
         *bind("context", "context", "Compare with the databases at the cutoff", "Databases"),
         *bind("go-to", "go_to", "Go to an index", "Go to"),
@@ -198,6 +199,8 @@ class Browser(Screen[None]):
                 return self.session.process is not None
             case "tokens":
                 return self._main is self.text
+            case "picture":
+                return bool(self.session.shown and self.session.shown.pictures)
             case "clock" | "context":
                 return self._main is self.events
         return True
@@ -355,7 +358,8 @@ class Browser(Screen[None]):
         if (dataset := self.session.dataset) is not None:
             exporter, batch = self.session.exporter, self.navigator.batch
             path = exporter.folder / suggested_name(dataset.split_name, batch)
-            ExportDialog(path, batch).ask(self.app, lambda choice: exporter.export(*choice))
+            dialog = ExportDialog(path, batch, has_pictures=self.check_action("picture", ()))
+            dialog.ask(self.app, lambda choice: exporter.export(*choice))
 
     def action_drop(self) -> None:
         if not (selection := self.navigator.selection):
@@ -414,6 +418,14 @@ class Browser(Screen[None]):
         dataset, reading = self.session.dataset, self.session.reading
         if dataset is not None and reading is not None and reading.events is not None:
             self.app.push_screen(ContextScreen(self.session, dataset, reading))
+
+    def action_picture(self) -> None:
+        from batchlens.tui.layout.picture_column import picture_at
+        from batchlens.tui.screens.pictures import PicturePane, PictureScreen
+
+        if (shown := self.session.shown) is not None:
+            number = picture_at(shown.pictures, self.navigator.position)
+            self.app.push_screen(PictureScreen(PicturePane(self.session, number)))
 
     def action_explain(self) -> None:
         from batchlens.tui.screens.explain import ExplainDialog

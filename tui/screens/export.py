@@ -21,9 +21,9 @@ _FORMATS = (
     (".jsonl", False, "one sample per line"),
     (".parquet", False, "a table for datasets or pandas"),
     (".pt", False, "a list of samples for torch.load"),
+    # It is last, so that leaving it out moves no other.
     (".png", False, "the pictures, a row for each sample"),
 )
-_SUFFIXES = [suffix for suffix, _, _ in _FORMATS]
 
 
 class ExportDialog(Dialog[tuple[Path, bool]]):
@@ -31,12 +31,14 @@ class ExportDialog(Dialog[tuple[Path, bool]]):
 
     BINDINGS = [*bind("<down>", "format(1)"), *bind("<up>", "format(-1)")]
 
-    def __init__(self, suggested: Path, indices: Sequence[int]) -> None:
+    def __init__(self, suggested: Path, indices: Sequence[int], has_pictures: bool = False) -> None:
         super().__init__()
+        offered = [each for each in _FORMATS if has_pictures or each[0] != ".png"]
+        self._suffixes = [suffix for suffix, _, _ in offered]
         self._suggested = suggested
         self._title = f"Export {counted(len(indices), 'sample')}: {format_indices(indices)}"
         self._path = Input(visible(str(suggested)))
-        self._formats = OptionList(*(Content(f" {s:<9} {about}") for s, _, about in _FORMATS))
+        self._formats = OptionList(*(Content(f" {s:<9} {about}") for s, _, about in offered))
         self._formats.can_focus = False
 
     def compose(self) -> ComposeResult:
@@ -46,7 +48,7 @@ class ExportDialog(Dialog[tuple[Path, bool]]):
             yield self.note("A name that is taken gets a number: no file is replaced.")
 
     def action_format(self, step: int) -> None:
-        self._choose(((self._formats.highlighted or 0) + step) % len(_FORMATS))
+        self._choose(((self._formats.highlighted or 0) + step) % len(self._suffixes))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self._choose(event.option_index)
@@ -56,14 +58,14 @@ class ExportDialog(Dialog[tuple[Path, bool]]):
         text = self._path.value
         if text and not text.endswith("/"):
             suffix = Path(text).suffix
-            stem = text.removesuffix(suffix) if suffix.lower() in _SUFFIXES else text
-            self._path.value = stem + _SUFFIXES[number]
+            stem = text.removesuffix(suffix) if suffix.lower() in self._suffixes else text
+            self._path.value = stem + self._suffixes[number]
             self._path.action_end()
 
     def on_input_changed(self, event: Input.Changed) -> None:
         suffix = Path(event.value).suffix.lower()
-        if suffix in _SUFFIXES and suffix != _SUFFIXES[self._formats.highlighted or 0]:
-            self._formats.highlighted = _SUFFIXES.index(suffix)
+        if suffix in self._suffixes and suffix != self._suffixes[self._formats.highlighted or 0]:
+            self._formats.highlighted = self._suffixes.index(suffix)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         suffix, keep_all, _ = _FORMATS[self._formats.highlighted or 0]
@@ -73,7 +75,7 @@ class ExportDialog(Dialog[tuple[Path, bool]]):
         path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user.)
         if text.endswith("/") or os.path.isdir(path):  # noqa: PTH112
             path /= self._suggested.stem + suffix
-        elif path.suffix.lower() not in _SUFFIXES:
+        elif path.suffix.lower() not in self._suffixes:
             path = path.with_name(path.name + suffix)
         self.dismiss((path, keep_all))
 
