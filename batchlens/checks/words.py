@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
-from batchlens.core.tokenizer import Tokenizer
+from batchlens.core.tokenizer import Tokenizer, is_word_character
 from batchlens.core.values import Array
 
 
@@ -29,11 +29,6 @@ class _Edges(NamedTuple):
     ends_with_letter: bool
 
 
-def _is_letter(character: str) -> bool:
-    """Scripts that have no case often put no spaces between their words."""
-    return character.isdigit() or character.lower() != character.upper()
-
-
 @lru_cache(1 << 18)
 def _edges(tokenizer: Tokenizer, token: int) -> _Edges:
     specials = tokenizer.specials
@@ -43,7 +38,8 @@ def _edges(tokenizer: Tokenizer, token: int) -> _Edges:
     # A decoder drops the space at the start of a text, and keeps a `##` there.
     alone = tokenizer.decode([token])
     inside = tokenizer.decode([token, token])[len(alone) :]
-    return _Edges(False, inside[:1].isspace(), _is_letter(inside[:1]), _is_letter(inside[-1:]))
+    first, last = inside[:1], inside[-1:]
+    return _Edges(False, first.isspace(), is_word_character(first), is_word_character(last))
 
 
 def words_of(block: Inspection) -> Words:

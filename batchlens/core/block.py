@@ -61,6 +61,8 @@ class Block:
     """The rows come from saved or collated batches, so each sample has its `batch`."""
     without_role: Mapping[str, BlockColumn] = field(default_factory=dict)
     """The numeric fields that have no role."""
+    paths: Callable[[], Iterable[str]] | None = None
+    """The fields of all its rows, if some may lack one that others have."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -148,7 +150,7 @@ def _block(
         path: BlockColumn.of([arrays.get(path, empty) for _, arrays in members], path in vectors)
         for path in dict.fromkeys(path for _, arrays in members for path in arrays)
     }
-    return block_of_columns(
+    block = block_of_columns(
         np.array([sample.index for sample in samples], np.int64),
         columns,
         paths,
@@ -156,6 +158,7 @@ def _block(
         lambda path: [sample.get(path) for sample in samples],
         from_batches=samples[0].batch is not None,
     )
+    return replace(block, paths=lambda: {path for s in samples for path, _ in leaves(s.fields)})
 
 
 def block_of_columns(

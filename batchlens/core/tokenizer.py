@@ -57,6 +57,11 @@ def is_ctc(config: Mapping[str, Any]) -> bool:
     return "CTC" in kind or kind == "Wav2Vec2Tokenizer"
 
 
+def is_word_character(character: str) -> bool:
+    """Scripts that have no case often put no spaces between their words, so theirs are not."""
+    return character.isdigit() or character.lower() != character.upper()
+
+
 def undecodable(token: int) -> str:
     return f"⟨{token}⟩"
 

@@ -18,13 +18,17 @@ from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
 from batchlens.export.shown_samples import ShownSample, doubts
 from batchlens.loaders.dataset import Dataset
+from batchlens.views.labelled_text import labelled_texts
 from batchlens.views.note import Note
 from batchlens.views.passage import Passage, PieceKind
+from batchlens.views.series import plot_lines, series_of
+from batchlens.views.spans import answer_text, marked
 from batchlens.views.summary import SampleSummary
 from batchlens.views.tensor_stats import sample_stats
 
 _MAX_LISTED_LABELS = 12
 _MARGIN = 12
+_PLOT_CELLS, _PLOT_LINES = 66, 8
 _PASSAGES = ("input", "rejected")
 _STYLES = {"text": "", "muted": "dim", "trained": "green", "warning": "yellow", "error": "red"}
 
@@ -116,12 +120,22 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
         yield "cutoff", Text(format_time(events.cutoff, date=True) + late, "red" if late else "")
         for label, rows in event_sections(reading, events).items():
             yield label, Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
-    for part in facts.get("text", ()):
-        field, *speaker = part["title"].split(" · ")
+    for title, parts in labelled_texts(reading) if "text" in facts else ():
+        field, *speaker = title.split(" · ")
         label = speaker[0] if speaker and not field.startswith(tuple(PAIR_SIDES)) else field
-        yield visible(label) + " ", Text(visible_lines(part["text"]))
-    if summary.source is not None:
+        yield (
+            visible(label) + " ",
+            Text.assemble(*((visible_lines(p.text), "cyan" if p.span else "") for p in parts)),
+        )
+    if reading.has_options:
+        yield from ((f"{t.name} ", _passage(summary, t)) for t in reading.tracks)
+    elif summary.source is not None:
         yield "input", _passage(summary, summary.source)
+    if answer := answer_text(reading):
+        yield "answer", Text(visible(answer), "green")
+    if (series := series_of(reading)) is not None:
+        plot = plot_lines(series, _PLOT_CELLS, _PLOT_LINES)
+        yield "series", Text("\n").join(Text().join(map(_note, line)) for line in plot)
     if summary.labels is not None:
         target = facts["target"] or " ".join(map(str, facts.get("target_ids") or []))
         yield "target", Text(visible_lines(target), "green") if target else Text("(none)", "red")
@@ -149,7 +163,8 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
 
 def _passage(summary: SampleSummary, track: Track) -> Text:
     passage, text = Passage(summary.reading, track, summary.skip_special), Text()
-    pieces = (p for p in passage.pieces(0, len(passage)) if p.position < len(track.stored))
+    parts = marked(summary.reading, passage.pieces(0, len(passage)))
+    pieces = (piece for piece, _ in parts if piece.position < len(track.stored))
     for (kind, trained), run in groupby(pieces, lambda piece: (piece.kind, bool(piece.weight))):
         if kind is not PieceKind.LABEL:
             style = {PieceKind.SPECIAL: "bold", PieceKind.PADDING: "dim"}.get(kind, "")

@@ -73,13 +73,18 @@ def curve(
         high = max(high, low + _MIN_RANGE * abs(usual))  # Or faint noise would fill the pane.
         share = (high - heights) / (high - low) if high > low else heights * 0 + 0.5
         depths = np.where(finite, np.clip(share, 0, 1) * (4 * rows - 1), np.nan)
-    top, bottom = _columns(window.dots(steps), depths, 2 * window.cells)
-    depth = np.arange(4 * rows)[:, None]
-    lit = ((depth >= top) & (depth <= bottom)).reshape(rows, 4, window.cells, 2)
-    codes = (lit * _DOTS[:, None]).sum(axis=(1, 3)).tolist()
-    lines = ["".join(chr(_BLANK + code) if code else " " for code in line) for line in codes]
+    lines = braille(window.dots(steps), depths, window.cells, rows)
     levels = np.linspace(high, low, rows)
     return Curve(lines, (np.exp(levels) if logarithmic else levels).tolist(), logarithmic)
+
+
+def braille(dots: Array, depths: Array, cells: int, rows: int) -> list[str]:
+    """A line through points that count in dots, from the left and from the top. NaN is a gap."""
+    top, bottom = _columns(dots, depths, 2 * cells)
+    depth = np.arange(4 * rows)[:, None]
+    lit = ((depth >= top) & (depth <= bottom)).reshape(rows, 4, cells, 2)
+    codes = (lit * _DOTS[:, None]).sum(axis=(1, 3)).tolist()
+    return ["".join(chr(_BLANK + code) if code else " " for code in line) for line in codes]
 
 
 def non_finite_since(steps: Array, values: Array) -> int | None:

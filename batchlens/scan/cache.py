@@ -20,7 +20,12 @@ _SCANS = DiskCache("scans", version=1, max_bytes=1 << 30, suffix=".pickle")
 _LIBRARIES = ("numpy", "orjson", "pyarrow", "tokenizers", "xxhash")
 _QUICK_FILES = 2000
 _QUICK_BYTES = 32 << 20
-_OWN_MODULES = ("batchlens.checks.tally", "batchlens.checks.excerpt", "batchlens.scan.split_scan")
+_OWN_MODULES = (
+    "batchlens.core.distributions",
+    "batchlens.checks.tally",
+    "batchlens.checks.excerpt",
+    "batchlens.scan.split_scan",
+)
 _LIBRARY_NAMES = {"Counter", "dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar"}
 
 

@@ -9,13 +9,17 @@ from rich.cells import cell_len, set_cell_size
 
 from batchlens.checks.text import Spans
 from batchlens.core.printable import counted, percent, shortened, visible
+from batchlens.scan.field_statistics import FieldValues
 from batchlens.scan.statistics import SHARE_BINS, Lengths, Overview
+from batchlens.views.columns import ColumnStats
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _ROWS = SHARE_BINS + 1
 _LABEL_CELLS = 24
 _MIN_WIDTH_FOR_COLUMNS = 76
 _MAX_PANEL_CELLS = 70
+_MAX_VALUE_PANELS = 8
+_MAX_COLUMN_ROWS = 40
 
 
 def _bars(title: str, rows: Sequence[tuple[str, int]], width: int, role: str) -> list[Spans]:
@@ -50,7 +54,38 @@ def _length_bars(title: str, lengths: Lengths, width: int) -> list[Spans]:
     return [*lines[:-1], [(text, "warning") for text, _ in lines[-1]]]
 
 
+def _value_bars(title: str, values: FieldValues, width: int, role: str) -> list[Spans]:
+    """Of many values, the commonest and, as it sets the balance, the rarest."""
+    counts, hidden = values.counts, max(len(values.counts) - _ROWS + 1, 0)
+    shown = counts if len(counts) <= _ROWS else [*counts[: _ROWS - 2], counts[-1]]
+    lines = _bars(shortened(visible(title), width), shown, width - 5, role)
+    for line, (_, count) in zip(lines[1:], shown, strict=True):
+        share = f"{percent(count / values.total):>4} "
+        line[1:2] = [(line[1][0] + share, "muted" if count else "warning")]
+    if len(shown) < len(counts):
+        lines.insert(-1, [(f" ⋯ {hidden:,} more", "muted")])
+    return lines
+
+
+def _column_lines(columns: Sequence[ColumnStats], width: int) -> Iterator[Spans]:
+    """Those that stand out come first."""
+    shown = sorted(columns, key=lambda column: not column.faults)[:_MAX_COLUMN_ROWS]
+    margin = max(min(max(cell_len(visible(c.name)) for c in shown), width - 58), 8)
+    heads = "".join(f"{head:>10}" for head in ("min", "max", "mean", "std"))
+    yield [("Columns".ljust(margin + 1), "heading"), (heads, "muted")]
+    for column in shown:
+        name = set_cell_size(shortened(visible(column.name), margin), margin)
+        numbers = column.low, column.high, column.mean, column.deviation
+        figures = "".join(" " * 10 if n is None else f" {n:>9.4g}" for n in numbers)
+        faults = [(f"  {text}", tone) for text, tone in column.faults]
+        yield [(f" {name}", "warning" if faults else "text"), (figures, "text"), *faults]
+    if more := len(columns) - len(shown):
+        yield [(f" ⋯ {more:,} more, which --json lists", "muted")]
+
+
 def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
+    if overview.classes:
+        yield _value_bars(f"Classes in {overview.classes.path}", overview.classes, width, "share")
     for name, lengths in _named_lengths(overview).items():
         title = f"{name.capitalize()} length" if overview.target_lengths else "Length"
         yield _length_bars(f"{title} in {overview.unit}s", lengths, width)
@@ -63,10 +98,14 @@ def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
         yield _bars("Most common tokens", rows[:_ROWS], width, "lane-1")
     if overview.events:
         yield _bars("Event types", list(overview.events.items()), width, "lane-2")
-    if overview.floats:
-        margin = min(max(cell_len(visible(path)) for path in overview.floats), width * 3 // 5)
+    by_column = {column.name.partition("[")[0] for column in overview.columns}
+    categories = [v for v in overview.values if v.path not in by_column or len(v.counts) > 1]
+    for values in sorted(categories, key=lambda v: v.path in by_column)[:_MAX_VALUE_PANELS]:
+        yield _value_bars(f"Values of {values.path}", values, width, "lane-3")
+    if floats := {path: each for path, each in overview.floats.items() if path not in by_column}:
+        margin = min(max(cell_len(visible(path)) for path in floats), width * 3 // 5)
         lines = [[("Float ranges", "heading")]]
-        for path, (bounds, broken) in overview.floats.items():
+        for path, (bounds, broken) in floats.items():
             span = f"{bounds.low:.6g}…{bounds.high:.6g}" if bounds else ""
             is_zero = bounds is not None and bounds.low == bounds.high == 0
             name = set_cell_size(shortened(visible(path), margin), margin)
@@ -136,6 +175,8 @@ def overview_lines(overview: Overview, width: int) -> Iterator[Spans]:
     yield [(visible(overview.split), "focus"), (f" · {' · '.join(facts)}", "muted")]
     for name, text, role in _summary_rows(overview):
         yield [(f" {name:<10}", "muted"), (text, role)]
+    if overview.columns:
+        yield from ([], *_column_lines(overview.columns, width))
     columns = 1 if width < _MIN_WIDTH_FOR_COLUMNS else max(width // 50, 2)
     cells = min(width // columns, _MAX_PANEL_CELLS)
     panels = list(_panels(overview, cells - 2))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from batchlens.checks.tally import Bins, Bounds, Tally, counter_of
 from batchlens.core.conventions.convention import Role
 from batchlens.core.reading.truncation import cuts_at
 from batchlens.core.values import Array, is_float
+from batchlens.scan.field_statistics import FieldValues, columns_in, field_values, measure_fields
+from batchlens.views.columns import ColumnStats
 
 SHARE_BINS = 10
 _TOP_TOKENS = 20
@@ -70,6 +73,7 @@ def measure_values(block: Inspection) -> None:
         # A JSON score of 5 may have 0.2 in the next block. The range is shown only if one does.
         if column.dtype.kind in "iub" and not column.is_vector:
             _add_range(tally, path, column.values)
+    measure_fields(block)
 
 
 def _add_range(tally: Tally, path: str, values: Array) -> None:
@@ -179,6 +183,10 @@ class Overview:
     is_rendered: bool = False
     """batchlens made the tokens, from raw text."""
     truncation: Truncation | None = None
+    classes: FieldValues | None = None
+    values: Sequence[FieldValues] = ()
+    """Of the other fields whose values repeat."""
+    columns: Sequence[ColumnStats] = ()
 
     @classmethod
     def of(cls, tallies: SplitTallies, scanned: int) -> Overview:
@@ -197,6 +205,7 @@ class Overview:
             if setting.max_length:
                 truncation = Truncation(setting.max_length, **tally.with_prefix("cut/"))
                 truncated = truncation.loses_answer + truncation.loses_end
+        classes, values = field_values(tally, setting.convention)
         return cls(
             split=setting.split,
             collated=setting.collated,
@@ -217,6 +226,9 @@ class Overview:
             total=tally.number("tokens"),
             is_rendered=setting.rendered is not None,
             truncation=truncation,
+            classes=classes,
+            values=values,
+            columns=list(columns_in(tally, setting.convention)),
         )
 
     @property
@@ -246,6 +258,9 @@ class Overview:
                 path: {"min": b and b.low, "max": b and b.high, "non_finite": not_finite}
                 for path, (b, not_finite) in self.floats.items()
             },
+            "classes": self.classes and self.classes.as_json(limit=None),
+            "common_values": [each.as_json() for each in self.values],
+            "columns": [column.as_json() for column in self.columns],
             **(TOKENIZED_BY if self.is_rendered else {}),
             **({"max_seq_len": self.truncation._asdict()} if self.truncation else {}),
         }

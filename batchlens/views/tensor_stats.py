@@ -32,6 +32,7 @@ from batchlens.views.event_detail import EventDetails
 from batchlens.views.note import Note
 
 if TYPE_CHECKING:
+    from batchlens.views.columns import ColumnStats
     from batchlens.views.event_features import EventField
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -54,6 +55,8 @@ class FieldStats:
     """For an event field, only those on its zeros. Its statistics wait until they are shown."""
     value: Any
     event_field: EventField | None = None
+    column_stats: Sequence[ColumnStats] = ()
+    """For a table's features, or a series."""
 
     @cached_property
     def notes(self) -> tuple[Note, ...]:
@@ -75,7 +78,9 @@ class FieldStats:
         return any(note.tone == "warning" for note in self.first_notes)
 
     def columns(self) -> list[list[Note]]:
-        """A line for each column of an event tensor, over the events that it is for."""
+        """A line for each column. Those of an event tensor cover the events that it is for."""
+        if self.column_stats:
+            return [[Note(c.name, "muted"), *c.faults, *c.figures] for c in self.column_stats]
         if (field := self.event_field) is None or not field.has_columns or field.is_zero:
             return []
         if len(parts := field.by_kind()) == 1:
@@ -178,7 +183,22 @@ def _stats(path: str, value: Any, readings: Sequence[Reading], *last: Note) -> F
         notes = [Note(f"{on:,} on", "text" if on else "warning"), Note(f"{flat.size - on:,} off")]
     else:
         notes = _integers(flat)
-    return FieldStats(path, type_label(value), role, (*notes, *last), value)
+    columns = _column_stats(path, value, readings[0]) if convention.task is Task.UNKNOWN else []
+    notes[:0] = [
+        Note(f"{column.name} {fault.text}", fault.tone)
+        for column in (() if _ALL_ZERO in notes else columns)
+        for fault in column._replace(non_finite=0).faults
+    ][:_MAX_LISTED]
+    return FieldStats(path, type_label(value), role, (*notes, *last), value, None, columns)
+
+
+def _column_stats(path: str, value: Any, reading: Reading) -> list[ColumnStats]:
+    if not isinstance(value, np.ndarray) or value.ndim < 2:
+        return []
+    from batchlens.views.columns import column_count, matrix_stats
+
+    count = column_count(path, reading.sample, reading.convention) or 0
+    return matrix_stats(value.reshape(-1, count)) if 1 < count < value.size else []
 
 
 def _is_mask(path: str, flat: Array) -> bool:

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from batchlens.core.conventions.convention import Task
 from batchlens.core.events import Events
 from batchlens.core.ragged import NO_OFFSETS, Runs, runs
 from batchlens.core.reading.sample import Reading
@@ -21,7 +22,7 @@ _TIME_STEPS = 1 << 26
 _DAY = 86400
 _CLOCK_TICKS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, _DAY)
 
-LaneKind = Literal["track", "speaker", "trained", "documents", "padding", "event", "others"]
+LaneKind = Literal["track", "speaker", "trained", "documents", "padding", "event", "others", "span"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,10 +35,12 @@ class Lane:
     stops: Array
     amount: str = ""
     """Shown in place of the count, for a lane of something other than tokens or events."""
+    colour: int | None = None
+    """That of its spans in the text."""
 
     @property
     def count(self) -> int:
-        if self.kind == "documents":
+        if self.kind in ("documents", "span"):
             return len(self.starts)
         return int((self.stops - self.starts).sum())
 
@@ -68,6 +71,8 @@ def lanes(reading: Reading) -> list[Lane]:
     if len(tracks) == 1 and (by_speaker or documents):
         found.clear()
     found += [Lane(name, "speaker", *np.array(spans).T) for name, spans in by_speaker.items()]
+    if reading.convention.task is Task.TAGGING or reading.convention.has_answer_spans:
+        found = _span_lanes(reading) or found
     if reading.trained is not None:
         trained = np.concatenate([track.trained for track in tracks])
         found.append(Lane("trained", "trained", *runs(trained)))
@@ -77,6 +82,18 @@ def lanes(reading: Reading) -> list[Lane]:
     if padding.any():
         found.append(Lane("padding", "padding", *runs(padding)))
     return found
+
+
+def _span_lanes(reading: Reading) -> list[Lane]:
+    from batchlens.views.spans import spans_of
+
+    by_name: dict[tuple[int, str], list[tuple[int, int]]] = {}
+    for span in spans_of(reading):
+        by_name.setdefault((span.number, span.name), []).append((span.start, span.stop))
+    return [
+        Lane(name, "span", np.array(spans)[:, 0], np.array(spans)[:, 1], colour=number)
+        for (number, name), spans in sorted(by_name.items())
+    ]
 
 
 def round_step(rough: float) -> float:
@@ -190,8 +207,8 @@ def by_time(reading: Reading) -> Axis | None:
 
 
 def span_starts(lanes: Sequence[Lane]) -> Array:
-    """Where a turn, a document or a track starts. Without turns, where any other span does too."""
-    has_turns = any(lane.kind == "speaker" for lane in lanes)
+    """Where a turn, a tag, a document or a track starts. Without the first two, a trained span."""
+    has_turns = any(lane.kind in ("speaker", "span") for lane in lanes)
     skipped = ("padding", "trained") if has_turns else ("padding",)
     starts = (lane.starts for lane in lanes if lane.kind not in skipped)
     return np.unique(np.concatenate([NO_OFFSETS, *starts]))

@@ -24,6 +24,7 @@ def lane_colours(lanes: Sequence[Lane]) -> dict[str, str]:
         hashed = zlib.crc32(lane.name.encode("utf-8", "replace")) % LANE_COLOURS
         number = _FIXED_COLOURS.get(lane.name, hashed)
         above = (number + 1) % LANE_COLOURS if number == above else number
+        above = above if lane.colour is None else lane.colour % LANE_COLOURS
         colours[lane.name] = f"lane-{above}"
     return colours
 

@@ -6,23 +6,26 @@ from bisect import bisect_right
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, groupby, islice
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from rich.cells import cell_len
 
 from batchlens.core.chat_format import ASSISTANT
-from batchlens.core.conventions.convention import PAIR_SIDES
-from batchlens.core.printable import counted, shortened
+from batchlens.core.conventions.convention import PAIR_SIDES, Task
+from batchlens.core.printable import counted
 from batchlens.core.ragged import common_prefix
 from batchlens.core.reading.sample import Reading
 from batchlens.core.reading.turns import turns
 from batchlens.runs.losses import shade, token_losses
+from batchlens.themes.colours import LANE_COLOURS
 from batchlens.tui.layout.lines import Span, padded
 from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.views.passage import Passage, Piece, PieceKind
 
-_PLAIN_TEXT_CHARACTERS = 20_000
+if TYPE_CHECKING:
+    from batchlens.views.spans import NamedSpan
+
 _UNTRAINED = {PieceKind.SPECIAL: "special", PieceKind.PADDING: "muted", PieceKind.UNKNOWN: "error"}
 _TRAINED = {
     PieceKind.SPECIAL: "trained-special",
@@ -132,15 +135,20 @@ class SamplePage:
         for number in range(len(reading.tracks)):
             if number in partings:
                 start = self.address_of(partings[number])
-                if number == 0:  # It holds the prompt too.
+                if number == 0 and not reading.has_options:  # It holds the prompt too.
                     start = self.moved(start, -(height // 6))
             else:
                 start = self.moved(self.address_of(_end_of_question(reading)), -height)
             rows = [row for row in self._rows_from(number, start, height + 1) if row.positions]
             last = reading.length if number in partings else _end_of_question(reading)
             tracks.append([row for row in rows if row.positions[0] <= last])
-        rows = self._notices[: max(height - 2 * len(tracks), 0)]
+        rows = self._notices[: max(height - (3 if reading.has_options else 2) * len(tracks), 0)]
         shares = _shares(list(map(len, tracks)), height - len(rows) - len(tracks), least=1)
+        if reading.has_options:  # The context that they share gets the rows that are left.
+            spare = max(height - len(rows) - len(tracks) - sum(shares), 0)
+            above = islice(self.walk(self.address_of(partings[0]), -1), 1, spare + 1)
+            context = [row for row in map(self.row_at, above) if row.positions][::-1]
+            tracks[0], shares[0] = context + tracks[0], shares[0] + len(context)
         for number, (own, share) in enumerate(zip(tracks, shares, strict=True)):
             own = own[:share] if number in partings else own[len(own) - share :]
             first = reading.offsets[number] + _first_token(reading, number)
@@ -155,7 +163,7 @@ class SamplePage:
     def _lay_out(self, block: int) -> list[PageRow]:
         rows, tracks = [] if block else list(self._notices), self.reading.tracks
         if not tracks:
-            return rows + self._untokenized_rows() or [PageRow([])]
+            return rows + self._rows_without_tokens() or [PageRow([])]
         track = bisect_right(self._first_blocks, block) - 1
         if block == self._first_blocks[track] and (len(tracks) > 1 or self.reading.label_text):
             rows += [PageRow([]), self._title(track)] if track else [self._title(track)]
@@ -172,14 +180,8 @@ class SamplePage:
             size += f", after the first {skipped:,}"
         return self.divider(Word(track.name, "heading"), Word(f" {size}", "muted"))
 
-    def _untokenized_rows(self) -> list[PageRow]:
-        from batchlens.core.reading import raw_text
-
-        rows = []
-        for path, value in raw_text.titled_texts(self.reading.sample):
-            text = Word(shortened(value, _PLAIN_TEXT_CHARACTERS), "text")
-            rows += [self.divider(Word(path, "heading")), *map(PageRow, wrap([text], self.width))]
-        return rows
+    def _rows_without_tokens(self) -> list[PageRow]:
+        return []
 
 
 def _shares(wanted: list[int], height: int, least: int) -> list[int]:
@@ -201,15 +203,29 @@ def _end_of_question(reading: Reading) -> int:
 
 
 def _partings(reading: Reading) -> dict[int, int]:
-    """For each side of a pair, by its number, the position of the first token that differs."""
+    """For each side of a pair or option, by its number, the position where it parts."""
     sides = {n: track for n, track in enumerate(reading.tracks) if track.name in PAIR_SIDES}
-    if len(sides) != 2 or not all(track.tokens for track in sides.values()):
+    sides = dict(enumerate(reading.tracks)) if reading.has_options else sides
+    if len(sides) < 2 or not all(track.tokens for track in sides.values()):
         return {}
-    shared = common_prefix(*(track.unpadded for track in sides.values()))
+    first, *others = (track.unpadded for track in sides.values())
+    shared = min(common_prefix(first, other) for other in others)
     return {
         n: reading.offsets[n] + min(_first_token(reading, n) + shared, len(track) - 1)
         for n, track in sides.items()
     }
+
+
+def span_role(span: NamedSpan, is_mark: bool) -> str:
+    return f"{'lane' if is_mark else 'span'}-{span.number % LANE_COLOURS}"
+
+
+def _marked(reading: Reading, pieces: list[Piece]) -> list[tuple[Piece, NamedSpan | None]]:
+    if reading.convention.task is not Task.TAGGING and not reading.convention.has_answer_spans:
+        return [(piece, None) for piece in pieces]
+    from batchlens.views.spans import marked
+
+    return list(marked(reading, pieces))
 
 
 def _role_of(piece: Piece, full_weight: float) -> str:
@@ -273,16 +289,19 @@ class TextPage(SamplePage):
         starts, full_weight = tokens.documents.tolist(), tokens.full_weight
         losses = token_losses(self.reading, tokens)
 
-        def role(piece: Piece) -> str:
+        def role(piece: Piece, span: NamedSpan | None) -> str:
             if piece.position + offset in self._masked:
                 return "masked"
             if losses is not None and (level := shade(losses[piece.position])):
                 return f"loss-{level}"
+            if span is not None:
+                return span_role(span, piece.kind is PieceKind.SPECIAL)
             return _role_of(piece, full_weight)
 
         rows = []
-        for number, part in groupby(pieces, lambda piece: bisect_right(starts, piece.position)):
-            words = [Word(piece.text, role(piece), piece.position + offset) for piece in part]
+        marked = _marked(self.reading, pieces)
+        for number, part in groupby(marked, lambda pair: bisect_right(starts, pair[0].position)):
+            words = [Word(p.text, role(p, span), p.position + offset) for p, span in part]
             if len(starts) > 1 and number and words[0].position == starts[number - 1] + offset:
                 rows.append(self.divider(Word(f"document {number} of {len(starts)}", "muted")))
             for line in wrap(words, self.width):

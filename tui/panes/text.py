@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from textual import events
 
 from batchlens.core.conventions.convention import NO_TOKENS, Task
-from batchlens.core.printable import counted
+from batchlens.core.printable import counted, shortened
 from batchlens.core.reading.sample import Reading
 from batchlens.core.values import Array
 from batchlens.runs.losses import SHADES, token_losses
@@ -55,7 +55,7 @@ class TextPane(MainPane):
         self._top: RowAddress = (0, 0)
         self._scrolled_to: int | None = None
         """The cursor as last brought into view. The wheel may leave it behind until it moves."""
-        self._height = 1
+        self._height = self._room = 1
         self._rows: list[PageRow] = []
 
     def body(self, width: int, height: int) -> PaneBody:
@@ -92,6 +92,7 @@ class TextPane(MainPane):
             subtitle.append(self._sound.duration)
             status = status or [self._sound.status]
         subtitle += _token_counts(reading)
+        self._room = height - len(lines)
         page = self._page_of(shown, reading, width - _GUTTER - 1)
         subtitle += page.subtitle
         status = status or list(page.legend)
@@ -128,7 +129,7 @@ class TextPane(MainPane):
 
     def _page_of(self, shown: Snapshot, reading: Reading, width: int) -> SamplePage:
         notices = self._notices(shown, reading, width)
-        inputs = (width, self.by_token, notices)
+        inputs = (0 if reading.tracks else self._room, width, self.by_token, notices)
         if (cached := self._pages.get(shown)) is not None and cached[0] == inputs:
             return cached[1]
         page: SamplePage
@@ -136,6 +137,10 @@ class TextPane(MainPane):
             from batchlens.tui.layout.word_diff import DiffPage
 
             page = DiffPage(reading, self.session.dataset.source.origin, width)
+        elif not reading.tracks:
+            from batchlens.tui.layout.record_page import RecordPage
+
+            page = RecordPage(reading, notices, width, self._room)
         elif self.by_token:
             page = TokenPage(reading, notices, width)
         else:
@@ -179,6 +184,11 @@ class TextPane(MainPane):
             notices.append(Word(hint, "warning"))
         if reading.label_text is not None:
             notices.append(Word(f"label: {reading.label_text}", "label"))
+        if reading.convention.has_answer_spans:
+            from batchlens.views.spans import answer_text
+
+            if answer := answer_text(reading):
+                notices.append(Word(f"answer: {shortened(answer, 2 * width)}", "label"))
         return notices
 
     def _line(self, row: PageRow, cursor: int | None) -> ScreenLine:

@@ -68,7 +68,9 @@ class TimelinePane(SamplePane, ListPane):
 
     @property
     def is_blank(self) -> bool:
-        """It would be empty, or one solid bar."""
+        """It would be empty, or one solid bar, or one for each option of a multiple choice."""
+        if self._axis is not None and self._axis.reading.has_options:
+            return True
         lanes = axis.lanes if (axis := self._axis) else ()
         return [lane.kind for lane in lanes] in ([], ["track"])
 
