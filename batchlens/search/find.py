@@ -21,6 +21,7 @@ from batchlens.core.conventions.roles import TOKEN_ROLES
 from batchlens.core.coverage import LeftOut, samples_left_out
 from batchlens.core.errors import BatchlensError
 from batchlens.core.reading.block import BlockReading
+from batchlens.core.values import Array
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.executors import executor_for
 from batchlens.scan.options import Options
@@ -71,10 +72,17 @@ class SearchUpdate(NamedTuple):
     """Those of the split, if the query asks about them. Only the last update has them."""
     notes: Sequence[str] = ()
     """If batchlens made the searched tokens from raw text, the last update says so."""
+    keys: Sequence[tuple[Array, Array]] = ()
+    """With `only_keys`: indices, in any order, and their values of the query's `sort`."""
 
 
-def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUpdate, None, None]:
-    """Matches come in index order, a few at a time."""
+def find(
+    dataset: Dataset, query: Query, options: Options, only_keys: bool = False
+) -> Generator[SearchUpdate, None, None]:
+    """Matches come in index order, a few at a time.
+
+    `only_keys`: give every row's sort key in arrays, which is much faster than a match for each.
+    """
     executor = executor_for(dataset, options)
     collated = (dataset.collated_convention or Convention()) if query.collated else None
     setting = Setting(
@@ -90,12 +98,12 @@ def find(dataset: Dataset, query: Query, options: Options) -> Generator[SearchUp
     total, reached, scores = Tally(), 0, _scores(dataset, query)
     with executor.running():
         findings = (yield from _findings(dataset, query, options)) if query.needs_findings else []
-        search = partial(_search_step, query, setting, findings, scores)
+        search = partial(_search_step, query, only_keys, setting, findings, scores)
         with closing(executor.map(search, walk)) as results:
-            for reached, (matches, tally) in results:
+            for reached, (matches, keys, tally) in results:
                 total.merge(tally)
                 require_comparable(total.counter(_USES))
-                yield SearchUpdate(matches, ScanProgress.of(dataset, reached, options.limit))
+                yield SearchUpdate(matches, ScanProgress.of(dataset, reached, options.limit), keys=keys)
     if reached > total.number(_UNREAD):
         require_fields_seen(query, dataset, total.counter(_SEEN))
     left_out = _left_out(dataset, query, total, raw.is_rendered)
@@ -115,11 +123,12 @@ def _scores(dataset: Dataset, query: Query) -> SavedScores | None:
 
 def _search_step(
     query: Query,
+    only_keys: bool,
     setting: Setting,
     findings: Sequence[Finding],
     scores: SavedScores | None,
     step: WalkStep,
-) -> tuple[list[Match], Tally]:
+) -> tuple[list[Match], list[tuple[Array, Array]], Tally]:
     block_range, tally = step.collated or step.stored, Tally()
     readings = [BlockReading(b, setting.convention, setting.specials) for b in block_range.blocks]
     groups: list[SearchedRows] = []
@@ -134,14 +143,18 @@ def _search_step(
     if failed := sorted({*step.stored.failures, *block_range.failures}):
         groups.append(SearchedRows(np.array(failed), None, tokenizer, findings, ignore_case))
     matches: dict[int, Match] = {}
+    keys = []
     if scores is not None:
         scores.require_unchanged(each for block in step.stored.blocks for each in block.samples())
     for rows in groups:
         if scores is not None:
             rows.columns[LOSS] = scores.column(rows.indices)
+        if only_keys:
+            keys.append((rows.indices, _sort_keys(query, rows, tally)))
+            continue
         for match in _matches(query, rows, tally):
             matches.setdefault(match.place.index, match)  # A collator may make several rows of one.
-    return [matches[index] for index in sorted(matches)], tally
+    return [matches[index] for index in sorted(matches)], keys, tally
 
 
 def _left_out(dataset: Dataset, query: Query, tally: Tally, is_rendered: bool) -> list[LeftOut]:
@@ -184,6 +197,15 @@ def _findings(
         if all(not f.hits or f.count == len(f.hits.indices) for f in findings):
             break
     return findings
+
+
+def _sort_keys(query: Query, rows: SearchedRows, tally: Tally) -> Array:
+    evaluation = Evaluation(rows)
+    with np.errstate(all="ignore"):
+        keys = evaluation.value(query.sort)
+    tally.add(_USES, evaluation.uses)
+    tally.add(_SEEN, Counter(evaluation.fields_seen))
+    return keys.astype(np.float64) if set(map(type, keys)) == {float} else keys
 
 
 def _matches(query: Query, rows: SearchedRows, tally: Tally) -> list[Match]:

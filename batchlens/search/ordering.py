@@ -37,33 +37,41 @@ class _Keys:
         self.left_out: Sequence[LeftOut] = ()
         self._all_flags = True
         self._texts: dict[str, int] = {}
-        self._indices = [np.empty(0, np.int64)]
-        self._kinds = [np.empty(0, np.int8)]
-        self._numbers = [np.empty(0)]
-        self._remainders = [np.empty(0, np.int16)]
+        self._indices: list[Array] = [np.empty(0, np.int64)]
+        self._kinds: list[Array] = [np.empty(0, np.int8)]
+        self._numbers: list[Array] = [np.empty(0)]
+        self._remainders: list[Array] = [np.empty(0, np.int16)]
         """What a float lacks of a 64-bit id or time."""
 
     def read(self, dataset: Dataset, node: Any, options: Options) -> Iterator[ScanProgress]:
-        with closing(find(dataset, Query(True, node), options)) as updates:
+        with closing(find(dataset, Query(True, node), options, only_keys=True)) as updates:
             for update in updates:
-                if matches := update.matches:
-                    kinds, numbers, remainders = zip(
-                        *(self._coded(match.key) for match in matches), strict=True
-                    )
-                    self._indices.append(np.array([m.place.index for m in matches], np.int64))
-                    self._kinds.append(np.array(kinds, np.int8))
-                    self._numbers.append(np.array(numbers, np.float64))
-                    self._remainders.append(np.array(remainders, np.int16))
+                for indices, keys in update.keys:
+                    self._add(indices, keys)
                 self.left_out = update.left_out
                 yield update.progress
-        self.indices, self.kinds = np.concatenate(self._indices), np.concatenate(self._kinds)
-        self.numbers = np.concatenate(self._numbers)
-        self.remainders = np.concatenate(self._remainders)
+        self.indices, rows = np.unique(np.concatenate(self._indices), return_index=True)
+        self.kinds, self.numbers, self.remainders = (
+            np.concatenate(parts)[rows] for parts in (self._kinds, self._numbers, self._remainders)
+        )
         del self._indices, self._kinds, self._numbers, self._remainders
         self._sorted_texts = sorted(self._texts)
         ranks = np.argsort([self._texts[text] for text in self._sorted_texts])
         is_text = self.kinds == _TEXT
         self.numbers[is_text] = ranks[self.numbers[is_text].astype(np.int64)]
+
+    def _add(self, indices: Array, keys: Array) -> None:
+        if keys.dtype.kind == "f":
+            self._all_flags, is_missing = False, np.isnan(keys)
+            kinds, numbers = np.where(is_missing, _MISSING, _NUMBER), np.where(is_missing, 0, keys)
+            remainders = np.zeros(len(keys))
+        else:
+            coded = np.array(list(map(self._coded, keys.tolist())), np.float64)
+            kinds, numbers, remainders = coded.reshape(-1, 3).T
+        self._indices.append(indices.astype(np.int64))
+        self._kinds.append(kinds.astype(np.int8))
+        self._numbers.append(numbers.astype(np.float64))
+        self._remainders.append(remainders.astype(np.int16))
 
     def _coded(self, key: Any) -> tuple[int, float, int]:
         self._all_flags &= key is None or isinstance(key, bool)
@@ -71,7 +79,7 @@ class _Keys:
             return (_NUMBER, key, 0) if key == key else (_MISSING, 0, 0)
         if isinstance(key, int) and abs(key) <= 2**64:
             return _NUMBER, key, key - int(float(key))
-        if key is None or isinstance(key, list | dict) or np.size(key) != 1:
+        if key is None or isinstance(key, list | dict) or getattr(key, "size", 1) != 1:
             return _MISSING, 0, 0
         if len(text := str(key)) > _KEPT_CHARACTERS:  # Dates sort as their text does.
             digest = xxhash.xxh64_hexdigest(text.encode(errors="replace"))

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from os.path import commonprefix
 
 from batchlens.core.printable import shortened
 
 _MIN_ROWS = 3
+_MOST_TASKS = 5
 _LONG_OPENING = 12
 _ROOM_FOR_BOTH = 24
 _UP_TO_A_BREAK = re.compile(r".*[ /\u3000-\u9fff\uff00-\uffef]", re.DOTALL)
@@ -23,41 +26,40 @@ def _opening(first: str, second: str) -> int:
 
 
 def distinctive(previews: Sequence[tuple[str, str]], room: int) -> list[str]:
-    """Each preview comes with a later part of its sample, for rows that start alike throughout."""
-    endings: dict[str, set[str]] = {}
-    for text, ending in previews:
-        endings.setdefault(text, set()).add(ending)
-    short = _without_openings(sorted(endings), room)
-
-    def preview(text: str, ending: str) -> str:
-        if len(endings[text]) == 1:
-            return short[text]
+    """Each preview comes with a later part of its sample, for neighbours that start the same."""
+    short = _without_openings(frozenset(text for text, _ in previews), room)
+    shown: list[str] = []
+    for text, run in groupby(previews, itemgetter(0)):
+        endings = [ending for _, ending in run]
+        if len(set(endings)) == 1:
+            shown += [short[text]] * len(endings)
+            continue
         head = f"{shortened(short[text], room // 3)} → " if room >= _ROOM_FOR_BOTH else "→ "
-        shared = _opening(min(endings[text]), max(endings[text]))
+        shared = _opening(min(endings), max(endings))
         is_hidden = shared > (room - len(head)) * 2 // 3
-        return f"{head}…{ending[shared:]}" if is_hidden else head + ending
-
-    return [preview(*pair) for pair in previews]
-
-
-def _hint(text: str, room: int) -> str:
-    return text[: room // 3].rstrip() if room >= _ROOM_FOR_BOTH else ""
+        shown += (f"{head}…{end[shared:]}" if is_hidden else head + end for end in endings)
+    return shown
 
 
-def _without_openings(texts: list[str], room: int) -> dict[str, str]:
-    """In sorted texts, those that start alike are neighbours."""
+def _without_openings(distinct: frozenset[str], room: int) -> dict[str, str]:
+    texts = sorted(distinct)  # Those that start alike are then neighbours.
+    short = dict(zip(texts, texts, strict=True))
     if len(texts) < _MIN_ROWS:
-        return {text: text for text in texts}
+        return short
     everywhere = _opening(texts[0], texts[-1])
-    if everywhere < _LONG_OPENING and not texts[0][:everywhere].endswith(": "):
+    if everywhere >= _LONG_OPENING or texts[0][:everywhere].endswith(": "):
+        short = {text: f"…{text[everywhere:]}" for text in texts}
+    else:
         everywhere = 0
-    in_runs = list(map(_opening, texts, texts[_MIN_ROWS - 1 :]))
-    short = {}
-    for place, text in enumerate(texts):
-        shared = max(in_runs[max(place - _MIN_ROWS + 1, 0) : place + 1])
-        rest = text[everywhere:]
-        if len(rest) > room and shared - everywhere >= max(room * 2 // 3, _LONG_OPENING):
-            short[text] = f"{_hint(rest, room)}…{text[shared:]}"
-        else:
-            short[text] = f"…{rest}" if everywhere else text
+    # In a mixture of tasks, each has an opening of its own, and keeps a word of it.
+    rows, least = max(len(texts) // _MOST_TASKS, _MIN_ROWS), max(room * 2 // 3, _LONG_OPENING)
+    longest: dict[str, int] = {}
+    for first, (text, last) in enumerate(zip(texts, texts[rows - 1 :], strict=False)):
+        if last.startswith(text[: everywhere + least]):
+            shared = _opening(text, last)
+            longest |= {t: max(shared, longest.get(t, 0)) for t in texts[first : first + rows]}
+    for text, shared in longest.items():
+        if shared - everywhere >= least and len(text) - everywhere > room:
+            word = text[everywhere:].partition(" ")[0][: room // 3] if room >= _ROOM_FOR_BOTH else ""
+            short[text] = f"{word} …{text[shared:]}".lstrip()
     return short

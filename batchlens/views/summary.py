@@ -255,12 +255,9 @@ def _token_entry(reading: Reading) -> ListEntry:
     broken |= share == 0 and reading.convention.task is not Task.MASKED_LM
     entry = ListEntry(reading.tokens, share, profile, reading.label_text, preview, broken)
     padding = sum(len(track.stored) - track.tokens for track in reading.tracks)
-    last = reading.tracks[-1]
-    is_partly_trained = share is not None and 0 < last.row.trained_tokens[0] < last.tokens - 1
-    ending = last.ids[last.trained] if is_partly_trained else last.unpadded[-_PREVIEW_TOKENS:]
     entry = entry._replace(
         opening=_words(ids, reading, header) if len(ids) > _PREVIEW_TOKENS else preview,
-        ending=_words(ending[:_PREVIEW_TOKENS], reading),
+        ending=_words(_ending_ids(reading.tracks[-1]), reading),
         cells={"trained_tokens": reading.trained, "padding": padding},
     )
     if target is None:
@@ -275,6 +272,14 @@ def _opening_ids(track: Track, reading: Reading) -> tuple[Array, bool]:
     if question := next((turn for turn in opening if turn.speaker == "user"), None):
         ids = ids[question.start : question.stop]
     return ids[:_OPENING_TOKENS], question is not None
+
+
+def _ending_ids(track: Track) -> Array:
+    """The start of the first answer or, where nothing marks one, the last tokens."""
+    if track.weights is None or not 0 < track.row.trained_tokens[0] < track.tokens - 1:
+        return track.unpadded[-_PREVIEW_TOKENS:]
+    answers = track.row.trained_runs
+    return track.ids[answers.starts[0] : answers.stops[0]][:_PREVIEW_TOKENS]
 
 
 def _words(ids: Array, reading: Reading, has_header: bool = False) -> str:

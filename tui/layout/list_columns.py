@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from rich.cells import cell_len
 
 from batchlens.core.printable import percent, visible
-from batchlens.tui.layout.lines import Span, clipped, padded
+from batchlens.tui.layout.lines import Span, clipped_left, padded
 from batchlens.views.cells import cell_texts
 from batchlens.views.summary import PROFILE_CELLS, ListEntry
 
@@ -18,6 +19,7 @@ _PROFILE_FROM_CELLS = 44
 _PREVIEW_CELLS = 22
 _SCORE_CELLS = 6
 _SHORT_HEADINGS = {"length": "len", "trained_tokens": "tokens", "padding": "pad"}
+_left = lru_cache(512)(padded)  # The list is drawn again at each key.
 
 
 class Column(NamedTuple):
@@ -64,21 +66,24 @@ def column(name: str, rows: Rows, width: int, mark: str = "", brief: bool = Fals
         errors = {i: ("→".join(map(str, r.errors or ())), _tone(r)) for i, r in rows.items()}
         return score_column(name, "errors", errors, rows)
     heading, tone, lead = _heading(name, rows.values())
-    heading = visible(heading) + mark
+    heading = clipped_left(heading, max(width // 4, 8) - len(mark)) + mark
     values = {index: row.cell(name) for index, row in rows.items()}
-    texts = dict(zip(values, cell_texts(list(values.values())), strict=True))
-    is_text = any(isinstance(value, str) for value in values.values())
+    kinds = set(map(type, values.values()))
+    texts = cell_texts(list(values.values())) if kinds != {int} else list(map(str, values.values()))
     most = max(width // 4, 8)
-    size = max([3, *(cell_len(visible(text)) for text in texts.values())])
-    size = max(min(size, most) if is_text else size, min(cell_len(heading), most))
-
-    def aligned(text: str) -> str:
-        if is_text:
-            return f"{lead}{padded(text, size)} "
-        return f"{lead}{clipped(text, size):>{size}} "
-
-    cells = {index: [(aligned(texts[index]), tone(row))] for index, row in rows.items()}
-    return Column(name, aligned(heading), len(lead) + size + 1, cells)
+    if is_text := any(issubclass(kind, str) for kind in kinds):
+        size = min(max(cell_len(visible(text)) for text in set(texts)), most)
+    else:
+        size = max(map(len, texts), default=0)
+    size = max(size, 3, cell_len(heading))
+    if is_text:
+        heading, texts = _left(heading, size), [_left(text, size) for text in texts]
+    cells = {
+        index: [(f"{lead}{text if is_text else text.rjust(size)} ", tone(row))]
+        for (index, row), text in zip(rows.items(), texts, strict=True)
+    }
+    heading = " " * (size - cell_len(heading)) + heading
+    return Column(name, f"{lead}{heading} ", len(lead) + size + 1, cells)
 
 
 def _tone(row: ListEntry) -> str:
@@ -98,15 +103,21 @@ def _heading(name: str, rows: Iterable[ListEntry]) -> tuple[str, Callable[[ListE
 
 
 def _trained(rows: Rows, has_profile: bool, mark: str) -> Column:
-    cells: dict[int, list[Span]] = {}
-    for index, row in rows.items():
-        cells[index] = [(f"{'' if row.share is None else percent(row.share):>4} ", _tone(row))]
-        if has_profile:
-            cells[index] += map(_profile_cell, row.profile)
-            cells[index].append((" " * (PROFILE_CELLS - len(row.profile) + 2), "text"))
+    cells = {
+        index: _trained_cell(row.share, row.profile if has_profile else None, _tone(row))
+        for index, row in rows.items()
+    }
     if has_profile:
         return Column("trained", f" trained{mark}", 7 + PROFILE_CELLS, cells)
     return Column("trained", f"trained{mark}", 5, cells)
+
+
+@lru_cache(256)
+def _trained_cell(share: float | None, profile: Sequence[float] | None, tone: str) -> list[Span]:
+    spans = [(f"{'' if share is None else percent(share):>4} ", tone)]
+    if profile is None:
+        return spans
+    return [*spans, *map(_profile_cell, profile), (" " * (PROFILE_CELLS - len(profile) + 2), "text")]
 
 
 def _profile_cell(share: float) -> Span:
