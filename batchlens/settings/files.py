@@ -23,7 +23,7 @@ _ENV_SETTINGS = (
     *("BATCH_SIZE", "SELECT", "IGNORE", "LIMIT", "WORKERS", "ENGINE", "NO_CACHE", "CACHE_DIR"),
     *("TEXT", "REGEX", "IDS", "EVENT", "WHERE", "IGNORE_CASE", "SORT", "REVERSE"),
     *("OUT", "EXPORT_DIR", "OMIT", "COPY", "ALL", "JSON", "VERBOSE", "DEBUG"),
-    *("THEME", "KEYS", "WATCH", "SCAN", "DEVICE", "BY", "SCORES"),
+    *("THEME", "KEYS", "WATCH", "SCAN", "DEVICE", "BY", "SCORES", "COLUMNS"),
 )
 _ENV_NAMES = (  # Compiled only if there is a `.env`, since that takes a millisecond.
     rf"BATCHLENS_({'|'.join(_ENV_SETTINGS)})|HF_HOME|HF_TOKEN|(HF_HUB|CLICKHOUSE|NEO4J)_\w+"

@@ -41,7 +41,7 @@ def test_every_bound_key_has_a_name_in_the_guide_or_is_fixed():
 
 async def test_moved_keys_act_and_are_shown_and_the_old_ones_do_nothing():
     keys = {"export": "ctrl+s", "down": "k f5", "up": "j", "tokenizer": "é", "pane-2": "u"}
-    async with running(numbered_rows(9), keys=keys) as ui:
+    async with running(numbered_rows(9), (160, 60), keys=keys) as ui:
         assert "^s Export batch" in ui.text
         assert "Press é to choose" in ui.text
         assert "u Input / Target" in ui.text
