@@ -103,7 +103,9 @@ def find(
             for reached, (matches, keys, tally) in results:
                 total.merge(tally)
                 require_comparable(total.counter(_USES))
-                yield SearchUpdate(matches, ScanProgress.of(dataset, reached, options.limit), keys=keys)
+                yield SearchUpdate(
+                    matches, ScanProgress.of(dataset, reached, options.limit), keys=keys
+                )
     if reached > total.number(_UNREAD):
         require_fields_seen(query, dataset, total.counter(_SEEN))
     left_out = _left_out(dataset, query, total, raw.is_rendered)

@@ -60,6 +60,8 @@ def _without_openings(distinct: frozenset[str], room: int) -> dict[str, str]:
             longest |= {t: max(shared, longest.get(t, 0)) for t in texts[first : first + rows]}
     for text, shared in longest.items():
         if shared - everywhere >= least and len(text) - everywhere > room:
-            word = text[everywhere:].partition(" ")[0][: room // 3] if room >= _ROOM_FOR_BOTH else ""
+            word = (
+                text[everywhere:].partition(" ")[0][: room // 3] if room >= _ROOM_FOR_BOTH else ""
+            )
             short[text] = f"{word} …{text[shared:]}".lstrip()
     return short

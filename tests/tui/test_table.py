@@ -125,6 +125,7 @@ async def test_groups_have_the_names_of_their_classes():
         assert "─ positive · 3 · 75%" in ui.pane("samples")
 
 
+@pytest.mark.slow
 async def test_previews_leave_out_what_the_rows_share():
     texts = ["The house is old.", "A dog barks.", "We left early.", "It rains."]
     rows = [hf(T5)(f"translate English to German: {text}", text_target="Ja.") for text in texts]
@@ -144,18 +145,18 @@ async def test_a_random_sample_is_another_row_of_the_list():
             assert ui.navigator.index == expected
 
 
+@pytest.mark.slow
 async def test_the_place_is_kept_across_a_restart():
     path = save_lines("a.jsonl", ROWS)
     async with restarted(path) as ui:
         await ui.press("space", "j", "space", "escape", "G", "space", "u", "k")
         assert ui.navigator.selection == {0, 1, 39}
-        await ui.press("C", "space", "enter")
-    async with restarted(path, "id", start=0) as ui:
-        assert (ui.navigator.index, headings(ui)) == (0, ["#", "id"])
-        await ui.press("G", "k")
+    async with restarted(path, "id,source", start=0) as ui:
+        assert (ui.navigator.index, headings(ui)) == (0, ["#", "id", "source"])
+        await ui.press("G", "k", "C", "space", "enter")
     async with restarted(path) as ui:
         assert (ui.navigator.index, ui.navigator.selection) == (38, {0, 1, 39})
-        assert headings(ui)[:2] == ["#", "source"]
+        assert headings(ui) == ["#", "source"]
     save_lines("a.jsonl", ROWS[::-1])
     async with restarted(path) as ui:
         assert not ui.navigator.selection and "the data has changed" in ui.notices[0]

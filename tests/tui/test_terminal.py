@@ -32,7 +32,11 @@ def test_no_color():
         )
         assert terminal.screen.buffer[y][line.index("Multiply by")].underscore
         assert "┏━ 1 Samples" in terminal.text
-        for key, title in (("E", "Export 8 samples"), ("\x1b", "3 Timeline"), ("?", "Find and sort")):
+        for key, title in (
+            ("E", "Export 8 samples"),
+            ("\x1b", "3 Timeline"),
+            ("?", "Find and sort"),
+        ):
             terminal.send(key)
             terminal.wait_for(lambda title=title: title in terminal.text)
             while terminal.read(0.3):

@@ -117,7 +117,11 @@ def _trained_cell(share: float | None, profile: Sequence[float] | None, tone: st
     spans = [(f"{'' if share is None else percent(share):>4} ", tone)]
     if profile is None:
         return spans
-    return [*spans, *map(_profile_cell, profile), (" " * (PROFILE_CELLS - len(profile) + 2), "text")]
+    return [
+        *spans,
+        *map(_profile_cell, profile),
+        (" " * (PROFILE_CELLS - len(profile) + 2), "text"),
+    ]
 
 
 def _profile_cell(share: float) -> Span:

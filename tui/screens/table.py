@@ -52,7 +52,8 @@ _GROUP = _Purpose("Group by", "The same column again ends the grouping.", Table.
 def ask_for_order(app: App[None], session: Session, shown: Sequence[str], group: bool) -> None:
     table, order = session.table, session.table.order or ListOrder()
     current, purpose = (order.group, _GROUP) if group else (order.sort, _SORT)
-    names = [name for name in shown if name in table.available()] + table.available()
+    available = table.available()
+    names = [name for name in shown if name in available] + available
     if group:  # Fields make better groups than measures do.
         names.sort(key=lambda name: name in _MEANINGS or isinstance(table.example(name), float))
     names = list(dict.fromkeys([*filter(None, [current]), *names]))

@@ -24,8 +24,12 @@ def _source_key(dataset: Dataset) -> list[Any] | None:
     request = dataset.request
     if request.cache_key is None or dataset.source.changing or dataset.split.on_demand:
         return None
-    reading = request.format, request.stage, request.window, request.part, request.code.arguments
-    return [os.path.realpath(request.cache_key), request.selected_paths, ascii(reading)]
+    reading = request.format, request.stage, request.window, request.part, request.cutoff
+    return [
+        os.path.realpath(request.cache_key),
+        request.selected_paths,
+        ascii((reading, request.code.arguments)),
+    ]
 
 
 def _stamp(dataset: Dataset) -> str:
@@ -123,5 +127,4 @@ class Places:
         if self._stamp is None and not navigator.selection:  # It has not been restored yet.
             selection = self._saved
         _PLACES.put([self._source, self._split], selection | place)
-        if self._table.chosen is not self._named_columns or self._named_columns is None:
-            _PLACES.put([self._source], self._table.chosen)
+        _PLACES.put([self._source], self._table.chosen)

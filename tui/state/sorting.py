@@ -78,13 +78,15 @@ class Sorter:
         self._reader, self._navigator, self._notices = reader, navigator, notices
         self._job: StreamingJob[ScanProgress | Ordered] | None = None
 
-    def start(self, order: ListOrder, columns: Collection[str], goes_to_top: bool) -> None:
+    def start(
+        self, order: ListOrder, columns: Collection[str], goes_to_top: bool, whole: bool
+    ) -> None:
         dataset, navigator = self._reader.dataset, self._navigator
         if dataset is None:
             return
         self.cancel()
         before = navigator.matches
-        within = before.within if before and before.order else before
+        within = None if whole else before.within if before and before.order else before
         if within is not None and within.search is not None and within.search.running:
             self._notices.inform("The search is still running. Wait for it, or cancel it.")
             return
@@ -96,7 +98,7 @@ class Sorter:
         def on_update(update: ScanProgress | Ordered) -> None:
             if isinstance(update, ScanProgress):
                 self.status = f"{verb} {update.brief}"
-            elif navigator.matches is before or (before is None and dataset.request.scores):
+            elif navigator.matches is before or (whole and dataset.request.scores):
                 self._show(order, update, within, goes_to_top)
 
         def on_end(error: BatchlensError | None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchlens.loaders.dataset import Dataset
@@ -85,7 +86,8 @@ class Table:
 
     def example(self, name: str) -> object:
         """A value of the column, from the current row if it has one."""
-        rows = self._cache.rows.get(self._navigator.index), *self._cache.rows.values()
+        current = self._cache.rows.get(self._navigator.index)
+        rows = chain([current], islice(self._cache.rows.values(), _ROWS_FOR_DEFAULTS))
         values = (row.cell(name) for row in rows if row is not None)
         return next((value for value in values if value is not None), None)
 
@@ -101,7 +103,7 @@ class Table:
 
     def _warn_of_unknown(self, known: Collection[str]) -> None:
         for name in self._unchecked:
-            if name not in (*known, "index"):
+            if name not in (*known, "index", "input_length"):
                 close = difflib.get_close_matches(name, known, n=1)
                 hint = f"Did you mean {close[0]}?" if close else f"They have {', '.join(known)}."
                 self._notices.warn(f"The first samples have no single value {name}. {hint}")
@@ -112,13 +114,13 @@ class Table:
         if self.sorter is not None and self.sorter.split is not dataset.split:
             self.cancel()
 
-    def arrange(self, order: ListOrder, goes_to_top: bool = True) -> None:
-        """Sort or group the list, or the matches that it is filtered to, in the background."""
+    def arrange(self, order: ListOrder, goes_to_top: bool = True, whole: bool = False) -> None:
+        """Sort or group the list, or its matches unless `whole`, in the background."""
         if self.sorter is None:
             from batchlens.tui.state.sorting import Sorter
 
             self.sorter = Sorter(self._reader, self._navigator, self._notices)
-        self.sorter.start(order, self.available(), goes_to_top)
+        self.sorter.start(order, self.available(), goes_to_top, whole)
 
     def sort_by(self, name: str) -> None:
         """Numbers go from the largest and text from A. The same column again goes the other way."""
@@ -135,7 +137,7 @@ class Table:
     def arrange_as_wanted(self) -> None:
         if (order := self.wanted) is not None and self._reader.count:
             self.wanted = None
-            self.arrange(order, self.goes_to_top)
+            self.arrange(order, self.goes_to_top, whole=True)
             self.goes_to_top = False
 
     def pin_shown(self) -> None:
