@@ -62,12 +62,17 @@ def _with_marks(passage: Text) -> Text:
 
 def _notice(dataset: Dataset, shown: Sequence[ShownSample]) -> str | None:
     """Why the samples are not shown as decoded tokens."""
+    readings = [e.content.reading for e in shown if isinstance(e.content, SampleSummary)]
+    has_pictures = not any(r.tracks for r in readings) and any(
+        _pictures(dataset, r) for r in readings
+    )
     is_collated = dataset.collator and dataset.request.stage != "sample"
     if dataset.convention.task is Task.UNKNOWN and not is_collated:
         from batchlens.core.reading import raw_text
 
-        readings = (e.content.reading for e in shown if isinstance(e.content, SampleSummary))
-        return raw_text.notice(*readings) or NO_TOKENS
+        return raw_text.notice(*readings) or (None if has_pictures else NO_TOKENS)
+    if has_pictures:
+        return None
     if dataset.tokenizer is None and dataset.convention.task not in (Task.EVENTS, Task.PARITY):
         return "Showing ids. Name a tokenizer with --tokenizer NAME_OR_PATH."
     return None

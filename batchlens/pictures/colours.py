@@ -36,7 +36,8 @@ def _probe(images: Sequence[Array]) -> Array:
     found = []
     for image in images:
         step = max(round((image.shape[0] * image.shape[1] / _PROBED_PIXELS) ** 0.5), 1)
-        pixels = image[::step, ::step].astype(np.float32).reshape(-1, image.shape[2])
+        with np.errstate(over="ignore"):
+            pixels = image[::step, ::step].astype(np.float32).reshape(-1, image.shape[2])
         found.append(np.broadcast_to(pixels, (len(pixels), 3)))
     probe = np.concatenate(found)
     return np.asarray(probe[np.isfinite(probe).all(1) & probe.any(1)])

@@ -13,6 +13,7 @@ from batchlens.core.errors import SampleError
 from batchlens.core.values import Array, is_real, ragged_arrays, type_label
 
 _TILE_MARKER = re.compile(r"<row_(\d{1,3})_col_(\d{1,3})>$")
+_PATCH_WIDTHS = {3 * frames * side**2 for frames in (1, 2) for side in (14, 16)}
 
 
 class Tiled(NamedTuple):
@@ -51,6 +52,11 @@ def without_padding(tiles: Sequence[Array]) -> list[Array]:
     while count and not tiles[count - 1].any():
         count -= 1
     return list(tiles[:count])
+
+
+def is_patches(value: Any) -> bool:
+    """Rows of patches, which would otherwise pass for one grey picture."""
+    return isinstance(value, np.ndarray) and value.ndim == 2 and value.shape[1] in _PATCH_WIDTHS
 
 
 def from_patches(rows: Array, grid: Sequence[int], merge: int) -> Array:

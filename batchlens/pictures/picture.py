@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 
-from batchlens.core.printable import counted
 from batchlens.core.values import Array
 
 MAX_PICTURES = 64
@@ -33,7 +32,8 @@ class Picture:
     @property
     def caption(self) -> str:
         size = [] if self.pixels is None else ["{}×{}".format(*self.size)]
-        return " · ".join(size + ([counted(self.tokens, "token")] if self.tokens else []))
+        # A lone placeholder is yet to be expanded, so it does not tell what the picture costs.
+        return " · ".join(size + ([f"{self.tokens:,} tokens"] if self.tokens > 1 else []))
 
     def within(self, track: Sized, offset: int) -> range:
         """`placeholders` as positions in the track that starts at this cursor position."""

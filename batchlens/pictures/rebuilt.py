@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchlens.core.conventions.roles import is_named
 from batchlens.core.errors import SampleError
 from batchlens.core.model_inputs import Normalization, Processor
 from batchlens.core.placeholders import needs_by_row
@@ -82,8 +83,10 @@ class PixelField:
     def pictures(self) -> list[Picture]:
         value = self._value(self._path)
         grids, sizes = self._numbers("image_grid_thw", 3), self._numbers("image_sizes", 2)
-        if grids and "pixel" in self._path:
+        if grids and is_named(self._path, "pixel_values"):
             return self._from_patches(value, grids)
+        if families.is_patches(value):
+            raise SampleError(f"{type_label(value)} is a list of patches, with no image_grid_thw")
         if not (tiles := list(families.planes(value))):
             raise SampleError(f"{type_label(value)} is not a known layout of pictures")
         if sizes and len(tiles) > len(sizes):
@@ -119,6 +122,8 @@ class PixelField:
         else:
             step = len(tiles) // len(sizes)
             groups = [tiles[n * step : (n + 1) * step] for n in range(len(sizes))]
+        if not all(groups):
+            raise SampleError(f"{type_label(value)} lacks tiles for some of image_sizes")
         tiled = list(map(families.overview_first, groups, sizes))
         needs = [
             np.array(
@@ -159,7 +164,7 @@ class PixelField:
     def _runs(self) -> list[Array]:
         """For each row that the field covers, the lengths of its runs of placeholders."""
         if not self._tokens:
-            return [NO_OFFSETS]
+            return [NO_OFFSETS] * (self._batch.size if self._batch and self._is_listed else 1)
         reading = self._reading
         number = reading.locate(int(self._positions[0]))[0] if len(self._positions) else 0
         rows = [reading.tracks[number].ids]

@@ -321,6 +321,8 @@ def _value_counts(counts: Counter[str]) -> list[Note]:
 def _non_numeric(value: Any) -> list[Note]:
     if isinstance(value, str):
         return [Note(shortened(value, 200))] if value else [Note("empty", "muted")]
+    if isinstance(value, bytes) and len(value) > 200:  # A file: only its start says anything.
+        return [Note(counted(len(value), "byte")), Note(f"{value[:8]!r}…", "muted")]
     if isinstance(value, dict):
         return [Note(counted(len(value), "key")), Note(_SHORT_REPR.repr(value), "muted")]
     if isinstance(value, list):

@@ -94,3 +94,9 @@ def test_export():
     np.testing.assert_array_equal([sheet[:12, :20], sheet[:12, -20:], sheet[-12:, :20]], IMAGES)
     with pytest.raises(batchlens.BatchlensError, match="no pictures"):
         data.export("none.png", [2])
+
+
+def test_show_lists_them_and_asks_for_no_tokens(capsys):
+    batchlens.open([{"image": encoded(Image.fromarray(IMAGES[0])), "label": 1}]).show([0])
+    printed = capsys.readouterr().out
+    assert "image · 20×12 · PNG RGB" in printed and "No token ids" not in printed

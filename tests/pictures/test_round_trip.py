@@ -195,3 +195,10 @@ def test_the_demo_is_laid_out_as_qwen_does_it():
     theirs = qwen()[0].image_processor([Scene.numbered(0).draw(224, 196)])
     for name in ("pixel_values", "image_grid_thw"):
         np.testing.assert_allclose(sample[name], theirs[name], atol=1e-5)
+
+
+def test_patches_without_their_grid_are_not_drawn_as_a_grey_picture():
+    _, _, batch = processed(qwen, (1,))
+    del batch["image_grid_thw"]
+    (picture,) = galleries(saved(batch))[0].pictures
+    assert picture.pixels is None and "no image_grid_thw" in picture.problem

@@ -14,7 +14,16 @@ from batchlens.tui.layout.lines import ScreenLine, Span, fitted, width_of
 from batchlens.tui.widgets.canvas import Canvas
 
 _ALWAYS_SHOWN = ("help", "quit", "dismiss")
-_SHOWN_FIRST = ("export", "collate", "spike(-1)", "spike(1)", "worst_spike", "follow", "rank")
+_SHOWN_FIRST = (
+    "export",
+    "collate",
+    "picture",
+    "spike(-1)",
+    "spike(1)",
+    "worst_spike",
+    "follow",
+    "rank",
+)
 
 
 def bind(keys: str, action: str, description: str = "", label: str = "") -> list[Binding]:

@@ -30,6 +30,7 @@ from tests.support.data import (
     write_code,
 )
 from tests.support.docs.pages import ROOT, Page
+from tests.support.pictures import halves
 from tests.support.rules import documents, stream
 from tests.support.speech import recordings, train_adapter
 from tests.support.trainers import translations
@@ -95,6 +96,8 @@ def write_common(folder):
     save_dataset(folder / "data/t5", translations(), T5)
     save_lines(folder / "data/processed/train.jsonl", rows[:8])
     save_lines(folder / "data/verl.jsonl", map(_as_verl_writes, rows[:8]))
+    photos = {"image": [halves(64, 48)] * 8, "label": [0, 1] * 4}
+    datasets.Dataset.from_dict(photos).to_parquet(folder / "photos.parquet")
     with demo_folder() as demo:
         shutil.copytree(demo, folder / "data/demo")
     torch.save(dict(collator()(rows[:4])), folder / "batch.pt")
