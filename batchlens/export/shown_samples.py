@@ -72,7 +72,24 @@ def _entry_json(entry: ShownSample) -> dict[str, Any]:
         return {"index": entry.index, "error": "\n".join(lines)}
     changes = {"changes": [note.text for note in entry.changes.notes]} if entry.changes else {}
     context = {"context": entry.context.as_json()} if entry.context else {}
-    return content.as_json() | changes | context
+    return content.as_json() | _label_facts(content) | changes | context
+
+
+def _label_facts(summary: SampleSummary) -> dict[str, Any]:
+    from batchlens.views.spans import has_spans, span_text, spans_of
+
+    reading = summary.reading
+    facts: dict[str, Any] = {} if reading.label_text is None else {"label": reading.label_text}
+    if has_spans(reading):
+        facts["spans"] = [
+            {"name": s.name, "start": s.start, "stop": s.stop, "text": span_text(reading, s)}
+            for s in spans_of(reading)
+        ]
+    if reading.has_options and (tokenizer := reading.tokenizer) is not None:
+        facts["options"] = [
+            tokenizer.decode(t.unpadded, summary.skip_special) for t in reading.tracks
+        ]
+    return facts
 
 
 def doubts(shown: Iterable[ShownSample]) -> list[str]:

@@ -14,6 +14,7 @@ from batchlens.core.block import Block, BlockColumn
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.conventions.roles import is_printed_row
 from batchlens.core.distributions import Frequencies, Moments
+from batchlens.core.errors import BatchlensError
 from batchlens.core.values import is_float, leaves
 from batchlens.views.columns import ColumnStats, column_count, column_stats, compared
 
@@ -78,7 +79,7 @@ def _is_short(value: Any) -> bool:
 def _count_texts(rows: Block, path: str) -> Frequencies:
     try:
         counts = Counter(rows.cells(path))
-    except TypeError:  # A list or an array.
+    except (TypeError, BatchlensError):  # It holds a list, or is damaged.
         return Frequencies()
     del counts[None]
     is_category = all(_is_short(value) and not is_printed_row(value) for value in counts)

@@ -31,6 +31,7 @@ def column_name(path: str) -> str:
 def label_column(reading: Reading) -> str | None:
     """The field that holds the label of the whole sample."""
     by_labels = reading.convention.task in (Task.CLASSIFICATION, Task.COMPLETION)
+    by_labels |= reading.convention.task is Task.UNKNOWN and bool(reading.convention.classes)
     path = reading.convention.roles.get(Role.LABELS if by_labels else Role.SAMPLE_LABEL)
     return None if path is None or reading.label is None else column_name(path)
 
@@ -46,6 +47,8 @@ def _single_values(reading: Reading) -> Iterator[tuple[str, Any]]:
                 continue  # A row of one token.
             value = str(value.ravel()[0]) if value.dtype.kind in "Mm" else value.item()
         value = float(value) if isinstance(value, Decimal) else value
+        if type(value) is int and reading.convention.classes_of(path):
+            value = reading.convention.class_name(value, path)
         if value is None or isinstance(value, _SINGLE):
             yield column_name(path), value[: MAX_TEXT + 1] if isinstance(value, str) else value
 

@@ -1,5 +1,8 @@
 """Tags, answers, options, tables and series on the screen."""
 
+import json
+
+import datasets
 import numpy as np
 import pytest
 import transformers
@@ -121,3 +124,33 @@ async def test_a_series_is_a_plot_of_history_and_target():
 def test_show_marks_them_too(cli):
     tagged(hf(BERT)).save_to_disk("data")
     assert "[oumar sangare PER] left" in cli("show", "data", "--tokenizer", BERT).out
+    (sample, *_) = json.loads(cli("show", "data", "--tokenizer", BERT, "--json").out)["samples"]
+    assert sample["spans"][0] == {"name": "PER", "start": 1, "stop": 5, "text": "oumar sangare"}
+
+
+async def test_the_list_names_the_classes_of_any_column():
+    data = reviews(tokenize=False).add_column("topic", [1, 0, 1] * 3)
+    data = data.cast_column("topic", datasets.ClassLabel(names=["sport", "trade"]))
+    async with running(data) as ui:
+        assert all(name in ui.pane("samples") for name in ("positive", "negative", "trade"))
+
+
+ODD_VALUES = {
+    "one step": {"past_values": np.ones(1), "future_values": np.ones(1)},
+    "no future": {"past_values": np.arange(9), "future_values": np.ones(0)},
+    "not finite": {"past_values": np.array([np.inf, np.nan]), "future_values": np.full(3, np.nan)},
+    "huge": {"past_values": np.array([[1e308, 1, 2], [-1e308, 2, 5]] * 9)},
+    "other widths": {"past_values": np.ones((20, 3)), "future_values": np.ones((5, 2))},
+    "channels first": {"start": "2020-01-01", "target": np.arange(60.0).reshape(2, 30)},
+    "nulls": {"a": None, "b": [1.5, None, 2], "c": "x\x1b[2J", "d": np.array([True, False])},
+    "answer outside": {"input_ids": [5, 6, 7], "start_positions": 9, "end_positions": 2},
+}
+
+
+@pytest.mark.parametrize("row", ODD_VALUES.values(), ids=ODD_VALUES)
+async def test_odd_values_are_drawn_and_counted(row):
+    async with running([row] * 3, (80, 24)) as ui:
+        assert "#0" in ui.pane("text")
+        await ui.press("%")
+        await ui.until("3 samples ·")
+        assert not ui.notices

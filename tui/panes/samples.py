@@ -166,6 +166,8 @@ class SamplesPane(Pane):
             return "no value"
         if order.group == next((row.label_column for row in rows), None):
             return dataset.convention.class_name(value)
+        if dataset.convention.classes_of(order.group or ""):
+            return dataset.convention.class_name(value, order.group)
         return cell_text(value) or "empty"
 
     def _group_heading(self, line: int, width: int) -> ScreenLine:
