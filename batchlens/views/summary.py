@@ -163,7 +163,8 @@ class ListEntry(NamedTuple):
         """A class is shown by its name."""
         if name == "input_length" and name not in self.cells:
             return self.length
-        return self.label if name == self.label_column else self.cells.get(name)
+        value = self.cells.get(name)
+        return self.label if name == self.label_column and not isinstance(value, float) else value
 
 
 def list_entry(reading: Reading) -> ListEntry:

@@ -117,10 +117,12 @@ async def test_groups_have_the_names_of_their_classes():
     features = datasets.Features(
         input_ids=datasets.List(datasets.Value("int32")),
         label=datasets.ClassLabel(names=["negative", "positive"]),
+        topic=datasets.ClassLabel(names=["sport", "food"]),
     )
-    columns = {"input_ids": [[5, 6, 7]] * 4, "label": [1, 0, 1, 1]}
+    columns = {"input_ids": [[5, 6, 7]] * 4, "label": [1, 0, 1, 1], "topic": [0, 1, 1, 0]}
     datasets.Dataset.from_dict(columns, features).save_to_disk("d")
     async with running("d") as ui:
+        assert "negative  food" in ui.pane("samples")
         await ui.press("B", "enter")
         assert "─ positive · 3 · 75%" in ui.pane("samples")
 
