@@ -84,8 +84,10 @@ def values_preview(reading: Reading) -> str:
             return f"{path}: {len(value):,} bytes"
         if not isinstance(value, np.ndarray) or value.size < 2 or not is_real(value):
             continue
-        if value.ndim < 2 or (value.ndim == 2 and value.shape[1] <= _PREVIEW_NUMBERS):
-            first = np.asarray(value).flat[:_PREVIEW_NUMBERS]
+        is_series = value.shape[-1] <= _PREVIEW_NUMBERS
+        if value.ndim < 2 or (value.ndim == 2 and value.shape[1] < len(value) and is_series):
+            # Of a series with several channels, the first.
+            first = np.asarray(value if value.ndim < 2 else value[:, 0])[:_PREVIEW_NUMBERS]
             numbers = first.astype(np.float64) if is_float(value) else first
             return " ".join(map(cell_text, numbers.tolist()))
         spread = np.asarray(value).flat[:: value.size // _MAX_AVERAGED | 1].astype(np.float64)

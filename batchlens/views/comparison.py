@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchlens.core.conventions.convention import LOSS_MASKS, Role
 from batchlens.core.reading import raw_text
-from batchlens.core.reading.sample import Reading
+from batchlens.core.reading.sample import Reading, Track
+from batchlens.core.reading.turns import turns
 from batchlens.core.values import is_real, leaves, type_label
 from batchlens.views.cells import label_column
 from batchlens.views.passage import Passage
@@ -22,6 +26,8 @@ _CONTEXT_PIECES = 200
 _WINDOW = 1024
 _MIN_SHARED = 3
 _MAX_LISTED_NUMBERS = 256
+_MAX_TOKENS_BY_TURN = 16_000
+_IN_TEXT = (Role.LABELS, Role.ATTENTION_MASK, *LOSS_MASKS)
 _WORDS = re.compile(r"\n| ?\w{1,40}|.", re.DOTALL)
 
 
@@ -58,9 +64,21 @@ def compared(left: Reading, right: Reading) -> list[Section]:
         first, second = (side.get(path, ("absent", None)) for side in values)
         is_same = first[0] == second[0] and _equal(first[1], second[1])
         sections.append(Section(path, [Stretch([Bit(first[0])], [Bit(second[0])], is_same)], True))
-    for title in texts[0] | texts[1]:
+    for title in _merged(list(texts[0]), list(texts[1])):
         sections.append(_aligned(title, *(side.get(title, []) for side in texts)))
     return sections
+
+
+def _merged(first: list[str], second: list[str]) -> list[str]:
+    """The titles of both, each after the one that it follows on its own side."""
+    place, merged = 0, first.copy()
+    for title in second:
+        if title in merged:
+            place = merged.index(title)
+        else:
+            merged.insert(place, title)
+        place += 1
+    return merged
 
 
 def _equal(first: Any, second: Any) -> bool:
@@ -96,6 +114,8 @@ def _values(reading: Reading) -> dict[str, tuple[str, Any]]:
         values["(tokens)"] = f"{reading.tokens:,}{trained}", None
     in_text = {title.split(" · ")[0] for title, _ in _long_texts(reading)}
     in_text |= {track.path for track in reading.tracks}
+    if reading.tracks:  # The text shows what these make of it.
+        in_text |= {reading.convention.roles.get(role, "") for role in _IN_TEXT}
     if isinstance(reading, raw_text.Rendering):
         in_text |= set(raw_text.sequence_fields(reading.sample))
     for path, value in leaves(reading.sample.fields):
@@ -112,12 +132,27 @@ def _values(reading: Reading) -> dict[str, tuple[str, Any]]:
     return values
 
 
+def _turn_titles(reading: Reading, track: Track) -> tuple[list[int], list[str]]:
+    """Chats are compared turn by turn, or a question might be aligned with a later one."""
+    found = turns(track.row, reading.tokenizer) if len(track) <= _MAX_TOKENS_BY_TURN else []
+    if not found:
+        return [0], [track.name]
+    prefix, seen, titles = f"{track.name} · " if reading.tracks[1:] else "", Counter[str](), []
+    for turn in found:
+        seen[turn.speaker] += 1
+        number = f" ({seen[turn.speaker]})" if seen[turn.speaker] > 1 else ""
+        titles.append(f"{prefix}{turn.speaker}{number}")
+    return [turn.start for turn in found], titles
+
+
 def _texts(reading: Reading) -> dict[str, list[Bit]]:
     texts: dict[str, list[Bit]] = {}
     for track in reading.tracks:
-        passage = Passage(reading, track)
-        windows = (passage.pieces(at, at + _WINDOW) for at in range(0, len(passage), _WINDOW))
-        texts[track.name] = [Bit(p.text, bool(p.weight)) for pieces in windows for p in pieces]
+        passage, (starts, titles) = Passage(reading, track), _turn_titles(reading, track)
+        for at in range(0, len(passage), _WINDOW):
+            for piece in passage.pieces(at, at + _WINDOW):
+                title = titles[max(bisect_right(starts, piece.position) - 1, 0)]
+                texts.setdefault(title, []).append(Bit(piece.text, bool(piece.weight)))
     for title, text in _long_texts(reading):
         name, number = title, 1
         while name in texts:

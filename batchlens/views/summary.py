@@ -179,6 +179,8 @@ def list_entry(reading: Reading) -> ListEntry:
     if label is not None:
         cells.setdefault(label, entry.label)
     roles = set(map(column_name, reading.convention.roles.values()))
+    if label is None:  # The target of a table's row.
+        roles.discard(reading.convention.roles.get(Role.LABELS, ""))
     plain = [] if reading.convention.is_parity else [n for n in fields if n not in roles]
     return entry._replace(cells=cells, plain_fields=plain, label_column=label)
 
@@ -229,6 +231,8 @@ def _raw_texts(reading: Reading) -> tuple[str, str]:
     is_table = numbers >= _MIN_TABLE_NUMBERS and all(len(text) <= MAX_TEXT for text in texts)
     if raw_text.sequence_fields(sample):
         first = raw_text.preview(sample) or ""
+    elif isinstance(question := sample.get("question"), str):  # Rows share their context.
+        first = question
     elif is_table or not texts:
         return values_preview(reading) or ("" if cells else ", ".join(sample.fields)), ""
     else:  # Prose tells more than an id or a path.

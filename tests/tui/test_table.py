@@ -164,6 +164,17 @@ async def test_the_place_is_kept_across_a_restart():
         assert not ui.navigator.selection and "the data has changed" in ui.notices[0]
 
 
+async def test_chats_are_compared_turn_by_turn():
+    first = [("user", "Hello."), ("assistant", "Hi."), ("user", "Name a long river in Africa.")]
+    second = [("user", "Name a long river in Africa."), ("assistant", "The Nile.")]
+    chats = [[{"role": r, "content": text} for r, text in chat] for chat in (first, second)]
+    rows = [dict(hf(SMOL).apply_chat_template(chat, return_dict=True)) for chat in chats]
+    async with running(rows, tokenizer=ours(SMOL)) as ui:
+        await ui.press("P", "j", "P")
+        assert "system · the same" in ui.text
+        assert ui.find("Hello.")[1] == ui.find("Name a long")[1] < ui.find("user (2)")[1]
+
+
 async def test_a_pinned_sample_is_compared_with_another():
     rows = [chat_row("What is the capital of Mali?", a) for a in ("It is Bamako.", "It is Paris.")]
     rows += [rows[0], {**rows[0], "labels": rows[0]["input_ids"]}, *chat_rows(1)]

@@ -99,8 +99,14 @@ class SamplesPane(Pane):
         columns = self._columns(rows, width, width - digits - 3)
         edge, self._column_edges = digits + 3, [(digits + 3, "")]
         self._column_edges += [(edge := edge + each.width, each.name) for each in columns]
+        # A field's value would run into a preview that starts with a number.
+        gap = (
+            " "
+            if columns and any(columns[-1].name in r.plain_fields for r in rows.values())
+            else ""
+        )
         texts = [(row.opening or row.preview, row.ending) for row in rows.values()]
-        previews = dict(zip(rows, distinctive(texts, width - edge), strict=True))
+        previews = dict(zip(rows, distinctive(texts, width - edge - len(gap)), strict=True))
         heading = f"{'‹' if self._left else ' '} {'#':>{digits}} "
         lines = [ScreenLine([(heading + "".join(each.heading for each in columns), "muted")])]
         batch, pinned = navigator.selection or navigator.batch, session.table.pinned_index
@@ -117,6 +123,7 @@ class SamplesPane(Pane):
             for each in columns:
                 spans += each.cells.get(index) or [(" " * each.width, "text")]
             if (row := rows.get(index)) is not None:
+                spans.append((gap, "text"))
                 if sign := ("✖", "error") if row.broken else signs.get(index):
                     spans.append((f"{sign[0]} ", sign[1]))
                 spans.append((previews[index][: 2 * width], "text"))

@@ -22,7 +22,17 @@ if TYPE_CHECKING:
 LOSS = "loss"
 # These are shown even if the first rows agree, since data is often stored in their order.
 _TELLING = (
-    *("reward", "advantage", "advantages", "score", "rating", "label", "target", "source"),
+    *(
+        "reward",
+        "advantage",
+        "advantages",
+        "score",
+        "rating",
+        "label",
+        "labels",
+        "target",
+        "source",
+    ),
     *("data_source", "dataset", "subset", "category", "domain", "task", "language", "lang"),
     "group",
 )
@@ -171,10 +181,9 @@ def _worth_showing(rows: Sequence[ListEntry]) -> list[str]:
             for row in rows[:1]
         )
         longest = max(map(len, texts), default=0)
-        if is_table:
-            varying.append(name)
-        elif values and word in _TELLING and longest <= MAX_TEXT and not is_preview:
+        is_short = longest <= _MAX_DEFAULT_TEXT and not (is_id or is_preview)
+        if values and word in _TELLING and longest <= MAX_TEXT and not is_preview:
             telling.append(name)
-        elif len(set(values)) > 1 and longest <= _MAX_DEFAULT_TEXT and not (is_id or is_preview):
+        elif is_table or (is_short and len(set(values)) > 1):
             varying.append(name)
     return [*telling, *varying]
