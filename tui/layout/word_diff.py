@@ -53,7 +53,7 @@ class DiffPage(SamplePage):
             return f"ONNX has {counted(-extra, 'fewer error')}", "warning"
         return "both have as many errors", "warning"
 
-    def _untokenized_rows(self) -> list[PageRow]:
+    def _rows_without_tokens(self) -> list[PageRow]:
         clip = self.clip
         legend = Word("Highlighted: where the two models differ.", "muted")
         rows = [PageRow(line) for lines in self._aligned_lines() for line in (*lines, [])]
