@@ -47,6 +47,14 @@ async def test_a_pair_shows_where_its_answers_part(joined):
         assert "careful" in ui.pane("text")
 
 
+async def test_a_raw_pair_shows_both_answers_below_its_notice():
+    row = {"prompt": [{"role": "user", "content": "Which harbour?"}]}
+    for side, word in {"chosen": "Lisbon", "rejected": "Nowhere"}.items():
+        row[side] = [{"role": "assistant", "content": f"{word}. {SYSTEM}"}]
+    async with running(save_lines("data.jsonl", [row]), (80, 24), tokenizer=SMOL) as ui:
+        assert "Lisbon" in ui.pane("text") and "Nowhere" in ui.pane("text")
+
+
 async def test_the_dot_goes_from_turn_to_turn():
     row = chat(dialogue(1))
     turns = [at for at, token in enumerate(row["input_ids"]) if token == 1]
@@ -70,3 +78,10 @@ def test_piped_show_marks_the_trained_spans(cli):
     save_lines("data.jsonl", [chat([("user", "Hi"), ("assistant", "Hello."), ("user", "Bye")])])
     out = cli("show", "data.jsonl", "--tokenizer", SMOL).out
     assert "«Hello.<|im_end|>»↵" in out and out.count("«") == 1
+
+
+async def test_a_table_is_not_said_to_lack_a_tokenizer():
+    async with running(save_lines("table.jsonl", [{"age": 31.5, "height": 1.8}])) as ui:
+        assert "tokeniz" not in ui.text.splitlines()[0]
+    async with running(save_lines("texts.jsonl", [{"text": "A fine film."}])) as ui:
+        assert "no tokenizer · not tokenized" in ui.text.splitlines()[0]

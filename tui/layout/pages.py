@@ -136,7 +136,7 @@ class SamplePage:
             if number in partings:
                 start = self.address_of(partings[number])
                 if number == 0 and not reading.has_options:  # It holds the prompt too.
-                    start = self.moved(start, -(height // 6))
+                    start = self.moved(start, -max((height - len(self._notices) - 4) // 4, 0))
             else:
                 start = self.moved(self.address_of(_end_of_question(reading)), -height)
             rows = [row for row in self._rows_from(number, start, height + 1) if row.positions]

@@ -101,7 +101,7 @@ class Browser(Screen[None]):
         self.columns = PaneGroup(self.samples, self._detail, id="columns")
         self.zoomed: Pane | None = None
         self._main: MainPane = self.text
-        self._rows_wanted = {self.timeline: 3, self.tensors: 3}
+        self._rows_wanted = {self.timeline: 0, self.tensors: 3}
         self._timeline_was_drawn = False
         self._last_query = ""
         self._offered_choices: object = None

@@ -19,7 +19,7 @@ _NAMES = {"pagedown": "PgDn", "pageup": "PgUp", "home": "Home", "end": "End", "e
 _TASKS = {
     "Move": "step page edge sample batch go_to random pane next_pane zoom back",
     "Follow a run": "spike worst_spike row_origin go_to_step follow rank metric",
-    "Find and sort": "find match sort columns group pin",
+    "Find and sort": "find match sort columns group groups pin",
     "Check": "triage scan explain score context",
     "Select and export": "select select_all restore_selection export export_as drop copy",
     "Look closer": "tokens picture collate clock",

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from rich.cells import cell_len
 
+from batchlens.core.conventions.convention import Task
 from batchlens.core.printable import visible
+from batchlens.core.reading.sample import Reading
 from batchlens.tui.layout.lines import (
     ScreenLine,
     Span,
@@ -20,6 +22,15 @@ from batchlens.tui.widgets.canvas import Canvas
 _MIN_NAME_CELLS = 12
 _WIDE_FROM_CELLS = 140
 _FACT_ROLES = {"convention": "accent", "format": "muted", "stage": "muted", "collator": "type"}
+
+
+def _has_no_text(reading: Reading) -> bool:
+    """Pictures, tables and series need no tokenizer."""
+    if reading.tracks or reading.events is not None or reading.problems:
+        return False
+    from batchlens.core.reading.raw_text import sequence_fields
+
+    return not sequence_fields(reading.sample)
 
 
 class HeaderBar(Canvas):
@@ -73,6 +84,10 @@ class HeaderBar(Canvas):
         texts = dataset.describe()
         if session.reading is not None:  # A collated row has a convention of its own.
             texts["convention"] = str(session.reading.convention)
+            if dataset.tokenizer is None and _has_no_text(session.reading):
+                texts.pop("tokenizer", None)
+                if session.reading.convention.task is Task.UNKNOWN:
+                    del texts["convention"]
         roles = {"tokenizer": "type" if dataset.tokenizer else "warning", **_FACT_ROLES}
         return {key: (visible(text), roles.get(key, "text")) for key, text in texts.items()}
 
