@@ -65,7 +65,6 @@ def _role_styles(c: Colours) -> dict[str, str]:
         "error": f"bold {c.error}",
         **{f"loss-{n}": f"{line}{c.bright} on {shade}" for n, shade in enumerate(c.loss, 1)},
         **{f"lane-{number}": colour for number, colour in enumerate(c.lanes)},
-        **{f"span-{number}": f"bold {colour}" for number, colour in enumerate(c.lanes)},
         **{f"heat-{level}": colour for level, colour in enumerate(c.heat)},
         # A cell of a spectrogram shows two levels: an upper half block, and its background.
         **{f"heat-{a}-{b}": f"{upper} on {lower}" for a, upper in ramp for b, lower in ramp},

@@ -216,8 +216,8 @@ def _partings(reading: Reading) -> dict[int, int]:
     }
 
 
-def span_role(span: NamedSpan, is_mark: bool) -> str:
-    return f"{'lane' if is_mark else 'span'}-{span.number % LANE_COLOURS}"
+def span_role(span: NamedSpan) -> str:
+    return f"lane-{span.number % LANE_COLOURS}"
 
 
 def _marked(reading: Reading, pieces: list[Piece]) -> list[tuple[Piece, NamedSpan | None]]:
@@ -295,7 +295,7 @@ class TextPage(SamplePage):
             if losses is not None and (level := shade(losses[piece.position])):
                 return f"loss-{level}"
             if span is not None:
-                return span_role(span, piece.kind is PieceKind.SPECIAL)
+                return span_role(span)
             return _role_of(piece, full_weight)
 
         rows = []

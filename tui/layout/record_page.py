@@ -68,7 +68,7 @@ def _may_hold_ids(reading: Reading) -> bool:
 
 
 def _word(part: TextPart) -> Word:
-    role = span_role(part.span, part.is_mark) if part.span else "muted" if part.is_mark else "text"
+    role = span_role(part.span) if part.span else "muted" if part.is_mark else "text"
     return Word(shortened(part.text, _PLAIN_TEXT_CHARACTERS), role)
 
 
