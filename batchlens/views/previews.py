@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -58,8 +59,11 @@ def _without_openings(distinct: frozenset[str], room: int) -> dict[str, str]:
         if last.startswith(text[: everywhere + least]):
             shared = _opening(text, last)
             longest |= {t: max(shared, longest.get(t, 0)) for t in texts[first : first + rows]}
+    uses = Counter(text[:shared] for text, shared in longest.items())
     for text, shared in longest.items():
-        if shared - everywhere >= least and len(text) - everywhere > room:
+        # A sentence that a few rows happen to start with is no task's prefix.
+        is_prefix = text[:shared].endswith(": ") or 3 * uses[text[:shared]] >= len(texts)
+        if is_prefix and shared - everywhere >= least and len(text) - everywhere > room:
             word = (
                 text[everywhere:].partition(" ")[0][: room // 3] if room >= _ROOM_FOR_BOTH else ""
             )

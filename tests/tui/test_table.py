@@ -54,6 +54,13 @@ async def test_columns_are_suggested_chosen_and_named():
         assert "Did you mean source?" in ui.notices[0]
 
 
+async def test_the_list_widens_for_columns_that_would_be_cut():
+    async with restarted(ROWS, "source,id", size=(80, 24)) as ui:
+        assert str(ROWS[3]["id"]) in ui.pane("samples")
+        await ui.press("C", "0")
+        assert ui.app.browser.samples.size.width == 28
+
+
 async def test_a_table_fills_the_list_with_its_columns():
     rows = [{f"feature_{k}": n * k + 0.5 for k in range(9)} for n in range(5)]
     async with running(rows) as ui:

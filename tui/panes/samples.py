@@ -37,6 +37,8 @@ class SamplesPane(Pane):
         self.session, self.navigator = session, session.navigator
         self.shown_columns: Sequence[str] = ()
         self._top = self._left = 0
+        self._too_wide: object = None
+        """The chosen columns, once they have not fitted."""
         self._column_edges: list[tuple[int, str]] = []
         """Where each column ends, and its name."""
         self._rows: Sequence[int | None] = ()
@@ -99,6 +101,7 @@ class SamplesPane(Pane):
         columns = self._columns(rows, width, width - digits - 3)
         edge, self._column_edges = digits + 3, [(digits + 3, "")]
         self._column_edges += [(edge := edge + each.width, each.name) for each in columns]
+        self._widen_for_columns(are_cut=edge - 1 > width)
         # A field's value would run into a preview that starts with a number.
         gap = (
             " "
@@ -129,6 +132,14 @@ class SamplesPane(Pane):
                 spans.append((previews[index][: 2 * width], "text"))
             lines.append(ScreenLine(spans, "row" if current else None))
         return lines
+
+    def _widen_for_columns(self, are_cut: bool) -> None:
+        table = self.session.table
+        choice = table.chosen, table.order and table.order.sort
+        if are_cut and any(choice):
+            self._too_wide = choice
+        if (is_wide := self._too_wide == choice) != self.has_class("wide"):
+            self.call_later(self.set_class, is_wide, "wide")
 
     def _columns(self, rows: Rows, width: int, room: int) -> list[Column]:
         table, matches = self.session.table, self.navigator.matches
