@@ -229,7 +229,8 @@ class Tally(dict[str, Any]):
 
     def with_prefix(self, prefix: str) -> dict[str, Any]:
         """The parts whose keys have this prefix, by the rest of their key."""
-        return {k.removeprefix(prefix): self[k] for k in sorted(self) if k.startswith(prefix)}
+        keys = sorted([key for key in self if key.startswith(prefix)])
+        return {key.removeprefix(prefix): self[key] for key in keys}
 
 
 def counter_of(values: Array) -> Counter[int]:

@@ -65,7 +65,10 @@ def run(args: CommandLine) -> None:
 def browse(settings: Settings) -> None:
     if settings.json or not has_terminal():
         from batchlens.cli.show import show
+        from batchlens.cli.stderr import warn
 
+        if settings.sort:
+            warn("--sort orders only the app's list. `batchlens find --sort` prints that order.")
         show(settings)
     else:
         open_app(settings)

@@ -30,6 +30,7 @@ class EventDetails:
     def __init__(self, reading: Reading, events: Events) -> None:
         self.reading, self.events = reading, events
         self._key_ranks: dict[str, dict[str, int]] = {}
+        self.preview = lru_cache(256)(self._preview)
 
     @cached_property
     def columns(self) -> dict[str, Array]:
@@ -76,7 +77,7 @@ class EventDetails:
         hidden = () if whole else self._type_and_time_keys
         return [(k, Note(_text(v))) for k, v in self._record(position).items() if k not in hidden]
 
-    def preview(self, position: int, with_keys: bool = True) -> str:
+    def _preview(self, position: int, with_keys: bool = True) -> str:
         """What tells the event apart from others, in a line. A narrow one has no room for keys."""
         record, ranks = self._record(position), self._ranks(self.events.name_at(position))
         keys = sorted(record, key=lambda key: ranks.get(key, 0))

@@ -48,8 +48,9 @@ def test_the_printed_report(cli, demo):
 def test_a_clean_report_says_what_was_checked_and_skipped(cli, sft):
     result = cli("check", sft)
     assert result.status == 0
-    _, _, verdict, *rest = result.out.splitlines()
+    _, _, verdict, *rest, sampled = result.out.splitlines()
     assert verdict == "No findings in the tokens and labels of all 60 samples."
+    assert sampled == "tokenizer-mismatch ran on a spread of 44 samples."
     assert len(rest) <= 2 and "3 (needs --model)" in rest[0] and "empty-data" not in result.out
     result = cli("check", sft, "--verbose")
     assert "Checked: not-checked, empty-data," in result.out

@@ -198,3 +198,9 @@ async def test_a_pinned_sample_is_compared_with_another():
         assert ui.style("capital").bold  # The same words, but only one side trains them.
         await ui.press("escape", "g", "P")
         assert "◆" not in ui.pane("samples")
+
+
+def test_a_pipe_says_that_it_does_not_sort(cli):
+    save_lines("rows.jsonl", [{"input_ids": [5, 6, 7], "reward": n} for n in range(3)])
+    result = cli("rows.jsonl", "--sort", "reward")
+    assert result.status == 0 and "batchlens find --sort" in result.err

@@ -70,7 +70,7 @@ class SamplePage:
     def __init__(self, reading: Reading, sizes: Sequence[int], notices: Sequence[Word], width: int):
         self.reading = reading
         self.width = width
-        self._notices = [PageRow(line) for notice in notices for line in wrap([notice], width)]
+        self.notice_rows = [PageRow(line) for notice in notices for line in wrap([notice], width)]
         self._first_blocks = [0, *accumulate(max(-(-size // self.BLOCK), 1) for size in sizes)]
         self.blocks = max(self._first_blocks[-1], 1)
         self.rows = lru_cache(16)(self._lay_out)
@@ -136,13 +136,13 @@ class SamplePage:
             if number in partings:
                 start = self.address_of(partings[number])
                 if number == 0 and not reading.has_options:  # It holds the prompt too.
-                    start = self.moved(start, -max((height - len(self._notices) - 4) // 4, 0))
+                    start = self.moved(start, -max((height - len(self.notice_rows) - 4) // 4, 0))
             else:
                 start = self.moved(self.address_of(_end_of_question(reading)), -height)
             rows = [row for row in self._rows_from(number, start, height + 1) if row.positions]
             last = reading.length if number in partings else _end_of_question(reading)
             tracks.append([row for row in rows if row.positions[0] <= last])
-        rows = self._notices[: max(height - (3 if reading.has_options else 2) * len(tracks), 0)]
+        rows = self.notice_rows[: max(height - (3 if reading.has_options else 2) * len(tracks), 0)]
         shares = _shares(list(map(len, tracks)), height - len(rows) - len(tracks), least=1)
         if reading.has_options:  # The context that they share gets the rows that are left.
             spare = max(height - len(rows) - len(tracks) - sum(shares), 0)
@@ -161,7 +161,7 @@ class SamplePage:
         return list(islice(rows, start[1], start[1] + count))
 
     def _lay_out(self, block: int) -> list[PageRow]:
-        rows, tracks = [] if block else list(self._notices), self.reading.tracks
+        rows, tracks = [] if block else list(self.notice_rows), self.reading.tracks
         if not tracks:
             return rows + self._rows_without_tokens() or [PageRow([])]
         track = bisect_right(self._first_blocks, block) - 1

@@ -43,7 +43,7 @@ class RecordPage(SamplePage):
     def _rows_without_tokens(self) -> list[PageRow]:
         rows: list[PageRow] = []
         if self._series is not None:
-            room = self._height - len(self._notices) - min(len(self._table), 3)
+            room = self._height - len(self.notice_rows) - min(len(self._table), 3)
             rows += map(_row, plot_lines(self._series, self.width, room))
         rows += self._table
         in_table = {value.path for value in self._values}
@@ -55,7 +55,7 @@ class RecordPage(SamplePage):
 
     @cached_property
     def _table(self) -> list[PageRow]:
-        return list(_table_rows(self._values, self.width, self._height - len(self._notices)))
+        return list(_table_rows(self._values, self.width, self._height - len(self.notice_rows)))
 
 
 def _is_per_step(path: str) -> bool:

@@ -6,6 +6,7 @@ import math
 from itertools import zip_longest
 
 import numpy as np
+from cachetools import LRUCache
 from rich.cells import cell_len
 from textual.events import MouseDown
 
@@ -55,18 +56,28 @@ class EventsPane(MainPane):
 
     def __init__(self, session: Session, id: str, number: int) -> None:
         super().__init__(session, id, number)
-        self._cached_details: EventDetails | None = None
+        self._cached_details: LRUCache[Reading, EventDetails] = LRUCache(3)
+        self._with_keys = True
         self._colours: dict[str, str] = {}
         self._top = self._table_y = self._table_rows = 0
 
     @property
     def _details(self) -> EventDetails | None:
-        reading = self.session.reading
+        return self._details_of(self.session.reading)
+
+    def _details_of(self, reading: Reading | None) -> EventDetails | None:
         if reading is None or reading.events is None:
             return None
-        if self._cached_details is None or self._cached_details.reading is not reading:
-            self._cached_details = EventDetails(reading, reading.events)
-        return self._cached_details
+        if reading not in self._cached_details:
+            self._cached_details[reading] = EventDetails(reading, reading.events)
+        return self._cached_details[reading]
+
+    def lay_out(self, snapshot: Snapshot) -> None:
+        """Describe the first events of the sample that may be shown next."""
+        if (details := self._details_of(snapshot.reading)) is not None:
+            self.findings(snapshot)
+            for position in range(min(self._table_rows, len(details.events))):
+                details.preview(position, self._with_keys)
 
     def draw_inputs(self) -> object:
         if (inputs := self.sample_inputs()) is None or (shown := self.session.shown) is None:
@@ -168,7 +179,7 @@ class EventsPane(MainPane):
         names = min(max(map(cell_len, ["type", *events.names])), width // 4)
         gaps = 9 if width >= _GAP_COLUMN_FROM_CELLS else 0
         heading = f" {'#':>{digits}}  {'time':<12}{'gap':>{gaps}.{gaps}}  {'type':<{names}}  "
-        with_keys = width - len(heading) >= _PAYLOAD_KEYS_FROM_CELLS
+        self._with_keys = with_keys = width - len(heading) >= _PAYLOAD_KEYS_FROM_CELLS
         lines = [ScreenLine([(f"{heading}payload", "muted")])]
         for at in in_view:
             time, name, is_padding = float(events.times[at]), events.name_at(at), events.padding[at]

@@ -80,6 +80,9 @@ class MainPane(SamplePane):
             self.rows_needed = max(self.rows_needed, rows)
         return body._replace(lines=lines)
 
+    def lay_out(self, snapshot: Snapshot) -> None:
+        """Prepare the sample that may be shown next, while the user is idle."""
+
     def click_scroll_bar(self, fraction: float) -> None:
         if (reading := self.session.reading) is not None:
             self.navigator.move_cursor(round(fraction * reading.length))

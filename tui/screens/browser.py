@@ -137,8 +137,8 @@ class Browser(Screen[None]):
         self.redraw()
 
     def lay_out_next_sample(self) -> None:
-        if self._main is self.text and (neighbours := self.navigator.neighbours()):
-            self.text.lay_out(neighbours[0])
+        if neighbours := self.navigator.neighbours():
+            self._main.lay_out(neighbours[0])
 
     def _set_main(self, pane: MainPane) -> None:
         if pane is not (old := self._main):
