@@ -67,5 +67,7 @@ def _without_openings(distinct: frozenset[str], room: int) -> dict[str, str]:
             word = (
                 text[everywhere:].partition(" ")[0][: room // 3] if room >= _ROOM_FOR_BOTH else ""
             )
-            short[text] = f"{word} …{text[shared:]}".lstrip()
+            # A short rest leaves room for the words before it.
+            fits = text.find(" ", max(len(text) - room + len(word) + 1, 0)) + 1
+            short[text] = f"{word} …{text[min(shared, fits or shared) :]}".lstrip()
     return short

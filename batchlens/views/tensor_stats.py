@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from batchlens.views.columns import ColumnStats
     from batchlens.views.event_features import EventField
 
+_CACHED_VALUES = 1 << 15  # A picture has millions, and is binned in pieces that stay in the cache.
 _BARS = "▁▂▃▄▅▆▇█"
 _MAX_LISTED = 8  # A field with no more values than this shows them.
 _MIN_FIELDS_TO_GROUP = 13
@@ -272,7 +273,7 @@ def _floats(value: Any, flat: Array) -> list[Note]:
         return [_ALL_ZERO]
     if flat.size <= _MAX_LISTED:
         return [*errors, Note(", ".join(map(str, flat)))]
-    if not len(values := values[finite]):
+    if not len(values := values[finite] if errors else values):
         return [*errors, Note("the rest zero")] if zeros else errors
     low, high = float(values.min()), float(values.max())
     if zeros:
@@ -281,10 +282,11 @@ def _floats(value: Any, flat: Array) -> list[Note]:
         return [*errors, Note(f"{'the rest' if errors else 'all'} {low:.6g}")]
     # Scaled into -1..1, so that neither the sums nor the bins overflow near a dtype's limit.
     scale = max(abs(low), abs(high))
-    unit, weights = np.append(values / scale, 0), np.append(np.ones(len(values)), zeros)
-    mean = np.average(unit, weights=weights)
-    deviation = np.sqrt(np.average((unit - mean) ** 2, weights=weights))
-    bars = _histogram(unit, weights, low / scale, high / scale)
+    unit, count = np.divide(values, scale, out=values), len(values) + zeros
+    mean = unit.sum() / count
+    bars = _histogram(unit, zeros, low / scale, high / scale)
+    unit -= mean
+    deviation = np.sqrt((np.einsum("i,i", unit, unit) + zeros * mean**2) / count)
     digits = min(4 + max(int(-np.log10(max(high / scale - low / scale, 1e-17))), 0), 17)
     return [
         *errors,
@@ -294,9 +296,14 @@ def _floats(value: Any, flat: Array) -> list[Note]:
     ]
 
 
-def _histogram(values: Array, weights: Array, low: float, high: float) -> str:
-    places = np.clip((values - low) / (high - low or 1), 0, 1) * len(_BARS)
-    counts = np.bincount(np.minimum(places.astype(np.intp), len(_BARS) - 1), weights, len(_BARS))
+def _histogram(values: Array, zeros: int, low: float, high: float) -> str:
+    def bins(some: Array) -> Array:
+        places = ((some - low) / (high - low or 1) * len(_BARS)).astype(np.intp)
+        return np.bincount(np.clip(places, 0, len(_BARS) - 1), minlength=len(_BARS))
+
+    counts = bins(np.zeros(1)) * zeros if zeros else np.zeros(len(_BARS), np.int64)
+    for start in range(0, len(values), _CACHED_VALUES):
+        counts += bins(values[start : start + _CACHED_VALUES])
     heights = np.ceil(counts / counts.max() * len(_BARS)).astype(int)
     return "".join(_BARS[height - 1] if height else " " for height in heights)
 
