@@ -16,10 +16,11 @@ from batchlens.tui.panes.samples import SamplesPane
 from batchlens.tui.panes.tensors import TensorsPane
 from batchlens.tui.panes.text import TextPane
 from batchlens.tui.panes.timeline import TimelinePane
+from batchlens.tui.screens.browser_keys import BROWSER_KEYS
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.canvas import PaneGroup
 from batchlens.tui.widgets.header import HeaderBar
-from batchlens.tui.widgets.key_bar import KeyBar, bind, declared_bindings
+from batchlens.tui.widgets.key_bar import KeyBar, declared_bindings
 from batchlens.tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
@@ -39,53 +40,7 @@ _FRAME_AND_SPARE_ROWS = 7  # The header, the key bar, a frame, and room for a lo
 class Browser(Screen[None]):
     BLANK = True  # The panes cover it.
     AUTO_FOCUS = "#samples"
-    BINDINGS = [
-        *bind("export", "export", "Export the current batch", "Export batch"),
-        *bind("drop", "drop", "Write the data without the selected samples", "Drop ✓"),
-        *bind("export-as", "export_as", "Export with a choice of path and format"),
-        *bind("collate", "collate", "Show the sample as stored, or collated", "Collate"),
-        *bind("select", "select", "Select the sample", "Select"),
-        *bind("find", "find", "Find text, ids or events, or filter", "Find"),
-        *bind("findings", "triage(False)", "List what the rules found", "Findings"),
-        *bind("next-match", "match(1)", label="Next match"),
-        *bind("previous-match", "match(-1)", "Previous match"),
-        *bind("select-all", "select_all", "Add all matches to the selection", "Select all"),
-        *bind("sort", "sort", "Sort by a column, or reorder the matches", "Sort"),
-        *bind("columns", "columns", "Choose the list's columns", "Columns"),
-        *bind("group", "group", "Group the list by a column"),
-        *bind("pin", "pin", "Pin the sample, or compare it with the pinned one"),
-        *bind("random", "random", "Go to a random sample"),
-        *bind("restore-selection", "restore_selection", "Restore the cleared selection"),
-        *bind("<escape>", "back", "Unzoom, leave the matches, or clear the selection"),
-        *bind("tokens", "tokens", "Show running text, or one token a row", "Tokens"),
-        *bind("picture", "picture", "Fill the screen with the picture", "Picture"),
-        *bind("clock", "clock", "Draw the timeline by position, or by time", "By time"),
-        *bind("context", "context", "Compare with the databases at the cutoff", "Databases"),
-        *bind("go-to", "go_to", "Go to an index", "Go to"),
-        *bind("scan", "scan", "Scan every sample, or cancel that", "Full scan"),
-        *bind("stats", "triage(True)", "Show statistics of the data", "Stats"),
-        *bind("score", "score", "Score the sample with --model", "Score"),
-        *bind("explain", "explain", "Explain how the fields are read", "Explain"),
-        *bind("next-sample", "sample(1)", "Next sample, from any pane"),
-        *bind("previous-sample", "sample(-1)", "Previous sample, from any pane"),
-        *bind("next-batch", "batch(1)", label="Next batch"),
-        *bind("previous-batch", "batch(-1)", "Previous batch"),
-        *bind("zoom", "zoom", "Zoom the focused pane", "Zoom"),
-        *bind("split", "split", "Next split", "Split"),
-        *bind("dataset", "dataset", "Choose another dataset of the folder"),
-        *bind("tokenizer", "tokenizer", "Choose a tokenizer", "Tokenizer"),
-        *bind("copy", "copy", "Copy the pane's text", "Copy"),
-        *bind("reload", "reload", "Reload the data and your code", "Reload"),
-        *bind("cancel", "cancel", "Cancel a search, a sort, a query, or your code"),
-        *bind("output", "output", "Show what your code printed", "Output"),
-        *(b for n in range(1, 5) for b in bind(f"pane-{n}", f"pane({n})", "Focus a pane")),
-        *bind("<tab>", "next_pane(1)", "Next pane"),
-        *bind("<shift+tab>", "next_pane(-1)", "Previous pane"),
-        *bind("palette", "app.command_palette", "Command palette, and themes"),
-        *bind("help", "help", label="Help"),
-        *bind("<ctrl+z>", "app.suspend_process", "Suspend"),
-        *bind("quit <ctrl+c>", "quit", label="Quit"),
-    ]
+    BINDINGS = BROWSER_KEYS
 
     def __init__(self, session: Session) -> None:
         super().__init__()
