@@ -217,3 +217,9 @@ def span_starts(lanes: Sequence[Lane]) -> Array:
 def next_after(starts: Array, position: int, direction: int) -> int | None:
     further = starts[starts > position] if direction > 0 else starts[starts < position][::-1]
     return int(further[0]) if len(further) else None
+
+
+def next_around(starts: Array, position: int, direction: int) -> int:
+    """It wraps around, so that a lone span is one key away. There must be one."""
+    found = next_after(starts, position, direction)
+    return int(starts[0 if direction > 0 else -1]) if found is None else found

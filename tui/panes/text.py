@@ -27,7 +27,7 @@ from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody
 from batchlens.views.speech_axis import SoundAxis
 from batchlens.views.summary import SampleSummary
-from batchlens.views.timeline import next_after, span_starts
+from batchlens.views.timeline import next_around, span_starts
 
 if TYPE_CHECKING:
     from batchlens.tui.layout.picture_column import PictureColumn
@@ -251,8 +251,7 @@ class TextPane(MainPane):
         if not len(positions) and shown.axis is not None:
             positions = span_starts(shown.axis.lanes)
         if len(positions):
-            found = next_after(positions, self.navigator.position, step)
-            self.navigator.move_cursor(int(positions[::step][0]) if found is None else found)
+            self.navigator.move_cursor(next_around(positions, self.navigator.position, step))
 
     def action_edge(self, direction: int) -> None:
         self._scrolled_to = None

@@ -18,7 +18,7 @@ from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import ListPane, PaneBody, message
-from batchlens.views.timeline import Axis, Lane, by_time, cell_edges, next_after
+from batchlens.views.timeline import Axis, Lane, by_time, cell_edges, next_around
 
 _NAME_CELLS = 10
 _MIN_STEPS = 8
@@ -165,10 +165,8 @@ class TimelinePane(SamplePane, ListPane):
         if (axis := self._axis) is None or not axis.lanes:
             return
         starts = axis.starts(axis.lanes[min(self.row, len(axis.lanes) - 1)])
-        if (found := next_after(starts, self.navigator.position, direction)) is not None:
-            self.navigator.move_cursor(found)
-        elif len(starts):  # Wrap around, so that a lone event is one key away.
-            self.navigator.move_cursor(int(starts[0 if direction > 0 else -1]))
+        if len(starts):
+            self.navigator.move_cursor(next_around(starts, self.navigator.position, direction))
 
     def wheel(self, lines: int) -> None:
         self.action_magnify(0.5 if lines > 0 else 2)

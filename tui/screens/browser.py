@@ -31,6 +31,10 @@ if TYPE_CHECKING:
     from batchlens.search.query import Query
     from batchlens.tui.state.triage import Triage
 
+_NEED_SAMPLES = (
+    *("export_as", "go_to", "tokenizer", "select", "find"),
+    *("sort", "columns", "group", "pin", "random"),
+)
 _NEED_MATCHES = ("match", "select_all")  # The help lists them before there are any.
 _EVENT_PANE_ROWS = 14
 _ROWS_OF_A_FOLDED_PANE = 2
@@ -142,11 +146,9 @@ class Browser(Screen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         match action:
-            case "export_as" | "go_to" | "tokenizer" | "select" | "find":
+            case _ if action in _NEED_SAMPLES:
                 return self.session.reader.count > 0
-            case "sort" | "columns" | "group" | "pin" | "random":
-                return self.session.reader.count > 0
-            case "match" | "select_all":
+            case _ if action in _NEED_MATCHES:
                 return self.navigator.matches is not None
             case "dataset":
                 return self.session.choices is not None
