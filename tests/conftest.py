@@ -84,6 +84,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(Path(group).stem))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must collect the same ids, and the bytes of an archive hold the time of writing."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in an empty folder, with an empty cache and none of the user's settings."""
