@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.chats.preparation import ANSWERING_ROLES
-from batchlens.core.chats.rollouts import is_rollout, may_be_cut_off
+from batchlens.core.endings import is_rollout, may_be_cut_off
 
 _ANSWERING = (*ANSWERING_ROLES, "tool_call")
 _ROLES = {

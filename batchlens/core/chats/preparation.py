@@ -12,7 +12,7 @@ import numpy as np
 
 from batchlens.core.chats import llama_factory
 from batchlens.core.chats.encoder import ChatRenderer, TextEncoder
-from batchlens.core.chats.rollouts import may_be_cut_off
+from batchlens.core.endings import may_be_cut_off
 from batchlens.core.errors import BatchlensError, reason
 
 Chat: TypeAlias = list[dict[str, Any]]

@@ -52,6 +52,15 @@ class Role(str, Enum):
     TIME = "time"
     EVENT_TYPE = "event_type"
     CUTOFF = "cutoff"
+    REWARD = "reward"
+    ADVANTAGE = "advantage"
+    GROUP = "group"
+    STEP = "step"
+    FINISH_REASON = "finish_reason"
+    LOGPROBS = "logprobs"
+    SAMPLER_LOGPROBS = "sampler_logprobs"
+    REFERENCE_LOGPROBS = "reference_logprobs"
+    ENTROPY = "entropy"
 
 
 LOSS_MASKS = (Role.LOSS_MASK, Role.ASSISTANT_MASK, Role.EXTRA_MASK, Role.IGNORE_MASK)

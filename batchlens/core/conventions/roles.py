@@ -71,6 +71,35 @@ ROLE_NAMES: dict[Role, tuple[str, ...]] = {
     Role.ENTITY: ("entity", "entities", "entity_id", "token_address", "token_addresses"),
     Role.CUTOFF: ("t_cutoff", "t_cutoffs", "cutoff", "cutoffs"),
 }
+# These roles are given only in RL rollouts, since any data may have a `score` or a `status`.
+ROLLOUT_NAMES: dict[Role, tuple[str, ...]] = {
+    Role.REWARD: (
+        *("reward", "rewards", "reward.score", "reward.total"),
+        *("token_level_scores", "rm_scores", "token_level_rewards", "score", "scores"),
+    ),
+    Role.ADVANTAGE: ("advantages", "advantage"),
+    Role.GROUP: ("group", "group_id", "group_index", "uid"),
+    Role.STEP: ("step", "global_step", "rollout_id"),
+    Role.FINISH_REASON: (
+        *("finish_reason", "stop_reason", "done_reason", "status"),
+        *("truncated", "is_truncated", "clipped", "is_clipped"),
+    ),
+    Role.LOGPROBS: (
+        *("old_per_token_logps", "old_log_probs", "action_log_probs", "trainer_logprobs"),
+        *("per_token_logps", "log_probs", "logprobs"),
+    ),
+    Role.SAMPLER_LOGPROBS: (
+        *("sampling_per_token_logps", "rollout_log_probs", "rollout_logprobs"),
+        *("inference_logprobs", "sampler_logprobs"),
+    ),
+    Role.REFERENCE_LOGPROBS: (
+        *("ref_per_token_logps", "ref_log_prob", "ref_log_probs", "ref_logprobs"),
+        "base_action_log_probs",
+    ),
+    Role.ENTROPY: ("entropy", "entropies", "entropys"),
+}
+REWARD_PARTS = ("rewards.", "reward.", "reward_parts.")
+"""How the paths of a reward's parts start."""
 TEXT_FIELDS = ("text", "content", "sentence", "question", "instruction", "conversation")
 """A record with one of these fields, or one of those above, is a sample."""
 TOKEN_ROLES = (

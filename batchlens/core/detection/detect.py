@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -20,14 +19,12 @@ from batchlens.core.detection.evidence import Candidate, Evidence
 from batchlens.core.detection.fields import Fields
 from batchlens.core.detection.labels import by_labels
 from batchlens.core.detection.layouts import LAYOUTS, Layout
+from batchlens.core.detection.rollouts import has_rl_fields, with_rollout_roles
 from batchlens.core.detection.tokens import token_evidence
 from batchlens.core.errors import BatchlensError
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import Tokenizer
 
-_ROLLOUT_FIELD = re.compile(
-    r"advantages?$|(old|rollout|sampling|inference)_\w*log_?p(rob)?s$|per_token_logps$"
-)
 _NO_EVIDENCE = "integers, but nothing shows that they are token ids"
 
 
@@ -54,7 +51,7 @@ def detect(
     assert guess.rationale is not None
     rationale = guess.rationale._replace(fields=fields.refused | reasons)
     guess = replace(guess, rationale=rationale, packed=_is_packed(Candidate(samples, guess, None)))
-    chosen = _with_flags(guess, overrides)
+    chosen = with_rollout_roles(_with_flags(guess, overrides), fields)
     if not (missing := _missing_roles(chosen, samples)) or overrides.convention is None:
         return chosen
     if samples and strict:
@@ -86,7 +83,7 @@ class _Detection:
     ) -> None:
         self._samples, self._fields, self._overrides = samples, fields, overrides
         self._tokenizer, self._class_names = tokenizer, class_names
-        self._rollouts = any(map(_ROLLOUT_FIELD.search, fields.values))
+        self._rollouts = has_rl_fields(fields)
 
     def first_fit(self) -> Convention:
         named = self._overrides.convention

@@ -137,7 +137,7 @@ def _speaks_sharegpt(sample: Sample, names: tuple[str, ...]) -> bool:
 def notice(*readings: Reading) -> str | None:
     """What to say above samples that are not tokenized."""
     if samples := [reading.sample for reading in readings if isinstance(reading, Rendering)]:
-        from batchlens.core.chats.rollouts import may_be_cut_off
+        from batchlens.core.endings import may_be_cut_off
 
         notes = [RENDERED]
         if any(_speaks_sharegpt(sample, sequence_fields(sample)) for sample in samples):
