@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-import numpy as np
 from rich.text import Text
 
 from batchlens.core.conventions.convention import NO_TOKENS, PAIR_SIDES, Task
 from batchlens.core.conventions.roles import may_hold_pictures
 from batchlens.core.errors import SampleError
 from batchlens.core.printable import counted, visible, visible_lines
-from batchlens.core.ragged import runs
-from batchlens.core.reading.sample import Reading, Track
+from batchlens.core.reading.sample import Track
 from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
 from batchlens.export.shown_samples import ShownSample, doubts
@@ -24,12 +22,12 @@ from batchlens.views.passage import Passage, PieceKind
 from batchlens.views.series import plot_lines, series_of
 from batchlens.views.spans import answer_text, marked
 from batchlens.views.summary import SampleSummary
+from batchlens.views.table_row import needs_no_tokens
 from batchlens.views.tensor_stats import sample_stats
 
 _MAX_LISTED_LABELS = 12
 _MARGIN = 12
 _PLOT_CELLS, _PLOT_LINES = 66, 8
-_PASSAGES = ("input", "rejected")
 _STYLES = {"text": "", "muted": "dim", "trained": "green", "warning": "yellow", "error": "red"}
 
 
@@ -37,40 +35,28 @@ def print_samples(dataset: Dataset, shown: Sequence[ShownSample]) -> None:
     console = LiteralConsole()
     facts = visible(" · ".join(dataset.describe().values()))
     console.print(Text.assemble((visible(dataset.request.name), "bold"), f" · {facts}"))
-    for notice in filter(None, (_notice(dataset, shown), *doubts(shown))):
+    pictures = [_pictures(dataset, entry) for entry in shown]
+    for notice in filter(None, (_notice(dataset, shown, any(pictures)), *doubts(shown))):
         console.print(Text(visible(notice), "yellow"))
     is_plain = console.color_system is None or console.no_color
-    for entry in shown:
+    for entry, own_pictures in zip(shown, pictures, strict=True):
         collated = f", collated in a batch of {entry.batch_size}" if entry.batch_size else ""
         console.print(Text(f"\nSample {entry.index}{collated}", "bold magenta"))
-        for label, text in _sample_rows(dataset, entry):
-            text = _with_marks(text) if is_plain and label in _PASSAGES else text
+        for label, text in _sample_rows(dataset, entry, own_pictures, is_plain):
             indented = Text("\n" + " " * _MARGIN).join(text.split("\n"))
             console.print(Text.assemble((f"  {label}".ljust(_MARGIN), "dim"), indented))
 
 
-def _with_marks(passage: Text) -> Text:
-    """Without colour, `«»` enclose each trained span."""
-    trained = np.zeros(len(passage), np.bool_)
-    for span in passage.spans:
-        trained[span.start : span.end] = "green" in str(span.style)
-    starts, stops = runs(trained)
-    stops -= np.array([passage.plain[stop - 1] == "\n" for stop in stops], np.int64)
-    parts = passage.divide(np.column_stack([starts, stops]).ravel().tolist())
-    return Text().join(Text.assemble("«", p, "»") if n % 2 else p for n, p in enumerate(parts))
-
-
-def _notice(dataset: Dataset, shown: Sequence[ShownSample]) -> str | None:
+def _notice(dataset: Dataset, shown: Sequence[ShownSample], has_pictures: bool) -> str | None:
     """Why the samples are not shown as decoded tokens."""
     readings = [e.content.reading for e in shown if isinstance(e.content, SampleSummary)]
-    has_pictures = not any(r.tracks for r in readings) and any(
-        _pictures(dataset, r) for r in readings
-    )
+    has_pictures = has_pictures and not any(r.tracks for r in readings)
     is_collated = dataset.collator and dataset.request.stage != "sample"
     if dataset.convention.task is Task.UNKNOWN and not is_collated:
         from batchlens.core.reading import raw_text
 
-        return raw_text.notice(*readings) or (None if has_pictures else NO_TOKENS)
+        is_expected = has_pictures or any(map(needs_no_tokens, readings))
+        return raw_text.notice(*readings) or (None if is_expected else NO_TOKENS)
     if has_pictures:
         return None
     if dataset.tokenizer is None and dataset.convention.task not in (Task.EVENTS, Task.PARITY):
@@ -78,7 +64,9 @@ def _notice(dataset: Dataset, shown: Sequence[ShownSample]) -> str | None:
     return None
 
 
-def _sample_rows(dataset: Dataset, entry: ShownSample) -> Iterator[tuple[str, Text]]:
+def _sample_rows(
+    dataset: Dataset, entry: ShownSample, pictures: list[str], is_plain: bool
+) -> Iterator[tuple[str, Text]]:
     if entry.changes is not None:
         yield "collator", Text("\n").join(map(_note, entry.changes.notes))
     if origin := dataset.split.origin(entry.index):
@@ -87,8 +75,8 @@ def _sample_rows(dataset: Dataset, entry: ShownSample) -> Iterator[tuple[str, Te
         lines = map(visible, [str(content), *content.detail.splitlines()])
         yield "error", Text("\n".join(lines), "red")
     else:
-        yield from _content_rows(content)
-        if pictures := _pictures(dataset, content.reading):
+        yield from _content_rows(content, is_plain)
+        if pictures:
             yield "pictures", Text("\n".join(map(visible, pictures)))
     if entry.loss is not None:
         yield "loss", Text(f"{entry.loss:.3f}")
@@ -99,19 +87,21 @@ def _sample_rows(dataset: Dataset, entry: ShownSample) -> Iterator[tuple[str, Te
             yield label, Text("\n").join(Text().join(map(_note, row)) for row in rows)
 
 
-def _pictures(dataset: Dataset, reading: Reading) -> list[str]:
-    if not may_hold_pictures(reading.sample):
+def _pictures(dataset: Dataset, entry: ShownSample) -> list[str]:
+    if isinstance(summary := entry.content, SampleError):
+        return []
+    if not may_hold_pictures(summary.reading.sample):
         return []
     from batchlens.loaders.pictures import gallery_in
 
-    return list(map(str, gallery_in(dataset, reading, longest=1).pictures))
+    return list(map(str, gallery_in(dataset, summary.reading, longest=1).pictures))
 
 
 def _note(note: Note) -> Text:
     return Text(visible(note.text), _STYLES[note.tone])
 
 
-def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
+def _content_rows(summary: SampleSummary, is_plain: bool) -> Iterator[tuple[str, Text]]:
     reading, facts = summary.reading, summary.as_json()
     for problem in reading.problems:
         yield "problem", Text(visible(problem), "red")
@@ -133,9 +123,9 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
             Text.assemble(*((visible_lines(p.text), "cyan" if p.span else "") for p in parts)),
         )
     if reading.has_options:
-        yield from ((f"{t.name} ", _passage(summary, t)) for t in reading.tracks)
+        yield from ((f"{t.name} ", _passage(summary, t, is_plain)) for t in reading.tracks)
     elif summary.source is not None:
-        yield "input", _passage(summary, summary.source)
+        yield "input", _passage(summary, summary.source, is_plain)
     if answer := answer_text(reading):
         yield "answer", Text(visible(answer), "green")
     if (series := series_of(reading)) is not None:
@@ -147,7 +137,7 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
     if summary.answer is not None and reading.label_text is not None:
         yield "label", Text(visible(reading.label_text))
     if (rejected := reading.track("rejected")) is not None and rejected is not summary.source:
-        yield "rejected", _passage(summary, rejected)
+        yield "rejected", _passage(summary, rejected, is_plain)
     if reading.tracks:
         stored = facts["input_length"], facts["label_length"]
         lengths = f"input {stored[0]:,}, labels {stored[1]:,}"
@@ -166,15 +156,22 @@ def _content_rows(summary: SampleSummary) -> Iterator[tuple[str, Text]]:
     yield "fields", Text("\n").join(lines)
 
 
-def _passage(summary: SampleSummary, track: Track) -> Text:
+def _passage(summary: SampleSummary, track: Track, is_plain: bool) -> Text:
+    """Without colour, `«»` enclose each trained span."""
     passage, text = Passage(summary.reading, track, summary.skip_special), Text()
     parts = marked(summary.reading, passage.pieces(0, len(passage)))
-    pieces = (piece for piece, _ in parts if piece.position < len(track.stored))
-    for (kind, trained), run in groupby(pieces, lambda piece: (piece.kind, bool(piece.weight))):
-        if kind is not PieceKind.LABEL:
+    stored = (piece for piece, _ in parts if piece.position < len(track.stored))
+    pieces = (piece for piece in stored if piece.text and piece.kind is not PieceKind.LABEL)
+    for is_trained, span in groupby(pieces, lambda piece: bool(piece.weight)):
+        words = Text()
+        for kind, run in groupby(span, lambda piece: piece.kind):
             style = {PieceKind.SPECIAL: "bold", PieceKind.PADDING: "dim"}.get(kind, "")
-            words = visible_lines("".join(piece.text for piece in run))
-            text.append(words, f"{style} green" if trained else style)
+            style += " green" if is_trained else ""
+            words.append(visible_lines("".join(piece.text for piece in run)), style)
+        if is_trained and is_plain:
+            line = words.plain.removesuffix("\n")
+            words = Text(f"«{line}»{words.plain[len(line) :]}")
+        text.append(words)
     return text
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cached_property
 
 from batchlens.checks.finding import NOT_CHECKED, Finding, hidden_cause_notes, worst_first
 from batchlens.checks.registry import rules
@@ -189,7 +190,7 @@ class Scan:
     def notes_on_tokens(self) -> list[str]:
         """That there were none to count, or that batchlens made them."""
         notes = [note for split in self._started.values() for note in split.raw.notes]
-        if self._has_no_ids and not (raw := self.main.raw).is_rendered:
+        if self._has_no_ids and not (raw := self.main.raw).is_rendered and not self._is_table:
             is_text = raw.form is not None and self.main.dataset.tokenizer is None
             notes += [NO_TOKENS, NOT_RENDERED] if is_text else [NO_TOKENS]
         return list(dict.fromkeys(notes))
@@ -202,6 +203,16 @@ class Scan:
         lacks_labels = stored.generates and not stored.has_loss and not self.main.dataset.collator
         is_relevant = rows.number("rows") and "eos-masked" in selected
         return [NO_LABELS] if lacks_labels and is_relevant else []
+
+    @cached_property
+    def _is_table(self) -> bool:
+        from batchlens.views.table_row import needs_no_tokens
+
+        with suppress(BatchlensError):
+            dataset = self.main.dataset
+            can_read = dataset.can_read_ahead and not dataset.split.on_demand
+            return can_read and needs_no_tokens(dataset.reading(0))
+        return False
 
     def _names_clips(self) -> bool:
         from batchlens.speech.audio_file import named_clip

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.conventions.roles import token_vector
 from batchlens.core.reading import raw_text
 from batchlens.core.reading.sample import Reading
 from batchlens.core.values import leaves, real_array
 from batchlens.views.columns import MAX_COLUMNS
 from batchlens.views.note import Note
+from batchlens.views.series import series_of
 
 MAX_CELL_CHARACTERS = 40
 _MIN_NUMBERS = 3
+_MIN_IDS = 8
 
 
 class NamedValue(NamedTuple):
@@ -57,6 +60,17 @@ def table_values(reading: Reading, skipped: tuple[str, ...] = ()) -> list[NamedV
                 )
     is_table = (skipped or numbers >= _MIN_NUMBERS) and not raw_text.sequence_fields(sample)
     return cells if is_table else []
+
+
+def may_hold_ids(reading: Reading) -> bool:
+    rows = (token_vector(value) for _, value in leaves(reading.sample.fields))
+    return any(row is not None and len(row) >= _MIN_IDS for row in rows)
+
+
+def needs_no_tokens(reading: Reading) -> bool:
+    """Whether it is a series or a row of a table, so that nobody need be asked for its ids."""
+    is_table = bool(table_values(reading)) and not may_hold_ids(reading)
+    return is_table or series_of(reading) is not None
 
 
 def _number(reading: Reading, path: str, number: Any) -> Note:

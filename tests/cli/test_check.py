@@ -126,6 +126,15 @@ def test_choosing(cli, demo, words, found):
     assert result.status == bool(found)
 
 
+@pytest.mark.parametrize("command", ["show", "stats", "check"])
+def test_a_table_is_not_asked_for_token_ids(cli, command):
+    rows = [{"age": 20.5 + n, "height": 1.5 + n / 50, "children": n % 3} for n in range(20)]
+    result = cli(command, save_lines("table.jsonl", rows))
+    assert "--field input=NAME" not in " ".join((result.out + result.err).split())
+    result = cli(command, save_lines("odd.jsonl", [{"a": list(range(9)), **row} for row in rows]))
+    assert "--field input=NAME" in " ".join((result.out + result.err).split())
+
+
 def test_text_that_is_not_tokenized_says_what_was_not_seen(cli, sft):
     save_lines("a.jsonl", [{"text": text} for text in texts()])
     result = cli("check", "a.jsonl", "--tokenizer", GPT2)

@@ -8,7 +8,6 @@ from functools import cached_property
 from rich.cells import cell_len
 
 from batchlens.core.conventions.convention import NO_TOKENS
-from batchlens.core.conventions.roles import token_vector
 from batchlens.core.printable import shortened, visible
 from batchlens.core.reading.sample import Reading
 from batchlens.core.values import leaves
@@ -18,12 +17,11 @@ from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.views.labelled_text import TextPart, labelled_texts
 from batchlens.views.note import Note
 from batchlens.views.series import plot_lines, series_of
-from batchlens.views.table_row import NamedValue, table_values
+from batchlens.views.table_row import NamedValue, may_hold_ids, table_values
 
 _PLAIN_TEXT_CHARACTERS = 20_000
 _MAX_NAME_CELLS = 28
 _GAP = "    "
-_MIN_IDS = 8
 
 
 class RecordPage(SamplePage):
@@ -36,7 +34,7 @@ class RecordPage(SamplePage):
         )
         skipped += tuple(p for p, _ in leaves(reading.sample.fields) if skipped and _is_per_step(p))
         self._values = [] if is_marked else table_values(reading, skipped)
-        if self._series or is_marked or (self._values and not _may_hold_ids(reading)):
+        if self._series or is_marked or (self._values and not may_hold_ids(reading)):
             notices = [notice for notice in notices if notice.text != NO_TOKENS]
         super().__init__(reading, [], notices, width)
 
@@ -60,11 +58,6 @@ class RecordPage(SamplePage):
 
 def _is_per_step(path: str) -> bool:
     return path.startswith(("past_", "future_", "feat_dynamic"))
-
-
-def _may_hold_ids(reading: Reading) -> bool:
-    rows = (token_vector(value) for _, value in leaves(reading.sample.fields))
-    return any(row is not None and len(row) >= _MIN_IDS for row in rows)
 
 
 def _word(part: TextPart) -> Word:
