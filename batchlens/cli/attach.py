@@ -88,7 +88,8 @@ def _summarise(folder: RunFolder, request: Request, source: Request | None, as_j
 
     part, dataset = request.part, None
     require_rank(folder, part.rank)
-    state = RunReader(folder).read_all(part.rank)
+    reader = RunReader(folder)
+    state = reader.read_all(part.rank) if as_json else reader.read_ends(part.rank)
     spikes = [spike for spike in state.spikes if part.covers(**spike.step_id._asdict())]
     with suppress(BatchlensError):  # A run that has no batch yet still has a state.
         dataset = open_dataset(replace(request, part=RunPart()), None)

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from batchlens.core.values import Array
 from batchlens.runs.format import journal
 from batchlens.runs.format.folder import KeptBatch, RunFolder, StepId
 from batchlens.runs.format.journal import JobState, JournalReader, RankStatus, Spike, read_status
+from batchlens.runs.metric_lines import MetricLines, Points
 from batchlens.runs.ranking import loss_sort_key
 
 _WORST_FIRST: tuple[JobState, ...] = ("failed", "dead", "running", "finished")
@@ -48,7 +50,7 @@ class RunState:
     """By attempt, the first step that it logged."""
     attempt: int = 1
     has_more: bool = False
-    """The metrics have not been read to their end yet."""
+    """The metrics still lack some steps before their newest."""
     time: float = 0
 
     @cached_property
@@ -77,47 +79,73 @@ class RunState:
 
 
 class _RankMetrics:
-    """One rank's metrics. From its first step on, an attempt replaces the earlier attempts."""
+    """One rank's metrics. From its first step on, an attempt replaces the earlier attempts.
+
+    A long run takes many reads. Its newest lines are read at once, and the gap before them closes.
+    """
 
     def __init__(self, run: RunFolder, rank: int) -> None:
         self.metrics: dict[str, Series] = {}
         self.starts: dict[int, int] = {}
         self.attempt = 0
         self.has_more = False
+        self.newest = MetricLines()
+        """The last lines of the last attempt, while `has_more`."""
         self._run, self._rank = run, rank
-        self._logged: dict[str, Array] = {}
+        self._attempt_read = 0
+        self._logged: dict[str, Series] = {}
         self._reader: JournalReader | None = None
 
     def read_more(self) -> None:
         # Listed before reading: once a later attempt exists, this one gets no more lines.
-        later = [n for n in journal.attempts(self._run, self._rank) if n > self.attempt]
-        if self._reader is not None:
-            self._add(self._reader.read())
-            self.has_more = self._reader.has_more
-        if later and not self.has_more:
-            self.attempt = later[0]
-            self._reader = JournalReader(journal.metrics_file(self._run, self._rank, later[0]))
-            self.read_more()
+        later = [n for n in journal.attempts(self._run, self._rank) if n > self._attempt_read]
+        before, had_more = self._logged, self.has_more
+        while True:
+            if self._reader is not None:
+                self._add(MetricLines.parse(self._reader.read()))
+                self.has_more = self._reader.has_more
+            if self.has_more or not later:
+                break
+            self._attempt_read = later.pop(0)
+            self._reader = JournalReader(self._file(self._attempt_read))
+        self.attempt, self.newest = max([self._attempt_read, *later]), MetricLines()
+        if self.has_more:
+            self.newest = MetricLines.of(journal.last_lines(self._file(self.attempt)))
+        if self._logged is not before or had_more:
+            shown = _joined(_before(self._logged, self.newest.first_step), self.newest.points)
+            self.metrics = {name: _step_means(points) for name, points in shown.items()}
 
-    def _add(self, lines: Sequence[Mapping[str, Any]]) -> None:
-        if not lines:
+    def _file(self, attempt: int) -> Path:
+        return journal.metrics_file(self._run, self._rank, attempt)
+
+    def _add(self, lines: MetricLines) -> None:
+        if lines.first_step is None:
             return
-        names = (name for line in lines for name in line if name not in ("step", journal.TIME))
-        changed = dict.fromkeys(names)
-        if self.attempt not in self.starts:
-            self.starts = self.starts | {self.attempt: lines[0]["step"]}
-            self._logged = {n: p[p[:, 0] < lines[0]["step"]] for n, p in self._logged.items()}
-            changed = dict.fromkeys(self._logged) | changed
-        self.metrics = dict(self.metrics)
-        for name in changed:
-            points = [(line["step"], line[name]) for line in lines if name in line]
-            new = np.reshape(points, (-1, 2))
-            self._logged[name] = pairs = np.vstack([self._logged.get(name, new[:0]), new])
-            steps, values = pairs[:, 0].astype(np.int64), pairs[:, 1]
-            if (np.diff(steps) <= 0).any():
-                steps, places, counts = np.unique(steps, return_inverse=True, return_counts=True)
-                values = np.bincount(places, values) / counts
-            self.metrics[name] = Series(steps, values)
+        if self._attempt_read not in self.starts:
+            self.starts = self.starts | {self._attempt_read: lines.first_step}
+            self._logged = _before(self._logged, lines.first_step)
+        self._logged = _joined(self._logged, lines.points)
+
+
+def _before(logged: dict[str, Series], step: int | None) -> dict[str, Series]:
+    if step is None:
+        return logged
+    return {name: Series(s[s < step], values[s < step]) for name, (s, values) in logged.items()}
+
+
+def _joined(logged: dict[str, Series], more: Mapping[str, Points]) -> dict[str, Series]:
+    joined = dict(logged)
+    for name, points in more.items():
+        parts = [logged[name], points] if name in logged else [points]
+        joined[name] = Series(*map(np.concatenate, zip(*parts, strict=True)))
+    return joined
+
+
+def _step_means(logged: Series) -> Series:
+    if (logged.steps[1:] > logged.steps[:-1]).all():
+        return logged
+    steps, places, counts = np.unique(logged.steps, return_inverse=True, return_counts=True)
+    return Series(steps, np.bincount(places, logged.values) / counts)
 
 
 class RunReader:
@@ -141,17 +169,21 @@ class RunReader:
             pass
         return run_state
 
+    def read_ends(self, rank: int | None = None) -> RunState:
+        """Without the middle of a long run's metrics, if its end tells how the loss stands."""
+        run_state = self.poll(rank)
+        unread = (logged for logged in self._rank_metrics.values() if logged.has_more)
+        losses = (logged.newest.points.get("loss") for logged in unread)
+        is_enough = all(loss is not None and np.isfinite(loss[1]).any() for loss in losses)
+        return run_state if is_enough else self.read_all(rank)
+
     def _poll(self, rank: int | None) -> RunState:
         if not (ranks := self.run.ranks()):
             return RunState()
         rank = ranks[0] if rank is None else rank
         statuses = {each: s for each in ranks if (s := read_status(self.run, each))}
         for each in ranks:
-            file = journal.spikes_file(self.run, each)
-            for line in self._spike_files.setdefault(each, JournalReader(file)).read():
-                with suppress(KeyError, OverflowError, ValueError):
-                    spike = Spike.from_line(line)
-                    self._spikes.setdefault(spike.step_id, spike)
+            self._read_spikes(each)
         logged = self._read_metrics(rank)
         if not logged.metrics and not logged.has_more:  # Many jobs log on their first rank only.
             logged = self._read_metrics(ranks[0])
@@ -167,6 +199,15 @@ class RunReader:
             has_more=logged.has_more,
             time=time.time(),
         )
+
+    def _read_spikes(self, rank: int) -> None:
+        file = journal.spikes_file(self.run, rank)
+        reader = self._spike_files.setdefault(rank, JournalReader(file))
+        while (raw := reader.read()) or reader.has_more:
+            for line in journal.parse_lines(raw):
+                with suppress(KeyError, OverflowError, ValueError):
+                    spike = Spike.from_line(line)
+                    self._spikes.setdefault(spike.step_id, spike)
 
     def _read_metrics(self, rank: int) -> _RankMetrics:
         logged = self._rank_metrics.setdefault(rank, _RankMetrics(self.run, rank))

@@ -62,7 +62,7 @@ def epochs_file(run: RunFolder, rank: int, attempt: int) -> Path:
 def epoch_starts(run: RunFolder, rank: int, attempt: int) -> list[float]:
     """The serial number of the first batch of each epoch but the first."""
     with suppress(OSError):
-        lines = _parse_lines(epochs_file(run, rank, attempt).read_bytes())
+        lines = parse_lines(epochs_file(run, rank, attempt).read_bytes())
         return sorted(line.get("serial", 0) for line in lines)
     return []
 
@@ -88,20 +88,21 @@ def append(path: Path, line: Mapping[str, float]) -> None:
             raise OSError("no space left for a whole line")
 
 
-def _parse_lines(raw: bytes) -> list[dict[str, Any]]:
+def parse_lines(raw: bytes) -> list[dict[str, Any]]:
     """Skips damaged lines, such as a crash leaves."""
     lines = []
     for text in raw.split(b"\n")[:-1]:
         with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
             line = json.loads(text)
-            lines.append({**{k: float(v) for k, v in line.items()}, "step": int(line["step"])})
+            if abs(step := int(line["step"])) < 2**63:
+                lines.append({**{k: float(v) for k, v in line.items()}, "step": step})
     return lines
 
 
 def last_lines(path: Path) -> list[dict[str, Any]]:
     with suppress(FileNotFoundError), path.open("rb") as stream:
         stream.seek(max(stream.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-        return _parse_lines(stream.read())
+        return parse_lines(stream.read())
     return []
 
 
@@ -112,17 +113,17 @@ class JournalReader:
         self.has_more = True
         self._path, self._offset = path, 0
 
-    def read(self) -> list[dict[str, Any]]:
+    def read(self) -> bytes:
+        """Whole lines."""
         raw = b""
         with suppress(FileNotFoundError), self._path.open("rb") as stream:
             stream.seek(self._offset)
             raw = stream.read(_SLICE_BYTES)
         self.has_more = len(raw) == _SLICE_BYTES
-        if b"\n" in raw:
-            self._offset += raw.rindex(b"\n") + 1
-        elif self.has_more:  # A full slice without a line break is damage.
-            self._offset += len(raw)
-        return _parse_lines(raw)
+        lines = raw[: raw.rfind(b"\n") + 1]
+        # A full slice without a line break is damage.
+        self._offset += len(lines or raw) if self.has_more else len(lines)
+        return lines
 
 
 @dataclass(frozen=True)
