@@ -104,10 +104,14 @@ class Rollouts:
     @cached_property
     def endings(self) -> Array:
         """As the rollout states it or, else, as its last tokens show it."""
+        stated = self.stated_endings
+        return np.where(stated == UNKNOWN, self._endings_by_tokens(), stated)
+
+    @cached_property
+    def stated_endings(self) -> Array:
         path = self.convention.roles.get(Role.FINISH_REASON, "")
         cells = self.block.cells(path) if path else [None] * len(self)
-        stated = np.array([stated_ending(path, cell) for cell in cells], object)
-        return np.where(stated == UNKNOWN, self._endings_by_tokens(), stated)
+        return np.array([stated_ending(path, cell) for cell in cells], object)
 
     def _endings_by_tokens(self) -> Array:
         endings, stops = np.full(len(self), UNKNOWN, object), list(self._reader.specials.stops)
@@ -122,6 +126,11 @@ class Rollouts:
         endings[runs.rows[runs.stops == track.layout.stops[runs.rows]]] = LENGTH
         endings[runs.rows[is_stop.any(axis=1)]] = STOP
         return endings
+
+    @cached_property
+    def steps(self) -> Array:
+        path = self.convention.roles.get(Role.STEP)
+        return self._unknown if path is None else self._numbers(path)
 
     @cached_property
     def group_keys(self) -> Array:
