@@ -26,6 +26,8 @@ class Colours(NamedTuple):
     """From quiet to loud. By default the same as `heat`."""
     loss: tuple[str, str, str] = ("#5f5f00", "#875f00", "#af0000")
     """The backgrounds of tokens whose loss is high, higher and highest."""
+    gain: tuple[str, str, str] = ("#00005f", "#005f87", "#0087af")
+    """The same for values of the other sign, such as a positive advantage."""
     dark: bool = True
     underline_trained: bool = False
     trained_background: str | None = None
@@ -65,6 +67,7 @@ LIGHT = Colours(
     lanes=("#005fd7", "#af00af", "#af5f00", "#008787", "#d7005f", "#5f5fd7"),
     heat=("#d7d7ff", "#afafff", "#af87ff", "#af5fd7", "#af5f87", "#af005f", "#87005f", "#5f005f"),
     loss=("#ffffaf", "#ffd787", "#ff8787"),
+    gain=("#d7ffff", "#afd7ff", "#87afff"),
     dark=False,
     trained_background="#d7ffd7",
 )
@@ -77,12 +80,14 @@ COLOUR_BLIND = DARK._replace(
     error="#ff8700",
     lanes=("#ffaf00", "#0087ff", "#d7afd7", "#00af87", "#ffff87", "#d75f00"),
     heat=("#005f87", "#5f5f87", "#5f87af", "#8787af", "#afaf87", "#d7af5f", "#d7d75f", "#ffff5f"),
-    loss=("#444444", "#005f87", "#875f00"),
+    loss=("#444444", "#875f00", "#af5f00"),
     spectrogram=(),
     underline_trained=True,
 )
 
 COLOURS = {"dark": DARK, "light": LIGHT, "colour-blind": COLOUR_BLIND}
+REASONING_ROLES = ("trained", *(f"{kind}-{n}" for kind in ("loss", "gain") for n in (1, 2, 3)))
+"""Each has a second form, `ROLE reasoning`, which is in italics."""
 LANE_COLOURS = len(DARK.lanes)
 HEAT_LEVELS = len(DARK.heat)
 SPECTROGRAM_LEVELS = HEAT_LEVELS + 1  # The lowest is silence.

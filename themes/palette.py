@@ -9,7 +9,7 @@ from rich.color import Color
 from rich.style import Style
 from textual.theme import BUILTIN_THEMES, Theme
 
-from batchlens.themes.colours import COLOURS, DARK, Colours
+from batchlens.themes.colours import COLOURS, DARK, REASONING_ROLES, Colours
 
 NO_COLOUR = "ansi-dark"
 """The theme under NO_COLOR. It keeps the terminal's own two colours."""
@@ -33,6 +33,10 @@ _MONOCHROME = {
     "loss-1": "underline italic",
     "loss-2": "underline bold",
     "loss-3": "underline bold reverse",
+    "gain-1": "underline dim",
+    "gain-2": "underline dim reverse",
+    "gain-3": "underline reverse",
+    "tool": "dim",
     "warning": "bold",
     "error": "bold",
 }
@@ -43,6 +47,7 @@ def _role_styles(c: Colours) -> dict[str, str]:
     ramp = list(enumerate(("#080808" if c.dark else c.raised, *(c.spectrogram or c.heat))))
     return {
         "text": c.text,
+        "tool": c.lanes[2],
         "muted": c.muted,
         "border": c.border,
         "heading": f"bold {c.bright}",
@@ -64,6 +69,7 @@ def _role_styles(c: Colours) -> dict[str, str]:
         "warning": c.warning,
         "error": f"bold {c.error}",
         **{f"loss-{n}": f"{line}{c.bright} on {shade}" for n, shade in enumerate(c.loss, 1)},
+        **{f"gain-{n}": f"{line}{c.bright} on {shade}" for n, shade in enumerate(c.gain, 1)},
         **{f"lane-{number}": colour for number, colour in enumerate(c.lanes)},
         **{f"heat-{level}": colour for level, colour in enumerate(c.heat)},
         # A cell of a spectrogram shows two levels: an upper half block, and its background.
@@ -93,11 +99,16 @@ def palette(theme: str) -> Mapping[str, Style]:
     """By role. `row` and `bar` are laid over a whole line."""
     if theme not in COLOURS:
         roles = [*_role_styles(DARK), "row", "bar"]
-        return {role: Style.parse(_MONOCHROME.get(role, "none")) for role in roles}
+        return _with_reasoning({role: Style.parse(_MONOCHROME.get(role, "none")) for role in roles})
     colours = COLOURS[theme]
     base = Style(bgcolor=colours.background)
     styles = {role: base + Style.parse(text) for role, text in _role_styles(colours).items()}
-    return _Palette(styles, row=Style(bgcolor=colours.highlight), bar=Style(bgcolor=colours.raised))
+    row, bar = Style(bgcolor=colours.highlight), Style(bgcolor=colours.raised)
+    return _Palette(_with_reasoning(styles), row=row, bar=bar)
+
+
+def _with_reasoning(styles: dict[str, Style]) -> dict[str, Style]:
+    return styles | {f"{r} reasoning": styles[r] + Style(italic=True) for r in REASONING_ROLES}
 
 
 def textual_themes() -> list[Theme]:

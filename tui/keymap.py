@@ -29,6 +29,8 @@ DEFAULT_KEYS = {
     "zoom": "z",
     "tokens": "t",
     "picture": "v",
+    "shading": "V",
+    "worst-token": "W",
     "export": "e",
     "export-as": "E",
     "drop": "X",
@@ -88,6 +90,8 @@ _MAY_LOSE_KEY = (
     "restore-selection",
     "score",
     "picture",
+    "shading",
+    "worst-token",
 )
 _UNBOUND = "unbound"
 FIXED_KEYS = {

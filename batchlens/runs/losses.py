@@ -56,8 +56,3 @@ def token_losses(reading: Reading, track: Track) -> Array | None:
     prefers_shifted = reading.convention.shifted or logged[:1].any()
     options = [shifted, in_place] if prefers_shifted else [in_place, shifted]
     return min(options, key=lambda option: np.count_nonzero((option != 0) != track.trained))
-
-
-def shade(loss: float) -> int:
-    """From 0 to `len(SHADES)`. NaN sorts last, and so gets the strongest."""
-    return int(np.searchsorted(SHADES, loss, side="right"))

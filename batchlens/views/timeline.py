@@ -75,13 +75,34 @@ def lanes(reading: Reading) -> list[Lane]:
         found = _span_lanes(reading) or found
     if reading.trained is not None:
         trained = np.concatenate([track.trained for track in tracks])
-        found.append(Lane("trained", "trained", *runs(trained)))
+        own = _rollout_lanes(reading, trained) if reading.convention.rollouts else []
+        found = own or [*found, Lane("trained", "trained", *runs(trained))]
     if documents:
         found.append(Lane("documents", "documents", *np.array(documents).T))
     padding = np.concatenate([track.padding for track in tracks])
     if padding.any():
         found.append(Lane("padding", "padding", *runs(padding)))
     return found
+
+
+def _rollout_lanes(reading: Reading, trained: Array) -> list[Lane]:
+    """The trained tokens get a lane of their own only if they are not just the generated ones."""
+    from batchlens.views.rollout_parts import rollout_parts
+    from batchlens.views.shading import shadings
+
+    if (parts := rollout_parts(reading)) is None:
+        return []
+    is_as_meant = np.array_equal(trained, parts.generated)
+    found = [
+        Lane("prompt", "speaker", *runs(parts.prompt)),
+        Lane("generated", "trained" if is_as_meant else "speaker", *runs(parts.generated)),
+        Lane("reasoning", "speaker", *runs(parts.reasoning), colour=5),
+        Lane("tool output", "speaker", *runs(parts.tool_output), colour=2),
+    ]
+    if (gap := shadings(reading).get("gap")) is not None:
+        found.append(Lane("large gap", "speaker", gap.high, gap.high + 1, colour=4))
+    found = [lane for lane in found if len(lane.starts)]
+    return found if is_as_meant else [*found, Lane("trained", "trained", *runs(trained))]
 
 
 def _span_lanes(reading: Reading) -> list[Lane]:
@@ -210,7 +231,7 @@ def span_starts(lanes: Sequence[Lane]) -> Array:
     """Where a turn, a tag, a document or a track starts. Without the first two, a trained span."""
     has_turns = any(lane.kind in ("speaker", "span") for lane in lanes)
     skipped = ("padding", "trained") if has_turns else ("padding",)
-    starts = (lane.starts for lane in lanes if lane.kind not in skipped)
+    starts = (lane.starts for lane in lanes if lane.kind not in skipped or lane.name == "generated")
     return np.unique(np.concatenate([NO_OFFSETS, *starts]))
 
 

@@ -16,14 +16,15 @@ from batchlens.core.printable import counted
 from batchlens.core.ragged import common_prefix
 from batchlens.core.reading.sample import Reading
 from batchlens.core.reading.turns import turns
-from batchlens.runs.losses import shade, token_losses
-from batchlens.themes.colours import LANE_COLOURS
+from batchlens.themes.colours import LANE_COLOURS, REASONING_ROLES
 from batchlens.tui.layout.lines import Span, padded
 from batchlens.tui.layout.scrolling import clamp
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.views.passage import Passage, Piece, PieceKind
 
 if TYPE_CHECKING:
+    from batchlens.views.rollout_parts import RolloutParts
+    from batchlens.views.shading import Shading
     from batchlens.views.spans import NamedSpan
 
 _UNTRAINED = {PieceKind.SPECIAL: "special", PieceKind.PADDING: "muted", PieceKind.UNKNOWN: "error"}
@@ -77,6 +78,15 @@ class SamplePage:
 
     def _block(self, track: int, block: int) -> list[PageRow]:
         raise NotImplementedError
+
+    def has_rows_of(self, other: SamplePage) -> bool:
+        """It differs at most in its colours."""
+        is_alike = type(self) is type(other) and self.reading is other.reading
+        return (
+            is_alike
+            and bool(self.reading.tracks)
+            and ((self.width, self.notice_rows) == (other.width, other.notice_rows))
+        )
 
     def _block_at(self, track: int, position: int) -> int:
         return position // self.BLOCK
@@ -228,6 +238,18 @@ def _marked(reading: Reading, pieces: list[Piece]) -> list[tuple[Piece, NamedSpa
     return list(marked(reading, pieces))
 
 
+def shade_role(level: int) -> str:
+    return f"loss-{level}" if level > 0 else f"gain-{-level}"
+
+
+def _rollout_parts(reading: Reading) -> RolloutParts | None:
+    if not reading.convention.rollouts:
+        return None
+    from batchlens.views.rollout_parts import rollout_parts
+
+    return rollout_parts(reading)
+
+
 def _role_of(piece: Piece, full_weight: float) -> str:
     if not piece.weight:
         return _UNTRAINED.get(piece.kind, "text")
@@ -250,9 +272,10 @@ class TextPage(SamplePage):
         notices: Sequence[Word],
         width: int,
         masked: Container[int],
+        shading: Shading | None = None,
     ) -> None:
         super().__init__(reading, list(map(len, passages)), notices, width)
-        self._passages, self._masked = passages, masked
+        self._passages, self._masked, self._shading = passages, masked, shading
         self._start = lru_cache(64)(self._find_start)
 
     def _find_start(self, track: int, block: int) -> int:
@@ -287,16 +310,20 @@ class TextPage(SamplePage):
         pieces = self._passages[track].pieces(start, stop)
         trained = {piece.position + offset for piece in pieces if piece.weight}
         starts, full_weight = tokens.documents.tolist(), tokens.full_weight
-        losses = token_losses(self.reading, tokens)
+        parts = _rollout_parts(self.reading)
 
         def role(piece: Piece, span: NamedSpan | None) -> str:
-            if piece.position + offset in self._masked:
+            at = piece.position + offset
+            if at in self._masked:
                 return "masked"
-            if losses is not None and (level := shade(losses[piece.position])):
-                return f"loss-{level}"
-            if span is not None:
-                return span_role(span)
-            return _role_of(piece, full_weight)
+            if self._shading is not None and (level := self._shading.levels[at]):
+                own = shade_role(level)
+            else:
+                own = _role_of(piece, full_weight) if span is None else span_role(span)
+            if parts is not None and parts.tool_output[at] and own == "text":
+                return "tool"
+            is_reasoning = parts is not None and parts.reasoning[at]
+            return f"{own} reasoning" if is_reasoning and own in REASONING_ROLES else own
 
         rows = []
         marked = _marked(self.reading, pieces)

@@ -12,9 +12,8 @@ from textual import events
 
 from batchlens.core.conventions.convention import NO_TOKENS, Task
 from batchlens.core.printable import counted, shortened
+from batchlens.core.ragged import NO_OFFSETS
 from batchlens.core.reading.sample import Reading
-from batchlens.core.values import Array
-from batchlens.runs.losses import SHADES, token_losses
 from batchlens.tui.layout.lines import DOT, ScreenLine, Span, clipped
 from batchlens.tui.layout.pages import PageRow, RowAddress, SamplePage, TextPage, TokenPage
 from batchlens.tui.layout.scrolling import clamp
@@ -25,6 +24,7 @@ from batchlens.tui.state.samples import Snapshot
 from batchlens.tui.state.session import Session
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import PaneBody
+from batchlens.views.shading import Shading, first_shading, shading_with_worst, shadings
 from batchlens.views.speech_axis import SoundAxis
 from batchlens.views.summary import SampleSummary
 from batchlens.views.timeline import next_around, span_starts
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from batchlens.tui.layout.picture_column import PictureColumn
 
 _GUTTER = 2
+_UNSHADED = "none"
 
 
 class TextPane(MainPane):
@@ -41,13 +42,15 @@ class TextPane(MainPane):
     BINDINGS = [
         *bind("<right> right", "token(1)", "Next token"),
         *bind("<left> left", "token(-1)", "Previous token"),
-        *bind("next-span", "landmark(1)", "Next turn or, with losses, next high loss"),
-        *bind("previous-span", "landmark(-1)", "Previous turn, or high loss"),
+        *bind("next-span", "landmark(1)", "Next strongly shaded token, or next turn"),
+        *bind("previous-span", "landmark(-1)", "Previous strongly shaded token, or turn"),
     ]
 
     def __init__(self, session: Session, id: str, number: int) -> None:
         super().__init__(session, id, number)
         self.by_token = False
+        self._shading_name: str | None = None
+        """The user's choice, which holds for every sample that has such values."""
         self._sound: SoundStrip | None = None
         self._column: PictureColumn | None = None
         self._page: SamplePage | None = None
@@ -85,7 +88,7 @@ class TextPane(MainPane):
         cursor = position if self.shows_cursor and reading.length else None
         lines, subtitle, status = [], self.index_label(shown), self.loading_status(shown)
         if cursor is not None:
-            status = status or _token_status(reading, cursor)
+            status = status or _token_status(reading, cursor, self._shading_of(reading))
         self._sound = None if self.by_token else SoundStrip.fitting(shown.axis, width, height)
         if self._sound is not None:
             lines += self._sound.lines(cursor, coloured=not self.app.no_color)
@@ -98,7 +101,7 @@ class TextPane(MainPane):
         status = status or list(page.legend)
         if page.heading:
             lines.append(self._line(PageRow(page.heading), None))
-        footer = self._score_lines(reading, cursor)[: height > 2]
+        footer = self._footer(reading, cursor, width)[: height > 2]
         self._height = max(height - len(lines) - len(footer), 1)
         self._reveal_cursor(page, position)
         in_view = list(islice(page.walk(self._top, 1), self._height))
@@ -114,13 +117,43 @@ class TextPane(MainPane):
         extent = page.fraction_at(*self._top), page.fraction_at(block, row + 1)
         return PaneBody(lines, subtitle, status, extent)
 
-    def _score_lines(self, reading: Reading, cursor: int | None) -> list[ScreenLine]:
-        if (scoring := self.session.scoring) is None:
-            return []
-        from batchlens.tui.layout.score_line import score_line
+    def _footer(self, reading: Reading, cursor: int | None, width: int) -> list[ScreenLine]:
+        scoring, shading, spans = self.session.scoring, self._shading_of(reading), []
+        if scoring is not None and scoring.status:
+            spans = [(scoring.status, "accent")]
+        elif shading is not None and (reading.scores or not self.by_token):
+            from batchlens.tui.layout.shading_line import shading_line
 
-        spans = [(scoring.status, "accent")] if scoring.status else score_line(reading, cursor)
+            hint = f"{self.keys['shading']} next" if len(shadings(reading)) > 1 else ""
+            spans = shading_line(reading, shading, cursor, hint, width - _GUTTER - 1)
         return [ScreenLine([("  ", "text"), *spans], "bar")] if spans else []
+
+    def _shading_of(self, reading: Reading) -> Shading | None:
+        if self._shading_name == _UNSHADED:
+            return None
+        return shadings(reading).get(self._shading_name or "") or first_shading(reading)
+
+    @property
+    def can_shade(self) -> bool:
+        return self.session.reading is not None and bool(shadings(self.session.reading))
+
+    def next_shading(self) -> None:
+        if (reading := self.session.reading) is not None:
+            names, shown = [*shadings(reading), _UNSHADED], self._shading_of(reading)
+            self._shading_name = names[names.index(shown.name) + 1 if shown else 0]
+            self.redraw()
+
+    def go_to_worst_token(self) -> None:
+        if (reading := self.session.reading) is None:
+            return
+        shown = self._shading_of(reading)
+        if (shading := shading_with_worst(reading, shown)) is None or shading.worst is None:
+            self.session.notices.inform("All the tokens of this sample have the same values.")
+            return
+        if shading is not shown:
+            self._shading_name = shading.name
+        self.navigator.move_cursor(shading.worst)
+        self.redraw()
 
     def lay_out(self, snapshot: Snapshot) -> None:
         """Wrap the start of the sample that may be shown next, which halves the time to draw it."""
@@ -129,7 +162,9 @@ class TextPane(MainPane):
 
     def _page_of(self, shown: Snapshot, reading: Reading, width: int) -> SamplePage:
         notices = self._notices(shown, reading, width)
-        inputs = (0 if reading.tracks else self._room, width, self.by_token, notices)
+        shading = self._shading_of(reading)
+        room = 0 if reading.tracks else self._room
+        inputs = (room, width, self.by_token, notices, shading and shading.name)
         if (cached := self._pages.get(shown)) is not None and cached[0] == inputs:
             return cached[1]
         page: SamplePage
@@ -145,7 +180,7 @@ class TextPane(MainPane):
             page = TokenPage(reading, notices, width)
         else:
             masked = shown.changes.masked if shown.changes else frozenset()
-            page = TextPage(reading, shown.passages, notices, width, masked)
+            page = TextPage(reading, shown.passages, notices, width, masked, shading)
         self._pages[shown] = inputs, page
         return page
 
@@ -200,8 +235,10 @@ class TextPane(MainPane):
         return ScreenLine(spans)
 
     def _reveal_cursor(self, page: SamplePage, position: int) -> None:
-        if page is not self._page:
-            self._page, self._top, self._scrolled_to = page, (0, 0), 0
+        if (old := self._page) is not page:
+            self._page = page
+            if old is None or not page.has_rows_of(old):
+                self._top, self._scrolled_to = (0, 0), 0
         if position == self._scrolled_to:
             return
         address = page.address_of(position)
@@ -247,7 +284,8 @@ class TextPane(MainPane):
     def action_landmark(self, step: int) -> None:
         if (shown := self.session.shown) is None or shown.reading is None:
             return
-        positions = _high_losses(shown.reading)
+        shading = self._shading_of(shown.reading)
+        positions = NO_OFFSETS if shading is None else shading.landmarks
         if not len(positions) and shown.axis is not None:
             positions = span_starts(shown.axis.lanes)
         if len(positions):
@@ -293,15 +331,6 @@ class TextPane(MainPane):
         return "\n\n".join(filter(None, texts.values()))
 
 
-def _high_losses(reading: Reading) -> Array:
-    """High is the second shade or more or, in a sample that has none, its own highest loss."""
-    losses = np.zeros(reading.length)
-    for track, offset in zip(reading.tracks, reading.offsets, strict=False):
-        if (own := token_losses(reading, track)) is not None:
-            losses[offset : offset + len(own)] = np.nan_to_num(own, nan=np.inf)
-    return np.flatnonzero((losses > 0) & (losses >= min(SHADES[1], losses.max(initial=0))))
-
-
 def _token_counts(reading: Reading) -> list[Span]:
     spans: list[Span] = []
     if (target := reading.target) is not None:
@@ -319,15 +348,15 @@ def _token_counts(reading: Reading) -> list[Span]:
     return spans
 
 
-def _token_status(reading: Reading, position: int) -> list[Span]:
+def _token_status(reading: Reading, position: int, shading: Shading | None) -> list[Span]:
     number, place = reading.locate(position)
     track = reading.tracks[number]
     token = int(track.ids[place])
     facts = [f"{track.name if len(reading.tracks) > 1 else 'position'} {place}", f"id {token}"]
     if reading.tokenizer is not None and (piece := reading.tokenizer.piece(token)):
         facts.append(piece)
-    if (losses := token_losses(reading, track)) is not None and losses[place]:
-        facts.append(f"loss {losses[place]:.3g}")
+    if shading is not None and not np.isnan(value := shading.values[position]):
+        facts.append(f"{shading.scale.title} {value:.3g}")
     if track.padding[place]:
         facts.append("padding")
     if track.weights is None:

@@ -156,6 +156,8 @@ class Browser(Screen[None]):
                 return self.session.process is not None
             case "tokens":
                 return self._main is self.text
+            case "shading" | "worst_token":
+                return self.text.can_shade
             case "picture":
                 return bool(self.session.shown and self.session.shown.pictures)
             case "clock" | "context":
@@ -261,6 +263,12 @@ class Browser(Screen[None]):
     def action_tokens(self) -> None:
         self.text.by_token = not self.text.by_token
         self.text.redraw()
+
+    def action_shading(self) -> None:
+        self.text.next_shading()
+
+    def action_worst_token(self) -> None:
+        self.text.go_to_worst_token()
 
     def action_export(self) -> None:
         self.session.exporter.export()

@@ -22,7 +22,7 @@ _TASKS = {
     "Find and sort": "find match sort columns group groups pin",
     "Check": "triage scan explain score context",
     "Select and export": "select select_all restore_selection export export_as drop copy",
-    "Look closer": "tokens picture collate clock",
+    "Look closer": "tokens shading worst_token picture collate clock",
     "Data and code": "split dataset tokenizer reload output cancel",
 }
 _LAST_TASK = "The app"
@@ -34,7 +34,10 @@ _LEGEND = (
     ("⟨pad × 9⟩", "trained-padding", "Padding that is trained"),
     ("<|end|>", "masked", "The collator masked this token's label"),
     ("→word", "label", "A label that differs from the input token"),
-    *((f"loss {2**n}+", f"loss-{n}", "A token whose logged loss is this high") for n in (1, 2, 3)),
+    ("text", "loss-3", "A high loss or a negative advantage; the scale is below the text"),
+    ("text", "gain-3", "A positive advantage or gap"),
+    ("text", "trained reasoning", "A rollout's reasoning"),
+    ("text", "tool", "What a tool returned to a rollout"),
     ("▲ ✖ ! ━", "error", "Under the curve: spike, not finite, finding, kept"),
     ("⟨70000⟩", "error", "An id that the tokenizer lacks"),
     ("• ✓", "accent", "A sample of the current batch; a selected one"),
