@@ -16,7 +16,7 @@ from benchmarks.machines import machines
 from benchmarks.moving import next_sample
 from benchmarks.opening import first_paint
 from benchmarks.scale import scale
-from benchmarks.scan import scan
+from benchmarks.scan import scan, scan_files
 from benchmarks.score import score
 from benchmarks.source_rows import source_rows
 from benchmarks.speech import speech
@@ -29,6 +29,7 @@ def main() -> None:
         "next-sample": next_sample,
         "export": export,
         "scale": scale,
+        "scan-files": scan_files,
         "scan": scan,
         "chats": chats,
         "score": score,

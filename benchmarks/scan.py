@@ -1,4 +1,4 @@
-"""Every rule over 102M tokens, beside a loop and DuckDB that each ask three questions."""
+"""Every rule over a whole file, beside DuckDB and a loop that each ask three questions."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from statistics import median
 from benchmarks.commands import BASELINES, BATCHLENS
 from benchmarks.workloads import TOKENIZER, WIDTH, workload
 
-_LOOP = "per-sample loop, three checks (baseline)"
-_DUCKDB = "DuckDB, three questions"
-_OTHERS = {
-    "tenth-text": ("a tenth of it", 20_000),
-    "text.parquet": ("Parquet", 200_000),
-    "columns.pt": ("`.pt` of columns", 100_000),
-    "text.jsonl": ("JSON Lines", 20_000),
+_LOOP = "per-sample loop, three checks"
+_ROWS = 200_000
+_FILES = {
+    "Arrow": ("text", _ROWS),
+    "Parquet": ("text.parquet", _ROWS),
+    "JSON Lines": ("large.jsonl", 100_000),
 }
+_Commands = dict[str, tuple[list[str | Path], int]]
+"""By title, a command and the rows that it must see."""
 
 
 def _run(command: list[str | Path], cache: str, rows: int) -> float:
@@ -37,32 +38,55 @@ def _run(command: list[str | Path], cache: str, rows: int) -> float:
     return seconds
 
 
-def scan(folder: Path, runs: int) -> None:
-    def ours(command: str, name: str, *flags: str) -> list[str | Path]:
-        source = workload(folder, name)
-        return [BATCHLENS, command, source, "--tokenizer", TOKENIZER, "--json", *flags]
-
-    text = workload(folder, "text")
-    commands = {
-        _LOOP: ([sys.executable, BASELINES / "check_loop.py", text], 200_000),
-        _DUCKDB: ([sys.executable, BASELINES / "check_duckdb.py", text], 200_000),
-        "`check`, every rule": (ours("check", "text", "--no-cache"), 200_000),
-        "on one worker": (ours("check", "text", "--no-cache", "--workers", "1"), 200_000),
-        "from the cache": (ours("check", "text"), 200_000),
-        **{t: (ours("check", n, "--no-cache"), rows) for n, (t, rows) in _OTHERS.items()},
-        "`stats`": (ours("stats", "text", "--no-cache"), 200_000),
-        "`find --text`": (ours("find", "text", "--text", "descriptor protocol"), 200_000),
-    }
+def _times(commands: _Commands, runs: int) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {title: [] for title in commands}
     with tempfile.TemporaryDirectory() as cache:
         for run in range(runs + 1):  # The first warms the page cache, and fills ours.
             for title, (command, rows) in commands.items():
                 if title != _LOOP or 0 < run <= 3:
-                    times[title] += [_run(command, cache, rows)] * bool(run)
-    loop, duckdb = (median(times[title]) / 200_000 for title in (_LOOP, _DUCKDB))
-    print("| Whole process | M tokens | Seconds | Times the loop's speed | x DuckDB's time |")
-    print("|---|--:|--:|--:|--:|")
+                    # Only the command that is meant to gain by the cache finds anything in it.
+                    own = tempfile.mkdtemp(dir=cache) if "--no-cache" in command else cache
+                    times[title] += [_run(command, own, rows)] * bool(run)
+    return times
+
+
+def _ours(command: str, source: Path, *flags: str) -> list[str | Path]:
+    return [BATCHLENS, command, source, "--tokenizer", TOKENIZER, "--json", *flags]
+
+
+def scan_files(folder: Path, runs: int) -> None:
+    print("| Whole process | M tokens | MB | DuckDB, s | `check`, s | x DuckDB's time |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for title, (name, rows) in _FILES.items():
+        source = workload(folder, name)
+        commands: _Commands = {
+            "duckdb": ([sys.executable, BASELINES / "check_duckdb.py", source], rows),
+            "check": (_ours("check", source, "--no-cache"), rows),
+        }
+        theirs, ours = _times(commands, runs).values()
+        size = sum(p.stat().st_size for p in (source.iterdir() if source.is_dir() else [source]))
+        ratio = median(own / other for own, other in zip(ours, theirs, strict=True))
+        seconds = f"{median(theirs):.2f} | {median(ours):.2f} | {ratio:.2f}"
+        print(f"| {title} | {rows * WIDTH / 1e6:.0f} | {size / 1e6:,.0f} | {seconds} |")
+
+
+def scan(folder: Path, runs: int) -> None:
+    text = workload(folder, "text")
+    commands: _Commands = {
+        _LOOP: ([sys.executable, BASELINES / "check_loop.py", text], _ROWS),
+        "`check`, every rule": (_ours("check", text, "--no-cache"), _ROWS),
+        "on one worker": (_ours("check", text, "--no-cache", "--workers", "1"), _ROWS),
+        "from the cache": (_ours("check", text), _ROWS),
+        "`.pt` of columns": (_ours("check", workload(folder, "columns.pt"), "--no-cache"), 100_000),
+        "`stats`": (_ours("stats", text, "--no-cache"), _ROWS),
+        "`find --text`": (_ours("find", text, "--text", "descriptor protocol"), _ROWS),
+    }
+    times = _times(commands, runs)
+    loop = median(times[_LOOP]) / _ROWS
+    print("| Whole process | M tokens | Seconds | Times the loop's speed |")
+    print("|---|--:|--:|--:|")
     for title, (_, rows) in commands.items():
         seconds = median(times[title])
-        ratios = f"{loop * rows / seconds:.1f} | {seconds / rows / duckdb:.2f}"
-        print(f"| {title} | {rows * WIDTH / 1e6:.0f} | {seconds:.2f} | {ratios} |")
+        print(
+            f"| {title} | {rows * WIDTH / 1e6:.0f} | {seconds:.2f} | {loop * rows / seconds:.1f} |"
+        )

@@ -71,8 +71,10 @@ def _lists(rows: int) -> list[dict[str, list[int]]]:
     return [{name: part.tolist() for name, part in row.items()} for row in _rows(rows)]
 
 
-def _lines(rows: int) -> str:
-    return "".join(json.dumps(row) + "\n" for row in _lists(rows))
+def _lines(rows: int, path: Path) -> None:
+    with gzip.open(path, "wt", 1) if path.suffix == ".gz" else path.open("w") as file:
+        for row in _rows(rows):
+            print(json.dumps({name: part.tolist() for name, part in row.items()}), file=file)
 
 
 def _arrow(rows: int, path: Path) -> None:
@@ -162,10 +164,8 @@ FORMATS = {
     "tokens.bin": Format(
         "token stream", 200_000, lambda n, p: text_columns(n)["input_ids"].astype("<u2").tofile(p)
     ),
-    "text.jsonl": Format("JSON Lines", 20_000, lambda n, p: p.write_text(_lines(n))),
-    "text.jsonl.gz": Format(
-        "JSON Lines, gzip", 20_000, lambda n, p: p.write_bytes(gzip.compress(_lines(n).encode(), 1))
-    ),
+    "text.jsonl": Format("JSON Lines", 20_000, _lines),
+    "text.jsonl.gz": Format("JSON Lines, gzip", 20_000, _lines),
     "text.json": Format("JSON array", 20_000, lambda n, p: p.write_text(json.dumps(_lists(n)))),
     "text.csv": Format("CSV", 20_000, _csv),
     "text.tar": Format("WebDataset", 20_000, _webdataset),
@@ -173,6 +173,7 @@ FORMATS = {
 _WRITERS: dict[str, Callable[[Path], object]] = {
     **{name: partial(each.write, each.rows) for name, each in FORMATS.items()},
     **{f"tenth-{name}": partial(each.write, each.rows // 10) for name, each in FORMATS.items()},
+    "large.jsonl": partial(_lines, 100_000),
     "long-text.pt": lambda path: _windows(_rows(40, 131_072 + 250), 250, path),
     "long-events.pt": lambda path: _windows(_event_rows(16_000 + 40), 40, path),
     "events.pt": lambda path: _save(_event_batch(2), path),
