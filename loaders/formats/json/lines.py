@@ -8,9 +8,11 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import accumulate, pairwise
 from typing import Any
 
+from batchlens.core.block import BlockRange, BlockSpec
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import Sample
 from batchlens.files import strict_json
@@ -26,6 +28,7 @@ _CACHED_FROM_BYTES = 32 << 20
 _INDEXES = DiskCache("indexes", version=2)
 WINDOW = 1 << 20
 _MAX_BLANK_BYTES = 64 << 20
+_HAS_SIMDJSON = find_spec("simdjson") is not None  # It has no wheels for the newest Python.
 
 
 def json_error_text(error: ValueError) -> str:
@@ -88,6 +91,28 @@ class JsonRecords(ChunkedSplit):
 
     def read(self, index: int) -> Sample:
         return sample_of(index, self.parsed(index))
+
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
+        if not spec.paths or not _HAS_SIMDJSON:
+            return super().read_range(start, stop, spec)
+        from batchlens.loaders.formats.json.blocks import json_block
+
+        records: list[bytes] = []
+        stop, size = min(stop, start + spec.rows), 0
+        with suppress(BatchlensError, IndexError):  # Reading that record alone reports it.
+            while size < spec.bytes and (at := start + len(records)) < stop and self.reaches(at):
+                chunk, first = self.locate(at)
+                records += (more := chunk[first : first + stop - at] or [chunk[first]])
+                size += sum(map(len, more))
+        if not records:
+            return super().read_range(start, stop, spec)
+
+        def sample(index: int) -> Sample:
+            return sample_of(index, strict_json.parse(records[index - start]))
+
+        if (block := json_block(start, records, spec.paths, sample)) is None:
+            return super().read_range(start, start + len(records), spec)
+        return BlockRange(start, start + len(records), [block])
 
     def original(self, index: int) -> bytes:
         return bytes(self.record_at(index))
