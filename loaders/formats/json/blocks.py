@@ -80,11 +80,10 @@ def _parsed(
 
 def _has_more_brackets(record: bytes, count: int) -> bool:
     """`find` is many times as fast as `count`."""
-    at = 0
-    for _ in range(count + 1):
-        if not (at := record.find(b"[", at) + 1):
-            return False
-    return True
+    at = record.find(b"[")
+    while count and at >= 0:
+        at, count = record.find(b"[", at + 1), count - 1
+    return at >= 0
 
 
 def _plain(value: Any) -> Any:
