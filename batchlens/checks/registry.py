@@ -17,8 +17,8 @@ from batchlens.plugins import plugins
 # Every module in rules/ is loaded, listed here or not. Rules run and are shown in this order, and
 # those of other modules follow. A rule must run after the rules in its `unless`.
 _ORDER = (
-    "data chats model tokenizer spans padding labels pairs template stops truncation turns "
-    "tokens packing encoders duplicates events databases speech"
+    "data chats model tokenizer spans padding labels pairs template stops truncation rollouts "
+    "turns tokens packing encoders duplicates events databases speech"
 )
 
 

@@ -141,7 +141,7 @@ class Bins:
 
 @dataclass(eq=False)
 class Hashes:
-    """A hash for each sample, in 8 or 16 bytes. No other part of a tally grows with the data."""
+    """A hash for each sample, in 8 or 16 bytes. Only this and `Records` grow with the data."""
 
     parts: list[tuple[int | Array, Array]]
     """Sample indices and their hashes. Consecutive indices are stored as the first one alone."""
@@ -180,6 +180,29 @@ class Hashes:
             hashes.append(values[rows])
         order = np.argsort(found := np.concatenate(indices), kind="stable")
         return found[order], np.concatenate(hashes)[order]
+
+
+@dataclass(eq=False)
+class Records:
+    """A few numbers for each sample, for a rule that compares samples of different blocks."""
+
+    parts: list[dict[str, Array]]
+    """Arrays of one length by name, with the samples' indices as `index`."""
+
+    def __iadd__(self, other: Records) -> Records:
+        self.parts += other.parts
+        return self
+
+    def columns(self) -> dict[str, Array]:
+        """In the order of the indices, with NaN where a part lacks a name."""
+        parts = sorted(self.parts, key=lambda part: int(part["index"][0]))
+        order = np.argsort(np.concatenate([part["index"] for part in parts]), kind="stable")
+
+        def column(name: str) -> Array:
+            arrays = [p[name] if name in p else np.full(len(p["index"]), np.nan) for p in parts]
+            return np.concatenate(arrays)[order]
+
+        return {name: column(name) for name in dict.fromkeys(n for part in parts for n in part)}
 
 
 class Tally(dict[str, Any]):

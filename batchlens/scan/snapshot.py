@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from batchlens.checks.finding import Finding, findings_of
 from batchlens.checks.report import Report
 from batchlens.checks.rule import Severity, SplitTallies
-from batchlens.checks.tally import Bins, Hashes, Tally
+from batchlens.checks.tally import Bins, Hashes, Records, Tally
 from batchlens.core.block import BlockRange, blocks_of
 from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.reading.sample import Reading
@@ -38,7 +38,7 @@ class ScanResult:
     @classmethod
     def of(cls, scan: Scan) -> ScanResult:
         tallies = {
-            (name, collated): deepcopy(tally.without(Hashes, Bins))
+            (name, collated): deepcopy(tally.without(Hashes, Records, Bins))
             for name, split in scan.splits.items()
             for collated, tally in split.state.tallies.items()
         }

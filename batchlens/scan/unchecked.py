@@ -59,6 +59,7 @@ _ESSENTIAL_ROLES = (
     *(Role.ATTENTION_MASK, Role.EVENT_TYPE),
 )
 _MAYBE_SUPERVISION = re.compile(r"mask|label|weight")
+_MASK_OR_LABELS = re.compile(r"mask|label|loss_weight")
 _SURELY_SUPERVISION = re.compile(r"loss_|(^|[_.])labels?($|_(ids|mask))")
 _NOT_SUPERVISION = re.compile(
     r"(^|[_.])(attention|attn|pad(ding)?|special|type|segment|sequence|word|offset|position|overflow"
@@ -178,6 +179,8 @@ def _votes(
         return None
     if _NOT_SUPERVISION.search(name) and not _SURELY_SUPERVISION.search(name):
         return None
+    if convention.rollouts and convention.has_loss and not _MASK_OR_LABELS.search(name):
+        return None  # RL trainers keep many values for each token: ratios, weights, flags, the KL.
     if _MAYBE_SUPERVISION.search(name):
         return {_CERTAIN: True}
     return _votes_by_value(column, reading)

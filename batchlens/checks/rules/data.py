@@ -13,6 +13,7 @@ from batchlens.checks.rule import Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
 from batchlens.core.block import BlockColumn
 from batchlens.core.conventions.convention import Convention, Role, Task
+from batchlens.core.conventions.roles import REWARD_PARTS
 from batchlens.core.reading.sample import read
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.sample import Sample
@@ -81,7 +82,8 @@ class NonFinite(Rule):
     Fix: Look for a division by zero, the log of zero, a missing value or an overflow in a cast to
     16 bits.
 
-    Quiet: -inf in an additive mask or bias, and values under a zero of their mask.
+    Quiet: -inf in an additive mask or bias, and values under a zero of their mask. In rollouts, NaN
+    for a log-probability that the sampler did not give, or a reward function that did not apply.
     """
 
     name = "non-finite"
@@ -91,9 +93,10 @@ class NonFinite(Rule):
 
     def look(self, block: Inspection) -> None:
         all_rows, suspects = block.reading.all_rows, set()
-        for column in filter(is_float, all_rows.columns.values()):
-            if not (finite := np.isfinite(column.values)).all():
-                suspects.update(column.layout.runs(~finite).rows.tolist())
+        for name, column in all_rows.columns.items():
+            if is_float(column) and not (finite := np.isfinite(column.values)).all():
+                bad = np.isinf(column.values) if _may_be_nan(name, block.convention) else ~finite
+                suspects.update(column.layout.runs(bad).rows.tolist())
         if all_rows.from_batches:  # A field of a whole batch is reported at its first row.
             suspects.update(n for n, sample in enumerate(all_rows.samples()) if not sample.row)
         if Role.EVENTS in block.convention.roles:
@@ -113,12 +116,23 @@ def _non_finite(sample: Sample, convention: Convention) -> Iterator[tuple[str, l
         for outer, array in ragged_arrays(value):
             if isinstance(array, np.ndarray) and is_float(array) and not np.isfinite(array).all():
                 bad = ~np.isfinite(np.asarray(array))
+                if _may_be_nan(path, convention):
+                    bad = np.isinf(np.asarray(array))
                 if "mask" in path or "bias" in path:
                     bad &= ~(array < 0)
                 for mask in () if outer else _masks_for(path, array, sample, convention):
                     bad = bad & mask
                 for at in np.argwhere(bad)[:1].tolist():
                     yield path, [*outer, *at], _float_text(array[tuple(at)])
+
+
+def _may_be_nan(path: str, convention: Convention) -> bool:
+    """Whether NaN stands for a value that is missing. A log of text is no input of any loss."""
+    if not convention.rollouts:
+        return False
+    if (role := convention.role_of(path)) is not None:
+        return role is Role.SAMPLER_LOGPROBS
+    return path.startswith(REWARD_PARTS) or not convention.has_tokens
 
 
 def _float_text(value: Any) -> str:
@@ -141,6 +155,8 @@ def _masks_for(path: str, array: Array, sample: Sample, convention: Convention) 
     names = [f"{name}_mask" for name in (path, stem)]
     is_labels = convention.role_of(path) is Role.LABELS
     others = [Role.LOSS_MASK] if is_labels else [Role.ATTENTION_MASK, Role.COMPLETION_MASK]
+    if convention.rollouts:
+        others += [Role.LOSS_MASK, Role.EXTRA_MASK]
     names += [roles[role] for role in others if role in roles and convention.role_of(path) != role]
     for name in names:
         if (mask := real_array(sample.get(name))) is not None:

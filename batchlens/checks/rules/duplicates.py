@@ -9,6 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from batchlens.checks.content import content_of
+from batchlens.checks.hashing import hash_bytes, hash_slices, hash_tokens
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.rule import Rule, SplitTallies, Violation
 from batchlens.checks.setting import Setting
@@ -28,19 +29,6 @@ _MIN_WARNING_SHARE = 0.01
 _INPUT_ONLY = np.uint64(1)
 
 
-def _hash_slices(values: Array, starts: Array, stops: Array) -> Array:
-    raw, width = np.ascontiguousarray(values).view(np.uint8), values.itemsize
-    sizes = (stops - starts) * width
-    if len(raw) and len(sizes) and (sizes * len(sizes) == len(raw)).all():  # Full rows, all alike.
-        return _hash_bytes(raw.reshape(len(sizes), -1), len(sizes))
-    spans = map(slice, (starts * width).tolist(), (stops * width).tolist())
-    return _hash_bytes(map(raw.data.__getitem__, spans), len(sizes))
-
-
-def _hash_bytes(rows: Iterable[Any], count: int) -> Array:
-    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, count)
-
-
 def _mix(values: Array) -> Array:
     """The finaliser of SplitMix64."""
     values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -54,10 +42,6 @@ def _hash_pairs(rows: Array, count: int, first: Array, second: Array) -> Array:
     pairs = _mix(_mix(first.astype(np.uint64) + np.uint64(1)) + second.astype(np.uint64))
     np.add.at(sums, rows, pairs)
     return sums
-
-
-def _hash_tokens(track: BlockTrack) -> Array:
-    return _hash_slices(track.ids.astype(np.int32, copy=False), track.first, track.end)
 
 
 def _hash_loss(track: BlockTrack) -> Iterator[Array]:
@@ -99,9 +83,9 @@ def _event_bytes(events: Events | None) -> bytes:
 def _input_hashes(block: Inspection) -> Iterator[Array]:
     """They must be the same in a split that has no labels, and so has another convention."""
     reading, roles, features = block.reading, block.convention.roles, block.field(Role.FEATURES)
-    yield from (_hash_tokens(track) for track in reading.tracks if track.name != "target")
+    yield from (hash_tokens(track) for track in reading.tracks if track.name != "target")
     if block.convention.is_events:
-        yield _hash_bytes(map(_event_bytes, reading.events), len(reading.events))
+        yield hash_bytes(map(_event_bytes, reading.events), len(reading.events))
     if block.convention.task is Task.UNKNOWN:  # Text that is not tokenized yet, or a table.
         excluded = {*_ROW_ID_FIELDS, roles.get(Role.LABELS)}
         if features is not None:
@@ -113,7 +97,7 @@ def _input_hashes(block: Inspection) -> Iterator[Array]:
     for path in (roles[role] for role in (Role.ENTITY, Role.CUTOFF) if role in roles):
         yield _hash_values(reading.block.cells(path))
     if features is not None:
-        yield _hash_slices(features.values, features.layout.starts, features.layout.stops)
+        yield hash_slices(features.values, features.layout.starts, features.layout.stops)
 
 
 def _label_hashes(block: Inspection) -> Iterator[tuple[Array, Array]]:
@@ -122,7 +106,7 @@ def _label_hashes(block: Inspection) -> Iterator[tuple[Array, Array]]:
     for track in reading.scored:
         yield from ((part, track.trained_tokens > 0) for part in _hash_loss(track))
         if track.name == "target":
-            yield _hash_tokens(track), track.end > track.first
+            yield hash_tokens(track), track.end > track.first
     if path is not None and not any(track.labels_path for track in reading.tracks):
         hashes = _hash_values(reading.block.cells(path))
         yield hashes, ~np.isin(hashes, _hash_values((None, -1, block.convention.ignore)))

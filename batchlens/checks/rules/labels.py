@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
+from batchlens.checks.rollouts.cuts import cut_share
 from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
 from batchlens.checks.rules.model import IdOutOfRange, sizes, unknown_to
 from batchlens.checks.setting import Setting
@@ -119,8 +120,8 @@ class NoTargets(Rule):
     empty, check the column and the arguments that they are made from, and drop rows that have none.
 
     Quiet: Masked-LM rows that drew no mask, filler rows that are all padding, rows that a flag
-    leaves out of the loss, and Whisper's labels for silence. Among RL rollouts it is a note, unless
-    all are untrained.
+    leaves out of the loss, and Whisper's labels for silence. Among RL rollouts it is a note, or a
+    warning if none is trained.
     """
 
     name = "no-targets"
@@ -178,10 +179,13 @@ class NoTargets(Rule):
         never_masked = tallies.share(self.name) == 1 and tallies.rows >= 32
         if tallies.setting.convention.task is Task.MASKED_LM and not never_masked:
             return
-        may_be_meant = tallies.setting.convention.rollouts and tallies.share(self.name) < 1
-        if (hits := tallies.found.hits(self.name)) and may_be_meant:
+        if (hits := tallies.found.hits(self.name)) and tallies.setting.convention.rollouts:
             message = "Nothing is trained. RL trainers mask rollouts that were cut off or aborted."
-            yield Violation(message, hits, "info")
+            if tallies.share(self.name) < 1 or cut_share(tallies) == 1:  # `truncated` warns.
+                yield Violation(message, hits, "info", "If that is meant, nothing is wrong.")
+            else:
+                fix = "Look at how they ended, and at the filter that clears their masks."
+                yield Violation(f"{message} Here that is all of them.", hits, "warning", fix)
         elif hits:
             yield Violation(f"Nothing is trained. {self._cause(tallies, hits.count)}", hits)
 

@@ -11,7 +11,7 @@ from batchlens.checks.rule import NEEDS_LOSS, Rule, SplitTallies, Violation
 from batchlens.checks.rules.data import BAD_MASKS
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import MaskOn, Role, Task
-from batchlens.core.ragged import is_in, last_of_group
+from batchlens.core.ragged import first_of_group, is_in, last_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
@@ -63,7 +63,17 @@ class AttentionHole(Rule):
                 track = tracks.get(path)
                 runs = track.unpadded_runs if track else mask.layout.runs(mask.values != 0)
                 holes = runs.stops[~last_of_group(runs.rows)]
+                if track and block.convention.rollouts:
+                    holes = self._without_gaps(block, track, holes)
                 block.flag_values(self.name, path, mask.layout, holes)
+
+    def _without_gaps(self, block: Inspection, track: BlockTrack, holes: Array) -> Array:
+        """Flag the holes that end where a rollout's first trained token stands."""
+        runs, trained = track.unpadded_runs, track.trained_runs
+        ends = runs.starts[~first_of_group(runs.rows)]
+        is_gap = np.isin(ends, trained.starts[first_of_group(trained.rows)])
+        block.flag_tokens(self.gap, track, holes[is_gap], "the prompt is padded on the right")
+        return np.asarray(holes[~is_gap])
 
     def _look_at_joined(self, block: Inspection, prompt: BlockTrack, answer: BlockTrack) -> None:
         # Masks that hide the whole prompt are loss masks, whatever their names.
@@ -86,7 +96,8 @@ class AttentionHole(Rule):
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         yield from super().judge(tallies)
         if hits := tallies.found.hits(self.gap):
-            yield Violation("There is padding between the prompt and its answer.", hits)
+            fix = 'Pad prompts on the left, with `padding_side="left"`, and answers on the right.'
+            yield Violation("There is padding between the prompt and its answer.", hits, fix=fix)
 
 
 class PaddingSupervised(Rule):

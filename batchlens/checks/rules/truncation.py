@@ -8,6 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from batchlens.checks.inspection import Inspection
+from batchlens.checks.rollouts.cuts import (
+    completion_lengths,
+    cut_rollouts,
+    cut_share,
+    flag_cuts,
+    needs_no_stop,
+)
 from batchlens.checks.rule import (
     NeedsOption,
     Rule,
@@ -27,9 +34,9 @@ from batchlens.checks.rules.tokens import SPELLED_STOP, specials_are_spelled_out
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import Bounds, ByWidth, Hits, counter_of
 from batchlens.core.chat_format import ASSISTANT
-from batchlens.core.conventions.convention import Task
+from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.printable import percent
-from batchlens.core.ragged import first_of_group, is_in, last_of_group
+from batchlens.core.ragged import is_in, last_of_group
 from batchlens.core.reading.headers import header_reader
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.reading.truncation import cuts_at
@@ -38,11 +45,12 @@ from batchlens.core.values import Array
 _UNCLOSED = "unclosed"
 _ENDS_IN_PROMPT = "ends in a prompt"
 _CUT_IN_PROMPT = "cut in a prompt"
-_OPEN_ROLLOUTS, _ROLLOUT_LENGTHS = "open rollouts", "rollout lengths"
+_OPEN_ROLLOUTS = "open rollouts"
 _STOP_IS_PADDING, _STOP_IS_LATER = "a stop follows as padding", "a stop comes later"
 _LAST_TRAINED = "last trained token"
 _MIN_STREAM_TOKENS = 1_000_000
 _MIN_CUT_ROWS, _MIN_CUT_LENGTH = 4, 8
+_MANY_CUT_ROLLOUTS = 0.5  # Nearly every RL run cuts off some.
 
 
 class EosMissing(StopRule):
@@ -53,7 +61,8 @@ class EosMissing(StopRule):
     Fix: Append the EOS, or the template's end of turn, and train on it.
 
     Quiet: Fixed-length chunks of a stream, and a stop token that a line break follows. One that is
-    spelled out is left to `special-token-as-text`.
+    spelled out is left to `special-token-as-text`. Rollouts that were aborted, or that end on a
+    closing tag, as at a stop string.
     """
 
     name = "eos-missing"
@@ -74,6 +83,8 @@ class EosMissing(StopRule):
         is_last = last_of_group(track.document_of(ends - 1))
         block.tally.add("closed", np.count_nonzero(is_last & has_stop))
         ends = _without_spelled_stops(block, track, ends[is_last & ~has_stop])
+        if block.convention.rollouts:
+            ends = ends[~needs_no_stop(block, track, ends - 1)]
         rows = track.layout.rows_of(ends - 1)
         if block.convention.packed:  # A pack may be full in the middle of its last document.
             boundaries = np.append(track.boundaries, track.layout.total + 1)
@@ -95,12 +106,8 @@ class EosMissing(StopRule):
         block.flag_rows(_STOP_IS_PADDING, rows[stop_follows])
         ends_on_stop = is_in(track.ids_at(track.end[rows, None] - [1, 2]), block.setting.stops)
         block.flag_rows(_STOP_IS_LATER, rows[(ends < track.end[rows] - 1) & ends_on_stop.any(1)])
-        if block.convention.rollouts and len(runs := track.trained_runs):
-            # A sampler's limit is on the response, whatever the length of the prompt.
-            runs, lengths = runs[first_of_group(runs.rows)], np.zeros_like(track.end)
-            lengths[runs.rows] = track.end[runs.rows] - runs.starts
-            block.tally.add(_ROLLOUT_LENGTHS, Bounds(0, int(lengths.max())))
-            widths = np.where(ends_row, lengths[rows], 0)
+        if block.convention.rollouts:
+            widths = np.where(ends_row, block.cached(completion_lengths)[rows], 0)
             block.flag_tokens(_OPEN_ROLLOUTS, track, ends - 1, note, label=True, widths=widths)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
@@ -214,14 +221,14 @@ def _count_packs(block: Inspection, track: BlockTrack, rows: Array, headers: fro
 class Truncated(StopRule):
     """Rows that are cut at the maximum length: in the middle of a target, or in a later prompt or
     tool result, so that the answer to it is lost. In raw data, rows that `--max-seq-len`
-    would cut so.
+    would cut so. RL rollouts that the sampler cut off, trained or not.
 
     Why: They teach answers that do not end, and the longest answers are the ones that are lost.
 
     Fix: Raise the maximum length, or drop or split these rows.
 
     Quiet: Packed rows, and fixed-length chunks of a stream. A pack that marks no boundaries is told
-    from one long chat by its second BOS or system turn.
+    from one long chat by its second BOS or system turn. Under half of the rollouts are a note.
     """
 
     name = "truncated"
@@ -231,14 +238,21 @@ class Truncated(StopRule):
     whole_answer, answer_end = f"{name}/whole answer", f"{name}/end"
 
     def lacks(self, setting: Setting) -> str | None:
+        convention = setting.convention
+        if convention.rollouts and (setting.has_loss or Role.FINISH_REASON in convention.roles):
+            return None
         if setting.rendered is None or not setting.has_loss:
             return super().lacks(setting)
         return None if setting.max_length else NeedsOption("needs --max-seq-len")
 
     def look(self, block: Inspection) -> None:
         """Stored rows are cut already, and `eos-missing` counts those. Rendered ones are whole."""
-        if block.setting.rendered is None or not (limit := block.setting.max_length):
-            return
+        if block.convention.rollouts:
+            flag_cuts(block)
+        elif block.setting.rendered is not None and (limit := block.setting.max_length):
+            self._flag_rendered(block, limit)
+
+    def _flag_rendered(self, block: Inspection, limit: int) -> None:
         reading, cuts = block.reading, cuts_at(limit, block.reading)
         block.skip_flagged("pair-without-signal")
         for key, is_cut in (
@@ -251,9 +265,10 @@ class Truncated(StopRule):
                 block.flag_tokens(key, track, track.first[rows] + limit, notes.__getitem__)
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
-        if tallies.setting.rendered is None:
+        if tallies.setting.convention.rollouts:
+            yield from self._judge_rollouts(tallies)
+        elif tallies.setting.rendered is None:
             yield from self._judge_stored(tallies)
-            return
         losses = {self.whole_answer: "its whole answer", self.answer_end: "the end of an answer"}
         for key, lost in losses.items():
             if hits := tallies.found.hits(key):
@@ -264,41 +279,50 @@ class Truncated(StopRule):
         last = tallies.whole.get("last token", Bounds(0, 1))
         return last.low == last.high and rows_without_stop(tallies)[0].count == tallies.rows
 
+    def _judge_rollouts(self, tallies: SplitTallies) -> Iterator[Violation]:
+        if not (hits := rows_without_stop(tallies)[0]):
+            return
+        share = rows_without_stop(replace(tallies, found=tallies.whole))[0].count / tallies.rows
+        how = f"cut at {limit:,} tokens" if (limit := cut_rollouts(tallies).limit) else "cut off"
+        yield Violation(
+            f"The answer is unfinished: {percent(share)} of the rollouts are {how}.",
+            hits,
+            None if share >= _MANY_CUT_ROLLOUTS else "info",
+            "Raise the most tokens that the sampler may generate. If they are few, mask them.",
+        )
+
     def _judge_stored(self, tallies: SplitTallies) -> Iterator[Violation]:
         if not (hits := rows_without_stop(tallies)[0]):
             return
         whole = replace(tallies, found=tallies.whole)
-        count, fix = rows_without_stop(whole)[0].count, None
+        count = rows_without_stop(whole)[0].count
         where = f"{percent(count / tallies.rows)} of the rows are cut at {tallies.longest:,} tokens"
-        if length := _sampling_limit(tallies):
-            where = f"{percent(count / tallies.rows)} of the rollouts are cut at {length:,} tokens"
-            fix = "Raise the most tokens that the sampler may generate, or mask these rollouts."
-        elif tallies.rows == 1:
+        if tallies.rows == 1:
             where = f"it is cut at {tallies.longest:,} tokens"
-        in_prompt = 0 if length else tallies.by_width(_CUT_IN_PROMPT)[0].count
+        in_prompt = tallies.by_width(_CUT_IN_PROMPT)[0].count
         if not in_prompt:
             what = "The target is truncated, and loses its stop token"
         elif in_prompt >= hits.count:
             what = "The row is truncated in a turn that is not trained, and loses its last answer"
         else:
             what = "The row is truncated, and loses its last answer or the end of it"
-        yield Violation(f"{what}: {where}.", hits, fix=fix)
-
-
-def _sampling_limit(tallies: SplitTallies) -> int:
-    """The length at which rollouts were cut off, or 0."""
-    length = int(tallies.whole.get(_ROLLOUT_LENGTHS, Bounds(0, 0)).high)
-    longest, shorter = tallies.whole.get(_OPEN_ROLLOUTS, ByWidth()).by_width(length)
-    is_limit = longest.count > 1 or (longest and tallies.is_limit(length))
-    return length if is_limit and longest.count > shorter.count else 0
+        yield Violation(f"{what}: {where}.", hits)
 
 
 def rows_without_stop(tallies: SplitTallies) -> tuple[Hits, Hits]:
     """The rows without a last stop token: those that were truncated, and those that had none."""
+    if not tallies.setting.convention.rollouts:
+        return _by_row_length(tallies)
+    cut, limit = cut_rollouts(tallies)
+    if limit:
+        return cut, tallies.found.get(_OPEN_ROLLOUTS, ByWidth()).by_width(limit)[1]
+    if not cut_share(tallies):  # The limit may be on the prompt and the answer together.
+        return _by_row_length(tallies)
+    return cut, tallies.found.hits(_UNCLOSED)
+
+
+def _by_row_length(tallies: SplitTallies) -> tuple[Hits, Hits]:
     whole, rows = tallies.whole, tallies.rows
-    if length := _sampling_limit(tallies):
-        rollouts: ByWidth = tallies.found.get(_OPEN_ROLLOUTS, ByWidth())
-        return rollouts.by_width(length)
     longest, shorter = tallies.by_width(_UNCLOSED)
     open_full, open_short = (hits.count for hits in tallies.by_width(_UNCLOSED, whole=True))
     full = whole.counter("widths")[tallies.longest]  # The rows of the longest length.

@@ -41,7 +41,7 @@ class PromptSupervised(Rule):
     message = "A user or system turn is trained, although other turns are masked."
     unless = (
         *("bad-label", "label-shift", "mask-misaligned", "prompt-repeated"),
-        "template-mismatch/new chat",
+        *("template-mismatch/new chat", "tool-supervised"),
     )
     collator_can_fix = True
 

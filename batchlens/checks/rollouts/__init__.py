@@ -1,0 +1,1 @@
+"""What the rules and `stats` gather about RL rollouts."""
