@@ -131,13 +131,19 @@ def _content_rows(summary: SampleSummary, is_plain: bool) -> Iterator[tuple[str,
     if (series := series_of(reading)) is not None:
         plot = plot_lines(series, _PLOT_CELLS, _PLOT_LINES)
         yield "series", Text("\n").join(Text().join(map(_note, line)) for line in plot)
-    if summary.labels is not None:
+    if reading.convention.rollouts and (completion := reading.track("completion")) is not None:
+        yield "target", _passage(summary, completion, is_plain)  # With what tools returned.
+    elif summary.labels is not None:
         target = facts["target"] or " ".join(map(str, facts.get("target_ids") or []))
         yield "target", Text(visible_lines(target), "green") if target else Text("(none)", "red")
     if summary.answer is not None and reading.label_text is not None:
         yield "label", Text(visible(reading.label_text))
     if (rejected := reading.track("rejected")) is not None and rejected is not summary.source:
         yield "rejected", _passage(summary, rejected, is_plain)
+    if reading.convention.rollouts:
+        from batchlens.views.rollout_facts import rollout_rows
+
+        yield from ((label, _note(note)) for label, note in rollout_rows(reading))
     if reading.tracks:
         stored = facts["input_length"], facts["label_length"]
         lengths = f"input {stored[0]:,}, labels {stored[1]:,}"

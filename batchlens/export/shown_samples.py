@@ -72,7 +72,12 @@ def _entry_json(entry: ShownSample) -> dict[str, Any]:
         return {"index": entry.index, "error": "\n".join(lines)}
     changes = {"changes": [note.text for note in entry.changes.notes]} if entry.changes else {}
     context = {"context": entry.context.as_json()} if entry.context else {}
-    return content.as_json() | _label_facts(content) | changes | context
+    facts = content.as_json() | _label_facts(content) | changes | context
+    if content.reading.convention.rollouts:
+        from batchlens.views.rollout_facts import rollout_json
+
+        facts["rollout"] = rollout_json(content.reading)
+    return facts
 
 
 def _label_facts(summary: SampleSummary) -> dict[str, Any]:

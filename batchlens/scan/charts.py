@@ -7,9 +7,11 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
+from batchlens.checks.rollouts.flat_groups import NEARLY_ALL
 from batchlens.checks.text import Spans
 from batchlens.core.printable import counted, percent, shortened, visible
 from batchlens.scan.field_statistics import FieldValues
+from batchlens.scan.rollout_statistics import RolloutOverview, Spread
 from batchlens.scan.statistics import SHARE_BINS, Lengths, Overview
 from batchlens.views.columns import ColumnStats
 
@@ -83,7 +85,44 @@ def _column_lines(columns: Sequence[ColumnStats], width: int) -> Iterator[Spans]
         yield [(f" ⋯ {more:,} more, which --json lists", "muted")]
 
 
+def _spread(values: Spread) -> str:
+    if values.min == values.max:
+        return f"always {values.min:.4g}"
+    return f"{values.min:.4g} to {values.max:.4g}, mean {values.mean:.3g}, std {values.std:.3g}"
+
+
+def _rollout_rows(rollouts: RolloutOverview) -> Iterator[tuple[str, str, str]]:
+    """Each as its name, its text and its colour role."""
+    groups, flat = rollouts.groups, rollouts.flat_groups
+    if reward := rollouts.reward:
+        yield "reward", _spread(reward), "text" if reward.std else "warning"
+    for name, (values, varies_in) in rollouts.parts.items():
+        text = f"{shortened(visible(name), _LABEL_CELLS)}: {_spread(values)}"
+        if values.std and groups:
+            text += f"; varies in {percent(varies_in / groups)} of groups"
+        yield "", text, "text" if values.std else "warning"
+    if rollouts.advantage:
+        yield "advantage", _spread(rollouts.advantage), "text"
+    if size := rollouts.group_size:
+        sizes = f"{size.min:,.0f}" + (f" to {size.max:,.0f}" if size.std else "")
+        dead = f"{flat:,} ({percent(flat / groups)}) {'teaches' if flat == 1 else 'teach'} nothing"
+        role = "warning" if flat >= NEARLY_ALL * groups else "text"
+        yield "groups", f"{groups:,}, each of {sizes} rollouts; {dead}", role
+    if tokens := rollouts.generated:
+        text = f"{tokens.min:,.0f} to {tokens.max:,.0f} tokens, mean {tokens.mean:,.1f}"
+        yield "generated", text, "text"
+    if total := sum(rollouts.endings.values()):
+        shares = (f"{name} {percent(n / total)}" for name, n in rollouts.endings.items())
+        yield "endings", ", ".join(shares), "text"
+    if gap := rollouts.gap:
+        text = f"mean {gap.mean:.3g}, largest {gap.max:.3g}, between sampler and trainer"
+        yield "gap", text, "text"
+
+
 def _panels(overview: Overview, width: int) -> Iterator[list[Spans]]:
+    if overview.rollouts and len(bins := overview.rollouts.reward_bins) > 1:
+        rewards = [(f"{a:.4g}" if a == b else f"{a:.3g}…{b:.3g}", n) for a, b, n in bins]
+        yield _bars("Reward", rewards, width, "share")
     if overview.classes:
         yield _value_bars(f"Classes in {overview.classes.path}", overview.classes, width, "share")
     for name, lengths in _named_lengths(overview).items():
@@ -175,6 +214,10 @@ def overview_lines(overview: Overview, width: int) -> Iterator[Spans]:
     yield [(visible(overview.split), "focus"), (f" · {' · '.join(facts)}", "muted")]
     for name, text, role in _summary_rows(overview):
         yield [(f" {name:<10}", "muted"), (text, role)]
+    if overview.rollouts:
+        yield from ([], [("Rollouts", "heading")])
+        for name, text, role in _rollout_rows(overview.rollouts):
+            yield [(f" {name:<10}", "muted"), (text, role)]
     if overview.columns:
         yield from ([], *_column_lines(overview.columns, width))
     columns = 1 if width < _MIN_WIDTH_FOR_COLUMNS else max(width // 50, 2)

@@ -21,6 +21,7 @@ from batchlens.core.conventions.convention import Role
 from batchlens.core.reading.truncation import cuts_at
 from batchlens.core.values import Array, is_float
 from batchlens.scan.field_statistics import FieldValues, columns_in, field_values, measure_fields
+from batchlens.scan.rollout_statistics import RolloutOverview, measure_rollouts
 from batchlens.views.columns import ColumnStats
 
 SHARE_BINS = 10
@@ -74,6 +75,8 @@ def measure_values(block: Inspection) -> None:
         if column.dtype.kind in "iub" and not column.is_vector:
             _add_range(tally, path, column.values)
     measure_fields(block)
+    if block.convention.rollouts:
+        measure_rollouts(block)
 
 
 def _add_range(tally: Tally, path: str, values: Array) -> None:
@@ -187,6 +190,7 @@ class Overview:
     values: Sequence[FieldValues] = ()
     """Of the other fields whose values repeat."""
     columns: Sequence[ColumnStats] = ()
+    rollouts: RolloutOverview | None = None
 
     @classmethod
     def of(cls, tallies: SplitTallies, scanned: int) -> Overview:
@@ -199,6 +203,8 @@ class Overview:
         not_finite, truncated = tally.with_prefix("not finite/"), None
         if Truncated().lacks(setting) is None:
             truncated = rows_without_stop(tallies)[0].count + truncated_without_targets(tallies)
+        if not (truncated or setting.stops or Role.FINISH_REASON in setting.convention.roles):
+            truncated = None  # Only rollouts that are all cut show it without a tokenizer.
         samples, truncation = tallies.rows, None
         if setting.rendered:
             samples = tally.counter("lengths").total()
@@ -229,6 +235,7 @@ class Overview:
             classes=classes,
             values=values,
             columns=list(columns_in(tally, setting.convention)),
+            rollouts=RolloutOverview.of(tally),
         )
 
     @property
@@ -261,6 +268,7 @@ class Overview:
             "classes": self.classes and self.classes.as_json(limit=None),
             "common_values": [each.as_json() for each in self.values],
             "columns": [column.as_json() for column in self.columns],
+            **({"rollouts": self.rollouts.as_json()} if self.rollouts else {}),
             **(TOKENIZED_BY if self.is_rendered else {}),
             **({"max_seq_len": self.truncation._asdict()} if self.truncation else {}),
         }

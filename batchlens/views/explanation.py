@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len
@@ -16,8 +16,16 @@ from batchlens.core.conventions.convention import (
     Role,
     Task,
 )
-from batchlens.core.conventions.roles import LABEL_SOURCE_MASKS, is_named, other_purpose, usual_role
+from batchlens.core.conventions.roles import (
+    LABEL_SOURCE_MASKS,
+    REWARD_PARTS,
+    ROLLOUT_NAMES,
+    is_named,
+    other_purpose,
+    usual_role,
+)
 from batchlens.core.printable import visible
+from batchlens.core.reading.sample import read
 from batchlens.core.sample import Sample
 from batchlens.core.values import leaves, type_label
 
@@ -49,6 +57,8 @@ class Explanation(NamedTuple):
     convention: Convention
     fields: list[FieldReading]
     """Those with a role first."""
+    rollout: Mapping[str, str] = {}
+    """For RL rollouts: how each of their values is read."""
 
     @classmethod
     def of(cls, sample: Sample, convention: Convention) -> Explanation:
@@ -58,7 +68,12 @@ class Explanation(NamedTuple):
             FieldReading(path, kind, convention.role_of(path), _why(path, convention))
             for path, kind in types.items()
         ]
-        return cls(convention, sorted(fields, key=lambda field: field.role is None))
+        fields.sort(key=lambda field: field.role is None)
+        if not convention.rollouts:
+            return cls(convention, fields)
+        from batchlens.views.rollout_facts import rollout_sources
+
+        return cls(convention, fields, dict(rollout_sources(read(sample, convention))))
 
     def facts(self) -> Iterator[tuple[str, str]]:
         """What stands above the fields, each under its label."""
@@ -70,6 +85,7 @@ class Explanation(NamedTuple):
             yield "evidence", f"{rationale.why[0].upper()}{rationale.why[1:]}."
         if loss := _loss(convention):
             yield "loss", loss
+        yield from self.rollout.items()
         yield from (("unsure", doubt) for doubt in convention.doubts)
 
     def lines(self, width: int) -> list[_Line]:
@@ -99,6 +115,7 @@ class Explanation(NamedTuple):
             "layout": rationale and rationale.layout,
             "evidence": (rationale and rationale.why) or None,
             "loss": _loss(convention),
+            **({"rollout": dict(self.rollout)} if self.rollout else {}),
             "notes": list(convention.doubts),
             "fields": [
                 {"name": path, "type": kind, "role": role and role.value, "why": why}
@@ -127,8 +144,12 @@ def _why(path: str, convention: Convention) -> str:
         return rationale.fields[path]
     if role is not None and rationale is None:
         return _STORED.lower()
+    if role in ROLLOUT_NAMES:
+        return "its name in RL rollouts"
     if role is not None:
         return "its usual name" if usual_role(path) is role else "its name in this layout"
+    if convention.rollouts and path.startswith(REWARD_PARTS):
+        return "a part of the reward"
     if Role.LABELS in convention.roles and is_named(path, *LABEL_SOURCE_MASKS):
         return "the loss reads only the labels that were made from it"
     if purpose := other_purpose(path):
