@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from batchlens.core.values import Opaque
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.pt.layouts import load
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Stage
@@ -38,10 +39,19 @@ class _PickledListSplit(ChunkedSplit):
 def open_file(file: DataFile, stage: Stage | None) -> Source:
     if isinstance(content := load(file), Iterator):
         parts = chain([first := next(content)], content)
-        split = source_of(first, "pt", stage).splits[DEFAULT_SPLIT]
+        split = source_of(_unwrapped(first), "pt", stage).splits[DEFAULT_SPLIT]
         is_records = type(split) is RecordSplit and split.known == len(first) > 1
         # Local files only: the unpickler could not resume after an outage of a remote store.
         if is_records and isinstance(file.path, Path):
             return Source.of("pt", _PickledListSplit(parts))
         content = list(chain.from_iterable(parts))
-    return source_of(content, "pt", stage)
+    return source_of(_unwrapped(content), "pt", stage)
+
+
+def _unwrapped(content: Any) -> Any:
+    is_list = isinstance(content, list) and bool(content)
+    if not isinstance(content[0] if is_list else content, Opaque):
+        return content
+    from batchlens.loaders.formats.pt.tensordict import columns_of
+
+    return list(map(columns_of, content)) if is_list else columns_of(content)
