@@ -29,8 +29,13 @@ def stated_ending(path: str, value: Any) -> str:
     return LENGTH if flag.item() else STOP
 
 
+def is_verl_log(row: Mapping[str, Any]) -> bool:
+    """Its `input` is the prompt with its template, and its `output` the completion."""
+    return all(name in row for name in ("input", "output", "score", "step"))
+
+
 def is_rollout(row: Mapping[str, Any]) -> bool:
-    return "advantage" in row or "advantages" in row
+    return "advantage" in row or "advantages" in row or is_verl_log(row)
 
 
 def may_be_cut_off(row: Mapping[str, Any]) -> bool:

@@ -102,7 +102,7 @@ def prepared_text(
 
 def _plain_text(sequence: RawSequence, encoder: TextEncoder) -> PreparedText:
     names, (*before, answer) = list(sequence.parts), sequence.parts.values()
-    separator = "" if names[0] == "prompt" else "\n"
+    separator = "" if names[0] in ("prompt", "input") else "\n"
     text = separator.join(filter(None, [*before, answer]))
     # TRL trains decoders. A masked LM's tokenizer closes the text by itself, as T5's does.
     is_masked_lm = encoder.specials.mask is not None and len(encoder.encode("", True)) > 1

@@ -79,7 +79,7 @@ ROLLOUT_NAMES: dict[Role, tuple[str, ...]] = {
     ),
     Role.ADVANTAGE: ("advantages", "advantage"),
     Role.GROUP: ("group", "group_id", "group_index", "uid"),
-    Role.STEP: ("step", "global_step", "rollout_id"),
+    Role.STEP: ("step", "global_step"),
     Role.FINISH_REASON: (
         *("finish_reason", "stop_reason", "done_reason", "status"),
         *("truncated", "is_truncated", "clipped", "is_clipped"),

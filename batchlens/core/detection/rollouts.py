@@ -48,11 +48,10 @@ def _field_for(
     role: Role, names: tuple[str, ...], values: Mapping[str, Any], taken: Mapping[Role, str]
 ) -> str | None:
     free = sorted(values.keys() - taken.values(), key=lambda path: (len(path), path))
-    for name in names:
-        for path in free:
-            if is_named(path, name) and _can_play(role, values[path]):
-                return path
-    return None
+    # A trainer's own field goes before one in its `info` or `metadata`.
+    found = [name for name in names if name in free]
+    found += (path for name in names for path in free if is_named(path, name))
+    return next((path for path in found if _can_play(role, values[path])), None)
 
 
 def _can_play(role: Role, value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from batchlens.core.endings import is_verl_log, may_be_cut_off
 from batchlens.core.reading.sample import Reading
 from batchlens.core.sample import Sample
 from batchlens.core.values import leaves
@@ -32,6 +33,7 @@ _SEQUENCE_FIELDS = (
     *(("text",), ("content",), ("sentence",), ("prompt",)),
 )
 REJECTED_FIELDS = {"chosen": "rejected", "chosen_messages": "rejected_messages"}
+_VERL_PARTS = {"input": "prompt", "output": "completion"}
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _MEDIA = ("image", "video", "audio")
 
@@ -104,6 +106,8 @@ def titled_texts(sample: Sample) -> Iterator[tuple[str, str]]:
     for path, value in leaves(fields):
         if chat := chat_of(value):
             yield from ((f"{path} · {m['role']}", message_text(m)) for m in chat)
+        elif path in _VERL_PARTS and isinstance(value, str) and is_verl_log(fields):
+            yield f"{path} · {_VERL_PARTS[path]}", value
         elif isinstance(value, str) or (path in ("tools", "history") and isinstance(value, list)):
             yield path, _as_text(value)
         elif isinstance(value, list) and value and all(isinstance(word, str) for word in value):
@@ -123,6 +127,8 @@ def sequence_fields(sample: Sample) -> tuple[str, ...]:
     """The text fields that a trainer would join into one sequence."""
     fields = sample.everything
     texts = {name for name, v in fields.items() if isinstance(v, str) or _stored_messages(v)}
+    if texts.issuperset(_VERL_PARTS) and is_verl_log(fields):
+        return tuple(_VERL_PARTS)
     if "chosen" in texts and isinstance(fields["chosen"], list):
         # Beside an answer that is a whole chat, these only repeat it.
         texts -= {"conversations", "messages", "instruction"}
@@ -137,8 +143,6 @@ def _speaks_sharegpt(sample: Sample, names: tuple[str, ...]) -> bool:
 def notice(*readings: Reading) -> str | None:
     """What to say above samples that are not tokenized."""
     if samples := [reading.sample for reading in readings if isinstance(reading, Rendering)]:
-        from batchlens.core.endings import may_be_cut_off
-
         notes = [RENDERED]
         if any(_speaks_sharegpt(sample, sequence_fields(sample)) for sample in samples):
             notes.append(RENAMED_ROLES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from hashlib import blake2b
@@ -12,18 +13,21 @@ import numpy as np
 from batchlens.core.block import BlockColumn, block_of_one
 from batchlens.core.conventions.convention import Role, Task
 from batchlens.core.conventions.roles import REWARD_PARTS
-from batchlens.core.endings import LENGTH, STOP, UNKNOWN, stated_ending
+from batchlens.core.endings import LENGTH, STOP, UNKNOWN, is_verl_log, stated_ending
 from batchlens.core.ragged import last_of_group
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.loss import TrackReader
 from batchlens.core.reading.sample import Reading
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.rollouts.tokens import completion_of, laid_on
+from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import SpecialTokens
-from batchlens.core.values import Array, is_float, leaves, real_array
+from batchlens.core.values import Array, as_mapping, is_float, leaves, real_array
 
 TOKEN_VALUES = ("advantage", "logprob", "gap", "kl", "entropy")
 _PROMPT_FIELDS = ("prompt", "input", "question", "query")
+# In its newer logs, verl's `uid` is the group's with the numbers of the rollout and of its output.
+_VERL_KEY_END = re.compile(r"_\d+_\d+$")
 _TOKENS_AFTER_STOP = 2  # A template may end a turn with a line break.
 
 
@@ -63,6 +67,7 @@ class Rollouts:
         paths = [*first, *sorted(set(block.paths() if block.paths else ()) - first.keys())]
         paths = [path for path in paths if self.convention.role_of(path) is None]
         named = {path.partition(".")[2]: path for path in paths if path.startswith(REWARD_PARTS)}
+        named = named or {key: key for key in _verl_reward_keys(block.sample(0)) if key in paths}
         if not named and self.convention.task is Task.UNKNOWN:
             named = {path: path for path in paths if any(map(_is_float, block.cells(path)))}
         parts = {name: self._numbers(path) for name, path in named.items()}
@@ -142,7 +147,13 @@ class Rollouts:
         )
         return np.frombuffer(b"".join(each.digest() for each in digests), "<u8")
 
+    @cached_property
+    def _has_verl_keys(self) -> bool:
+        return self.convention.roles[Role.GROUP] == "uid" and is_verl_log(self.block.sample(0))
+
     def _group_text(self, row: int, group: Any) -> bytes:
+        if isinstance(group, str) and self._has_verl_keys:
+            group = _VERL_KEY_END.sub("", group)
         if group is not None:
             return ascii(_plain(group)).encode()
         if self.convention.task is Task.UNKNOWN or not self._tracks:
@@ -232,6 +243,12 @@ def rollout_of(reading: Reading) -> Rollouts:
     block = block_of_one(reading.sample, convention.roles.values())
     specials = tokenizer.specials if tokenizer else SpecialTokens()
     return Rollouts(BlockReading(block, convention, specials), [t.row for t in reading.tracks])
+
+
+def _verl_reward_keys(sample: Sample) -> list[str]:
+    """The fields of a DataProto that its reward function returned beside the score."""
+    keys = (as_mapping(sample.get("meta_info")) or {}).get("reward_extra_keys")
+    return [key for key in keys if key != "score"] if isinstance(keys, list) else []
 
 
 def _floats(cell: Any) -> Array:
