@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,7 @@ def open_dataset(request: Request, process: Process | None, empty: bool = False)
     """Without the tokenizer, which may need the network. `empty` allows a split of no samples."""
     # What a collator is given are samples, however they were stored.
     stage = "sample" if request.code.collate else request.stage
-    source = _recorded_run(request) or _open_source(request, stage)
+    source = _step_logs(request) or _recorded_run(request) or _open_source(request, stage)
     if (request.seq_len or request.dtype) and source.format not in _TOKEN_STREAMS:
         source = _with_note(source, "--seq-len and --dtype are only for a flat token stream.")
     if source.format == "datatrove" and request.tokenizer is None:
@@ -103,6 +104,15 @@ def _with_tokenizer_note(source: Source) -> Source:
     return _with_note(
         source, f"Its tokenizer is {name}, which is not on this machine (--tokenizer)."
     )
+
+
+def _step_logs(request: Request) -> Source | None:
+    if request.path is None or not os.path.isdir(request.path):  # noqa: PTH112 (Path may raise.)
+        return None
+    from batchlens.loaders.run.finding import step_logs_of
+
+    logs = step_logs_of(request)
+    return None if logs is None else logs.source(request)
 
 
 def _recorded_run(request: Request) -> Source | None:

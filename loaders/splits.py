@@ -218,9 +218,19 @@ class ConcatSplit(Split):
         """The indices of a part that has been counted."""
         return range(self._starts[number], self._starts[number + 1])
 
+    @property
+    def counted_parts(self) -> int:
+        return len(self._starts) - 1
+
+    def part_at(self, index: int) -> int:
+        return bisect_right(self._starts, index) - 1
+
+    def first_of(self, number: int) -> int:
+        return self._starts[number]
+
     def _locate(self, index: int) -> tuple[Split, int]:
         """The part that holds an index, and that part's first index."""
-        number = bisect_right(self._starts, index) - 1
+        number = self.part_at(index)
         counting = self._counting if number == len(self._starts) - 1 else None
         part, first = counting or self.part(number), self._starts[number]
         if not part.reaches(index - first):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +18,10 @@ from batchlens.loaders.discovery.skipped_files import first_record, holds_sample
 from batchlens.loaders.formats.registry import format_by_suffix
 from batchlens.loaders.request import Request, RunPart
 from batchlens.loaders.run.split import RunSplit
+from batchlens.loaders.run.split import not_kept_error as not_kept_error
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
 from batchlens.pretrained.tokenizer_search import is_available_offline
-from batchlens.runs.format.folder import MARKER, KeptBatch, RunFolder, StepId
+from batchlens.runs.format.folder import MARKER, KeptBatch, RunFolder
 from batchlens.runs.format.journal import read_status
 
 _MIN_RECORDS = 4
@@ -33,7 +33,7 @@ def open_run(request: Request) -> Source:
     if request.path is None or not (run := RunFolder(request.path)).exists:
         raise BatchlensError(
             f"{request.name} is not a recorded run.",
-            "--step, --rank and --attempt are for a folder that batchlens.tap wrote.",
+            "--step, --rank and --attempt are for a folder of batchlens.tap or of step logs.",
         )
     metadata = run.metadata()
     try:
@@ -90,14 +90,6 @@ def select_batches(run: RunFolder, part: RunPart) -> tuple[list[KeptBatch], list
     if len(ranks := sorted({k.step_id.rank for k in found})) > 1:
         notes.append(f"Ranks {format_indices(ranks)} have step {part.step}; --rank picks one.")
     return found, notes
-
-
-def not_kept_error(step: int, kept: Iterable[StepId]) -> BatchlensError:
-    steps = sorted({step_id.step for step_id in kept})
-    earlier, later = [s for s in steps if s < step], [s for s in steps if s > step]
-    near = list(map(str, earlier[-1:] + later[:1]))
-    hint = f"The nearest kept {'steps are' if near[1:] else 'step is'} {' and '.join(near)}."
-    return BatchlensError(f"Step {step} was not kept.", hint if near else "")
 
 
 class DataInRun(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -17,7 +17,7 @@ from batchlens.core.sample import Batch, Sample
 from batchlens.loaders.samples.batches import arrays_of, recorded_batch
 from batchlens.loaders.source import Split
 from batchlens.runs.format.batch_file import read_batch
-from batchlens.runs.format.folder import LOSSES, KeptBatch, Origin, RunFolder
+from batchlens.runs.format.folder import LOSSES, KeptBatch, Origin, RunFolder, StepId
 from batchlens.runs.format.journal import epoch_starts
 from batchlens.runs.losses import SAMPLE_LOSS
 
@@ -25,7 +25,7 @@ _CACHE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class _RecordedRow(Sample):
+class StepRow(Sample):
     step: range = range(0)
 
     @property
@@ -103,7 +103,7 @@ class RunSplit(Split):
                 f"The job has moved on, and {micro.kept.step_id} is no longer kept.",
                 "Open the run again (r in the app), or give the tap a larger keep.",
             ) from None
-        return _RecordedRow(index, row.fields, row.batch, row.row, step=micro.step)
+        return StepRow(index, row.fields, row.batch, row.row, step=micro.step)
 
     def _batch(self, kept: KeptBatch) -> Batch:
         if kept not in self._cache:
@@ -122,6 +122,14 @@ class RunSplit(Split):
             if (now.step_id.attempt, now.serial) == (kept.step_id.attempt, kept.serial):
                 return read_batch(self._run.file(now), shapes_only), now
         raise FileNotFoundError
+
+
+def not_kept_error(step: int, kept: Iterable[StepId]) -> BatchlensError:
+    steps = sorted({step_id.step for step_id in kept})
+    earlier, later = [s for s in steps if s < step], [s for s in steps if s > step]
+    near = list(map(str, earlier[-1:] + later[:1]))
+    hint = f"The nearest kept {'steps are' if near[1:] else 'step is'} {' and '.join(near)}."
+    return BatchlensError(f"Step {step} was not kept.", hint if near else "")
 
 
 def _with_losses(batch: Batch, losses: dict[str, Any]) -> Batch:
