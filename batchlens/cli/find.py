@@ -2,7 +2,9 @@
 
 An expression may use length, trained (0 to 1), trained_tokens, padding, index, findings, errors,
 warnings, any scalar field, and text("..."), regex("..."), ids(1, 2), event("...") and has("rule").
-Seq2seq samples also have input_length and target_length, and --scores adds loss. For example:
+Seq2seq samples also have input_length and target_length, and --scores adds loss. Rollouts have
+reward, rewards.NAME, advantage, completion_length, ended, logprob_gap, prompt_group, group_mean,
+group_spread, group_size and group_flat. For example:
 
   batchlens find data/sft --where 'trained == 0 and length > 500'
 

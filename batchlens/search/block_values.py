@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -21,6 +21,8 @@ from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.sample import read
 from batchlens.core.reading.spelling import Speller
 from batchlens.core.reading.track import BlockTrack
+from batchlens.core.rollouts import measures
+from batchlens.core.rollouts.block import Rollouts
 from batchlens.core.tokenizer import Tokenizer
 from batchlens.core.values import Array, is_float, leaves
 from batchlens.scan.unchecked import ROW_RULES
@@ -70,11 +72,24 @@ class SearchedRows:
         if (reading := self._reading) is None:
             is_measure = name in MEASURES and not is_field
             return np.full(len(self), np.nan if is_measure else None)
-        if not is_field and (measure := _measure(reading, name)) is not None:
-            column = np.full(len(self), np.nan)
+        if self._is_rollout_measure(Name(name, is_field)):
+            measure: Array | float | None = measures.measure(self._rollouts, name)
+        else:
+            measure = None if is_field else _measure(reading, name)
+        if measure is not None:
+            column = np.full(len(self), None if name == measures.ENDED else np.nan)
             column[np.searchsorted(self.indices, reading.block.indices)] = measure
             return column
         return np.fromiter(map(_cell, reading.all_rows.cells(name)), object, len(self))
+
+    @cached_property
+    def _rollouts(self) -> Rollouts:
+        assert self._reading is not None
+        return Rollouts(self._reading)
+
+    def _is_rollout_measure(self, part: Name) -> bool:
+        has_rollouts = self._reading is not None and self._reading.convention.rollouts
+        return has_rollouts and not part.is_field and measures.is_measure(part.name)
 
     def unread(self, part: Name | Search) -> Array:
         """The rows that are too broken to evaluate that part of the expression."""
@@ -85,6 +100,7 @@ class SearchedRows:
             is_known = part.kind == "has" and part.wanted[0] in (*ROW_RULES, NOT_CHECKED)
         else:
             needs_roles = part.name in MEASURES and not part.is_field
+            needs_roles |= self._is_rollout_measure(part)
             is_known = part.name in ("index", *FINDING_COUNTS) and not part.is_field
         if is_known or (reading := self._reading) is None:
             return np.full(len(self), not is_known)
@@ -100,7 +116,7 @@ class SearchedRows:
         """The type that a field of floats is stored in."""
         if self._reading is None or name in self.columns:
             return None
-        block = self._reading.all_rows
+        block, name = self._reading.all_rows, measures.stored_path(name, self._reading.convention)
         stored = block.columns.get(name) or (block.from_batches and block.sample(0).get(name))
         if isinstance(stored, BlockColumn | np.ndarray) and is_float(stored):
             return stored.dtype

@@ -21,6 +21,7 @@ from batchlens.core.conventions.roles import TOKEN_ROLES
 from batchlens.core.coverage import LeftOut, samples_left_out
 from batchlens.core.errors import BatchlensError
 from batchlens.core.reading.block import BlockReading
+from batchlens.core.rollouts.measures import GROUP_MEASURES
 from batchlens.core.values import Array
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.executors import executor_for
@@ -34,6 +35,7 @@ from batchlens.search.evaluation import Evaluation
 from batchlens.search.expression import LOSS_MEASURES, MEASURES, Name, Search
 from batchlens.search.query import Query
 from batchlens.search.rendered_rows import searched_renderings
+from batchlens.search.rollout_groups import RolloutGroups, groups_along
 from batchlens.search.validation import (
     LOSS,
     asks_for_scores,
@@ -65,7 +67,7 @@ class SearchUpdate(NamedTuple):
     """The matches since the last update."""
     progress: ScanProgress
     checking: bool = False
-    """The rules are still running, since the query asks about findings."""
+    """An earlier pass is running, since the query asks about findings or groups of rollouts."""
     left_out: Sequence[LeftOut] = ()
     """What was not searched. Only the last update has it."""
     findings: Sequence[Finding] = ()
@@ -90,7 +92,8 @@ def find(
         tokenizer=dataset.tokenizer,
         switched_off=dataset.request.overrides.switched_off,
     )
-    query = naming_classes(preferring_fields(query, dataset), dataset, setting.convention)
+    query = preferring_fields(query, dataset, setting.convention)
+    query = naming_classes(query, dataset, setting.convention)
     raw = RawSplit.of(dataset) if query.reads_tokens and not query.collated else RawSplit()
     setting, walk = raw.applied_to(setting), options.walk(dataset, 0, collated)
     walk = replace(walk, rows=min(walk.rows, raw.step_rows))
@@ -98,7 +101,14 @@ def find(
     total, reached, scores = Tally(), 0, _scores(dataset, query)
     with executor.running():
         findings = (yield from _findings(dataset, query, options)) if query.needs_findings else []
-        search = partial(_search_step, query, only_keys, setting, findings, scores)
+        groups = None
+        if setting.convention.rollouts and not query.bare_names.isdisjoint(GROUP_MEASURES):
+            for update in groups_along(walk, executor, options.limit):
+                if isinstance(update, RolloutGroups):
+                    groups = update
+                else:
+                    yield SearchUpdate((), update, checking=True)
+        search = partial(_search_step, query, only_keys, setting, findings, scores, groups)
         with closing(executor.map(search, walk)) as results:
             for reached, (matches, keys, tally) in results:
                 total.merge(tally)
@@ -129,6 +139,7 @@ def _search_step(
     setting: Setting,
     findings: Sequence[Finding],
     scores: SavedScores | None,
+    rollout_groups: RolloutGroups | None,
     step: WalkStep,
 ) -> tuple[list[Match], list[tuple[Array, Array]], Tally]:
     block_range, tally = step.collated or step.stored, Tally()
@@ -151,6 +162,9 @@ def _search_step(
     for rows in groups:
         if scores is not None:
             rows.columns[LOSS] = scores.column(rows.indices)
+        if rollout_groups is not None:
+            for name in query.bare_names.intersection(GROUP_MEASURES):
+                rows.columns[name] = rollout_groups.column(name, rows.indices)
         if only_keys:
             keys.append((rows.indices, _sort_keys(query, rows, tally)))
             continue

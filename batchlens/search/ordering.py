@@ -10,12 +10,15 @@ import numpy as np
 import xxhash
 
 from batchlens.core.coverage import LeftOut
+from batchlens.core.rollouts.measures import PROMPT_GROUP
 from batchlens.core.values import Array
 from batchlens.loaders.dataset import Dataset
 from batchlens.scan.options import Options
 from batchlens.scan.walk import ScanProgress
+from batchlens.search.expression import Name
 from batchlens.search.find import find
 from batchlens.search.query import Query
+from batchlens.search.rollout_groups import RolloutGroups
 
 _KEPT_CHARACTERS = 200
 _NUMBER, _TEXT, _MISSING = range(3)
@@ -50,6 +53,16 @@ class _Keys:
                     self._add(indices, keys)
                 self.left_out = update.left_out
                 yield update.progress
+        self._finish()
+
+    @classmethod
+    def of_prompts(cls, rollouts: RolloutGroups) -> _Keys:
+        keys, indices = cls(), np.arange(rollouts.samples)
+        keys._add(indices, rollouts.column(PROMPT_GROUP, indices)[0].astype(np.float64))
+        keys._finish()
+        return keys
+
+    def _finish(self) -> None:
         self.indices, rows = np.unique(np.concatenate(self._indices), return_index=True)
         self.kinds, self.numbers, self.remainders = (
             np.concatenate(parts)[rows] for parts in (self._kinds, self._numbers, self._remainders)
@@ -106,21 +119,39 @@ def ordered(
     group: Any,
     within: Array | None,
     options: Options,
+    rollouts: RolloutGroups | None = None,
 ) -> Generator[ScanProgress | Ordered, None, None]:
     """Its progress, and then the result. `sort` and `group` are expressions, and one may be None.
 
     The largest group comes first, and ties stay in index order. `within`: only these indices.
+    The groups of rollouts have one size, so each stands where its first row would.
+    `rollouts`: those groups, if they are known.
     """
-    keys, groups = _Keys(), _Keys()
-    for each, node in ((keys, sort), (groups, group)):
-        if node is not None:
-            yield from each.read(dataset, node, options)
-    first = groups if sort is None else keys
-    rows = np.arange(len(first.indices)) if sort is None else keys.order(descending)
+    keys = groups = None
+    is_by_prompt = group == Name(PROMPT_GROUP) and dataset.convention.rollouts
+    if sort is not None:
+        yield from (keys := _Keys()).read(dataset, sort, options)
+    if is_by_prompt and rollouts is not None:
+        groups = _Keys.of_prompts(rollouts)
+    elif group is not None:
+        yield from (groups := _Keys()).read(dataset, group, options)
+    yield _arranged(keys, descending, groups, within, by_size=not is_by_prompt)
+
+
+def by_prompt(rollouts: RolloutGroups) -> Ordered:
+    return _arranged(None, False, _Keys.of_prompts(rollouts), None, by_size=False)
+
+
+def _arranged(
+    keys: _Keys | None, descending: bool, groups: _Keys | None, within: Array | None, by_size: bool
+) -> Ordered:
+    first = keys or groups
+    assert first is not None
+    rows = np.arange(len(first.indices)) if keys is None else keys.order(descending)
     if within is not None:
         rows = rows[np.isin(first.indices[rows], within)]
     starts, values = np.empty(0, np.int64), []
-    if group is not None:
+    if groups is not None:
         rows = rows[np.isin(first.indices[rows], groups.indices)]  # A file may grow meanwhile.
         places = np.searchsorted(groups.indices, first.indices[rows])
         _, examples, members, sizes = np.unique(
@@ -129,14 +160,14 @@ def ordered(
             return_inverse=True,
             return_counts=True,
         )
-        largest_first = np.argsort(-sizes, kind="stable")
-        rows = rows[np.argsort(np.argsort(largest_first)[members], kind="stable")]
-        starts = np.cumsum(sizes[largest_first]) - sizes[largest_first]
-        values = list(map(groups.value, places[examples[largest_first]].tolist()))
+        order = np.argsort(-sizes if by_size else examples, kind="stable")
+        rows = rows[np.argsort(np.argsort(order)[members], kind="stable")]
+        starts = np.cumsum(sizes[order]) - sizes[order]
+        values = list(map(groups.value, places[examples[order]].tolist()))
     numbers = None
-    if sort is not None and not (keys.kinds == _TEXT).any():
+    if keys is not None and not (keys.kinds == _TEXT).any():
         numbers = np.where(keys.kinds == _NUMBER, keys.numbers, np.nan)[rows]
-    yield Ordered(first.indices[rows], numbers, starts, values, first.left_out)
+    return Ordered(first.indices[rows], numbers, starts, values, first.left_out)
 
 
 def _group_numbers(keys: _Keys) -> Array:

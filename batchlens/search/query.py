@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchlens.core.errors import BatchlensError
+from batchlens.core.rollouts.measures import GROUP_FLAT
 from batchlens.search import expression
 from batchlens.search.expression import FINDING_COUNTS, MEASURES, Name, Search, parts_of
 
@@ -71,7 +72,7 @@ def parse_search_box(text: str) -> tuple[Query, str]:
         kind, rest = "regex", text[1:-1]
     elif len(text) > 2 and text[0] == text[-1] == '"' and '"' not in text[1:-1]:
         rest = text[1:-1]
-    elif _LOOKS_LIKE_EXPRESSION.match(text) or text.strip() in FINDING_COUNTS:
+    elif _LOOKS_LIKE_EXPRESSION.match(text) or text.strip() in (*FINDING_COUNTS, GROUP_FLAT):
         kind = "where"
     if kind == "where":
         return Query(expression.parse(rest)), "an expression"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,8 @@ from batchlens.checks.registry import rule_named
 from batchlens.checks.setting import Setting
 from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.errors import BatchlensError, SampleError
+from batchlens.core.reading.sample import Reading
+from batchlens.core.rollouts import measures
 from batchlens.core.values import flattened, is_float, leaves
 from batchlens.loaders.dataset import Dataset
 from batchlens.search import expression
@@ -31,6 +33,12 @@ from batchlens.search.query import Query
 
 _SAMPLES_FOR_NAMES = 64
 LOSS = "loss"
+_ROLLOUT_HINTS = {
+    measures.REWARD: "If a field holds it, name it with --field reward=NAME.",
+    measures.ADVANTAGE: "If a field holds it, name it with --field advantage=NAME.",
+    measures.ENDED: "It takes a field such as finish_reason, or token ids and their --tokenizer.",
+    measures.LOGPROB_GAP: "It takes the log-probabilities of both the sampler and the trainer.",
+}
 
 
 def _built_ins(dataset: Dataset) -> tuple[str, ...]:
@@ -41,21 +49,37 @@ def asks_for_scores(query: Query, dataset: Dataset) -> bool:
     return dataset.request.scores is not None and LOSS in query.bare_names
 
 
-def _first_values(query: Query, dataset: Dataset, wanted: set[str]) -> dict[str, Any]:
-    """A value of each field, from as few samples as it takes to see what the wanted ones hold."""
-    values: dict[str, Any] = {}
+def _first_rows(query: Query, dataset: Dataset) -> Iterator[Reading]:
     for index in range(_SAMPLES_FOR_NAMES):
-        if all(_shows_type(values.get(name)) for name in wanted):
-            break
         if dataset.can_read_ahead and dataset.split.reaches(index):
             with suppress(SampleError):
                 if query.collated:
-                    rows = dataset.collated_rows(dataset.batch_at(index))
+                    yield from dataset.collated_rows(dataset.batch_at(index))
                 else:
-                    rows = [dataset.reading(index)]
-                for path, value in (leaf for row in rows for leaf in leaves(row.sample.fields)):
-                    values[path] = values[path] if _shows_type(values.get(path)) else value
+                    yield dataset.reading(index)
+
+
+def _first_values(query: Query, dataset: Dataset, wanted: set[str]) -> dict[str, Any]:
+    """A value of each field, from as few samples as it takes to see what the wanted ones hold."""
+    values: dict[str, Any] = {}
+    for row in _first_rows(query, dataset) if wanted else ():
+        for path, value in leaves(row.sample.fields):
+            values[path] = values[path] if _shows_type(values.get(path)) else value
+        if all(_shows_type(values.get(name)) for name in wanted):
+            break
     return values
+
+
+def _rollout_names(query: Query, dataset: Dataset, convention: Convention) -> list[str]:
+    """The measures that the first rollouts have, from as few as show those that the query names."""
+    if not convention.rollouts:
+        return []
+    names: dict[str, Any] = {}
+    for row in _first_rows(query, dataset):
+        names |= measures.measures_of(row)
+        if all(name in names for name in query.bare_names if measures.is_measure(name)):
+            break
+    return [*names, *measures.GROUP_MEASURES]
 
 
 def _shows_type(value: Any) -> bool:
@@ -64,9 +88,13 @@ def _shows_type(value: Any) -> bool:
     return value is not None and not is_ambiguous
 
 
-def preferring_fields(query: Query, dataset: Dataset) -> Query:
-    """The query with `input_length` and `target_length` read as fields, if the data has them."""
+def preferring_fields(query: Query, dataset: Dataset, convention: Convention) -> Query:
+    """The query with names such as `input_length` read as fields, if the data has them."""
     used = query.bare_names.intersection(SEQ2SEQ_LENGTHS)
+    if convention.rollouts:
+        named = query.bare_names.intersection(measures.ROLLOUT_MEASURES | measures.GROUP_MEASURES)
+        known = _rollout_names(query, dataset, convention)
+        used |= named - {name for name in known if measures.outranks_field(name)}
     stored = used.intersection(_first_values(query, dataset, used))
     test, sort = (expression.as_fields(node, stored) for node in (query.test, query.sort))
     return replace(query, test=test, sort=sort)
@@ -84,10 +112,10 @@ def naming_classes(query: Query, dataset: Dataset, convention: Convention) -> Qu
     return replace(query, test=test, sort=sort)
 
 
-def _validate_fields(query: Query, dataset: Dataset) -> None:
+def _validate_fields(query: Query, dataset: Dataset, convention: Convention) -> None:
     """A misspelled name, or an array used as one value, would silently match nothing."""
     names = (part for part in query.parts if isinstance(part, Name))
-    built_ins = _built_ins(dataset)
+    built_ins = (*_built_ins(dataset), *_rollout_names(query, dataset, convention))
     named = [part for part in names if part.is_field or part.name not in built_ins]
     fields = _first_values(query, dataset, {part.name for part in named})
     known = [*built_ins, *fields]
@@ -95,6 +123,8 @@ def _validate_fields(query: Query, dataset: Dataset) -> None:
         if name == LOSS:
             hint = "Pass --scores with the folder that `batchlens score` wrote."
             raise BatchlensError("These samples have no loss.", hint)
+        if convention.rollouts and name in measures.ROLLOUT_MEASURES:
+            raise BatchlensError(f"These rollouts have no {name}.", _ROLLOUT_HINTS.get(name, ""))
         close = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(known)}."
         raise BatchlensError(
@@ -118,7 +148,7 @@ def _validate_fields(query: Query, dataset: Dataset) -> None:
 
 def validate(query: Query, dataset: Dataset, setting: Setting) -> None:
     convention = setting.rendered or setting.convention
-    _validate_fields(query, dataset)
+    _validate_fields(query, dataset, setting.convention)
     names, kinds = query.bare_names, query.search_kinds
     if kinds & {"text", "regex"} and convention.has_tokens and dataset.tokenizer is None:
         raise BatchlensError(
