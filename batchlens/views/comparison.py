@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.conventions.convention import LOSS_MASKS, Role
+from batchlens.core.conventions.roles import ROLLOUT_NAMES
 from batchlens.core.reading import raw_text
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.reading.turns import turns
+from batchlens.core.rollouts.texts import COMPLETION_FIELDS
 from batchlens.core.values import is_real, leaves, type_label
-from batchlens.views.cells import label_column
+from batchlens.views.cells import cell_text, label_column
 from batchlens.views.passage import Passage
+from batchlens.views.rollout_entry import part_paths, rollout_cells
 
 MAX_PIECES = 4000
 """The most that is compared of each text, from its first difference. Aligning is quadratic."""
@@ -103,13 +106,27 @@ def _long_texts(reading: Reading) -> Iterator[tuple[str, str]]:
     """A rendering's tracks already hold them."""
     if not isinstance(reading, raw_text.Rendering):
         texts = raw_text.titled_texts(reading.sample)
-        yield from ((title, text) for title, text in texts if " " in text or " · " in title)
+        answers = COMPLETION_FIELDS if reading.convention.rollouts else ()
+        for title, text in texts:
+            if " " in text or " · " in title or title in answers:
+                yield title, text
+
+
+def _summed_up(reading: Reading) -> Iterator[str]:
+    """The fields of a rollout that its measures and its text stand for."""
+    roles = {*ROLLOUT_NAMES, Role.PROMPT_MASK, Role.COMPLETION_MASK} - {Role.GROUP, Role.STEP}
+    return filter(None, map(reading.convention.roles.get, roles))
 
 
 def _values(reading: Reading) -> dict[str, tuple[str, Any]]:
     """By path, how a field is shown and its value, unless it is compared as text."""
     values: dict[str, tuple[str, Any]] = {}
-    if reading.tracks:
+    measured: set[str] = set()
+    if reading.convention.rollouts and not reading.problems:
+        cells = rollout_cells(reading)
+        values = {name: (cell_text(value), value) for name, value in cells.items()}
+        measured = {*cells, *part_paths(cells), *_summed_up(reading)}
+    elif reading.tracks:
         trained = "" if reading.trained is None else f", {reading.trained:,} trained"
         values["(tokens)"] = f"{reading.tokens:,}{trained}", None
     in_text = {title.split(" · ")[0] for title, _ in _long_texts(reading)}
@@ -121,7 +138,7 @@ def _values(reading: Reading) -> dict[str, tuple[str, Any]]:
     for path, value in leaves(reading.sample.fields):
         if path == label_column(reading):
             values[path] = reading.label_text or "", value
-        elif path in in_text or (_is_listed(value) and not reading.tracks):
+        elif path in in_text or path in measured or (_is_listed(value) and not reading.tracks):
             continue
         elif isinstance(value, np.ndarray | np.generic) and value.size == 1:
             values[path] = str(value.ravel()[0]), value

@@ -42,6 +42,19 @@ def distinctive(previews: Sequence[tuple[str, str]], room: int) -> list[str]:
     return shown
 
 
+def where_they_part(previews: Sequence[tuple[str, str]], room: int) -> list[str]:
+    """For a few texts, such as the answers to one prompt. They are cut only if they do not fit."""
+    texts = [text for text, _ in previews]
+    if len(set(texts)) < 2:
+        return distinctive(previews, room)
+    shared, longest = _opening(min(texts), max(texts)), max(map(len, texts))
+    if shared <= room // 2 or longest <= room:
+        return texts
+    # A short rest leaves room for the words before it.
+    fits = texts[0].find(" ", longest - room) + 1
+    return [f"…{text[min(shared, fits or shared) :]}" for text in texts]
+
+
 def _without_openings(distinct: frozenset[str], room: int) -> dict[str, str]:
     texts = sorted(distinct)  # Those that start alike are then neighbours.
     short = dict(zip(texts, texts, strict=True))

@@ -158,6 +158,10 @@ class ListEntry(NamedTuple):
     plain_fields: Sequence[str] = ()
     """The columns that are fields without a role."""
     label_column: str | None = None
+    prompt: str = ""
+    """Of a rollout, whose preview is its completion."""
+    is_text: bool = False
+    """It is a rollout in a log of text, so its completion is measured in characters."""
 
     def cell(self, name: str) -> Any:
         """A class is shown by its name."""
@@ -255,14 +259,14 @@ def _token_entry(reading: Reading) -> ListEntry:
         lane = Lane("trained", "trained", *runs(flags))
         profile = tuple(lane.coverage(cell_edges(0, len(flags), PROFILE_CELLS)).tolist())
     ids, header = _opening_ids(reading.tracks[0], reading)
-    preview = _words(ids[:_PREVIEW_TOKENS], reading, header)
+    preview = preview_words(ids[:_PREVIEW_TOKENS], reading, header)
     # A short masked-LM row may well draw no mask.
     broken |= share == 0 and reading.convention.task is not Task.MASKED_LM
     entry = ListEntry(reading.tokens, share, profile, reading.label_text, preview, broken)
     padding = sum(len(track.stored) - track.tokens for track in reading.tracks)
     entry = entry._replace(
-        opening=_words(ids, reading, header) if len(ids) > _PREVIEW_TOKENS else preview,
-        ending=_words(_ending_ids(reading.tracks[-1]), reading),
+        opening=preview_words(ids, reading, header) if len(ids) > _PREVIEW_TOKENS else preview,
+        ending=preview_words(_ending_ids(reading.tracks[-1]), reading),
         cells={"trained_tokens": reading.trained, "padding": padding},
     )
     if target is None:
@@ -287,7 +291,7 @@ def _ending_ids(track: Track) -> Array:
     return track.ids[answers.starts[0] : answers.stops[0]][:_PREVIEW_TOKENS]
 
 
-def _words(ids: Array, reading: Reading, has_header: bool = False) -> str:
+def preview_words(ids: Array, reading: Reading, has_header: bool = False) -> str:
     if (tokenizer := reading.tokenizer) is None:
         return " ".join(map(str, ids.tolist()))
     hidden = tokenizer.specials.ids - {tokenizer.specials.mask}

@@ -88,6 +88,21 @@ class Driver:
         return [notice.message for notice in self.app._notifications]
 
 
+def listed(ui):
+    return [match.place.index for match in ui.navigator.matches.items]
+
+
+def headings(ui):
+    return ui.pane("samples").splitlines()[1].strip("│┃").split()
+
+
+async def choose(ui, key, name):
+    await ui.press(key)
+    ui.app.screen.query_one("Input").value = name
+    await ui.settle()
+    await ui.press("enter")
+
+
 @asynccontextmanager
 async def _driven(app, size, settle=True):
     app.session.load()
@@ -121,8 +136,10 @@ async def browse_once(source, tokenizer):
         assert ui.exported
 
 
-def attached(size=(160, 45), data=None, **part):
+def attached(size=(160, 45), data=None, table=None, **part):
     run = RunNavigator(Session(Request("run", part=RunPart(**part))), data and Request(data))
+    if table is not None:
+        set_up_list(run.session, table, has_start=False, keeps_place=False)
     return _driven(BatchlensApp(browser_for(run)), size)
 
 

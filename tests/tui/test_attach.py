@@ -11,7 +11,8 @@ import batchlens
 from batchlens.runs.curve import StepWindow, curve, non_finite_cells
 from batchlens.themes.palette import palette
 from batchlens.tui.attach import browser as attach
-from tests.support.app import attached
+from batchlens.tui.state.table import TableSettings
+from tests.support.app import attached, listed
 from tests.support.runs import batch, calm, record
 from tests.support.terminal import Terminal
 
@@ -104,6 +105,24 @@ async def test_a_loss_averaged_over_ranks_leads_to_the_rank_with_the_odd_row(all
     async with attached() as ui:
         await ui.press("<")
         assert "step 20, rank 1" in title(ui) and "#2" in ui.pane("text")
+
+
+async def test_the_sort_flag_holds_from_step_to_step():
+    def scored(step):
+        return batch(step) | {"level": np.roll(np.arange(4), step)}
+
+    with batchlens.tap(map(scored, range(9)), "run") as loader:
+        next(loader), loader.log(loss=2.0), loader.flush()
+        async with attached(table=TableSettings.parse((), "level", reverse=True)) as ui:
+            assert listed(ui) == [3, 2, 1, 0]
+            next(loader), loader.log(loss=2.0), loader.flush()
+            await poll(ui)
+            assert "following" in title(ui) and "step 1" in title(ui)
+            assert (listed(ui), ui.navigator.index) == ([0, 3, 2, 1], 0)
+            await ui.press("[")
+            assert listed(ui) == [3, 2, 1, 0]
+            await ui.press("escape", "]")
+            assert "level ↓" not in ui.pane("samples")
 
 
 async def test_it_follows_a_live_job_until_it_is_paused():

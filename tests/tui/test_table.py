@@ -7,7 +7,7 @@ import datasets
 import pytest
 
 from batchlens.tui.state.table import TableSettings
-from tests.support.app import running
+from tests.support.app import choose, headings, listed, running
 from tests.support.data import SMOL, T5, chat_row, chat_rows, hf, ours, save_lines
 
 SOURCES = Random(0).choices(["web", "books", "[/code]"], [5, 3, 1], k=40)
@@ -22,23 +22,8 @@ ROWS = [
 ]
 
 
-def listed(ui):
-    return [match.place.index for match in ui.navigator.matches.items]
-
-
-def headings(ui):
-    return ui.pane("samples").splitlines()[1].strip("│┃").split()
-
-
 def restarted(source, columns=(), sort=None, reverse=False, **options):
     return running(source, table=TableSettings.parse(columns, sort, reverse), **options)
-
-
-async def choose(ui, key, name):
-    await ui.press(key)
-    ui.app.screen.query_one("Input").value = name
-    await ui.settle()
-    await ui.press("enter")
 
 
 async def test_columns_are_suggested_chosen_and_named():
@@ -59,6 +44,12 @@ async def test_the_list_widens_for_columns_that_would_be_cut():
         assert str(ROWS[3]["id"]) in ui.pane("samples")
         await ui.press("C", "0")
         assert ui.app.browser.samples.size.width == 28
+
+
+async def test_the_list_widens_for_a_preview_that_would_be_a_word_long():
+    rows = [{"input_ids": list(range(100, 1400)), "labels": list(range(100, 1400))}] * 5000
+    async with running(rows, (80, 24)) as ui:
+        assert "100 101 102 1" in ui.pane("samples")
 
 
 async def test_a_table_fills_the_list_with_its_columns():

@@ -30,6 +30,7 @@ from batchlens.tui.state.worker import Slot, Worker
 from batchlens.views.summary import ListEntry
 
 if TYPE_CHECKING:
+    from batchlens.search.rollout_groups import RolloutGroups
     from batchlens.tui.attach.source_finder import SourceFinder
 
 ChooseStep = Callable[[RunState], StepId | None]
@@ -47,6 +48,7 @@ class _OpenedStep:
     """Set if the run itself had to be opened first."""
     ranked_rows: Sequence[RankedRow] = ()
     rows: Mapping[int, ListEntry] = field(default_factory=dict)
+    groups: RolloutGroups | None = None
 
 
 def _newest(state: RunState) -> StepId | None:
@@ -184,7 +186,9 @@ class RunNavigator:
             if self._pending_move is not None or self._rank not in (None, state.rank):
                 return
             self.state = state
-            if self.following and (navigator.selection or navigator.matches is not None):
+            chosen = navigator.chosen_matches
+            is_filtered = chosen is not None and (chosen.order is None or chosen.within is not None)
+            if self.following and (navigator.selection or is_filtered):
                 self.following = False  # The user is working with these rows.
             if self.following and not stay and _newest(state) != self.step_id:
                 self._move(_newest)
@@ -230,6 +234,7 @@ class RunNavigator:
         self.following, step = not self.following, self.step_id
         if self.finder is None:  # The source's samples stay selected from step to step.
             self.session.navigator.select(())
+        self.session.table.keep_order()
         self.session.navigator.set_matches(None)
         self._move(_newest if self.following or step is None else lambda _: step)
 
@@ -326,7 +331,12 @@ class RunNavigator:
         ranked = recorded.suspects({s.step_id for s in state.spikes}) if rank_rows else []
         # Read now, or the list would be blank for a frame at every step that is followed.
         rows = read_rows(recorded.dataset, range(recorded.dataset.split.known))
-        return _OpenedStep(state, step, recorded.dataset, opened_run, ranked, rows)
+        groups = None
+        if recorded.dataset.convention.rollouts and self.session.painted:
+            from batchlens.tui.state.prompt_groups import groups_at_once
+
+            groups = groups_at_once(recorded.dataset)
+        return _OpenedStep(state, step, recorded.dataset, opened_run, ranked, rows, groups)
 
     def _show(self, opened: _OpenedStep) -> None:
         session, navigator = self.session, self.session.navigator
@@ -334,6 +344,7 @@ class RunNavigator:
         self._rank = self.state.rank if self.state.ranks else self._rank
         self._ranked_rows = {row.index: row for row in opened.ranked_rows}
         navigator.selection, navigator.position = set(), 0
+        session.table.keep_order()
         navigator.set_matches(None)
         if isinstance(dataset, BatchlensError):
             session.show_failure(dataset)
@@ -341,6 +352,11 @@ class RunNavigator:
             if opened.ranked_rows:
                 navigator.index = opened.ranked_rows[0].index
             self._last_opened, session.failure = dataset, None
+            has_own_order = session.table.wanted is not None or dataset.convention.rollouts
+            if session.painted:
+                session.table.goes_to_top = not opened.ranked_rows
+            if opened.groups is not None:
+                session.table.prompt_groups().switch_to(dataset, opened.groups)
             if opened.opened_run is None:
                 session.show_dataset(dataset)
             else:
@@ -351,6 +367,8 @@ class RunNavigator:
             if opened.ranked_rows:
                 navigator.set_matches(_as_matches(opened.ranked_rows))
                 navigator.move_to_match(0)
+                if has_own_order:  # Only the cursor goes to the first of the ranked rows.
+                    navigator.set_matches(None)
         self._after_update()
 
 

@@ -81,7 +81,7 @@ class SourceBrowser(RunBrowser):
             notices.inform(f"No suspect of a spike was found in {finder.name}.")
 
     def action_back(self) -> None:
-        if self.zoomed is None and self.navigator.matches is None:
+        if self.zoomed is None and self.navigator.chosen_matches is None:
             self.finder.selected.clear()
         super().action_back()
 

@@ -51,9 +51,11 @@ def _tells_share(row: ListEntry) -> bool:
     return row.target_length is None or (row.target_length > 0 and row.share < 1)
 
 
-def score_column(name: str, heading: str, scores: Mapping[int, Span], rows: Rows) -> Column:
+def score_column(
+    name: str, heading: str, scores: Mapping[int, Span], rows: Rows, least: int = _SCORE_CELLS
+) -> Column:
     texts = {index: scores[index] for index in rows if index in scores}
-    width = max(_SCORE_CELLS, cell_len(heading), *(len(text) for text, _ in texts.values()))
+    width = max(least, cell_len(heading), *(len(text) for text, _ in texts.values()))
     cells = {index: [(f"{text:>{width}} ", role)] for index, (text, role) in texts.items()}
     return Column(name, f"{heading:>{width}} ", width + 1, cells)
 
@@ -136,12 +138,12 @@ def widened(each: Column) -> Column:
     return Column(each.name, f"{each.heading.rstrip()} ", each.width + extra, cells)
 
 
-def those_that_fit(names: Iterable[str], rows: Rows, width: int, room: int) -> list[Column]:
+def those_that_fit(candidates: Iterable[Column], rows: Rows, room: int) -> list[Column]:
     """The first of these columns, as long as they leave room for a preview."""
     room -= _PREVIEW_CELLS if any(row.preview for row in rows.values()) else 0
     columns = []
-    for name in names if room > 0 else ():
-        if (room := room - (each := column(name, rows, width)).width) < 0:
+    for each in candidates if room > 0 else ():
+        if (room := room - each.width) < 0:
             break
         columns.append(each)
     return columns

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from textual import events
 
@@ -19,9 +20,10 @@ from batchlens.tui.state.table import LOSS
 from batchlens.tui.widgets.key_bar import bind
 from batchlens.tui.widgets.pane import Pane, PaneBody, message
 from batchlens.views.cells import cell_text
-from batchlens.views.previews import distinctive
+from batchlens.views.previews import distinctive, where_they_part
 
 _PREFETCHED_ROWS = 2
+_MIN_PREVIEW_CELLS = 11
 
 
 class SamplesPane(Pane):
@@ -39,6 +41,8 @@ class SamplesPane(Pane):
         self._top = self._left = 0
         self._too_wide: object = None
         """The chosen columns, once they have not fitted."""
+        self._needs_room = False
+        """Whether a preview has ever been too short to tell its row by."""
         self._column_edges: list[tuple[int, str]] = []
         """Where each column ends, and its name."""
         self._rows: Sequence[int | None] = ()
@@ -84,7 +88,7 @@ class SamplesPane(Pane):
         elif dataset.split.is_stored:  # The user's code and a server are asked only what is viewed.
             after, before = range(in_view.stop, count), range(in_view.start)
             near = (*after[:_PREFETCHED_ROWS], *before[-_PREFETCHED_ROWS:])
-        session.cache.load_rows(self._indices, near)
+        session.cache.load_rows([*self._indices, *self._first_rollouts().values()], near)
         subtitle = [(matches.title, "accent")] if matches else []
         lines = self._lines_in_view(width)
         return PaneBody(lines, subtitle, self._status(), extent_of(in_view, count))
@@ -95,28 +99,28 @@ class SamplesPane(Pane):
         if session.triage is not None:
             session.triage.samples.check_rows(self._indices)
             signs = session.triage.samples.row_signs(self._indices, session.shown)
-        rows = {i: row for i in self._indices if (row := session.cache.rows.get(i)) is not None}
+        rows = {i: row for i in self._indices if (row := session.table.row(i)) is not None}
         digits = len(str(max(self._indices, default=0)))
         digits = max(digits, min(len(str(session.reader.count - 1)), 4))
         columns = self._columns(rows, width, width - digits - 3)
         edge, self._column_edges = digits + 3, [(digits + 3, "")]
         self._column_edges += [(edge := edge + each.width, each.name) for each in columns]
-        self._widen_for_columns(are_cut=edge - 1 > width)
+        self._widen(width - edge, has_previews=any(row.preview for row in rows.values()))
         # A field's value would run into a preview that starts with a number.
         gap = (
             " "
             if columns and any(columns[-1].name in r.plain_fields for r in rows.values())
             else ""
         )
-        texts = [(row.opening or row.preview, row.ending) for row in rows.values()]
-        previews = dict(zip(rows, distinctive(texts, width - edge - len(gap)), strict=True))
+        previews = self._previews(rows, width - edge - len(gap))
+        headings = self._prompt_headings(width) if session.table.is_by_prompt else {}
         heading = f"{'‹' if self._left else ' '} {'#':>{digits}} "
         lines = [ScreenLine([(heading + "".join(each.heading for each in columns), "muted")])]
         batch, pinned = navigator.selection or navigator.batch, session.table.pinned_index
         indices = iter(self._indices)
         for line, place in enumerate(self._rows, self._top):
             if place is None:
-                lines.append(self._group_heading(line, width))
+                lines.append(headings.get(line) or self._group_heading(line, width))
                 continue
             index = next(indices)
             current, mark = index == navigator.index, ("•" if index in batch else " ", "accent")
@@ -133,20 +137,44 @@ class SamplesPane(Pane):
             lines.append(ScreenLine(spans, "row" if current else None))
         return lines
 
-    def _widen_for_columns(self, are_cut: bool) -> None:
+    def _previews(self, rows: Rows, room: int) -> dict[int, str]:
+        texts = {index: (row.opening or row.preview, row.ending) for index, row in rows.items()}
+        if not self.session.table.has_rollouts:
+            return dict(zip(texts, distinctive(list(texts.values()), room), strict=True))
+        previews: dict[int, str] = {}
+        for _, run in groupby(rows, lambda index: rows[index].prompt):
+            answers = {index: texts[index] for index in run}
+            previews.update(
+                zip(answers, where_they_part(list(answers.values()), room), strict=True)
+            )
+        return previews
+
+    def _widen(self, preview_cells: int, has_previews: bool) -> None:
+        """It stays wide, or scrolling would move the other panes back and forth."""
         table = self.session.table
         choice = table.chosen, table.order and table.order.sort
-        if are_cut and any(choice):
+        if preview_cells < -1 and any(choice):
             self._too_wide = choice
-        if (is_wide := self._too_wide == choice) != self.has_class("wide"):
-            self.call_later(self.set_class, is_wide, "wide")
+        is_plain = table.chosen is None and self.navigator.matches is None
+        if has_previews and is_plain and not self.has_class("narrow"):
+            self._needs_room |= preview_cells < _MIN_PREVIEW_CELLS
+        is_wide = self._too_wide == choice or table.has_rollouts
+        for name, is_set in (("wide", is_wide), ("roomy", self._needs_room)):
+            if is_set != self.has_class(name):
+                self.call_later(self.set_class, is_set, name)
 
     def _columns(self, rows: Rows, width: int, room: int) -> list[Column]:
         table, matches = self.session.table, self.navigator.matches
         order = table.order or ListOrder()
         suggested = table.suggested(list(rows.values()), len(rows) == len(self._indices))
         score_heading, scores = self._scores()
-        names = list(list_columns.default_names(rows) if table.chosen is None else table.chosen)
+        defaults, make_column = list_columns.default_names, list_columns.column
+        if table.has_rollouts:
+            from batchlens.tui.layout import rollout_list
+
+            defaults, make_column = rollout_list.default_names, rollout_list.column
+            suggested = list(dict.fromkeys([*rollout_list.further_names(rows), *suggested]))
+        names = list(defaults(rows) if table.chosen is None else table.chosen)
         if score_heading and (table.chosen is None or (matches and matches.score_heading)):
             names.insert(0, score_heading)
         if order.sort is not None and order.sort not in names:
@@ -169,9 +197,10 @@ class SamplesPane(Pane):
                 cells = {i: (cell_text(n), "type") for i, n in numbers.items() if n == n}
                 columns.append(list_columns.score_column(name, f"value{mark}", cells, rows))
             else:
-                columns.append(list_columns.column(name, rows, width, mark, is_crowded))
+                columns.append(make_column(name, rows, width, mark, is_crowded))
         room -= sum(each.width for each in columns)
-        columns += list_columns.those_that_fit(more, rows, width, room)
+        further = (make_column(name, rows, width) for name in more)
+        columns += list_columns.those_that_fit(further, rows, room)
         self.shown_columns = [each.name for each in columns]
         return [*map(list_columns.widened, columns[:-1]), *columns[-1:]]
 
@@ -198,6 +227,28 @@ class SamplesPane(Pane):
         spans = [("─ ", "border"), (name, "heading"), (facts, "muted")]
         return ScreenLine(fitted(spans, width, ("─", "border")))
 
+    def _first_rollouts(self) -> dict[int, int]:
+        """By the line of its heading, the first rollout of each prompt that is in view."""
+        if (groups := self._groups) is None or not self.session.table.is_by_prompt:
+            return {}
+        lines = (line for line, row in enumerate(self._rows, self._top) if row is None)
+        firsts = {line: groups.values[groups.at_line(line)[0]] for line in lines}
+        return {line: first for line, first in firsts.items() if first is not None}
+
+    def _prompt_headings(self, width: int) -> dict[int, ScreenLine]:
+        """By line."""
+        from batchlens.tui.layout.rollout_list import group_headings
+
+        groups, table = self._groups, self.session.table
+        assert groups is not None
+        rows = {line: table.row(first) for line, first in self._first_rollouts().items()}
+        listed = {
+            line: (row, len(groups.rows_of(groups.at_line(line)[0])))
+            for line, row in rows.items()
+            if row is not None
+        }
+        return dict(zip(listed, group_headings(list(listed.values()), width), strict=True))
+
     def _scores(self) -> tuple[str, Mapping[int, Span]]:
         """The heading of the column of scores, and its cells by index."""
         matches, scoring = self.navigator.matches, self.session.scoring
@@ -215,8 +266,8 @@ class SamplesPane(Pane):
         if (move := navigator.pending_move) is not None:
             target = "the end" if move.target == END else f"#{move.target}"
             return [(f"counting up to {target}…", "warning")]
-        if (sorter := self.session.table.sorter) is not None and sorter.status:
-            return [(f"{sorter.status} ", "warning"), (f"{self.keys['cancel']} cancels", "muted")]
+        if status := self.session.table.status:
+            return [(f"{status} ", "warning"), (f"{self.keys['cancel']} cancels", "muted")]
         if navigator.selection:
             return [(f"✓ {len(navigator.selection):,} selected", "accent")]
         if (matches := navigator.matches) is not None:

@@ -77,14 +77,10 @@ class Browser(Screen[None]):
     def redraw(self) -> None:
         if (reading := self.session.reading) is not None:
             self._set_main(self.text if reading.events is None else self.events)
-        self.set_heights(self.app.size.height)
-        for canvas in (
-            *self.panes,
-            self.header,
-            self.key_bar,
-        ):  # The header follows the list's marks.
+        # The header follows the list's marks, and the heights what the panes have needed.
+        for canvas in (*self.panes, self.header, self.key_bar):
             canvas.redraw_if_stale()
-        self.set_heights(self.app.size.height)  # The main pane now knows how much it needs.
+        self.set_heights(self.app.size.height)
         if self.session.choices is not self._offered_choices and self.is_current:
             self._offered_choices = self.session.choices
             self.action_dataset()
@@ -171,6 +167,8 @@ class Browser(Screen[None]):
         )
         if self.navigator.collated:
             labels["collate"] = "Stored"
+        if self.navigator.matches is not None and self.navigator.matches.groups is not None:
+            labels |= {"match(1)": "Next group", "select_all": "Select group"}
         return labels | dict.fromkeys(self.unused_actions())  # Their keys work, and say why not.
 
     def action_pane(self, number: int) -> None:
@@ -191,8 +189,8 @@ class Browser(Screen[None]):
             self.zoom(None)
         elif self.session.table.cancel():
             return
-        elif self.navigator.matches is not None:
-            self.navigator.set_matches(self.navigator.matches.within)
+        elif (matches := self.navigator.chosen_matches) is not None:
+            self.navigator.set_matches(matches.within)
         else:
             self.navigator.select(())
 
@@ -224,7 +222,7 @@ class Browser(Screen[None]):
             select_matches(self.session, self.navigator.matches)
 
     def action_sort(self) -> None:
-        matches, scoring = self.navigator.matches, self.session.scoring
+        matches, scoring = self.navigator.chosen_matches, self.session.scoring
         if matches is not None and len(matches.orders) > 1:
             matches.next_order()
             self.navigator.move_to_match(0)
@@ -253,7 +251,7 @@ class Browser(Screen[None]):
     def action_cancel(self) -> None:
         if self.navigator.matches is not None:
             self.navigator.matches.stop()
-        self.session.table.cancel()
+        self.session.table.cancel_all()
         self.session.cancel()
         self.session.worker.wake()
 
@@ -287,12 +285,20 @@ class Browser(Screen[None]):
         self._ask_for_order(group=True)
 
     def action_groups(self) -> None:
-        navigator = self.navigator
-        if (matches := navigator.matches) is not None and (groups := matches.groups) is not None:
+        if (matches := self.navigator.matches) is None or (groups := matches.groups) is None:
+            return
+
+        def go_to(group: int) -> None:
+            self.navigator.move_to_match(int(groups.starts[group]))
+
+        if self.session.table.is_by_prompt:
+            from batchlens.tui.screens.prompt_groups import ask_for_group
+
+            ask_for_group(self.app, self.session, groups, go_to)
+        else:
             from batchlens.tui.screens.table import GroupsDialog
 
-            dialog = GroupsDialog(matches.title, groups, self.samples.group_name)
-            dialog.ask(self.app, lambda group: navigator.move_to_match(int(groups.starts[group])))
+            GroupsDialog(matches.title, groups, self.samples.group_name).ask(self.app, go_to)
 
     def action_columns(self) -> None:
         from batchlens.tui.screens.table import ColumnsDialog

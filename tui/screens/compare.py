@@ -9,7 +9,9 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from batchlens.core.printable import counted
+from batchlens.core.rollouts.measures import ADVANTAGE, REWARD, measures_of
 from batchlens.tui.layout.lines import ScreenLine, Span, fitted, padded
+from batchlens.tui.layout.rollout_list import number_text
 from batchlens.tui.layout.scrolling import clamp, extent_of
 from batchlens.tui.layout.wrap import Word, wrap
 from batchlens.tui.state.samples import Snapshot
@@ -85,6 +87,15 @@ def _lines(sections: Sequence[Section], width: int) -> Iterator[_Line]:
                 yield _beside(left, right, width)
 
 
+def _rewards(snapshot: Snapshot) -> str:
+    """For the line that stays in view, since two rollouts open where they part."""
+    if snapshot.reading is None or not snapshot.reading.convention.rollouts:
+        return ""
+    values = measures_of(snapshot.reading)
+    shown = ((REWARD, "reward", ""), (ADVANTAGE, "adv", "+"))
+    return "".join(f" · {t} {number_text(values[n], sign)}" for n, t, sign in shown if n in values)
+
+
 class ComparePane(Pane):
     TITLE = "Compare"
     BINDINGS = [
@@ -126,7 +137,7 @@ class ComparePane(Pane):
             self._laid_out = inputs, list(_lines(self._sections, side))
             values = sum(section.is_value for section in self._sections)
             first = next((row for row in self._differences() if row >= values), 0)
-            self._top = first - _ROWS_ABOVE if first >= height else 0
+            self._top = first - _ROWS_ABOVE if first >= height - _ROWS_ABOVE else 0
         lines = self._laid_out[1]
         self._top = clamp(self._top, 0, len(lines) - height)
         in_view = range(self._top, min(self._top + height, len(lines)))
@@ -140,6 +151,7 @@ class ComparePane(Pane):
         left, right = (f" #{s.index}{' collated' if s.key.collated else ''}" for s in self._pair)
         dataset, split = self._session.dataset, self._session.table.pinned_split
         left += ", pinned" if dataset and dataset.split_name == split else f" of {split}, pinned"
+        left, right = left + _rewards(self._pair[0]), right + _rewards(self._pair[1])
         return ScreenLine([(padded(left, width), "focus"), _RULE, (right, "focus")])
 
     def _differences(self) -> list[int]:

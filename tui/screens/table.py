@@ -12,6 +12,7 @@ from textual.widgets import Input, OptionList
 
 from batchlens.core.errors import BatchlensError
 from batchlens.core.printable import counted, percent
+from batchlens.core.rollouts.measures import GROUP_MEASURES, ROLLOUT_MEASURES
 from batchlens.search import expression
 from batchlens.tui.layout.lines import clipped, padded
 from batchlens.tui.screens.dialog import Dialog
@@ -22,7 +23,7 @@ from batchlens.tui.widgets.key_bar import bind
 from batchlens.views.cells import cell_text
 
 _NAME_CELLS = 26
-_MAX_LISTED_GROUPS = 500
+MAX_LISTED_GROUPS = 500
 _BAR_CELLS = 20
 _MEANINGS = {
     "length": "tokens, without padding",
@@ -33,7 +34,8 @@ _MEANINGS = {
 
 
 def _row(table: Table, name: str, mark: str = " ") -> Content:
-    about = _MEANINGS.get(name) or cell_text(table.example(name))
+    meanings = _MEANINGS | ROLLOUT_MEASURES | GROUP_MEASURES if table.has_rollouts else _MEANINGS
+    about = meanings.get(name) or cell_text(table.example(name))
     return Content(f" {mark} {padded(name, _NAME_CELLS)} ") + Content.styled(
         clipped(about, 38), "dim"
     )
@@ -168,26 +170,27 @@ class ColumnsDialog(Dialog[None]):
 class GroupsDialog(Dialog[int]):
     """Each group with its size. The answer is the number of one."""
 
+    LISTED = "largest"
     BINDINGS = [*bind("down", "highlight(1)"), *bind("up", "highlight(-1)")]
 
     def __init__(self, title: str, groups: Groups, name_of: Callable[[int], str]) -> None:
         super().__init__()
-        self._title, self._groups, self._name_of = title, groups, name_of
+        self._title, self.groups, self.name_of = title, groups, name_of
 
     def compose(self) -> ComposeResult:
-        count = len(self._groups.starts)
+        count = len(self.groups.starts)
         note = counted(count, "group")
-        if count > _MAX_LISTED_GROUPS:
-            note += f". These are the largest {_MAX_LISTED_GROUPS}"
+        if count > MAX_LISTED_GROUPS:
+            note += f". These are the {self.LISTED} {MAX_LISTED_GROUPS}"
         with self.box(self._title, "↑↓ choose · enter go · esc cancel"):
-            yield OptionList(*map(self._row, range(min(count, _MAX_LISTED_GROUPS))))
+            yield OptionList(*map(self.row, range(min(count, MAX_LISTED_GROUPS))))
             yield self.note(f"{note}.")
 
-    def _row(self, group: int) -> Content:
-        size, largest = len(self._groups.rows_of(group)), len(self._groups.rows_of(0))
+    def row(self, group: int) -> Content:
+        size, largest = len(self.groups.rows_of(group)), len(self.groups.rows_of(0))
         bar = "━" * max(round(_BAR_CELLS * size / largest), 1)
-        share = percent(size / self._groups.rows)
-        return Content(f" {padded(self._name_of(group), 30)} {size:>11,} {share:>4} {bar}")
+        share = percent(size / self.groups.rows)
+        return Content(f" {padded(self.name_of(group), 30)} {size:>11,} {share:>4} {bar}")
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(event.option_index)

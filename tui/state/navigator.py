@@ -42,12 +42,19 @@ class Navigator:
         self.cleared: set[int] = set()
         """The last selection that was emptied."""
         self.matches: Matches | None = None
-        """What the list is filtered to."""
+        """What the list is filtered to, or ordered as."""
+        self.default_matches: Matches | None = None
+        """The list without a filter or an order of the user's, if not in the stored order."""
         self.counter = SampleCounter(reader, self._keep_counting)
         self._reader, self._cache, self._notices = reader, cache, notices
         self._may_count = False
         self._match_place: Place | None = None
         """Where the token cursor goes once that match is shown."""
+
+    @property
+    def chosen_matches(self) -> Matches | None:
+        """`matches`, unless they are the default."""
+        return None if self.matches is self.default_matches else self.matches
 
     @property
     def batch(self) -> Sequence[int]:
@@ -154,7 +161,11 @@ class Navigator:
     def set_matches(self, matches: Matches | None) -> None:
         if self.matches is not None:
             self.matches.stop()
-        self.matches = matches
+        self.matches = matches or self.default_matches
+        self._reader.worker.wake()
+
+    def set_default_matches(self, matches: Matches | None) -> None:
+        self.matches, self.default_matches = self.chosen_matches or matches, matches
         self._reader.worker.wake()
 
     def select(self, indices: Iterable[int]) -> None:

@@ -143,14 +143,22 @@ def _pictures(dataset: Dataset, reading: Reading) -> tuple[Sequence[Picture], Re
     return gallery_in(dataset, reading, _SCREEN_PIXELS)
 
 
+def read_row(dataset: Dataset, index: int) -> ListEntry:
+    try:
+        if not (reading := dataset.reading(index)).convention.rollouts:
+            return list_entry(reading)
+        from batchlens.views.rollout_entry import rollout_entry
+
+        return rollout_entry(reading)
+    except Exception:  # The sample's own panes give the reason.
+        return ListEntry(preview="cannot be read", broken=not dataset.split.is_down)
+
+
 def read_rows(dataset: Dataset, indices: Iterable[int]) -> dict[int, ListEntry]:
     """As many of these rows as one slice of time allows."""
     rows, deadline = {}, time.monotonic() + SLICE_SECONDS
     for index in indices:
-        try:
-            rows[index] = list_entry(dataset.reading(index))
-        except Exception:  # The sample's own panes give the reason.
-            rows[index] = ListEntry(preview="cannot be read", broken=not dataset.split.is_down)
+        rows[index] = read_row(dataset, index)
         if time.monotonic() > deadline or not dataset.can_read_ahead:
             break
     return rows

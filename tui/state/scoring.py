@@ -92,7 +92,7 @@ class Scoring:
         self._cache.snapshots.clear()
         if is_first:
             navigator.collated = loaded.saved.manifest.collator is not None
-        if navigator.matches is None and ranking.items:
+        if navigator.chosen_matches is None and ranking.items:
             navigator.set_matches(ranking)
         if is_first and ranking.items and not (navigator.index or navigator.pending_move):
             navigator.move_to_match(0)

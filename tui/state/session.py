@@ -160,7 +160,7 @@ class Session:
             self.table.arrange_as_wanted()
 
     def _leave_split(self) -> None:
-        self.table.cancel()
+        self.table.cancel_all()
         if self.places is not None:
             self.places.save()
 
@@ -225,7 +225,7 @@ class Session:
             self.notices.inform("Reloaded.")
         self._warn_each(opened.dataset.source.notes)
         self.failure, self.tokenizer_loader.status = None, opened.tokenizer_problem
-        self.table.wanted = self.table.order or self.table.wanted
+        self.table.keep_order()
         self.navigator.set_matches(None)
         self.triage_loader.unload()  # The model's code may have changed too.
         if self.scoring is not None and self.steps is None:

@@ -17,6 +17,7 @@ from batchlens.scan.walk import ScanProgress
 from batchlens.search import expression
 from batchlens.search.find import Match
 from batchlens.search.ordering import Ordered, ordered
+from batchlens.search.rollout_groups import RolloutGroups
 from batchlens.tui.state.matches import Groups, ListOrder, Matches
 from batchlens.tui.state.navigator import Navigator
 from batchlens.tui.state.notices import NoticeQueue
@@ -70,27 +71,49 @@ def _node(text: str | None, columns: Collection[str]) -> Any:
     return expression.parse(text)
 
 
+def as_matches(order: ListOrder, result: Ordered, within: Matches | None) -> Matches:
+    arrow = "↓" if order.descending else "↑"
+    parts = within.title if within else "", order.group and f"by {order.group}"
+    title = " · ".join(filter(None, [*parts, order.sort and f"{order.sort} {arrow}"]))
+    matches = Matches(title, within.status if within else "", order=order, within=within)
+    matches.items, matches.rows = _Items(result.indices, within), _Rows(result.indices)
+    matches.numbers = result.numbers
+    if within is not None:
+        matches.score_heading, matches.scores = within.score_heading, within.scores
+    if order.group is not None:
+        matches.groups = Groups(result.group_starts, result.group_values, len(result.indices))
+    return matches
+
+
 class Sorter:
     def __init__(self, reader: DatasetReader, navigator: Navigator, notices: NoticeQueue) -> None:
         self.status = ""
         """The progress of a sort. The list keeps its order until that ends."""
         self.split: Split | None = None
+        self.order: ListOrder | None = None
+        """That of the sort in progress."""
         self._reader, self._navigator, self._notices = reader, navigator, notices
         self._job: StreamingJob[ScanProgress | Ordered] | None = None
 
     def start(
-        self, order: ListOrder, columns: Collection[str], goes_to_top: bool, whole: bool
+        self,
+        order: ListOrder,
+        columns: Collection[str],
+        goes_to_top: bool,
+        whole: bool,
+        rollouts: RolloutGroups | None,
     ) -> None:
         dataset, navigator = self._reader.dataset, self._navigator
         if dataset is None:
             return
         self.cancel()
-        before = navigator.matches
+        before, default = navigator.chosen_matches, navigator.default_matches
         within = None if whole else before.within if before and before.order else before
         if within is not None and within.search is not None and within.search.running:
             self._notices.inform("The search is still running. Wait for it, or cancel it.")
             return
-        if order.sort is None and order.group is None:
+        is_default = within is None and default is not None and order == default.order
+        if is_default or (order.sort is None and order.group is None):
             navigator.set_matches(within)
             return
         verb = "grouping" if order.group else "sorting"
@@ -98,11 +121,11 @@ class Sorter:
         def on_update(update: ScanProgress | Ordered) -> None:
             if isinstance(update, ScanProgress):
                 self.status = f"{verb} {update.brief}"
-            elif navigator.matches is before or (whole and dataset.request.scores):
+            elif navigator.chosen_matches is before or (whole and dataset.request.scores):
                 self._show(order, update, within, goes_to_top)
 
         def on_end(error: BatchlensError | None) -> None:
-            self.status = ""
+            self.status, self.order = "", None
             if error is not None:
                 self._notices.error(error)
 
@@ -113,28 +136,19 @@ class Sorter:
             group=_node(order.group, columns),
             within=None if within is None else np.fromiter(within.rows, np.int64),
             options=options_for(dataset),
+            rollouts=rollouts,
         )
-        self.status, self.split = f"{verb}…", dataset.split
+        self.status, self.split, self.order = f"{verb}…", dataset.split, order
         self._job = StreamingJob(self._reader.worker, Slot.SORT, dataset, work, on_update, on_end)
         self._reader.worker.wake()
 
     def _show(
         self, order: ListOrder, result: Ordered, within: Matches | None, goes_to_top: bool
     ) -> None:
-        arrow = "↓" if order.descending else "↑"
-        parts = within.title if within else "", order.group and f"by {order.group}"
-        title = " · ".join(filter(None, [*parts, order.sort and f"{order.sort} {arrow}"]))
-        matches = Matches(title, within.status if within else "", order=order, within=within)
-        matches.items, matches.rows = _Items(result.indices, within), _Rows(result.indices)
-        matches.numbers = result.numbers
-        if within is not None:
-            matches.score_heading, matches.scores = within.score_heading, within.scores
-        if order.group is not None:
-            matches.groups = Groups(result.group_starts, result.group_values, len(result.indices))
         if result.left_out:
             self._notices.warn(" ".join(map(str, result.left_out)))
         if len(result.indices):
-            self._navigator.set_matches(matches)
+            self._navigator.set_matches(as_matches(order, result, within))
             if goes_to_top:
                 self._navigator.move_to_match(0)
 
@@ -142,6 +156,6 @@ class Sorter:
         if self._job is None or not self._job.running:
             return False
         self._job.cancel()
-        self.status = ""
+        self.status, self.order = "", None
         self._reader.worker.wake()
         return True

@@ -17,6 +17,8 @@ from batchlens.views.cells import MAX_TEXT
 from batchlens.views.summary import ListEntry
 
 if TYPE_CHECKING:
+    from batchlens.search.rollout_groups import RolloutGroups
+    from batchlens.tui.state.prompt_groups import PromptGroups
     from batchlens.tui.state.sorting import Sorter
 
 LOSS = "loss"
@@ -78,6 +80,7 @@ class Table:
         self._navigator, self._notices = navigator, notices
         self._suggested: list[str] | None = None
         self._unchecked: Sequence[str] = ()
+        self._prompts: PromptGroups | None = None
 
     def configure(self, settings: TableSettings, goes_to_top: bool) -> None:
         self.chosen, self._unchecked = settings.columns or None, settings.columns
@@ -88,15 +91,46 @@ class Table:
         """That of the list as it is shown."""
         return self._navigator.matches.order if self._navigator.matches else None
 
+    @property
+    def status(self) -> str:
+        """The progress of a sort or a grouping."""
+        return next((job.status for job in (self.sorter, self._prompts) if job and job.status), "")
+
+    @property
+    def has_rollouts(self) -> bool:
+        return self._reader.dataset is not None and self._reader.dataset.convention.rollouts
+
+    @property
+    def rollout_groups(self) -> RolloutGroups | None:
+        return self._prompts.groups if self._prompts else None
+
+    @property
+    def is_by_prompt(self) -> bool:
+        """Whether the list's groups are those of `rollout_groups`."""
+        if (order := self.order) is None or self._prompts is None or not self.rollout_groups:
+            return False
+        return order.group == self._prompts.ORDER.group
+
+    def row(self, index: int) -> ListEntry | None:
+        """If it has been read. A rollout has its group's measures too."""
+        row = self._cache.rows.get(index)
+        if row is None or (groups := self.rollout_groups) is None:
+            return row
+        return row._replace(cells=groups.measures_of(index) | dict(row.cells))
+
     def available(self) -> list[str]:
         """The columns of the rows that have been read."""
         names = dict.fromkeys(name for row in self._cache.rows.values() for name in row.cells)
+        if self.has_rollouts:
+            from batchlens.core.rollouts.measures import GROUP_MEASURES
+
+            names |= dict.fromkeys(GROUP_MEASURES)
         dataset = self._reader.dataset
         return list(names | {LOSS: None} if dataset and dataset.request.scores else names)
 
     def example(self, name: str) -> object:
         """A value of the column, from the current row if it has one."""
-        current = self._cache.rows.get(self._navigator.index)
+        current = self.row(self._navigator.index)
         rows = chain([current], islice(self._cache.rows.values(), _ROWS_FOR_DEFAULTS))
         values = (row.cell(name) for row in rows if row is not None)
         return next((value for value in values if value is not None), None)
@@ -123,6 +157,20 @@ class Table:
         self._suggested = None
         if self.sorter is not None and self.sorter.split is not dataset.split:
             self.cancel()
+        if self._prompts is not None:
+            self._prompts.switch_to(dataset)
+
+    def prompt_groups(self) -> PromptGroups:
+        if self._prompts is None:
+            from batchlens.tui.state.prompt_groups import PromptGroups
+
+            self._prompts = PromptGroups(self._reader, self._navigator, self._notices)
+        return self._prompts
+
+    def keep_order(self) -> None:
+        """The data is about to be replaced, and is to be in the user's order again."""
+        chosen, pending = self._navigator.chosen_matches, self.sorter and self.sorter.order
+        self.wanted = pending or (chosen and chosen.order) or self.wanted
 
     def arrange(self, order: ListOrder, goes_to_top: bool = True, whole: bool = False) -> None:
         """Sort or group the list, or its matches unless `whole`, in the background."""
@@ -130,7 +178,7 @@ class Table:
             from batchlens.tui.state.sorting import Sorter
 
             self.sorter = Sorter(self._reader, self._navigator, self._notices)
-        self.sorter.start(order, self.available(), goes_to_top, whole)
+        self.sorter.start(order, self.available(), goes_to_top, whole, self.rollout_groups)
 
     def sort_by(self, name: str) -> None:
         """Numbers go from the largest and text from A. The same column again goes the other way."""
@@ -142,9 +190,15 @@ class Table:
     def group_by(self, name: str) -> None:
         """The same column again ends the grouping."""
         order = self.order or ListOrder()
+        if self.has_rollouts and name == (prompts := self.prompt_groups()).ORDER.group:
+            prompts.show(name != order.group)
+            if self._navigator.chosen_matches is None:
+                return
         self.arrange(order._replace(group=None if name == order.group else name))
 
     def arrange_as_wanted(self) -> None:
+        if self.has_rollouts and self._reader.count:
+            self.prompt_groups().start()
         if (order := self.wanted) is not None and self._reader.count:
             self.wanted = None
             self.arrange(order, self.goes_to_top, whole=True)
@@ -166,6 +220,12 @@ class Table:
     def cancel(self) -> bool:
         """Whether a sort was in progress."""
         return self.sorter is not None and self.sorter.cancel()
+
+    def cancel_all(self) -> None:
+        """Also the grouping of rollouts, which goes on beside a search."""
+        self.cancel()
+        if self._prompts is not None:
+            self._prompts.cancel()
 
 
 def _worth_showing(rows: Sequence[ListEntry]) -> list[str]:

@@ -40,6 +40,7 @@ class Slot(IntEnum):
     CHECK_ROWS = auto()
     FIND = auto()
     SORT = auto()
+    GROUP = auto()
     QUICK_SCAN = auto()
     COUNT = auto()
     FULL_SCAN = auto()
