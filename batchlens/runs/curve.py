@@ -48,7 +48,12 @@ class Curve(NamedTuple):
 
 
 def curve(
-    steps: Array, values: Array, window: StepWindow, rows: int, spikes: Collection[int]
+    steps: Array,
+    values: Array,
+    window: StepWindow,
+    rows: int,
+    spikes: Collection[int],
+    linear: bool = False,
 ) -> Curve:
     """A dot's column covers all of its steps, so a single spike never vanishes in a bin.
 
@@ -62,7 +67,7 @@ def curve(
     ordinary = values[finite & ~np.isin(steps, list(spikes))]
     ordinary = ordinary if len(ordinary) else values[finite]
     is_wide = ordinary.max() > _LOG_SCALE_RATIO * ordinary.min()
-    logarithmic = bool(is_wide and values[finite].min() > 0)
+    logarithmic = bool(is_wide and not linear and values[finite].min() > 0)
     with np.errstate(all="ignore"):
         scale = np.log if logarithmic else np.asarray
         heights, ordinary = scale(values), scale(ordinary)

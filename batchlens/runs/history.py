@@ -20,6 +20,7 @@ from batchlens.runs.format.folder import KeptBatch, RunFolder, StepId
 from batchlens.runs.format.journal import JobState, JournalReader, RankStatus, Spike, read_status
 from batchlens.runs.metric_lines import MetricLines, Points
 from batchlens.runs.ranking import loss_sort_key
+from batchlens.runs.shifts import REWARD, WATCHED
 
 _WORST_FIRST: tuple[JobState, ...] = ("failed", "dead", "running", "finished")
 
@@ -73,9 +74,33 @@ class RunState:
     @cached_property
     def first_spikes(self) -> list[Spike]:
         """The first spike of each series of consecutive steps, on the rank where it was worst."""
-        steps = groupby(self.spikes, lambda spike: (spike.step_id.attempt, spike.step_id.step))
-        worst = {at: max(group, key=lambda spike: loss_sort_key(spike.loss)) for at, group in steps}
-        return [worst[attempt, step] for attempt, step in worst if (attempt, step - 1) not in worst]
+        marked = {(*spike.step_id[:2], spike.metric) for spike in self.spikes}
+        firsts = (
+            spike
+            for spike in self.spikes
+            if (spike.step_id.attempt, spike.step_id.step - 1, spike.metric) not in marked
+        )
+        steps = groupby(firsts, lambda spike: spike.step_id[:2])
+        return [max(spikes, key=_gravity) for _, spikes in steps]
+
+    def spike_at(self, step_id: StepId) -> Spike | None:
+        """The one that says most, if several metrics are marked there."""
+        return max((s for s in self.spikes if s.step_id == step_id), key=_gravity, default=None)
+
+    @property
+    def main_metric(self) -> str:
+        """The loss of RL is near 0 by construction."""
+        return REWARD if REWARD in self.metrics else "loss"
+
+
+def metric_priority(spike: Spike) -> int:
+    """A loss goes first: in RL it is marked only if it is not finite."""
+    return -["loss", *WATCHED].index(spike.metric)
+
+
+def _gravity(spike: Spike) -> tuple[int, float]:
+    value = -spike.value if spike.metric == REWARD else loss_sort_key(spike.value)
+    return metric_priority(spike), value
 
 
 class _RankMetrics:
@@ -155,7 +180,7 @@ class RunReader:
         self.run = run
         self._rank_metrics: dict[int, _RankMetrics] = {}
         self._spike_files: dict[int, JournalReader] = {}
-        self._spikes: dict[StepId, Spike] = {}
+        self._spikes: dict[tuple[StepId, str], Spike] = {}
 
     def poll(self, rank: int | None = None) -> RunState:
         self.run.metadata()  # Raises unless it is a run of a version that we read.
@@ -207,7 +232,7 @@ class RunReader:
             for line in journal.parse_lines(raw):
                 with suppress(KeyError, OverflowError, ValueError):
                     spike = Spike.from_line(line)
-                    self._spikes.setdefault(spike.step_id, spike)
+                    self._spikes.setdefault((spike.step_id, spike.metric), spike)
 
     def _read_metrics(self, rank: int) -> _RankMetrics:
         logged = self._rank_metrics.setdefault(rank, _RankMetrics(self.run, rank))

@@ -52,6 +52,8 @@ class RankedRow:
     locator: RowLocator
     has_odd_content: bool
     """It is an outlier by what it holds. A length or a trained share says nothing against it."""
+    ranked_by: tuple[str, float] | None = None
+    """For a rollout: what the rows are in the order of, and its own value of that."""
 
 
 def rank_rows(rows: Sequence[Reading], reference: Sequence[Reading]) -> list[RankedRow]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from batchlens.loaders.run.split import RunSplit
 from batchlens.runs.curve import non_finite_since
 from batchlens.runs.format.folder import KeptBatch, RunFolder, StepId
 from batchlens.runs.format.journal import Spike, has_logged
-from batchlens.runs.history import RunState
+from batchlens.runs.history import RunState, metric_priority
 from batchlens.runs.ranking import OUTLIER_THRESHOLD, RankedRow, loss_sort_key, rank_rows
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 _BASELINE_STEPS = 16
 _BASELINE_ROWS = 128
 _COMPARED_RANKS = 16
+_Severity = tuple[bool, int, float, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +60,15 @@ class RecordedStep:
             with suppress(SampleError):
                 yield self.dataset.reading(index)
 
-    def suspects(self, spikes: Collection[StepId]) -> list[RankedRow]:
-        return rank_rows(list(self.rows()), self.baseline(spikes))
+    def suspects(self, spikes: Collection[StepId], metric: str = "loss") -> list[RankedRow]:
+        """`metric`: the one whose mark they are to explain."""
+        rows = list(self.rows())
+        ranked = rank_rows(rows, self.baseline(spikes))
+        if metric == "loss" or not self.dataset.convention.rollouts:
+            return ranked
+        from batchlens.runs.rollout_ranking import rank_rollouts
+
+        return rank_rollouts(rows, ranked, metric)
 
     def baseline(self, spikes: Collection[StepId]) -> list[Reading]:
         """The rows of the nearest kept steps without a spike, earlier first."""
@@ -98,19 +105,22 @@ def spike_steps(
 
 
 def worst_spike(run_state: RunState) -> Spike | None:
-    """The one that the loss never came back from, else the first NaN or inf, else the steepest."""
+    """The one that the loss never came back from, else the first NaN or inf, else the steepest.
+
+    In RL, a collapse of the reward is worse than any jump.
+    """
     loss = run_state.metrics.get("loss")
     since = non_finite_since(*loss) if loss else None
 
-    def severity(spike: Spike) -> tuple[bool, float, int]:
+    def severity(spike: Spike) -> _Severity:
         fatal = spike.step_id.step == since and not run_state.is_replaced(spike.step_id)
-        rise = (spike.loss - spike.baseline) / (abs(spike.baseline) or 1)
-        return fatal, rise if math.isfinite(rise) else math.inf, spike.step_id.attempt
+        change = abs(spike.value - spike.baseline) / (abs(spike.baseline) or 1)
+        return fatal, metric_priority(spike), loss_sort_key(change), spike.step_id.attempt
 
-    def worst_until_recovery(first: Spike) -> tuple[bool, float, int]:
+    def worst_until_recovery(first: Spike) -> _Severity:
         """A rise that ends in NaN two steps later is as bad as that NaN."""
         attempt, step, worst = first.step_id.attempt, first.step_id.step, severity(first)
-        while (attempt, step := step + 1) in by_step:
+        while first.metric == "loss" and (attempt, step := step + 1) in by_step:
             worst = max(worst, by_step[attempt, step])
         return worst
 
@@ -121,10 +131,10 @@ def worst_spike(run_state: RunState) -> Spike | None:
 
 def step_to_inspect(spike: Spike, run_state: RunState, template: Dataset | None) -> StepId:
     """The rank to look at. If all ranks logged one averaged loss, their rows are compared."""
-    if template is None or template.request.path is None:
+    if template is None or template.request.path is None or spike.metric != "loss":
         return spike.step_id
     run = RunFolder(template.request.path)
-    losses = {each.step_id: loss_sort_key(each.loss) for each in run_state.spikes}
+    losses = {each.step_id: loss_sort_key(each.value) for each in run_state.spikes}
     on_ranks = (spike.step_id._replace(rank=rank) for rank in run_state.ranks)
     tied = [s for s in on_ranks if losses.get(s) == losses[spike.step_id] or not has_logged(run, s)]
     worst = {}

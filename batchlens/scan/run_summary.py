@@ -64,11 +64,11 @@ def status_span(run_state: RunState, brief: bool = False) -> Span:
 
 
 def spike_sign(spike: Spike) -> str:
-    return "▲" if spike.kind == "spike" else "✖"
+    return {"non-finite": "✖", "collapse": "▼"}.get(spike.kind, "▲")
 
 
 def spike_span(spike: Spike, brief: bool = False) -> Span:
-    text = f"{spike_sign(spike)} loss {format_number(spike.loss)}"
+    text = f"{spike_sign(spike)} {spike.metric} {format_number(spike.value)}"
     if not (brief or math.isnan(spike.baseline)):
         text += f", usually {format_number(spike.baseline)}"
     return text, "error"
@@ -92,7 +92,8 @@ class SpikeSummary:
         with suppress(BatchlensError):
             if template is not None:
                 recorded = RecordedStep.at(spike.step_id, template)
-                suspects = recorded.suspects({each.step_id for each in run_state.spikes})
+                marked = {each.step_id for each in run_state.spikes}
+                suspects = recorded.suspects(marked, spike.metric)
                 read = recorded.dataset.reading
                 rows = [(row, list_entry(read(row.index)).preview) for row in suspects]
                 return cls(spike, rows, [finding.rule for finding in recorded.findings()])
@@ -102,12 +103,15 @@ class SpikeSummary:
     def ranked_by(self) -> str | None:
         if not self.rows:
             return None
+        if (measure := self.rows[0][0].ranked_by) is not None:
+            return measure[0]
         return "difference" if self.rows[0][0].loss is None else "loss"
 
     def as_json(self, data: SourceRows | None) -> dict[str, Any]:
         spike = self.spike
         rows = [
             {"row": s.index, "loss": s.loss, "oddity": round(s.outlier_score, 2)}
+            | dict([s.ranked_by] if s.ranked_by else [])
             | {"reasons": list(s.reasons), "preview": preview}
             | {"id": s.locator.field and dict([s.locator.field]), "find_ids": list(s.locator.ids)}
             | (data.row_json(spike.step_id, s.index) if data else {})
@@ -115,6 +119,7 @@ class SpikeSummary:
         ]
         return {
             **spike.as_line(),
+            "metric": spike.metric,
             "kind": spike.kind,
             "kept": bool(rows),
             "findings": list(self.rules),
@@ -130,9 +135,10 @@ class SpikeSummary:
         for place, (suspect, preview) in enumerate(self.rows):
             if place >= _MAX_ROWS and not (data and data.has_suspect(step_id, suspect.index)):
                 continue
-            loss = "" if suspect.loss is None else f"loss {format_number(suspect.loss):<6} "
+            measure, value = suspect.ranked_by or ("loss", suspect.loss)
+            score = "" if value is None else f"{measure} {format_number(value):<6} "
             name = visible(f"({suspect.locator.name}) ") if suspect.locator.field else ""
-            lead = f"  row {suspect.index:<4}{loss}{name}"
+            lead = f"  row {suspect.index:<4}{score}{name}"
             yield [(lead, "type"), (shortened(visible(preview), width - len(lead)), "text")]
             if data is not None:
                 for text, role in data.row_lines(step_id, suspect.index, width - len(_INDENT)):
@@ -177,10 +183,12 @@ def summary_lines(
     facts = [counted(len(run_state.ranks), "rank")] if len(run_state.ranks) > 1 else []
     if run_state.attempt > 1:
         facts.append(f"attempt {run_state.attempt}")
-    if (loss := run_state.metrics.get("loss")) is not None and len(loss.steps):
-        latest = f"{format_number(loss.values[-1])} at step {loss.steps[-1]}"
-        lost = non_finite_text(loss)
-        facts.append(f"loss {lost}, up to {loss.steps[-1]}" if lost else f"loss {latest}")
+    metric = run_state.main_metric
+    if (series := run_state.metrics.get(metric)) is not None and len(series.steps):
+        latest = f"{format_number(series.values[-1])} at step {series.steps[-1]}"
+        if lost := non_finite_text(series):
+            latest = f"{lost}, up to {series.steps[-1]}"
+        facts.append(f"{metric} {latest}")
     name, rest = visible(str(run.path)), "".join(f" · {fact}" for fact in facts)
     yield [(f"{name} ", "heading"), status_span(run_state), (rest, "text")]
     steps = sorted({step_id.step for step_id in run_state.step_ids})
@@ -191,16 +199,17 @@ def summary_lines(
             yield [(visible(text), "warning")]
     if (worst := worst_spike(run_state)) is None:
         yield []
-        yield [("No spikes." if loss else f"No loss has been logged. {HOW_TO_LOG}", "text")]
+        yield [("No spikes." if series else f"No loss has been logged. {HOW_TO_LOG}", "text")]
         return
     last = run_state.first_spikes[-_MAX_SPIKES:]
     last = last if worst in last else [worst, *last[1:]]
     located = [replace(s, step_id=step_to_inspect(s, run_state, template)) for s in last]
     shown = [SpikeSummary.of(spike, run_state, template) for spike in located]
     for summary in shown:
-        yield from ([], *summary.lines(width, data))
+        heading, *rows = summary.lines(width, data)
+        yield from ([], heading, *_other_marks(summary.spike, run_state), *rows)
     yield []
-    if more := len(run_state.spikes) - len(shown):
+    if more := len({spike.step_id for spike in run_state.spikes}) - len(shown):
         text = f"--json lists {more:,} more: earlier, just after these, or on other ranks."
         yield [(text, "muted")]
     worst_summary = shown[last.index(worst)]
@@ -208,11 +217,18 @@ def summary_lines(
     yield from data.closing_lines() if data else _how_to_find(worst_summary)
 
 
+def _other_marks(spike: Spike, run_state: RunState) -> Iterator[list[Span]]:
+    for other in run_state.spikes:
+        if other.step_id == spike.step_id and other.metric != spike.metric:
+            yield [("  ", "text"), spike_span(other)]
+
+
 def _how_to_export(
     worst: SpikeSummary, run: RunFolder, run_state: RunState
 ) -> Iterator[list[Span]]:
     at = worst.spike.step_id
-    yield [(f"The worst spike is at step {at.step}.", "heading")]
+    kind = "spike" if worst.spike.metric == "loss" else worst.spike.kind
+    yield [(f"The worst {kind} is at step {at.step}.", "heading")]
     flags = f"--step {at.step}"
     if len(run_state.ranks) > 1:
         flags += f" --rank {at.rank}"
@@ -224,6 +240,8 @@ def _how_to_export(
 
 def _how_to_find(worst: SpikeSummary) -> Iterator[list[Span]]:
     for suspect, _ in worst.rows[:1]:
+        if suspect.ranked_by is not None:  # A rollout is in no dataset.
+            return
         row, locator = f"Row {suspect.index} of that batch", suspect.locator
         if locator.field is not None:
             yield [(f"{row} has ", "muted"), (visible(locator.name), "text"), (".", "muted")]

@@ -11,7 +11,6 @@ import numpy as np
 
 import batchlens
 from batchlens.runs.format.folder import RunFolder
-from batchlens.runs.history import RunReader
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
@@ -48,6 +47,8 @@ def pinned(folder="run", rank=0):
 
 
 def run_state(folder="run", rank=None):
+    from batchlens.runs.history import RunReader  # Jobs import this module with only NumPy.
+
     return RunReader(RunFolder(Path(folder))).read_all(rank)
 
 

@@ -9,6 +9,7 @@ from textual import events
 from batchlens.core.printable import counted, visible
 from batchlens.runs.curve import Curve, StepWindow, curve, non_finite_cells
 from batchlens.runs.history import Series
+from batchlens.runs.shifts import CUT_OFF, REWARD
 from batchlens.scan.run_summary import (
     HOW_TO_LOG,
     format_number,
@@ -27,7 +28,7 @@ _GUTTER = 8
 _TICK_CELLS = 14
 _MIN_STEPS = 16
 _TITLE_CELLS = len("─ 5  · ")
-_LEGEND = {"✖": "not finite", "▲": "spike", "!": "finding", "━": "batch kept"}
+_LEGEND = {"✖": "not finite", "▼": "collapse", "▲": "spike", "!": "finding", "━": "batch kept"}
 
 
 class _MetricPlot(NamedTuple):
@@ -50,17 +51,27 @@ class CurvePane(Pane):
     def __init__(self, run: RunNavigator, id: str, number: int) -> None:
         super().__init__(id, number)
         self.run = run
-        self.metric = "loss"
+        self._chosen_metric: str | None = None
         self._zoomed_steps: int | None = None
         self._window = StepWindow(0, 1, 1)
         self._plotted: tuple[Series, object, _MetricPlot] | None = None
 
+    @property
+    def metric(self) -> str:
+        """Unless the user has chosen one: that of the mark in view, or the run's main one."""
+        if self._chosen_metric is not None:
+            return self._chosen_metric
+        state, step_id = self.run.state, self.run.step_id
+        spike = None if step_id is None or self.run.following else state.spike_at(step_id)
+        return state.main_metric if spike is None else spike.metric
+
     def plot(self, metric: str) -> None:
-        self.metric, self.TITLE = metric, "Loss" if metric == "loss" else metric
+        self._chosen_metric = metric
         self.redraw()
 
     def body(self, width: int, height: int) -> PaneBody:
-        state = self.run.state
+        state, metric = self.run.state, self.metric
+        self.TITLE = metric.capitalize() if metric in ("loss", REWARD) else metric
         if (failure := self.run.poll_failure) is not None:
             return message(f"✖ {failure.cause}", "error", width, "Retrying every second.")
         series, subtitle = state.metrics.get(self.metric), self._subtitle(width)
@@ -96,10 +107,13 @@ class CurvePane(Pane):
         self._window = StepWindow(first, max(last, first + 1), width)
 
     def _plot(self, series: Series, rows: int) -> _MetricPlot:
-        window, spikes = self._window, {spike.step_id.step for spike in self.run.state.spikes}
+        # A shift in RL may last, so it stays on the scale.
+        spikes = {spike.step_id.step for spike in self.run.state.spikes if spike.metric == "loss"}
+        window = self._window
         inputs = window, rows, spikes
         if self._plotted is None or self._plotted[0] is not series or self._plotted[1] != inputs:
-            drawn, gaps = curve(*series, window, rows, spikes), non_finite_cells(*series, window)
+            drawn = curve(*series, window, rows, spikes, linear=self.metric in (REWARD, CUT_OFF))
+            gaps = non_finite_cells(*series, window)
             self._plotted = series, inputs, _MetricPlot(drawn, gaps, non_finite_text(series))
         return self._plotted[2]
 
@@ -110,7 +124,7 @@ class CurvePane(Pane):
         for severity in ("warning", "error"):
             found = (at for at, worst in self.run.checker.worst.items() if worst == severity)
             marks += [(at.step, ("!", severity)) for at in found if at.rank == state.rank]
-        for spike in sorted(state.spikes, key=lambda spike: spike.kind != "spike"):
+        for spike in sorted(state.spikes, key=lambda spike: "▲▼✖".index(spike_sign(spike))):
             marks.append((spike.step_id.step, (spike_sign(spike), "error")))
         return {cell: mark for step, mark in marks if (cell := self._window.cell(step)) is not None}
 
@@ -158,16 +172,17 @@ class CurvePane(Pane):
             for name, series in state.metrics.items()
             if not state.is_replaced(step_id) and (value := series.at(step_id.step)) is not None
         }
-        if spike := next((spike for spike in state.spikes if spike.step_id == step_id), None):
-            values["loss"] = spike_span(spike, brief)
+        marked = {s.metric: spike_span(s, brief) for s in state.spikes if s.step_id == step_id}
+        values = marked | values | marked  # They come first.
         facts = [(place, "heading")]
         if self.metric in values:
             facts.append(values.pop(self.metric))
         starts = [(spike.step_id.attempt, spike.step_id.step) for spike in state.first_spikes]
+        noun = "mark" if state.main_metric == REWARD else "spike"
         if (here := (step_id.attempt, step_id.step)) in starts:
-            facts.append((f"spike {starts.index(here) + 1} of {len(starts)}", "muted"))
+            facts.append((f"{noun} {starts.index(here) + 1} of {len(starts)}", "muted"))
         elif starts:
-            facts.append((counted(len(starts), "spike"), "error"))
+            facts.append((counted(len(starts), noun), "error"))
         return facts + [(text, "muted") for text, _ in values.values()]
 
     def action_step(self, lines: int) -> None:
@@ -197,7 +212,7 @@ class CurvePane(Pane):
 
 
 def _plot_lines(plot: _MetricPlot, marks: dict[int, Span], here: int | None) -> list[ScreenLine]:
-    spikes, lines = {cell for cell, (sign, _) in marks.items() if sign in "▲✖"}, []
+    spikes, lines = {cell for cell, (sign, _) in marks.items() if sign in "▲▼✖"}, []
     for y, text in enumerate(plot.curve.lines):
         dots = [(dot, "error" if x in spikes else "lane-0") for x, dot in enumerate(text)]
         for x in plot.non_finite_cells if y == 0 else ():

@@ -104,7 +104,12 @@ class Rollouts:
         """How many tokens the model wrote."""
         if (track := self.track) is None:
             return self._unknown
-        return 1.0 * track.layout.count(np.flatnonzero(self.completion & ~self.tool_output))
+        counted = 1.0 * track.layout.count(np.flatnonzero(self.completion & ~self.tool_output))
+        if track.tokens.all():
+            return counted
+        # TRL trims a rollout whose mask it has cleared. The tap records how long it was.
+        stated = self._numbers("completion_length")
+        return np.where((track.tokens == 0) & ~np.isnan(stated), stated, counted)
 
     @cached_property
     def endings(self) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,20 +13,34 @@ from batchlens.core.values import Array
 
 def step_metrics(rollouts: Rollouts | Iterable[Rollouts]) -> dict[str, float]:
     """Of the blocks of one step. A metric that they cannot give is left out."""
-    blocks = [rollouts] if isinstance(rollouts, Rollouts) else list(rollouts)
+    totals = StepTotals()
+    for block in [rollouts] if isinstance(rollouts, Rollouts) else rollouts:
+        totals.add(block)
+    return totals.metrics()
 
-    def known(values_of: Callable[[Rollouts], Array | None]) -> Array:
-        parts = (values for values in map(values_of, blocks) if values is not None)
-        values = np.concatenate([np.empty(0), *parts])
-        return np.asarray(values[~np.isnan(values)])
 
-    rewards = known(lambda block: block.rewards)
-    means = {
-        "reward": rewards,
-        "length": known(lambda block: block.generated),
-        "cut_off": known(lambda block: block.endings[block.endings != UNKNOWN] == LENGTH),
-        "logprob_gap": np.abs(known(lambda block: block.token_values("gap"))),
-    }
-    with np.errstate(all="ignore"):
-        metrics = {name: float(values.mean()) for name, values in means.items() if len(values)}
-        return metrics | ({"reward_std": float(rewards.std())} if len(rewards) else {})
+class StepTotals:
+    """Takes the blocks of a step one at a time, and keeps none of their tokens."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[float, int]] = {}
+        self._rewards: Array = np.empty(0)
+
+    def add(self, block: Rollouts) -> None:
+        gaps = block.token_values("gap")
+        columns = {
+            "reward": block.rewards,
+            "length": block.generated,
+            "cut_off": block.endings[block.endings != UNKNOWN] == LENGTH,
+            "logprob_gap": np.empty(0) if gaps is None else np.abs(gaps),
+        }
+        with np.errstate(all="ignore"):
+            for name, values in columns.items():
+                known, (total, count) = values[~np.isnan(values)], self._sums.get(name, (0, 0))
+                self._sums[name] = total + float(known.sum()), count + len(known)
+        self._rewards = np.append(self._rewards, block.rewards[~np.isnan(block.rewards)])
+
+    def metrics(self) -> dict[str, float]:
+        means = {name: total / count for name, (total, count) in self._sums.items() if count}
+        with np.errstate(all="ignore"):
+            return means | ({"reward_std": float(self._rewards.std())} if "reward" in means else {})

@@ -14,7 +14,7 @@ import datetime as dt
 import json
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -54,8 +54,27 @@ SCALARS = tuple(_AS_TEXT)
 
 def encode_batch(batch: Any) -> list[bytes | memoryview]:
     """The file's content in pieces, so that arrays need not be copied."""
+    description, pieces = _encoded(batch, 0)
+    return [_header(description), *pieces]
+
+
+def with_fields(path: Path, fields: Mapping[str, Any]) -> list[bytes | memoryview]:
+    """The content of a batch's file with more fields. Its own arrays are not decoded."""
+    line, _, data = path.read_bytes().removeprefix(_MAGIC).partition(b"\n")
+    if not isinstance(old := json.loads(line), dict) or "dict" not in old:
+        raise BatchlensError(f"{', '.join(fields)} can only be added to a batch that is a dict.")
+    new, pieces = _encoded(dict(fields), len(data))
+    kept = [pair for pair in old["dict"] if pair[0] not in list(fields)]
+    return [_header({"dict": kept + new["dict"]}), data, *pieces]
+
+
+def _header(description: Any) -> bytes:
+    return _MAGIC + json.dumps(description, separators=(",", ":")).encode() + b"\n"
+
+
+def _encoded(batch: Any, size: int) -> tuple[Any, list[bytes | memoryview]]:
+    """Its description, and the bytes of its arrays, to follow `size` bytes of others."""
     pieces: list[bytes | memoryview] = []
-    size = 0
 
     def stored(dtype: str, shape: Any, container: str, raw: Array) -> dict[str, Any]:
         nonlocal size
@@ -86,11 +105,13 @@ def encode_batch(batch: Any) -> list[bytes | memoryview]:
             return node(array)
         return stored(array.dtype.name, array.shape, "array", np.ravel(array).view(np.uint8))
 
-    return [_MAGIC + json.dumps(node(batch), separators=(",", ":")).encode() + b"\n", *pieces]
+    return node(batch), pieces
 
 
-def read_batch(path: Path, shapes_only: bool = False) -> Any:
+def read_batch(path: Path, shapes_only: bool = False, numpy_only: bool = False) -> Any:
     """With `shapes_only`, the arrays' bytes are not read, and they hold zeros.
+
+    With `numpy_only`, bfloat16 is read as float32, which takes no other library.
 
     The file is read and not mapped: on NFS, a mapped file that the job deletes kills the reader.
     """
@@ -110,6 +131,8 @@ def read_batch(path: Path, shapes_only: bool = False) -> Any:
             return tuple(value(content))
         if kind != "array":
             return Opaque(content) if kind == "opaque" else _READERS[kind](content)
+        if numpy_only and content == "bfloat16":
+            return (value({**node, "array": "uint16"}).astype(np.uint32) << 16).view(np.float32)
         dtype, shape = dtype_named(content), node["shape"]
         if shapes_only:
             return np.broadcast_to(np.zeros((), dtype), shape)

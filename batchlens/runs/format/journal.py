@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeAlias
 
 from batchlens.files.atomic import write_bytes
 from batchlens.runs.format.folder import RunFolder, StepId, numbers_in_names
+from batchlens.runs.shifts import REWARD, WATCHED
 
 TIME = "_time"
 _TAIL_BYTES = 1 << 16
@@ -27,24 +28,29 @@ _DEAD_AFTER_SECONDS = 90.0
 
 @dataclass(frozen=True, order=True)
 class Spike:
-    """A loss far above its baseline, or one that is not finite."""
+    """A loss that is far above its baseline or not finite, or a shift in a metric of RL."""
 
     step_id: StepId
-    loss: float
+    value: float
     baseline: float
     """NaN if no finite loss came before it."""
+    metric: str = "loss"
 
     @property
     def kind(self) -> str:
-        return "spike" if math.isfinite(self.loss) else "non-finite"
+        if self.metric != "loss":
+            return "collapse" if self.metric == REWARD else "jump"
+        return "spike" if math.isfinite(self.value) else "non-finite"
 
     def as_line(self) -> dict[str, float]:
-        return {**self.step_id._asdict(), "loss": self.loss, "baseline": self.baseline}
+        """A reader that knows only of losses skips a line that has none."""
+        return {**self.step_id._asdict(), self.metric: self.value, "baseline": self.baseline}
 
     @classmethod
     def from_line(cls, line: Mapping[str, float]) -> Spike:
         step_id = StepId(int(line["attempt"]), int(line["step"]), int(line["rank"]))
-        return cls(step_id, line["loss"], line["baseline"])
+        metric = next((name for name in WATCHED if name in line), "loss")
+        return cls(step_id, line[metric], line["baseline"], metric)
 
 
 def metrics_file(run: RunFolder, rank: int, attempt: int) -> Path:

@@ -9,19 +9,22 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from batchlens.core.errors import reason
 from batchlens.runs.format import journal
-from batchlens.runs.format.batch_file import encode_batch
+from batchlens.runs.format.batch_file import encode_batch, read_batch
 from batchlens.runs.format.folder import KeptBatch, StepId, list_folder
 from batchlens.runs.recorder.folder_lock import lock_folder
 from batchlens.runs.recorder.metrics import LoggedMetrics, LossBaseline
 from batchlens.runs.recorder.ring import BatchRing
+from batchlens.runs.recorder.rollout_steps import NEW_GROUPS, RolloutTally, has_reward
 from batchlens.runs.recorder.settings import TapSettings
+from batchlens.runs.shifts import REWARD, ShiftDetector
 
 # The shares of `max_bytes` that pins may fill. Spikes leave room for the NaN that ends the job.
 _SPIKES_SHARE, _NON_FINITE_SHARE = 0.5, 0.75
@@ -53,6 +56,9 @@ class AttemptWriter:
         self._steps = StepCounter(self._last_step())
         self._baseline: LossBaseline | None = None
         self._non_finite = 0
+        self._rollouts = RolloutTally(settings.stops)
+        self._shifts: ShiftDetector | None = None
+        self._is_policy_loss = False
         self._sample_losses: tuple[int, dict[str, Any]] = (-1, {})
         self._to_pin: dict[int, float] = {}
         self._sent_requests: deque[Path] = deque()
@@ -92,8 +98,29 @@ class AttemptWriter:
             self._polled_serial = serial
             self.poll_pin_requests()
         kept = KeptBatch(self._step_id(self._steps.step_of(serial)), serial)
+        if has_reward(batch):
+            new_groups = batch.pop(NEW_GROUPS, None)
+            if new_groups is not None and self._attempt > 1:  # It may generate a step again.
+                batch["group"] = [f"{group}-attempt{self._attempt}" for group in batch["group"]]
+            with self._measuring():
+                self._rollouts.hold(serial, batch, new_groups)
         self.ring.add(kept, encode_batch(batch))
         self._pin()
+
+    def add_fields(self, serial: int, fields: dict[str, Any]) -> None:
+        """To the last batch, which is read back: its tensors have been reused by now."""
+        if file := self.ring.add_fields(self._attempt, serial, fields):
+            with self._measuring():
+                if has_reward(batch := read_batch(file, numpy_only=True)):
+                    self._rollouts.hold(serial, batch)
+
+    @contextmanager
+    def _measuring(self) -> Iterator[None]:
+        """Rollouts that cannot be measured are still recorded, and so is their loss."""
+        try:
+            yield
+        except Exception as error:
+            self._warn("rollouts", f"The rollouts cannot be measured: {reason(error)}.")
 
     def epoch(self, serial: int) -> None:
         line = {"step": self._steps.step_of(serial), "serial": serial}
@@ -110,6 +137,14 @@ class AttemptWriter:
         elif serial > certain:
             steps.logged(serial, step)
             self.ring.renumber(self._attempt, certain, steps.step_of)
+        prompts = 1
+        with self._measuring():
+            if rollouts := self._rollouts.pop():
+                line, prompts = rollouts.metrics | line, rollouts.prompts
+                self._is_policy_loss = True
+        if REWARD in line or self._shifts is not None:
+            self._is_policy_loss |= line.get("loss", 1) <= 0
+            self._check_for_shifts(step, line, prompts)
         if "loss" in line:
             self._check_for_spike(step, line["loss"])
         if line:
@@ -127,13 +162,28 @@ class AttemptWriter:
                     self._baseline.add(line["loss"])
         spike = journal.Spike(self._step_id(step), loss, self._baseline.level)
         is_spike, finite = self._baseline.is_spike(loss), math.isfinite(loss)
+        if finite and self._is_policy_loss:  # It is noise around 0, whatever the batch.
+            is_spike = False
         self._baseline.add(loss)
         self._non_finite = 0 if finite else self._non_finite + 1
         if is_spike and self._non_finite <= _NON_FINITE_IN_A_ROW:
-            self._to_pin[step] = _SPIKES_SHARE if finite else _NON_FINITE_SHARE
-            self._pin()
-            journal.append(journal.spikes_file(self.run, self._rank), spike.as_line())
-            self._request_pin(step)
+            self._mark(spike, _SPIKES_SHARE if finite else _NON_FINITE_SHARE)
+
+    def _check_for_shifts(self, step: int, line: dict[str, float], prompts: int) -> None:
+        if self._shifts is None:
+            self._shifts = ShiftDetector()
+            for earlier in self._earlier_lines(self._rank):
+                if earlier["step"] < step:
+                    self._shifts.add(earlier["step"], earlier)
+        for shift in self._shifts.add(step, line, prompts):
+            step_id = self._step_id(shift.step)
+            self._mark(journal.Spike(step_id, shift.value, shift.baseline, shift.metric))
+
+    def _mark(self, spike: journal.Spike, share: float = _SPIKES_SHARE) -> None:
+        self._to_pin[spike.step_id.step] = share
+        self._pin()
+        journal.append(journal.spikes_file(self.run, self._rank), spike.as_line())
+        self._request_pin(spike.step_id.step)
 
     def _pin(self) -> None:
         """A step stays in `_to_pin` until the next begins, since more of its batches may come."""

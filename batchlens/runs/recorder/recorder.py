@@ -20,6 +20,7 @@ class Recorder:
         self.settings = settings
         self._writer: WriterThread | None = None
         self._serial = -1
+        self._has_rollouts = False
         self._disabled = bool(os.environ.get("BATCHLENS_DRY_RUN"))  # As under `--script`.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,9 +41,16 @@ class Recorder:
             self.settings = replace(self.settings, rank=rank)
 
     def batch(self, batch: Any, step: int | None = None) -> None:
-        if (writer := self._open_writer()) is not None:
+        if not self._has_rollouts and (writer := self._open_writer()) is not None:
             self._serial += 1
             writer.put_batch(batch, self._serial, step)
+
+    def rollouts(self, batch: Any) -> None:
+        """The first takes the place of the prompts just recorded, and no more of those are."""
+        if (writer := self._open_writer()) is not None:
+            self._serial = self._serial + 1 if self._has_rollouts else max(self._serial, 0)
+            self._has_rollouts = True
+            writer.put_batch(batch, self._serial, None)
 
     def begin_epoch(self) -> None:
         """Marks the epoch, so that rows which repeat after it are not reported as duplicates."""
@@ -61,7 +69,7 @@ class Recorder:
     def close(self, error: BaseException | None = None) -> None:
         if self._writer is not None and self._writer.pid == os.getpid():
             self._writer.close(error)
-            self._writer, self._serial = None, -1
+            self._writer, self._serial, self._has_rollouts = None, -1, False
 
     def _open_writer(self) -> WriterThread | None:
         """None in a fork of the process that records, and in a DataLoader's worker."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from batchlens.core.errors import BatchlensError
 from batchlens.files.atomic import DRAFTS, replacing
+from batchlens.runs.format.batch_file import with_fields
 from batchlens.runs.format.folder import BATCH, LOSSES, KeptBatch, RunFolder, StepId
 
 STEPS_BEFORE = 3
@@ -47,16 +50,31 @@ class BatchRing:
         return next(reversed(self._steps), None)
 
     def add(self, kept: KeptBatch, pieces: Sequence[bytes | memoryview]) -> None:
+        """It replaces the newest batch if it has that one's serial number."""
+        if entry := self._newest_entry(kept.step_id.attempt, kept.serial):
+            self._write(entry, BATCH, pieces)
+            return
         entry = _RingEntry(kept, {})
         self._write(entry, BATCH, pieces)
         self._steps.setdefault(kept.step_id, []).append(entry)
 
     def add_losses(self, attempt: int, serial: int, pieces: Sequence[bytes | memoryview]) -> None:
         """Store them with the newest batch. They are ignored if their own batch was dropped."""
-        if (newest := self.newest) and newest.attempt == attempt:
-            entry = self._steps[newest][-1]
-            if entry.kept.serial == serial:
-                self._write(entry, LOSSES, pieces)
+        if entry := self._newest_entry(attempt, serial):
+            self._write(entry, LOSSES, pieces)
+
+    def add_fields(self, attempt: int, serial: int, fields: Mapping[str, Any]) -> Path | None:
+        """Put them in the newest batch. Returns its file, or None if their batch was dropped."""
+        if (entry := self._newest_entry(attempt, serial)) is None:
+            return None
+        self._write(entry, BATCH, with_fields(self._run.file(entry.kept), fields))
+        return self._run.file(entry.kept)
+
+    def _newest_entry(self, attempt: int, serial: int) -> _RingEntry | None:
+        if (newest := self.newest) is None or newest.attempt != attempt:
+            return None
+        entry = self._steps[newest][-1]
+        return entry if entry.kept.serial == serial else None
 
     def _write(self, entry: _RingEntry, suffix: str, pieces: Sequence[bytes | memoryview]) -> None:
         growth = sum(map(len, pieces)) - entry.sizes.get(suffix, 0)

@@ -41,6 +41,8 @@ class TapSettings:
     metadata: Mapping[str, Any]
     files: Mapping[str, str] = field(repr=False)
     """The tokenizer's files, by name. `metadata["tokenizer"]` is the folder to save them in."""
+    stops: frozenset[int] = frozenset()
+    """The tokens that end a rollout, if the tokenizer is an object."""
 
     @classmethod
     def of(
@@ -60,9 +62,14 @@ class TapSettings:
             _require_integer("rank", rank, 0)
         metadata: dict[str, Any] = {}
         files: dict[str, str] = {}
+        stops: tuple[int, ...] = ()
         try:
             if tokenizer is not None:
                 metadata["tokenizer"], files = _tokenizer(tokenizer, model)
+                stops = token_ids(getattr(tokenizer, "eos_token_id", None))
+                stops += token_ids(
+                    json.loads(files.get(_GENERATION_FILE, "{}")).get("eos_token_id")
+                )
         except Exception as error:
             warn(f"The run will not remember its tokenizer: {reason(error)}.")
         try:
@@ -70,7 +77,8 @@ class TapSettings:
                 metadata["event_names"] = _event_names(event_names)
         except Exception as error:
             warn(f"The run will not remember its event names: {reason(error)}.")
-        return cls(Path(folder).expanduser().absolute(), keep, max_bytes, rank, metadata, files)
+        path = Path(folder).expanduser().absolute()
+        return cls(path, keep, max_bytes, rank, metadata, files, frozenset(stops))
 
     def find_rank(self) -> tuple[int, bool]:
         """This process's rank, and whether there may be others. Called at the first batch."""

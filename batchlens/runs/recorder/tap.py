@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -56,13 +56,21 @@ class Tap(Generic[T]):
         step: Any = None,
         sample_loss: Any = None,
         token_loss: Any = None,
+        rollouts: Any = None,
         **metrics: Any,
     ) -> None:
         """Numbers or tensors for the batch that was yielded last. Tensors need no `.item()`.
 
         `sample_loss` has a value for each row, and `token_loss` one for each token. With `step`,
         the batches since the last logged step belong to that one.
+
+        In RL, `reward`, `group` and the like have a value for each row, and become its fields. If
+        the loader yields only prompts, give the batch that the loss gets as `rollouts`.
         """
+        if isinstance(rollouts, Mapping):
+            self._batchlens.rollouts(rollouts)
+        elif rollouts is not None:
+            metrics["rollouts"] = rollouts  # A count of them, to plot.
         given = {"step": step, "loss": loss, SAMPLE_LOSS: sample_loss, TOKEN_LOSS: token_loss}
         self._batchlens.log({name: v for name, v in given.items() if v is not None} | metrics)
 

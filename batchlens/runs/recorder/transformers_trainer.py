@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from batchlens.runs.recorder.loss_graph import is_divided_by
 from batchlens.runs.recorder.metrics import LOSS_PARTS, LOSS_SHARES
+from batchlens.runs.recorder.patching import wrapped
 from batchlens.runs.recorder.recorder import Recorder
 from batchlens.runs.recorder.row_losses import watched_losses
+from batchlens.runs.recorder.trl_rollouts import RolloutWatch, generates_rollouts
 
 _IGNORED_LABEL = -100
 
@@ -30,12 +32,18 @@ class TrainerTap:
         self._training_step: Any = trainer.training_step
         self._losses: list[Any] = []
         self._share = TokenShare(trainer)
+        self._rollouts = RolloutWatch(trainer, recorder) if generates_rollouts(trainer) else None
         trainer.training_step = self
         trainer.add_callback(self)
 
     def __call__(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         # The Trainer counts a step once it is done, and logs it under that count.
-        self._recorder.batch(inputs, self._trainer.state.global_step + 1)
+        step = self._trainer.state.global_step + 1
+        if self._rollouts is not None:
+            with self._rollouts.watch(inputs, step):
+                self._losses.append(self._training_step(model, inputs, *args, **kwargs))
+            return self._losses[-1]
+        self._recorder.batch(inputs, step)
         with (
             self._share.watch(inputs, args[0] if args else kwargs.get("num_items_in_batch")),
             watched_losses(self._trainer, model, inputs) as row_losses,
@@ -64,9 +72,12 @@ class TrainerTap:
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any], **_: Any
     ) -> None:
         if "loss" in logs:  # Evaluation and the closing summary have other names for theirs.
-            values = {**logs, "loss": None, "step": state.global_step}
-            if args.world_size > 1:
-                values["loss_all_ranks"] = logs["loss"]
+            values = {**logs, "step": state.global_step}
+            # The tap has these for every step, and for this rank.
+            for name in ("loss", "reward", "reward_std") if self._rollouts else ("loss",):
+                values[name] = None
+                if args.world_size > 1:
+                    values[f"{name}_all_ranks"] = logs.get(name)
             self._recorder.log(values, whole_step=False)
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
@@ -126,24 +137,14 @@ class TokenShare:
         getters = (getattr(self._trainer, f"get_{kind}_size", None) for kind in ("tp", "cp", "sp"))
         return int(self._trainer.args.world_size // math.prod(get() for get in getters if get))
 
-    @contextmanager
-    def _probe(self, all_tokens: Any) -> Iterator[None]:
+    def _probe(self, all_tokens: Any) -> AbstractContextManager[None]:
         """Inspect the loss before `backward` frees its graph. This waits for the GPU, once."""
-        trainer = self._trainer
-        compute_loss, was_instance_attribute = trainer.compute_loss, "compute_loss" in vars(trainer)
 
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def watched(compute_loss: Any, *args: Any, **kwargs: Any) -> Any:
             loss = compute_loss(*args, **kwargs)
             self._is_scaled = False
             with suppress(Exception):
                 self._is_scaled = is_divided_by(loss, float(all_tokens))
             return loss
 
-        trainer.compute_loss = watched
-        try:
-            yield
-        finally:
-            if was_instance_attribute:
-                trainer.compute_loss = compute_loss
-            else:
-                del trainer.compute_loss
+        return wrapped(self._trainer, "compute_loss", watched)

@@ -23,6 +23,7 @@ from batchlens.runs.format.journal import HEARTBEAT_SECONDS, JobState, RankStatu
 from batchlens.runs.recorder.attempt import AttemptWriter
 from batchlens.runs.recorder.copying import BatchCopy, Spares
 from batchlens.runs.recorder.metrics import LoggedMetrics
+from batchlens.runs.recorder.rollout_steps import take_row_fields
 from batchlens.runs.recorder.settings import TapSettings, warn
 
 QUEUE_BYTES = 256 << 20
@@ -213,7 +214,10 @@ class WriterThread:
     def _write_log(
         self, attempt: AttemptWriter, copy: BatchCopy, serial: int, whole_step: bool, when: float
     ) -> None:
-        metrics = LoggedMetrics.of(copy.wait(), whole_step)
+        values = copy.wait()
+        if fields := take_row_fields(values):
+            self._guarded(AttemptWriter.add_fields, serial, fields)
+        metrics = LoggedMetrics.of(values, whole_step)
         step = metrics.numbers.pop("step", None)
         attempt.log(serial, None if step is None else int(step), when, metrics)
         if metrics.not_numbers and whole_step:
