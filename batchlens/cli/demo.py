@@ -1,4 +1,4 @@
-"""Browse built-in data: chats with planted faults, events, speech, pictures, or a training run."""
+"""Browse built-in data: chats with planted faults, events, speech, pictures, a run, or RL."""
 
 from __future__ import annotations
 
@@ -15,22 +15,23 @@ from batchlens.settings.schema import Settings
 _EVENTS = "batchlens.demo.events"
 _SPEECH = "batchlens.demo.speech"
 _VISION = "batchlens.demo.vision"
+_RUNS = ("run", "rl")
 
 
 def configure(parser: Parser) -> None:
-    kinds = ["text", "events", "speech", "vision", "run"]
+    kinds = ["text", "events", "speech", "vision", *_RUNS]
     parser.add_argument("kind", nargs="?", choices=kinds, default="text", help="default: text")
     browse.configure_app(parser)
     parser.loader.config_names = ()  # A project's settings describe its own data, not the demo.
 
 
 def run(args: CommandLine) -> None:
-    settings = replace(args.settings, title="demo", scan=args.kind != "run")
+    settings = replace(args.settings, title="demo", scan=args.kind not in _RUNS)
     if args.kind == "text":
         with demo_folder() as folder:
             browse.browse(replace(settings, source=[str(folder)]))
-    elif args.kind == "run":
-        with demo_folder("run") as folder:
+    elif args.kind in _RUNS:
+        with demo_folder(args.kind) as folder:
             attach.attach(str(folder), settings)
     elif args.kind == "events":
         settings = replace(settings, event_names=f"{_EVENTS}:EVENT_NAMES")

@@ -29,9 +29,10 @@ def demo_folder(name: str = "tiny-chat") -> Iterator[Path]:
 
 
 def _build(folder: Path) -> Path:
+    from batchlens.demo.rl import write_rl_run
     from batchlens.demo.run import write_run
     from batchlens.demo.text import write_dataset
 
     folder.mkdir()
-    (write_run if folder.name == "run" else write_dataset)(folder)
+    {"run": write_run, "rl": write_rl_run}.get(folder.name, write_dataset)(folder)
     return folder

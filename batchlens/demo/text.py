@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -62,6 +62,11 @@ def _distinct_chats(random: Random) -> Iterator[list[tuple[str, str]]]:
 
 
 def train_tokenizer(random: Random) -> Any:
+    turns = (turn for _ in range(200) for turn in conversation(random))
+    return tokenizer_for(f"{speaker}\n{text}" for speaker, text in turns)
+
+
+def tokenizer_for(texts: Iterable[str]) -> Any:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -71,8 +76,7 @@ def train_tokenizer(random: Random) -> Any:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    turns = (turn for _ in range(200) for turn in conversation(random))
-    tokenizer.train_from_iterator((f"{speaker}\n{text}" for speaker, text in turns), trainer)
+    tokenizer.train_from_iterator(texts, trainer)
     return tokenizer
 
 
