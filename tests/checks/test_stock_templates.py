@@ -3,6 +3,7 @@
 import pytest
 from transformers import GPT2Config
 
+from tests.support.chats import RESULT
 from tests.support.rules import causal, faults, finding
 from tests.support.templates import NAMES, OTHERS, prepared, rendered, trained_rows
 
@@ -39,6 +40,19 @@ def test_healthy_chats_raise_nothing(name, model):
         rows += trained_rows(chats, backend)
     rows = [{key: row[key] for key in ("input_ids", "labels")} for row in rows]
     assert faults(rows, tokenizer, model=model, ignore=["duplicate-samples"]) == {}
+
+
+@pytest.mark.parametrize("name", [each for each in NAMES if "_training" in str(each)])
+def test_rollouts_with_and_without_their_tool_results_trained(name):
+    _, chats, backend, tokenizer = prepared(name, spelled=False)
+    chats = [c for c in chats if RESULT["content"] in c[2][0] and c[0][-2]["role"] == "tool"]
+    for row in trained_rows(chats, backend):
+        trained = [at for at, label in enumerate(row["labels"]) if label >= 0]
+        ids, first, end = row["input_ids"], trained[0], trained[-1] + 1
+        rollout = {"prompt_ids": ids[:first], "completion_ids": ids[first:end], "advantages": 1.0}
+        mask = [int(label >= 0) for label in row["labels"][first:end]]
+        assert faults([rollout | {"tool_mask": mask}], tokenizer) == {}
+        assert faults([rollout], tokenizer) == {"tool-supervised": [0]}
 
 
 @pytest.mark.parametrize("spelled", [False, True])

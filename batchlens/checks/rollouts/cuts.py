@@ -12,7 +12,7 @@ from batchlens.checks.rollouts.rewards import rollouts_of
 from batchlens.checks.rule import SplitTallies
 from batchlens.checks.tally import Bounds, ByWidth, Hits
 from batchlens.core.endings import ABORTED, LENGTH, STOP, UNKNOWN
-from batchlens.core.ragged import last_of_group
+from batchlens.core.ragged import is_in, last_of_group
 from batchlens.core.reading.track import BlockTrack
 from batchlens.core.values import Array
 
@@ -52,6 +52,12 @@ def _closes_tag(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
     return closes
 
 
+def _is_break_after_stop(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
+    """A rollout that was rendered again by its template may train the line break too."""
+    is_blank = np.array(list(map(block.setting.is_blank, track.ids[lasts].tolist())), np.bool_)
+    return np.asarray(is_blank & is_in(track.ids_at(lasts - 1), block.setting.stops))
+
+
 def flag_cuts(block: Inspection) -> None:
     rollouts = block.cached(rollouts_of)
     stated = rollouts.stated_endings
@@ -62,6 +68,7 @@ def flag_cuts(block: Inspection) -> None:
         block.flag_tokens(_STATED, track, lasts[stated[rows] == LENGTH])
         block.tally.add(_LENGTHS, Bounds(0, longest := int(lengths.max())))
         is_open = (stated[rows] == UNKNOWN) & (rollouts.endings[rows] != STOP)
+        is_open[is_open] = ~_is_break_after_stop(block, track, lasts[is_open])
         is_open[is_open] = ~_closes_tag(block, track, lasts[is_open])
         block.flag_tokens(_OPEN, track, lasts[is_open], widths=lengths[rows[is_open]])
         if not block.setting.stops:
