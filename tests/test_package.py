@@ -79,6 +79,7 @@ def test_the_base_install_is_light(base):
         ("speech", "The ferry leaves", "c", "Collator: cut the start token"),
         ("vision", "⟨picture 1 × 56⟩", "v", "Export PNG"),
         ("run", "2 spikes", "<", "spike 2 of 2"),
+        ("rl", "▼ collapse", "*", "▼ reward"),
     ],
 )
 def test_the_base_install_runs_every_demo(base, kind, first, key, then):

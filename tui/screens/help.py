@@ -38,7 +38,7 @@ _LEGEND = (
     ("text", "gain-3", "A positive advantage or gap"),
     ("text", "trained reasoning", "A rollout's reasoning"),
     ("text", "tool", "What a tool returned to a rollout"),
-    ("▲ ✖ ! ━", "error", "Under the curve: spike, not finite, finding, kept"),
+    ("▲ ▼ ✖ ! ━", "error", "Curve: spike, collapse, not finite, finding, kept"),
     ("⟨70000⟩", "error", "An id that the tokenizer lacks"),
     ("• ✓", "accent", "A sample of the current batch; a selected one"),
     ("✖ ! i", "error", "A sample with an error, a warning or a note"),

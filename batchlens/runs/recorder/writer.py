@@ -215,7 +215,8 @@ class WriterThread:
         self, attempt: AttemptWriter, copy: BatchCopy, serial: int, whole_step: bool, when: float
     ) -> None:
         values = copy.wait()
-        if fields := take_row_fields(values):
+        # Lightning passes on all that a step returns, and any model may return `scores`.
+        if (whole_step or "reward" in values) and (fields := take_row_fields(values)):
             self._guarded(AttemptWriter.add_fields, serial, fields)
         metrics = LoggedMetrics.of(values, whole_step)
         step = metrics.numbers.pop("step", None)
