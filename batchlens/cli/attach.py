@@ -1,5 +1,6 @@
 """Follow a training run that batchlens.tap records, and go from a loss spike to its batch.
 
+It also follows a folder of the step logs that TRL, verl, slime or prime-rl write.
 It only reads the folder, so the job may run on another machine, or may have ended.
 Without a terminal it prints the spikes, each with the rows that most likely caused it.
 With --data it names those rows in your own file, and prints the command that drops them.
@@ -55,6 +56,11 @@ def attach(name: str | None, settings: Settings, data: str | None = None) -> Non
     if data is not None:  # A run has one split, so --split is about the data.
         source, settings = Request(data, settings.split), replace(settings, split=None)
     settings = replace(settings, source=[str(folder.path)], format=RUN)
+    if settings.rank is not None and not folder.exists:
+        raise BatchlensError(
+            "attach shows the ranks of step logs together, since a group may span them.",
+            f"Leave out --rank, or open one with `batchlens {folder.path} --rank {settings.rank}`.",
+        )
     if settings.json or not has_terminal():
         _summarise(folder, request_from(settings), source, settings.json)
     else:
@@ -72,10 +78,14 @@ def _find_run(name: str | None) -> RunFolder:
     start = Path(name or ".").expanduser()
     if (found := newest_run(start)) is not None:
         return found
+    from batchlens.loaders.run.finding import newest_step_logs
+
+    if (logs := newest_step_logs(start)) is not None:
+        return RunFolder(logs.path)
     cause = f"There is no recorded run in or below {start if name else 'this folder'}."
     raise BatchlensError(
         cause if start.exists() else f"{start} does not exist.",
-        "Name the folder that batchlens.tap was given, or try `batchlens demo run`.",
+        "Name the folder of batchlens.tap or of step logs, or try `batchlens demo run`.",
     )
 
 
@@ -85,15 +95,19 @@ def _summarise(folder: RunFolder, request: Request, source: Request | None, as_j
     from batchlens.loaders.run.source import require_rank
     from batchlens.runs.history import RunReader
     from batchlens.scan.run_summary import summary_json, summary_lines
+    from batchlens.scan.step_log_reader import run_reader
 
     part, dataset = request.part, None
     require_rank(folder, part.rank)
-    reader = RunReader(folder)
-    state = reader.read_all(part.rank) if as_json else reader.read_ends(part.rank)
-    spikes = [spike for spike in state.spikes if part.covers(**spike.step_id._asdict())]
+    reader = run_reader(request)
+    if isinstance(reader, RunReader):
+        state = reader.read_all(part.rank) if as_json else reader.read_ends(part.rank)
     with suppress(BatchlensError):  # A run that has no batch yet still has a state.
         dataset = open_dataset(replace(request, part=RunPart()), None)
     dataset = dataset and dataset.with_tokenizer(dataset.wanted_tokenizer())
+    if not isinstance(reader, RunReader):
+        state = reader.read_all(dataset)
+    spikes = [spike for spike in state.spikes if part.covers(**spike.step_id._asdict())]
     every_spike = {spike.step_id for spike in state.spikes}
     state = replace(state, spikes=spikes)
     data = _name_rows(source, state, dataset, every_spike) if source else None

@@ -23,11 +23,13 @@ commands:
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from batchlens.cli import arguments
 from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import request_from
+from batchlens.loaders.request import Request
 from batchlens.settings.schema import Settings
 from batchlens.themes import THEME_NAMES
 from batchlens.tui.keymap import DEFAULT_KEYS
@@ -83,4 +85,17 @@ def open_app(settings: Settings, attach: bool = False) -> None:
     export_folder = Path(settings.export_dir or ".").expanduser()
     preferences = Preferences.load(settings.theme, settings.keys)
     table = TableSettings.parse(settings.columns, settings.sort, settings.reverse)
+    attach = attach or (start is None and _follows_steps(request, settings))
     launch(request, start, export_folder, preferences, settings.scan, attach, table=table)
+
+
+def _follows_steps(request: Request, settings: Settings) -> bool:
+    """Step logs open on their curve, unless a flag is about the rows of all steps."""
+    if request.path is None or not os.path.isdir(request.path):  # noqa: PTH112 (Path may raise.)
+        return False
+    if any((settings.sort, settings.scan, settings.scores, settings.split)):
+        return False
+    from batchlens.loaders.run.finding import step_logs_of
+
+    logs = step_logs_of(request) if settings.rank is None else None
+    return logs is not None and bool(logs.files())

@@ -53,6 +53,12 @@ class RunState:
     has_more: bool = False
     """The metrics still lack some steps before their newest."""
     time: float = 0
+    # The rest is for a folder of step logs.
+    last_write: float | None = None
+    sizes: Mapping[StepId, int] = field(default_factory=dict)
+    """The bytes of each step so far."""
+    unmeasured: int = 0
+    """How many steps have no metrics yet."""
 
     @cached_property
     def states(self) -> dict[int, JobState]:

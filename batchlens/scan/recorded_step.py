@@ -12,8 +12,9 @@ from batchlens.core.errors import BatchlensError, SampleError
 from batchlens.core.reading.sample import Reading
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import RunPart
-from batchlens.loaders.run.source import not_kept_error
-from batchlens.loaders.run.split import RunSplit
+from batchlens.loaders.run.split import RunSplit, not_kept_error
+from batchlens.loaders.run.step_logs import StepSplit, kept_steps
+from batchlens.loaders.source import Split
 from batchlens.runs.curve import non_finite_since
 from batchlens.runs.format.folder import KeptBatch, RunFolder, StepId
 from batchlens.runs.format.journal import Spike, has_logged
@@ -42,13 +43,19 @@ class RecordedStep:
     ) -> RecordedStep:
         """The tokenizer and the convention are `template`'s: one bad batch must not decide them."""
         assert template.request.path is not None
-        run = RunFolder(template.request.path)
-        kept = run.kept(step_id.rank) if kept is None else kept
-        split = RunSplit(run, [each for each in kept if each.step_id == step_id])
+        run, source = RunFolder(template.request.path), template.source
+        split: Split
+        if isinstance(logged := source.splits[template.split_name], StepSplit):
+            files = logged.logs.files()
+            split, kept = logged.logs.step(step_id.step, files), kept_steps(files)
+            source = replace(source, notes=(), changing=True)
+        else:
+            kept = run.kept(step_id.rank) if kept is None else kept
+            split = RunSplit(run, [each for each in kept if each.step_id == step_id])
         if not split.count():
             raise not_kept_error(step_id.step, (each.step_id for each in kept))
         name = f"step {step_id.step}"  # As the split's name, it is in the header and in file names.
-        source = replace(template.source, splits={name: split}, convention=template.convention)
+        source = replace(source, splits={name: split}, convention=template.convention)
         part = RunPart(step_id.step, step_id.rank, step_id.attempt)
         request = replace(template.request, part=part)
         dataset = replace(template, request=request, source=source, split_name=name)

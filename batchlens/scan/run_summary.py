@@ -30,7 +30,7 @@ _STALLED_SECONDS = 60
 _MAX_SPIKES = 10
 _MAX_ROWS = 3
 _INDENT = " " * 10
-HOW_TO_LOG = "Call log(loss=...) on the tapped loader."
+_HOW_TO_LOG = "Call log(loss=...) on the tapped loader."
 
 
 def format_number(value: float, digits: int = 4) -> str:
@@ -45,6 +45,9 @@ def _clock(timestamp: float, now: float) -> str:
 
 def status_span(run_state: RunState, brief: bool = False) -> Span:
     """`brief` leaves out times and reasons."""
+    if run_state.last_write is not None:
+        when = _clock(run_state.last_write, run_state.time)
+        return when if brief else f"last written {when}", "share" if run_state.state else "muted"
     if (state := run_state.state) is None:
         return "○ not started", "muted"
     ranks = [rank for rank, its_state in run_state.states.items() if its_state == state]
@@ -61,6 +64,14 @@ def status_span(run_state: RunState, brief: bool = False) -> Span:
         text, role = f"✖ {who}{state}", "error"
         detail = f" {when} ({status.error})" if state == "failed" else f" since {when}"
     return text if brief else visible(text + detail), role
+
+
+def missing_text(metric: str, run_state: RunState) -> str:
+    if run_state.unmeasured:
+        return "Reading the steps."
+    if run_state.last_write is not None:
+        return f"These logs have no {metric}."
+    return f"No {metric} has been logged. {_HOW_TO_LOG}"
 
 
 def spike_sign(spike: Spike) -> str:
@@ -152,7 +163,8 @@ def summary_json(
 ) -> dict[str, Any]:
     ranks = []
     for rank in run_state.ranks:
-        kept, status = run.kept(rank), run_state.statuses.get(rank)
+        kept = run_state.kept if rank == run_state.rank else run.kept(rank)
+        status = run_state.statuses.get(rank)
         fields = asdict(status) if status else {}
         facts = {key: fields.get(key) for key in ("time", "dropped", "error", "trouble")}
         ranks.append(
@@ -199,7 +211,7 @@ def summary_lines(
             yield [(visible(text), "warning")]
     if (worst := worst_spike(run_state)) is None:
         yield []
-        yield [("No spikes." if series else f"No loss has been logged. {HOW_TO_LOG}", "text")]
+        yield [("No spikes." if series else missing_text(metric, run_state), "text")]
         return
     last = run_state.first_spikes[-_MAX_SPIKES:]
     last = last if worst in last else [worst, *last[1:]]

@@ -17,8 +17,7 @@ from batchlens.loaders.discovery.saved_dataset import is_datasets_folder
 from batchlens.loaders.discovery.skipped_files import first_record, holds_samples
 from batchlens.loaders.formats.registry import format_by_suffix
 from batchlens.loaders.request import Request, RunPart
-from batchlens.loaders.run.split import RunSplit
-from batchlens.loaders.run.split import not_kept_error as not_kept_error
+from batchlens.loaders.run.split import RunSplit, not_kept_error
 from batchlens.loaders.source import DEFAULT_SPLIT, Source
 from batchlens.pretrained.tokenizer_search import is_available_offline
 from batchlens.runs.format.folder import MARKER, KeptBatch, RunFolder

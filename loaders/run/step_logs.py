@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -29,11 +29,12 @@ from batchlens.loaders.run.split import StepRow, not_kept_error
 from batchlens.loaders.run.step_files import StepFile, step_files
 from batchlens.loaders.source import DEFAULT_SPLIT, Source, Split, SplitFiles, Stage
 from batchlens.loaders.splits import ConcatSplit
-from batchlens.runs.format.folder import Origin, StepId
+from batchlens.runs.format.folder import KeptBatch, Origin, StepId
 
 WRITING_SECONDS = 600
 """For so long after its last change, a broken file of the newest step counts as unfinished."""
 _TRIED_FILES = 3
+_TRIED_ROWS = 4
 _OPEN_FILES = 2
 
 
@@ -95,6 +96,11 @@ class StepLogs:
             hint = f"Its ranks are {format_indices(ranks)}."
             return BatchlensError(f"{self.path} has no rank {rank}.", hint)
         return BatchlensError(f"{self.path} holds no step logs any more.")
+
+
+def kept_steps(files: Iterable[StepFile]) -> list[KeptBatch]:
+    """As in a recorded run of one rank and one attempt."""
+    return [KeptBatch(StepId(1, step, 0), step) for step in sorted({file.step for file in files})]
 
 
 def _unfinished_note(name: str) -> str:
@@ -191,7 +197,8 @@ def _size_of_whole_lines(file: DataFile) -> int:
     start = file.size
     while start:
         before = max(start - WINDOW, 0)
-        if found := file.read(before, start).rfind(b"\n") + 1:
+        raw = file.read(before, start)
+        if found := max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1:
             start = before + found
             break
         start = before
@@ -216,9 +223,14 @@ def _is_log_of_step(folder: Path, file: StepFile) -> bool | None:
         splits = open_file(folder / file.name).splits.values()
         if len(splits) != 1:
             return False
-        first = next(iter(splits)).sample(0)
-        convention = detect([first])
+        samples: list[Sample] = []
+        for index in range(_TRIED_ROWS):
+            with suppress(BatchlensError):
+                samples.append(next(iter(splits)).sample(index))
+        if not samples:
+            return None
+        convention = detect(samples)
     except BatchlensError:
         return None
-    step = real_array(first.get(convention.roles.get(Role.STEP, "")))
+    step = real_array(samples[0].get(convention.roles.get(Role.STEP, "")))
     return convention.rollouts and (step is None or bool((step == file.step).all()))

@@ -11,8 +11,8 @@ from batchlens.runs.curve import Curve, StepWindow, curve, non_finite_cells
 from batchlens.runs.history import Series
 from batchlens.runs.shifts import CUT_OFF, REWARD
 from batchlens.scan.run_summary import (
-    HOW_TO_LOG,
     format_number,
+    missing_text,
     non_finite_text,
     spike_sign,
     spike_span,
@@ -86,8 +86,7 @@ class CurvePane(Pane):
         if here is not None:
             lane[here] = (lane[here][0], "cursor")
         if series is None:
-            text = f"No {self.metric} has been logged. {HOW_TO_LOG}"
-            lines = message(text, "muted", width).lines
+            lines = message(missing_text(self.metric, state), "muted", width).lines
             lines, warning, scale = [*lines, *[ScreenLine()] * rows][:rows], "", ""
         else:
             plot = self._plot(series, rows)
@@ -142,6 +141,8 @@ class CurvePane(Pane):
         job: list[Span] = []
         if dropped := sum(status.dropped for status in state.statuses.values()):
             job.append((f"{dropped:,} not recorded", "warning"))
+        if state.unmeasured > 1:
+            job.append((f"{state.unmeasured:,} steps to read", "muted"))
         if state.state == "running":
             job.append(("following", "accent") if self.run.following else ("paused", "focus"))
         job.append(status_span(state))

@@ -14,13 +14,15 @@ from batchlens.checks.tally import Place
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import Request, RunPart
-from batchlens.loaders.run.source import not_kept_error, require_rank, select_batches
-from batchlens.runs.format.folder import RunFolder, StepId
+from batchlens.loaders.run.source import require_rank, select_batches
+from batchlens.loaders.run.split import not_kept_error
+from batchlens.runs.format.folder import StepId
 from batchlens.runs.format.journal import Spike
-from batchlens.runs.history import RunReader, RunState
+from batchlens.runs.history import RunState
 from batchlens.runs.ranking import OUTLIER_THRESHOLD, RankedRow, RowLocator
 from batchlens.scan.recorded_step import RecordedStep, step_to_inspect, worst_spike
 from batchlens.scan.run_summary import format_number
+from batchlens.scan.step_log_reader import StepLogReader, run_reader
 from batchlens.search.find import Match
 from batchlens.tui.state.matches import Matches
 from batchlens.tui.state.opening import OpenedData, open_for_screen
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
 ChooseStep = Callable[[RunState], StepId | None]
 
 _MAX_CHECKED_STEPS = 256
+_MAX_CHECKED_BYTES = 1 << 20  # Of a step's logs. No key is answered while a step is checked.
+_MEASURE_SECONDS = 0.04
 _CHECK_SECONDS_PER_POLL = 0.1  # While the job runs, since it needs the cores.
 
 
@@ -76,6 +80,7 @@ class StepChecker:
             (step, partial(RecordedStep.at, step, template, kept))
             for _, step in sorted({(k.pinned, k.step_id) for k in kept})[-_MAX_CHECKED_STEPS:]
             if not (running and step == kept[-1].step_id)  # It may have more batches to come.
+            and state.sizes.get(step, 0) <= _MAX_CHECKED_BYTES
         ]
         self._check_next()
 
@@ -99,17 +104,17 @@ class RunNavigator:
     """It becomes the session's `StepSource`."""
 
     def __init__(self, session: Session, data: Request | None = None) -> None:
-        assert session.request.path is not None
         self.session, session.steps = session, self
         self.state = RunState()
         self.step_id: StepId | None = None
         self.following = session.request.part.step is None
         self.checker = StepChecker(session.worker)
         self.poll_failure: BatchlensError | None = None
-        self._history = RunReader(RunFolder(session.request.path))
+        self._history = run_reader(session.request)
         self._rank = session.request.part.rank
         self._last_opened: Dataset | None = None
         self._ranked_rows: dict[int, RankedRow] = {}
+        self._opened_size: int | None = None
         self._pending_move: object = None
         self._warnings_shown: set[str] = set()
         self.finder: SourceFinder | None = None
@@ -190,16 +195,16 @@ class RunNavigator:
             is_filtered = chosen is not None and (chosen.order is None or chosen.within is not None)
             if self.following and (navigator.selection or is_filtered):
                 self.following = False  # The user is working with these rows.
-            if self.following and not stay and _newest(state) != self.step_id:
+            has_grown = self.step_id and state.sizes.get(self.step_id) != self._opened_size
+            if self.following and not stay and (has_grown or _newest(state) != self.step_id):
                 self._move(_newest)
             elif self.step_id is None:
                 session.show_failure(BatchlensError("No batch has been recorded yet."))
             self._after_update()
 
-        def failed(error: BatchlensError) -> None:
-            self.poll_failure = error
-
-        session.worker.submit(Slot.POLL_RUN, lambda: self._history.poll(self._rank), done, failed)
+        session.worker.submit(
+            Slot.POLL_RUN, lambda: self._history.poll(self._rank), done, self._poll_failed
+        )
 
     def _after_update(self) -> None:
         warnings = {status.trouble for status in self.state.statuses.values() if status.trouble}
@@ -212,8 +217,19 @@ class RunNavigator:
             self.check_steps()
 
     def check_steps(self) -> None:
-        if self._template is not None:
-            self.checker.check(self.state, self._template)
+        if (template := self._template) is None:
+            return
+        self.checker.check(self.state, template)
+        if isinstance(self._history, StepLogReader):
+            work = partial(self._history.measure, template, _MEASURE_SECONDS)
+            self.session.worker.submit(Slot.MEASURE_STEPS, work, self._measured, self._poll_failed)
+
+    def _measured(self, has_news: bool) -> None:
+        if has_news:
+            self.poll(stay=True)
+
+    def _poll_failed(self, error: BatchlensError) -> None:
+        self.poll_failure = error
 
     # Moving
 
@@ -226,6 +242,8 @@ class RunNavigator:
         step, part, run = self.step_id, self.session.request.part, self._history.run
         if self.following:
             self._move(_newest)
+        elif isinstance(self._history, StepLogReader):
+            self._move(lambda _: step or StepId(1, part.step or 0, 0))
         else:
             self._move(lambda _: step or select_batches(run, part)[0][0].step_id)
 
@@ -328,6 +346,8 @@ class RunNavigator:
             recorded = RecordedStep.at(step, template, state.kept)
         except BatchlensError as error:
             return _OpenedStep(state, step, error)
+        # A step's logs may hold thousands of rollouts, so only those of a marked step are ranked.
+        rank_rows &= step not in state.sizes or state.spike_at(step) is not None
         ranked = recorded.suspects({s.step_id for s in state.spikes}) if rank_rows else []
         # Read now, or the list would be blank for a frame at every step that is followed.
         rows = read_rows(recorded.dataset, range(recorded.dataset.split.known))
@@ -342,6 +362,7 @@ class RunNavigator:
         session, navigator = self.session, self.session.navigator
         self.state, self.step_id, dataset = opened.state, opened.step_id, opened.dataset
         self._rank = self.state.rank if self.state.ranks else self._rank
+        self._opened_size = self.state.sizes.get(self.step_id) if self.step_id else None
         self._ranked_rows = {row.index: row for row in opened.ranked_rows}
         navigator.selection, navigator.position = set(), 0
         session.table.keep_order()

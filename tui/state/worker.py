@@ -41,6 +41,7 @@ class Slot(IntEnum):
     FIND = auto()
     SORT = auto()
     GROUP = auto()
+    MEASURE_STEPS = auto()
     QUICK_SCAN = auto()
     COUNT = auto()
     FULL_SCAN = auto()
