@@ -35,7 +35,7 @@ from batchlens.search.evaluation import Evaluation
 from batchlens.search.expression import LOSS_MEASURES, MEASURES, Name, Search
 from batchlens.search.query import Query
 from batchlens.search.rendered_rows import searched_renderings
-from batchlens.search.rollout_groups import RolloutGroups, groups_along
+from batchlens.search.rollout_groups import RolloutGroups, rollout_groups
 from batchlens.search.validation import (
     LOSS,
     asks_for_scores,
@@ -103,7 +103,7 @@ def find(
         findings = (yield from _findings(dataset, query, options)) if query.needs_findings else []
         groups = None
         if setting.convention.rollouts and not query.bare_names.isdisjoint(GROUP_MEASURES):
-            for update in groups_along(walk, executor, options.limit):
+            for update in rollout_groups(walk, executor, options.limit):
                 if isinstance(update, RolloutGroups):
                     groups = update
                 else:
@@ -139,7 +139,7 @@ def _search_step(
     setting: Setting,
     findings: Sequence[Finding],
     scores: SavedScores | None,
-    rollout_groups: RolloutGroups | None,
+    prompts: RolloutGroups | None,
     step: WalkStep,
 ) -> tuple[list[Match], list[tuple[Array, Array]], Tally]:
     block_range, tally = step.collated or step.stored, Tally()
@@ -162,9 +162,9 @@ def _search_step(
     for rows in groups:
         if scores is not None:
             rows.columns[LOSS] = scores.column(rows.indices)
-        if rollout_groups is not None:
+        if prompts is not None:
             for name in query.bare_names.intersection(GROUP_MEASURES):
-                rows.columns[name] = rollout_groups.column(name, rows.indices)
+                rows.columns[name] = prompts.column(name, rows.indices)
         if only_keys:
             keys.append((rows.indices, _sort_keys(query, rows, tally)))
             continue

@@ -13,12 +13,13 @@ from batchlens.core.coverage import LeftOut
 from batchlens.core.rollouts.measures import PROMPT_GROUP
 from batchlens.core.values import Array
 from batchlens.loaders.dataset import Dataset
+from batchlens.scan.executors import executor_for
 from batchlens.scan.options import Options
 from batchlens.scan.walk import ScanProgress
 from batchlens.search.expression import Name
 from batchlens.search.find import find
 from batchlens.search.query import Query
-from batchlens.search.rollout_groups import RolloutGroups
+from batchlens.search.rollout_groups import RolloutGroups, rollout_groups
 
 _KEPT_CHARACTERS = 200
 _NUMBER, _TEXT, _MISSING = range(3)
@@ -31,6 +32,11 @@ class Ordered(NamedTuple):
     group_starts: Array
     group_values: Sequence[Any]
     left_out: Sequence[LeftOut]
+
+
+class PromptOrder(NamedTuple):
+    groups: RolloutGroups
+    ordered: Ordered
 
 
 class _Keys:
@@ -131,15 +137,26 @@ def ordered(
     is_by_prompt = group == Name(PROMPT_GROUP) and dataset.convention.rollouts
     if sort is not None:
         yield from (keys := _Keys()).read(dataset, sort, options)
-    if is_by_prompt and rollouts is not None:
+    if is_by_prompt and rollouts is not None and rollouts.is_complete:
         groups = _Keys.of_prompts(rollouts)
     elif group is not None:
         yield from (groups := _Keys()).read(dataset, group, options)
     yield _arranged(keys, descending, groups, within, by_size=not is_by_prompt)
 
 
-def by_prompt(rollouts: RolloutGroups) -> Ordered:
-    return _arranged(None, False, _Keys.of_prompts(rollouts), None, by_size=False)
+def by_prompt(
+    dataset: Dataset, options: Options
+) -> Generator[ScanProgress | PromptOrder, None, None]:
+    """Its progress, and the order of the rollouts so far. The last one has them all."""
+    with (executor := executor_for(dataset, options)).running():
+        walk = options.walk(dataset, 0, None)
+        with closing(rollout_groups(walk, executor, options.limit, early=True)) as updates:
+            for update in updates:
+                if isinstance(update, ScanProgress):
+                    yield update
+                else:
+                    keys = _Keys.of_prompts(update)
+                    yield PromptOrder(update, _arranged(None, False, keys, None, by_size=False))
 
 
 def _arranged(

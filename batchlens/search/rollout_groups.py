@@ -17,12 +17,10 @@ from batchlens.core.rollouts.block import Rollouts
 from batchlens.core.rollouts.groups import GroupStats, group_stats
 from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array
-from batchlens.loaders.dataset import Dataset
-from batchlens.scan.executors import executor_for
 from batchlens.scan.executors.base import Executor
-from batchlens.scan.options import Options
 from batchlens.scan.walk import ScanProgress, Walk, WalkStep
 
+_EARLY_ROWS, _EARLY_GROWTH = 1024, 4
 _Rows = tuple[Array, Array, Array, Array]  # Indices, group keys, rewards and advantages.
 _NO_ROWS = np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0), np.empty(0)
 
@@ -35,56 +33,65 @@ class RolloutGroups(NamedTuple):
     """For each group, the index of its first rollout."""
     samples: int
     """How many the split has, readable or not."""
+    is_complete: bool = True
+    """False if these are only the groups of the samples that have been read so far."""
 
-    def column(self, name: str, indices: Array) -> tuple[Array, Array]:
-        """A group measure for each of these samples, and which of them have none."""
-        by_group = {
+    @property
+    def _by_group(self) -> dict[str, Array]:
+        return {
             measures.PROMPT_GROUP: self.firsts,
             measures.GROUP_MEAN: self.stats.mean,
             measures.GROUP_SPREAD: self.stats.spread,
             measures.GROUP_SIZE: self.stats.size,
             measures.GROUP_FLAT: self.stats.is_flat,
-        }[name]
+        }
+
+    def column(self, name: str, indices: Array) -> tuple[Array, Array]:
+        """A group measure for each of these samples, and which of them have none."""
         if not len(self.indices):
             return np.full(len(indices), np.nan), np.ones(len(indices), np.bool_)
         rows = np.minimum(np.searchsorted(self.indices, indices), len(self.indices) - 1)
-        values, missing = by_group[self.stats.members[rows]], self.indices[rows] != indices
+        values, missing = (
+            self._by_group[name][self.stats.members[rows]],
+            self.indices[rows] != indices,
+        )
         return np.where(missing, np.nan, values) if missing.any() else values, missing
 
     def measures_of(self, index: int) -> dict[str, Any]:
         """Those that are known for one rollout."""
-        at = np.array([index])
-        values = {name: self.column(name, at)[0].item() for name in measures.GROUP_MEASURES}
+        if (row := self.indices.searchsorted(index)) == len(self.indices):
+            return {}
+        by_group = self._by_group if self.indices[row] == index else {}
+        values = {name: each.item(self.stats.members[row]) for name, each in by_group.items()}
         return {name: value for name, value in values.items() if value == value}
 
 
 def rollout_groups(
-    dataset: Dataset, options: Options
+    walk: Walk, executor: Executor, limit: int | None, early: bool = False
 ) -> Generator[ScanProgress | RolloutGroups, None, None]:
-    """Its progress, and then the result."""
-    with (executor := executor_for(dataset, options)).running():
-        yield from groups_along(options.walk(dataset, 0, None), executor, options.limit)
-
-
-def groups_along(
-    walk: Walk, executor: Executor, limit: int | None
-) -> Generator[ScanProgress | RolloutGroups, None, None]:
-    """As `rollout_groups`, on an executor that is running."""
+    """Its progress, and then the result. `early`: also the groups so far, a few times."""
     if (dataset := walk.dataset).split.on_demand:
         hint = "Export the rollouts to a file first."
         raise BatchlensError("An iterable cannot be read twice, so its groups are unknown.", hint)
     specials = dataset.tokenizer.specials if dataset.tokenizer else SpecialTokens()
     read = partial(_read_step, walk.collated or dataset.convention, specials)
-    parts, reached = [_NO_ROWS], 0
+    parts, reached, due = [_NO_ROWS], 0, _EARLY_ROWS
     with closing(executor.map(read, walk)) as results:
         for reached, rows in results:
             parts += rows
             yield ScanProgress.of(dataset, reached, limit)
+            if early and reached >= due and dataset.split.reaches(reached):
+                due = reached * _EARLY_GROWTH
+                yield _grouped(parts, dataset.split.known)._replace(is_complete=False)
+    yield _grouped(parts, reached)
+
+
+def _grouped(parts: list[_Rows], samples: int) -> RolloutGroups:
     indices, *columns = map(np.concatenate, zip(*parts, strict=True))
     indices, order = np.unique(indices, return_index=True)
     stats = group_stats(*(column[order] for column in columns))
     firsts = indices[np.unique(stats.members, return_index=True)[1]]
-    yield RolloutGroups(indices, stats, firsts, reached)
+    return RolloutGroups(indices, stats, firsts, samples)
 
 
 def _read_step(convention: Convention, specials: SpecialTokens, step: WalkStep) -> list[_Rows]:

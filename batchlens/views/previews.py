@@ -16,6 +16,7 @@ _MIN_ROWS = 3
 _MOST_TASKS = 5
 _LONG_OPENING = 12
 _ROOM_FOR_BOTH = 24
+_OPENING_TAG = re.compile(r"<\w+> ?")  # Such as that of reasoning.
 _UP_TO_A_BREAK = re.compile(r".*[ /\u3000-\u9fff\uff00-\uffef]", re.DOTALL)
 
 
@@ -48,8 +49,11 @@ def where_they_part(previews: Sequence[tuple[str, str]], room: int) -> list[str]
     if len(set(texts)) < 2:
         return distinctive(previews, room)
     shared, longest = _opening(min(texts), max(texts)), max(map(len, texts))
-    if shared <= room // 2 or longest <= room:
+    if longest <= room:
         return texts
+    if shared <= room // 2:
+        tag = _OPENING_TAG.match(commonprefix(texts))  # noqa: RUF071
+        return [f"…{text[tag.end() :]}" for text in texts] if tag else texts
     # A short rest leaves room for the words before it.
     fits = texts[0].find(" ", longest - room) + 1
     return [f"…{text[min(shared, fits or shared) :]}" for text in texts]

@@ -34,7 +34,7 @@ def rollout_entry(reading: Reading) -> ListEntry:
     cells = {**entry.cells, **rollout_cells(reading)}
     prompt, completion, ending = _from_tokens(reading) if reading.tracks else _from_text(reading)
     shown = {*texts.PROMPT_FIELDS, *texts.COMPLETION_FIELDS, *part_paths(cells)}
-    plain = [name for name in entry.plain_fields if name not in shown]
+    plain = [name for name in entry.plain_fields if name not in shown and _tells(name, cells)]
     step = reading.convention.roles.get(Role.STEP)
     return entry._replace(
         prompt=prompt,
@@ -46,6 +46,12 @@ def rollout_entry(reading: Reading) -> ListEntry:
         plain_fields=[*plain, step] if step in cells else plain,
         broken=False,  # Trainers clear the mask of a rollout on purpose. The rules judge that.
     )
+
+
+def _tells(name: str, cells: Mapping[str, Any]) -> bool:
+    """Trainers store counters, and copies of the reward, beside a rollout."""
+    is_copy = "reward" in name and cells[name] == cells.get(measures.REWARD)
+    return not is_copy and type(cells[name]) is not int
 
 
 def part_paths(cells: Mapping[str, Any]) -> list[str]:

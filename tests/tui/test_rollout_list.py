@@ -93,6 +93,23 @@ async def test_a_log_of_text_has_the_parts_of_its_rewards(write):
         assert re.search(r"1\.50 .* 1\.00 +0\.50 .*It is 1\.", line_with(ui, "▸"))
 
 
+async def test_the_groups_so_far_are_shown_until_the_grouping_is_cancelled():
+    rows = [{"prompt": f"{n % 600}", "completion": "", "reward": 1, "step": 1} for n in range(1200)]
+    async with running(rows, settle=False) as ui:
+        lists, show = [], ui.navigator.set_default_matches
+
+        def cancel_at_first(matches):
+            show(matches)
+            if matches is not None:
+                lists.append(listed(ui))
+                ui.app.browser.action_cancel()
+
+        ui.navigator.set_default_matches = cancel_at_first
+        await ui.settle()
+        assert lists[0][:3] == [0, 600, 1] and lists[0][-2:] == [1198, 1199]
+        assert ui.navigator.matches is None and "group" not in ui.pane("samples")
+
+
 @pytest.mark.slow
 async def test_a_large_log_is_grouped_in_another_process():
     rows = [
@@ -115,6 +132,14 @@ async def test_two_rollouts_open_where_they_part_under_their_rewards():
         await ui.press("P", "j", "P")
         assert re.search(r"reward 1\.00 · adv \+0\.50.*reward 0\.00 · adv -0\.50", ui.text)
         assert re.search(r"So it is 4\..*≠.*So it is 5\.", ui.text)
+
+
+async def test_a_log_has_the_same_measures_with_a_tokenizer():
+    async with running(str(write_trl_log(".", sampled())), tokenizer=ours(SMOL)) as ui:
+        assert "chars" in headings(ui) and "teaches nothing" in ui.pane("samples")
+        await ui.press("P", "j", "P")
+        assert re.search(r"completion_length 8 +≠ completion_length 13", ui.text)
+        assert re.search(r"It is 1\..*≠.*That makes 2\.", ui.text)
 
 
 async def test_a_comparison_has_measures_in_place_of_their_fields():

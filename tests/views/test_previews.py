@@ -1,4 +1,4 @@
-from batchlens.views.previews import distinctive
+from batchlens.views.previews import distinctive, where_they_part
 
 THINGS = ["The house is old and grey.", "A dog barks all night.", "We left before the rain."]
 
@@ -22,3 +22,13 @@ def test_a_speaker_is_left_out_and_a_common_word_is_not():
 def test_only_neighbours_with_one_prompt_show_their_answers():
     rows = [("Why?", "Because."), ("Why?", "No idea."), ("How?", "So."), ("Why?", "Well.")]
     assert distinctive(rows, 30) == ["Why? → Because.", "Why? → No idea.", "How?", "Why?"]
+
+
+def test_answers_lose_their_shared_start_only_if_they_do_not_fit():
+    def shown(room, *texts):
+        return where_they_part([(text, "") for text in texts], room)
+
+    sums = "The sum of the two is 4.", "The sum of the two is 5."
+    assert shown(24, *sums) == list(sums)
+    assert shown(12, *sums) == ["…two is 4.", "…two is 5."]
+    assert shown(9, "<think>Add them.", "<think>Hm, 4.") == ["…Add them.", "…Hm, 4."]

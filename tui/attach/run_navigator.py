@@ -32,7 +32,7 @@ from batchlens.tui.state.worker import Slot, Worker
 from batchlens.views.summary import ListEntry
 
 if TYPE_CHECKING:
-    from batchlens.search.rollout_groups import RolloutGroups
+    from batchlens.search.ordering import PromptOrder
     from batchlens.tui.attach.source_finder import SourceFinder
 
 ChooseStep = Callable[[RunState], StepId | None]
@@ -52,7 +52,7 @@ class _OpenedStep:
     """Set if the run itself had to be opened first."""
     ranked_rows: Sequence[RankedRow] = ()
     rows: Mapping[int, ListEntry] = field(default_factory=dict)
-    groups: RolloutGroups | None = None
+    groups: PromptOrder | None = None
 
 
 def _newest(state: RunState) -> StepId | None:

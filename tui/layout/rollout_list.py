@@ -23,7 +23,7 @@ _HEADINGS = {
     measures.GROUP_MEAN: "mean",
     measures.GROUP_SPREAD: "spread",
 }
-_ENDING_MARKS: Mapping[Any, Span] = {LENGTH: ("✂", "warning"), ABORTED: ("!", "error")}
+_ENDING_MARKS: Mapping[Any, Span] = {LENGTH: ("✂", "warning"), ABORTED: ("⊘", "error")}
 
 
 def number_text(value: float, sign: str = "") -> str:

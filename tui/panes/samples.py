@@ -131,7 +131,9 @@ class SamplesPane(Pane):
                 spans += each.cells.get(index) or [(" " * each.width, "text")]
             if (row := rows.get(index)) is not None:
                 spans.append((gap, "text"))
-                if sign := ("✖", "error") if row.broken else signs.get(index):
+                sign = ("✖", "error") if row.broken else signs.get(index)
+                # The heading of a flat group says what that note would.
+                if sign and not (headings and sign[0] == "i" and row.cells.get("group_flat")):
                     spans.append((f"{sign[0]} ", sign[1]))
                 spans.append((previews[index][: 2 * width], "text"))
             lines.append(ScreenLine(spans, "row" if current else None))
@@ -210,7 +212,7 @@ class SamplesPane(Pane):
         assert groups is not None and order is not None and dataset is not None
         value, rows = groups.values[group], self.session.cache.rows.values()
         if value is None:
-            return "no value"
+            return "not grouped" if self.session.table.is_by_prompt else "no value"
         if order.group == next((row.label_column for row in rows), None):
             return dataset.convention.class_name(value)
         if dataset.convention.classes_of(order.group or ""):

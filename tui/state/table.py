@@ -102,7 +102,7 @@ class Table:
 
     @property
     def rollout_groups(self) -> RolloutGroups | None:
-        return self._prompts.groups if self._prompts else None
+        return self._prompts.found.groups if self._prompts and self._prompts.found else None
 
     @property
     def is_by_prompt(self) -> bool:

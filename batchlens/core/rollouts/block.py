@@ -19,13 +19,13 @@ from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.loss import TrackReader
 from batchlens.core.reading.sample import Reading
 from batchlens.core.reading.track import BlockTrack
+from batchlens.core.rollouts.texts import PROMPT_FIELDS
 from batchlens.core.rollouts.tokens import completion_of, laid_on
 from batchlens.core.sample import Sample
 from batchlens.core.tokenizer import SpecialTokens
 from batchlens.core.values import Array, as_mapping, is_float, leaves, real_array
 
 TOKEN_VALUES = ("advantage", "logprob", "gap", "kl", "entropy")
-_PROMPT_FIELDS = ("prompt", "input", "question", "query")
 # In its newer logs, verl's `uid` is the group's with the numbers of the rollout and of its output.
 _VERL_KEY_END = re.compile(r"_\d+_\d+$")
 _TOKENS_AFTER_STOP = 2  # A template may end a turn with a line break.
@@ -163,7 +163,7 @@ class Rollouts:
             return ascii(_plain(group)).encode()
         if self.convention.task is Task.UNKNOWN or not self._tracks:
             sample = self.block.sample(row)
-            prompt = next((sample[name] for name in _PROMPT_FIELDS if name in sample), sample.index)
+            prompt = next((sample[name] for name in PROMPT_FIELDS if name in sample), sample.index)
             return ascii(prompt).encode()
         return self.prompt_ids(row).astype(np.int64).tobytes()
 
