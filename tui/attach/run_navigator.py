@@ -141,6 +141,8 @@ class RunNavigator:
             return []
         hint = f"Press {self.session.keys['trail']} to find it in your data."
         remarks = [(row.locator.name or hint, "accent" if row.locator.field else "muted")]
+        if row.ranked_by is not None and not row.locator.field:  # A rollout is in no dataset.
+            remarks = []
         if self.finder is not None:
             own_id = remarks if row.locator.field else []
             remarks = [*self.finder.remarks(self.step_id, index), *own_id]
@@ -347,8 +349,10 @@ class RunNavigator:
         except BatchlensError as error:
             return _OpenedStep(state, step, error)
         # A step's logs may hold thousands of rollouts, so only those of a marked step are ranked.
-        rank_rows &= step not in state.sizes or state.spike_at(step) is not None
-        ranked = recorded.suspects({s.step_id for s in state.spikes}) if rank_rows else []
+        spike = state.spike_at(step)
+        rank_rows &= step not in state.sizes or spike is not None
+        metric = state.main_metric if spike is None else spike.metric
+        ranked = recorded.suspects({s.step_id for s in state.spikes}, metric) if rank_rows else []
         # Read now, or the list would be blank for a frame at every step that is followed.
         rows = read_rows(recorded.dataset, range(recorded.dataset.split.known))
         groups = None

@@ -316,6 +316,7 @@ VARIABLES = {
     "loader": lambda: torch.utils.data.DataLoader(chat_rows(16), 4, collate_fn=collator()),
     "optimizer": lambda: torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1),
     "trainer": _trainer,
+    "policy_loss": lambda: lambda batch, rewards: 0.01,
     "generate": lambda: lambda batch: (batch, [1.0, 0.0, 1.0, 1.0], [0, 0, 1, 1]),
     "module": _lightning_module,
     "samples": lambda: recordings("cards")[0].samples,
