@@ -84,7 +84,8 @@ def key_for(dataset: Dataset, settings: object, only_if_quick: bool) -> object |
         return None
     reading = request.format, request.stage, request.overrides, request.events, dataset.event_names
     arguments, fingerprint = request.code.arguments, tokenizer and tokenizer.fingerprint
-    return [code, data, ascii((settings, fingerprint, reading, request.window, arguments))]
+    rows = request.window, request.part
+    return [code, data, ascii((settings, fingerprint, reading, rows, arguments))]
 
 
 def load(key: object, only_if_quick: bool) -> dict[str, Any]:
