@@ -113,7 +113,7 @@ def _recover_source(flags: dict[str, Any]) -> list[str] | None:
 
 
 def add_run_part(parser: Parser) -> None:
-    parser.start_section("a recorded run")
+    parser.start_section("a recorded run, or step logs")
     parser.add_setting("step", "only the batches of this step", "N")
     parser.add_setting("rank", "only the batches of this rank", "N")
     parser.add_setting("attempt", "which attempt of a restarted job, from 1", "N")

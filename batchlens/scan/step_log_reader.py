@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -87,11 +87,15 @@ class StepLogReader:
         steps, measured = self._steps, self._measured
         kept = kept_steps(files[0] for files in steps)
         sizes = (sum(file.size for file in files) for files in steps)
+        done = judged = [measured[files] for files in steps if files in measured]
+        if done and steps[0] not in measured:
+            # An earlier step starts the judging over, so wait until their number has doubled.
+            judged = done[-(1 << (len(done).bit_length() - 1)) :]
         return _LogsState(
             ranks=[0],
-            spikes=self._marks.of([measured[s] for s in takewhile(measured.__contains__, steps)]),
+            spikes=self._marks.of(judged),
             kept=kept,
-            metrics=_series([measured[files] for files in steps if files in measured]),
+            metrics=_series(done),
             time=time.time(),
             last_write=max((file.modified for files in steps for file in files), default=None),
             sizes={each.step_id: size for each, size in zip(kept, sizes, strict=True)},
@@ -119,13 +123,11 @@ class StepLogReader:
         return [files for files in self._steps if files not in self._measured]
 
     def measure(self, template: Dataset, seconds: float = math.inf) -> bool:
-        """The newest step, and then from the oldest on. False if none was left to measure."""
+        """From the newest step back. False if none was left to measure."""
         if self._reading != (reading := (template.tokenizer, template.convention.roles)):
             self._reading, self._measured, self._measuring = reading, {}, None
         deadline, waiting = time.monotonic() + seconds, self._unmeasured()
-        if waiting and waiting[-1] == self._steps[-1]:
-            waiting.insert(0, waiting.pop())
-        for files in waiting:
+        for files in reversed(waiting):
             if self._measuring is None or self._measuring[0] != files:
                 self._measuring = files, self._measure_step(files, template)
             for _ in self._measuring[1]:

@@ -143,7 +143,7 @@ class CurvePane(Pane):
             job.append((f"{dropped:,} not recorded", "warning"))
         if state.unmeasured > 1:
             job.append((f"{state.unmeasured:,} steps to read", "muted"))
-        if state.state == "running":
+        if state.state == "running" or state.last_write is not None:
             job.append(("following", "accent") if self.run.following else ("paused", "focus"))
         job.append(status_span(state))
 

@@ -125,7 +125,13 @@ class Rollouts:
 
     def _endings_by_tokens(self) -> Array:
         endings, stops = np.full(len(self), UNKNOWN, object), list(self._reader.specials.stops)
-        if (track := self.track) is None or not stops or self.convention.task is Task.UNKNOWN:
+        if (track := self.track) is None or self.convention.task is Task.UNKNOWN:
+            return endings
+        if not stops:
+            # verl pads its responses to the limit, and itself counts those that fill it as cut off.
+            if self.convention.roles.get(Role.COMPLETION) == "responses":
+                endings[track.tokens > 0] = STOP
+                endings[track.tokens == track.layout.lengths] = LENGTH
             return endings
         runs = track.layout.runs(self.completion)
         runs = runs[last_of_group(runs.rows)]

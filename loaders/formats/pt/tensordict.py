@@ -20,8 +20,7 @@ def columns_of(content: Any, depth: int = 0) -> Any:
     match content.name.rpartition(".")[2], content.state:
         case "DataProto", (tensors, dict(others), dict(meta_info)):
             columns = {**_proto_tensors(tensors, depth), **others}
-            # As an object it belongs to the whole batch, whatever the lengths of its lists.
-            return columns | ({"meta_info": Opaque("meta_info", meta_info)} if meta_info else {})
+            return columns | ({"meta_info": meta_info} if meta_info else {})
         case "_rebuild_tensordict_files_consolidated", (dict(metadata), LazyTensor() as storage):
             return _consolidated(metadata, memoryview(normalise(storage)), depth)
         case ("_make_td", (_, {"_tensordict": dict(columns)})) | (

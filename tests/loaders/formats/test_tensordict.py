@@ -1,6 +1,7 @@
 """The files in `verl/` were written by verl's `DataProto.save_to_disk`, with tensordict 0.10.
 
 `numpy.pkl` had VERL_DATAPROTO_SERIALIZATION_METHOD=numpy, and `batch.pt` is its TensorDict alone.
+`jagged.pt` is a consolidated TensorDict with a nested tensor and an inner TensorDict.
 """
 
 import pickle
@@ -32,7 +33,15 @@ def test_verl_s_own_files_open_as_a_batch(name):
         assert [row["uid"] for row in rows] == list("aabb")
         assert [row["reward_model.ground_truth"] for row in rows] == list("7799")
         # It has an entry for each row, and is still about the whole batch.
-        assert plain(rows[0]["meta_info"].state["global_token_num"]) == [4, 5, 6, 4]
+        assert plain(rows[0]["meta_info.global_token_num"]) == [4, 5, 6, 4]
+
+
+def test_rows_of_different_lengths_and_inner_columns():
+    rows = [plain(dict(row)) for row in batchlens.open(FILES / "jagged.pt")]
+    assert rows == [
+        {"input_ids": [11, 12, 21], "info": {"turns": 1}},
+        {"input_ids": [13, 2], "info": {"turns": 2}},
+    ]
 
 
 class _MakesFolder:

@@ -1,3 +1,4 @@
+import json
 import os
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import batchlens
+from batchlens.cli.main import main
 from batchlens.core.errors import BatchlensError
 from batchlens.core.reading.raw_text import titled_texts
 from batchlens.core.rollouts.block import rollout_of
@@ -83,6 +85,12 @@ def test_openrlhf_s_reward_is_the_one_that_it_trains_on():
     assert rollout_of(opened(experience).reading(0)).rewards[0] == sampled()[0].reward - 1
 
 
+def test_verl_s_endings_need_no_tokenizer():
+    dataset = opened(written.write_verl_proto("logs", rollouts := sampled()))
+    endings = [rollout_of(dataset.reading(index)).endings[0] for index in range(len(rollouts))]
+    assert endings == [each.ending for each in rollouts]
+
+
 def test_verl_s_text_is_a_prompt_and_its_completion():
     path, true = written.write_verl_log("logs", sampled()), sampled()[0]
     texts = dict(titled_texts(sample := opened(path).split.sample(0)))
@@ -105,6 +113,15 @@ def test_a_folder_is_a_run_in_the_order_of_its_steps(name):
         opened("logs", step=5)
     report = batchlens.check("logs", tokenizer=ours(SMOL))
     assert [each.rule for each in report.findings if each.severity == "error"] == []
+
+
+def test_the_scan_of_one_step_is_not_taken_for_another_s(capsys):
+    for step in (1, 2):
+        written.write_verl_log("logs", sampled(step, collapsed=step == 2))
+    for flags, flat in [(["--step", "1"], 4), (["--step", "2"], 12)]:
+        main(["check", "logs", "--json", *flags])
+        (finding,) = json.loads(capsys.readouterr().out)["findings"]
+        assert finding["count"] == flat
 
 
 def test_one_rank_of_prime_rl_from_its_output_folder():
