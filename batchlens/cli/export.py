@@ -10,7 +10,7 @@ from typing import Any
 from batchlens.cli import arguments, printing
 from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import chosen_indices, opened
-from batchlens.cli.stderr import warn
+from batchlens.cli.stderr import clear_progress, warn
 from batchlens.core.indices import IndexRange
 from batchlens.core.printable import counted, visible
 from batchlens.export import write
@@ -44,8 +44,9 @@ def run(args: CommandLine) -> None:
             warn(each)
         contexts = _contexts(dataset, indices) if settings.context else None
         if settings.out == "-":
-            content = write.render(dataset, indices, ".json", settings.all, contexts)
-            printing.print_bytes(content.rstrip())
+            clear_progress()
+            stdout = sys.stdout.buffer
+            write.write_samples(dataset, indices, ".json", settings.all, contexts, stdout)
             return
         write.export_to(dataset, indices, path, settings.all, contexts, args.force)
         origin = dataset.split.origin(indices[0])

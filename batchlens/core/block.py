@@ -193,7 +193,16 @@ def stacked_block(
 
 
 def estimate_bytes(sample: Sample) -> int:
-    return sum(
-        v.nbytes if isinstance(v, np.ndarray) else 256 * len(v) if isinstance(v, list) else 64
-        for _, v in leaves(sample.fields)
-    )
+    return value_bytes(sample.fields)
+
+
+def value_bytes(value: Any) -> int:
+    """About the memory that it takes. A long list is judged by a few of its items."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, str | bytes):
+        return 64 + len(value)
+    if isinstance(value, list):
+        some = value[:: len(value) // 16 + 1]
+        return len(value) * max(sum(map(value_bytes, some)) // max(len(some), 1), 256)
+    return sum(map(value_bytes, value.values())) if isinstance(value, Mapping) else 64

@@ -92,6 +92,10 @@ class Batch:
         origin = samples[0].batch
         if origin is not None and all(sample.batch is origin for sample in samples):
             return origin.take([sample.row for sample in samples])
+        return cls.ragged(samples)
+
+    @classmethod
+    def ragged(cls, samples: Sequence[Sample]) -> Batch:
         names = dict.fromkeys(name for sample in samples for name in sample)
         columns = {name: [s.everything.get(name, ABSENT) for s in samples] for name in names}
         return cls(columns, len(samples), collated=False)

@@ -6,16 +6,22 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from batchlens.core.conventions.convention import Role, Task
+from batchlens.core.block import estimate_bytes
+from batchlens.core.conventions.convention import Convention, Role, Task
 from batchlens.core.events import raw_types, type_name
 from batchlens.core.reading.raw_text import Rendering
 from batchlens.core.reading.sample import Reading, read
-from batchlens.core.sample import Batch
+from batchlens.core.sample import Batch, Sample
 from batchlens.core.values import PLAIN_TYPES, is_float, is_real, leaves, lookup
+from batchlens.export.joined_dump import joined
+from batchlens.export.portions import Portions
+from batchlens.files.atomic import scratch_file
 from batchlens.files.export_format import Export, write_export
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import ExportSettings
@@ -28,15 +34,38 @@ def dump(
     indices: Sequence[int],
     keep_embeddings: bool,
     contexts: Mapping[int, Any] | None,
-) -> bytes:
+    out: BinaryIO,
+) -> None:
     """The samples go through the collator, if there is one. `contexts` are by index."""
+    export = partial(_export, dataset, keep_embeddings, contexts)
     if dataset.collator:
         collated = dataset.collated(indices)
-        samples, full_batch, convention = collated.in_row_order, collated.batch, collated.convention
-        rows = [full_batch.row(row) for row in range(full_batch.size)]
-    else:
-        rows = samples = [dataset.split.sample(index) for index in indices]
-        full_batch, convention = Batch.of(samples), dataset.convention
+        batch, samples = collated.batch, collated.in_row_order
+        rows = [batch.row(row) for row in range(batch.size)]
+        write_export(export(samples, batch, rows, collated.convention), out)
+        return
+    portions = iter(Portions(indices, dataset.split.sample, estimate_bytes))
+    samples = next(portions)
+    if all(index in (samples[0].batch_indices or ()) for index in indices):
+        samples = list(chain(samples, *portions))  # A saved batch is written as one.
+    if len(samples) == len(indices):
+        write_export(export(samples, Batch.of(samples), samples, dataset.convention), out)
+        return
+    portions = chain([samples], portions)
+    with scratch_file(out) as scratch:
+        parts = (export(rows, Batch.ragged(rows), rows, dataset.convention) for rows in portions)
+        write_export(joined(parts, scratch), out)
+
+
+def _export(
+    dataset: Dataset,
+    keep_embeddings: bool,
+    contexts: Mapping[int, Any] | None,
+    samples: Sequence[Sample],
+    full_batch: Batch,
+    rows: Sequence[Sample],
+    convention: Convention,
+) -> Export:
     stored = full_batch.as_stored
     batch, omitted = _copy_and_omit(stored, dataset.request.export, keep_embeddings)
     order = [sample.index for sample in samples]
@@ -67,7 +96,7 @@ def dump(
     if any(origins := [dataset.split.origin(index) for index in order]):
         about["origins"] = list(map(origin_json, origins))
     of_rows = convention.of_rows if stored is not full_batch else None
-    return write_export(Export(batch, added, about, of_rows or convention))
+    return Export(batch, added, about, of_rows or convention)
 
 
 def _decoded(reading: Reading, dataset: Dataset) -> dict[str, str | None]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.indices import format_indices
@@ -23,9 +24,14 @@ def default_indices(dataset: Dataset) -> Sequence[int]:
     return dataset.split.sample(0).batch_indices or [0]
 
 
-def render(
-    dataset: Dataset, indices: Sequence[int], suffix: str, keep_all: bool, contexts: _Contexts
-) -> bytes:
+def write_samples(
+    dataset: Dataset,
+    indices: Sequence[int],
+    suffix: str,
+    keep_all: bool,
+    contexts: _Contexts,
+    out: BinaryIO,
+) -> None:
     # Imported late, because the app imports this module before its first frame.
     from batchlens.export.dump import dump
     from batchlens.export.subset.json_lines import json_lines
@@ -35,20 +41,21 @@ def render(
         raise BatchlensError("There is nothing to export.", "Name at least one index.")
     dataset.split.settle_types()
     if suffix == ".json":
-        return dump(dataset, indices, keep_all, contexts)
-    if contexts is not None:
+        dump(dataset, indices, keep_all, contexts, out)
+    elif contexts is not None:
         raise BatchlensError(
             f"A {suffix} file cannot hold the context.", "Export to .json instead."
         )
-    if suffix == ".png":
+    elif suffix == ".png":
         from batchlens.export.pictures import contact_sheet
 
-        return contact_sheet(dataset, indices)
-    if suffix == ".parquet":
+        out.write(contact_sheet(dataset, indices))
+    elif suffix == ".parquet":
         from batchlens.export.subset.parquet import parquet  # Only this one needs pyarrow.
 
-        return parquet(dataset.split, indices)
-    return (json_lines if suffix == ".jsonl" else torch_file)(dataset.split, indices)
+        parquet(dataset.split, indices, out)
+    else:
+        (json_lines if suffix == ".jsonl" else torch_file)(dataset.split, indices, out)
 
 
 def require_target(dataset: Dataset, path: Path, force: bool) -> str:
@@ -68,9 +75,9 @@ def export_to(
     force: bool = False,
 ) -> Path:
     """Write to `path`. It may replace an earlier export or, with `force`, another file."""
-    content = render(dataset, indices, require_target(dataset, path, force), keep_all, contexts)
+    suffix = require_target(dataset, path, force)
     with writing(path), replacing(path) as stream:
-        stream.write(content)
+        write_samples(dataset, indices, suffix, keep_all, contexts, stream)
         require_replaceable(dataset, path, force)  # Another job may have written it meanwhile.
     return path
 
@@ -79,7 +86,7 @@ def export_new(
     dataset: Dataset, indices: Sequence[int], path: Path, keep_all: bool, contexts: _Contexts
 ) -> Path:
     """Write to `path`, or beside it under a free name. No file is ever replaced."""
-    content = render(dataset, indices, format_of(path), keep_all, contexts)
+    content = partial(write_samples, dataset, indices, format_of(path), keep_all, contexts)
     with writing(path):
         return write_new(path, content)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 DRAFTS = ".batchlens-*.tmp"
 
@@ -34,16 +34,27 @@ def write_bytes(path: Path, content: bytes) -> None:
         stream.write(content)
 
 
-def write_new(path: Path, content: bytes) -> Path:
+def write_new(path: Path, content: bytes | Callable[[BinaryIO], None]) -> Path:
     """Write to `path`, or to `name-2.ext` and so on if that is taken. Returns the path used."""
     with _draft(path) as (draft, stream):
-        stream.write(content)
+        if callable(content):
+            content(stream)
+        else:
+            stream.write(content)
         stream.close()
         for number in count(1):
             target = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
             if _link_if_free(draft, target):
                 break
     return target
+
+
+def scratch_file(stream: BinaryIO) -> IO[bytes]:
+    """A temporary file, on the disk of the draft that is being written: /tmp may be memory."""
+    from tempfile import TemporaryFile
+
+    name = Path(str(getattr(stream, "name", "")))
+    return TemporaryFile(dir=name.parent if name.match(DRAFTS) else None)
 
 
 @contextmanager

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from batchlens.core.conventions.convention import Convention, MaskOn, Role, Task
 from batchlens.core.errors import BatchlensError, reason
 from batchlens.core.sample import ABSENT, Batch
 from batchlens.core.values import dtype_and_shape, leaves
 from batchlens.files import strict_json
+from batchlens.files.strict_json import SpooledList
 
 KEY = "_batchlens"
 VERSION = 1
@@ -33,7 +34,7 @@ class Export(NamedTuple):
     convention: Convention
 
 
-def write_export(export: Export) -> bytes:
+def write_export(export: Export, out: BinaryIO) -> None:
     """One top-level key a line, so that `grep` and `diff` are of some use."""
     batch, convention = export.batch, export.convention
     if KEY in batch.columns:
@@ -64,27 +65,33 @@ def write_export(export: Export) -> bytes:
         "collated": batch.collated,
         "shared": sorted(batch.shared & batch.columns.keys()),
         "added": list(added),
-        "layout": layout,
     }
-    parts = {KEY: strict_json.encode(header)[0], **strict_json.encode(added)[0], **columns}
-    lines = (strict_json.serialise({name: part})[1:-1] for name, part in parts.items())
-    return b"{\n" + b",\n".join(lines) + b"\n}\n"
+    encoded = strict_json.encode(header)[0] | {"layout": layout}
+    parts = {KEY: encoded, **strict_json.encode(added)[0], **columns}
+    for number, (name, part) in enumerate(parts.items()):
+        out.write((b",\n" if number else b"{\n") + strict_json.serialise(name) + b":")
+        out.writelines(strict_json.pieces(part))
+    out.write(b"\n}\n")
 
 
 def _field_types(batch: Batch) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
+    types: dict[str, tuple[str, list[int | None]]] = {}
     for path, value in leaves(batch.columns):
-        if isinstance(value, list) and path.partition(".")[0] not in batch.shared:
-            # A nested field is a list of dicts here. Name its leaves by their paths too.
-            rows = [{} if cell is ABSENT else dict(leaves({path: cell})) for cell in value]
-            paths = dict.fromkeys(inner for row in rows for inner in row)
-            fields |= {inner: [row.get(inner) for row in rows] for inner in paths}
+        is_list = isinstance(value, list | SpooledList)
+        if is_list and path.partition(".")[0] not in batch.shared:
+            cells = cell_types(path, value if isinstance(value, list) else value.examples)
+            types |= {inner: (name, [len(value), *axes]) for inner, (name, axes) in cells.items()}
         else:
-            fields[path] = value
-    return {
-        path: dict(zip(("dtype", "shape"), dtype_and_shape(value), strict=True))
-        for path, value in fields.items()
-    }
+            types[path] = dtype_and_shape(value)
+    return {path: {"dtype": name, "shape": shape} for path, (name, shape) in types.items()}
+
+
+def cell_types(path: str, cells: list[Any]) -> dict[str, tuple[str, list[int | None]]]:
+    """The dtype and the shape of a column's cells. Of dicts, those of each leaf, by its path."""
+    rows = [{} if cell is ABSENT else dict(leaves({path: cell})) for cell in cells]
+    paths = dict.fromkeys(inner for row in rows for inner in row)
+    types = {inner: dtype_and_shape([row.get(inner) for row in rows]) for inner in paths}
+    return {inner: (name, shape[1:]) for inner, (name, shape) in types.items()}
 
 
 def read_export(content: dict[str, Any], name: str) -> Export:

@@ -13,10 +13,11 @@ from __future__ import annotations
 import datetime as dt
 import json
 import math
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import orjson
@@ -91,6 +92,48 @@ def serialise(encoded: Any) -> bytes:
     return re.sub(_CONTROL, lambda found: b"\\u%04x" % ord(found[0].decode()), raw)
 
 
+def pieces(encoded: Any) -> Iterator[bytes]:
+    """`serialise` in parts, which also takes a `SpooledList` that only dicts lead to."""
+    if isinstance(encoded, SpooledList):
+        yield from encoded.pieces()
+    elif isinstance(encoded, dict) and {dict, SpooledList} & set(map(type, encoded.values())):
+        for number, (name, part) in enumerate(encoded.items()):
+            yield (b"," if number else b"{") + serialise(name) + b":"
+            yield from pieces(part)
+        yield b"}"
+    else:
+        yield serialise(encoded)
+
+
+class SpooledList:
+    """A long list, whose items wait as JSON in a temporary file. Several may share that file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.layouts: list[Any] = []
+        self.examples: list[Any] = []
+        """Items that show the types of all, for an owner that needs those."""
+        self._file = file
+        self._spans: list[tuple[int, int]] = []
+        self._distinct: dict[bytes, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.layouts)
+
+    def extend(self, items: Iterable[Any]) -> None:
+        start = self._file.seek(0, os.SEEK_END)
+        for encoded, layout in map(encode, items):
+            self._file.write(b"," + serialise(encoded) if self.layouts else serialise(encoded))
+            self.layouts.append(self._distinct.setdefault(orjson.dumps(layout), layout))
+        self._spans.append((start, self._file.tell() - start))
+
+    def pieces(self) -> Iterator[bytes]:
+        yield b"["
+        for start, size in self._spans:
+            self._file.seek(start)
+            yield self._file.read(size)
+        yield b"]"
+
+
 def encode(value: Any) -> tuple[Any, Any]:
     """The value in a form for `serialise`, and its layout."""
     kind = type(value)
@@ -112,6 +155,8 @@ def encode(value: Any) -> tuple[Any, Any]:
         return _encode_list(value)
     if value is ABSENT:
         return None, "absent"
+    if kind is SpooledList:
+        return value, _list_layout(value.layouts)
     if (parts := _object_with_arrays(value)) is not None:
         return _encode_dict(parts)
     text = value.isoformat() if isinstance(value, dt.date | dt.time) else str(value)
@@ -181,11 +226,13 @@ def _key_name(key: Any, siblings: Mapping[Any, Any]) -> str:
 
 def _encode_list(value: list[Any]) -> tuple[Any, Any]:
     pairs = [encode(item) for item in value]
-    encoded, layouts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    return [pair[0] for pair in pairs], _list_layout([pair[1] for pair in pairs])
+
+
+def _list_layout(layouts: list[Any]) -> Any:
     if not any(layouts):
-        return encoded, None
-    is_uniform = layouts.count(layouts[0]) == len(layouts)
-    return encoded, {"each": layouts[0]} if is_uniform else {"items": layouts}
+        return None
+    return {"each": layouts[0]} if layouts.count(layouts[0]) == len(layouts) else {"items": layouts}
 
 
 def decode(value: Any, layout: Any) -> Any:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from batchlens.core.values import is_float, is_real
+from batchlens.export.portions import Portions
 from batchlens.export.subset.rows import (
     LossyValueError,
-    read_row,
     require_text_keys,
+    stored_fields,
     unsupported_type,
     writing_field,
 )
@@ -24,12 +25,13 @@ _NOT_FINITE = "it has no NaN or infinity"
 _TOO_LARGE = "its loaders turn an integer beyond 64 signed bits into a float"
 
 
-def json_lines(split: Split, indices: Sequence[int]) -> bytes:
-    return b"".join(_line(split, index) + b"\n" for index in indices)
+def json_lines(split: Split, indices: Sequence[int], out: BinaryIO) -> None:
+    for lines in Portions(indices, lambda index: _line(split, index) + b"\n", len):
+        out.writelines(lines)
 
 
 def _line(split: Split, index: int) -> bytes:
-    fields, original = read_row(split, index)
+    fields, original = stored_fields(split, index), split.original(index)
     if isinstance(original, bytes) and original.lstrip().startswith(b"{"):
         # Stored JSON is copied byte for byte. A line break in it can only be indentation.
         return b" ".join(part.strip() for part in original.strip().splitlines())

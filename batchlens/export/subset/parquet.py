@@ -7,21 +7,25 @@ For other rows the types are worked out here, since pyarrow's own guess changes 
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from decimal import Decimal
-from itertools import takewhile
-from typing import Any
+from functools import partial
+from itertools import groupby, takewhile
+from operator import attrgetter, itemgetter
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from batchlens.core.block import estimate_bytes
 from batchlens.core.errors import BatchlensError, SampleError, reason
 from batchlens.core.values import ListArray, is_float
+from batchlens.export.portions import Portions, examples_of
 from batchlens.export.subset.rows import (
     LossyValueError,
-    read_row,
+    portions_of_fields,
     require_text_keys,
     unsupported_type,
     writing_field,
@@ -31,42 +35,57 @@ from batchlens.loaders.source import Split
 
 _OTHER_FORMATS = ".jsonl, .pt or .json"
 _SAMPLES_TO_INFER_TYPE = 1000
+_COLUMN_BYTES = 1024  # Arrow's own objects, for a column of one row.
 _NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 _OTHER_SCALARS = (str, bytes, dt.date, dt.time, dt.timedelta, Decimal)
 _ARROW_ERRORS = (pa.ArrowException, ArithmeticError, TypeError, ValueError)
 
 
-def parquet(split: Split, indices: Sequence[int]) -> bytes:
-    rows = [read_row(split, index) for index in indices]
-    is_arrow = all(isinstance(row.original, pa.RecordBatch) for row in rows)
-    if not is_arrow or (table := _concatenated([row.original for row in rows])) is None:
-        table = _table([row.fields for row in rows], split)
-    for field in table.schema:
+def parquet(split: Split, indices: Sequence[int], out: BinaryIO) -> None:
+    """A file has one schema, so a first pass over the samples finds it."""
+    if (schema := _stored_schema(split, indices)) is not None:
+        copies = Portions(indices, partial(_copied_row, split), itemgetter(1))
+        tables = (_concatenated([row for row, _ in rows], schema) for rows in copies)
+    else:
+        portions = portions_of_fields(split, indices)
+        schema = _inferred_schema(portions, split)
+        tables = (_table(rows, schema) for rows in portions)
+    for field in schema:
         with writing_field("Parquet", field.name, _OTHER_FORMATS):
             try:
                 pq.ParquetWriter(pa.MockOutputStream(), pa.schema([field])).close()
             except pa.ArrowException as error:
                 raise LossyValueError(reason(error)) from error
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
-    return bytes(sink.getvalue())
+    with pq.ParquetWriter(out, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
 
 
-def _concatenated(rows: Sequence[pa.RecordBatch]) -> pa.Table | None:
-    """None if the shards' types differ. Raises if `datasets` features would then be lost."""
-    parts = [[rows[0]]]
-    for row in rows[1:]:
-        if not row.schema.equals(parts[-1][0].schema, check_metadata=True):
-            parts.append([])
-        parts[-1].append(row)
-    tables = list(map(pa.Table.from_batches, parts))
-    schemas = [table.schema for table in tables]
+def _stored_schema(split: Split, indices: Sequence[int]) -> pa.Schema | None:
+    """None unless all are rows of Arrow, of types that agree. Raises if features would be lost."""
+    schemas: list[pa.Schema] = []
+    for index in (indices[0], *sorted(indices)):
+        if not isinstance(row := _original(split, index), pa.RecordBatch):
+            return None
+        if not any(row.schema.equals(each, check_metadata=True) for each in schemas):
+            schemas.append(row.schema)
+    return _common_schema(schemas)
+
+
+def _original(split: Split, index: int) -> Any:
+    try:
+        return split.original(index) if split.reaches(index) else None
+    except (BatchlensError, OSError, *_ARROW_ERRORS):
+        split.sample(index)  # Its error names the sample.
+        raise
+
+
+def _common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema | None:
     typed = [field for each in schemas for field in each if not pa.types.is_null(field.type)]
     types = {field.name: field.type for field in typed}
     agree = all(field.type == types[field.name] for field in typed)
     if agree and all(class_names(each) == class_names(schemas[0]) for each in schemas):
-        # This only lines the columns up by name, and gives a type to one that is all null.
-        return pa.concat_tables(tables, promote_options="default")
+        return _lined_up([pa.Table.from_batches([], each) for each in schemas]).schema
     if any(b"huggingface" in (each.metadata or {}) for each in schemas):
         raise BatchlensError(
             "These samples come from shards with different features, and Parquet holds one set.",
@@ -75,21 +94,62 @@ def _concatenated(rows: Sequence[pa.RecordBatch]) -> pa.Table | None:
     return None
 
 
-def _table(rows: Sequence[Mapping[Any, Any]], split: Split) -> pa.Table:
-    """A field that a row lacks is null there, as `datasets` would load the source."""
-    columns = {}
-    for name in dict.fromkeys(name for row in rows for name in row):
-        with writing_field("Parquet", name, _OTHER_FORMATS):
-            require_text_keys({name: None})
-            try:
-                values = [row.get(name) for row in rows]
-                kind = _column_type(values, split, name)
-                columns[name] = pa.array([_converted(value, kind) for value in values], kind)
-            except _ARROW_ERRORS as error:
-                raise LossyValueError(reason(error)) from error
+def _copied_row(split: Split, index: int) -> tuple[pa.RecordBatch, int]:
+    """With its size. A slice would keep all of its record batch in memory."""
+    size, row = estimate_bytes(split.sample(index)), split.original(index)
+    with suppress(pa.ArrowNotImplementedError):
+        columns = [pa.concat_arrays([column]) for column in row.columns]
+        row = pa.RecordBatch.from_arrays(columns, schema=row.schema)
+    return row, size + _COLUMN_BYTES * row.num_columns
+
+
+def _concatenated(rows: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    parts = (list(alike) for _, alike in groupby(rows, attrgetter("schema")))
+    return _lined_up([pa.Table.from_batches([], schema), *map(pa.Table.from_batches, parts)])
+
+
+def _lined_up(tables: Sequence[pa.Table]) -> pa.Table:
+    """This only matches the columns by name, and gives a type to one that is all null."""
+    return pa.concat_tables(tables, promote_options="default")
+
+
+@contextmanager
+def _writing_column(name: object) -> Iterator[None]:
+    with writing_field("Parquet", name, _OTHER_FORMATS):
+        try:
+            yield
+        except _ARROW_ERRORS as error:
+            raise LossyValueError(reason(error)) from error
+
+
+def _inferred_schema(portions: Iterable[Sequence[Mapping[Any, Any]]], split: Split) -> pa.Schema:
+    columns: dict[Any, list[Any]] = {}
+    for rows in portions:
+        for name in dict.fromkeys(name for row in rows for name in row):
+            with _writing_column(name):
+                require_text_keys({name: None})
+                earlier = examples_of(columns.get(name, []), _type_of)
+                columns[name] = earlier + [row.get(name) for row in rows]
     if not columns:
         raise BatchlensError("Parquet cannot hold samples with no field.", "Export to .jsonl.")
-    return pa.table(columns)
+    types = {}
+    for name, values in columns.items():
+        with _writing_column(name):
+            types[name] = _column_type(values, split, name)
+    return pa.schema(types)
+
+
+def _table(rows: Sequence[Mapping[Any, Any]], schema: pa.Schema) -> pa.Table:
+    """A field that a row lacks is null there, as `datasets` would load the source."""
+    types, columns = dict(zip(schema.names, schema.types, strict=True)), []
+    for name in types | dict.fromkeys(name for row in rows for name in row):
+        with _writing_column(name):
+            try:
+                values = [_converted(row.get(name), types[name]) for row in rows]
+            except (AttributeError, KeyError):  # The user's code may draw its samples at random.
+                raise LossyValueError("it was different when it was read again") from None
+            columns.append(pa.array(values, types[name]))
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def _column_type(values: list[Any], split: Split, name: str) -> pa.DataType:

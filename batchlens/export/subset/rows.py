@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from batchlens.core.block import value_bytes
 from batchlens.core.errors import BatchlensError
 from batchlens.core.values import Opaque, normalise
+from batchlens.export.portions import Portions
 from batchlens.loaders.source import Split
 
 
@@ -34,18 +37,16 @@ def writing_field(format: str, name: object, instead: str) -> Iterator[None]:
         ) from None
 
 
-class StoredRow(NamedTuple):
-    fields: Mapping[Any, Any]
+def stored_fields(split: Split, index: int) -> Mapping[Any, Any]:
     """With the keys as stored. A `Sample` would have turned them into strings."""
-    original: Any
-    """What `Split.original` gives."""
-
-
-def read_row(split: Split, index: int) -> StoredRow:
     sample, original = split.sample(index), split.original(index)
     if isinstance(original, dict) and not all(isinstance(key, str) for key in original):
-        return StoredRow(dict(normalise(original)), original)
-    return StoredRow(sample.everything, original)
+        return dict(normalise(original))
+    return sample.everything
+
+
+def portions_of_fields(split: Split, indices: Sequence[int]) -> Portions[Mapping[Any, Any]]:
+    return Portions(indices, partial(stored_fields, split), value_bytes)
 
 
 def require_text_keys(record: Mapping[Any, Any]) -> None:

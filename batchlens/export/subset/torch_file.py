@@ -6,36 +6,87 @@ It holds only what `torch.load` accepts by default: tensors, containers, numbers
 from __future__ import annotations
 
 import io
+import math
 import pickle
-import pickletools
+import shutil
 import sys
 import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from itertools import count
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from batchlens.core.values import PLAIN_TYPES, Array, ListArray, is_real
-from batchlens.export.subset.rows import LossyValueError, read_row, unsupported_type, writing_field
+from batchlens.export.subset.rows import (
+    LossyValueError,
+    portions_of_fields,
+    unsupported_type,
+    writing_field,
+)
+from batchlens.files.atomic import scratch_file
 from batchlens.loaders.formats.pt.unpickler import STORAGE_DTYPES
 from batchlens.loaders.source import Split
 
 # Where two storage classes share a dtype, the first is the plain one.
 _STORAGE_OF = {dtype: name for name, dtype in reversed(STORAGE_DTYPES.items())}
 _MAX_INTEGER_BITS = 255 * 8
+_MAX_ROWS_WITH_OWN_STORAGE = 10_000
+_SHARED_STORAGE_BYTES = 1 << 20
 
 
-def torch_file(split: Split, indices: Sequence[int]) -> bytes:
-    writer, rows = _TorchPickler(), [read_row(split, index).fields for index in indices]
-    lists = {name for row in rows for name, value in row.items() if isinstance(value, list)}
-    body = pickle.PROTO + b"\x02" + _list(writer.row(row, lists) for row in rows) + pickle.STOP
-    members = {"data.pkl": body, "byteorder": sys.byteorder.encode(), "version": b"3\n"}
-    members |= {f"data/{key}": data for key, data in enumerate(writer.storages)}
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, data in members.items():
-            archive.writestr(f"archive/{name}", data)
-    return content.getvalue()
+def torch_file(split: Split, indices: Sequence[int], out: BinaryIO) -> None:
+    portions = portions_of_fields(split, indices)
+    fields = (field for rows in portions for row in rows for field in row.items())
+    lists = {name for name, value in fields if isinstance(value, list)}
+    with zipfile.ZipFile(out, "w") as archive, scratch_file(out) as body:
+        archive.writestr("archive/byteorder", sys.byteorder)
+        archive.writestr("archive/version", "3\n")
+        storages = _Storages(archive, is_shared=len(indices) > _MAX_ROWS_WITH_OWN_STORAGE)
+        pickler = _TorchPickler(storages)
+        body.write(pickle.PROTO + b"\x02" + pickle.EMPTY_LIST)
+        for rows in portions:
+            body.writelines(pickler.row(row, lists) + pickle.APPEND for row in rows)
+        body.write(pickle.STOP)
+        storages.close()
+        member = zipfile.ZipInfo("archive/data.pkl")
+        member.file_size = body.tell()  # It decides whether the member needs ZIP64.
+        body.seek(0)
+        with archive.open(member, "w") as target:
+            shutil.copyfileobj(body, target)
+
+
+class _Storages:
+    """A zip file's index stays in memory, so the tensors of many samples share a few members."""
+
+    def __init__(self, archive: zipfile.ZipFile, is_shared: bool) -> None:
+        self._archive, self._capacity = archive, _SHARED_STORAGE_BYTES if is_shared else 0
+        self._keys = map(str, count())
+        self._open: dict[np.dtype[Any], tuple[str, bytearray]] = {}
+
+    def add(self, array: Array) -> tuple[str, int, int]:
+        """The key of its storage, the bytes of that, and the byte at which the array starts."""
+        if array.nbytes >= self._capacity // 4:
+            self._archive.writestr(f"archive/data/{(key := next(self._keys))}", array.tobytes())
+            return key, array.nbytes, 0
+        dtype = array.dtype
+        if dtype in self._open and len(self._open[dtype][1]) + array.nbytes > self._capacity:
+            self._write(dtype)
+        if dtype not in self._open:
+            self._open[dtype] = next(self._keys), bytearray()
+        key, content = self._open[dtype]
+        content += array.tobytes()
+        return key, self._capacity, len(content) - array.nbytes
+
+    def _write(self, dtype: np.dtype[Any]) -> None:
+        """It is filled up, since the pickle has named its size already."""
+        key, content = self._open.pop(dtype)
+        self._archive.writestr(f"archive/data/{key}", bytes(content).ljust(self._capacity, b"\0"))
+
+    def close(self) -> None:
+        for dtype in list(self._open):
+            self._write(dtype)
 
 
 def _global(module: str, name: str) -> bytes:
@@ -56,14 +107,17 @@ def _dict(entries: Iterable[bytes]) -> bytes:
 
 def _opcodes(value: Any) -> bytes:
     """The opcodes of a plain value, without PROTO and STOP."""
-    return pickletools.optimize(pickle.dumps(value, 2))[2:-1]
+    pickler = pickle.Pickler(content := io.BytesIO(), 2)
+    pickler.fast = True  # No memo: its numbers would repeat from one value to the next.
+    pickler.dump(value)
+    return content.getvalue()[2:-1]
 
 
 class _TorchPickler:
     """Writes opcodes by hand: `pickle` can only refer to a function that it can import."""
 
-    def __init__(self) -> None:
-        self.storages: list[bytes] = []
+    def __init__(self, storages: _Storages) -> None:
+        self._storages = storages
 
     def row(self, fields: Mapping[Any, Any], lists: Collection[Any]) -> bytes:
         """`lists`: the fields that hold a list in some row, such as `["a"]` beside `[]`."""
@@ -94,17 +148,26 @@ class _TorchPickler:
         return _opcodes(value)
 
     def _tensor(self, array: Array) -> bytes:
-        key, name = str(len(self.storages)), array.dtype.name
-        self.storages.append(array.tobytes())
-        if name in _STORAGE_OF:
-            kind, count = _global("torch", f"{_STORAGE_OF[name]}Storage"), array.size
-            version, dtype = "v2", b""
-        else:
-            kind, count = _global("torch.storage", "UntypedStorage"), array.nbytes
-            version, dtype = "v3", _global("torch", name)
-        storage = _tuple(_opcodes("storage"), kind, _opcodes(key), _opcodes("cpu"), _opcodes(count))
-        strides = tuple(int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim))
-        hooks = _global("collections", "OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE
-        geometry = b"".join(map(_opcodes, (0, array.shape, strides, False)))
-        arguments = _tuple(storage + pickle.BINPERSID, geometry, hooks, dtype)
-        return _global("torch._utils", f"_rebuild_tensor_{version}") + arguments + pickle.REDUCE
+        key, size, start = self._storages.add(array)
+        before, after = _around_offset(array.dtype, array.shape, key, size)
+        return before + _opcodes(start // array.itemsize) + after
+
+
+@lru_cache(256)
+def _around_offset(
+    dtype: np.dtype[Any], shape: tuple[int, ...], key: str, size: int
+) -> tuple[bytes, bytes]:
+    """The opcodes of a tensor before and after its offset in a storage of `size` bytes."""
+    if (name := dtype.name) in _STORAGE_OF:
+        kind, size = _global("torch", f"{_STORAGE_OF[name]}Storage"), size // dtype.itemsize
+        version, named_dtype = "v2", b""
+    else:
+        kind = _global("torch.storage", "UntypedStorage")
+        version, named_dtype = "v3", _global("torch", name)
+    storage = _tuple(_opcodes("storage"), kind, _opcodes(key), _opcodes("cpu"), _opcodes(size))
+    strides = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    geometry = _tuple(*map(_opcodes, shape)) + _tuple(*map(_opcodes, strides)) + pickle.NEWFALSE
+    hooks = _global("collections", "OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE
+    rebuild = _global("torch._utils", f"_rebuild_tensor_{version}")
+    before = rebuild + pickle.MARK + storage + pickle.BINPERSID
+    return before, geometry + hooks + named_dtype + pickle.TUPLE + pickle.REDUCE
