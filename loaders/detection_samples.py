@@ -17,6 +17,8 @@ from batchlens.loaders.source import Split
 
 DETECTION_SAMPLES = 8
 _ROUNDS = 8
+_ROUND_BYTES = 24 << 20
+_MAX_BYTES = 128 << 20
 _NEAR_SAMPLES = 512
 _NEAR_BYTES = 2 << 20
 _FAR_SAMPLES = 100_000
@@ -39,6 +41,8 @@ class DetectionSampler(NamedTuple):
         for first in range(DETECTION_SAMPLES, _ROUNDS * DETECTION_SAMPLES, DETECTION_SAMPLES):
             if samples and not is_undecided(samples + further, convention):
                 break
+            if sum(map(estimate_bytes, samples)) > _MAX_BYTES:
+                break
             samples += self._read(range(first, first + DETECTION_SAMPLES))
             convention = detect(samples + further)
         return convention
@@ -51,11 +55,12 @@ class DetectionSampler(NamedTuple):
         return detect(self._read(range(DETECTION_SAMPLES)) or wanted)
 
     def _read(self, indices: Iterable[int]) -> list[Sample]:
-        samples = []
+        samples, size = [], 0
         for index in indices:
-            if self.can_read_ahead() and self.split.reaches(index):
+            if size < _ROUND_BYTES and self.can_read_ahead() and self.split.reaches(index):
                 with suppress(SampleError):
                     samples.append(self.split.sample(index))
+                    size += estimate_bytes(samples[-1])
         return samples
 
     def _with_named_fields(self) -> list[Sample]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,13 +13,16 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache
 
 from batchlens.core.coverage import LeftOut
-from batchlens.core.errors import StoreError, reason
+from batchlens.core.block import BlockRange, BlockSpec
+from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.arrow.rows import RecordBatchSplit, arrow_errors
 from batchlens.loaders.formats.unsupported import ENCRYPTED_PARQUET
 from batchlens.loaders.source import Source, Stage
 
 _PAGE_ROWS = 64
+_PAGE_BYTES = 8 << 20
+_PAGES_TO_SCROLL_BACK = 64
 _CACHE_BYTES = 64 << 20
 _SIGNATURE_BYTES = 28  # If only columns are encrypted, the footer is readable and signed.
 
@@ -50,19 +54,38 @@ class _ParquetSplit(RecordBatchSplit):
             self.notes.append(f"{path} may be damaged: its footer counts {counts}.")
         self._cache: LRUCache[range, pa.RecordBatch] = LRUCache(_CACHE_BYTES, _page_cost)
         self._pages: Iterator[pa.RecordBatch] = iter(())
+        self._page_rows = _PAGE_ROWS
         self._undecoded = range(0)  # The rows that are still in `_pages`.
 
     def batch_at(self, index: int) -> tuple[pa.RecordBatch, int]:
-        rows = next((rows for rows in self._cache if index in rows), None) or self._decode(index)
+        rows = self._cached(index) or self._decode(index, _PAGES_TO_SCROLL_BACK)
         return self._cache[rows], index - rows.start
+
+    def _cached(self, index: int) -> range | None:
+        return next((rows for rows in self._cache if index in rows), None)
+
+    def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
+        """A worker passes over the rows of the other workers, and need not keep those."""
+        if self._cached(start) is None:
+            with suppress(BatchlensError):  # Reading that row reports it.
+                self._decode(start, 0)
+        return super().read_range(start, stop, spec)
+
+    def release(self, before: int) -> None:
+        for rows in [rows for rows in self._cache if rows.stop <= before]:
+            del self._cache[rows]
+        if self._undecoded.stop <= before:  # The decoder has buffers of its own.
+            self._pages, self._undecoded = iter(()), range(0)
 
     def boundary_near(self, index: int, slack: int) -> int:
         return next((first for first in self._group_starts if 0 <= first - index <= slack), index)
 
-    def _decode(self, index: int) -> range:
+    def _decode(self, index: int, earlier_pages: int) -> range:
         if index not in self._undecoded:
             group = bisect_right(self._group_starts, index) - 1
-            self._pages = self._parquet.iter_batches(_PAGE_ROWS, [group], use_threads=False)
+            fitting = rows_in(_PAGE_BYTES, self._parquet.metadata.row_group(group))
+            self._page_rows = min(fitting, _PAGE_ROWS)
+            self._pages = self._parquet.iter_batches(self._page_rows, [group], use_threads=False)
             self._undecoded = range(self._group_starts[group], self._group_starts[group + 1])
         while True:
             try:
@@ -74,10 +97,20 @@ class _ParquetSplit(RecordBatchSplit):
                 raise self._file.damaged(why) from error
             rows = self._undecoded[: page.num_rows]
             self._undecoded = self._undecoded[page.num_rows :]
-            if index - rows.stop < 64 * _PAGE_ROWS:  # Keep those before it, for scrolling back.
+            if index - rows.stop < earlier_pages * self._page_rows:
                 self._cache[rows] = page
             if index in rows:
                 return rows
+
+
+def rows_in(size: int, group: pq.RowGroupMetaData) -> int:
+    """About how many rows of a group take so many bytes once they are decoded. At least one.
+
+    The footer's sizes are those of the encoded values, and a mask of ones encodes to nothing.
+    """
+    columns = map(group.column, range(group.num_columns))
+    decoded = sum(max(8 * each.num_values, each.total_uncompressed_size) for each in columns)
+    return max(int(size * group.num_rows // max(decoded, 1)), 1)
 
 
 def _page_cost(page: pa.RecordBatch) -> int:

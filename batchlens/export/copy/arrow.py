@@ -14,6 +14,7 @@ from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.arrow.ipc import compression_of
 from batchlens.loaders.formats.arrow.rows import arrow_errors
+from batchlens.loaders.formats.parquet import rows_in
 
 _BATCH_BYTES = 4 << 20
 _MAX_BATCH_ROWS = 4096
@@ -50,8 +51,8 @@ def copy_parquet(file: DataFile, keep: Array, out: IO[bytes]) -> None:
                 group = footer.row_group(number)
                 kept, first = keep[first : first + group.num_rows], first + group.num_rows
                 if kept.any():
-                    rows = _BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1
-                    batches = source.iter_batches(min(rows, _MAX_BATCH_ROWS), [number])
+                    rows = min(rows_in(_BATCH_BYTES, group), _MAX_BATCH_ROWS)
+                    batches = source.iter_batches(rows, [number])
                     _write_group(writer, _kept(file, batches, kept))
             if extra := _metadata_beside_schema(source):
                 writer.add_key_value_metadata(extra)
