@@ -28,6 +28,8 @@ def changed_error(url: Url) -> StoreError:
 
 
 def backend_for(url: Url) -> Backend:
+    if url.scheme == "hf" and not url.place.startswith("buckets/"):  # A bucket has no commits.
+        return _Hub(url)
     return _Http(url) if url.is_http else _S3(url) if url.scheme in ("s3", "s3a") else Backend(url)
 
 
@@ -98,6 +100,39 @@ class _S3(Backend):
 
     def _address(self, url: Url) -> str:
         return f"s3://{url.place}"
+
+
+class _Hub(Backend):
+    """Reads the commit that it finds first. That cannot change, so no read needs checking.
+
+    The hub limits the rate of requests, and it tells a file's version by listing its folder.
+    """
+
+    def __init__(self, url: Url) -> None:
+        self._commits: dict[tuple[str, str, str], str] = {}
+        self._fs = fsspec.filesystem("hf", skip_instance_cache=True)
+
+    def _address(self, url: Url) -> str:
+        from huggingface_hub import HfApi
+
+        try:
+            path = self._fs.resolve_path(url.address)
+        except (NotImplementedError, ValueError):  # It is above a repository, such as an owner.
+            raise FileNotFoundError from None
+        if (key := (path.repo_type, path.repo_id, path.revision)) not in self._commits:
+            api = HfApi(self._fs.endpoint, self._fs.token)
+            self._commits[key] = api.repo_info(
+                path.repo_id, revision=path.revision, repo_type=path.repo_type, expand=["sha"]
+            ).sha or path.revision
+        kind = "" if path.repo_type == "model" else f"{path.repo_type}s/"
+        return f"hf://{kind}{path.repo_id}@{self._commits[key]}/{path.path_in_repo}".rstrip("/")
+
+    def info(self, url: Url) -> ObjectInfo:
+        return _object_info(self._fs.info(self._address(url), expand_info=False))
+
+    def read(self, url: Url, start: int, stop: int, opened: ObjectInfo) -> bytes:
+        """With fsspec's own cache, each read would fetch five megabytes more."""
+        return bytes(self._fs.cat_file(self._address(url), start, stop, cache_type="none"))
 
 
 class _HeadersRead(Exception):
