@@ -30,6 +30,7 @@ from batchlens.loaders.samples.record import sample_of
 from batchlens.loaders.source import Split, SplitFiles
 
 _OPEN_PARTS = 16
+_PARTS_WITH_CACHE = 2
 _CACHED_CHUNKS = 4
 _SMALL_PART_ROWS = 32
 
@@ -183,6 +184,8 @@ class ConcatSplit(Split):
         self._starts = [0]
         self._counting: Split | None = None
         self._text_fields: set[str] = set()
+        self._in_use: dict[int, Split] = {}
+        """The parts that were read last, by their first indices."""
 
         @lru_cache(_OPEN_PARTS)
         def part(number: int) -> Split:
@@ -237,7 +240,17 @@ class ConcatSplit(Split):
             raise BatchlensError(
                 "Its file has fewer rows than when it was counted.", "Open it again (r in the app)."
             )
+        self._in_use.pop(first, None)
+        self._in_use[first] = part
+        if len(self._in_use) > _PARTS_WITH_CACHE:
+            oldest = self._in_use.pop(next(iter(self._in_use)))
+            oldest.release(oldest.known)
         return part, first
+
+    def release(self, before: int) -> None:
+        for first, part in self._in_use.items():
+            part.release(before - first)
+        super().release(before)
 
     def read(self, index: int) -> Sample:
         part, first = self._locate(index)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
@@ -62,7 +62,7 @@ class _ParquetSplit(RecordBatchSplit):
         return self._cache[rows], index - rows.start
 
     def _cached(self, index: int) -> range | None:
-        return next((rows for rows in self._cache if index in rows), None)
+        return next((rows for rows in reversed([*self._cache]) if index in rows), None)
 
     def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
         """A worker passes over the rows of the other workers, and need not keep those."""
@@ -78,7 +78,8 @@ class _ParquetSplit(RecordBatchSplit):
             self._pages, self._undecoded = iter(()), range(0)
 
     def boundary_near(self, index: int, slack: int) -> int:
-        return next((first for first in self._group_starts if 0 <= first - index <= slack), index)
+        first = self._group_starts[bisect_left(self._group_starts, min(index, self.known))]
+        return first if 0 <= first - index <= slack else index
 
     def _decode(self, index: int, earlier_pages: int) -> range:
         if index not in self._undecoded:

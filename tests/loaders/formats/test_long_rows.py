@@ -50,3 +50,16 @@ def test_detection_reads_fewer_rows_if_they_are_long(monkeypatch):
     monkeypatch.setattr(parquet._ParquetSplit, "read", lambda s, i: indices.add(i) or read(s, i))
     assert batchlens.open("a.parquet").convention is not None
     assert indices == {0, 1}
+
+
+def test_only_the_last_shards_that_were_read_keep_their_pages(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    for number in range(6):
+        save(folder / f"train-{number}.parquet")
+    split, before, held = open_dataset(Request(folder), None).split, pa.total_allocated_bytes(), []
+    for last in range(ROWS - 1, 6 * ROWS, ROWS):
+        split.sample(last)
+        held.append(pa.total_allocated_bytes() - before)
+    assert held[-1] < 1.2 * held[1]
+    split.release(6 * ROWS)
+    assert pa.total_allocated_bytes() - before < ROW_BYTES
