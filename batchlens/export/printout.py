@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from rich.text import Text
@@ -16,9 +16,9 @@ from batchlens.core.times import format_time
 from batchlens.export.console import LiteralConsole
 from batchlens.export.shown_samples import ShownSample, doubts
 from batchlens.loaders.dataset import Dataset
-from batchlens.views.labelled_text import labelled_texts
+from batchlens.views.labelled_text import TextPart, labelled_texts
 from batchlens.views.note import Note
-from batchlens.views.passage import Passage, PieceKind
+from batchlens.views.passage import Passage, Piece, PieceKind
 from batchlens.views.series import plot_lines, series_of
 from batchlens.views.spans import answer_text, marked
 from batchlens.views.summary import SampleSummary
@@ -28,6 +28,8 @@ from batchlens.views.tensor_stats import sample_stats
 _MAX_LISTED_LABELS = 12
 _MARGIN = 12
 _PLOT_CELLS, _PLOT_LINES = 66, 8
+# The most that is printed whole, and how much of each end is printed of more.
+_LIMITS = {"token": (1 << 18, 1000), "character": (1 << 20, 4000), "text": (2000, 20)}
 _STYLES = {"text": "", "muted": "dim", "trained": "green", "warning": "yellow", "error": "red"}
 
 
@@ -102,7 +104,7 @@ def _note(note: Note) -> Text:
 
 
 def _content_rows(summary: SampleSummary, is_plain: bool) -> Iterator[tuple[str, Text]]:
-    reading, facts = summary.reading, summary.as_json()
+    reading, facts = summary.reading, summary.as_json(with_tokens=False)
     for problem in reading.problems:
         yield "problem", Text(visible(problem), "red")
     if (events := reading.events) is not None:
@@ -115,13 +117,8 @@ def _content_rows(summary: SampleSummary, is_plain: bool) -> Iterator[tuple[str,
         yield "cutoff", Text(format_time(events.cutoff, date=True) + late, "red" if late else "")
         for label, rows in event_sections(reading, events).items():
             yield label, Text("\n").join(Text("  ").join(map(_note, row)) for row in rows)
-    for title, parts in labelled_texts(reading) if "text" in facts else ():
-        field, *speaker = title.split(" · ")
-        label = speaker[0] if speaker and not field.startswith(tuple(PAIR_SIDES)) else field
-        yield (
-            visible(label) + " ",
-            Text.assemble(*((visible_lines(p.text), "cyan" if p.span else "") for p in parts)),
-        )
+    if "text" in facts:
+        yield from _text_rows(list(labelled_texts(reading)))
     if reading.has_options:
         yield from ((f"{t.name} ", _passage(summary, t, is_plain)) for t in reading.tracks)
     elif summary.source is not None:
@@ -134,8 +131,7 @@ def _content_rows(summary: SampleSummary, is_plain: bool) -> Iterator[tuple[str,
     if reading.convention.rollouts and (completion := reading.track("completion")) is not None:
         yield "target", _passage(summary, completion, is_plain)  # With what tools returned.
     elif summary.labels is not None:
-        target = facts["target"] or " ".join(map(str, facts.get("target_ids") or []))
-        yield "target", Text(visible_lines(target), "green") if target else Text("(none)", "red")
+        yield "target", _target(summary) or Text("(none)", "red")
     if summary.answer is not None and reading.label_text is not None:
         yield "label", Text(visible(reading.label_text))
     if (rejected := reading.track("rejected")) is not None and rejected is not summary.source:
@@ -162,11 +158,63 @@ def _content_rows(summary: SampleSummary, is_plain: bool) -> Iterator[tuple[str,
     yield "fields", Text("\n").join(lines)
 
 
+def _left_out(count: int, noun: str) -> Text:
+    return Text(f"⟨{counted(count, noun)} left out; --json has them all⟩", "yellow")
+
+
+def _abridged(length: int, noun: str, part: Callable[[int, int], Text]) -> Text:
+    """`part(0, length)` or, if that is far more than anyone reads, its two ends."""
+    most, each_end = _LIMITS[noun]
+    if length <= most:
+        return part(0, length)
+    gap = _left_out(length - 2 * each_end, noun)
+    return Text("\n").join([part(0, each_end), gap, part(length - each_end, length)])
+
+
+def _text_rows(texts: list[tuple[str, list[TextPart]]]) -> Iterator[tuple[str, Text]]:
+    most, each_end = _LIMITS["text"]
+    if len(texts) > most:
+        yield from _text_rows(texts[:each_end])
+        yield "", _left_out(len(texts) - 2 * each_end, "text")
+        texts = texts[-each_end:]
+    for title, parts in texts:
+        field, *speaker = title.split(" · ")
+        label = speaker[0] if speaker and not field.startswith(tuple(PAIR_SIDES)) else field
+        yield visible(label) + " ", Text().join(map(_text_part, parts))
+
+
+def _text_part(part: TextPart) -> Text:
+    def between(start: int, stop: int) -> Text:
+        return Text(visible_lines(part.text[start:stop]), "cyan" if part.span else "")
+
+    return _abridged(len(part.text), "character", between)
+
+
+def _target(summary: SampleSummary) -> Text:
+    if summary.answer is None or (kept := summary.kept) is None:
+        return Text(visible_lines(summary.target_text() or ""), "green")
+
+    def between(start: int, stop: int) -> Text:
+        text = summary.target_text(slice(start, stop))
+        ids = " ".join(map(str, kept[start:stop].tolist())) if text is None else ""
+        return Text(visible_lines(text or ids), "green")
+
+    return _abridged(len(kept), "token", between)
+
+
 def _passage(summary: SampleSummary, track: Track, is_plain: bool) -> Text:
+    passage = Passage(summary.reading, track, summary.skip_special)
+
+    def between(start: int, stop: int) -> Text:
+        parts = marked(summary.reading, passage.pieces(start, stop))
+        return _styled((p for p, _ in parts if p.position < len(track.stored)), is_plain)
+
+    return _abridged(len(passage), "token", between)
+
+
+def _styled(stored: Iterable[Piece], is_plain: bool) -> Text:
     """Without colour, `«»` enclose each trained span."""
-    passage, text = Passage(summary.reading, track, summary.skip_special), Text()
-    parts = marked(summary.reading, passage.pieces(0, len(passage)))
-    stored = (piece for piece, _ in parts if piece.position < len(track.stored))
+    text = Text()
     pieces = (piece for piece in stored if piece.text and piece.kind is not PieceKind.LABEL)
     for is_trained, span in groupby(pieces, lambda piece: bool(piece.weight)):
         words = Text()

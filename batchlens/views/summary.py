@@ -87,22 +87,27 @@ class SampleSummary:
             return None
         return self.reading.tokenizer.decode(ids, self.skip_special)
 
+    def target_text(self, part: slice = slice(None)) -> str | None:
+        """`part` is of the labels that are not ignored."""
+        reading, kept = self.reading, None if self.kept is None else self.kept[part]
+        if reading.convention.task is Task.TAGGING and kept is not None:
+            return " ".join(map(reading.convention.class_name, kept.tolist()))
+        return reading.label_text if self.answer is None else self._text(kept)
+
     def decoded(self) -> dict[str, str | None]:
         reading = self.reading
         texts = {"input": self._text(self.source.stored if self.source is not None else None)}
-        if reading.convention.task is Task.TAGGING and self.kept is not None:
-            texts["target"] = " ".join(map(reading.convention.class_name, self.kept.tolist()))
-        else:
-            texts["target"] = reading.label_text if self.answer is None else self._text(self.kept)
+        texts["target"] = self.target_text()
         if (rejected := reading.track("rejected")) is not None:
             texts["rejected"] = self._text(rejected.kept)
         return texts
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, with_tokens: bool = True) -> dict[str, Any]:
+        """Without the tokens, it has neither their text nor their ids."""
         reading, labels, kept = self.reading, self.labels, self.kept
         facts: dict[str, Any] = {
             "index": reading.sample.index,
-            **self.decoded(),
+            **(self.decoded() if with_tokens else {}),
             "input_length": 0 if self.source is None else len(self.source.stored),
             "label_length": 0 if labels is None else len(labels),
             "ignored": 0 if labels is None or kept is None else len(labels) - len(kept),
@@ -118,7 +123,7 @@ class SampleSummary:
         }
         if (target := reading.target) is not None:
             facts |= {"input_tokens": reading.tracks[0].tokens, "target_tokens": target.tokens}
-        if reading.tokenizer is None and reading.tracks:
+        if with_tokens and reading.tokenizer is None and reading.tracks:
             facts["input_ids"] = None if self.source is None else self.source.stored.tolist()
             facts["target_ids"] = None if self.answer is None or kept is None else kept.tolist()
         if (events := reading.events) is not None:
