@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from cachetools import LRUCache
 
-from batchlens.core.coverage import LeftOut
 from batchlens.core.block import BlockRange, BlockSpec
+from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError, StoreError, reason
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.arrow.rows import RecordBatchSplit, arrow_errors

@@ -121,9 +121,11 @@ class _Hub(Backend):
             raise FileNotFoundError from None
         if (key := (path.repo_type, path.repo_id, path.revision)) not in self._commits:
             api = HfApi(self._fs.endpoint, self._fs.token)
-            self._commits[key] = api.repo_info(
-                path.repo_id, revision=path.revision, repo_type=path.repo_type, expand=["sha"]
-            ).sha or path.revision
+            only_commit: Any = ["sha"]  # Or the answer would name every file.
+            info = api.repo_info(
+                path.repo_id, revision=path.revision, repo_type=path.repo_type, expand=only_commit
+            )
+            self._commits[key] = info.sha or path.revision
         kind = "" if path.repo_type == "model" else f"{path.repo_type}s/"
         return f"hf://{kind}{path.repo_id}@{self._commits[key]}/{path.path_in_repo}".rstrip("/")
 
