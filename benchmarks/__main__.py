@@ -12,7 +12,11 @@ import batchlens
 from benchmarks.chats import chats
 from benchmarks.databases import tables
 from benchmarks.export import export
+from benchmarks.hub import hub
+from benchmarks.large_sources import large_sources
+from benchmarks.long_run import long_run
 from benchmarks.machines import machines
+from benchmarks.memory import find_out, long_record, long_rows
 from benchmarks.moving import next_sample
 from benchmarks.opening import first_paint
 from benchmarks.scale import scale
@@ -28,7 +32,13 @@ def main() -> None:
         "first-paint": first_paint,
         "next-sample": next_sample,
         "export": export,
+        "large-sources": large_sources,
         "scale": scale,
+        "long-rows": long_rows,
+        "find-out": find_out,
+        "long-record": long_record,
+        "long-run": long_run,
+        "hub": hub,
         "scan-files": scan_files,
         "scan": scan,
         "chats": chats,

@@ -1,86 +1,76 @@
-"""Opening, and jumping to the last sample, as the data grows ten- and a hundredfold."""
+"""Every command at its usual size, and at ten times that."""
 
 from __future__ import annotations
 
-import io
-import re
+import json
 import sys
 import tempfile
-import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
-from benchmarks.workloads import OPENING, TOKENIZER, text_columns, workload
-from tests.support.terminal import Terminal
+from benchmarks.commands import BATCHLENS, Command, browsing
+from benchmarks.long_run import recorded_run
+from benchmarks.peak import Cost, cost_of, cost_on_screen, in_turns, print_growth
+from benchmarks.workloads import FORMATS, OPENING, TOKENIZER, workload
 
-_CLOSING = "Breakwaters"
-_WRITTEN_TOKENS = 1 << 16
-
-
-def _closing(length: int) -> np.ndarray:
-    from transformers import AutoTokenizer
-
-    return np.resize(AutoTokenizer.from_pretrained(TOKENIZER)(f" {_CLOSING}")["input_ids"], length)
+_EXPORTED_ROWS = 1000
+_SCORED_ROWS, _SCORED_WIDTH = 1000, 64
+_MAX_RUNS = 2
 
 
-def _token_file(gigabytes: int, path: Path) -> None:
-    """As nanoGPT writes it. All between its two ends is a hole, which takes no disk."""
-    with path.open("wb") as stream:
-        stream.write(text_columns(1, _WRITTEN_TOKENS)["input_ids"].astype(np.uint16).tobytes())
-        stream.seek(gigabytes * 10**9 - 2 * _WRITTEN_TOKENS)
-        stream.write(_closing(_WRITTEN_TOKENS).astype(np.uint16).tobytes())
+def _write_model(path: Path) -> None:
+    """So small that the time and the memory are those of batchlens and torch."""
+    from tests.support.scoring import tiny_model
+
+    tiny_model().save_pretrained(path)
 
 
-def _cached_samples(count: int, path: Path) -> None:
-    import torch
+def _write_rows_to_score(rows: int, path: Path) -> None:
+    from tests.support.scoring import VOCABULARY
 
-    def saved(ids: np.ndarray) -> bytes:
-        torch.save({"input_ids": torch.tensor(ids)}, buffer := io.BytesIO())
-        return buffer.getvalue()
-
-    path.mkdir()
-    usual, last = saved(text_columns(1)["input_ids"][0]), saved(_closing(512))
-    for number in range(count):
-        (path / f"sample_{number}.pt").write_bytes(usual if number < count - 1 else last)
+    ids = np.random.default_rng(0).integers(3, VOCABULARY, (rows, _SCORED_WIDTH)).tolist()
+    path.write_text("".join(json.dumps({"input_ids": row, "labels": row}) + "\n" for row in ids))
 
 
-_SOURCES = {
-    "token file, 1 GB": ("tokens-1.bin", partial(_token_file, 1)),
-    "token file, 100 GB": ("tokens-100.bin", partial(_token_file, 100)),
-    "folder of 10,000 `.pt` samples": ("cached-10000", partial(_cached_samples, 10_000)),
-    "folder of 100,000 `.pt` samples": ("cached-100000", partial(_cached_samples, 100_000)),
-}
+def _commands(folder: Path, times: int) -> dict[str, Command]:
+    """A word that starts with @ is a file to write."""
+
+    def source(name: str) -> Command:
+        return [workload(folder, f"tenth-{name}" if times == 1 else name), "--tokenizer", TOKENIZER]
+
+    text, last = source("text"), FORMATS["text"].rows * times // 10 - 1
+    rows, model = times * _SCORED_ROWS, workload(folder, "tiny-model", _write_model)
+    scored = workload(folder, f"score-{rows}.jsonl", partial(_write_rows_to_score, rows))
+    return {
+        "`check`": ["check", *text],
+        "`check`, Parquet": ["check", *source("text.parquet")],
+        "`check`, JSON Lines": ["check", *source("text.jsonl")],
+        "`stats`": ["stats", *text],
+        "`find --text`": ["find", *text, "--text", "descriptor protocol"],
+        "`find --sort`": ["find", *text, "--sort", "trained"],
+        "`drop`": ["drop", *text, "--idx", "7", "--out", "@rest"],
+        "`export`": ["export", *text, "--idx", f"0:{times * _EXPORTED_ROWS}", "--out", "@a.json"],
+        "`show`, the last row": ["show", *text, "--idx", str(last)],
+        "`explain`": ["explain", *text],
+        "`score`": ["score", scored, "--model", model, "--python", sys.executable, "--out", "@a"],
+        "`attach`": ["attach", recorded_run(folder, times)],
+    }
 
 
-def _visit(path: Path, cache: str) -> tuple[float, float, float]:
-    command = [Path(sys.executable).with_name("batchlens"), path, "--tokenizer", TOKENIZER]
-    command += ["--idx", "0"]  # Or it would open where the last visit ended.
-    with Terminal(command, env={"BATCHLENS_CACHE_DIR": cache}) as terminal:
-        terminal.wait_for(OPENING)
-        opened = terminal.arrived - terminal.started
-        while terminal.read(1):
-            pass
-        sent = time.perf_counter()
-        terminal.send("G")
-        terminal.wait_for(_CLOSING)
-        jumped = terminal.arrived - sent
-        while terminal.read(1):
-            pass
-        status = Path(f"/proc/{terminal.process.pid}/status").read_text()
-        return opened, jumped, int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1024
+def _cost(folder: Path, words: Command) -> Cost:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        placed = (Path(scratch, str(w)[1:]) if str(w).startswith("@") else w for w in words)
+        return cost_of([BATCHLENS, *placed], (0, 1) if words[0] == "check" else (0,))
 
 
 def scale(folder: Path, runs: int) -> None:
-    paths = {title: workload(folder, *recipe) for title, recipe in _SOURCES.items()}
-    visits: dict[str, list[tuple[float, float, float]]] = {title: [] for title in paths}
-    with tempfile.TemporaryDirectory() as cache:
-        for _ in range(runs + 1):  # The first round only warms the caches.
-            for title, path in paths.items():
-                visits[title].append(_visit(path, cache))
-    print("| Source | Seconds to open | ms to the last sample | Peak MB |\n|---|--:|--:|--:|")
-    for title, (_, *later) in visits.items():
-        opened, jumped, peak = map(median, zip(*later, strict=True))
-        print(f"| {title} | {opened:.2f} | {jumped * 1e3:.0f} | {peak:.0f} |")
+    measures: dict[tuple[str, int], Callable[[], Cost]] = {}
+    for times, name in ((1, "tenth-text"), (10, "text")):
+        for title, words in _commands(folder, times).items():
+            measures[title, times] = partial(_cost, folder, words)
+        app = browsing(workload(folder, name))
+        measures["the app, first sample", times] = partial(cost_on_screen, app, OPENING)
+    print_growth("Command", ("usual", "ten times"), in_turns(measures, min(runs, _MAX_RUNS)))
