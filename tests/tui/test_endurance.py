@@ -19,6 +19,7 @@ from batchlens.tui.screens.export import DropDialog, ExportDialog
 from batchlens.tui.screens.pickers import TokenizerDialog
 from tests.support.app import DEMO, attached, running
 from tests.support.data import SMOL, chat_rows
+from tests.support.rollouts import sampled, slime_dump
 from tests.support.runs import record
 
 PRESSES = 2000
@@ -65,6 +66,13 @@ def run():
     return attached()
 
 
+def rollouts():
+    rows = [row | {"rollout_id": 1} for row in slime_dump(sampled(tools=True), True)["samples"]]
+    rewards = (math.nan, math.inf, None, "high", {"score": -1e30})
+    odd = [rows[0] | {"reward": reward} for reward in rewards]
+    return running([*rows, *odd, rows[5] | {"tokens": []}, *ODD], tokenizer=SMOL)
+
+
 KINDS = {
     "chats": chats,
     "seq2seq": lambda: running(
@@ -78,6 +86,7 @@ KINDS = {
     "speech": speech,
     "parity": lambda: running(Path(__file__).parents[1] / "speech/parity_version_1.json"),
     "run": run,
+    "rollouts": rollouts,
 }
 
 
