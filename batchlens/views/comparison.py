@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchlens.core.conventions.convention import LOSS_MASKS, Role
-from batchlens.core.conventions.roles import ROLLOUT_NAMES
+from batchlens.core.conventions.roles import COMPLETION_FIELDS, ROLLOUT_NAMES
 from batchlens.core.reading import raw_text
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.reading.turns import turns
-from batchlens.core.rollouts.texts import COMPLETION_FIELDS
 from batchlens.core.values import is_real, leaves, type_label
 from batchlens.views.cells import cell_text, label_column
 from batchlens.views.passage import Passage

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.conventions.convention import Role
+from batchlens.core.conventions.roles import COMPLETION_FIELDS
 from batchlens.core.reading.sample import Reading, Track
 from batchlens.core.reading.turns import turns
 from batchlens.core.rollouts import measures, texts
@@ -33,7 +34,7 @@ def rollout_entry(reading: Reading) -> ListEntry:
         return entry
     cells = {**entry.cells, **rollout_cells(reading)}
     prompt, completion, ending = _from_tokens(reading) if reading.tracks else _from_text(reading)
-    shown = {*texts.PROMPT_FIELDS, *texts.COMPLETION_FIELDS, *part_paths(cells)}
+    shown = {*texts.PROMPT_FIELDS, *COMPLETION_FIELDS, *part_paths(cells)}
     plain = [name for name in entry.plain_fields if name not in shown and _tells(name, cells)]
     step = reading.convention.roles.get(Role.STEP)
     return entry._replace(

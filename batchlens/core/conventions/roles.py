@@ -98,6 +98,8 @@ ROLLOUT_NAMES: dict[Role, tuple[str, ...]] = {
     ),
     Role.ENTROPY: ("entropy", "entropies", "entropys"),
 }
+COMPLETION_FIELDS = ("completion", "response", "output")
+"""What a log of text calls the completion of a rollout."""
 REWARD_PARTS = ("rewards.", "reward.", "reward_parts.")
 """How the paths of a reward's parts start."""
 TEXT_FIELDS = ("text", "content", "sentence", "question", "instruction", "conversation")

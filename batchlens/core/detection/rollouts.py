@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from batchlens.core.conventions.convention import Convention, Role, Task
-from batchlens.core.conventions.roles import ROLLOUT_NAMES, is_named
+from batchlens.core.conventions.roles import COMPLETION_FIELDS, ROLLOUT_NAMES, is_named
 from batchlens.core.detection.fields import Fields
 from batchlens.core.values import real_array
 
 _ONLY_IN_RL = re.compile(
     r"advantages?$|(old|rollout|sampling|inference)_\w*log_?p(rob)?s$|per_token_logps$"
 )
-_ANSWERS = ("completion", "response", "output")
 _ANY_TYPE = (Role.GROUP, Role.FINISH_REASON)
 
 
@@ -27,7 +26,7 @@ def has_rl_fields(fields: Fields) -> bool:
 
 def with_rollout_roles(convention: Convention, fields: Fields) -> Convention:
     """A reward alone makes no rollout: data for reward models and for robots has one too."""
-    has_answer = any(isinstance(fields.values.get(name), str | list) for name in _ANSWERS)
+    has_answer = any(isinstance(fields.values.get(name), str | list) for name in COMPLETION_FIELDS)
     is_text = convention.task is Task.UNKNOWN and has_answer
     if not is_text and convention.task not in (Task.CAUSAL, Task.COMPLETION):
         return replace(convention, rollouts=convention.rollouts and convention.has_tokens)

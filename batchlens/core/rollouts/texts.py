@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from batchlens.core.conventions.roles import COMPLETION_FIELDS
 from batchlens.core.reading.raw_text import chat_of, message_text
 from batchlens.core.sample import Sample
 
 PROMPT_FIELDS = ("prompt", "input", "question", "query")
-COMPLETION_FIELDS = ("completion", "response", "output")
 # Logs hold a decoded chat, from which the special tokens may have been dropped.
 _USER_HEADER = re.compile(r"(?:^|[\n>])user(?:<\|\w+\|>)?\n")
 _OPEN_TURN = re.compile(r"(?:<[^<>\s]+>|\s)*(?:assistant|model)(?:<[^<>\s]+>|\s)*\Z")
