@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from batchlens.checks.leaks.held_out import HeldOut
     from batchlens.core.reading.raw_form import RawForm
     from batchlens.loaders.database.context import Databases
+    from batchlens.runs.format.folder import Origin
 
 _ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _GENERATIVE = (Task.CAUSAL, Task.SEQ2SEQ, Task.PREFERENCE, Task.COMPLETION)
@@ -39,6 +40,8 @@ class Setting:
     """The roles that the user turned off, as with `--field labels=`."""
     epoch_of: Callable[[int], object] | None = None
     """For a recorded run: from a sample's index to a key for its pass over the data."""
+    origin_of: Callable[[int], Origin | None] | None = None
+    """For a recorded run: from a sample's index to its step."""
     collated: bool = False
     """The rows came from the user's collator in this scan, so they can be compared with samples."""
     databases: Databases | None = None

@@ -88,7 +88,8 @@ def _column_lines(columns: Sequence[ColumnStats], width: int) -> Iterator[Spans]
 def _spread(values: Spread) -> str:
     if values.min == values.max:
         return f"always {values.min:.4g}"
-    return f"{values.min:.4g} to {values.max:.4g}, mean {values.mean:.3g}, std {values.std:.3g}"
+    mean = values.mean if abs(values.mean) > 1e-6 * values.std else 0  # Advantages are centred.
+    return f"{values.min:.4g} to {values.max:.4g}, mean {mean:.3g}, std {values.std:.3g}"
 
 
 def _rollout_rows(rollouts: RolloutOverview) -> Iterator[tuple[str, str, str]]:
@@ -110,7 +111,7 @@ def _rollout_rows(rollouts: RolloutOverview) -> Iterator[tuple[str, str, str]]:
         yield "groups", f"{groups:,}, each of {sizes} rollouts; {dead}", role
     if tokens := rollouts.generated:
         text = f"{tokens.min:,.0f} to {tokens.max:,.0f} tokens, mean {tokens.mean:,.1f}"
-        yield "generated", text, "text"
+        yield "generated", text if tokens.std else f"always {counted(tokens.max, 'token')}", "text"
     if total := sum(rollouts.endings.values()):
         shares = (f"{name} {percent(n / total)}" for name, n in rollouts.endings.items())
         yield "endings", ", ".join(shares), "text"

@@ -83,7 +83,8 @@ class SplitScan:
             dataset = self.dataset
             setting = replace(self._shared, split=dataset.split_name, convention=dataset.convention)
             if dataset.source.changing:  # Only a recorded run has epochs.
-                setting = replace(setting, epoch_of=dataset.split.epoch_of)
+                split = dataset.split
+                setting = replace(setting, epoch_of=split.epoch_of, origin_of=split.origin)
             if collated:
                 convention = convention or dataset.collated_convention or Convention()
                 setting = replace(

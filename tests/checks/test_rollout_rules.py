@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import batchlens
 from tests.support.data import GPT2, SMOL, hf, save_lines
 from tests.support.layouts import Chats, pad
 from tests.support.rollouts import (
@@ -113,6 +114,14 @@ def test_a_run_that_collapses(dead, where):
     found = finding("no-advantage", save_lines("log.jsonl", rows))
     assert found.severity == "warning" and found.message.startswith(where)
     assert found.hits.indices.tolist() == [n for n, row in enumerate(rows) if row["step"] in dead]
+
+
+def test_a_recorded_run_that_collapses():
+    steps = [sampled(step, collapsed=step > 12) for step in range(1, 21)]
+    with batchlens.tap(map(trl_batch, steps), "run", keep=20) as loader:
+        for _ in loader:
+            loader.log(loss=0.0)
+    assert finding("no-advantage", "run").message.startswith("From step 12 on, 24 of 24 groups")
 
 
 def test_a_long_run_in_which_most_groups_are_flat_by_chance():

@@ -11,6 +11,7 @@ import torch
 
 import batchlens
 from tests.support.grpo import WEIGHTS, WORDS, rl_trainer, weights_of
+from tests.support.rules import faults
 from tests.support.runs import curve, job, kept, run_state
 
 pytestmark = pytest.mark.slow
@@ -77,6 +78,7 @@ def test_rollouts_are_recorded_with_their_rewards_and_training_is_unchanged(
     assert any(np.isnan(row["reward"]) for row in rows)
     assert all(row["per_token_logps"].shape == row["completion_ids"].shape for row in rows)
     assert run_state().spikes == []
+    assert faults("run", ignore=["truncated"]) == {}  # A random model seldom stops.
     assert "batchlens:" not in caplog.text
     assert cli("attach", "run").out.count(" · reward ") == 1
 

@@ -38,18 +38,20 @@ def completion_lengths(block: Inspection) -> Array:
 def needs_no_stop(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
     """Which of these last trained tokens the sampler was meant to end on, or was broken off at."""
     stated = block.cached(rollouts_of).stated_endings[track.layout.rows_of(lasts)]
-    return np.asarray((stated == LENGTH) | (stated == ABORTED) | _closes_tag(block, track, lasts))
+    return np.asarray(
+        (stated == LENGTH) | (stated == ABORTED) | _stops_otherwise(block, track, lasts)
+    )
 
 
-def _closes_tag(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
-    """A stop string such as `</answer>` ends generation without a stop token."""
+def _stops_otherwise(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
+    """Generation also ends on a stop string such as `</answer>` and, for many models, on a pad."""
     tokens, which = np.unique(track.ids[lasts], return_inverse=True)
     texts = (block.setting.token_text(token).rstrip() for token in tokens.tolist())
     closes = np.array([text.endswith(">") for text in texts], np.bool_)[which]
     for number in np.flatnonzero(closes).tolist():
         tail = track.ids[max(lasts[number] - 5, 0) : lasts[number] + 1]
         closes[number] = "</" in block.tokenizer.decode(tail.tolist())
-    return closes
+    return np.asarray(closes | (track.ids[lasts] == block.setting.specials.pad))
 
 
 def _is_break_after_stop(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
@@ -68,8 +70,8 @@ def flag_cuts(block: Inspection) -> None:
         block.flag_tokens(_STATED, track, lasts[stated[rows] == LENGTH])
         block.tally.add(_LENGTHS, Bounds(0, longest := int(lengths.max())))
         is_open = (stated[rows] == UNKNOWN) & (rollouts.endings[rows] != STOP)
-        is_open[is_open] = ~_is_break_after_stop(block, track, lasts[is_open])
-        is_open[is_open] = ~_closes_tag(block, track, lasts[is_open])
+        for is_closed in (_is_break_after_stop, _stops_otherwise) if block.setting.stops else ():
+            is_open[is_open] = ~is_closed(block, track, lasts[is_open])
         block.flag_tokens(_OPEN, track, lasts[is_open], widths=lengths[rows[is_open]])
         if not block.setting.stops:
             tokens = track.ids[lasts[is_open & (lengths[rows] == longest)]].tolist()

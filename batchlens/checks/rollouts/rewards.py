@@ -9,6 +9,7 @@ import numpy as np
 from batchlens.checks.hashing import hash_tokens
 from batchlens.checks.inspection import Inspection
 from batchlens.checks.tally import Records, Tally
+from batchlens.core.conventions.convention import Role
 from batchlens.core.rollouts.block import Rollouts
 from batchlens.core.rollouts.groups import GroupStats, group_stats
 from batchlens.core.values import Array
@@ -25,7 +26,7 @@ def rollouts_of(block: Inspection) -> Rollouts:
 def record_rewards(block: Inspection) -> None:
     if _KEY in block.tally or not len(rollouts := block.cached(rollouts_of)):
         return
-    numbers = {"reward": rollouts.rewards, "advantage": rollouts.advantages, "step": rollouts.steps}
+    numbers = {"reward": rollouts.rewards, "advantage": rollouts.advantages, "step": _steps(block)}
     numbers |= {_PART + name: values for name, values in rollouts.reward_parts.items()}
     if (track := rollouts.track) is not None:
         is_long = track.trained_tokens >= _MIN_VARIED_TOKENS
@@ -33,6 +34,14 @@ def record_rewards(block: Inspection) -> None:
     known = {name: values for name, values in numbers.items() if not np.isnan(values).all()}
     row = {"index": rollouts.block.indices, "group": rollouts.group_keys}
     block.tally.add(_KEY, Records([row | known]))
+
+
+def _steps(block: Inspection) -> Array:
+    rollouts, origin_of = block.cached(rollouts_of), block.setting.origin_of
+    if origin_of is None or Role.STEP in block.convention.roles:
+        return rollouts.steps
+    origins = map(origin_of, rollouts.block.indices.tolist())
+    return np.array([each.step_id.step if each else np.nan for each in origins], np.float64)
 
 
 class SplitRewards:

@@ -158,6 +158,8 @@ def _unmasked_padding(block: Inspection, track: BlockTrack) -> Array:
         padded = is_run & (track.name == "target")
     else:
         padded = np.where(is_in(token, stops), is_run, token == specials.pad)
+        if block.convention.rollouts:  # A model may sample the pad token.
+            padded &= is_run
     offsets, rows, last = [], rows[padded], last[padded]
     for row in rows[track.is_trained[last] & (track.targets_at(last) >= 0)].tolist():
         ids = track.ids[track.first[row] : track.end[row]]
