@@ -26,7 +26,7 @@ class Colours(NamedTuple):
     """From quiet to loud. By default the same as `heat`."""
     loss: tuple[str, str, str] = ("#5f5f00", "#875f00", "#af0000")
     """The backgrounds of tokens whose loss is high, higher and highest."""
-    gain: tuple[str, str, str] = ("#00005f", "#005f87", "#0087af")
+    gain: tuple[str, str, str] = ("#00005f", "#0000af", "#005fd7")
     """The same for values of the other sign, such as a positive advantage."""
     dark: bool = True
     underline_trained: bool = False
@@ -80,7 +80,7 @@ COLOUR_BLIND = DARK._replace(
     error="#ff8700",
     lanes=("#ffaf00", "#0087ff", "#d7afd7", "#00af87", "#ffff87", "#d75f00"),
     heat=("#005f87", "#5f5f87", "#5f87af", "#8787af", "#afaf87", "#d7af5f", "#d7d75f", "#ffff5f"),
-    loss=("#444444", "#875f00", "#af5f00"),
+    loss=("#444444", "#5f5f00", "#875f00"),
     spectrogram=(),
     underline_trained=True,
 )
