@@ -80,6 +80,7 @@ async def test_each_value_lies_on_its_own_token(layout):
     async with running(saved(layout, gap=5), tokenizer=SMOL) as ui:
         await ui.press("2", "z")
         assert "log-prob gap -4 -1 -0.25 +0.25 +1 +4" in ui.pane("text")
+        assert ui.style("+4 ").bgcolor == DARK["gain-3"].bgcolor
         assert ui.style(" wrong", 1).bgcolor == DARK["gain-3"].bgcolor
         assert ui.style(" answer", 1).bgcolor == DARK["trained"].bgcolor
         await ui.press("W")
@@ -126,3 +127,8 @@ async def test_data_without_such_values_does_not_offer_the_keys(sft):
         await ui.press("V", "W")
         assert ui.text == before
         assert "Shade" not in before
+
+
+async def test_the_whole_scale_fits_a_small_screen():
+    async with running(saved(gap=5), (80, 24), tokenizer=SMOL) as ui:
+        assert "gap -4 -1 -0.25 +0.25 +1 +4" in ui.pane("text")

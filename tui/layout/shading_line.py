@@ -27,13 +27,14 @@ def shading_line(
         for sign in scale.signs
         for level, start in enumerate(scale.starts, 1)
     ]
-    spans = [(title, "heading")]
     if len(scale.signs) == 1:
-        spans.append(("  shaded from ", "muted"))
-        spans += [(f" {start:g} ", shade_role(level)) for start, level in shades]
+        spans = [(f" {start:g} ", shade_role(level)) for start, level in shades]
+        titles = (f"{title}  shaded from ", f"{title} ")
     else:
-        spans.append((" ", "text"))
-        spans += [(f"{start:+g} ", shade_role(level)) for start, level in sorted(shades)]
+        spans = [(f"{start:+g} ", shade_role(level)) for start, level in sorted(shades)]
+        titles = (f"{title} ", f"{shading.name[:3]} ")
+    room = width - sum(len(text) for text, _ in spans)
+    spans.insert(0, (titles[len(titles[0]) > room], "heading"))
     for extra in filter(None, (hint, scale.meaning)):
         if sum(cell_len(text) for text, _ in spans) + len(extra) + 2 <= width:
             spans.append((f"  {extra}", "muted"))

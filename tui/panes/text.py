@@ -126,7 +126,7 @@ class TextPane(MainPane):
 
             hint = f"{self.keys['shading']} next" if len(shadings(reading)) > 1 else ""
             spans = shading_line(reading, shading, cursor, hint, width - _GUTTER - 1)
-        return [ScreenLine([("  ", "text"), *spans], "bar")] if spans else []
+        return [ScreenLine([("  ", "text"), *spans])] if spans else []
 
     def _shading_of(self, reading: Reading) -> Shading | None:
         if self._shading_name == _UNSHADED:
@@ -243,6 +243,8 @@ class TextPane(MainPane):
             return
         address = page.address_of(position)
         lowest_top = page.moved(address, 1 - self._height)
+        if lowest_top > page.moved(self._top, 1):  # After a jump, some of what follows shows too.
+            lowest_top = page.moved(page.moved(address, self._height // 3), 1 - self._height)
         # At the first row of tokens, the titles and notices above it come into view too.
         above = list(islice(page.walk(address, -1), 1, self._height))
         if above and not any(page.row_at(each).positions for each in above):

@@ -11,7 +11,7 @@ BROWSER_KEYS: list[BindingType] = [
     *bind("drop", "drop", "Write the data without the selected samples", "Drop ✓"),
     *bind("export-as", "export_as", "Export with a choice of path and format"),
     *bind("shading", "shading", "Shade by the next value that the tokens have", "Shade"),
-    *bind("worst-token", "worst_token", "Go to the token with the worst value", "Worst"),
+    *bind("worst-token", "worst_token", "Go to the token with the worst value", "Worst token"),
     *bind("collate", "collate", "Show the sample as stored, or collated", "Collate"),
     *bind("select", "select", "Select the sample", "Select"),
     *bind("find", "find", "Find text, ids or events, or filter", "Find"),
