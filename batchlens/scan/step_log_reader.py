@@ -147,7 +147,9 @@ class StepLogReader:
             while split.reaches(start):
                 read = split.read_range(start, start + _BLOCK_ROWS, spec)
                 for block in read.blocks:
-                    rollouts = Rollouts(BlockReading(block, convention, specials))
+                    rollouts = Rollouts(
+                        BlockReading(block, convention, specials), template.tokenizer
+                    )
                     groups |= set(rollouts.group_keys.tolist())
                     characters += _characters(rollouts)
                     blocks.append(rollouts)

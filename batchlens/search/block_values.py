@@ -85,7 +85,7 @@ class SearchedRows:
     @cached_property
     def _rollouts(self) -> Rollouts:
         assert self._reading is not None
-        return Rollouts(self._reading)
+        return Rollouts(self._reading, self._tokenizer)
 
     def _is_rollout_measure(self, part: Name) -> bool:
         has_rollouts = self._reading is not None and self._reading.convention.rollouts

@@ -195,6 +195,16 @@ def test_rollouts_that_end_on_a_stop_string_or_were_aborted_need_no_stop_token()
     assert list(ending_on(" So", "completed")) == ["eos-missing"]
 
 
+def test_an_unpadded_rollout_that_ends_on_a_stop_string_is_not_called_cut_off(cli):
+    rows = [
+        {"prompt_ids": [5, 6], "completion_ids": hf(SMOL).encode(text), "advantages": 1.0}
+        for text in ("<answer>4</answer>", "It is 4<|im_end|>", "It is not", "2 > 1 >")
+    ]
+    save_lines("a.jsonl", rows)
+    found = cli("find", "a.jsonl", "--tokenizer", SMOL, "--where", 'ended == "stop"', "--json")
+    assert [match["index"] for match in found.json["matches"]] == [0, 1]
+
+
 @pytest.mark.parametrize("layout", ["TRL", "verl", "OpenRLHF"])
 def test_prompts_that_are_padded_on_the_right(layout):
     rollouts = sampled()

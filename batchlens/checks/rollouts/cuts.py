@@ -37,21 +37,9 @@ def completion_lengths(block: Inspection) -> Array:
 
 def needs_no_stop(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
     """Which of these last trained tokens the sampler was meant to end on, or was broken off at."""
-    stated = block.cached(rollouts_of).stated_endings[track.layout.rows_of(lasts)]
-    return np.asarray(
-        (stated == LENGTH) | (stated == ABORTED) | _stops_otherwise(block, track, lasts)
-    )
-
-
-def _stops_otherwise(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
-    """Generation also ends on a stop string such as `</answer>` and, for many models, on a pad."""
-    tokens, which = np.unique(track.ids[lasts], return_inverse=True)
-    texts = (block.setting.token_text(token).rstrip() for token in tokens.tolist())
-    closes = np.array([text.endswith(">") for text in texts], np.bool_)[which]
-    for number in np.flatnonzero(closes).tolist():
-        tail = track.ids[max(lasts[number] - 5, 0) : lasts[number] + 1]
-        closes[number] = "</" in block.tokenizer.decode(tail.tolist())
-    return np.asarray(closes | (track.ids[lasts] == block.setting.specials.pad))
+    rollouts = block.cached(rollouts_of)
+    stated = rollouts.stated_endings[track.layout.rows_of(lasts)]
+    return np.asarray((stated == LENGTH) | (stated == ABORTED) | rollouts.stop_otherwise(lasts))
 
 
 def _is_break_after_stop(block: Inspection, track: BlockTrack, lasts: Array) -> Array:
@@ -70,8 +58,8 @@ def flag_cuts(block: Inspection) -> None:
         block.flag_tokens(_STATED, track, lasts[stated[rows] == LENGTH])
         block.tally.add(_LENGTHS, Bounds(0, longest := int(lengths.max())))
         is_open = (stated[rows] == UNKNOWN) & (rollouts.endings[rows] != STOP)
-        for is_closed in (_is_break_after_stop, _stops_otherwise) if block.setting.stops else ():
-            is_open[is_open] = ~is_closed(block, track, lasts[is_open])
+        if block.setting.stops:
+            is_open[is_open] = ~_is_break_after_stop(block, track, lasts[is_open])
         block.flag_tokens(_OPEN, track, lasts[is_open], widths=lengths[rows[is_open]])
         if not block.setting.stops:
             tokens = track.ids[lasts[is_open & (lengths[rows] == longest)]].tolist()

@@ -20,7 +20,7 @@ _MIN_VARIED_TOKENS = 16  # Shorter answers may well coincide.
 
 def rollouts_of(block: Inspection) -> Rollouts:
     """For `block.cached`."""
-    return Rollouts(block.reading)
+    return Rollouts(block.reading, block.setting.tokenizer)
 
 
 def record_rewards(block: Inspection) -> None:

@@ -22,20 +22,27 @@ from batchlens.core.reading.track import BlockTrack
 from batchlens.core.rollouts.texts import PROMPT_FIELDS
 from batchlens.core.rollouts.tokens import completion_of, laid_on
 from batchlens.core.sample import Sample
-from batchlens.core.tokenizer import SpecialTokens
+from batchlens.core.tokenizer import SpecialTokens, Tokenizer
 from batchlens.core.values import Array, as_mapping, is_float, leaves, real_array
 
 TOKEN_VALUES = ("advantage", "logprob", "gap", "kl", "entropy")
 # In its newer logs, verl's `uid` is the group's with the numbers of the rollout and of its output.
 _VERL_KEY_END = re.compile(r"_\d+_\d+$")
+_CLOSING_TAG, _TAG_TOKENS = re.compile(r"</[^<>]+>\s*\Z"), 5
 _TOKENS_AFTER_STOP = 2  # A template may end a turn with a line break.
 
 
 class Rollouts:
     """Its arrays have an entry for each row, unless they say otherwise. What is unknown is NaN."""
 
-    def __init__(self, reading: BlockReading, tracks: Sequence[BlockTrack] | None = None) -> None:
-        """`tracks`: those of all the rows, in place of the reading's, which lack broken rows."""
+    def __init__(
+        self,
+        reading: BlockReading,
+        tokenizer: Tokenizer | None = None,
+        tracks: Sequence[BlockTrack] | None = None,
+    ) -> None:
+        """The tokenizer is only for `endings`. `tracks`: those of all rows, broken ones too."""
+        self._tokenizer = tokenizer
         self.block = reading.block if tracks is None else reading.all_rows
         self.convention = reading.convention
         self._reader = TrackReader(self.block, reading.convention, reading.specials)
@@ -138,10 +145,23 @@ class Rollouts:
         tail = np.maximum(runs.stops[:, None] - 1 - np.arange(_TOKENS_AFTER_STOP + 1), 0)
         is_stop = np.isin(track.ids[tail], stops) & (tail >= runs.starts[:, None])
         is_stop[:, 1:] &= ~track.is_trained[tail[:, :-1]] & ~self.tool_output[tail[:, 1:]]
-        # One that has room left and no stop token may have met a stop string.
+        has_stopped = is_stop.any(axis=1)
+        has_stopped[~has_stopped] = self.stop_otherwise(runs.stops[~has_stopped] - 1)
+        # One that has room left and no stop token may have met a stop string that we do not know.
         endings[runs.rows[runs.stops == track.layout.stops[runs.rows]]] = LENGTH
-        endings[runs.rows[is_stop.any(axis=1)]] = STOP
+        endings[runs.rows[has_stopped]] = STOP
         return endings
+
+    def stop_otherwise(self, lasts: Array) -> Array:
+        """Which of these offsets end a stop string such as `</answer>`, or are the pad token."""
+        assert self.track is not None
+        ids = self.track.ids
+        stops = np.asarray(ids[lasts] == self._reader.specials.pad)
+        if self._tokenizer is not None:
+            tails = (ids[max(last - _TAG_TOKENS, 0) : last + 1] for last in lasts.tolist())
+            texts = map(self._tokenizer.decode, tails)
+            stops |= np.array([bool(_CLOSING_TAG.search(text)) for text in texts], np.bool_)
+        return stops
 
     @cached_property
     def steps(self) -> Array:
@@ -253,7 +273,8 @@ def rollout_of(reading: Reading) -> Rollouts:
     convention, tokenizer = reading.convention, reading.tokenizer
     block = block_of_one(reading.sample, convention.roles.values())
     specials = tokenizer.specials if tokenizer else SpecialTokens()
-    return Rollouts(BlockReading(block, convention, specials), [t.row for t in reading.tracks])
+    tracks = [track.row for track in reading.tracks]
+    return Rollouts(BlockReading(block, convention, specials), tokenizer, tracks)
 
 
 def _verl_reward_keys(sample: Sample) -> list[str]:
