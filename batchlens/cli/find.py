@@ -20,6 +20,7 @@ from pathlib import Path
 
 from batchlens.checks.leaks.held_out import HeldOut
 from batchlens.checks.report import TOKENIZED_BY
+from batchlens.checks.tally import Place
 from batchlens.cli import arguments, printing, scanning
 from batchlens.cli.arguments import CommandLine, Parser
 from batchlens.cli.opening import opened
@@ -32,7 +33,7 @@ from batchlens.loaders.dataset import Dataset
 from batchlens.runs.format.folder import origin_json
 from batchlens.scan.walk import ScanProgress
 from batchlens.search import expression
-from batchlens.search.find import Match, SearchUpdate, find, sort_matches
+from batchlens.search.find import SearchUpdate, find, sort_matches
 from batchlens.search.query import Query, ids_term, term
 from batchlens.search.validation import shadowed_fields
 from batchlens.settings.schema import Settings
@@ -77,13 +78,15 @@ def _query(settings: Settings) -> Query:
 
 def _search(
     settings: Settings, dataset: Dataset, query: Query, held_out: HeldOut | None
-) -> tuple[list[Match], int, SearchUpdate]:
-    """Returns the matches that were not printed, the count of all, and the search's last update.
+) -> tuple[list[int], dict[int, Place], int, SearchUpdate]:
+    """The indices that were not printed, their places for JSON, the count, and the last update.
 
     Matches are printed as they come, unless they are needed for sorting, JSON or a file.
     """
     is_streaming = not (settings.json or settings.out or query.sort is not None)
-    matches: list[Match] = []
+    indices: list[int] = []
+    keys: list[object] = []
+    places: dict[int, Place] = {}
     count, last = 0, SearchUpdate((), ScanProgress.of(dataset, 0, settings.limit))
 
     def status() -> str:
@@ -96,13 +99,16 @@ def _search(
         for last in steps:
             count += len(last.matches)
             if not is_streaming:
-                matches += last.matches
+                indices += (match.place.index for match in last.matches)
+                keys += (match.key for match in last.matches)
+                if settings.json:
+                    places |= {match.place.index: match.place for match in last.matches}
             elif last.matches:
                 clear_progress()
                 print(*(match.place.index for match in last.matches), sep="\n", flush=True)
     if query.sort is not None:
-        matches = sort_matches(matches, [match.key for match in matches], settings.reverse)
-    return matches, count, last
+        indices = sort_matches(indices, keys, settings.reverse)
+    return indices, places, count, last
 
 
 def run(args: CommandLine) -> None:
@@ -120,8 +126,7 @@ def run(args: CommandLine) -> None:
         for name in shadowed_fields(query, dataset):
             warn(f"{name} is batchlens's own. The data's field of that name is field(\"{name}\").")
         held_out = scanning.held_out_for(dataset, args.against)
-        matches, count, last = _search(settings, dataset, query, held_out)
-        indices = [match.place.index for match in matches]
+        indices, places, count, last = _search(settings, dataset, query, held_out)
         is_finished = not dataset.split.reaches(last.progress.done)
         if out is not None and indices:
             write.export_to(dataset, indices, out, force=args.force)
@@ -137,8 +142,8 @@ def run(args: CommandLine) -> None:
         about["complete"] = is_finished and not left_out
         about["left_out"] = [each.as_json() for each in left_out]
         about |= TOKENIZED_BY if last.notes else {}
-        places = [vars(m.place) | origin_json(dataset.split.origin(m.place.index)) for m in matches]
-        printing.print_json({**about, "count": count, "indices": indices, "matches": places})
+        matches = [vars(places[n]) | origin_json(dataset.split.origin(n)) for n in indices]
+        printing.print_json({**about, "count": count, "indices": indices, "matches": matches})
     elif indices:
         print(*indices, sep="\n")
     if sys.stderr.isatty() or settings.out or left_out or not count:

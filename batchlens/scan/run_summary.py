@@ -102,7 +102,8 @@ class SpikeSummary:
     def of(cls, spike: Spike, run_state: RunState, template: Dataset | None) -> SpikeSummary:
         with suppress(BatchlensError):
             if template is not None:
-                recorded = RecordedStep.at(spike.step_id, template)
+                kept = run_state.kept if spike.step_id.rank == run_state.rank else None
+                recorded = RecordedStep.at(spike.step_id, template, kept)
                 marked = {each.step_id for each in run_state.spikes}
                 suspects = recorded.suspects(marked, spike.metric)
                 read = recorded.dataset.reading

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -50,6 +50,7 @@ from batchlens.search.validation import (
 if TYPE_CHECKING:
     from batchlens.scoring.saved import SavedScores
 
+M = TypeVar("M")
 _UNSCORED = "unscored"
 _UNREAD, _MISTYPED, _USES, _SEEN = "unread", "mistyped", "uses", "fields seen"
 
@@ -262,8 +263,8 @@ def reasons_for(
 
 
 def sort_matches(
-    matches: Sequence[Match], keys: Sequence[Any], descending: bool = False
-) -> list[Match]:
+    matches: Sequence[M], keys: Sequence[Any], descending: bool = False
+) -> list[M]:
     """Numbers, then texts, then those with no value. Ties stay in index order."""
     pairs = list(zip(keys, matches, strict=True))
     numbers = [pair for pair in pairs if _is_number(pair[0])]
