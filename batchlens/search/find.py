@@ -262,9 +262,7 @@ def reasons_for(
     return {rule: flagged for rule, flagged in reasons.items() if flagged}
 
 
-def sort_matches(
-    matches: Sequence[M], keys: Sequence[Any], descending: bool = False
-) -> list[M]:
+def sort_matches(matches: Sequence[M], keys: Sequence[Any], descending: bool = False) -> list[M]:
     """Numbers, then texts, then those with no value. Ties stay in index order."""
     pairs = list(zip(keys, matches, strict=True))
     numbers = [pair for pair in pairs if _is_number(pair[0])]
