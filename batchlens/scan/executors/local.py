@@ -22,6 +22,7 @@ from batchlens.scan.executors.base import Executor
 from batchlens.scan.walk import R, Results, Walk, WalkStep
 
 _MAX_DEFAULT_WORKERS = 4  # The other cores are left to the training job.
+_ROW_BYTES_OF_ALL_WORKERS = 32 << 20
 NICENESS = 10
 _STEPS_PER_TASK = 2
 _COUNTING_SECONDS = 0.2
@@ -50,16 +51,30 @@ class LocalExecutor(Executor):
         """It starts on the caller's thread, and stays there for small data and the user's code."""
         dataset, start = walk.dataset, walk.start
         can_fork = self.workers > 1 and walk.collated is None and dataset.request.path is not None
-        for stop, result in walk.map(function):
+        for stop, (result, row_bytes) in walk.map(lambda step: (function(step), _row_bytes(step))):
             yield stop, result
             # Workers divide a range between them, so its end must be known before they start.
             if can_fork and walk.count(stop, time.monotonic() + _COUNTING_SECONDS):
                 rest = replace(walk, start=stop, stop=min(walk.stop, dataset.split.known))
                 task_rows = _STEPS_PER_TASK * (stop - start)
                 if rest.stop - rest.start > 2 * task_rows:
-                    yield from _forked(function, gather, rest, task_rows, self.workers)
+                    workers = _affordable(self.workers, row_bytes)
+                    yield from _forked(function, gather, rest, task_rows, workers)
                     return
             start = stop
+
+
+def _row_bytes(step: WalkStep) -> int:
+    columns = (column for block in step.stored.blocks for column in block.columns.values())
+    size = sum(int(column.layout.total) * column.dtype.itemsize for column in columns)
+    return size // max(step.stored.stop - step.stored.start, 1)
+
+
+def _affordable(workers: int, row_bytes: int) -> int:
+    """A worker holds several times a row, however long. More than the default were asked for."""
+    if workers > _MAX_DEFAULT_WORKERS:
+        return workers
+    return min(workers, max(_ROW_BYTES_OF_ALL_WORKERS // (row_bytes + 1), 2))
 
 
 def _merged(results: Results[StageTallies]) -> list[tuple[int, StageTallies]]:

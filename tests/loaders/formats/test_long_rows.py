@@ -11,6 +11,8 @@ from batchlens.loaders import detection_samples
 from batchlens.loaders.formats import parquet
 from batchlens.loaders.opening import open_dataset
 from batchlens.loaders.request import Request
+from batchlens.scan.executors import local
+from batchlens.scan.walk import Walk
 
 ROWS, WIDTH = 40, 20_000
 ROW_BYTES = 8 * WIDTH
@@ -63,3 +65,14 @@ def test_only_the_last_shards_that_were_read_keep_their_pages(tmp_path):
     assert held[-1] < 1.2 * held[1]
     split.release(6 * ROWS)
     assert pa.total_allocated_bytes() - before < ROW_BYTES
+
+
+@pytest.mark.parametrize(("asked", "started"), [(4, 3), (5, 5)])
+def test_long_rows_get_fewer_workers(asked, started, tmp_path, monkeypatch):
+    save(path := tmp_path / "a.parquet")
+    monkeypatch.setattr(local, "_ROW_BYTES_OF_ALL_WORKERS", int(3.5 * ROW_BYTES))
+    counts, forked = [], local._forked
+    monkeypatch.setattr(local, "_forked", lambda *job: counts.append(job[-1]) or forked(*job))
+    walk = Walk(open_dataset(Request(path), None), rows=2)
+    *_, (reached, _) = local.LocalExecutor(asked).map(bool, walk)
+    assert (reached, counts) == (ROWS, [started])
