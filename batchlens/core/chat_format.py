@@ -43,3 +43,5 @@ class ChatFormat(NamedTuple):
     """Every chat starts with a BOS that is no part of a header."""
     always_prompts: bool = False
     """It writes a generation prompt after the last answer, whether asked to or not."""
+    adds_system: bool = False
+    """It starts a chat that has no system turn with one of its own."""

@@ -77,6 +77,7 @@ class _Probe:
             opens_with_bos=opening[:1] == (self._bos,)
             and all(h.parts[0] != self._bos for h in headers),
             always_prompts=written != closing,
+            adds_system=any(h.speaker == "system" and h.mark in "".join(opening) for h in headers),
         )
 
     def _gaps(self, roles: list[str], prompt: bool = False) -> list[Parts]:

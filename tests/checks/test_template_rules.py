@@ -75,6 +75,34 @@ def test_a_seam_that_the_template_would_not_write(layout, prompt, answer, stored
     assert difference.expected == expected
 
 
+def test_a_mismatch_names_the_system_prompt_that_serving_would_add():
+    spaced = ASKED + "<|im_start|>assistant "
+    assert "adds a system prompt" in finding("template-mismatch", rows(spaced), SMOL).message
+    own = rows("<|im_start|>system\nBe odd.<|im_end|>\n" + spaced)
+    assert "system" not in finding("template-mismatch", own, SMOL).message
+    plain = copy.deepcopy(hf(SMOL))
+    plain.chat_template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+    assert "system" not in finding("template-mismatch", rows(spaced), plain).message
+
+
+@pytest.mark.parametrize("layout", [rows, halves])
+def test_an_end_of_text_before_the_end_of_turn(layout):
+    data = layout(answer="{text}<|endoftext|><|im_end|>")
+    assert faults(data, SMOL) == {"repeated-stop": ALL}
+    assert "before the end of the turn" in finding("repeated-stop", data, SMOL).message
+
+
+def test_an_end_of_text_before_padding_with_the_end_of_turn():
+    data = rows(answer=REPLY + "<|endoftext|>")
+    for row in data:
+        row["input_ids"], row["labels"] = [*row["input_ids"], IM_END], [*row["labels"], -100]
+        row["attention_mask"] = [1] * (len(row["labels"]) - 1) + [0]
+    assert faults(data, SMOL) == {}
+
+
 def test_answers_that_no_end_of_turn_follows_are_one_fault():
     data = rows(PROMPT + "Yes.\n" + PROMPT, "{text}")
     assert faults(data, SMOL) == {"template-mismatch": ALL}

@@ -21,6 +21,7 @@ from batchlens.checks.rules.padding import DOUBLED_EOS
 from batchlens.checks.rules.turns import turns_of
 from batchlens.checks.setting import Setting
 from batchlens.checks.tally import counter_of
+from batchlens.core.chat_format import ASSISTANT
 from batchlens.core.conventions.convention import Task
 from batchlens.core.ragged import NO_OFFSETS, is_in
 from batchlens.core.reading.track import BlockTrack
@@ -218,7 +219,7 @@ def _last_stops(
 
 class RepeatedStop(Rule):
     """The same stop token twice in a row, inside the text. An end of turn counts also with a line
-    break between the two.
+    break between the two. So does a trained end of text that the end of turn follows.
 
     Why: Both the template and the tokenizer added one. The model learns to go on after a stop.
 
@@ -233,6 +234,7 @@ class RepeatedStop(Rule):
     on_rendering = True
     unless = ("padding-supervised",)
     collator_can_fix = True
+    early = f"{name}/early"
 
     def lacks(self, setting: Setting) -> str | None:
         return lacks_stops(setting)
@@ -241,6 +243,7 @@ class RepeatedStop(Rule):
         is_seq2seq = block.convention.task is Task.SEQ2SEQ
         for track in block.reading.scored if is_seq2seq else block.reading.tracks:
             offsets = block.find_tokens(track, block.setting.stops)
+            block.flag_tokens(self.early, track, _early_stops(block.setting, track, offsets))
             if not len(offsets := _repeats(block.setting, track, offsets)):
                 continue
             rows, token = track.layout.rows_of(offsets), track.ids[offsets]
@@ -261,6 +264,22 @@ class RepeatedStop(Rule):
             hits = hits or tallies.found.hits(DOUBLED_EOS)
         if hits:
             yield Violation(self.message, hits)
+        if hits := tallies.found.hits(self.early):
+            fix = "Do not append an end of text to the answers. The template or trainer ends them."
+            yield Violation("An end of text is trained before the end of the turn.", hits, fix=fix)
+
+
+def _early_stops(setting: Setting, track: BlockTrack, stops: Array) -> Array:
+    """The trained stops that the template never writes, right before a trained end of turn."""
+    pairs = np.flatnonzero(np.diff(stops) == 1)
+    if track.trained is None or setting.tokenizer is None or not len(pairs):
+        return NO_OFFSETS
+    added, headers = setting.specials.added, setting.tokenizer.chat_format.headers
+    ends = [added[h.end] for h in headers if h.speaker == ASSISTANT and h.end in added]
+    at = stops[pairs]
+    at = at[is_in(track.ids[at + 1], ends) & track.trained[at] & track.trained[at + 1]]
+    at = at[~is_in(track.ids[at], [*ends, *setting.specials.turn_ends])]
+    return np.asarray(at[~np.isin(at + 1, track.document_starts)])
 
 
 def _repeats(setting: Setting, track: BlockTrack, stops: Array) -> Array:

@@ -27,6 +27,7 @@ ENDS_OTHERWISE = (_STRAY_HEADER, _OWN_STRAY, _NO_END)
 _NO_HEADER, _FORMAT, _NO_BOS = f"{_NAME}/header", f"{_NAME}/format", f"{_NAME}/bos"
 _MAYBE_PROSE = f"{_NAME}/prose"
 _NEW_CHAT = f"{_NAME}/new chat"
+_NO_SYSTEM = f"{_NAME}/no system"
 _SPELLINGS = {"user": ("user", "User", "human", "Human"), ASSISTANT: (ASSISTANT, "Assistant")}
 _SHOWN_TOKENS = 12
 _CLOSING_TOKENS = 3  # An end of turn, a line break, and an end of text.
@@ -107,6 +108,7 @@ class TemplateMismatch(Rule):
             if block.setting.model is not None:
                 prompt.flag_other_format()
             prompt.flag_missing_bos()
+            block.tally.add(_NO_SYSTEM, prompt.count_missing_system_turns())
 
     def judge(self, tallies: SplitTallies) -> Iterator[Violation]:
         for key, (message, fix) in _FAULTS.items():
@@ -115,6 +117,8 @@ class TemplateMismatch(Rule):
             if key == _FORMAT and share + tallies.share(_MAYBE_PROSE) > 0.5:
                 hits += tallies.found.hits(_MAYBE_PROSE)
             if hits and (key != _NO_BOS or share > 0.5):
+                if key != _FORMAT and 2 * tallies.whole.get(_NO_SYSTEM, 0) > tallies.rows:
+                    message += " The template also adds a system prompt, which the rows lack."
                 yield Violation(message, hits, fix=fix)
         if hits := tallies.found.hits(_OWN_STRAY):
             message = "The chat template itself writes a generation prompt after the last answer."
@@ -386,6 +390,13 @@ class _Chats:
                 return found._replace(expected=found.expected + found.stored)
 
             self._flag(_NO_BOS, starts, note)
+
+    def count_missing_system_turns(self) -> int:
+        """The rows that open with the user's turn, although the template would not."""
+        if not self._format.adds_system or not len(self.turns.starts):
+            return 0
+        opens = self.turns.starts - self.track.first[self._rows] <= self._format.opens_with_bos
+        return int(np.count_nonzero(opens & self._by("user") & self._in_own_format[self._rows]))
 
     def _tokens(self, start: int, stop: int) -> tuple[int, ...]:
         return tuple(self.track.ids[max(start, 0) : stop].tolist())
