@@ -104,6 +104,17 @@ def open_code(process: Process, stage: Stage | None) -> Source:
     if place := reply.get("stopped_at"):
         line = f"{short_path(place[0])}:{place[1]}"
         notes = (f"Your code ran up to {line}, and was stopped before its first step.", *notes)
+    if found := reply["found_event_names"]:
+        source = replace(source, event_names=found)
+    notes = (*notes, *(_dropped_note(*each) for each in reply["dropped"]))
     return replace(
         source, tokenizer=tokenizer, model=model, max_length=reply["max_length"], notes=notes
+    )
+
+
+def _dropped_note(dropped: int, total: int, step: str) -> str:
+    where = f' at "{step}"' if step else ""
+    return (
+        f"The trainer dropped {dropped:,} of {total:,} samples{where}. For what a maximum length "
+        "cuts, run `batchlens stats` on the raw file, with --tokenizer and --max-seq-len."
     )

@@ -14,6 +14,7 @@ from . import clients, model, runtime
 from .dataset import ChildDataset, copy_sample
 from .dry_run import script
 from .dry_run.guard import DryRun
+from .event_names import find_event_names
 from .naming import ArgumentInjector, UsageError, is_factory, resolve
 from .trainers import TrainingData, data_of, is_trainer
 from .wire import to_wire
@@ -44,6 +45,7 @@ class Pipeline:
 
     def open(self) -> dict[str, Any]:
         runtime.seed("open")
+        self._dry_run.dropped.filters.clear()
         if (spec := self._setup["event_names"]) is not None:
             value = resolve(spec, self._arguments)
             enum = {name: each.value for name, each in getattr(value, "__members__", {}).items()}
@@ -76,7 +78,7 @@ class Pipeline:
     def adopt(self, data: TrainingData) -> dict[str, Any]:
         """Serve these splits from now on. Returns the reply to `open`."""
         self.splits = {name: ChildDataset(name, value) for name, value in data.splits.items()}
-        owners = (o for split in self.splits.values() for o in (split.own_collator, split.dataset))
+        owners = [o for split in self.splits.values() for o in (split.own_collator, split.dataset)]
         known = [data.tokenizer, *(getattr(owner, "tokenizer", None) for owner in owners)]
         tokenizer = next((each for each in known if each is not None and _is_tokenizer(each)), None)
         if tokenizer is not None and not isinstance(tokenizer, str):
@@ -86,6 +88,8 @@ class Pipeline:
             "splits": {name: split.describe() for name, split in self.splits.items()},
             "model": model.trained_model(data),
             "max_length": data.max_length,
+            "dropped": self._dry_run.dropped.filters,
+            "found_event_names": self._setup["script"] and find_event_names(owners),
         }
 
     @functools.cached_property

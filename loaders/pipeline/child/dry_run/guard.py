@@ -17,6 +17,7 @@ from ..naming import UsageError
 from ..patching import when_imported, wrap
 from ..trainers import LIGHTNING, TrainingData
 from . import devices, loggers, plain_loop, trainer_settings
+from .dropped_rows import DroppedRows
 from .weights import Weights
 
 Finish = Callable[[Callable[[], TrainingData]], NoReturn]
@@ -48,6 +49,7 @@ class DryRun:
         self._setting = f"{owner} {int(skips_weights)}"
         self._is_installed = self.has_trainer = self._has_stopped = False
         self._last_loader: Any = None
+        self.dropped = DroppedRows()
 
     def guard_trainers(self) -> None:
         """For named code, which is left alone unless it imports a trainer."""
@@ -76,6 +78,7 @@ class DryRun:
         loggers.install()
         trainer_settings.install()
         self._weights.install()
+        self.dropped.install()
         wrap("transformers.trainer:Trainer.__init__", self._on_trainer)
         wrap("transformers.trainer:Trainer.train", self._on_train)
         wrap("transformers.trainer:Trainer.evaluate", lambda *_, **__: _no_metrics())
