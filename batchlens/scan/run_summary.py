@@ -213,6 +213,11 @@ def summary_lines(
     if (worst := worst_spike(run_state)) is None:
         yield []
         yield [("No spikes." if series else missing_text(metric, run_state), "text")]
+        if series and len(series.values) > 1 and series.values.min() == series.values.max():
+            yield [(f"The {metric} is {format_number(series.values[0])} at every step.", "warning")]
+        if steps:
+            command = visible(f"batchlens check {shlex.quote(str(run.path))}")
+            yield [("To look for faults in the kept batches: ", "muted"), (command, "text")]
         return
     last = run_state.first_spikes[-_MAX_SPIKES:]
     last = last if worst in last else [worst, *last[1:]]

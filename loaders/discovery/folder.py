@@ -216,9 +216,10 @@ class FolderReader:
     def open_files(self, names: Collection[str]) -> Source:
         self.track(names)  # Side files count too: a format may keep its index in one.
         if not (data := self._data_files(names)):
-            raise BatchlensError(
-                f"{self.root} holds no data files.", "Name a file, or the folder that has them."
-            )
+            hint = "Name a file, or the folder that has them."
+            if "config.json" in names:
+                hint = "It looks like a model: pass it as --model, beside your data or --script."
+            raise BatchlensError(f"{self.root} holds no data files.", hint)
         return self.open_splits(files_by_split(data))
 
     def open_splits(self, groups: Mapping[str, list[str]]) -> Source:

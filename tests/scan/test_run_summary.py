@@ -37,6 +37,15 @@ def test_a_run_with_no_loss_says_how_to_log_one(cli):
     assert "Call log(loss=...)" in cli("attach").out
 
 
+def test_a_flat_reward_is_named_with_the_next_step(cli):
+    rows = {"prompt_ids": [[9, 10]] * 4, "completion_ids": [[20, 21]] * 4, "reward": [0.0] * 4}
+    with batchlens.tap([rows] * 3, "run") as loader:
+        for _ in loader:
+            loader.log(loss=0)
+    out = cli("attach").out
+    assert "The reward is 0 at every step." in out and "batchlens check run\n" in out
+
+
 def odd(step, rank):
     rows = batch(step, rank)
     rows["labels"][2] = -100 if step == 20 else rows["labels"][2]

@@ -51,3 +51,15 @@ async def test_a_jump_shows_its_own_curve_and_the_longest_rollout():
         assert (ui.navigator.index, ui.navigator.position) == (5, 61)
         await ui.press("]")
         assert "Reward · step 21" in title(ui)
+
+
+async def test_a_flat_reward_has_one_level_and_leads_to_the_findings():
+    rows = {"prompt_ids": [[9, 10]] * 4, "completion_ids": [[20, 21]] * 4, "reward": [0.0] * 4}
+    with batchlens.tap([rows] * 3, "run") as loader:
+        for _ in loader:
+            loader.log(loss=0)
+    async with attached() as ui:
+        (line,) = [line for line in ui.pane("curve").splitlines() if "┤" in line]
+        assert "0┤" in line and any("\u2800" < dot <= "\u28ff" for dot in line)
+        await ui.press("*")
+        assert "! lists what the rules found" in ui.text

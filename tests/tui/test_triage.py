@@ -129,6 +129,22 @@ async def test_an_event_finding_lands_on_the_event():
         assert (ui.navigator.index, ui.navigator.position) == (3, 9)
 
 
+async def test_rows_that_were_only_viewed_collated_are_not_called_no_samples():
+    write_code("""
+        class Data:
+            def __len__(self):
+                return 500
+            def __getitem__(self, index):
+                return {"text": str(index)}
+
+        def collate(rows):
+            return {"input_ids": [[4, 5]] * len(rows), "labels": [[-100, -100]] * len(rows)}
+    """)
+    async with running("lens.py:Data", code=Code("lens.py:collate")) as ui:
+        await ui.press("c", "%")
+        assert "after the collator" in ui.text and " 0 samples" not in ui.text
+
+
 async def test_user_code_is_asked_only_for_what_is_viewed_until_the_full_scan():
     write_code("""
         class Data:

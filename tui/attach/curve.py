@@ -227,7 +227,10 @@ def _plot_lines(plot: _MetricPlot, marks: dict[int, Span], here: int | None) -> 
 
 def _axis_label(drawn: Curve, y: int) -> Span:
     last = len(drawn.levels) - 1
-    if last < 0 or not (y in (0, last) or (y % 3 == 0 and last - y > 1)):
+    is_labelled = y in (0, last) or (y % 3 == 0 and last - y > 1)
+    if last > 0 and drawn.levels[0] == drawn.levels[last]:  # A flat line has just one level.
+        is_labelled = not drawn.lines[y].isspace()
+    if last < 0 or not is_labelled:
         return "│".rjust(_GUTTER), "border"
     text = format_number(drawn.levels[y], 3)
     return f"{text if len(text) < _GUTTER else f'{drawn.levels[y]:.0e}'}┤".rjust(_GUTTER), "muted"

@@ -277,7 +277,8 @@ class RunNavigator:
 
     def go_to_spike(self, spike: Spike | None) -> None:
         if spike is None:
-            self.session.notices.inform("There is no spike.")
+            key = self.session.keys["findings"]
+            self.session.notices.inform(f"There is no spike. {key} lists what the rules found.")
         else:
             self.pause_at(partial(step_to_inspect, spike, template=self._template))
 

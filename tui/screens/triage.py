@@ -27,7 +27,9 @@ def _coverage(triage: Triage, scanned: int, complete: bool, key: str) -> list[Sp
         return [(f"scanning {triage.full_progress}", "accent"), (f" · {key} cancels", "muted")]
     if complete:
         return [(f"all {counted(scanned, 'sample')}", "muted")]
-    return [(f"partial: {counted(scanned, 'sample')}", "warning"), (f" · {key} scans all", "muted")]
+    # Collated rows are checked as they are viewed, and are not among the scanned samples.
+    covered = counted(scanned, "sample") if scanned else "only what you have viewed"
+    return [(f"partial: {covered}", "warning"), (f" · {key} scans all", "muted")]
 
 
 class _ReportPane(Pane):
@@ -57,7 +59,8 @@ class OverviewPane(_ReportPane):
         if (result := triage.result_with_stats) is None:
             lines = message("Nothing has been measured yet.", "muted", width).lines
             return PaneBody(lines, _coverage(triage, 0, False, key))
-        rows = [row for each in result.overviews for row in (*overview_lines(each, width - 2), [])]
+        overviews = [each for each in result.overviews if each.samples] or result.overviews
+        rows = [row for each in overviews for row in (*overview_lines(each, width - 2), [])]
         complete = result is triage.result and triage.is_complete
         subtitle = _coverage(triage, result.report.scanned, complete, key)
         return self.scrolling(rows[:-1], height, subtitle)

@@ -38,7 +38,7 @@ class NoAdvantage(Rule):
     the loss is near 0 anyway, the run looks normal.
 
     Fix: Read a few rollouts beside their rewards. Check that the reward function can parse the
-    answers, and that the prompts are neither too hard nor too easy.
+    answers, that they are not cut off, and that the prompts are neither too hard nor too easy.
 
     Quiet: Equal rewards with advantages from a critic or from the whole batch. Under nine groups in
     ten, or fewer than four, are a note that gives their share.

@@ -136,6 +136,14 @@ def test_unusable_paths():
             batchlens.open(source)
 
 
+def test_a_model_in_place_of_data_points_to_its_flag():
+    Path("tuned").mkdir()
+    Path("tuned/config.json").write_text('{"model_type": "llama"}')
+    Path("tuned/tokenizer_config.json").write_text("{}")
+    with pytest.raises(BatchlensError, match="pass it as --model"):
+        batchlens.open("tuned")
+
+
 def test_a_folder_that_is_too_deep_is_named():
     save_lines("d/a.jsonl", ROWS)
     save_lines("d/1/2/3/4/5/b.jsonl", ROWS)
