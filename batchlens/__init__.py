@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from batchlens.core.sample import Sample
     from batchlens.runs.recorder.tap import lightning_callback, tap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["BatchlensError", "Data", "Finding", "Report", "Sample", "browse", "check", "open"]
 __all__ += ["lightning_callback", "tap"]
 
