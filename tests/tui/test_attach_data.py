@@ -40,6 +40,14 @@ async def test_samples_stay_selected_from_step_to_step_and_are_exported_or_dropp
         assert ui.notices[-1].startswith("Select the samples to drop first")
 
 
+@pytest.mark.parametrize("keys", [(), ("*", "escape")], ids=["at once", "after the ranking"])
+async def test_the_suspects_can_be_selected_from_any_view(keys):
+    record_chats(JUNK, [CALM[0], JUNK[1], CALM[1]], high={1: slice(None)})
+    async with attached((80, 24), "data.jsonl") as ui:
+        await ui.press(*keys, "a")
+        assert ui.notices[-1].startswith("Selected 1 sample of data.jsonl: 1.")
+
+
 async def test_a_pack_gives_its_suspect_and_a_row_that_is_not_in_the_file_nothing():
     save_lines("data.jsonl", [JUNK[0], *CALM])
     members = list(map(ids_of, [CALM[0], JUNK[0], CALM[1]]))

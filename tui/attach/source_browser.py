@@ -46,10 +46,17 @@ class SourceBrowser(RunBrowser):
         super().__init__(run)
         assert run.finder is not None
         self.finder = run.finder
+        self._awaits_suspects = False
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """The suspects are those of every spike, so they need no matches in this step."""
+        return action == "select_all" or super().check_action(action, parameters)
 
     def redraw(self) -> None:
         self.run.search_source()
         self.run.keep_selection()  # Keys and clicks select rows, which stand for their samples.
+        if self._awaits_suspects and self.finder.source and not self.finder.is_searching:
+            self.action_select_all()
         super().redraw()
 
     def key_labels(self) -> dict[str, str | None]:
@@ -68,8 +75,9 @@ class SourceBrowser(RunBrowser):
 
     def action_select_all(self) -> None:
         finder, notices = self.finder, self.session.notices
-        if finder.is_searching or finder.source is None:
-            notices.inform(finder.status)
+        self._awaits_suspects = finder.is_searching or finder.source is None
+        if self._awaits_suspects:  # This pauses, which starts the search.
+            self.run.find_origin(lambda *_: notices.inform(finder.status))
             return
         finder.select_suspects()
         self.navigator.select(finder.rows_selected(self.run.step_id))
@@ -81,6 +89,7 @@ class SourceBrowser(RunBrowser):
             notices.inform(f"No suspect of a spike was found in {finder.name}.")
 
     def action_back(self) -> None:
+        self._awaits_suspects = False
         if self.zoomed is None and self.navigator.chosen_matches is None:
             self.finder.selected.clear()
         super().action_back()
