@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support.data import SMOL, save_lines
-from tests.support.rollouts import sampled, slime_dump, verl_batch, write_trl_log
+from tests.support.rollouts import sampled, slime_dump, trl_batch, verl_batch, write_trl_log
 
 
 def where(cli, path, test, *more):
@@ -42,7 +42,8 @@ def test_a_reward_that_is_stored_for_each_token(cli):
     order = cli("find", "a.pt", "--sort", "reward", "--reverse", "--json").json["indices"]
     assert order == sorted(range(12), key=lambda n: -rollouts[n].reward)
     assert "holds many values" in cli("find", "a.pt", "--where", "field('reward') > 0").err
-    refused = cli("find", "a.pt", "--where", "ended == 'stop'")
+    torch.save(trl_batch(rollouts), "b.pt")  # Without a tokenizer, its stop token is not known.
+    refused = cli("find", "b.pt", "--where", "ended == 'stop'")
     assert refused.status == 2 and "These rollouts have no ended" in refused.err
 
 

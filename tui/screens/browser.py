@@ -34,13 +34,13 @@ class Browser(DialogActions):
             case "output":
                 return self.session.process is not None
             case "tokens":
-                return self._main is self.text
+                return self.main_pane is self.text
             case "shading" | "worst_token":
                 return self.text.can_shade
             case "picture":
                 return bool(self.session.shown and self.session.shown.pictures)
             case "clock" | "context":
-                return self._main is self.events
+                return self.main_pane is self.events
         return True
 
     def key_labels(self) -> dict[str, str | None]:
@@ -124,7 +124,7 @@ class Browser(DialogActions):
         elif matches is None and scoring is not None and scoring.has_losses:
             scoring.rank()
         else:
-            self._ask_for_order(group=False)
+            self.ask_for_order(group=False)
 
     def action_scan(self) -> None:
         if self.session.dataset is not None:
@@ -172,5 +172,5 @@ class Browser(DialogActions):
     def action_copy(self) -> None:
         from batchlens.tui.clipboard import copy
 
-        pane = self.focused if isinstance(self.focused, SamplePane) else self._main
+        pane = self.focused if isinstance(self.focused, SamplePane) else self.main_pane
         copy(self.app, self.session, pane.copy_text())

@@ -28,13 +28,13 @@ class DialogActions(PaneLayout):
             self._offered_choices = self.session.choices
             self.action_dataset()
 
-    def _ask_for_order(self, group: bool) -> None:
+    def ask_for_order(self, group: bool) -> None:
         from batchlens.tui.screens.table import ask_for_order
 
         ask_for_order(self.app, self.session, self.samples.shown_columns, group)
 
     def action_group(self) -> None:
-        self._ask_for_order(group=True)
+        self.ask_for_order(group=True)
 
     def action_groups(self) -> None:
         if (matches := self.navigator.matches) is None or (groups := matches.groups) is None:

@@ -41,14 +41,14 @@ class PaneLayout(Screen[None]):
         self._detail = PaneGroup(self.text, self.events, self.timeline, self.tensors, id="detail")
         self.columns = PaneGroup(self.samples, self._detail, id="columns")
         self.zoomed: Pane | None = None
-        self._main: MainPane = self.text
+        self.main_pane: MainPane = self.text
         self._rows_wanted = {self.timeline: 0, self.tensors: 3}
         self._timeline_was_drawn = False
 
     @property
     def panes(self) -> tuple[Pane, ...]:
         """In the order of their numbers. Text and events take turns in the second place."""
-        return self.samples, self._main, self.timeline, self.tensors
+        return self.samples, self.main_pane, self.timeline, self.tensors
 
     def compose(self) -> ComposeResult:
         self.set_heights(self.app.size.height)
@@ -70,11 +70,11 @@ class PaneLayout(Screen[None]):
 
     def lay_out_next_sample(self) -> None:
         if neighbours := self.navigator.neighbours():
-            self._main.lay_out(neighbours[0])
+            self.main_pane.lay_out(neighbours[0])
 
     def _set_main(self, pane: MainPane) -> None:
-        if pane is not (old := self._main):
-            self._main, had_focus = pane, self.focused is old
+        if pane is not (old := self.main_pane):
+            self.main_pane, had_focus = pane, self.focused is old
             self.samples.set_class(pane is self.events, "narrow")
             old.add_class("hidden").redraw()
             self.zoom(pane if self.zoomed is old else self.zoomed)
@@ -84,13 +84,15 @@ class PaneLayout(Screen[None]):
     def set_heights(self, height: int) -> None:
         """A pane keeps the most rows that it has needed, so that the screen soon stops changing."""
         lanes, fields = height // 3 - 1, height // 5 + 1
-        if self._main is self.events:  # An event and a grid of targets need the rows more.
+        if self.main_pane is self.events:  # An event and a grid of targets need the rows more.
             lanes = min(lanes, max(height - fields - _EVENT_PANE_ROWS - 2, 7))
         self._timeline_was_drawn |= not self.timeline.is_blank
         taken = self._set_height(self.timeline, lanes, height)
         fields += _ROWS_OF_A_FOLDED_PANE * (taken == 1)
-        if self._main.rows_needed:  # Tensors gets what the other two leave empty.
-            fields = max(fields, height - taken - self._main.rows_needed - _FRAME_AND_SPARE_ROWS)
+        if self.main_pane.rows_needed:  # Tensors gets what the other two leave empty.
+            fields = max(
+                fields, height - taken - self.main_pane.rows_needed - _FRAME_AND_SPARE_ROWS
+            )
         self._set_height(self.tensors, fields, height)
 
     def _set_height(self, pane: TimelinePane | TensorsPane, most: int, height: int) -> int:

@@ -131,8 +131,8 @@ def _may_be_nan(path: str, convention: Convention) -> bool:
     if not convention.rollouts:
         return False
     if (role := convention.role_of(path)) is not None:
-        # TRL gives an advantage of 0 to a rollout that no reward function scored.
-        is_unscored = role is Role.REWARD and Role.ADVANTAGE in convention.roles
+        # The tap's `reward` is NaN if no function scored the rollout, and TRL's advantage then 0.
+        is_unscored = path == "reward" and Role.ADVANTAGE in convention.roles
         return is_unscored or role is Role.SAMPLER_LOGPROBS
     return path.startswith(REWARD_PARTS) or not convention.has_tokens
 

@@ -71,7 +71,13 @@ FILES = {
 LAYOUTS = {("docs/recording.md", "batchlens-run.json"): "runs/exp1"}
 
 # Inline code that only looks like a command or a flag of ours, or a file of this repository.
-FOREIGN = {"--append-eod", "--no-deps", "--python-version", "batchlens batch 1"}
+FOREIGN = {
+    "--append-eod",
+    "--save-debug-rollout-data",
+    "--no-deps",
+    "--python-version",
+    "batchlens batch 1",
+}
 
 
 def entry_for(block, table):
