@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -15,13 +15,16 @@ from cachetools import LRUCache
 from batchlens.core.block import BlockRange, BlockSpec
 from batchlens.core.coverage import LeftOut
 from batchlens.core.errors import BatchlensError, StoreError, reason
+from batchlens.core.values import Array
 from batchlens.loaders.file import DataFile
 from batchlens.loaders.formats.arrow.rows import RecordBatchSplit, arrow_errors
+from batchlens.loaders.formats.arrow.values import numbers
 from batchlens.loaders.formats.unsupported import ENCRYPTED_PARQUET
 from batchlens.loaders.source import Source, Stage
 
 _PAGE_ROWS = 64
 _PAGE_BYTES = 8 << 20
+_SCAN_PAGE_BYTES = 40 << 20  # Rules cost milliseconds for each block, whatever its size.
 _PAGES_TO_SCROLL_BACK = 64
 _CACHE_BYTES = 64 << 20
 _SIGNATURE_BYTES = 28  # If only columns are encrypted, the footer is readable and signed.
@@ -58,18 +61,23 @@ class _ParquetSplit(RecordBatchSplit):
         self._undecoded = range(0)  # The rows that are still in `_pages`.
 
     def batch_at(self, index: int) -> tuple[pa.RecordBatch, int]:
-        rows = self._cached(index) or self._decode(index, _PAGES_TO_SCROLL_BACK)
+        rows = self._cached(index) or self._decode(index, is_scan=False)
         return self._cache[rows], index - rows.start
 
     def _cached(self, index: int) -> range | None:
         return next((rows for rows in reversed([*self._cache]) if index in rows), None)
 
     def read_range(self, start: int, stop: int, spec: BlockSpec) -> BlockRange:
-        """A worker passes over the rows of the other workers, and need not keep those."""
+        """A block is one large page, so that its values are not copied together."""
         if self._cached(start) is None:
             with suppress(BatchlensError):  # Reading that row reports it.
-                self._decode(start, 0)
+                self._decode(start, is_scan=True)
+        if (page := self._cached(start)) is not None and len(page) > _PAGE_ROWS:
+            stop, spec = min(stop, page.stop), spec._replace(bytes=_SCAN_PAGE_BYTES)
         return super().read_range(start, stop, spec)
+
+    def _values(self, arrays: Sequence[pa.Array]) -> Array:
+        return numbers(arrays[0], copy=False) if len(arrays) == 1 else super()._values(arrays)
 
     def release(self, before: int) -> None:
         for rows in [rows for rows in self._cache if rows.stop <= before]:
@@ -81,11 +89,15 @@ class _ParquetSplit(RecordBatchSplit):
         first = self._group_starts[bisect_left(self._group_starts, min(index, self.known))]
         return first if 0 <= first - index <= slack else index
 
-    def _decode(self, index: int, earlier_pages: int) -> range:
+    def _decode(self, index: int, is_scan: bool) -> range:
+        """A scan's worker passes over the rows of the other workers, and need not keep those."""
+        earlier_pages = 0 if is_scan else _PAGES_TO_SCROLL_BACK
         if index not in self._undecoded:
             group = bisect_right(self._group_starts, index) - 1
-            fitting = rows_in(_PAGE_BYTES, self._parquet.metadata.row_group(group))
-            self._page_rows = min(fitting, _PAGE_ROWS)
+            metadata = self._parquet.metadata.row_group(group)
+            self._page_rows = min(rows_in(_PAGE_BYTES, metadata), _PAGE_ROWS)
+            if is_scan and self._page_rows == _PAGE_ROWS:
+                self._page_rows = min(rows_in(_SCAN_PAGE_BYTES, metadata), BlockSpec([]).rows)
             self._pages = self._parquet.iter_batches(self._page_rows, [group], use_threads=False)
             self._undecoded = range(self._group_starts[group], self._group_starts[group + 1])
         while True:

@@ -76,8 +76,8 @@ def dtype_of(kind: pa.DataType) -> np.dtype[Any]:
     return np.dtype(np.bool_ if _types.is_boolean(kind) else f"{letter}{kind.bit_width // 8}")
 
 
-def numbers(array: pa.Array) -> Array:
-    """A copy of a column of numbers. The values at its nulls are arbitrary."""
+def numbers(array: pa.Array, copy: bool = True) -> Array:
+    """A column of numbers, which must be copied if it is mapped. Its nulls are arbitrary."""
     kind, data = array.type, array.buffers()[1] or b""
     if _types.is_boolean(kind):
         bits = np.frombuffer(data, np.uint8)[array.offset // 8 :][: len(array) // 8 + 2]
@@ -86,7 +86,8 @@ def numbers(array: pa.Array) -> Array:
     dtype = dtype_of(kind)
     if not len(array):
         return np.empty(0, dtype)
-    return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize).copy()
+    values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+    return values.copy() if copy else values
 
 
 def _cell(cell: pa.Array) -> Any:
