@@ -96,13 +96,16 @@ class Walk:
             split.release(reached)
         return True
 
-    def ranges(self, rows: int) -> Iterator[tuple[int, int]]:
-        """Cut a counted walk into ranges of about so many rows, where the format cuts cheaply."""
+    def ranges(self, rows: int, slack: int = 8) -> Iterator[tuple[int, int]]:
+        """Cut a counted walk into ranges of about so many rows, where the format cuts cheaply.
+
+        For that, a range may be longer by `slack` times its rows.
+        """
         start = self.start
         while start < self.stop:
             stop = start + rows
             if stop < self.stop:
-                stop = self.dataset.split.boundary_near(stop, 8 * rows)
+                stop = self.dataset.split.boundary_near(stop, slack * rows)
             yield start, min(stop, self.stop)
             start = stop
 

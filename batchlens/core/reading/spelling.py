@@ -99,6 +99,8 @@ class Speller:
     def _candidates(self, ids: Array) -> Array:
         """The offsets at which the first two tokens allow a match."""
         can_start = np.empty(len(ids), np.bool_)
+        if len(ids) > _CHUNK_TOKENS and not self._seen[:-1].any():
+            self._fill_tables(ids[:_CHUNK_TOKENS])  # Else every token would be a candidate.
         # `take` widens the ids first, which is fastest in chunks that fit the CPU cache.
         for at in range(0, len(ids), _CHUNK_TOKENS):
             chunk = slice(at, at + _CHUNK_TOKENS)

@@ -24,7 +24,7 @@ from batchlens.scan.walk import R, Results, Walk, WalkStep
 _MAX_DEFAULT_WORKERS = 4  # The other cores are left to the training job.
 _ROW_BYTES_OF_ALL_WORKERS = 32 << 20
 NICENESS = 10
-_STEPS_PER_TASK = 2
+_MIN_STEPS_TO_FORK = 4
 _COUNTING_SECONDS = 0.2
 _Gather: TypeAlias = Callable[[Results[R]], list[tuple[int, R]]]
 """What a worker does with the results of a task, before it sends them."""
@@ -56,8 +56,8 @@ class LocalExecutor(Executor):
             # Workers divide a range between them, so its end must be known before they start.
             if can_fork and walk.count(stop, time.monotonic() + _COUNTING_SECONDS):
                 rest = replace(walk, start=stop, stop=min(walk.stop, dataset.split.known))
-                task_rows = _STEPS_PER_TASK * (stop - start)
-                if rest.stop - rest.start > 2 * task_rows:
+                task_rows = stop - start  # With short tasks, the workers finish together.
+                if rest.stop - rest.start > _MIN_STEPS_TO_FORK * task_rows:
                     workers = _affordable(self.workers, row_bytes)
                     yield from _forked(function, gather, rest, task_rows, workers)
                     return
@@ -99,7 +99,7 @@ def _forked(
     )
     pending: deque[Future[list[tuple[int, R]]]] = deque()
     try:
-        for start, stop in walk.ranges(task_rows):
+        for start, stop in walk.ranges(task_rows, slack=16):
             with warnings.catch_warnings():  # Forking is safe: other threads only draw progress.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 pending.append(pool.submit(_task, start, stop))
