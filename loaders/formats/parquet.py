@@ -24,7 +24,7 @@ from batchlens.loaders.source import Source, Stage
 
 _PAGE_ROWS = 64
 _PAGE_BYTES = 8 << 20
-_SCAN_PAGE_BYTES = 40 << 20  # Rules cost milliseconds for each block, whatever its size.
+_SCAN_PAGE_BYTES = 12 << 20  # Larger ones are a little faster, and a worker holds ten times this.
 _PAGES_TO_SCROLL_BACK = 64
 _CACHE_BYTES = 64 << 20
 _SIGNATURE_BYTES = 28  # If only columns are encrypted, the footer is readable and signed.
