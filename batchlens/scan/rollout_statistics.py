@@ -44,7 +44,9 @@ class Spread(NamedTuple):
         low, high = float(each.lows[0]), float(each.highs[0])
         if low == high:  # Free of the rounding in the mean.
             return cls(low, 0.0, low, high)
-        return cls(float(each.means[0]), float(np.sqrt(each.squares / each.counts)[0]), low, high)
+        # The last digits depend on the order in which blocks were added up.
+        mean, std = each.means[0], np.sqrt(each.squares / each.counts)[0]
+        return cls(float(f"{mean:.10g}"), float(f"{std:.10g}"), low, high)
 
 
 class RewardPart(NamedTuple):
