@@ -67,7 +67,7 @@ class ShiftDetector:
         self._watches = {name: _MetricWatch(name) for name in WATCHED}
 
     def add(self, step: int, metrics: Mapping[str, float], prompts: int = 1) -> list[Shift]:
-        """`metrics` are named as by `step_metrics`. `prompts` counts the step's new groups."""
+        """`metrics` are named as by `StepTotals`. `prompts` counts the step's new groups."""
         shifts = []
         for name, watch in self._watches.items():
             value = metrics.get(name, math.nan)

@@ -18,7 +18,7 @@ from batchlens.core.errors import BatchlensError
 from batchlens.core.reading.block import BlockReading
 from batchlens.core.reading.raw_text import chat_of, message_text, sequence_fields
 from batchlens.core.rollouts.block import Rollouts
-from batchlens.core.rollouts.metrics import step_metrics
+from batchlens.core.rollouts.metrics import StepTotals
 from batchlens.core.tokenizer import SpecialTokens
 from batchlens.loaders.dataset import Dataset
 from batchlens.loaders.request import Request
@@ -142,7 +142,7 @@ class StepLogReader:
         specials = template.tokenizer.specials if template.tokenizer else SpecialTokens()
         split = self._logs.step(step, [file for each in self._steps for file in each])
         spec = BlockSpec(set(convention.roles.values()), _BLOCK_ROWS)
-        blocks, characters, groups = [], [], set()
+        totals, characters, groups = StepTotals(), [], set()
         try:
             while split.reaches(start):
                 read = split.read_range(start, start + _BLOCK_ROWS, spec)
@@ -152,10 +152,10 @@ class StepLogReader:
                     )
                     groups |= set(rollouts.group_keys.tolist())
                     characters += _characters(rollouts)
-                    blocks.append(rollouts)
+                    totals.add(rollouts)
                 start = read.stop
                 yield
-            metrics = step_metrics(blocks)
+            metrics = totals.metrics()
         except BatchlensError:  # Opening the step says what is wrong with it.
             metrics = {}
         metrics |= {CHARACTERS: float(np.mean(characters))} if characters else {}

@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from batchlens.core.endings import LENGTH, UNKNOWN
 from batchlens.core.rollouts.block import Rollouts
 from batchlens.core.values import Array
-
-
-def step_metrics(rollouts: Rollouts | Iterable[Rollouts]) -> dict[str, float]:
-    """Of the blocks of one step. A metric that they cannot give is left out."""
-    totals = StepTotals()
-    for block in [rollouts] if isinstance(rollouts, Rollouts) else rollouts:
-        totals.add(block)
-    return totals.metrics()
 
 
 class StepTotals:
