@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from batchlens.checks.rule import Severity
 from batchlens.checks.tally import Place
 from batchlens.core.errors import BatchlensError
 from batchlens.loaders.dataset import Dataset
@@ -24,11 +22,12 @@ from batchlens.scan.recorded_step import RecordedStep, step_to_inspect, worst_sp
 from batchlens.scan.run_summary import format_number
 from batchlens.scan.step_log_reader import StepLogReader, run_reader
 from batchlens.search.find import Match
+from batchlens.tui.attach.step_checker import StepChecker
 from batchlens.tui.state.matches import Matches
 from batchlens.tui.state.opening import OpenedData, open_for_screen
 from batchlens.tui.state.samples import read_rows
 from batchlens.tui.state.session import Session
-from batchlens.tui.state.worker import Slot, Worker
+from batchlens.tui.state.worker import Slot
 from batchlens.views.summary import ListEntry
 
 if TYPE_CHECKING:
@@ -37,10 +36,7 @@ if TYPE_CHECKING:
 
 ChooseStep = Callable[[RunState], StepId | None]
 
-_MAX_CHECKED_STEPS = 256
-_MAX_CHECKED_BYTES = 1 << 20  # Of a step's logs. No key is answered while a step is checked.
 _MEASURE_SECONDS = 0.04
-_CHECK_SECONDS_PER_POLL = 0.1  # While the job runs, since it needs the cores.
 
 
 @dataclass(frozen=True)
@@ -61,43 +57,6 @@ def _newest(state: RunState) -> StepId | None:
     if state.state == "running" and loss and last and loss.at(last[-1].step) is None:
         return last[0] if loss.at(last[0].step) is not None else last[-1]
     return last[-1] if last else None
-
-
-class StepChecker:
-    """Runs the rules over the kept steps: the pinned first, then from the newest back."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.worst: dict[StepId, Severity | None] = {}
-        """By step, the severity of its worst finding. It stays after the batch is deleted."""
-        self._worker = worker
-        self._queue: list[tuple[StepId, Callable[[], RecordedStep]]] = []
-        self._deadline = 0.0
-
-    def check(self, state: RunState, template: Dataset) -> None:
-        kept, running = state.kept, state.state == "running"
-        self._deadline = time.monotonic() + (_CHECK_SECONDS_PER_POLL if running else math.inf)
-        self._queue = [
-            (step, partial(RecordedStep.at, step, template, kept))
-            for _, step in sorted({(k.pinned, k.step_id) for k in kept})[-_MAX_CHECKED_STEPS:]
-            if not (running and step == kept[-1].step_id)  # It may have more batches to come.
-            and state.sizes.get(step, 0) <= _MAX_CHECKED_BYTES
-        ]
-        self._check_next()
-
-    def _check_next(self) -> None:
-        if not (unchecked := [entry for entry in self._queue if entry[0] not in self.worst]):
-            return
-        step, open_step = unchecked[-1]
-
-        def work() -> Severity | None:
-            return next((finding.severity for finding in open_step().findings()), None)
-
-        def done(severity: Severity | None) -> None:
-            self.worst[step] = severity
-            if time.monotonic() < self._deadline:
-                self._check_next()
-
-        self._worker.submit(Slot.CHECK_STEP, work, done, lambda _: done(None))
 
 
 class RunNavigator:
