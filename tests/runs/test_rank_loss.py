@@ -1,12 +1,11 @@
 """On ranks with uneven answers, each curve is that rank's mean loss for a token."""
 
 import json
-import socket
 from pathlib import Path
 
 import pytest
 
-from tests.support.runs import curve, job, run_state
+from tests.support.runs import curve, job_on_two_ranks, run_state
 
 SCRIPT = """
     import torch, transformers
@@ -57,11 +56,7 @@ SCRIPT = """
 
 
 def test_two_ranks_with_uneven_answers():
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    code, _, err = job(SCRIPT, "-m", "torch.distributed.run", *launch.split())
+    code, _, err = job_on_two_ranks(SCRIPT)
     assert code == 0, err
     for rank in (0, 1):
         truth = json.loads(Path(f"scaled-{rank}.json").read_text())

@@ -1,7 +1,6 @@
 """TRL's real GRPOTrainer and RLOOTrainer, on one rank and on two."""
 
 import json
-import socket
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import torch
 import batchlens
 from tests.support.grpo import WEIGHTS, WORDS, rl_trainer, weights_of
 from tests.support.rules import faults
-from tests.support.runs import curve, job, kept, run_state
+from tests.support.runs import curve, job_on_two_ranks, kept, run_state
 
 pytestmark = pytest.mark.slow
 
@@ -123,11 +122,7 @@ TWO_RANKS = """
 
 
 def test_a_group_spans_two_ranks():
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    code, _, err = job(TWO_RANKS, "-m", "torch.distributed.run", *launch.split())
+    code, _, err = job_on_two_ranks(TWO_RANKS)
     assert code == 0, err
     for kind in ("GRPO", "RLOO"):
         first, second = (

@@ -2,7 +2,6 @@
 
 import csv
 import pickle
-import socket
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,15 @@ import transformers
 
 import batchlens
 from tests.support.data import SENTENCES, SMOL, hf
-from tests.support.runs import batch, curve, first_ids, job, kept, pinned, run_state
+from tests.support.runs import (
+    batch,
+    curve,
+    first_ids,
+    job_on_two_ranks,
+    kept,
+    pinned,
+    run_state,
+)
 
 ROWS = [{name: ids[0].tolist() for name, ids in batch(n).items()} for n in range(22)]
 QUIET = {"report_to": [], "use_cpu": True, "disable_tqdm": True, "output_dir": "out"}
@@ -189,13 +196,7 @@ def test_two_ranks_under_torchrun(cli):
         assert losses == train(batches())
         dist.destroy_process_group()
     """
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launch = (
-        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    )
-    code, _, err = job(script, *launch.split())
+    code, _, err = job_on_two_ranks(script)
     assert code == 0, err
     assert pinned(rank=0) == pinned(rank=1) == [17, 18, 19, 20]
     (spike,) = cli("attach", "--json").json["spikes"]

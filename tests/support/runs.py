@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -83,3 +84,11 @@ def job(script, *words):
         finally:
             process.kill()
     return process.returncode, out, err
+
+
+def job_on_two_ranks(script):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    return job(script, "-m", "torch.distributed.run", *launch.split())
